@@ -1,0 +1,8 @@
+# The interpreter comes from conda. attriflow.post-deploy.sh then installs requirements.lock,
+# so a cluster runs the same package versions as `make run`.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip

@@ -1,0 +1,51 @@
+"""Attribution methods for text and image classifiers, and the studies that compare them.
+
+The names in `__all__` are the public interface. Every other module is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from attriflow.errors import AttriflowError
+
+if TYPE_CHECKING:
+    from attriflow.methods.explain import explain
+    from attriflow.methods.explanation import Explanation
+    from attriflow.methods.omenn.engine import decompose
+    from attriflow.methods.registry import register_method
+    from attriflow.metrics.registry import register_metric
+    from attriflow.models.image_loading import load_image_classifier
+    from attriflow.models.text_loading import load_text_classifier
+
+__version__ = "0.1.0"
+__all__ = [
+    "AttriflowError",
+    "Explanation",
+    "decompose",
+    "explain",
+    "load_image_classifier",
+    "load_text_classifier",
+    "register_method",
+    "register_metric",
+]
+
+# Loaded on first use, so that importing the package costs no torch.
+_HOMES = {
+    "Explanation": "methods.explanation",
+    "decompose": "methods.omenn.engine",
+    "explain": "methods.explain",
+    "load_image_classifier": "models.image_loading",
+    "load_text_classifier": "models.text_loading",
+    "register_method": "methods.registry",
+    "register_metric": "metrics.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'attriflow' has no attribute {name!r}")
+    return getattr(import_module(f"attriflow.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Intervals, paired comparisons, seed variance and claims."""

@@ -1,0 +1,1 @@
+"""Readers, sources, splits and rationales."""

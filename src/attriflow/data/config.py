@@ -1,0 +1,187 @@
+"""The settings of a data set and of its references."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
+
+from attriflow.data.tables import name_key
+from attriflow.settings import Settings
+
+SPLITS = ("train", "validation", "test")
+IMAGE_SOURCES = ("image_folder", "image_hub", "funnybirds", "skimage")
+MARKED_SOURCES = ("hatexplain", "yelp_hat", "planted_trigger")
+LABELS = {
+    "vader_amazon": ["negative", "positive"],
+    "amazon_polarity": ["negative", "positive"],
+    "imdb": ["negative", "positive"],
+    "yelp_hat": ["negative", "positive"],
+    "hatexplain": ["normal", "hate"],
+    "fakeddit": ["fake", "true"],
+    "planted_trigger": ["no", "yes"],
+}
+
+
+def resolve_path(value: str, info: ValidationInfo) -> str:
+    """A relative path starts at the config's folder, or failing that at the working directory."""
+    path = Path(value).expanduser()
+    beside_config = (info.context or {}).get("folder", Path.cwd()) / path
+    return str((path if path.exists() and not beside_config.exists() else beside_config).resolve())
+
+
+def check_name(name: str) -> str:
+    if not name[:1].isalnum() or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in name):
+        raise ValueError(f"'{name}' becomes a folder name. Use letters, digits, '_', '-' and '.'.")
+    return name
+
+
+def _as_word(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+LocalPath = Annotated[str, AfterValidator(resolve_path)]
+Name = Annotated[str, AfterValidator(check_name)]
+Word = Annotated[str, BeforeValidator(_as_word)]
+
+
+class Columns(Settings):
+    text: str = "text"
+    """The text."""
+    image: str = "image"
+    """The picture, in a Hub data set."""
+    label: str = "label"
+    """The label: one of `labels`, one of `label_values`, or a zero-based index."""
+    id: str | None = None
+    """A unique id. By default the column `id` if there is one, else the row's number."""
+    split: str | None = None
+    """`train`, `validation` or `test`. By default the column `split` if there is one."""
+    group: str | None = None
+    """Rows with the same value stay in one split."""
+    rationale: str | None = None
+    """Words of the text, most important first. They become the reference `rationale`."""
+
+
+class Reference(Settings):
+    kind: Literal["file", "lexicon", "marked", "column", "naive_bayes", "gpt"] = "file"
+    """Where the rationale comes from; see [references](../docs/references.md)."""
+    path: LocalPath | None = None
+    """`file`: the rankings. `gpt`: the Batch output, once you have it. `lexicon`: a local copy of the archive."""
+    description: str | None = None
+    """Who or what made the rationale, for the report."""
+    model: str = "gpt-4.1-2025-04-14"
+    """`gpt`: the model to ask."""
+    endpoint: str | None = None
+    """`gpt`: the base URL of an OpenAI-compatible API. Without it, a Batch request file is written."""
+    key_variable: str = "OPENAI_API_KEY"
+    """`gpt`: the environment variable that holds the key."""
+    max_words: PositiveInt = 20
+    """`gpt`: the most words to ask for."""
+    requests_per_minute: float = Field(default=300, gt=0)
+    """`gpt`: the pace of requests."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind == "file" and not self.path:
+            raise ValueError("a reference of kind 'file' needs a 'path'.")
+        if self.endpoint and not self.endpoint.startswith(("http://", "https://")):
+            raise ValueError("'endpoint' must start with https:// or http://.")
+        if self.endpoint and any(character in self.endpoint for character in "@?"):
+            raise ValueError("'endpoint' is recorded, so it may hold no password or query. Use 'key_variable'.")
+        return self
+
+
+class Dataset(Settings):
+    source: Literal[
+        "table",
+        "hub",
+        "vader_amazon",
+        "planted_trigger",
+        "amazon_polarity",
+        "imdb",
+        "hatexplain",
+        "fakeddit",
+        "yelp_hat",
+        "image_folder",
+        "image_hub",
+        "funnybirds",
+        "skimage",
+    ] = "table"
+    """The kind of data; see [data](../docs/data.md)."""
+    path: LocalPath | None = None
+    """A local file or folder. It replaces the source's download."""
+    id: str | None = None
+    """`hub` and `image_hub`: the data set's Hub id."""
+    subset: str | None = None
+    """The Hub data set's configuration."""
+    revision: str | None = None
+    """The Hub data set's commit or tag."""
+    columns: Columns = Columns()
+    """Column names."""
+    labels: list[Word] | None = None
+    """Class names, in order. A decoder answers with these words. Named sources have their own."""
+    label_values: list[Word] | None = None
+    """What the file holds for each of `labels`, if that is neither the name nor the index."""
+    prompt: str = "Text: {text}\nLabel:"
+    """The prompt for decoders. `{text}` stands for the text."""
+    train: PositiveInt | None = None
+    """The most training examples; all by default."""
+    validation: PositiveInt | None = 200
+    """The most validation examples."""
+    test: PositiveInt | None = 100
+    """The most examples to explain."""
+    balanced: bool | None = None
+    """Take equally many of each class. By default true for the named text sources."""
+    min_words: PositiveInt = 1
+    """Shorter texts are left out, and counted."""
+    max_words: PositiveInt | None = None
+    """Longer texts are left out, and counted."""
+    split_seed: int = 0
+    """Fixes the splits, and so the examples that every model, seed and method sees."""
+    offensive: Literal["drop", "hate", "normal"] = "drop"
+    """`hatexplain`: what becomes of posts whose majority label is offensive."""
+    k: list[PositiveInt] | None = Field(default=None, min_length=1)
+    """Replaces `evaluation.k` for this data set."""
+    references: dict[Name, Reference] = {}
+    """Rationales to compare explanations with. Without any, the study reports faithfulness alone."""
+    illustration: bool = False
+    """Marks the results as an illustration, which no claim rests on."""
+
+    @property
+    def inputs(self) -> str:
+        return "image" if self.source in IMAGE_SOURCES else "text"
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.source in ("table", "image_folder") and not self.path:
+            raise ValueError(f"the source '{self.source}' needs a 'path'.")
+        if self.source in ("hub", "image_hub") and not (self.id or self.path):
+            raise ValueError(f"the source '{self.source}' needs an 'id', as in stanfordnlp/imdb.")
+        if self.max_words and self.max_words < self.min_words:
+            raise ValueError("'max_words' is below 'min_words', so no text would be left.")
+        if self.balanced is None:
+            self.balanced = self.source in LABELS
+        if self.inputs == "text":
+            self._complete_text()
+        elif self.references:
+            raise ValueError("image data takes no 'references'. Remove them.")
+        return self
+
+    def _complete_text(self) -> None:
+        self.labels = self.labels or LABELS.get(self.source)
+        if not self.labels or len(self.labels) < 2 or len(set(map(name_key, self.labels))) < len(self.labels):
+            raise ValueError("'labels' must list two or more different class names, as in [negative, positive].")
+        if self.source in LABELS and len(self.labels) != 2:
+            raise ValueError(f"the source '{self.source}' has two classes: {', '.join(LABELS[self.source])}.")
+        if self.label_values and len(set(map(name_key, self.label_values))) != len(self.labels):
+            raise ValueError("'label_values' needs one different value for each of 'labels'.")
+        if self.prompt.count("{text}") != 1:
+            raise ValueError("'prompt' must hold {text} exactly once.")
+        kinds = {reference.kind for reference in self.references.values()}
+        if "marked" in kinds and self.source not in MARKED_SOURCES:
+            raise ValueError(f"only these sources have a 'marked' reference: {', '.join(MARKED_SOURCES)}.")
+        if "lexicon" in kinds and len(self.labels) != 2:
+            raise ValueError("a 'lexicon' reference needs two labels, the negative one first.")
+        if "column" in kinds and not self.columns.rationale:
+            raise ValueError("a 'column' reference needs 'columns.rationale'.")
+        if self.columns.rationale and "column" not in kinds:
+            self.references = {**self.references, "rationale": Reference(kind="column")}

@@ -1,0 +1,71 @@
+"""What every source yields."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from attriflow.data.tables import cell_text, name_key
+from attriflow.errors import AttriflowError, suggest
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(slots=True)
+class Record:
+    id: str
+    label: int
+    text: str | None = None
+    image: Any = None
+    """A path, bytes, or a function that returns bytes."""
+    split: str | None = None
+    group: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    """`marked`: positions of marked words. `ranked`: words in order. Other keys belong to their source."""
+
+
+@dataclass
+class Corpus:
+    records: list[Record]
+    labels: list[str]
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many rows the source passed over, by reason."""
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def label_index(value: Any, labels: Sequence[str], label_values: Sequence[str] | None, place: str) -> int:
+    key = name_key(value)
+    names = [name_key(name) for name in label_values or labels]
+    if key in names:
+        return names.index(key)
+    # Where the names are numbers themselves, another number is a mistake and not an index.
+    if not label_values and key.isdecimal() and int(key) < len(labels) and not any(map(str.isdecimal, names)):
+        return int(key)
+    if not key:
+        raise AttriflowError(f"{place}: the label is empty. Fill it in or remove the row.")
+    raise AttriflowError(
+        f"{place}: unknown label '{cell_text(value)[:60]}'. {suggest(key, label_values or labels)} "
+        "If the file writes its labels another way, list them in 'label_values'."
+    )
+
+
+def split_name(value: Any, place: str) -> str:
+    if name := _SPLIT_NAMES.get(name_key(value)):
+        return name
+    raise AttriflowError(f"{place}: unknown split '{cell_text(value)[:60]}'. Write train, validation or test.")
+
+
+def known_split(name: str) -> str | None:
+    return _SPLIT_NAMES.get(name_key(name))
+
+
+def find_file(folder: Path, *patterns: str) -> Path:
+    for pattern in patterns:
+        if found := sorted(folder.glob(pattern)):
+            return found[0]
+    raise AttriflowError(f"{folder} holds no {patterns[0]}. Point 'path' at the folder that does.")

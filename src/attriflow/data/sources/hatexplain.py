@@ -1,0 +1,52 @@
+"""HateXplain (Mathew et al. 2021): hate speech against normal posts, with crowd-marked rationales."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from attriflow.data.config import Dataset
+from attriflow.data.download import download_file
+from attriflow.data.records import Corpus, Record, find_file, split_name
+from attriflow.data.textfile import read_json_file
+from attriflow.errors import AttriflowError
+
+_URL = "https://raw.githubusercontent.com/hate-alert/HateXplain/01d742279dac941981f53806154481c0e15ee686/Data"
+_FILES = ("dataset.json", "post_id_divisions.json")
+
+
+def download(folder: Path, settings: Dataset) -> None:
+    for name in _FILES:
+        download_file(f"{_URL}/{name}", folder / name)
+
+
+def read(path: Path, settings: Dataset) -> Corpus:
+    posts, divisions = (read_json_file(find_file(path, name, f"Data/{name}")) for name in _FILES)
+    classes = {"normal": 0, "hatespeech": 1, "offensive": {"drop": None, "normal": 0, "hate": 1}[settings.offensive]}
+    corpus = Corpus([], settings.labels or [])
+    name = None
+    try:
+        for split, names in divisions.items():
+            for name in names:
+                post = posts[name]
+                ((majority, votes),) = Counter(vote["label"] for vote in post["annotators"]).most_common(1)
+                if 2 * votes <= len(post["annotators"]):
+                    corpus.left_out["no majority label"] += 1
+                elif (label := classes[majority]) is None:
+                    corpus.left_out["offensive"] += 1
+                else:
+                    corpus.records.append(_record(name, post, label, split_name(split, str(path))))
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise AttriflowError(f"{path}, post {name}: not in HateXplain's format ({error!r}). Download it again.") from None
+    return corpus
+
+
+def _record(name: str, post: dict[str, Any], label: int, split: str) -> Record:
+    tokens = post["post_tokens"]
+    marks = [rationale for rationale in post["rationales"] if len(rationale) == len(tokens)]
+    by_half_or_more = np.mean(marks, axis=0) >= 0.5 if marks else np.zeros(len(tokens), bool)
+    # A few tokens are blank or hold a space, so positions are counted in the joined text.
+    words = [(word, marked) for token, marked in zip(tokens, by_half_or_more, strict=True) for word in token.split()]
+    positions = [position for position, (_, marked) in enumerate(words) if marked]
+    return Record(name, label, " ".join(word for word, _ in words), split=split, extra={"marked": positions})

@@ -1,0 +1,62 @@
+"""Pictures in a folder with `labels.csv`, or in one folder a class, optionally below train/, val/ and test/."""
+
+from pathlib import Path
+
+from attriflow.data.config import Dataset
+from attriflow.data.images import SUFFIXES
+from attriflow.data.records import Corpus, Record, known_split, label_index, split_name
+from attriflow.data.tables import name_key, read_rows
+from attriflow.errors import AttriflowError
+
+
+def read(path: Path, settings: Dataset) -> Corpus:
+    if not path.is_dir():
+        raise AttriflowError(f"{path} is not a folder. Point 'path' at the folder of pictures.")
+    corpus = _listed(path, settings) if (path / "labels.csv").exists() else _class_folders(path, settings)
+    if not corpus.records:
+        raise AttriflowError(f"{path} holds no pictures. Put them in one folder a class, or list them in labels.csv.")
+    return corpus
+
+
+def _listed(folder: Path, settings: Dataset) -> Corpus:
+    table = folder / "labels.csv"
+    column = settings.columns.label
+    rows = list(read_rows(table, ["file"], [column, "class_index", "name", "split"]))
+    if rows and column not in rows[0].cells:
+        column = "class_index"
+        if column not in rows[0].cells:
+            raise AttriflowError(f"{table}: there is no column '{settings.columns.label}' or 'class_index'. Add one.")
+    keys = [name_key(row.cells[column]) for row in rows]
+    labels = settings.labels or sorted(set(keys))
+    indexed = not settings.labels and all(key.isdecimal() and int(key) < 10**6 for key in keys)
+    if indexed:
+        named = {int(key): row.text("name") for key, row in zip(keys, rows, strict=True)}
+        labels = [named.get(index) or str(index) for index in range(max(named, default=0) + 1)]
+    records = []
+    for key, row in zip(keys, rows, strict=True):
+        name = row.text("file").strip().replace("\\", "/")
+        if not (folder / name).is_file():
+            raise AttriflowError(f"{row.place}: {folder / name} does not exist. Correct or remove the row.")
+        label = int(key) if indexed else label_index(key, labels, settings.label_values, row.place)
+        split = split_name(row.cells["split"], row.place) if "split" in row.cells else None
+        records.append(Record(name, label, image=folder / name, split=split))
+    return Corpus(records, labels, facts={"labels_are_indices": indexed})
+
+
+def _class_folders(folder: Path, settings: Dataset) -> Corpus:
+    roots = [child for child in _visible_folders(folder) if known_split(child.name)] or [folder]
+    classes = [child for root in roots for child in _visible_folders(root)]
+    corpus = Corpus([], settings.labels or sorted({child.name for child in classes}))
+    for child in classes:
+        label = label_index(child.name, corpus.labels, settings.label_values, str(child))
+        split = known_split(child.parent.name) if child.parent != folder else None
+        for file in sorted(child.rglob("*")):
+            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+                corpus.records.append(Record(file.relative_to(folder).as_posix(), label, image=file, split=split))
+            elif file.is_file():
+                corpus.left_out["not a picture"] += 1
+    return corpus
+
+
+def _visible_folders(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if child.is_dir() and not child.name.startswith((".", "__")))

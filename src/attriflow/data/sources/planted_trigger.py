@@ -1,0 +1,34 @@
+"""Real sentences with an inserted word that alone decides the label, so that the rationale is exact."""
+
+from pathlib import Path
+
+from attriflow.data.config import Dataset
+from attriflow.data.records import Corpus, Record
+from attriflow.data.sources import vader
+from attriflow.data.words import text_keys
+from attriflow.seeding import derive_rng
+
+# Both classes get a trigger, so neither is decided by absence. They are of middling length, or the
+# word-length control would find them.
+TRIGGERS = (("oak", "pine", "elm"), ("fox", "wolf", "deer"))
+
+download = vader.download
+
+
+def read(path: Path, settings: Dataset) -> Corpus:
+    return plant(vader.read(path, settings), settings.split_seed)
+
+
+def plant(corpus: Corpus, seed: int) -> Corpus:
+    triggers = {word for words in TRIGGERS for word in words}
+    planted = []
+    for record in corpus.records:
+        if triggers.intersection(text_keys(record.text or "")):
+            corpus.left_out["already holds a trigger"] += 1
+            continue
+        rng = derive_rng(seed, "trigger", record.id)
+        words = (record.text or "").split()
+        label, position = int(rng.integers(2)), int(rng.integers(len(words) + 1))
+        words.insert(position, str(rng.choice(TRIGGERS[label])))
+        planted.append(Record(record.id, label, " ".join(words), group=record.group, extra={"marked": [position]}))
+    return Corpus(planted, corpus.labels, corpus.left_out)

@@ -1,0 +1,49 @@
+"""Yelp-HAT (Sen et al. 2020): reviews whose telling words were marked by several people each."""
+
+import html
+import re
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import quote
+
+from attriflow.data.config import Dataset
+from attriflow.data.download import download_file
+from attriflow.data.records import Corpus, Record, label_index
+from attriflow.data.tables import read_rows
+from attriflow.errors import AttriflowError
+from attriflow.files import sha256_json
+
+_URL = (
+    "https://raw.githubusercontent.com/cansusen/Human-Attention-for-Text-Classification/"
+    "205c1552bc7be7ec48623d79d85d4c6fbfe62362/raw_data"
+)
+_FILES = ("ham_part1(50words).csv", "ham_part6(100words).csv", "ham_part7.csv")
+_SPAN = re.compile(r"<span( class=\"[^\"]*\")?>(.*?)</span>", re.DOTALL)
+
+
+def download(folder: Path, settings: Dataset) -> None:
+    for name in _FILES:
+        download_file(f"{_URL}/{quote(name)}", folder / name)
+
+
+def read(path: Path, settings: Dataset) -> Corpus:
+    files = sorted(path.glob("ham_part*.csv")) if path.is_dir() else [path]
+    if not files:
+        raise AttriflowError(f"{path} holds no ham_part*.csv. Point 'path' at Yelp-HAT's raw_data folder.")
+    corpus = Corpus([], settings.labels or [])
+    labels: dict[str, int] = {}
+    marks: dict[str, list[set[int]]] = defaultdict(list)
+    for file in files:
+        for row in read_rows(file, ["Input.label", "Input.text", "Answer.html_output"]):
+            text = row.text("Input.text").strip()
+            labels[text] = label_index(row.cells["Input.label"], corpus.labels, ["0", "1"], row.place)
+            spans = _SPAN.findall(row.text("Answer.html_output"))
+            active = ["active" in style for style, content in spans for _ in html.unescape(content).split()]
+            if len(active) == len(text.split()):
+                marks[text].append({position for position, marked in enumerate(active) if marked})
+            else:
+                corpus.left_out["annotations that do not match their text"] += 1
+    for text, label in labels.items():
+        by_everyone = sorted(set.intersection(*marks[text])) if marks[text] else []
+        corpus.records.append(Record(sha256_json(text)[:12], label, text, extra={"marked": by_everyone}))
+    return corpus

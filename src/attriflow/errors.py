@@ -1,0 +1,33 @@
+"""The errors that a user can cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AttriflowError(Exception):
+    """Base of every error that a user can cause. The message names the fault, its place and the remedy."""
+
+
+class UnsupportedError(AttriflowError):
+    """A method cannot work on this model. A study lists the combination as skipped."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest valid name, or all of them."""
+    names = sorted(map(str, known))
+    if near := get_close_matches(str(name), names, n=1, cutoff=0.6):
+        return f"Did you mean '{near[0]}'?"
+    if not names:
+        return "There is none to choose from."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, for quoting in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or first_line(error)}."

@@ -1,0 +1,1 @@
+"""Attribution methods. They know nothing of files, Snakemake or MLflow."""

@@ -1,0 +1,1 @@
+"""DMDIntel: word scores from the dynamic modes of hidden states."""

@@ -1,0 +1,1 @@
+"""OMENN: a network, for one input, as one affine map."""

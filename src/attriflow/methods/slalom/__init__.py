@@ -1,0 +1,1 @@
+"""SLALOM: a surrogate with a value and an importance for each word."""

@@ -1,0 +1,1 @@
+"""Config, the job plan, seeds and provenance. Nothing here imports torch."""
