@@ -1,0 +1,62 @@
+"""Grad-CAM (Selvaraju et al. 2017), through Captum."""
+
+from typing import Any
+
+import torch
+from captum.attr import LayerActivation, LayerGradCam, LayerGradientXActivation
+from torch import Tensor
+
+from attriflow.errors import AttriflowError, UnsupportedError, suggest
+from attriflow.methods.baselines.observing import AttentionObserver, patch_grid, upsampled
+from attriflow.methods.examples import ImageExample
+from attriflow.methods.explanation import Scores
+from attriflow.models.runtime import hooked
+
+
+def explain(clf: Any, example: ImageExample, *, rng: Any, layer: str | None) -> Scores:
+    modules = dict(clf.model.named_modules())
+    name = layer or default_layer(example)
+    if name not in modules:
+        raise AttriflowError(f"The model has no layer '{name}'. {suggest(name, modules)}")
+    pixels = example.pixels[None].clone().requires_grad_()
+    activation = LayerActivation(example.forward, modules[name]).attribute(pixels)
+    grid: Tensor | None = None
+    if isinstance(activation, Tensor) and activation.ndim == 4:
+        grid = LayerGradCam(example.forward, modules[name]).attribute(pixels, relu_attributions=True)[0, 0]
+    elif isinstance(activation, Tensor) and activation.ndim == 3:
+        # Captum's Grad-CAM wants channels first, so for tokens we take its gradient and do the weighting here.
+        gradient = LayerGradientXActivation(example.forward, modules[name], multiply_by_inputs=False).attribute(pixels)
+        features, slopes = patch_grid(activation[0].T), patch_grid(gradient[0].T)
+        if features is not None and slopes is not None:
+            grid = (features * slopes.mean((1, 2), keepdim=True)).sum(0).relu()
+    if grid is None:
+        raise UnsupportedError(f"The layer '{name}' gives neither a feature map nor a square grid of tokens.")
+    return Scores(upsampled(grid.detach(), example), details={"layer": name})
+
+
+def default_layer(example: ImageExample) -> str:
+    """The norm before the last attention, since a class token ignores later patches; else the last feature map."""
+    calls: list[tuple[str, torch.nn.Module, torch.Size, int]] = []
+    observer = AttentionObserver()
+
+    def watch(name: str, module: torch.nn.Module) -> Any:
+        def hook(module: torch.nn.Module, inputs: Any, output: Any) -> None:
+            if isinstance(output, Tensor):
+                calls.append((name, module, output.shape, len(observer.weights)))
+
+        return module.register_forward_hook(hook)
+
+    with torch.no_grad(), hooked([watch(*named) for named in example.clf.model.named_modules()]), observer:
+        example.clf.forward(example.pixels[None])
+    names = [name for name, *_ in calls]
+    once = [call for call in calls if names.count(call[0]) == 1]
+    if observer.weights:
+        wanted = (3, 1, len(observer.weights) - 1)
+        found = [n for n, m, shape, seen in once if "Norm" in type(m).__name__ and (len(shape), shape[0], seen) == wanted]
+        found = [name for name in found if observer.weights[-1].shape[0] == 1 or observer.weights[-1].ndim == 3]
+    else:
+        sizes = [s[2:] for _, m, s, _ in calls if isinstance(m, torch.nn.Conv2d) and s[2:].numel() > 1]
+        found = [name for name, _, shape, _ in once if sizes and len(shape) == 4 and shape[2:] == sizes[-1]]
+    if not found:
+        raise UnsupportedError("Grad-CAM finds no feature map or grid of tokens. Name one with its option 'layer'.")
+    return found[-1]

@@ -1,0 +1,43 @@
+"""Layer-wise relevance propagation with Zennit's epsilon-plus-flat composite."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from zennit.canonizers import SequentialMergeBatchNorm
+from zennit.composites import EpsilonPlusFlat
+from zennit.layer import Sum
+
+from attriflow.errors import UnsupportedError
+from attriflow.methods.baselines.observing import Observer
+from attriflow.methods.examples import ImageExample, as_array
+
+_NO_RULE = {"layer_norm", "group_norm", "softmax", "scaled_dot_product_attention", "sigmoid", "gelu", "silu", "hardswish"}
+
+
+class _ResidualSums(Observer):
+    """Sends each sum of two branches through Zennit's Sum layer, or both would get the whole relevance."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        self.layer = layer
+
+    def observe(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = func.__name__.strip("_")
+        if name in _NO_RULE:
+            raise UnsupportedError(f"Zennit's LRP composite has no rule for '{name}'; it fits ReLU CNNs.")
+        if name in ("add", "iadd") and all(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
+            total = self.layer(torch.stack(torch.broadcast_tensors(*args), dim=-1))
+            return args[0].copy_(total) if func.__name__ == "add_" else total.clone()
+        return func(*args, **kwargs)
+
+
+def explain(clf: Any, example: ImageExample, *, rng: Any) -> np.ndarray:
+    pixels, sums = example.pixels[None].clone().requires_grad_(), Sum()
+    composite = EpsilonPlusFlat(canonizers=[SequentialMergeBatchNorm()])
+    with composite.context(nn.ModuleList([clf.model, sums])):
+        with _ResidualSums(sums):
+            logits = clf.forward(pixels)
+        start = nn.functional.one_hot(torch.tensor([example.target], device=clf.device), logits.shape[1])
+        (relevance,) = torch.autograd.grad(logits, pixels, start * logits.detach())
+    return as_array(relevance)[0].sum(0)

@@ -1,0 +1,33 @@
+"""DMDIntel's scores with principal directions in place of dynamic modes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
+from attriflow.methods.examples import TextExample
+from attriflow.methods.explanation import Scores
+from attriflow.models.text import TextClassifier
+
+
+def explain_batch(
+    clf: TextClassifier, examples: Sequence[TextExample], batch_size: int | None, *, modes: int, **state_options: Any
+) -> list[Scores]:
+    found = trajectories(clf, examples, batch_size, **state_options)
+    return [_score(example, trajectory, modes) for example, trajectory in zip(examples, found, strict=True)]
+
+
+def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
+    states, steps = trajectory.states, trajectory.steps
+    _, singular, directions = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
+    kept = directions[singular > 1e-5 * np.linalg.norm(states)][:count]
+    scores = np.abs(steps @ kept.T).sum(axis=1) if len(kept) else np.linalg.norm(steps, axis=1)
+    details = {"layer": trajectory.layer, "fallback": None if len(kept) else "step norm"}
+    return Scores(example.pool(scores, signed=False), details=details)
+
+
+def calibrate(clf: TextClassifier, texts: Sequence[str], options: dict[str, Any], quality: Any) -> dict[str, Any]:
+    cosines = layer_cosines(clf, texts)
+    layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
+    return {"options": {"layer": layer}, "cosines": cosines}

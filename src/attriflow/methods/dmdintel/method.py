@@ -1,0 +1,62 @@
+"""DMDIntel as an attribution method."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
+from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
+from attriflow.methods.examples import TextExample
+from attriflow.methods.explanation import Scores
+from attriflow.models.text import TextClassifier
+
+VARIANTS = {
+    f"{name}_{ranking}": {"delay": delay, "ranking": ranking}
+    for name, delay in (("dmd", 1), ("hodmd", "auto"))
+    for ranking in ("amplitude", "time_averaged")
+}
+
+
+def explain_batch(
+    clf: TextClassifier,
+    examples: Sequence[TextExample],
+    batch_size: int | None,
+    *,
+    delay: int | str,
+    ranking: str,
+    modes: int,
+    **state_options: Any,
+) -> list[Scores]:
+    found = trajectories(clf, examples, batch_size, **state_options)
+    # On matrices this small, BLAS threads only compete with torch's.
+    with threadpool_limits(1, "blas"):
+        return [_score(example, one, delay, ranking, modes) for example, one in zip(examples, found, strict=True)]
+
+
+def _score(example: TextExample, trajectory: Trajectory, delay: int | str, ranking: str, count: int) -> Scores:
+    wanted = delay if isinstance(delay, int) else auto_delay(len(trajectory.states))
+    details: dict[str, Any] = {"layer": trajectory.layer, "ranking": ranking}
+    for used in dict.fromkeys((wanted, 1)):
+        if modes := fit_modes(trajectory.states, used):
+            scores = project_steps(trajectory.steps, modes.top(count, ranking))
+            details |= {"delay": used, "fallback": None if used == wanted else "plain DMD"}
+            errors = reconstruction_errors(trajectory.states, used, modes)
+            return Scores(example.pool(scores, signed=False), details=details, diagnostics=errors)
+    details |= {"delay": None, "fallback": "step norm"}
+    return Scores(example.pool(np.linalg.norm(trajectory.steps, axis=1), signed=False), details=details)
+
+
+def calibrate(
+    clf: TextClassifier, texts: Sequence[str], options: dict[str, Any], quality: Callable[[list[dict]], list[float]] | None
+) -> dict[str, Any]:
+    """The layer and, given a `quality` for sets of options, the best of the four variants."""
+    cosines = layer_cosines(clf, texts)
+    layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
+    result: dict[str, Any] = {"options": {"layer": layer}, "cosines": cosines, "variants": VARIANTS}
+    if quality:
+        scores = dict(zip(VARIANTS, quality([options | {"layer": layer} | v for v in VARIANTS.values()]), strict=True))
+        best = max(scores, key=scores.__getitem__)
+        result |= {"options": {"layer": layer, **VARIANTS[best]}, "chosen": best, "validation_scores": scores}
+    return result

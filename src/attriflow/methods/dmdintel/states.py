@@ -1,0 +1,170 @@
+"""The hidden states that DMDIntel reads, and the choice of their layer."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from attriflow.errors import AttriflowError, UnsupportedError
+from attriflow.methods.examples import TextExample
+from attriflow.models.prompting import Encoded
+from attriflow.models.runtime import checked_logits, hooked
+from attriflow.models.text import TextClassifier
+
+CALIBRATION_SENTENCES = (
+    "The train left the station ten minutes late.",
+    "I really enjoyed the meal and would order it again.",
+    "This charger stopped working after two days.",
+    "Scientists described a new kind of frog in the forest.",
+    "Nobody answered the phone, which was annoying.",
+    "She painted the kitchen a warm shade of yellow.",
+    "The plot was thin, but the acting saved the film.",
+    "Prices rose again in the third quarter of the year.",
+)
+
+
+@dataclass
+class Trajectory:
+    states: np.ndarray
+    """h_t: (tokens, width)."""
+    steps: np.ndarray
+    """h_t - h_(t-1)."""
+    layer: int
+
+
+def down_projections(clf: TextClassifier) -> list[torch.nn.Module]:
+    """In each layer, the last linear map of the MLP that leads back to the model's width."""
+    if "projections" not in clf.calibrations:
+        config = clf.model.config.get_text_config()
+        causal = clf.label_ids or any(getattr(module, "is_causal", False) for module in clf.model.modules())
+        lists = [module for module in clf.model.modules() if isinstance(module, torch.nn.ModuleList)]
+        blocks = next((found for found in lists if len(found) == config.num_hidden_layers), [])
+        projections = [_down_projection(block, config.hidden_size) for block in blocks]
+        if not causal or not projections or None in projections:
+            raise UnsupportedError("DMDIntel and PCA need a decoder with one MLP in each layer.")
+        clf.calibrations["projections"] = projections
+    return clf.calibrations["projections"]
+
+
+def _down_projection(block: torch.nn.Module, width: int) -> torch.nn.Module | None:
+    found = None
+    for name, module in block.named_modules():
+        layer = getattr(module, "base_layer", module)  # A LoRA wrapper's output includes its adapter.
+        excluded = any(part in name.lower() for part in ("lora_", "base_layer", "attn", "attention", "expert"))
+        if isinstance(layer, torch.nn.Linear | Conv1D) and not excluded:
+            outputs, inputs = layer.weight.shape[:: -1 if isinstance(layer, Conv1D) else 1]
+            found = module if outputs == width and (found is None or inputs != width) else found
+    return found
+
+
+class _FarEnoughError(Exception):
+    """Ends a forward pass above the last layer that is needed."""
+
+
+def read_layers(
+    clf: TextClassifier, batch: Sequence[Encoded], layers: Sequence[int], with_logits: bool
+) -> tuple[dict[int, np.ndarray], np.ndarray | None]:
+    """Each layer's output (batch, computed tokens, width), and the logits if they are wanted."""
+    projections, found = down_projections(clf), {}
+    if clf.skipped(batch):
+        clf.prefix_state(clf.dtype)  # Its own pass must not run under the hooks.
+
+    def reader(layer: int) -> Any:
+        def hook(module: Any, inputs: Any, output: torch.Tensor) -> None:
+            found[layer] = output.reshape(len(batch), -1, output.shape[-1]).double().cpu().numpy()
+            if layer == max(layers) and not with_logits:
+                raise _FarEnoughError
+
+        return projections[layer].register_forward_hook(hook)
+
+    with torch.no_grad(), hooked([reader(layer) for layer in layers]), suppress(_FarEnoughError):
+        return found, checked_logits(clf.forward(batch))
+    return found, None
+
+
+def instruction_bias(clf: TextClassifier) -> dict[int, np.ndarray]:
+    """Each layer's vector at the last position of the prompt with an empty text."""
+    if "bias" not in clf.calibrations:
+        found, _ = read_layers(clf, [clf.prompter.encode("")], range(len(down_projections(clf))), False)
+        clf.calibrations["bias"] = {layer: states[0, -1] for layer, states in found.items()}
+    return clf.calibrations["bias"]
+
+
+def layer_cosines(clf: TextClassifier, texts: Sequence[str]) -> dict[int, float]:
+    """From the middle layer on, the mean cosine between the texts' states and the instruction bias."""
+    key = ("cosines", *texts)
+    if key not in clf.calibrations:
+        bias = instruction_bias(clf)
+        layers = range(len(bias) // 2, len(bias))
+
+        def cosines(batch: list[TextExample]) -> list[list[float]]:
+            found, _ = read_layers(clf, [example.encoded for example in batch], layers, False)
+            return [[_cosine(found[n][row, e.token_slice], bias[n]) for n in layers] for row, e in enumerate(batch)]
+
+        examples = [TextExample(clf, text) for text in texts]
+        rows = clf.map(cosines, examples, [example.encoded for example in examples], None)
+        clf.calibrations[key] = dict(zip(layers, np.mean(rows, axis=0).tolist(), strict=True))
+    return clf.calibrations[key]
+
+
+def _cosine(states: np.ndarray, bias: np.ndarray) -> float:
+    return float(np.mean(states @ bias / np.maximum(np.linalg.norm(states, axis=1) * np.linalg.norm(bias), 1e-30)))
+
+
+def choose_layer(cosines: dict[int, float], threshold: float) -> int:
+    """Among the layers below the threshold, the one with the steepest rise to the next."""
+    qualified = [layer for layer in cosines if cosines[layer] < threshold and layer + 1 in cosines]
+    if qualified:
+        return max(qualified, key=lambda layer: cosines[layer + 1] - cosines[layer])
+    lowest = min(cosines, key=cosines.__getitem__)
+    warnings.warn(f"No layer with a successor has a cosine below {threshold}; using layer {lowest}.", stacklevel=2)
+    return lowest
+
+
+def trajectories(
+    clf: TextClassifier,
+    examples: Sequence[TextExample],
+    batch_size: int | None,
+    *,
+    layer: int | None,
+    layer_offset: int,
+    threshold: float,
+    debias: bool,
+) -> list[Trajectory]:
+    """The text's states in one layer. They stay with the example, so that variants share one pass."""
+    depth = len(down_projections(clf))
+    if layer is None:
+        layer = choose_layer(layer_cosines(clf, CALIBRATION_SENTENCES), threshold)
+    elif layer >= depth:
+        raise AttriflowError(f"The option 'layer' is {layer}, but this model has the layers 0 to {depth - 1}.")
+    chosen = min(max(layer + layer_offset, 0), depth - 1)
+    bias = instruction_bias(clf)[chosen] if debias else 0.0
+
+    def read(batch: list[TextExample]) -> list[None]:
+        with_logits = any(example.logits is None for example in batch)
+        # With the logits known, the tokens after the text are not needed either.
+        encoded = [e.encoded if with_logits else e.encoded.up_to_text_end() for e in batch]
+        found, logits = read_layers(clf, encoded, [chosen], with_logits)
+        skipped = clf.skipped(encoded)
+        for row, (example, one) in enumerate(zip(batch, encoded, strict=True)):
+            own = found[chosen][row, max(one.start - skipped - 1, 0) : one.stop - skipped]
+            example.cache["states", chosen] = own.copy()
+            example.logits = logits[row] if example.logits is None and logits is not None else example.logits
+        return [None] * len(batch)
+
+    waiting = [example for example in examples if ("states", chosen) not in example.cache]
+    clf.map(read, waiting, [example.encoded for example in waiting], batch_size)
+    results = []
+    for example in examples:
+        states = example.cache["states", chosen] - bias
+        if not np.isfinite(states).all():
+            raise AttriflowError("The model's hidden states are not finite. Load it with dtype float32 or bfloat16.")
+        if len(states) == len(example.word_of_token):  # Nothing precedes the text.
+            states = np.vstack([np.zeros_like(states[:1]), states])
+        results.append(Trajectory(states[1:], np.diff(states, axis=0), chosen))
+    return results

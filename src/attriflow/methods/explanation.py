@@ -1,0 +1,47 @@
+"""What a method returns, and what the user gets."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from attriflow.files import plain
+
+
+@dataclass
+class Scores:
+    values: np.ndarray
+    rest: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    diagnostics: dict[str, float | None] = field(default_factory=dict)
+    """Numbers about the method's own fit. They join `details`, and a study reports them as metrics."""
+
+
+@dataclass(eq=False)
+class Explanation:
+    method: str
+    signed: bool
+    words: list[str] | None
+    spans: list[tuple[int, int]] | None
+    scores: np.ndarray
+    """One score a word, or (height, width) of the model's input."""
+    target: int
+    output: float
+    """The number explained: the margin for text, the logit for images."""
+    rest: float | None = None
+    """Complete methods: the attribution outside `scores`."""
+    residual: float | None = None
+    """Complete methods: output - scores.sum() - rest."""
+    details: dict[str, Any] = field(default_factory=dict)
+    _label: str = field(default="", repr=False)
+    _picture: np.ndarray | None = field(default=None, repr=False)
+    _diagnostics: dict[str, float | None] = field(default_factory=dict, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The public fields in JSON's types."""
+        return {f.name: plain(getattr(self, f.name)) for f in fields(self) if not f.name.startswith("_")}
+
+    def _repr_html_(self) -> str:
+        from attriflow.report.display import notebook_html
+
+        return notebook_html(self)

@@ -1,0 +1,121 @@
+"""Which part of the input each activation stands for, so that biases land in the right place.
+
+A *cell* is a row of the batch and a box of the input: pixels, or a range of tokens. Every tensor that depends on the
+input carries its cells as packed integers, with size 1 along the axes (channels, heads) where they do not vary.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Box = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+"""Row, top, bottom, left, right; bottom and right are exclusive."""
+NOWHERE = -1
+"""The cell of a constant, such as a class token, before it takes its neighbours' row."""
+
+
+class Grid:
+    def __init__(self, rows: int, height: int, width: int, device: torch.device) -> None:
+        self.rows, self.height, self.width, self.device = rows, height, width, device
+
+    def pack(self, row: Any, top: Any, bottom: Any, left: Any, right: Any) -> Tensor:
+        y, x = self.height + 1, self.width + 1
+        return (((row * y + top) * y + bottom) * x + left) * x + right
+
+    def unpack(self, cells: Tensor) -> Box:
+        y, x = self.height + 1, self.width + 1
+        return cells // (y * y * x * x), cells // (y * x * x) % y, cells // (x * x) % y, cells // x % x, cells % x
+
+    def of_input(self, ndim: int, axes: Sequence[int]) -> Tensor:
+        def along(axis: int | None, count: int) -> Tensor:
+            return torch.arange(count, device=self.device).reshape([-1 if d == axis else 1 for d in range(ndim)])
+
+        y_axis, x_axis, *_ = (*axes, None, None)
+        y, x = along(y_axis, self.height), along(x_axis, self.width)
+        return self.pack(along(0, self.rows), y, y + 1, x, x + 1)
+
+    def merge(self, cells: Tensor, axes: Iterable[int]) -> Tensor:
+        """The smallest boxes around the cells along `axes`."""
+        varying = [axis for axis in axes if cells.shape[axis] > 1]
+        if not varying:
+            return cells
+        reducers = (torch.amin, torch.amin, torch.amax, torch.amin, torch.amax)
+        return self.pack(*(f(part, varying, True) for f, part in zip(reducers, self.unpack(cells), strict=True)))
+
+    def resample(self, cells: Tensor, shape: Sequence[int]) -> Tensor:
+        """Cells after a convolution, pooling or resize, which divides each trailing axis evenly."""
+        for axis in range(2, cells.ndim):
+            old, new = cells.shape[axis], shape[axis]
+            if old not in (1, new):
+                steps = torch.arange(new + 1, device=self.device) * old // new
+                ends = (steps[:-1], torch.maximum(steps[1:] - 1, steps[:-1]))
+                pair = torch.stack([cells.index_select(axis, end) for end in ends])
+                cells = self.merge(pair, [0])[0]
+        return cells
+
+    def adopt(self, cells: Tensor) -> Tensor:
+        """Give each constant its neighbours' row and the whole input, as it has no position of its own."""
+        if not (cells == NOWHERE).any():
+            return cells
+        rows = self.unpack(cells)[0]
+        for axis in reversed(range(cells.ndim)):
+            rows = torch.where(rows < 0, rows.amax(axis, keepdim=True), rows)
+        return torch.where(cells == NOWHERE, self.pack(rows.clamp(min=0), 0, self.height, 0, self.width), cells)
+
+    def spread(self, cells: Tensor, amounts: Tensor) -> Tensor:
+        """Each amount spread evenly over its box, shaped (rows, height, width)."""
+        row, top, bottom, left, right = self.unpack(cells)
+        density = amounts / ((bottom - top) * (right - left))
+        corners = amounts.new_zeros(self.rows, self.height + 1, self.width + 1)
+        for y, x, sign in ((top, left, 1), (top, right, -1), (bottom, left, -1), (bottom, right, 1)):
+            corners.index_put_((row, y, x), sign * density, accumulate=True)
+        return corners.cumsum(1).cumsum(2)[:, :-1, :-1]
+
+
+def aligned(cells: Tensor, ndim: int) -> Tensor:
+    return cells if cells.ndim == ndim else cells[(None,) * (ndim - cells.ndim)]
+
+
+def compact(cells: Tensor) -> Tensor:
+    for axis in reversed(range(cells.ndim)):
+        if cells.shape[axis] > 1:
+            first = cells.narrow(axis, 0, 1)
+            if cells.stride(axis) == 0 or torch.equal(cells, first.expand_as(cells)):
+                cells = first
+    return cells
+
+
+def reshaped(cells: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
+    """Cells after a reshape. Only the groups of axes along which they vary are written out."""
+    if not prod(old):
+        return cells.new_zeros([1] * len(new))
+    expanded: list[int] = []
+    target: list[int] = []
+    i = j = 0
+    while i < len(old) or j < len(new):
+        first_old, first_new = i, j
+        i, j = min(i + 1, len(old)), min(j + 1, len(new))
+        while (have := prod(old[first_old:i])) != (want := prod(new[first_new:j])):
+            i, j = (i + 1, j) if have < want else (i, j + 1)
+        varies = prod(cells.shape[first_old:i]) > 1
+        expanded += old[first_old:i] if varies else [1] * (i - first_old)
+        target += new[first_new:j] if varies else [1] * (j - first_new)
+    return compact(cells.expand(expanded).reshape(target))
+
+
+def moved(cells: Tensor, shape: Sequence[int], move: Callable[[Tensor], Any]) -> Any:
+    """Cells after an operation that only rearranges entries: the same operation, applied to them."""
+    result = move(cells.expand(tuple(shape)))
+    return compact(result) if isinstance(result, Tensor) else [compact(part) for part in result]
+
+
+def joined(parts: Sequence[Tensor], lengths: Sequence[int], axis: int) -> Tensor:
+    """Cells after a concatenation."""
+    if all(part.shape[axis] == 1 and torch.equal(part, parts[0]) for part in parts):
+        return parts[0]
+    shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
+    widened = [part.expand(*shape[:axis], n, *shape[axis + 1 :]) for part, n in zip(parts, lengths, strict=True)]
+    return torch.cat(widened, axis)

@@ -1,0 +1,165 @@
+"""One forward and one backward pass that split a network's output into weight and bias parts."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attriflow.errors import AttriflowError, suggest
+from attriflow.methods.omenn.cells import Grid
+from attriflow.methods.omenn.mode import Linearise, require_signal
+from attriflow.methods.omenn.trace import Trace, is_signal, mark
+from attriflow.models.runtime import full_precision
+
+PRODUCTS = ("symmetric", "gate")
+TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
+"""Of the residual, times max(1, |output|)."""
+Selector = Callable[[Tensor], Tensor]
+"""From the logits (n, classes) to each class's weight in the explained output."""
+
+
+@dataclass
+class Decomposition:
+    weight: Tensor
+    """C_w * X, in the input's shape."""
+    bias: Tensor
+    """What the constants contribute to each row: measured, not inferred."""
+    output: Tensor
+    residual: Tensor
+    """output - sum(weight) - bias, for each row."""
+
+
+@dataclass
+class Placed(Decomposition):
+    logits: Tensor
+    bias_map: Tensor
+    """Biases with a position: (n, height, width) for images, (n, tokens, 1) for text."""
+    bias_unplaced: Tensor
+
+
+def decompose(
+    function: Callable[[Tensor], Any], tensor: Tensor, target: Any, *, product: str = "symmetric"
+) -> Decomposition:
+    """OMENN for any torch callable that maps `tensor` to (n, classes); `target` is a class, or one for each row.
+
+    Raises an AttriflowError that names the operation it has no rule for. Half precision is explained in float32.
+    """
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or not tensor.ndim or not tensor.numel():
+        raise AttriflowError("decompose needs a floating-point tensor with one row an example. For text, pass embeddings.")
+
+    def select(logits: Tensor) -> Tensor:
+        classes = torch.as_tensor(target, device=logits.device).flatten()
+        if classes.is_floating_point() or len(classes) not in (1, len(logits)):
+            raise AttriflowError(f"The target must be one class index, or {len(logits)}, not {target!r}.")
+        if classes.min() < 0 or classes.max() >= logits.shape[1]:
+            raise AttriflowError(f"The target {target!r} is not among the classes 0 to {logits.shape[1] - 1}.")
+        return torch.nn.functional.one_hot(classes.long().expand(len(logits)), logits.shape[1])
+
+    placed = decompose_checked(lambda dtype: function, tensor, select, product=product)
+    return Decomposition(placed.weight, placed.bias, placed.output, placed.residual)
+
+
+def decompose_checked(
+    prepare: Callable[[torch.dtype], Callable[[Tensor], Any]],
+    tensor: Tensor,
+    select: Selector,
+    *,
+    axes: Sequence[int] = (),
+    product: str = "symmetric",
+    keep_half: bool = False,
+    redo: Callable[[int], Placed] | None = None,
+) -> Placed:
+    """Decompose, and redo in float64 what misses the tolerance: the whole batch, or each row through `redo`.
+
+    `prepare` gives the function for a precision. `axes` are the input's positions: tokens, or height and width.
+    """
+    if product not in PRODUCTS:
+        raise AttriflowError(f"Unknown product rule '{product}'. {suggest(product, PRODUCTS)}")
+    dtype = tensor.dtype if tensor.dtype in TOLERANCE or keep_half else torch.float32
+    result = decompose_once(prepare(dtype), tensor, select, axes, product, dtype)
+    if dtype not in TOLERANCE:
+        if not torch.isfinite(result.residual).all():
+            raise AttriflowError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
+        worst = float(result.residual.abs().max())
+        warnings.warn(f"OMENN is not exact in {dtype}: the residual reaches {worst:.3g}.", stacklevel=2)
+        return result
+    missed = _missed(result, dtype)
+    if missed and dtype != torch.float64:
+        if redo is None:
+            result = decompose_once(prepare(torch.float64), tensor, select, axes, product, torch.float64)
+        for row in missed if redo else ():
+            _replace_row(result, row, redo(row))  # type: ignore[misc]
+        missed = [row for row in _missed(result, torch.float64) if redo is None or row in missed]
+    if missed:
+        raise AttriflowError(
+            f"OMENN's parts miss the output of row {missed[0]} by {float(result.residual[missed[0]]):.3g}, even in "
+            "float64. The model is not finite there, mixes its rows, or uses a custom autograd function or TorchScript."
+        )
+    return result
+
+
+def _missed(result: Placed, dtype: torch.dtype) -> list[int]:
+    within = result.residual.abs() <= TOLERANCE[dtype] * result.output.abs().clamp(min=1)
+    return (~within).nonzero().flatten().tolist()
+
+
+def _replace_row(result: Placed, row: int, redone: Placed) -> None:
+    for field in fields(result):
+        new = getattr(redone, field.name)[0]
+        whole = getattr(result, field.name).to(new.dtype)
+        whole[row] = 0
+        whole[(row, *map(slice, new.shape))] = new
+        setattr(result, field.name, whole)
+
+
+def decompose_once(
+    function: Callable[[Tensor], Any],
+    tensor: Tensor,
+    select: Selector,
+    axes: Sequence[int],
+    product: str,
+    dtype: torch.dtype,
+) -> Placed:
+    height, width, *_ = (*(tensor.shape[axis] for axis in axes), 1, 1)
+    grid = Grid(len(tensor), height, width, tensor.device)
+    with torch.inference_mode(False), torch.enable_grad(), full_precision():
+        source = tensor.detach().to(dtype, copy=True).requires_grad_()
+        trace = Trace(grid, source, product)
+        start = mark(source.clone(), grid.of_input(source.ndim, axes))
+        with Linearise(trace, dtype if dtype != tensor.dtype or dtype == torch.float64 else None):
+            logits = function(start)
+        del start
+        logits = getattr(logits, "logits", logits)
+        if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(tensor):
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise AttriflowError(f"The function must return a tensor shaped ({len(tensor)}, classes), not {found}.")
+        require_signal(logits)
+        if not is_signal(logits):
+            logits = trace.lift(logits.detach())
+        weights = select(logits.detach()).to(logits.dtype)
+        (gradient,) = torch.autograd.grad(logits, source, weights, allow_unused=True, materialize_grads=True)
+    weight, logits = gradient * source.detach(), logits.detach()
+    bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2)
+    output, bias = (logits.double() * weights).sum(1), bias_map.sum((1, 2)) + unplaced
+    residual = output - weight.reshape(len(weight), -1).sum(1, dtype=torch.float64) - bias
+    return Placed(weight, bias, output, residual, logits, bias_map, unplaced)
+
+
+def _place(trace: Trace, spread_boxes: bool) -> tuple[Tensor, Tensor]:
+    grid = trace.grid
+    bias_map = torch.zeros(grid.rows, grid.height, grid.width, dtype=torch.float64, device=grid.device)
+    unplaced = bias_map.new_zeros(grid.rows)
+    if not trace.ledger:
+        return bias_map, unplaced
+    entries = trace.ledger.values()
+    cells, amounts = (torch.cat([entry[part].flatten() for entry in entries]) for part in (0, 1))
+    # With a single cell a row, as in a head, there is no position left to speak of.
+    placed = torch.cat([torch.full_like(own.flatten(), own.numel() > grid.rows, dtype=torch.bool) for own, _ in entries])
+    row, top, bottom, _, _ = grid.unpack(cells)
+    if not spread_boxes:
+        placed &= bottom - top == 1
+    trace.ledger.clear()
+    return grid.spread(cells[placed], amounts[placed]), unplaced.index_add_(0, row[~placed], amounts[~placed])

@@ -1,0 +1,153 @@
+"""Rules for arithmetic, activations and gates."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attriflow.methods.omenn.call import Call, rule
+from attriflow.methods.omenn.trace import Role, Step, cells_of, finest_cells, is_signal, mark, note_of, role_of
+
+_GATE_ROLES = {
+    **dict.fromkeys(("sigmoid", "special_expit", "hardsigmoid", "erf", "erfc", "special_ndtr", "exp"), Role.GATE),
+    "tanh": Role.TANH_GATE,
+    "relu6": Role.CLIPPED_GATE,
+}
+
+
+def _frozen_like(call: Call, cells: Tensor | None) -> Any:
+    note = note_of(max(call.dependent, key=role_of))
+    assert note is not None
+    return call.frozen(note.role, cells, note.cause)
+
+
+def _broadcast_cells(call: Call) -> Tensor | None:
+    ndim = max(value.ndim for value in (*call.args, *call.kwargs.values()) if isinstance(value, Tensor))
+    return finest_cells(call.dependent, ndim)
+
+
+@rule("add sub subtract rsub neg negative where masked_fill")
+def broadcast_affine(call: Call) -> Any:
+    dependent, cells = call.dependent, _broadcast_cells(call)
+    if not is_signal(dependent[0]):
+        return _frozen_like(call, cells)
+    role = min(map(role_of, dependent))
+    if len(dependent) == 2 or call.name.startswith("neg"):
+        return mark(call.run(), cells, role)
+    if call.name == "add" and not call.kwargs:
+        offset = call.args[1] if call.args[0] is dependent[0] else call.args[0]
+    elif call.name in ("where", "masked_fill"):
+        offset = call.offset()
+    else:
+        offset = call.run_mapped(lambda t: t.new_zeros(()) if t is dependent[0] else t)
+    return mark(call.trace.enter(call.run(), offset, cells), cells, role)
+
+
+def product(call: Call, left: Any, right: Any, multiply: Any) -> tuple[Tensor, Role]:
+    """`multiply(left, right)`, with the gate held fixed, or with half for each of two signals."""
+    if not (note_of(left) and note_of(right)):
+        return multiply(left, right), max(role_of(left), role_of(right))
+    low, high = sorted((role_of(left), role_of(right)))
+    if low != high and (high > Role.ACTIVATED or call.trace.product == "gate"):
+        operands = (left.detach(), right) if role_of(left) == high else (left, right.detach())
+        # x times a function of x is an activation written by hand.
+        by_hand = low == Role.PLAIN and Role.ACTIVATED < high < Role.FROZEN_GATE and left.shape == right.shape
+        return multiply(*operands), Role.ACTIVATED if by_hand else low
+    both = multiply(left, right)
+    halved = Step.apply(both, both.detach(), lambda gradient: gradient / 2)
+    return halved, low if low > Role.ACTIVATED else Role.PLAIN
+
+
+@rule("mul multiply", multiplies=True)
+def multiply(call: Call) -> Any:
+    cells = _broadcast_cells(call)
+    if not any(map(is_signal, call.dependent)):
+        return _frozen_like(call, cells)
+    result, role = product(call, call.input, call.get(1, "other"), torch.mul)
+    return mark(result, cells, role)
+
+
+@rule("div divide true_divide truediv", multiplies=True)
+def divide(call: Call) -> Any:
+    """A divisor is held fixed: it is an inverse norm, or the denominator of a gate."""
+    cells, divisor = _broadcast_cells(call), call.get(1, "other")
+    if call.kwargs.get("rounding_mode"):
+        return call.frozen(Role.NO_RULE, cells)
+    if not is_signal(call.input):
+        return call.frozen(Role.FROZEN_GATE, cells)
+    result = call.input / (divisor.detach() if note_of(divisor) else divisor)
+    return mark(result, cells, role_of(call.input))
+
+
+@rule("addcmul", multiplies=True)
+def add_product(call: Call) -> Any:
+    factors = call.get(1, "tensor1"), call.get(2, "tensor2")
+    scaled = factors[0] * factors[1]
+    if any(map(note_of, factors)):
+        scaled = multiply(Call(call.trace, "mul", torch.mul, factors, {}))
+    if not all(is_signal(term) for term in (call.input, scaled) if note_of(term)):
+        return call.frozen(Role.NO_RULE)
+    alpha = {"alpha": call.kwargs["value"]} if "value" in call.kwargs else {}
+    return broadcast_affine(Call(call.trace, "add", torch.add, (call.input, scaled), alpha))
+
+
+@rule("relu leaky_relu prelu abs")
+def piecewise_linear(call: Call) -> Any:
+    if not is_signal(call.input):
+        return _frozen_like(call, cells_of(call.input))
+    return mark(call.run(), cells_of(call.input), Role.ACTIVATED)
+
+
+@rule(
+    "gelu silu mish hardswish elu selu celu softplus softsign log_sigmoid logsigmoid tanhshrink softshrink hardshrink "
+    "threshold _threshold hardtanh relu6 clamp clip clamp_min clamp_max sigmoid special_expit hardsigmoid tanh erf "
+    "erfc special_ndtr exp expm1 log1p sin cos atan asinh sinh cosh square nan_to_num"
+)
+def activation(call: Call) -> Any:
+    """f(0) + x (f(x) - f(0)) / x with the quotient held fixed. For x g(x), that quotient is the gate g(x)."""
+    x, cells = call.input, cells_of(call.input)
+    if len(call.dependent) > 1 or not note_of(x):
+        return call.frozen(Role.NO_RULE, cells)
+    clipped = call.name in ("hardtanh", "clamp") and [*call.args[1:3], *call.kwargs.values()][:2] in ([0, 6],)
+    role = Role.CLIPPED_GATE if clipped else _GATE_ROLES.get(call.name, Role.ACTIVATED)
+    if not is_signal(x):
+        return call.frozen(Role.FROZEN_GATE, cells) if role > Role.ACTIVATED else _frozen_like(call, cells)
+    zero = x.new_zeros(1).requires_grad_()
+    at_zero = call.run_on(zero)
+    slope_at_zero = torch.autograd.grad(at_zero.mean(), zero)[0]
+    at_zero = at_zero.detach()
+    through_origin = not at_zero.any()
+    # Below this size the quotient is rounding noise, unless there is nothing to cancel.
+    tiny = torch.finfo(x.dtype).tiny if through_origin else torch.finfo(x.dtype).eps ** 0.5
+    # The backward pass must not keep the call, whose arguments would keep the graph alive.
+    function = Call(call.trace, call.name, call.func, (None, *call.args[1:]), {**call.kwargs}).run_on
+
+    def pull(gradient: Tensor, x: Tensor) -> Tensor:
+        rise = function(x) if through_origin else function(x).sub_(at_zero)
+        return torch.where(x.abs() < tiny, slope_at_zero, rise.div_(x)).mul_(gradient)
+
+    result = Step.apply(x, call.run_on(x.detach()), pull, x.detach())
+    return mark(call.trace.enter(result, None if through_origin else at_zero, cells), cells, role)
+
+
+@rule("pow")
+def power(call: Call) -> Any:
+    exponent = call.get(1, "exponent")
+    if isinstance(exponent, int | float) and exponent >= 1:
+        return activation(call)
+    return gate_only(call) if not note_of(exponent) else call.frozen(Role.NO_RULE)
+
+
+@rule("rsqrt sqrt reciprocal rtruediv rdiv log log2 sign sgn softmax softmin log_softmax detach data")
+def gate_only(call: Call) -> Any:
+    """No affine form: the result can only scale a signal."""
+    return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
+
+
+@rule("glu")
+def gated_linear_unit(call: Call) -> Any:
+    if not is_signal(call.input):
+        return _frozen_like(call, None)
+    axis, cells = call.get(1, "dim", -1), cells_of(call.input)
+    signal, gate = call.input.chunk(2, axis)
+    return mark(signal * gate.detach().sigmoid(), None if cells is None else cells.chunk(2, axis)[0])

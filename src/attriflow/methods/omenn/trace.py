@@ -1,0 +1,155 @@
+"""What the engine knows about each tensor, and the ledger of constants.
+
+A tensor that depends on the input is either a *signal*, whose autograd graph is its affine form, or *frozen*: detached,
+because it has none. A frozen gate may multiply a signal. Anything frozen that reaches the output is an error.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attriflow.methods.omenn.cells import Grid, aligned
+
+
+class Role(IntEnum):
+    """In a product, the factor with the higher gate role is held fixed."""
+
+    PLAIN = 0
+    ACTIVATED = 1
+    CLIPPED_GATE = 2
+    TANH_GATE = 3
+    GATE = 4
+    FROZEN_GATE = 5
+    NO_RULE = 6
+
+
+@dataclass(slots=True)
+class Note:
+    cells: Tensor | None
+    role: Role = Role.PLAIN
+    cause: str = ""
+    """The operation that froze the tensor."""
+
+
+def note_of(value: Any) -> Note | None:
+    """None for a constant."""
+    if not isinstance(value, Tensor):
+        return None
+    note = value.__dict__.get("_omenn")
+    if note is None and value.grad_fn is not None:
+        return Note(None)  # A view, taken before a signal was written into its base.
+    return note
+
+
+def is_signal(value: Any) -> bool:
+    note = note_of(value)
+    return note is not None and note.role < Role.FROZEN_GATE
+
+
+def mark(tensor: Tensor, cells: Tensor | None, role: Role = Role.PLAIN, cause: str = "") -> Tensor:
+    tensor.__dict__["_omenn"] = Note(cells, role, cause)
+    return tensor
+
+
+def cells_of(value: Any) -> Tensor | None:
+    note = note_of(value)
+    return note.cells if note else None
+
+
+def role_of(value: Any) -> Role:
+    note = note_of(value)
+    return note.role if note else Role.PLAIN
+
+
+def finest_cells(values: Any, ndim: int) -> Tensor | None:
+    known = [cells for cells in map(cells_of, values) if cells is not None and cells.ndim <= ndim]
+    return aligned(max(known, key=Tensor.numel), ndim) if known else None
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(function, item) for item in value)
+    return {key: map_tensors(function, item) for key, item in value.items()} if type(value) is dict else value
+
+
+class Step(torch.autograd.Function):
+    """`value`, with `pull` as its linear map back to `source`.
+
+    A tensor hook would not do: it is bypassed once a slice of a view is changed in place.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, source: Tensor, value: Tensor, pull: Callable[..., Tensor | None], *saved: Tensor) -> Tensor:
+        ctx.pull = pull
+        ctx.save_for_backward(*saved)
+        return value.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        saved = ctx.saved_tensors
+        return ctx.pull(gradient, *saved), None, None, *[None] * len(saved)
+
+
+class Trace:
+    """The state of one decomposition."""
+
+    def __init__(self, grid: Grid, source: Tensor, product: str) -> None:
+        self.grid, self.source, self.product = grid, source, product
+        self.ledger: dict[int, tuple[Tensor, Tensor]] = {}
+        """For each set of cells, what constants have contributed there."""
+
+    def enter(self, signal: Tensor, offset: Any, cells: Tensor | None) -> Tensor:
+        """Record that `signal` includes the constant `offset`. Its share is reduced as the backward pass goes by."""
+        if offset is None or (isinstance(offset, int | float) and offset == 0) or not signal.numel():
+            return signal
+        constant = torch.as_tensor(offset, dtype=signal.dtype, device=signal.device).detach()
+        where = self._rows_only(signal) if cells is None else cells
+
+        def pull(gradient: Tensor, constant: Tensor) -> Tensor:
+            amounts = _share(gradient, constant, where.shape).double()
+            _, earlier = self.ledger.get(id(where), (where, 0))
+            self.ledger[id(where)] = (where, amounts + earlier)
+            return gradient
+
+        return Step.apply(signal, signal.detach(), pull, constant)
+
+    def lift(self, constant: Tensor) -> Tensor:
+        """A constant as a signal, for a buffer that signals are about to be written into."""
+        signal = Step.apply(self.source, constant.clone(), lambda gradient: None)
+        return self.enter(signal, constant.clone(), None) if constant.any() else signal
+
+    def _rows_only(self, signal: Tensor) -> Tensor:
+        """Without cells, the first axis is taken to run through the rows. The residual shows it if not."""
+        count = signal.shape[0] if signal.ndim else 1
+        rows = torch.arange(count, device=signal.device) * self.grid.rows // count
+        shape = [count, *[1] * (signal.ndim - 1)][: signal.ndim]
+        return self.grid.pack(rows, 0, self.grid.height, 0, self.grid.width).reshape(shape)
+
+
+def _share(gradient: Tensor, constant: Tensor, shape: torch.Size) -> Tensor:
+    """The sum of gradient x constant in each cell. A bias vector needs no product of the full size."""
+    constant = aligned(constant, gradient.ndim)
+    axes = [axis for axis, size in enumerate(constant.shape) if size > 1]
+    if len(axes) == 1 and shape[axes[0]] == 1:
+        axis, vector = axes[0], constant.flatten()
+        if gradient.movedim(axis, -1).is_contiguous():
+            return (gradient.movedim(axis, -1) @ vector).unsqueeze(axis).sum_to_size(shape)
+        blocks = gradient.reshape(gradient.shape[:axis].numel(), len(vector), -1)
+        summed = torch.bmm(vector.expand(len(blocks), 1, -1), blocks)
+        return summed.reshape(*gradient.shape[:axis], 1, *gradient.shape[axis + 1 :]).sum_to_size(shape)
+    # A mask's minus infinity meets a gradient of exactly zero.
+    return (gradient * constant.nan_to_num(nan=float("nan"))).sum_to_size(shape)

@@ -1,0 +1,139 @@
+"""Every built-in method, with its options and what it fits. Nothing here imports torch.
+
+A method's module defines `explain(clf, example, *, rng, **options)`, or `explain_batch` if it runs many inputs at once.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from attriflow.registry import Entry, Registry, input_kinds, summary_of
+from attriflow.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+CONTROLS = ("random", "word_length")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Entry):
+    signed: bool = True
+    fits: str = "any model"
+    calibrated: bool = False
+    """Its module's `calibrate` settles some options on validation texts."""
+
+
+class Omenn(Settings):
+    product: Literal["symmetric", "gate"] = "symmetric"
+    """A product of two signals gives each half, or holds the activated factor fixed."""
+    precision: Literal["full", "model"] = "full"
+    """Explain half-precision models in float32, or in their own precision with a warning."""
+
+
+class Smoothed(Omenn):
+    quantile: float = Field(default=0.99, gt=0, le=1)
+    """Where to clip."""
+    size: PositiveInt = 9
+    """The side of the mean filter."""
+
+
+class States(Settings):
+    layer: NonNegativeInt | None = None
+    """The zero-based layer; calibrated by default."""
+    layer_offset: int = 0
+    """Added to the layer, within the model's depth."""
+    threshold: float = 0.25
+    """Calibration considers layers whose mean cosine with the instruction bias is below this."""
+    debias: bool = True
+    """Subtract the empty prompt's state."""
+    modes: PositiveInt = 5
+    """How many modes or directions to keep."""
+
+
+class Dmdintel(States):
+    delay: PositiveInt | Literal["auto"] = 1
+    """1 is plain DMD; more, or `auto`, is higher-order DMD."""
+    ranking: Literal["amplitude", "time_averaged"] = "amplitude"
+    """How modes are ranked."""
+
+
+class Budget(Settings):
+    budget: PositiveInt = 500
+    """The most model queries for one text."""
+
+
+class Slalom(Budget):
+    score: Literal["linear", "value", "importance", "removal", "shapley"] = "linear"
+    """What `scores` holds. `linear` is attention times value."""
+
+
+class Baseline(Settings):
+    baseline: Literal["zero", "mean"] = "zero"
+    """Start from zeros, or from the mean embedding (for images, the picture's mean colour)."""
+
+
+class IntegratedGradients(Baseline):
+    steps: int = Field(default=20, ge=2)
+    """Gauss-Legendre points on the path."""
+
+
+class GradientShap(Baseline):
+    samples: PositiveInt = 20
+    """Random points on the path."""
+
+
+class GradCam(Settings):
+    layer: str | None = None
+    """A module's name. By default the last feature map, or the tokens before the last attention."""
+
+
+class Rollout(Settings):
+    start_layer: NonNegativeInt = 0
+    """The first attention layer to include."""
+
+
+def _built_in(name: str, module: str, inputs: str, summary: str, **rest: Any) -> Method:
+    return Method(name=name, module=f"methods.{module}", inputs=tuple(inputs.split()), summary=summary, **rest)
+
+
+# fmt: off
+METHODS = Registry("method", [
+    _built_in("omenn", "omenn.method", "text image", "The exact affine decomposition", options=Omenn),
+    _built_in("omenn_smoothed", "omenn.smoothed", "image", "OMENN's display version", options=Smoothed, signed=False),
+    _built_in("dmdintel", "dmdintel.method", "text", "Dynamic modes of hidden states",
+              options=Dmdintel, signed=False, fits="decoders", calibrated=True),
+    _built_in("slalom_eff", "slalom.efficient", "text", "SLALOM from words and pairs of words", options=Slalom),
+    _built_in("slalom_fidel", "slalom.fidelity", "text", "SLALOM from deletions", options=Slalom),
+    _built_in("pca", "baselines.pca", "text", "DMDIntel's scores on principal directions",
+              options=States, signed=False, fits="decoders", calibrated=True),
+    _built_in("integrated_gradients", "baselines.integrated_gradients", "text image", "Integrated gradients (Captum)",
+              options=IntegratedGradients),
+    _built_in("gradient_shap", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)", options=GradientShap),
+    _built_in("gradient_x_input", "baselines.gradient_x_input", "text image", "Gradient times input (Captum)"),
+    _built_in("occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
+    _built_in("lime", "baselines.lime", "text", "LIME on deleted words (Captum)", options=Budget),
+    _built_in("kernel_shap", "baselines.kernel_shap", "text", "KernelSHAP on deleted words (Captum)", options=Budget),
+    _built_in("gradcam", "baselines.gradcam", "image", "Grad-CAM (Captum)",
+              options=GradCam, signed=False, fits="CNNs and plain ViTs"),
+    _built_in("lrp", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)", fits="ReLU CNNs"),
+    _built_in("fullgrad", "baselines.fullgrad", "image", "FullGrad", signed=False),
+    _built_in("rollout", "baselines.rollout", "image", "Attention rollout",
+              options=Rollout, signed=False, fits="plain ViTs"),
+    _built_in("chefer", "baselines.chefer", "image", "Gradient-weighted attention relevance",
+              options=Rollout, signed=False, fits="plain ViTs"),
+    _built_in("random", "baselines.random", "text image", "Control: uniform noise", signed=False),
+    _built_in("word_length", "baselines.word_length", "text", "Control: longer words first", signed=False),
+])
+# fmt: on
+
+
+def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: bool = True) -> Callable[[F], F]:
+    """Add `function(clf, example, *, rng, **options)`, which returns one score a word or a pixel, as a method."""
+    kinds = input_kinds(inputs)
+
+    def register(function: F) -> F:
+        METHODS.add(Method(name=name, inputs=kinds, summary=summary_of(function), signed=signed, plugin=function))
+        return function
+
+    return register

@@ -1,0 +1,34 @@
+"""SLALOM-eff: fitted on single words and pairs of words, which are cheap to ask."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from attriflow.data.words import is_unspaced
+from attriflow.methods.examples import TextExample
+from attriflow.methods.explanation import Scores
+from attriflow.methods.slalom.fitting import deletions, distinct_words, fit_and_score, held_out_size, require_budget
+
+
+def explain(clf: Any, example: TextExample, *, rng: np.random.Generator, budget: int, score: str) -> Scores:
+    vocabulary, _ = distinct_words(example)
+    needed = require_budget("slalom_eff", budget, len(vocabulary))
+    spare = min(held_out_size(budget), budget - needed)
+    held_out = deletions(len(example.words), spare, rng)
+    queries: list[tuple[int, ...]] = [(word,) for word in range(len(vocabulary))]
+    queries += islice(_pairs(len(vocabulary), rng), budget - len(held_out) - len(queries))
+    texts = [_joined([vocabulary[word] for word in query]) for query in queries]
+    return fit_and_score(example, queries, texts, held_out, score)
+
+
+def _pairs(size: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+    """Ordered pairs, in rounds in which every word leads once and follows once. The first round links all words."""
+    order = rng.permutation(size).tolist()
+    for distance in range(1, size):
+        yield from ((order[at], order[(at + distance) % size]) for at in range(size))
+
+
+def _joined(words: list[str]) -> str:
+    return ("" if all(map(is_unspaced, words)) else " ").join(words)

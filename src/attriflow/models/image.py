@@ -1,0 +1,102 @@
+"""An image classifier, with its own preprocessing."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from attriflow.data.images import load_picture
+from attriflow.errors import AttriflowError
+from attriflow.models.runtime import checked_logits, evaluating, map_batches, plan_batches
+
+T = TypeVar("T")
+R = TypeVar("R")
+_IMAGES_A_BATCH = {"cpu": 4, "cuda": 32}
+_WIDEST_ASPECT = 16
+
+
+@dataclass
+class Preprocessing:
+    transform: Callable[[Image.Image], Tensor]
+    mean: Sequence[float] = (0, 0, 0)
+    std: Sequence[float] = (1, 1, 1)
+    crops: bool = False
+    """Whether the transform keeps only the picture's centre."""
+
+
+class ImageClassifier:
+    """Public: `model`, `labels` and `logits`. Build one with `load_image_classifier`."""
+
+    inputs = "image"
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        preprocessing: Preprocessing,
+        labels: Sequence[str],
+        resize_to: tuple[int, int] | None = None,
+    ) -> None:
+        self.model, self.preprocessing, self.labels = model, preprocessing, list(labels)
+        self.resize_to = resize_to
+        """A nearest-neighbour resize inside the model, so that maps keep the picture's size."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.model.parameters()).dtype
+
+    @property
+    def rows_a_batch(self) -> int:
+        return _IMAGES_A_BATCH.get(self.device.type, 4)
+
+    def logits(self, inputs: Sequence[Any]) -> np.ndarray:
+        """The class logits of each image path or PIL image, shaped (images, classes)."""
+        places = [(source, f"Image {row}") for row, source in enumerate(check_images(inputs))]
+        with self.ready():
+            rows = self.map(lambda batch: list(self.query([self.pixels(*one) for one in batch])), places)
+        return np.array(rows).reshape(len(rows), len(self.labels))
+
+    def ready(self) -> AbstractContextManager[None]:
+        return evaluating(self.model)
+
+    def pixels(self, source: Any, place: str) -> Tensor:
+        picture = load_picture(source, place)
+        if self.preprocessing.crops and max(picture.size) > _WIDEST_ASPECT * min(picture.size):
+            # Scaling a thin strip up would take gigabytes, for pixels that the crop then drops.
+            width, height = (min(side, _WIDEST_ASPECT * min(picture.size)) for side in picture.size)
+            left, top = (picture.width - width) // 2, (picture.height - height) // 2
+            picture = picture.crop((left, top, left + width, top + height))
+        return self.preprocessing.transform(picture).to(self.device, self.dtype)
+
+    def picture(self, pixels: Tensor) -> np.ndarray:
+        """What the model sees, as (height, width, 3) bytes."""
+        values = pixels.permute(1, 2, 0).float().cpu().numpy() * self.preprocessing.std + self.preprocessing.mean
+        return (values.clip(0, 1) * 255).round().astype(np.uint8)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if self.resize_to:
+            pixels = torch.nn.functional.interpolate(pixels, self.resize_to)
+        output = self.model(pixels)
+        return getattr(output, "logits", output)
+
+    def query(self, pixels: Sequence[Tensor], batch_size: int | None = None) -> np.ndarray:
+        with torch.no_grad():
+            return np.array(self.map(lambda b: list(checked_logits(self.forward(torch.stack(b)))), pixels, batch_size))
+
+    def map(self, run: Callable[[list[T]], Sequence[R]], items: Sequence[T], size: int | None = None) -> list[R]:
+        return map_batches(run, items, plan_batches([1] * len(items), self.rows_a_batch, size))
+
+
+def check_images(inputs: Any) -> list[Any]:
+    if isinstance(inputs, str | Path | Image.Image) or not hasattr(inputs, "__iter__"):
+        raise AttriflowError("Expected a list of images. Put a single image in brackets: [image].")
+    return list(inputs)

@@ -1,0 +1,134 @@
+"""Loading an image classifier from timm, transformers or a checkpoint."""
+
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from attriflow.data.textfile import read_json_file, require_file
+from attriflow.errors import AttriflowError, first_line
+from attriflow.models.hub import BUILT_LOCALLY, locate
+from attriflow.models.image import ImageClassifier, Preprocessing
+from attriflow.models.runtime import loading, pick_device, pick_dtype
+
+_IMAGENET_CLASSES = 1000
+
+
+def load_image_classifier(
+    model: str | Path,
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> ImageClassifier:
+    """Load a timm or transformers model from a Hub id or a folder, with its own preprocessing."""
+    folder = locate(model, revision, with_code=trust_remote_code)
+    return place(build_image_classifier(folder, str(model), trust_remote_code=trust_remote_code), device, dtype)
+
+
+def place(clf: ImageClassifier, device: str | torch.device | None, dtype: str | torch.dtype | None) -> ImageClassifier:
+    clf.model.to(pick_device(device), pick_dtype(dtype)).eval().requires_grad_(False)
+    return clf
+
+
+def build_image_classifier(
+    folder: Path | None, name: str, *, labels: Sequence[str] | None = None, trust_remote_code: bool = False
+) -> ImageClassifier:
+    """With `labels`, the model gets a new head for them, which training or a checkpoint must then fill."""
+    if name.startswith(BUILT_LOCALLY) or folder is None:
+        return _from_architecture(name, labels or [])
+    if not (folder / "config.json").exists():
+        raise AttriflowError(f"'{name}' has no config.json. Give a timm or transformers image classifier.")
+    config = read_json_file(folder / "config.json")
+    with loading(name):
+        if "architecture" in config:
+            return _from_timm(folder, config, labels)
+        return _from_transformers(folder, name, labels, trust_remote_code)
+
+
+def _from_timm(folder: Path, config: dict[str, Any], labels: Sequence[str] | None) -> ImageClassifier:
+    import timm
+    from timm.data import ImageNetInfo
+
+    if not (folder / "model.safetensors").exists():
+        raise OSError("no model.safetensors")
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+    if labels:
+        model.reset_classifier(len(labels))
+    names = labels or config.get("label_names")
+    if not names and model.num_classes == _IMAGENET_CLASSES:
+        names = [text.split(",")[0] for text in ImageNetInfo().label_descriptions()]
+    return ImageClassifier(model, _timm_preprocessing(model), names or [str(i) for i in range(model.num_classes)])
+
+
+def _timm_preprocessing(model: torch.nn.Module) -> Preprocessing:
+    from timm.data import create_transform, resolve_model_data_config
+
+    settings = resolve_model_data_config(model)
+    return Preprocessing(create_transform(**settings), settings["mean"], settings["std"], settings["crop_mode"] == "center")
+
+
+def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, trust: bool) -> ImageClassifier:
+    import transformers
+
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trust)
+    head = {"num_labels": len(labels), "ignore_mismatched_sizes": True} if labels else {}
+    model, report = transformers.AutoModelForImageClassification.from_pretrained(
+        folder, trust_remote_code=trust, use_safetensors=True, output_loading_info=True, **head
+    )
+    if report["missing_keys"] and not labels:
+        raise AttriflowError(f"'{name}' has no trained classification head. Use a classifier, or fine-tune it.")
+    preprocessing = Preprocessing(
+        lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0],
+        crops=processor.size.get("shortest_edge") is not None,
+    )
+    if processor.do_normalize:
+        preprocessing.mean, preprocessing.std = processor.image_mean, processor.image_std
+    names = labels or [model.config.id2label[index] for index in range(model.config.num_labels)]
+    return ImageClassifier(model, preprocessing, names)
+
+
+def _from_architecture(name: str, labels: Sequence[str]) -> ImageClassifier:
+    import timm
+    import torchvision
+
+    library, architecture = name.split(":", 1)
+    try:
+        if library == "timm":
+            model = timm.create_model(architecture, num_classes=len(labels))
+        else:
+            model = torchvision.models.get_model(architecture, num_classes=len(labels))
+    except (ValueError, RuntimeError):
+        raise AttriflowError(f"{library} has no architecture '{architecture}'. Check the model's 'id'.") from None
+    return ImageClassifier(model, _timm_preprocessing(model), labels)
+
+
+def load_checkpoint(clf: ImageClassifier, path: Path) -> None:
+    """Fill the model from safetensors, or from a torch file read with `weights_only`, which runs no code."""
+    require_file(path)
+    try:
+        stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        weights = stored.get("state_dict", stored)
+        clf.model.load_state_dict({name.removeprefix("module."): tensor for name, tensor in weights.items()})
+    except pickle.UnpicklingError:
+        raise AttriflowError(f"{path} holds more than weights, so it is not loaded. Save it as safetensors.") from None
+    except (RuntimeError, AttributeError, EOFError, KeyError, SafetensorError) as error:
+        raise AttriflowError(f"{path} does not fit the model ({first_line(error)}). Check the model's 'id'.") from None
+
+
+def use_raw_pixels(clf: ImageClassifier) -> None:
+    """FunnyBirds' convention: the whole picture, scaled to [0, 1] and not normalised."""
+    from torchvision.transforms.functional import to_tensor
+
+    clf.preprocessing = Preprocessing(to_tensor)
+    settings = getattr(clf.model, "pretrained_cfg", {})
+    size = getattr(getattr(clf.model, "config", clf.model), "image_size", None)
+    if settings.get("fixed_input_size"):
+        clf.resize_to = tuple(settings["input_size"][1:])
+    elif isinstance(size, int):
+        clf.resize_to = (size, size)

@@ -1,0 +1,188 @@
+"""A text classifier: a decoder that answers a prompt, or a model with a classification head."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from inspect import signature
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import DynamicCache
+
+from attriflow.data.words import check_text
+from attriflow.errors import AttriflowError
+from attriflow.models.prompting import Encoded, Prompter
+from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, hooked, map_batches, plan_batches
+
+T = TypeVar("T")
+R = TypeVar("R")
+PrefixState = list[tuple[Tensor, Tensor]]
+"""Each layer's keys and values for the prompt's shared prefix."""
+_TOKENS_A_BATCH = {"cpu": 384, "cuda": 8192}
+
+
+class TextClassifier:
+    """Public: `model`, `labels` and `logits`. Build one with `load_text_classifier`."""
+
+    inputs = "text"
+
+    def __init__(self, model: Any, prompter: Prompter, labels: Sequence[str], prompted: bool) -> None:
+        self.model, self.prompter, self.labels = model, prompter, list(labels)
+        self.label_ids = prompter.bind_labels(labels) if prompted else None
+        self.share_prefix = prompted
+        # Models that ship their own code still use the older name.
+        self._cache_keyword = "cache" if "cache" in signature(without_adapter(model).forward).parameters else "past_key_values"
+        self.calibrations: dict[Any, Any] = {}
+        """What methods have measured about this model, kept while its weights stay the same."""
+        self._prefix_states: dict[torch.dtype, PrefixState] = {}
+        self._weights_seen: Any = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.get_input_embeddings().weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.model.get_input_embeddings().weight.dtype
+
+    def logits(self, inputs: Sequence[str]) -> np.ndarray:
+        """The class logits of each text, shaped (texts, classes)."""
+        with self.ready():
+            return self.query(check_texts(inputs))
+
+    @contextmanager
+    def ready(self) -> Iterator[None]:
+        """Evaluation mode, with nothing cached from other weights or adapters."""
+        weights = (
+            [(p.data_ptr(), p._version) for p in self.model.parameters()],
+            [(m.disable_adapters, m.active_adapters) for m in self.model.modules() if hasattr(m, "lora_A")],
+        )
+        if weights != self._weights_seen:
+            self._weights_seen = weights
+            self._prefix_states.clear()
+            self.calibrations.clear()
+        with evaluating(self.model):
+            yield
+
+    def query(self, texts: Sequence[str], batch_size: int | None = None) -> np.ndarray:
+        """Logits of texts that may be empty or repeat. Each distinct text runs once."""
+        distinct = list(dict.fromkeys(texts))
+        found = dict(zip(distinct, self.run([self.prompter.encode(text) for text in distinct], batch_size), strict=True))
+        return np.array([found[text] for text in texts]).reshape(len(texts), len(self.labels))
+
+    def run(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> list[np.ndarray]:
+        with torch.no_grad():
+            return self.map(lambda batch: list(checked_logits(self.forward(batch))), encoded, encoded, batch_size)
+
+    def map(
+        self, run: Callable[[list[T]], Sequence[R]], items: Sequence[T], encoded: Sequence[Encoded], size: int | None
+    ) -> list[R]:
+        """`run` on batches of items of similar length."""
+        costs = [len(one.ids) - self.skipped([one]) for one in encoded]
+        return map_batches(run, items, plan_batches(costs, _TOKENS_A_BATCH.get(self.device.type, 384), size))
+
+    def rows_a_batch(self, encoded: Encoded) -> int:
+        return max(1, _TOKENS_A_BATCH.get(self.device.type, 384) // (len(encoded.ids) - self.skipped([encoded])))
+
+    def skipped(self, batch: Sequence[Encoded]) -> int:
+        """How many leading tokens `forward` takes from the shared prefix instead of computing them."""
+        prefix = self._prefix if self.share_prefix else []
+        return len(prefix) if all(len(e.ids) > len(prefix) and e.ids[: len(prefix)] == prefix for e in batch) else 0
+
+    def token_ids(self, batch: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
+        """Right-padded ids without the skipped prefix, and their lengths."""
+        skipped = self.skipped(batch)
+        rows = [torch.tensor(one.ids[skipped:]) for one in batch]
+        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=self.prompter.filler_id)
+        return padded.to(self.device), torch.tensor([len(row) for row in rows], device=self.device)
+
+    def embed(self, batch: Sequence[Encoded]) -> Tensor:
+        with torch.no_grad():
+            return self.model.get_input_embeddings()(self.token_ids(batch)[0])
+
+    def forward(
+        self, batch: Sequence[Encoded], embeddings: Tensor | None = None, prefix: PrefixState | None = None
+    ) -> Tensor:
+        """Class logits (batch, classes), from `embeddings` in place of the tokens' own if they are given."""
+        ids, lengths = self.token_ids(batch)
+        skipped = self.skipped(batch)
+        mask = torch.arange(skipped + ids.shape[1], device=self.device) < (skipped + lengths)[:, None]
+        arguments: dict[str, Any] = {"input_ids": ids, "attention_mask": mask.long()}
+        if skipped:
+            cache = DynamicCache()
+            for layer, pair in enumerate(prefix or self.prefix_state(self.dtype)):
+                cache.update(*(part.expand(len(batch), *part.shape[1:]) for part in pair), layer)
+            arguments[self._cache_keyword] = cache
+        # Swapping the lookup's output leaves the ids to the model, which needs them for positions and pooling.
+        lookup = self.model.get_input_embeddings()
+        with hooked([] if embeddings is None else [lookup.register_forward_hook(lambda *_: embeddings)]):
+            if self.label_ids is None:
+                return self.model(**arguments).logits
+            with self._label_rows_only(lengths - 1):
+                return self.model(**arguments, use_cache=bool(skipped)).logits[:, 0]
+
+    def prefix_state(self, dtype: torch.dtype) -> PrefixState:
+        if dtype not in self._prefix_states:
+            with torch.no_grad(), ComputeIn(dtype, self.dtype):
+                self._prefix_states[dtype] = self.compute_prefix(self._prefix)
+        return self._prefix_states[dtype]
+
+    def compute_prefix(self, prefix: Sequence[int]) -> PrefixState:
+        ids, cache = torch.tensor([prefix], device=self.device), DynamicCache()
+        with self._label_rows_only(ids.new_zeros(1)):
+            self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=True, **{self._cache_keyword: cache})
+        return [(layer.keys, layer.values) for layer in cache.layers]
+
+    @cached_property
+    def _prefix(self) -> list[int]:
+        """The shared prefix, if this model gives the same logits from its cache. Recurrent ones do not."""
+        prefix, probe = self.prompter.prefix, [self.prompter.encode("Some words.")]
+        self.__dict__["_prefix"] = []
+        if not prefix:
+            return []
+        with torch.no_grad(), evaluating(self.model):
+            plain = self.forward(probe)
+            self.__dict__["_prefix"] = prefix
+            try:
+                shared = self.forward(probe)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception:
+                return []
+        noise = max(1e-4, 8 * torch.finfo(self.dtype).eps) * max(1.0, float(plain.abs().max()))
+        return prefix if float((plain - shared).abs().max()) <= noise else []
+
+    @contextmanager
+    def _label_rows_only(self, positions: Tensor) -> Iterator[None]:
+        """Have the output layer compute the label words at one position a row. Any scaling after it still runs."""
+        head = self.model.get_output_embeddings()
+        whole, patched = head.forward, head.__dict__.get("forward")
+
+        def forward(hidden: Tensor) -> Tensor:
+            last = hidden[torch.arange(len(hidden), device=hidden.device), positions][:, None]
+            if type(head) is not torch.nn.Linear:
+                return whole(last)[..., self.label_ids]
+            # The margin is a small difference of large logits, so this last sum gets double precision.
+            bias = None if head.bias is None else head.bias[self.label_ids].double()
+            return functional.linear(last.double(), head.weight[self.label_ids].double(), bias)
+
+        head.forward = forward
+        try:
+            yield
+        finally:
+            del head.forward
+            if patched:
+                head.forward = patched
+
+
+def without_adapter(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def check_texts(inputs: Sequence[str]) -> list[str]:
+    if isinstance(inputs, str | bytes) or not hasattr(inputs, "__iter__"):
+        raise AttriflowError("Expected a list of texts. Put a single text in brackets: [text].")
+    return [check_text(text, f"Row {row} (counting from 0)") for row, text in enumerate(inputs)]

@@ -1,0 +1,122 @@
+"""A table of named methods or metrics: built-in ones load on first use, and plug-ins add themselves."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from attriflow.errors import AttriflowError, first_line, suggest
+from attriflow.settings import Settings, validate
+
+INPUTS = ("text", "image")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    name: str
+    inputs: tuple[str, ...]
+    summary: str
+    module: str = ""
+    """A built-in's module, below `attriflow`."""
+    options: type[Settings] = Settings
+    plugin: Callable[..., Any] | None = None
+
+    def load(self) -> Any:
+        return importlib.import_module(f"attriflow.{self.module}")
+
+    @property
+    def plugin_file(self) -> str | None:
+        return self.plugin and inspect.unwrap(self.plugin).__code__.co_filename
+
+    def resolve_options(self, given: dict[str, Any] | None, place: str) -> dict[str, Any]:
+        """The options with their defaults filled in. An unknown one is an error."""
+        if self.plugin is None:
+            return validate(self.options, given or {}, place).model_dump()
+        parameters = list(inspect.signature(self.plugin).parameters.values())
+        known = [p.name for p in parameters[2:] if p.name != "rng" and p.kind != p.VAR_KEYWORD]
+        for name in given or {}:
+            if name not in known and not any(p.kind == p.VAR_KEYWORD for p in parameters):
+                raise AttriflowError(f"{place}: unknown key '{name}'. {suggest(name, known)}")
+        return dict(given or {})
+
+
+E = TypeVar("E", bound=Entry)
+
+
+class Registry(Generic[E]):
+    def __init__(self, kind: str, built_in: Iterable[E]) -> None:
+        self.kind = kind
+        self._entries = {entry.name: entry for entry in built_in}
+
+    def add(self, entry: E) -> None:
+        earlier = self._entries.get(entry.name)
+        # A notebook cell that runs again may replace its own plug-in.
+        if earlier and earlier.plugin is None:
+            raise AttriflowError(f"'{entry.name}' is a built-in {self.kind}. Give yours another name.")
+        self._entries[entry.name] = entry
+
+    def get(self, name: str) -> E:
+        if name not in self._entries:
+            self._load_entry_points(name)
+        if name not in self._entries:
+            self._load_entry_points()
+        if name not in self._entries:
+            raise AttriflowError(f"Unknown {self.kind} '{name}'. {suggest(name, self._entries)}")
+        return self._entries[name]
+
+    def all(self) -> list[E]:
+        self._load_entry_points()
+        return list(self._entries.values())
+
+    def _load_entry_points(self, name: str | None = None) -> None:
+        for point in entry_points(group=f"attriflow.{self.kind}s"):
+            if name in (None, point.name):
+                with blaming(f"The entry point '{point.name}'", None):
+                    point.load()
+
+
+def input_kinds(inputs: str | Iterable[str]) -> tuple[str, ...]:
+    kinds = (inputs,) if isinstance(inputs, str) else tuple(inputs)
+    if not kinds or not set(kinds) <= set(INPUTS):
+        raise AttriflowError(f"inputs={inputs!r} is not valid. Write 'text', 'image' or a list of both.")
+    return kinds
+
+
+def summary_of(function: Callable[..., Any]) -> str:
+    return (inspect.getdoc(function) or "A plug-in.").splitlines()[0]
+
+
+def load_plugin(path: Path) -> None:
+    """Run a user's Python file, whose decorators register what it defines."""
+    if not path.is_file():
+        raise AttriflowError(f"The plug-in {path} does not exist. Check its path.")
+    source = path.read_bytes()
+    name = "attriflow_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    module = sys.modules[name] = type(sys)(name)
+    module.__file__ = str(path)
+    with blaming("The plug-in", str(path)):
+        exec(compile(source, str(path), "exec"), module.__dict__)
+
+
+@contextmanager
+def blaming(what: str, file: str | None) -> Iterator[None]:
+    """Turn a fault in a user's code into one line that names its place."""
+    try:
+        yield
+    except AttriflowError:
+        raise
+    except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":
+            raise
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+        place = f" at {file}" + (f", line {line}" if line else "") if file else ""
+        raise AttriflowError(f"{what} failed{place}: {type(error).__name__}: {first_line(error)}. Correct it.") from error
