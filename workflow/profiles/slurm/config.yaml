@@ -34,7 +34,7 @@ set-resources:
     gpu: 1
     mem_mb: 48000 * attempt
     runtime: 120 * attempt
-  synthetic:
+  synthetic_experiment:
     runtime: 120 * attempt
   aggregate:
     mem_mb: 16000 * attempt

@@ -1,0 +1,51 @@
+"""What the model does when a method's top words are removed, or kept alone."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import softmax
+
+from attriflow.metrics.cases import HIGHER, LOWER, NEITHER, Case, Context, Key, Results, Values
+
+Probabilities = dict[str, np.ndarray]
+
+
+def direction(metric: str) -> str:
+    return LOWER if metric == "sufficiency" else NEITHER if metric.startswith("emptied") else HIGHER
+
+
+def ask(case: Case, context: Context, texts: Iterable[str]) -> Probabilities:
+    """Class probabilities of the text and its perturbations. Methods often agree, and each text runs once."""
+    distinct = sorted({case.example.text, *texts})
+    return dict(zip(distinct, softmax(context.clf.query(distinct), axis=1), strict=True))
+
+
+def fraction_sizes(words: int, fractions: Iterable[float]) -> list[int]:
+    return [max(1, int(fraction * words + 0.5)) for fraction in fractions]
+
+
+def evaluate(cases: Iterable[Case], context: Context) -> Results:
+    settings = context.settings
+    for case in filter(context.judges_faithfulness, cases):
+        example = case.example
+        sizes = fraction_sizes(len(example.words), settings.fractions)
+        without: dict[Key, dict[int, str]] = {}
+        only: dict[Key, list[str]] = {}
+        for key, explanation in case.explanations.items():
+            order = context.order(explanation.scores, case)
+            without[key] = {n: example.keeping(order[n:], settings.replacement) for n in {*sizes, *settings.k}}
+            only[key] = [example.keeping(order[:n], settings.replacement) for n in sizes]
+        answers = ask(case, context, (text for key in only for text in (*without[key].values(), *only[key])))
+        before, target, label = answers[example.text], case.predicted, case.record.label
+        for key, explanation in case.explanations.items():
+            values: Values = {
+                "comprehensiveness": before[target] - np.mean([answers[without[key][n]][target] for n in sizes]),
+                "sufficiency": before[target] - np.mean([answers[text][target] for text in only[key]]),
+            }
+            for k in settings.k:
+                after = answers[without[key][k]]
+                values[f"accuracy_drop_at_{k}"] = float(case.correct) - float(after.argmax() == label)
+                values[f"confidence_drop_at_{k}"] = before[target] - after[target]
+                values[f"emptied_at_{k}"] = float(k >= len(example.words))
+            ranks_nothing = len(example.words) > 1 and np.ptp(explanation.scores) == 0
+            yield case, key, dict.fromkeys(values) if ranks_nothing else values

@@ -1,0 +1,39 @@
+"""How well signed scores predict the change in the output when random words are deleted."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from attriflow.methods.explanation import Explanation
+from attriflow.methods.slalom.model import Slalom
+from attriflow.metrics.cases import LOWER, Case, Context, Results, Values
+
+
+def direction(metric: str) -> str:
+    return LOWER
+
+
+def evaluate(cases: Iterable[Case], context: Context, *, samples: int, max_words: int) -> Results:
+    for case in filter(context.judges_faithfulness, cases):
+        example, rng = case.example, context.rng("removal", case)
+        words = len(example.words)
+        sizes = np.repeat(np.arange(1, min(max_words, words - 1) + 1), samples)
+        kept = np.array([rng.permutation(words) >= size for size in sizes], float).reshape(-1, words)
+        outputs = example.outputs([example.text, *(example.keeping(np.flatnonzero(row).tolist()) for row in kept)])
+        for key, explanation in case.explanations.items():
+            # The random control stands here too, though its scores predict nothing.
+            if explanation.signed or key[0] == "random":
+                errors = (predicted_change(explanation, kept) - (outputs[1:] - outputs[0])) ** 2
+                values: Values = {"removal_error": errors.mean() if len(errors) else None}
+                for k in range(1, max_words + 1):
+                    values[f"removal_error_at_{k}"] = errors[sizes == k].mean() if k < words else None
+                yield case, key, values
+
+
+def predicted_change(explanation: Explanation, kept: np.ndarray) -> np.ndarray:
+    """Additive methods predict minus the deleted scores. SLALOM recomputes its softmax."""
+    details = explanation.details
+    if "values" in details and "importances" in details:
+        surrogate = Slalom(np.asarray(details["values"]), np.asarray(details["importances"]))
+        return surrogate.predict(kept) - surrogate.predict(np.ones(kept.shape[1]))
+    return (kept - 1) @ explanation.scores

@@ -1,0 +1,48 @@
+"""Import one reference, and align it to the explained texts."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from attriflow.data import rationales
+from attriflow.data.rankings import Rankings, read_rankings
+from attriflow.data.sources.vader import read_lexicon
+from attriflow.data.splits import load_split
+from attriflow.errors import AttriflowError
+from attriflow.files import read_json, write_json
+from attriflow.stages.runner import Run
+
+
+def run(job: Run) -> None:
+    kind, path = job.spec["kind"], job.job.local["path"]
+    records = load_split(job.input("test") / "examples")
+    if kind == "lexicon":
+        reference = rationales.from_lexicon(read_lexicon(Path(path or job.input("source"))), records)
+    elif kind == "marked":
+        reference = rationales.from_marks(records)
+    elif kind == "naive_bayes":
+        classes = len(read_json(job.input("test") / "split.json")["labels"])
+        reference = rationales.from_naive_bayes(load_split(job.input("train") / "examples"), records, classes)
+    elif kind == "column":
+        reference = rationales.align({record.id: record.extra["ranked"] for record in records}, records)
+    else:
+        rankings = read_rankings(Path(path)) if path else _from_labelling(job)
+        reference = rationales.align(rankings.words, records)
+        reference.counts.update({f"replies_{why.replace(' ', '_')}": n for why, n in rankings.failures.items()})
+        if path and not reference.rationales:
+            raise AttriflowError(f"{path} ranks none of the explained texts. Its ids should be like '{records[0].id}'.")
+    found = {name: asdict(rationale) for name, rationale in reference.rationales.items()}
+    write_json(job.out / "reference.json", {"rationales": found, "counts": reference.counts})
+    if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
+        job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
+
+
+def _from_labelling(job: Run) -> Rankings:
+    if (job.input("label") / "rankings.json").exists():
+        stored = read_json(job.input("label") / "rankings.json")
+        return Rankings(stored["words"], Counter(stored["failures"]))
+    job.say(
+        f"No rankings yet. Submit {job.input('label') / 'requests.jsonl'} as an OpenAI batch and set this "
+        "reference's 'path' to the output, or set its 'endpoint'. The study goes on without it."
+    )
+    return Rankings()

@@ -1,0 +1,96 @@
+"""The Parquet files that explain and evaluate jobs write."""
+
+import io
+import json
+import math
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attriflow.files import plain
+from attriflow.methods.explanation import Explanation
+
+ATTRIBUTIONS, VALUES = "attributions.parquet", "values.parquet"
+ATTRIBUTION_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("example_id", "variant", "method", "target_label", "details"), pa.string()),
+        **dict.fromkeys(("target", "predicted"), pa.int32()),
+        **dict.fromkeys(("output", "rest", "residual"), pa.float64()),
+        "signed": pa.bool_(),
+        "words": pa.list_(pa.string()),
+        "spans": pa.list_(pa.list_(pa.int32())),
+        "shape": pa.list_(pa.int32()),
+        "scores": pa.list_(pa.float64()),
+        "picture": pa.binary(),
+    }
+)
+VALUE_SCHEMA = pa.schema(
+    {**dict.fromkeys(("method", "variant", "example_id", "label", "predicted", "metric"), pa.string()), "value": pa.float64()}
+)
+
+
+def attribution_row(example_id: str, variant: str, predicted: int, found: Explanation, with_picture: bool) -> dict[str, Any]:
+    # A pixel map's parts would triple the file, so only their sums are kept.
+    details = {key: value.sum() if np.ndim(value) > 1 else value for key, value in found.details.items()}
+    picture = io.BytesIO()
+    if with_picture and found._picture is not None:
+        from PIL import Image
+
+        Image.fromarray(found._picture).save(picture, "PNG")
+    return {
+        **{name: getattr(found, name) for name in ("method", "signed", "words", "spans", "target", "output", "rest", "residual")},
+        "example_id": example_id,
+        "variant": variant,
+        "predicted": predicted,
+        "target_label": found._label,
+        "details": json.dumps(plain(details)),
+        "shape": found.scores.shape,
+        "scores": found.scores.ravel(),
+        "picture": picture.getvalue() or None,
+    }
+
+
+def read_attributions(folder: Path) -> Iterator[tuple[str, list[tuple[str, int, Explanation]]]]:
+    """For each example in turn: its id, and the variant, predicted class and explanation of each row."""
+    for example_id, rows in groupby(_rows(folder / ATTRIBUTIONS), key=lambda row: row["example_id"]):
+        yield example_id, [(row["variant"], row["predicted"], _explanation(row)) for row in rows]
+
+
+def _rows(path: Path) -> Iterator[dict[str, Any]]:
+    for batch in pq.ParquetFile(path).iter_batches(32):
+        scores = batch.column("scores")
+        for index, row in enumerate(batch.drop_columns("scores").to_pylist()):
+            yield row | {"scores": scores[index].values.to_numpy().reshape(row["shape"]).copy()}
+
+
+def _explanation(row: dict[str, Any]) -> Explanation:
+    picture = None
+    if row["picture"]:
+        from PIL import Image
+
+        picture = np.asarray(Image.open(io.BytesIO(row["picture"])))
+    return Explanation(
+        **{name: row[name] for name in ("method", "signed", "words", "scores", "target", "output", "rest", "residual")},
+        spans=row["spans"] and [tuple(span) for span in row["spans"]],
+        details=json.loads(row["details"]),
+        _label=row["target_label"],
+        _picture=picture,
+    )
+
+
+def value_rows(key: tuple[str, str], example_id: str, label: str, predicted: str, values: dict[str, Any]) -> list[dict]:
+    """An undefined value is null, never zero or NaN."""
+    shared = {"method": key[0], "variant": key[1], "example_id": example_id, "label": label, "predicted": predicted}
+    return [
+        shared | {"metric": metric, "value": float(value) if value is not None and math.isfinite(value) else None}
+        for metric, value in values.items()
+    ]
+
+
+def write_values(folder: Path, rows: Iterable[dict[str, Any]]) -> None:
+    pq.write_table(pa.Table.from_pylist(list(rows), VALUE_SCHEMA), folder / VALUES)

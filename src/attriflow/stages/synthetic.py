@@ -1,0 +1,24 @@
+"""Run one of SLALOM's synthetic experiments with each seed."""
+
+import pandas as pd
+
+from attriflow.analysis.intervals import t_interval
+from attriflow.methods.slalom.synthetic import EXPERIMENTS
+from attriflow.stages.runner import Run
+
+
+def run(job: Run) -> None:
+    experiment, seeds, rows = EXPERIMENTS[job.job.at["experiment"]], job.spec["seeds"], []
+    with job.computing():
+        for done, seed in enumerate(seeds, 1):
+            rows += [(seed, *result) for result in experiment(seed, job.spec["steps"])]
+            job.progress(done, len(seeds))
+    values = pd.DataFrame(rows, columns=["seed", "model", "metric", "value"])
+    values.to_csv(job.out / "values.csv", index=False)
+    summary = []
+    for (model, metric), group in values.groupby(["model", "metric"], sort=False):
+        found = t_interval(group["value"].to_numpy())
+        summary.append((model, metric, found.mean, found.low, found.high, len(group)))
+    table = pd.DataFrame(summary, columns=["model", "metric", "mean", "ci_low", "ci_high", "n_seeds"])
+    table.to_csv(job.out / "summary.csv", index=False)
+    job.say("\n" + table.to_string(index=False, float_format="%.3f"))

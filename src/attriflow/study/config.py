@@ -1,0 +1,119 @@
+"""The config of a study."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from attriflow.data.config import Dataset, LocalPath, Name
+from attriflow.errors import suggest
+from attriflow.metrics.registry import Evaluation
+from attriflow.models.config import Model
+from attriflow.settings import Settings
+
+
+class Choice(Settings):
+    name: Name | None = None
+    """Its name in the results, so that it can appear twice with different options."""
+    options: dict[str, Any] = {}
+    """Its options, listed below."""
+    datasets: list[str] | None = None
+    """The data sets that it runs on; all that it fits by default."""
+
+
+class MethodChoice(Choice):
+    method: str
+    """A built-in method or a plug-in."""
+    variants: dict[Name, dict[str, Any]] = {}
+    """Further options to try, each on top of the main ones: ablations. They fill the `variant` column."""
+
+    @property
+    def label(self) -> str:
+        return self.name or self.method
+
+
+class MetricChoice(Choice):
+    metric: str
+    """A built-in family of metrics or a plug-in."""
+
+    @property
+    def label(self) -> str:
+        return self.name or self.metric
+
+
+def _name_or_mapping(key: str, model: type[Choice]) -> BeforeValidator:
+    return BeforeValidator(lambda v: {key: v} if isinstance(v, str) else v, json_schema_input_type=str | model)
+
+
+class Synthetic(Settings):
+    experiments: list[Literal["additive", "recovery"]] = []
+    """The SLALOM experiments that belong to the study. Each is also a target of its own."""
+    steps: int = Field(default=400, ge=10)
+    """Training steps for each model; `recovery` takes six times as many."""
+
+
+class Tracking(Settings):
+    uri: str | None = None
+    """An MLflow server or database. `MLFLOW_TRACKING_URI` overrides it. By default `results/mlflow.db`."""
+
+
+class Study(Settings):
+    name: Name = "default"
+    """Names `results/<name>/` and the MLflow experiment. By default the config file's name."""
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    """Each fine-tuned model is trained and explained once for each seed."""
+    datasets: dict[Name, Dataset] = Field(min_length=1)
+    """The data sets, by name."""
+    models: dict[Name, Model] = Field(min_length=1)
+    """The models, by name."""
+    methods: list[Annotated[MethodChoice, _name_or_mapping("method", MethodChoice)]] = Field(
+        default=[MethodChoice(method=name) for name in ("omenn", "integrated_gradients", "gradient_x_input")]
+    )
+    """Names, or mappings. The controls `random` and `word_length` are always added."""
+    metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
+        default=[MetricChoice(metric=n) for n in ("agreement", "faithfulness", "quantus", "patch_deletion", "funnybirds")]
+    )
+    """Names, or mappings. Each runs on the data sets that it fits."""
+    evaluation: Evaluation = Evaluation()
+    """Choices that could pick the winner. They are the same for all methods, and the report shows them."""
+    plugins: list[LocalPath] = []
+    """Python files that register methods or metrics."""
+    calibration_texts: PositiveInt = 32
+    """Validation texts on which DMDIntel's layer and variant are chosen."""
+    shard_size: PositiveInt = 250
+    """Examples in each explain and evaluate job."""
+    threads: PositiveInt = 1
+    """Threads for each job that runs a model."""
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`auto` takes CUDA where there is one."""
+    synthetic: Synthetic = Synthetic()
+    """Experiments on generated data."""
+    tracking: Tracking = Tracking()
+    """Where MLflow keeps the study."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, names in (
+            ("seeds", self.seeds),
+            ("methods", [choice.label for choice in self.methods]),
+            ("metrics", [choice.label for choice in self.metrics]),
+        ):
+            for repeated in {name for name in names if names.count(name) > 1}:  # type: ignore[arg-type]
+                remedy = "Remove one" if key == "seeds" else "Remove one, or give it its own 'name'"
+                raise ValueError(f"'{key}' lists '{repeated}' twice. {remedy}.")
+        users: dict[str, Any] = {f"models.{name}": model for name, model in self.models.items()}
+        users |= {f"methods.{choice.label}": choice for choice in self.methods}
+        users |= {f"metrics.{choice.label}": choice for choice in self.metrics}
+        for key, user in users.items():
+            for name in set(user.datasets or ()) - self.datasets.keys():
+                raise ValueError(f"'{key}.datasets' names the unknown '{name}'. {suggest(name, self.datasets)}")
+        for name, model in self.models.items():
+            self._check_model(f"models.{name}", model)
+        return self
+
+    def _check_model(self, key: str, model: Model) -> None:
+        if len({self.datasets[name].inputs for name in model.datasets or self.datasets}) > 1:
+            raise ValueError(f"'{key}' would run on both text and images. List its 'datasets'.")
+        if model.adapter and model.finetune:
+            raise ValueError(f"'{key}' has both 'adapter' and 'finetune'. Keep one.")
+        if model.id.startswith(("timm:", "torchvision:")) and not (model.checkpoint or model.checkpoint_url or model.finetune):
+            raise ValueError(f"'{key}' names an architecture without weights. Add 'checkpoint' or 'finetune'.")

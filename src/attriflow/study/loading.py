@@ -1,0 +1,102 @@
+"""Reading a study's YAML file, and checking it before any job starts."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from attriflow import limits
+from attriflow.data.textfile import read_text, require_file
+from attriflow.errors import AttriflowError
+from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.metrics.registry import METRICS
+from attriflow.registry import load_plugin
+from attriflow.settings import validate
+from attriflow.study.config import MethodChoice, Study
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `no` and `007` as text and `1e-4` as a number, and refuses a key that appears twice."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+for _kind, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+]?[0-9]{1,2})",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^(?:{_pattern})$"), None)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    require_file(path, limits.CONFIG_BYTES)
+    try:
+        values = yaml.load(read_text(path), _Loader)
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "not valid YAML"
+        remedy = "Indent with spaces" if "\\t" in problem else "Check the indentation, and quote values with ':' or '{'"
+        raise AttriflowError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}. {remedy}.") from None
+    if not isinstance(values, dict):
+        raise AttriflowError(f"{path} must hold keys and values. `attriflow init` writes an example.")
+    return values
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    both = {k: merged(base[k], v) for k, v in changes.items() if isinstance(base.get(k), dict) and isinstance(v, dict)}
+    return base | changes | both
+
+
+def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
+    """The study, with its plug-ins loaded, its controls added and every option checked."""
+    values = merged({"name": re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"}, read_yaml(path))
+    study = validate(Study, merged(values, overrides or {}), str(path), {"folder": path.resolve().parent})
+    for plugin in study.plugins:
+        load_plugin(Path(plugin))
+    study.methods = [choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label]
+    for name in {choice.label for choice in study.methods} & set(CONTROLS):
+        raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
+    study.methods += [MethodChoice(method=name) for name in CONTROLS]
+    for choice in study.methods:
+        place = f"{path}, method '{choice.label}'"
+        method = _look_up(METHODS, choice.method, path)
+        if "main" in choice.variants:
+            raise AttriflowError(f"{place}: 'main' is the name of the default variant. Choose another.")
+        for changes in ({}, *choice.variants.values()):
+            method.resolve_options(choice.options | changes, place)
+    for wanted in study.metrics:
+        options = _look_up(METRICS, wanted.metric, path).resolve_options(wanted.options, f"{path}, metric '{wanted.label}'")
+        if wanted.metric == "quantus":
+            _check_quantus(options, path)
+    return study
+
+
+def _look_up(registry: Any, name: str, path: Path) -> Any:
+    try:
+        return registry.get(name)
+    except AttriflowError as error:
+        raise AttriflowError(f"{path}: {error}") from None
+
+
+def _check_quantus(options: dict[str, Any], path: Path) -> None:
+    # Importing Quantus takes seconds, so the usual options are taken on trust.
+    if options["metric"] != "FaithfulnessCorrelation" or options.keys() - {"metric", "nr_runs", "subset_size"}:
+        from attriflow.metrics.quantus_metrics import build_metric
+
+        try:
+            build_metric(options["metric"], {name: value for name, value in options.items() if name != "metric"})
+        except AttriflowError as error:
+            raise AttriflowError(f"{path}: {error}") from None

@@ -1,0 +1,32 @@
+DATA_DOWNLOAD = "downloads/data/{dataset}"
+MODEL_DOWNLOAD = "downloads/models/{model}"
+
+
+rule download_data:
+    """Fetch and verify a data source."""
+    output:
+        folder=directory(study.output(DATA_DOWNLOAD)),
+    params:
+        spec=study.spec(DATA_DOWNLOAD),
+    log:
+        study.log(DATA_DOWNLOAD),
+    localrule: True
+    conda:
+        "../../envs/attriflow.yaml"
+    shell:
+        RUN_JOB
+
+
+rule download_model:
+    """Fetch a model and record its revision."""
+    output:
+        folder=directory(study.output(MODEL_DOWNLOAD)),
+    params:
+        spec=study.spec(MODEL_DOWNLOAD),
+    log:
+        study.log(MODEL_DOWNLOAD),
+    localrule: True
+    conda:
+        "../../envs/attriflow.yaml"
+    shell:
+        RUN_JOB

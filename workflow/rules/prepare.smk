@@ -1,0 +1,17 @@
+SPLIT = "data/{dataset}/{split}"
+
+
+rule prepare:
+    """Draw one split of a data set."""
+    input:
+        study.inputs(SPLIT),
+    output:
+        folder=directory(study.output(SPLIT)),
+    params:
+        spec=study.spec(SPLIT),
+    log:
+        study.log(SPLIT),
+    conda:
+        "../../envs/attriflow.yaml"
+    shell:
+        RUN_JOB
