@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from zennit.canonizers import SequentialMergeBatchNorm
 from zennit.composites import EpsilonPlusFlat
 from zennit.layer import Sum
+from zennit.rules import Norm
 
 from attriflow.errors import UnsupportedError
 from attriflow.methods.baselines.observing import Observer
@@ -19,24 +20,27 @@ _NO_RULE = {"layer_norm", "group_norm", "softmax", "scaled_dot_product_attention
 class _ResidualSums(Observer):
     """Sends each sum of two branches through Zennit's Sum layer, or both would get the whole relevance."""
 
-    def __init__(self, layer: nn.Module) -> None:
-        self.layer = layer
+    def __init__(self) -> None:
+        self.rules: list[Norm] = []
 
     def observe(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = func.__name__.strip("_")
         if name in _NO_RULE:
             raise UnsupportedError(f"Zennit's LRP composite has no rule for '{name}'; it fits ReLU CNNs.")
         if name in ("add", "iadd") and all(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
-            total = self.layer(torch.stack(torch.broadcast_tensors(*args), dim=-1))
+            layer = Sum()  # A rule remembers one call, so each sum gets its own.
+            self.rules.append(Norm())
+            self.rules[-1].register(layer)
+            total = layer(torch.stack(torch.broadcast_tensors(*args), dim=-1))
             return args[0].copy_(total) if func.__name__ == "add_" else total.clone()
         return func(*args, **kwargs)
 
 
 def explain(clf: Any, example: ImageExample, *, rng: Any) -> np.ndarray:
-    pixels, sums = example.pixels[None].clone().requires_grad_(), Sum()
+    pixels, sums = example.pixels[None].clone().requires_grad_(), _ResidualSums()
     composite = EpsilonPlusFlat(canonizers=[SequentialMergeBatchNorm()])
-    with composite.context(nn.ModuleList([clf.model, sums])):
-        with _ResidualSums(sums):
+    with composite.context(clf.model):
+        with sums:
             logits = clf.forward(pixels)
         start = nn.functional.one_hot(torch.tensor([example.target], device=clf.device), logits.shape[1])
         (relevance,) = torch.autograd.grad(logits, pixels, start * logits.detach())

@@ -1,0 +1,7 @@
+"""`python -m attriflow`."""
+
+import sys
+
+from attriflow.cli import main
+
+sys.exit(main())

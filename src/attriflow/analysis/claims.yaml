@@ -1,0 +1,168 @@
+# Published claims and figures. Nothing here is measured by attriflow.
+# A figure marked † comes only from machine-written summaries and may be wrong.
+#
+# Tests, on the metrics that match `metric`, for the data sources and model ids that match `sources` and `models`:
+#   ahead    `method` beats all but `behind` of the `rivals` (methods, or its own `variants`)
+#   at_most  its mean, or with `each` every single value, is at most `bound`
+#   within   each of its `variants` differs from it by at most `bound`
+#   between  a synthetic experiment's mean lies between `low` and `high`
+papers:
+  dmdintel: "Joshi, Mukherjee and Utyuzhnikov, arXiv 2608.13048, as quoted by reviews and summaries"
+  omenn: "Wróbel, Janusz, Zieliński and Rymarczyk, arXiv 2412.02399, as quoted by reviews"
+  slalom: "Leemann et al., arXiv 2405.13536, from the outputs stored in the authors' notebooks"
+
+claims:
+  - &agreement
+    id: dmdintel-matched
+    claim: DMDIntel matches the most reference words
+    published: "Llama†: 5.35 on negative reviews, 6.12 on positive, 2.77 on HateXplain, 5.46 on Fakeddit. Mistral on HateXplain: 2.82, behind PCA's 2.95"
+    test: ahead
+    method: dmdintel
+    rivals: [pca, integrated_gradients, gradient_shap]
+    metric: matched_at_\d+/.*
+  - <<: *agreement
+    id: dmdintel-rbo
+    claim: DMDIntel has the best rank-biased overlap
+    published: "Llama†: 0.25, 0.27 and 0.25 on negative reviews, positive reviews and HateXplain. Mistral on HateXplain: 0.26, behind PCA's 0.30"
+    metric: rbo/.*
+  - <<: *agreement
+    id: dmdintel-recall
+    claim: DMDIntel has the best recall
+    published: "Llama†: 0.68, 0.76, 0.64 and 0.76 on negative reviews, positive reviews, HateXplain and Fakeddit. Mistral on HateXplain: 0.65, behind PCA's 0.67"
+    metric: recall_at_\d+/.*
+  - <<: *agreement
+    id: dmdintel-accuracy-drop
+    claim: DMDIntel is first or second in accuracy drop
+    published: "IG / PCA / DMDIntel in points. Negative reviews: Llama 12.18 / 13.68 / 12.57, Qwen 15.77 / 12.68 / 10.78, Mistral 26.75 / 19.76 / 17.76. Hateful posts: Llama 50.66 / 56.88 / 45.50, Qwen 57.01 / 47.75 / 44.31"
+    metric: accuracy_drop_at_\d+
+    behind: 1
+  - id: dmdintel-fit
+    claim: The linear fit is accurate
+    published: relative reconstruction error 0.06 to 0.13
+    test: at_most
+    method: dmdintel
+    metric: reconstruction_error/(exact|projected)
+    bound: 0.13
+  - id: dmdintel-layer
+    claim: The layer matters little
+    published: recall moves by at most 0.02 one layer up or down
+    test: within
+    method: dmdintel
+    variants: [layer_minus_1, layer_plus_1]
+    metric: recall_at_\d+/.*
+    bound: 0.02
+  - &ablation
+    id: dmdintel-debias
+    claim: DMDIntel is worse without debiasing
+    published: worse†
+    test: ahead
+    method: dmdintel
+    variants: [no_debias]
+    metric: recall_at_\d+/.*
+  - {<<: *ablation, id: dmdintel-threshold, claim: DMDIntel is worse with threshold 0.5, variants: [threshold_0.5]}
+  - {<<: *ablation, id: dmdintel-modes, claim: DMDIntel is worse with 7 modes, variants: [modes_7]}
+  - id: dmdintel-cheap
+    claim: DMDIntel is cheaper than the gradient methods
+    published: "Llama†: 1.03 s a text, against 9.07 s for IG and 2.62 s for SHAP"
+    test: ahead
+    method: dmdintel
+    rivals: [integrated_gradients, gradient_shap]
+    metric: seconds
+
+  - id: omenn-complete
+    claim: OMENN's raw scores sum to the output
+    published: a theorem
+    test: at_most
+    method: omenn
+    metric: relative_completeness_error
+    bound: 0.001
+    each: true
+  - &faithful
+    id: omenn-vit
+    claim: OMENN has the best faithfulness correlation on ViT-B/16
+    published: about twice the runner-up
+    test: ahead
+    method: omenn|omenn_smoothed
+    rivals: [gradient_x_input, integrated_gradients, gradcam, lrp, fullgrad, rollout, chefer, random]
+    metric: faithfulness_correlation
+    models: vit.(base.patch|b.)16
+  - <<: *faithful
+    id: omenn-vgg
+    claim: OMENN has the best faithfulness correlation on VGG-16
+    published: "contradicted in the supplement: OMENN 0.023, Grad-CAM 0.065, LRP 0.057, IG 0.045"
+    models: vgg16
+  - <<: *faithful
+    id: omenn-funnybirds
+    claim: OMENN has the best FunnyBirds mean (claimed for ViT-B/16 and VGG-16)
+    published: values unknown to us; Chefer's method is the strongest rival
+    metric: funnybirds/mx
+    models: ""
+
+  - &surrogate
+    id: slalom-removal
+    claim: SLALOM-fidel best predicts the effect of deleting several words
+    published: "error at 10 words, read from plots: fidel about 0.06, LRP 0.11, eff 0.15, gradients above 1"
+    test: ahead
+    method: slalom_fidel
+    rivals: [slalom_eff, lime, kernel_shap, integrated_gradients, gradient_x_input, occlusion, omenn]
+    metric: removal_error
+  - <<: *surrogate
+    id: slalom-insertion
+    claim: SLALOM-fidel is first or second in insertion
+    published: "fidel / LIME / SHAP: BERT 0.023 / 0.024 / 0.026, DistilBERT 0.024 / 0.027 / 0.029, GPT-2 0.050 / 0.230 / 0.042"
+    rivals: [lime, kernel_shap, integrated_gradients, gradient_x_input]
+    metric: insertion_aopc
+    behind: 1
+  - <<: *surrogate
+    id: slalom-deletion
+    claim: SLALOM-eff is first or second in deletion
+    published: "eff 0.801, LIME 0.663, SHAP 0.854, IG 0.247, gradient 0.271"
+    method: slalom_eff
+    rivals: [lime, kernel_shap, integrated_gradients, gradient_x_input]
+    metric: deletion_aopc
+    behind: 1
+  - &efficient
+    <<: *surrogate
+    id: slalom-naive-bayes
+    claim: SLALOM-eff correlates better with Naive Bayes weights than LIME and SHAP
+    published: "eff / LIME / SHAP: BERT 0.626 / 0.616 / 0.554, DistilBERT 0.693 / 0.691 / 0.619, GPT-2 0.619 / 0.213 / 0.560"
+    method: slalom_eff
+    rivals: [lime, kernel_shap]
+    metric: spearman/.*
+  - <<: *efficient
+    id: slalom-human
+    claim: SLALOM is first or second beside LIME and SHAP in predicting Yelp-HAT's marks
+    published: "AUROC of SLALOM / LIME / SHAP: BERT 0.801 / 0.805 / 0.800, DistilBERT 0.686 / 0.702 / 0.668, GPT-2 0.683 / 0.632 / 0.671"
+    metric: auroc/.*
+    sources: yelp_hat
+    behind: 1
+  - <<: *efficient
+    id: slalom-cheap
+    claim: SLALOM-eff is cheaper than LIME and SHAP
+    published: "seconds a text at 5,000 samples: eff 2.03, LIME 3.93, SHAP 11.56"
+    metric: seconds
+  - &additive
+    id: slalom-not-additive
+    claim: Transformers do not add up repeats of a word (under a tenth of the additive rise; our bound)
+    published: "2-layer GPT-2: log-odds 6.47 for one word and 6.96 for thirty"
+    test: between
+    experiment: additive
+    models: bert|gpt2
+    metric: share_of_additive_rise
+    low: -0.1
+    high: 0.1
+  - <<: *additive
+    id: slalom-bag-of-words
+    claim: A bag-of-words model does add them up (over half of the additive rise; our bound)
+    published: an MLP keeps rising
+    models: bag_of_words
+    low: 0.5
+    high: 1.5
+  - id: slalom-recovery
+    claim: A transformer trained on SLALOM data gives its parameters back (correlation above 0.9; our bound)
+    published: "0.069 for the parameters, called RMSE but computed as the size of the mean error"
+    test: between
+    experiment: recovery
+    metric: (value|importance)_correlation
+    low: 0.9
+    high: .inf

@@ -1,0 +1,89 @@
+"""The command line. Subcommands load on use, so that `--help` is instant."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from attriflow import __version__
+from attriflow.errors import AttriflowError, describe_os_error
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="attriflow", description="Find out which attribution method to trust.")
+    parser.add_argument("--version", action="version", version=f"attriflow {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    run = command("run", "Run a study. Further options go to Snakemake.")
+    run.add_argument("config", nargs="?", type=Path, help="by default ./study.yaml if there is one, else the default study")
+
+    explain = command("explain", "Explain texts or images with one model.")
+    explain.add_argument("--model", required=True, help="a Hub id, a folder or a PEFT adapter")
+    explain.add_argument("--adapter", metavar="DIR", help="a PEFT adapter for the model")
+    explain.add_argument("--prompt", help=r"for decoders, with {text}; \n is a line break")
+    explain.add_argument("--labels", metavar="A,B", help="the label words, with commas between them")
+    explain.add_argument("--no-chat-template", action="store_true", help="use the prompt as plain text")
+    explain.add_argument("--method", default="omenn", help="see `attriflow list` (default: omenn)")
+    explain.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the method")
+    explain.add_argument("--plugin", action="append", default=[], type=Path, metavar="FILE", help="a file with your method")
+    explain.add_argument("--target", help="a label or a class index (default: the predicted class)")
+    inputs = explain.add_mutually_exclusive_group(required=True)
+    inputs.add_argument("--text", nargs="+", action="extend", help="texts to explain")
+    inputs.add_argument("--input", type=Path, metavar="FILE", help="a table of texts, or a .txt file with one a line")
+    inputs.add_argument("--image", nargs="+", action="extend", metavar="PATH", help="images to explain")
+    explain.add_argument("--column", metavar="NAME", help="the column of --input (default: text)")
+    explain.add_argument("--json", action="store_true", help="print one JSON object a line")
+    explain.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    explain.add_argument("--seed", type=int, default=0)
+    explain.add_argument("--batch-size", type=int)
+    explain.add_argument("--device", help="cpu or cuda (default: CUDA where there is one)")
+    explain.add_argument("--dtype", help="float32 (default), float64, bfloat16 or float16")
+    explain.add_argument("--revision", help="a commit or tag on the Hub")
+    explain.add_argument("--trust-remote-code", action="store_true", help="run code that ships with the model")
+
+    init = command("init", "Write a config to start from.")
+    init.add_argument("path", nargs="?", type=Path, default=Path("study.yaml"), help="default: study.yaml")
+
+    check = command("check", "Say what a study lacks, and how many jobs it has.")
+    check.add_argument("config", type=Path)
+
+    listing = command("list", "Show the methods and metrics, and what each fits.")
+    listing.add_argument("config", nargs="?", type=Path, help="also show this study's plug-ins")
+
+    rerun = command("rerun", "Rebuild one tracked run in a new folder, and compare it with the original.")
+    rerun.add_argument("run_id", metavar="RUN_ID", help="an MLflow run: a model's, or one method's below it")
+    rerun.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+    rerun.add_argument("--output", type=Path, metavar="DIR", help="default: reruns/RUN_ID")
+    rerun.add_argument("--tracked-adapter", action="store_true", help="use the tracked weights instead of training")
+    rerun.add_argument("--tracked-data", action="store_true", help="use the tracked splits even if the local file is there")
+    rerun.add_argument("--trust-code", action="store_true", help="run tracked plug-ins and a model's own code")
+    rerun.add_argument("--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # All after `run [CONFIG]` is Snakemake's, whose options have values that argparse would take for ours.
+    own = len(words)
+    if words[:1] == ["run"] and words[1:2] not in (["-h"], ["--help"]):
+        own = 2 if words[1:] and not words[1].startswith("-") else 1
+    arguments = build_parser().parse_args(words[:own])
+    arguments.snakemake = words[own:]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            return import_module(f"attriflow.commands.{arguments.command}").main(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (AttriflowError, OSError) as error:
+        print(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,20 @@
+"""`attriflow list`: the methods and metrics, and what each fits."""
+
+from argparse import Namespace
+
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.registry import METRICS
+from attriflow.study.loading import load_study
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.config:
+        load_study(arguments.config)
+    print("Methods")
+    for method in METHODS.all():
+        fits = f"{', '.join(method.inputs)}; {method.fits}"
+        print(f"  {method.name:<21} {fits:<27} {'signed' if method.signed else 'unsigned':<9} {method.summary}")
+    print("\nMetrics")
+    for family in METRICS.all():
+        print(f"  {family.name:<21} {', '.join(family.inputs):<6} {family.summary}")
+    return 0

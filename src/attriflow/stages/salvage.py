@@ -1,0 +1,23 @@
+"""After a failure: track the jobs that finished, and report on them in `partial/`."""
+
+from attriflow.report.page import write_report
+from attriflow.stages.aggregate import Finished, write_tables
+from attriflow.stages.report import gather
+from attriflow.stages.runner import Run
+from attriflow.stages.track import sync
+from attriflow.study.provenance import finished_jobs
+
+
+def run(job: Run) -> None:
+    records, missing = finished_jobs(job.plan)
+    study = Finished(job.plan, records)
+    if records:
+        sync(job, study)
+    missing = {key: reason for key, reason in missing.items() if key not in ("aggregate", "report")}
+    directions = write_tables(study, job.out, missing)
+    if study.jobs("explain"):
+        write_report(gather(study, job.out, directions), job.out)
+    causes = [f"  {key}: {reason}" for key, reason in missing.items() if not reason.startswith("needs ")]
+    lines = [f"\nThe study is incomplete: {len(missing)} jobs have no result.", *causes[:8]]
+    lines.append(f"{job.plan.root / 'partial'} has the results so far, and missing.csv. Fix the errors and run again.")
+    print("\n".join(lines), file=job.terminal, flush=True)
