@@ -16,5 +16,5 @@ methods:
   - rollout
   - chefer
 metrics:
-  - {metric: quantus, options: {nr_runs: 25}}
+  - {metric: quantus, options: {nr_runs: 20}}
   - {metric: patch_deletion, options: {fractions: [0.25]}}

@@ -18,17 +18,17 @@ models:
   distilbert:
     id: distilbert/distilbert-base-uncased
     datasets: [yelp_hat]
-    finetune: {epochs: 3, batch_size: 8}
+    finetune: {epochs: 2, batch_size: 8}
 methods:
-  - {method: slalom_eff, options: {budget: 150}}
-  - {method: slalom_fidel, options: {budget: 150}, datasets: [amazon]}
-  - {method: lime, options: {budget: 150}}
-  - {method: kernel_shap, options: {budget: 150}}
+  - {method: slalom_eff, options: {budget: 120}}
+  - {method: slalom_fidel, options: {budget: 120}, datasets: [amazon]}
+  - {method: lime, options: {budget: 120}}
+  - {method: kernel_shap, options: {budget: 120}}
   - {method: occlusion, datasets: [amazon]}
   - omenn
   - gradient_x_input
 metrics:
   - agreement
-  - {metric: removal_error, options: {samples: 6}, datasets: [amazon]}
+  - {metric: removal_error, options: {samples: 5}, datasets: [amazon]}
 evaluation:
   rank_by: magnitude # As the paper does for human marks.

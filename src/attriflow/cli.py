@@ -21,7 +21,9 @@ def build_parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     run = command("run", "Run a study. Further options go to Snakemake.")
-    run.add_argument("config", nargs="?", type=Path, help="by default ./study.yaml if there is one, else the default study")
+    run.add_argument(
+        "config", nargs="?", type=Path, help="by default ./study.yaml if there is one, else the default study"
+    )
 
     explain = command("explain", "Explain texts or images with one model.")
     explain.add_argument("--model", required=True, help="a Hub id, a folder or a PEFT adapter")
@@ -31,7 +33,9 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--no-chat-template", action="store_true", help="use the prompt as plain text")
     explain.add_argument("--method", default="omenn", help="see `attriflow list` (default: omenn)")
     explain.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the method")
-    explain.add_argument("--plugin", action="append", default=[], type=Path, metavar="FILE", help="a file with your method")
+    explain.add_argument(
+        "--plugin", action="append", default=[], type=Path, metavar="FILE", help="a file with your method"
+    )
     explain.add_argument("--target", help="a label or a class index (default: the predicted class)")
     inputs = explain.add_mutually_exclusive_group(required=True)
     inputs.add_argument("--text", nargs="+", action="extend", help="texts to explain")
@@ -61,9 +65,13 @@ def build_parser() -> argparse.ArgumentParser:
     rerun.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
     rerun.add_argument("--output", type=Path, metavar="DIR", help="default: reruns/RUN_ID")
     rerun.add_argument("--tracked-adapter", action="store_true", help="use the tracked weights instead of training")
-    rerun.add_argument("--tracked-data", action="store_true", help="use the tracked splits even if the local file is there")
+    rerun.add_argument(
+        "--tracked-data", action="store_true", help="use the tracked splits even if the local file is there"
+    )
     rerun.add_argument("--trust-code", action="store_true", help="run tracked plug-ins and a model's own code")
-    rerun.add_argument("--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)")
+    rerun.add_argument(
+        "--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)"
+    )
     return parser
 
 

@@ -119,4 +119,6 @@ def blaming(what: str, file: str | None) -> Iterator[None]:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
         place = f" at {file}" + (f", line {line}" if line else "") if file else ""
-        raise AttriflowError(f"{what} failed{place}: {type(error).__name__}: {first_line(error)}. Correct it.") from error
+        raise AttriflowError(
+            f"{what} failed{place}: {type(error).__name__}: {first_line(error)}. Correct it."
+        ) from error

@@ -60,7 +60,9 @@ def _synthetic(claim: dict[str, Any], summaries: dict[str, pd.DataFrame]) -> Ite
 def _measured(claim: dict[str, Any], tables: list[Table], subjects: Subjects) -> Iterator[tuple]:
     for table in tables:
         model_id = subjects.model_ids[table.model]
-        applies = re.search(claim.get("models", ""), model_id) and re.search(claim.get("sources", ""), subjects.sources[table.dataset])
+        applies = re.search(claim.get("models", ""), model_id) and re.search(
+            claim.get("sources", ""), subjects.sources[table.dataset]
+        )
         if not applies or not re.fullmatch(claim["metric"], table.metric):
             continue
         for key in table.mains:

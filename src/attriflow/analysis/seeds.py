@@ -27,7 +27,9 @@ def seed_variance(tables: list[Table], similarity: dict[tuple[str, str, str], fl
             if parts := components(cells):
                 changes = order_changes(means[key], [other for name, other in means.items() if name != key])
                 alike = similarity.get((table.dataset, table.model, key[0]), np.nan)
-                rows.append((table.dataset, table.model, key[0], table.metric, len(cells), *parts.deviations, changes, alike))
+                rows.append(
+                    (table.dataset, table.model, key[0], table.metric, len(cells), *parts.deviations, changes, alike)
+                )
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -10,7 +10,18 @@ import pandas as pd
 from attriflow.analysis.intervals import MIN_SEEDS, Estimate, estimate, holm
 
 Key = tuple[str, str]
-METRIC_COLUMNS = ["dataset", "model", "seed", "method", "variant", "example_id", "label", "predicted", "metric", "value"]
+METRIC_COLUMNS = [
+    "dataset",
+    "model",
+    "seed",
+    "method",
+    "variant",
+    "example_id",
+    "label",
+    "predicted",
+    "metric",
+    "value",
+]
 SUMMARY_COLUMNS = [
     *("dataset", "model", "method", "variant", "class", "metric", "mean", "ci_low", "ci_high"),
     *("seed_sd", "n_examples", "n_seeds", "n_undefined"),

@@ -28,7 +28,9 @@ def snakemake_command(config: Path, options: list[str], **settings: Path) -> lis
         if option == "--workflow-profile" and not Path(options[at + 1]).exists():
             packaged = folder / "workflow" / "profiles" / Path(options[at + 1]).name
             options[at + 1] = str(packaged) if packaged.exists() else options[at + 1]
-    if not any(option.startswith(("--cores", "-c", "--jobs", "-j", "--workflow-profile", "--profile")) for option in options):
+    if not any(
+        option.startswith(("--cores", "-c", "--jobs", "-j", "--workflow-profile", "--profile")) for option in options
+    ):
         own += ["--cores", "all"]
     # A second --config would replace ours, so the two are joined.
     if flag := next((flag for flag in ("--config", "-C") if flag in options), None):

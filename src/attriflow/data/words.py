@@ -1,5 +1,6 @@
 """Words: the slices of a text that scores belong to."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -56,7 +57,7 @@ def word_spans(text: str, token_boundaries: Iterable[int] = ()) -> list[Span]:
     for match in re.finditer(r"\S+", text):
         start, end = match.span()
         edges = [start, *(at for at in range(start + 1, end) if at in cuts), end] if cuts else [start, end]
-        spans += zip(edges, edges[1:], strict=False)
+        spans += itertools.pairwise(edges)
     return spans
 
 

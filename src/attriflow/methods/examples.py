@@ -88,7 +88,9 @@ class TextExample(Example):
         """Word scores from one score a token: the sum if signed, else the maximum."""
         values = as_array(token_scores).reshape(-1)
         if len(values) != len(self.word_of_token):
-            raise AttriflowError(f"pool needs one score for each of {len(self.word_of_token)} tokens, not {len(values)}.")
+            raise AttriflowError(
+                f"pool needs one score for each of {len(self.word_of_token)} tokens, not {len(values)}."
+            )
         pooled = np.zeros(len(self.words))
         if not signed:
             pooled[self.word_of_token] = values

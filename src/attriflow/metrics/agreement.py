@@ -43,9 +43,13 @@ def _agreement(explanation: Explanation, rationale: Rationale, case: Case, conte
         reference = [
             key
             for word in rationale.ranked or []
-            for key in ([word] if word in keys or not is_unspaced(word) else [k for k in keys if k in word or word in k])
+            for key in (
+                [word] if word in keys or not is_unspaced(word) else [k for k in keys if k in word or word in k]
+            )
         ]
-    ranking = distinct([keys[position] for position in context.order(explanation.scores, case)], settings.drop_stop_words)
+    ranking = distinct(
+        [keys[position] for position in context.order(explanation.scores, case)], settings.drop_stop_words
+    )
     reference = distinct(reference, settings.drop_stop_words)
     defined = bool(reference) and (len(keys) == 1 or np.ptp(explanation.scores) > 0)
     for k in settings.k:

@@ -32,9 +32,13 @@ class Bird:
         part_map = np.asarray(load_picture(without_alpha(sample.part_map), str(sample.part_map)))
         self.regions = list(colours)
         # Left and right are dilated apart and added, so that their overlap counts twice.
-        masks = [sum(maximum_filter((part_map == c).all(-1), 5).astype(np.float32) for c in own) for own in colours.values()]
+        masks = [
+            sum(maximum_filter((part_map == c).all(-1), 5).astype(np.float32) for c in own) for own in colours.values()
+        ]
         self.masks = np.reshape(masks, (len(masks), -1))
-        removed = [self.without([part]) for part in PARTS] + [self._ask(sample.without_object(i)) for i in range(objects)]
+        removed = [self.without([part]) for part in PARTS] + [
+            self._ask(sample.without_object(i)) for i in range(objects)
+        ]
         self.effects = intact[self.label] - np.array(removed)[:, self.label]
         self.relevant = (self.effects > 0) & (self.effects >= _NEGLIGIBLE * abs(intact[self.label]))
 
@@ -61,7 +65,9 @@ def _parts(important: np.ndarray) -> set[str]:
     return {part for part, chosen in zip(PARTS, important, strict=False) if chosen}
 
 
-def _protocols(bird: Bird, maps: dict[int, np.ndarray], predicted: int, classes: Classes, quirks: bool) -> dict[str, Any]:
+def _protocols(
+    bird: Bird, maps: dict[int, np.ndarray], predicted: int, classes: Classes, quirks: bool
+) -> dict[str, Any]:
     """NaN is undefined. The first four hold a value for each threshold."""
     label, undefined = bird.label, np.full(len(THRESHOLDS), np.nan)
     found: dict[str, Any] = dict.fromkeys(_BY_THRESHOLD, undefined) | {"single_deletion": np.nan}
@@ -129,6 +135,8 @@ def evaluate(cases: Iterable[Case], context: Context, *, official_quirks: bool) 
         best = int(np.nan_to_num(completeness.mean(axis=0)).round(12).argmax())
         context.notes.setdefault("thresholds", {})["/".join(key)] = THRESHOLDS[best]
         table |= {name: table[name][:, best] for name in _BY_THRESHOLD} | {"completeness": completeness[:, best]}
-        table["mx"] = (table["completeness"] + influence(table["single_deletion"]) + influence(table["target_sensitivity"])) / 3
+        table["mx"] = (
+            table["completeness"] + influence(table["single_deletion"]) + influence(table["target_sensitivity"])
+        ) / 3
         for index, case in enumerate(seen):
             yield case, key, {f"funnybirds/{name}": values[index] for name, values in table.items()}

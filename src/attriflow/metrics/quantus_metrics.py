@@ -60,7 +60,12 @@ class Logits(torch.nn.Module):
 
     def __init__(self, clf: ImageClassifier, remember: bool) -> None:
         super().__init__()
-        self.model, self.preprocessing, self.labels, self.resize_to = clf.model, clf.preprocessing, clf.labels, clf.resize_to
+        self.model, self.preprocessing, self.labels, self.resize_to = (
+            clf.model,
+            clf.preprocessing,
+            clf.labels,
+            clf.resize_to,
+        )
         self.seen: dict[bytes, torch.Tensor] | None = {} if remember else None
         self.training = False
 
@@ -96,7 +101,11 @@ def score(
 ) -> float | None:
     if is_uninformative(scores):
         return None
-    batch = {"x_batch": pixels[None].float().cpu().numpy(), "y_batch": np.array([target]), "a_batch": scores[None, None]}
+    batch = {
+        "x_batch": pixels[None].float().cpu().numpy(),
+        "y_batch": np.array([target]),
+        "a_batch": scores[None, None],
+    }
     with seeded_globals(seed), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

@@ -78,7 +78,12 @@ class FunnyBirds(Settings):
 def _built_in(name: str, inputs: str, summary: str, settings: str = "", **rest: Any) -> Family:
     module = rest.pop("module", name)
     return Family(
-        name=name, module=f"metrics.{module}", inputs=(inputs,), summary=summary, settings=tuple(settings.split()), **rest
+        name=name,
+        module=f"metrics.{module}",
+        inputs=(inputs,),
+        summary=summary,
+        settings=tuple(settings.split()),
+        **rest,
     )
 
 

@@ -70,7 +70,9 @@ def _timm_preprocessing(model: torch.nn.Module) -> Preprocessing:
     from timm.data import create_transform, resolve_model_data_config
 
     settings = resolve_model_data_config(model)
-    return Preprocessing(create_transform(**settings), settings["mean"], settings["std"], settings["crop_mode"] == "center")
+    return Preprocessing(
+        create_transform(**settings), settings["mean"], settings["std"], settings["crop_mode"] == "center"
+    )
 
 
 def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, trust: bool) -> ImageClassifier:

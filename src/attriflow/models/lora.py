@@ -49,7 +49,7 @@ def finetune(
     shared = clf.share_prefix
     if settings.gradient_checkpointing:
         clf.share_prefix = False  # Recomputation cannot replay a cache.
-        clf.model.gradient_checkpointing_enable({"use_reentrant": False})
+        clf.model.activation_checkpointing_enable()
     clf.skipped(encoded)  # Settles whether the prefix can be shared, before dropout is switched on.
     add_lora(clf, settings, seed)
 
@@ -66,4 +66,4 @@ def finetune(
     finally:
         clf.share_prefix = shared
         if settings.gradient_checkpointing:
-            clf.model.gradient_checkpointing_disable()
+            clf.model.activation_checkpointing_disable()

@@ -53,7 +53,10 @@ class Prompter:
         rendered = prompt.replace("{text}", _SLOT)
         if self.uses_chat:
             rendered = tokenizer.apply_chat_template(
-                [{"role": "user", "content": rendered}], tokenize=False, add_generation_prompt=True, **_TEMPLATE_SETTINGS
+                [{"role": "user", "content": rendered}],
+                tokenize=False,
+                add_generation_prompt=True,
+                **_TEMPLATE_SETTINGS,
             )
         self.before, self.after = rendered.split(_SLOT)
         writes_bos = bool(tokenizer.bos_token) and self.before.startswith(tokenizer.bos_token)
@@ -63,9 +66,10 @@ class Prompter:
 
     @property
     def prefix(self) -> list[int]:
-        """Ids that open every prompt. The last one before the text is left out, as it may merge with the text."""
-        probe = self.encode(_PROBE)
-        return probe.ids[: max(probe.start - 1, 0)]
+        """Ids that open every prompt. They stop short of the token before the text, whose state DMDIntel reads."""
+        opening = self.before.rstrip()  # A closing space may or may not join the text's first token.
+        start = min(self.encode(_PROBE).start, len(self._tokenize(opening, self._add_special)))
+        return self.encode(_PROBE).ids[: max(start - 1, 0)]
 
     def encode(self, text: str) -> Encoded:
         """A text too long for the context loses words from its end; the prompt stays whole."""

@@ -34,7 +34,9 @@ class TextClassifier:
         self.label_ids = prompter.bind_labels(labels) if prompted else None
         self.share_prefix = prompted
         # Models that ship their own code still use the older name.
-        self._cache_keyword = "cache" if "cache" in signature(without_adapter(model).forward).parameters else "past_key_values"
+        self._cache_keyword = (
+            "cache" if "cache" in signature(without_adapter(model).forward).parameters else "past_key_values"
+        )
         self.calibrations: dict[Any, Any] = {}
         """What methods have measured about this model, kept while its weights stay the same."""
         self._prefix_states: dict[torch.dtype, PrefixState] = {}
@@ -70,7 +72,9 @@ class TextClassifier:
     def query(self, texts: Sequence[str], batch_size: int | None = None) -> np.ndarray:
         """Logits of texts that may be empty or repeat. Each distinct text runs once."""
         distinct = list(dict.fromkeys(texts))
-        found = dict(zip(distinct, self.run([self.prompter.encode(text) for text in distinct], batch_size), strict=True))
+        found = dict(
+            zip(distinct, self.run([self.prompter.encode(text) for text in distinct], batch_size), strict=True)
+        )
         return np.array([found[text] for text in texts]).reshape(len(texts), len(self.labels))
 
     def run(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> list[np.ndarray]:
@@ -90,7 +94,7 @@ class TextClassifier:
     def skipped(self, batch: Sequence[Encoded]) -> int:
         """How many leading tokens `forward` takes from the shared prefix instead of computing them."""
         prefix = self._prefix if self.share_prefix else []
-        return len(prefix) if all(len(e.ids) > len(prefix) and e.ids[: len(prefix)] == prefix for e in batch) else 0
+        return len(prefix) if all(e.start > len(prefix) and e.ids[: len(prefix)] == prefix for e in batch) else 0
 
     def token_ids(self, batch: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
         """Right-padded ids without the skipped prefix, and their lengths."""
@@ -133,7 +137,9 @@ class TextClassifier:
     def compute_prefix(self, prefix: Sequence[int]) -> PrefixState:
         ids, cache = torch.tensor([prefix], device=self.device), DynamicCache()
         with self._label_rows_only(ids.new_zeros(1)):
-            self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=True, **{self._cache_keyword: cache})
+            self.model(
+                input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=True, **{self._cache_keyword: cache}
+            )
         return [(layer.keys, layer.values) for layer in cache.layers]
 
     @cached_property

@@ -1,15 +1,13 @@
 """Loading a text classifier from the Hub, a folder or an adapter."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
-from attriflow.errors import AttriflowError, first_line
+from attriflow.errors import AttriflowError
 from attriflow.models import adapters
 from attriflow.models.hub import locate
 from attriflow.models.prompting import Prompter
@@ -131,7 +129,9 @@ def _load_weights(
 ) -> Any:
     kind = transformers.AutoModelForCausalLM if prompted else transformers.AutoModelForSequenceClassification
     if config.is_encoder_decoder:
-        raise AttriflowError(f"'{name}' is an encoder-decoder, which reads each word twice. Use an encoder or a decoder.")
+        raise AttriflowError(
+            f"'{name}' is an encoder-decoder, which reads each word twice. Use an encoder or a decoder."
+        )
     with loading(name):
         network, report = kind.from_pretrained(
             folder,

@@ -26,7 +26,9 @@ def plan_updates(lengths: Sequence[int], settings: Finetune, seed: int) -> list[
         rng = derive_rng(seed, "epoch", epoch)
         order = rng.permutation(len(lengths)).tolist()
         window = size * _UPDATES_SORTED_TOGETHER
-        order = [i for at in range(0, len(order), window) for i in sorted(order[at : at + window], key=lengths.__getitem__)]
+        order = [
+            i for at in range(0, len(order), window) for i in sorted(order[at : at + window], key=lengths.__getitem__)
+        ]
         groups = [order[at : at + size] for at in range(0, len(order), size)]
         updates += [groups[index] for index in rng.permutation(len(groups))]
     return updates

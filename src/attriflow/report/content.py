@@ -62,7 +62,9 @@ class Content:
         names = [name for name in self.judged_metrics(dataset) if not _MINOR.match(name)]
         names = [name for name in names if rows[rows["metric"] == name]["mean"].notna().any()]
         smallest = min(self.config["datasets"][dataset]["k"] or self.config["evaluation"]["k"])
-        return [name for name in names if not name.startswith("recall_at_") or name.startswith(f"recall_at_{smallest}/")]
+        return [
+            name for name in names if not name.startswith("recall_at_") or name.startswith(f"recall_at_{smallest}/")
+        ]
 
 
 def curve_point(metric: str) -> tuple[str, int] | None:

@@ -82,7 +82,9 @@ def terminal_text(explanation: Explanation, colour: bool) -> Any:
     if explanation.words is None:
         pixels = heat_pixels(explanation)
         step = max(1, pixels.shape[1] // 56)
-        for top, bottom in zip(pixels[:: 2 * step, ::step], pixels[step :: 2 * step, ::step], strict=False) if colour else ():
+        for top, bottom in (
+            zip(pixels[:: 2 * step, ::step], pixels[step :: 2 * step, ::step], strict=False) if colour else ()
+        ):
             for upper, lower in zip(top, bottom, strict=True):
                 text.append("\u2580", style=f"#{bytes(upper).hex()} on #{bytes(lower).hex()}")
             text.append("\n")

@@ -49,6 +49,11 @@ def latex_table(header: list[str], rows: list[list[str]], caption: str) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(f"{{{escaped(cell)}}}" for cell in cells) + r" \\"
 
-    top = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}", rf"\begin{{tabular}}{{{'l' * len(header)}}}"]
+    top = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escaped(caption)}}}",
+        rf"\begin{{tabular}}{{{'l' * len(header)}}}",
+    ]
     body = [r"\toprule", line(header), r"\midrule", *map(line, rows), r"\bottomrule"]
     return "\n".join([*top, *body, r"\end{tabular}", r"\end{table}", ""])

@@ -44,22 +44,35 @@ def write_report(content: Content, folder: Path) -> None:
     with figures.style():
         sections = [_section(content, dataset, figures, folder / "tables") for dataset in content.datasets()]
     claims, tables = content.tables["claims"], content.tables
-    page = templates().get_template("report.html").render(
-        name=content.config["name"],
-        sections=sections,
-        claims=[_claim(rows) for _, rows in claims[claims["verdict"] != "not tested"].groupby("claim_id", sort=False)],
-        untested=claims[claims["verdict"] == "not tested"]["claim"].tolist(),
-        synthetic=[_frame(f"The {name} experiment, with intervals over seeds", rows) for name, rows in content.synthetic.items()],
-        skipped=_frame("", tables["skipped"].groupby(["dataset", "method", "reason"])["model"].agg(", ".join).reset_index()),
-        missing=_frame("", tables["missing"]),
-        provenance=list(_provenance(content)),
+    page = (
+        templates()
+        .get_template("report.html")
+        .render(
+            name=content.config["name"],
+            sections=sections,
+            claims=[
+                _claim(rows) for _, rows in claims[claims["verdict"] != "not tested"].groupby("claim_id", sort=False)
+            ],
+            untested=claims[claims["verdict"] == "not tested"]["claim"].tolist(),
+            synthetic=[
+                _frame(f"The {name} experiment, with intervals over seeds", rows)
+                for name, rows in content.synthetic.items()
+            ],
+            skipped=_frame(
+                "", tables["skipped"].groupby(["dataset", "method", "reason"])["model"].agg(", ".join).reset_index()
+            ),
+            missing=_frame("", tables["missing"]),
+            provenance=list(_provenance(content)),
+        )
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
 
 
 def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> dict[str, Any]:
     models, headline, summary = content.models(dataset), content.headline_metrics(dataset), content.summary(dataset)
-    variance, seeds = (rows[rows["dataset"] == dataset] for rows in (content.tables["seed_variance"], content.tables["models"]))
+    variance, seeds = (
+        rows[rows["dataset"] == dataset] for rows in (content.tables["seed_variance"], content.tables["models"])
+    )
     variance = variance[variance["metric"].isin(headline[:1])]
     samples = [sample for sample in content.samples if sample.dataset == dataset]
     trainings = {m: [t for t in content.trainings if (t["dataset"], t["model"]) == (dataset, m)] for m in models}
@@ -89,7 +102,10 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
         ],
         "accuracy": _frame("", seeds.drop(columns="dataset")),
         "losses": [figures.losses(own, dataset, model, "loss") for model, own in trainings.items() if own],
-        "spread": [figures.seed_spread(rows, dataset, str(model), "seeds") for model, rows in variance.groupby("model", sort=False)],
+        "spread": [
+            figures.seed_spread(rows, dataset, str(model), "seeds")
+            for model, rows in variance.groupby("model", sort=False)
+        ],
         "variance": _frame("", variance.drop(columns="dataset")),
         "references": _frame("", references[references["dataset"] == dataset].drop(columns="dataset")),
         "overlaps": [s for s in content.splits if s["dataset"] == dataset and s["also_in_train"]],
@@ -154,7 +170,9 @@ def _frame(caption: str, rows: pd.DataFrame) -> Grid:
         return str(value)
 
     rows = rows.dropna(axis="columns", how="all")
-    return Grid(caption, [name.replace("_", " ") for name in rows], [list(map(cell, r)) for r in rows.itertuples(index=False)])
+    return Grid(
+        caption, [name.replace("_", " ") for name in rows], [list(map(cell, r)) for r in rows.itertuples(index=False)]
+    )
 
 
 def _claim(rows: pd.DataFrame) -> dict[str, Any]:
@@ -165,9 +183,15 @@ def _claim(rows: pd.DataFrame) -> dict[str, Any]:
 
 def _provenance(content: Content) -> Iterator[Grid]:
     config, records = content.config, content.records
-    settings = [[name, "delete the word" if value is None else str(value)] for name, value in config["evaluation"].items()]
+    settings = [
+        [name, "delete the word" if value is None else str(value)] for name, value in config["evaluation"].items()
+    ]
     yield Grid("Choices that could pick the winner, the same for all methods", ["setting", "value"], settings)
-    specs = {(r["stage"], r.get("metric") or r["method"]): r["spec"] for r in records if r["stage"] in ("explain", "evaluate")}
+    specs = {
+        (r["stage"], r.get("metric") or r["method"]): r["spec"]
+        for r in records
+        if r["stage"] in ("explain", "evaluate")
+    }
     options = [[name, ", ".join(f"{k}={v}" for k, v in spec["options"].items())] for (_, name), spec in specs.items()]
     yield Grid("Options of methods and metrics", ["name", "options"], [row for row in options if row[1]])
     chosen = [
@@ -181,10 +205,14 @@ def _provenance(content: Content) -> Iterator[Grid]:
         for s in content.splits
     ]
     yield Grid("Data", ["dataset", "split", "examples", "left out"], splits)
-    models = {(r["model"], r["model_id"], r["model_revision"] or "local", r["device"]) for r in records if "model_id" in r}
+    models = {
+        (r["model"], r["model_id"], r["model_revision"] or "local", r["device"]) for r in records if "model_id" in r
+    }
     yield Grid("Models", ["name", "id", "revision", "device"], [list(row) for row in sorted(models)])
     versions: dict[str, set[str]] = {}
     for record in records:
-        for name, version in ({key: record[key] for key in ("attriflow", "commit", "python")} | record["packages"]).items():
+        for name, version in (
+            {key: record[key] for key in ("attriflow", "commit", "python")} | record["packages"]
+        ).items():
             versions.setdefault(name, set()).add(version or "unknown")
     yield Grid("Software", ["name", "version"], [[name, ", ".join(sorted(found))] for name, found in versions.items()])

@@ -22,7 +22,9 @@ class Standing:
 def standings(content: Content, dataset: str, model: str, metric: str) -> list[Standing]:
     """Best first."""
     sign, rows = SIGNS[content.direction(metric)], content.summary(dataset, model)
-    rows = rows[(rows["metric"] == metric) & (rows["variant"] == "main") & (rows["class"] == "all")].dropna(subset="mean")
+    rows = rows[(rows["metric"] == metric) & (rows["variant"] == "main") & (rows["class"] == "all")].dropna(
+        subset="mean"
+    )
     pairs = content.tables["comparisons"]
     pairs = pairs[(pairs["dataset"] == dataset) & (pairs["model"] == model) & (pairs["metric"] == metric)]
     ordered = rows.sort_values("mean", ascending=sign < 0, kind="stable")
@@ -34,7 +36,10 @@ def _standing(method: str, mean: float, pairs: pd.DataFrame, sign: int) -> Stand
         return Standing(method, mean, "control")
     leads, outcomes = [], []
     for row in pairs.dropna(subset="difference").itertuples():
-        for own, other, side, turn in ((row.method_a, row.method_b, "a", sign), (row.method_b, row.method_a, "b", -sign)):
+        for own, other, side, turn in (
+            (row.method_a, row.method_b, "a", sign),
+            (row.method_b, row.method_a, "b", -sign),
+        ):
             if own == method and other in CONTROLS:
                 leads.append((turn * row.difference, *sorted((turn * row.ci_low, turn * row.ci_high))))
                 outcomes.append("unclear" if row.better == "undecided" else "beats" if row.better == side else "worse")
@@ -54,7 +59,9 @@ def answer_sentence(content: Content, dataset: str, metric: str) -> str:
     groups: dict[str, list[str]] = {}
     for method, won in sorted(wins.items(), key=lambda item: -len(item[1])):
         groups.setdefault("every model" if len(won) == len(models) > 1 else _listed(won), []).append(method)
-    clauses = [f"{_listed(names)} beat{'s' * (len(names) == 1)} the controls on {where}" for where, names in groups.items()]
+    clauses = [
+        f"{_listed(names)} beat{'s' * (len(names) == 1)} the controls on {where}" for where, names in groups.items()
+    ]
     return "; ".join(clauses) + "."
 
 

@@ -47,7 +47,9 @@ def run(job: Run) -> None:
 def write_tables(study: Finished, folder: Path, missing: dict[str, str]) -> dict[str, str]:
     """Write the result files, and return each metric's direction."""
     config = study.plan.config
-    directions = {k: v for job in study.jobs("evaluate") for k, v in study.read(job, "notes.json")["directions"].items()}
+    directions = {
+        k: v for job in study.jobs("evaluate") for k, v in study.read(job, "notes.json")["directions"].items()
+    }
     metrics = read_values(study, [*study.jobs("explain"), *study.jobs("evaluate")])
     pq.write_table(metrics, folder / "metrics.parquet")
     frame = metrics.to_pandas(strings_to_categorical=True)
@@ -57,7 +59,9 @@ def write_tables(study: Finished, folder: Path, missing: dict[str, str]) -> dict
         {name: dataset["source"] for name, dataset in config["datasets"].items()},
         {job.at["method"]: job.spec["method"] for job in study.jobs("explain")},
     )
-    synthetic = {job.at["experiment"]: pd.read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")}
+    synthetic = {
+        job.at["experiment"]: pd.read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")
+    }
     evidence = [table for table in tables if not config["datasets"][table.dataset]["illustration"]]
     frames = {
         "summary": summarise(tables),
@@ -129,7 +133,9 @@ def _skipped(study: Finished) -> list[dict[str, str]]:
 def _similarities(study: Finished) -> dict[tuple[str, str, str], float]:
     groups: dict[tuple[str, str, str], dict[int, list[Job]]] = {}
     for job in study.jobs("explain"):
-        groups.setdefault((job.at["dataset"], job.at["model"], job.at["method"]), {}).setdefault(job.at["seed"], []).append(job)
+        groups.setdefault((job.at["dataset"], job.at["model"], job.at["method"]), {}).setdefault(
+            job.at["seed"], []
+        ).append(job)
     return {
         key: seeds.explanation_similarity([_main_scores(study, jobs) for jobs in by_seed.values()])
         for key, by_seed in groups.items()

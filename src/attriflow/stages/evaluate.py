@@ -31,7 +31,11 @@ def run(job: Run) -> None:
     context.source = job.input("source") if "source" in job.job.needs else Path(job.job.local.get("path") or ".")
     context.explainer = lambda key, example: _explain_again(job, key, example)
     module, cases = family.load(), _cases(job, clf)
-    scored = module.evaluate(cases, context, family, name, options) if family.plugin else module.evaluate(cases, context, **options)
+    scored = (
+        module.evaluate(cases, context, family, name, options)
+        if family.plugin
+        else module.evaluate(cases, context, **options)
+    )
     # A built-in family under another name marks its metrics with that name.
     suffix = "" if family.plugin or name == family.name else f"/{name}"
     rows, metrics = [], set()
@@ -42,14 +46,17 @@ def run(job: Run) -> None:
             rows += results.value_rows(key, case.record.id, labels[case.record.label], labels[case.predicted], named)
     results.write_values(job.out, rows)
     declared = HIGHER if family.higher_is_better else LOWER
-    directions = {metric + suffix: declared if family.plugin else module.direction(metric) for metric in sorted(metrics)}
+    directions = {
+        metric + suffix: declared if family.plugin else module.direction(metric) for metric in sorted(metrics)
+    }
     write_json(job.out / "notes.json", {"directions": directions, **context.notes})
 
 
 def _references(job: Run) -> dict[str, dict[str, Rationale]]:
     return {
         role.removeprefix("reference/"): {
-            name: Rationale(**fields) for name, fields in read_json(job.input(role) / "reference.json")["rationales"].items()
+            name: Rationale(**fields)
+            for name, fields in read_json(job.input(role) / "reference.json")["rationales"].items()
         }
         for role in job.job.needs
         if role.startswith("reference/")

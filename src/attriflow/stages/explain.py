@@ -60,7 +60,9 @@ def _variants(job: Run) -> dict[str, dict[str, Any]]:
         variants[name] = main | changes
         if "cosines" in calibration and "threshold" in changes and "layer" not in changes:
             choose = METHODS.get(job.spec["method"]).load().choose_layer
-            variants[name]["layer"] = choose({int(n): c for n, c in calibration["cosines"].items()}, changes["threshold"])
+            variants[name]["layer"] = choose(
+                {int(n): c for n, c in calibration["cosines"].items()}, changes["threshold"]
+            )
     return variants
 
 

@@ -16,7 +16,10 @@ from attriflow.stages.runner import Run
 
 
 def run(job: Run) -> None:
-    seed, settings = job.spec["seed"], Finetune(**job.spec["finetune"], checkpoint_seconds=job.job.local["checkpoint_seconds"])
+    seed, settings = (
+        job.spec["seed"],
+        Finetune(**job.spec["finetune"], checkpoint_seconds=job.job.local["checkpoint_seconds"]),
+    )
     with seeded_globals(derive_seed(seed, "head")):
         clf = load_classifier(job, "train", for_training=True)
     train, validation = (load_split(job.input(split) / "examples") for split in ("train", "validation"))

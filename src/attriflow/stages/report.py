@@ -37,7 +37,9 @@ def gather(study: Finished, folder: Path, directions: dict[str, str]) -> Content
         trainings=by_run("finetune", "training.json"),
         calibrations=by_run("calibrate", "calibration.json"),
         splits=by_run("prepare", "split.json"),
-        synthetic={job.at["experiment"]: read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")},
+        synthetic={
+            job.at["experiment"]: read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")
+        },
         samples=_samples(study),
         records=list(study.records.values()),
     )

@@ -30,11 +30,16 @@ ATTRIBUTION_SCHEMA = pa.schema(
     }
 )
 VALUE_SCHEMA = pa.schema(
-    {**dict.fromkeys(("method", "variant", "example_id", "label", "predicted", "metric"), pa.string()), "value": pa.float64()}
+    {
+        **dict.fromkeys(("method", "variant", "example_id", "label", "predicted", "metric"), pa.string()),
+        "value": pa.float64(),
+    }
 )
 
 
-def attribution_row(example_id: str, variant: str, predicted: int, found: Explanation, with_picture: bool) -> dict[str, Any]:
+def attribution_row(
+    example_id: str, variant: str, predicted: int, found: Explanation, with_picture: bool
+) -> dict[str, Any]:
     # A pixel map's parts would triple the file, so only their sums are kept.
     details = {key: value.sum() if np.ndim(value) > 1 else value for key, value in found.details.items()}
     picture = io.BytesIO()
@@ -43,7 +48,10 @@ def attribution_row(example_id: str, variant: str, predicted: int, found: Explan
 
         Image.fromarray(found._picture).save(picture, "PNG")
     return {
-        **{name: getattr(found, name) for name in ("method", "signed", "words", "spans", "target", "output", "rest", "residual")},
+        **{
+            name: getattr(found, name)
+            for name in ("method", "signed", "words", "spans", "target", "output", "rest", "residual")
+        },
         "example_id": example_id,
         "variant": variant,
         "predicted": predicted,

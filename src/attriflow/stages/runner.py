@@ -123,7 +123,8 @@ def run_job(plan: Plan, job: Job, threads: int, terminal: TextIO) -> None:
             "threads": threads,
             "started": started,
             "seconds": time.time() - started,
-            "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
+            "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            >> (20 if sys.platform == "darwin" else 10),
         }
         write_json(run.out / provenance.RECORD, record)
         for finished in run.published.iterdir():

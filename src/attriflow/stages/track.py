@@ -10,7 +10,9 @@ from attriflow.tracking.sync import try_to_sync
 
 def run(job: Run) -> None:
     records = {needed.key: verify(job.plan.root / needed.key) for needed in job.plan.upstream("report")}
-    write_json(job.out / "status.json", {"attempt": job.spec["attempt"], "synced": sync(job, Finished(job.plan, records))})
+    write_json(
+        job.out / "status.json", {"attempt": job.spec["attempt"], "synced": sync(job, Finished(job.plan, records))}
+    )
 
 
 def sync(job: Run, study: Finished) -> bool:

@@ -51,8 +51,12 @@ def start(plan: Any) -> None:
         listener.listen(256)
         images = any(job.spec["classifier"]["inputs"] == "image" for job in plan.select("explain"))
         command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *_LIBRARIES, *["timm"] * images]
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(plan.config["threads"]))
-        _server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=os.environ | threads)
+        threads = dict.fromkeys(
+            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(plan.config["threads"])
+        )
+        _server = subprocess.Popen(
+            command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=os.environ | threads
+        )
     os.environ[_ADDRESS] = str(address)
 
 

@@ -70,7 +70,9 @@ class Study(Settings):
     )
     """Names, or mappings. The controls `random` and `word_length` are always added."""
     metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
-        default=[MetricChoice(metric=n) for n in ("agreement", "faithfulness", "quantus", "patch_deletion", "funnybirds")]
+        default=[
+            MetricChoice(metric=n) for n in ("agreement", "faithfulness", "quantus", "patch_deletion", "funnybirds")
+        ]
     )
     """Names, or mappings. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
@@ -115,5 +117,7 @@ class Study(Settings):
             raise ValueError(f"'{key}' would run on both text and images. List its 'datasets'.")
         if model.adapter and model.finetune:
             raise ValueError(f"'{key}' has both 'adapter' and 'finetune'. Keep one.")
-        if model.id.startswith(("timm:", "torchvision:")) and not (model.checkpoint or model.checkpoint_url or model.finetune):
+        if model.id.startswith(("timm:", "torchvision:")) and not (
+            model.checkpoint or model.checkpoint_url or model.finetune
+        ):
             raise ValueError(f"'{key}' names an architecture without weights. Add 'checkpoint' or 'finetune'.")

@@ -88,7 +88,9 @@ class _Grid:
             key = f"labelling/{dataset_name}/{name}"
             needs["label"] = self._add("label", key, spec, needs=dict(needs), local=local, at=at)
         spec = {"kind": reference.kind, "content": self.content_hash(path), "code": code_hash("stages.rationales")}
-        return self._add("rationales", f"references/{dataset_name}/{name}", spec, needs=needs, local={"path": path}, at=at)
+        return self._add(
+            "rationales", f"references/{dataset_name}/{name}", spec, needs=needs, local={"path": path}, at=at
+        )
 
     def _weights(self, name: str) -> str:
         model = self.study.models[name]
@@ -103,7 +105,9 @@ class _Grid:
         dataset, model = self.study.datasets[name], self.study.models[model_name]
         folder, at = f"runs/{name}/{model_name}/seed-{seed}", {"dataset": name, "model": model_name, "seed": seed}
         classifier = {"inputs": dataset.inputs, "dtype": model.dtype, "raw_pixels": dataset.source == "funnybirds"}
-        classifier |= {"prompt": dataset.prompt, "chat_template": model.chat_template} if dataset.inputs == "text" else {}
+        classifier |= (
+            {"prompt": dataset.prompt, "chat_template": model.chat_template} if dataset.inputs == "text" else {}
+        )
         base = Job("", folder, {"classifier": classifier, "seed": seed}, {"weights": self._weights(model_name)}, at=at)
         base.local["device"] = self.study.device
         if model.finetune:
@@ -146,10 +150,15 @@ class _Grid:
         if method.calibrated:
             settings = self._settings(dataset, ("fractions", "rank_by", "replacement"))
             # A variant that the config fixes in advance is not chosen again.
-            own = {"texts": self.study.calibration_texts, "choose_variant": not {"delay", "ranking"} & set(choice.options)}
+            own = {
+                "texts": self.study.calibration_texts,
+                "choose_variant": not {"delay", "ranking"} & set(choice.options),
+            }
             own |= {"evaluation": settings, "code": _code("calibrate", method)}  # type: ignore[dict-item]
             validation = {"validation": self._split(name, "validation")}
-            needs["calibration"] = self._extend(base, "calibrate", f"calibrate/{choice.label}", spec | own, validation, **at)
+            needs["calibration"] = self._extend(
+                base, "calibrate", f"calibrate/{choice.label}", spec | own, validation, **at
+            )
         variants = {
             variant: {key: method.resolve_options(choice.options | changes, choice.label)[key] for key in changes}
             for variant, changes in choice.variants.items()
@@ -215,7 +224,9 @@ class _Grid:
 
 def _recorded(study: Study) -> dict[str, Any]:
     if study.tracking.uri and "@" in study.tracking.uri:
-        raise AttriflowError("'tracking.uri' is recorded, so it may hold no password. Use MLFLOW_TRACKING_URI for that.")
+        raise AttriflowError(
+            "'tracking.uri' is recorded, so it may hold no password. Use MLFLOW_TRACKING_URI for that."
+        )
     return study.model_dump()
 
 

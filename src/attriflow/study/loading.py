@@ -26,7 +26,9 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark)
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
+                    )
                 seen.add(key.value)
                 key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
@@ -66,7 +68,9 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     study = validate(Study, merged(values, overrides or {}), str(path), {"folder": path.resolve().parent})
     for plugin in study.plugins:
         load_plugin(Path(plugin))
-    study.methods = [choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label]
+    study.methods = [
+        choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label
+    ]
     for name in {choice.label for choice in study.methods} & set(CONTROLS):
         raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
     study.methods += [MethodChoice(method=name) for name in CONTROLS]
@@ -78,7 +82,9 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
         for changes in ({}, *choice.variants.values()):
             method.resolve_options(choice.options | changes, place)
     for wanted in study.metrics:
-        options = _look_up(METRICS, wanted.metric, path).resolve_options(wanted.options, f"{path}, metric '{wanted.label}'")
+        options = _look_up(METRICS, wanted.metric, path).resolve_options(
+            wanted.options, f"{path}, metric '{wanted.label}'"
+        )
         if wanted.metric == "quantus":
             _check_quantus(options, path)
     return study

@@ -15,7 +15,9 @@ def missing_files(plan: Plan) -> list[str]:
         for key in ("path", "id", "adapter", "checkpoint"):
             value = job.local.get(key)
             if value and Path(value).is_absolute() and not Path(value).exists():
-                owner = f"models.{job.at['model']}" if job.stage == "download_model" else f"datasets.{job.at['dataset']}"
+                owner = (
+                    f"models.{job.at['model']}" if job.stage == "download_model" else f"datasets.{job.at['dataset']}"
+                )
                 owner += f".references.{job.at['reference']}" if "reference" in job.at else ""
                 problems.append(f"'{owner}.{key}' names {value}, which does not exist. Correct the path.")
     return list(dict.fromkeys(problems))

@@ -13,7 +13,9 @@ from attriflow.study.fingerprints import PACKAGE
 from attriflow.study.jobs import Job, Plan
 
 RECORD = "provenance.json"
-_PACKAGES = "torch transformers peft timm datasets captum quantus pydmd zennit numpy scipy scikit-learn snakemake mlflow"
+_PACKAGES = (
+    "torch transformers peft timm datasets captum quantus pydmd zennit numpy scipy scikit-learn snakemake mlflow"
+)
 
 
 def environment() -> dict[str, Any]:
@@ -33,7 +35,9 @@ def _commit() -> str | None:
 
 
 def hash_outputs(folder: Path) -> dict[str, str]:
-    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): sha256_file(path) for path in sorted(folder.rglob("*")) if path.is_file()
+    }
 
 
 def read_record(folder: Path) -> dict[str, Any]:

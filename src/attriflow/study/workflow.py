@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from snakemake.logging import logger
 
 from attriflow.errors import AttriflowError, describe_os_error
 from attriflow.files import canonical_json, read_json
@@ -36,6 +37,11 @@ def _stop(error: Exception) -> SystemExit:
     return SystemExit(2)
 
 
+def _is_news(record: Any) -> bool:
+    """Each job announces itself, so the scheduler's lines around it only bury the progress."""
+    return not str(record.msg).startswith(("Select jobs to execute", "Execute ", "Finished jobid"))
+
+
 class StudyWorkflow:
     def __init__(self, workflow: Any) -> None:
         self.workflow = workflow
@@ -54,7 +60,9 @@ class StudyWorkflow:
         return self.plan.jobs[pattern.format(**dict(wildcards.items()))]
 
     def inputs(self, pattern: str) -> Callable[[Any], list[str]]:
-        return lambda wildcards: [f"{self.root}/{key}" for key in sorted(set(self._job(pattern, wildcards).needs.values()))]
+        return lambda wildcards: [
+            f"{self.root}/{key}" for key in sorted(set(self._job(pattern, wildcards).needs.values()))
+        ]
 
     def spec(self, pattern: str) -> Callable[[Any], str]:
         return lambda wildcards: canonical_json(self._job(pattern, wildcards).spec)
@@ -79,6 +87,7 @@ class StudyWorkflow:
             shutil.rmtree(scratch, ignore_errors=True)
         if problem := store.unreachable(store.tracking_uri(self.plan)):
             print(f"Warning: {problem} The study goes on, and the next run syncs it.", file=sys.stderr)
+        logger.addFilter(_is_news)
         if not self.workflow.non_local_exec and not self._in_conda:
             warm.start(self.plan)
 

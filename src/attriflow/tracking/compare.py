@@ -17,7 +17,9 @@ _ROW = ["method", "variant", "example_id", "metric"]
 def compare_runs(tracked: Tracked, root: Path, tolerance: float) -> dict[str, Any]:
     """Which artifacts match, the largest difference in a metric, and what has drifted."""
     differences: dict[str, float] = {}
-    pairs = [(key, tracked.record(key), read_json(root / key / RECORD)) for key in tracked.jobs if (root / key).exists()]
+    pairs = [
+        (key, tracked.record(key), read_json(root / key / RECORD)) for key in tracked.jobs if (root / key).exists()
+    ]
     for key, old, new in pairs:
         if old["stage"] in ("prepare", "rationales"):
             differences[key] = 0.0 if old["outputs"] == new["outputs"] else math.inf
@@ -26,14 +28,20 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float) -> dict[str, An
                 differences[f"{key}/{name}"] = _difference(tracked.jobs[key] / name, root / key / name)
     metrics = pd.read_parquet(root / "metrics.parquet")
     by_method = {
-        f"metrics of {method}": _metric_difference(pd.read_parquet(folder / "values.parquet"), metrics[metrics["method"] == method])
+        f"metrics of {method}": _metric_difference(
+            pd.read_parquet(folder / "values.parquet"), metrics[metrics["method"] == method]
+        )
         for method, folder in tracked.methods.items()
     }
     for folder in tracked.methods.values():
         evaluated = read_json(folder / "evaluation.json").items()
         pairs += [(key, old, read_json(root / key / RECORD)) for key, old in evaluated if (root / key).exists()]
     artifacts = [
-        {"name": name, "status": "matches" if size <= tolerance else "differs", "difference": size if math.isfinite(size) else None}
+        {
+            "name": name,
+            "status": "matches" if size <= tolerance else "differs",
+            "difference": size if math.isfinite(size) else None,
+        }
         for name, size in (differences | by_method).items()
     ]
     return {
@@ -80,6 +88,8 @@ def _drift(pairs: list[tuple[str, dict[str, Any], dict[str, Any]]]) -> dict[str,
             drift["data"].add(f"the source file of {key.rsplit('/', 1)[0]} has changed")
         if old["stage"] == "download_model" and new["spec"].get("id") not in (None, old["spec"].get("id")):
             drift["model"].add(f"the files of {old['model']} have changed")
-        before, after = (r["packages"] | {name: r.get(name) for name in ("attriflow", "python", "device")} for r in (old, new))
+        before, after = (
+            r["packages"] | {name: r.get(name) for name in ("attriflow", "python", "device")} for r in (old, new)
+        )
         drift["packages"] |= {f"{n} {v} to {after[n]}" for n, v in before.items() if after.get(n) not in (None, v)}
     return {kind: sorted(changes) for kind, changes in drift.items()}

@@ -46,10 +46,14 @@ def fetch(uri: str, run_id: str, folder: Path) -> Tracked:
 def _fetch(client: Any, run_id: str, folder: Path) -> Tracked:
     run = client.get_run(run_id)
     if "attriflow.synced" not in run.data.tags or not {"model", "method"} & run.data.params.keys():
-        raise AttriflowError(f"The run '{run_id}' is not a model's or a method's. Choose one named like data/model/seed-0.")
+        raise AttriflowError(
+            f"The run '{run_id}' is not a model's or a method's. Choose one named like data/model/seed-0."
+        )
     require_known_format(int(run.data.tags["attriflow.format_version"]), f"The run '{run_id}'")
     parent = run.data.tags.get("mlflow.parentRunId")
-    children = [run] if parent else client.search_runs([run.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'")
+    children = (
+        [run] if parent else client.search_runs([run.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'")
+    )
 
     def download(identifier: str, name: str) -> Path:
         (folder / name).mkdir(parents=True)
@@ -73,10 +77,13 @@ def _fetch(client: Any, run_id: str, folder: Path) -> Tracked:
 def rebuild_config(tracked: Tracked, folder: Path, with_adapter: bool, with_data: bool, trust_code: bool) -> Path:
     """Write the rerun's config, and put the jobs that are not to be computed again into `restored`."""
     config = dict(tracked.config)
-    ((dataset, data),), ((name, model),) = config["datasets"].items(), config["models"].items()
+    ((_dataset, data),), ((name, model),) = config["datasets"].items(), config["models"].items()
     if model["trust_remote_code"] and not trust_code:
         raise AttriflowError(f"This run executes code that ships with '{model['id']}'. Add --trust-code to allow that.")
-    config["plugins"] = [_plugin(path, text, folder / "plugins" / str(n), trust_code) for n, (path, text) in enumerate(tracked.plugins.items())]
+    config["plugins"] = [
+        _plugin(path, text, folder / "plugins" / str(n), trust_code)
+        for n, (path, text) in enumerate(tracked.plugins.items())
+    ]
     weights = read_json(tracked.jobs[f"downloads/models/{name}"] / "model.json")
     if weights["id"] == model["id"]:
         config["models"] = {name: model | {"revision": weights["revision"]}}
@@ -111,4 +118,6 @@ def _require_intact(tracked: Tracked, key: str) -> None:
     for name, sha256 in tracked.record(key)["outputs"].items():
         path = tracked.jobs[key] / name
         if not path.is_file() or sha256_file(path) != sha256:
-            raise AttriflowError(f"Mismatch: the artifact {key}/{name} was altered in the store. Track the study again.")
+            raise AttriflowError(
+                f"Mismatch: the artifact {key}/{name} was altered in the store. Track the study again."
+            )

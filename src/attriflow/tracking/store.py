@@ -54,7 +54,11 @@ def unreachable(uri: str) -> str | None:
 
 
 def client(uri: str) -> Any:
-    for name, value in (("DISABLE_TELEMETRY", "true"), ("HTTP_REQUEST_MAX_RETRIES", "1"), ("HTTP_REQUEST_TIMEOUT", "20")):
+    for name, value in (
+        ("DISABLE_TELEMETRY", "true"),
+        ("HTTP_REQUEST_MAX_RETRIES", "1"),
+        ("HTTP_REQUEST_TIMEOUT", "20"),
+    ):
         os.environ.setdefault(f"MLFLOW_{name}", value)
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")

@@ -93,7 +93,9 @@ class _Mirror:
         return [job for job in self.plan.select(stage, **at) if job.key in self.records]
 
     def sync(self, progress: Callable[[int, int], None]) -> None:
-        places = dict.fromkeys(tuple(job.at[k] for k in ("dataset", "model", "seed")) for job in self._finished() if "seed" in job.at)
+        places = dict.fromkeys(
+            tuple(job.at[k] for k in ("dataset", "model", "seed")) for job in self._finished() if "seed" in job.at
+        )
         for done, (dataset, model, seed) in enumerate(places, 1):
             at = {"dataset": dataset, "model": model, "seed": seed}
             parent, key = self._parent(at)
@@ -109,7 +111,9 @@ class _Mirror:
         shared = [job for job in shared if job.key in self.records and job.stage != "download_data"]
         weights = next(job for job in shared if job.stage == "download_model")
         splits = [job for job in shared if job.stage == "prepare"]
-        model = {k: v for k, v in read_json(self.plan.root / weights.key / "model.json").items() if k in ("id", "revision")}
+        model = {
+            k: v for k, v in read_json(self.plan.root / weights.key / "model.json").items() if k in ("id", "revision")
+        }
         params = at | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
         params |= {"classifier": planned[0].spec["classifier"], "finetune": planned[0].spec.get("finetune", {})}
         params["data"] = {key: value for job in splits for key, value in job.spec["dataset"].items()}
@@ -123,18 +127,29 @@ class _Mirror:
             points += [(name, training[name], 0, time) for name in ("accuracy_before", "accuracy_after")]
         jobs, name = [*shared, *trained], "{dataset}/{model}/seed-{seed}".format(**at)
         config = self._config(at, None)
-        run = self._upsert(name, sha256_json(key), params, points, jobs, {}, config, lambda run, _: self._log_data(run, splits))
+        run = self._upsert(
+            name, sha256_json(key), params, points, jobs, {}, config, lambda run, _: self._log_data(run, splits)
+        )
         return run, sha256_json(key)
 
     def _child(self, at: dict[str, Any], method: str, parent: str, parent_key: str) -> None:
         explained = self._finished("explain", **at, method=method)
-        evaluated = [job for job in self._finished("evaluate", **at) if any(e.key in job.needs.values() for e in explained)]
-        values = pa.concat_tables(pq.read_table(self.plan.root / job.key / "values.parquet") for job in explained + evaluated)
+        evaluated = [
+            job for job in self._finished("evaluate", **at) if any(e.key in job.needs.values() for e in explained)
+        ]
+        values = pa.concat_tables(
+            pq.read_table(self.plan.root / job.key / "values.parquet") for job in explained + evaluated
+        )
         values = values.filter(pc.field("method") == method)
         time = max(self.records[job.key]["started"] for job in explained + evaluated)
         means = values.group_by(["variant", "metric"], use_threads=False).aggregate([("value", "mean")]).to_pylist()
         points = [
-            (row["metric"] if row["variant"] == "main" else f"{row['variant']}/{row['metric']}", row["value_mean"], 0, time)
+            (
+                row["metric"] if row["variant"] == "main" else f"{row['variant']}/{row['metric']}",
+                row["value_mean"],
+                0,
+                time,
+            )
             for row in means
             if row["value_mean"] is not None
         ]
@@ -153,7 +168,9 @@ class _Mirror:
     def _study(self) -> None:
         def log_results(run: str, folder: Path) -> None:
             for name in (*TABLES, *PAGES, PLAN_FILE):
-                (shutil.copytree if (self.plan.root / name).is_dir() else shutil.copyfile)(self.plan.root / name, folder / name)
+                (shutil.copytree if (self.plan.root / name).is_dir() else shutil.copyfile)(
+                    self.plan.root / name, folder / name
+                )
 
         config, results = self.plan.config, [self.records[key]["published"] for key in ("aggregate", "report")]
         params = {key: config[key] for key in ("seeds", "evaluation")}
@@ -172,7 +189,9 @@ class _Mirror:
             "seeds": [at["seed"]],
             "datasets": {dataset: config["datasets"][dataset]},
             "models": {at["model"]: config["models"][at["model"]] | {"datasets": None}},
-            "methods": [choice for choice in own(config["methods"]) if method in (None, choice["name"] or choice["method"])],
+            "methods": [
+                choice for choice in own(config["methods"]) if method in (None, choice["name"] or choice["method"])
+            ],
             "metrics": own(config["metrics"]),
             "synthetic": {},
             "tracking": {},
@@ -185,7 +204,9 @@ class _Mirror:
 
         inputs = [
             DatasetInput(
-                Dataset(job.key, digest(self.records[job.key]), "local", json.dumps({"uri": str(self.plan.root / job.key)})),
+                Dataset(
+                    job.key, digest(self.records[job.key]), "local", json.dumps({"uri": str(self.plan.root / job.key)})
+                ),
                 [InputTag("mlflow.data.context", job.at["split"])],
             )
             for job in splits

@@ -38,7 +38,9 @@ def read(path: Path, settings: Dataset) -> Corpus:
                 else:
                     corpus.records.append(_record(name, post, label, split_name(split, str(path))))
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise AttriflowError(f"{path}, post {name}: not in HateXplain's format ({error!r}). Download it again.") from None
+        raise AttriflowError(
+            f"{path}, post {name}: not in HateXplain's format ({error!r}). Download it again."
+        ) from None
     return corpus
 
 

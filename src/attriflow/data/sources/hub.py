@@ -45,7 +45,9 @@ def _load(name: str, subset: str | None, revision: str | None) -> Any:
         else:
             splits = datasets.load_dataset(name, subset, revision=revision)
     except Exception as error:
-        raise AttriflowError(f"Cannot load the data set '{name}' ({first_line(error)}). Check 'id' or 'path'.") from None
+        raise AttriflowError(
+            f"Cannot load the data set '{name}' ({first_line(error)}). Check 'id' or 'path'."
+        ) from None
     kept = {split: rows for split, rows in splits.items() if known_split(split)}
     if not kept:
         raise AttriflowError(f"'{name}' has no train, validation or test split, only {', '.join(splits)}.")

@@ -29,7 +29,10 @@ class _BiasObserver(Observer):
             scale = (argument(2, "running_var") + argument(7, "eps", 1e-5)).rsqrt() * (1 if weight is None else weight)
             bias, axis = (0 if shift is None else shift) - argument(1, "running_mean") * scale, 1
         elif func in (functional.conv2d, functional.linear, functional.layer_norm):
-            bias, axis = argument(3 if func is functional.layer_norm else 2, "bias"), 1 if func is functional.conv2d else -1
+            bias, axis = (
+                argument(3 if func is functional.layer_norm else 2, "bias"),
+                1 if func is functional.conv2d else -1,
+            )
         else:
             return result
         if bias is None or not result.requires_grad:

@@ -52,7 +52,9 @@ def default_layer(example: ImageExample) -> str:
     once = [call for call in calls if names.count(call[0]) == 1]
     if observer.weights:
         wanted = (3, 1, len(observer.weights) - 1)
-        found = [n for n, m, shape, seen in once if "Norm" in type(m).__name__ and (len(shape), shape[0], seen) == wanted]
+        found = [
+            n for n, m, shape, seen in once if "Norm" in type(m).__name__ and (len(shape), shape[0], seen) == wanted
+        ]
         found = [name for name in found if observer.weights[-1].shape[0] == 1 or observer.weights[-1].ndim == 3]
     else:
         sizes = [s[2:] for _, m, s, _ in calls if isinstance(m, torch.nn.Conv2d) and s[2:].numel() > 1]

@@ -14,7 +14,16 @@ from attriflow.errors import UnsupportedError
 from attriflow.methods.baselines.observing import Observer
 from attriflow.methods.examples import ImageExample, as_array
 
-_NO_RULE = {"layer_norm", "group_norm", "softmax", "scaled_dot_product_attention", "sigmoid", "gelu", "silu", "hardswish"}
+_NO_RULE = {
+    "layer_norm",
+    "group_norm",
+    "softmax",
+    "scaled_dot_product_attention",
+    "sigmoid",
+    "gelu",
+    "silu",
+    "hardswish",
+}
 
 
 class _ResidualSums(Observer):

@@ -49,7 +49,10 @@ def _score(example: TextExample, trajectory: Trajectory, delay: int | str, ranki
 
 
 def calibrate(
-    clf: TextClassifier, texts: Sequence[str], options: dict[str, Any], quality: Callable[[list[dict]], list[float]] | None
+    clf: TextClassifier,
+    texts: Sequence[str],
+    options: dict[str, Any],
+    quality: Callable[[list[dict]], list[float]] | None,
 ) -> dict[str, Any]:
     """The layer and, given a `quality` for sets of options, the best of the four variants."""
     cosines = layer_cosines(clf, texts)

@@ -48,7 +48,9 @@ def decompose(
     Raises an AttriflowError that names the operation it has no rule for. Half precision is explained in float32.
     """
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or not tensor.ndim or not tensor.numel():
-        raise AttriflowError("decompose needs a floating-point tensor with one row an example. For text, pass embeddings.")
+        raise AttriflowError(
+            "decompose needs a floating-point tensor with one row an example. For text, pass embeddings."
+        )
 
     def select(logits: Tensor) -> Tensor:
         classes = torch.as_tensor(target, device=logits.device).flatten()
@@ -157,7 +159,9 @@ def _place(trace: Trace, spread_boxes: bool) -> tuple[Tensor, Tensor]:
     entries = trace.ledger.values()
     cells, amounts = (torch.cat([entry[part].flatten() for entry in entries]) for part in (0, 1))
     # With a single cell a row, as in a head, there is no position left to speak of.
-    placed = torch.cat([torch.full_like(own.flatten(), own.numel() > grid.rows, dtype=torch.bool) for own, _ in entries])
+    placed = torch.cat(
+        [torch.full_like(own.flatten(), own.numel() > grid.rows, dtype=torch.bool) for own, _ in entries]
+    )
     row, top, bottom, _, _ = grid.unpack(cells)
     if not spread_boxes:
         placed &= bottom - top == 1

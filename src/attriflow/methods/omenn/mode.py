@@ -34,7 +34,7 @@ _LEAVES_TORCH = _names("item tolist numpy array dlpack")
 _RANDOM = _names("bernoulli rand rand_like randn randn_like normal uniform multinomial gumbel_softmax")
 _DROPOUTS = _names("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout")
 _COMPOSITES = _names("multi_head_attention_forward")
-_CASTS = _names("to type type_as float half bfloat16")
+_CASTS = _names("to type type_as float double half bfloat16")
 _GATE_MAKERS = _names("softmax sigmoid")
 _REFLECTED = {"radd": "add", "rmul": "mul", "rsub": "rsub", "iadd": "add", "isub": "sub", "imul": "mul"}
 _REFLECTED |= {"itruediv": "div", "idiv": "div", "ipow": "pow"}
@@ -138,6 +138,7 @@ class Linearise(TorchFunctionMode):
         base = destination if destination._base is None else destination._base
         if is_signal(result) and not note_of(base) and base is not destination:
             mark(base.copy_(self.trace.lift(base)), None)
+            assert destination.grad_fn is not None  # Reading it attaches the view to its base's new graph.
         destination.copy_(result)
         if written := note_of(result):
             mark(destination, written.cells, written.role, written.cause)

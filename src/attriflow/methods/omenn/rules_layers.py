@@ -173,7 +173,9 @@ def scale_norm(call: Call) -> Any:
         size = x.detach().norm(call.get(1, "p", 2.0), call.get(2, "dim", 1), keepdim=True)
         return mark(x / size.clamp_min(call.get(3, "eps", 1e-12)), cells)
     axes, weight, eps = list(range(-len(call.get(1, "normalized_shape")), 0)), call.get(2, "weight"), call.get(3, "eps")
-    result = x * (x.detach().square().mean(axes, keepdim=True) + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt()
+    result = (
+        x * (x.detach().square().mean(axes, keepdim=True) + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt()
+    )
     return mark(result if weight is None else result * weight, cells)
 
 

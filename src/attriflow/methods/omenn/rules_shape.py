@@ -30,7 +30,9 @@ def same(call: Call) -> Any:
 @rule("view reshape flatten unflatten squeeze unsqueeze view_as reshape_as ravel")
 def reshape(call: Call) -> Any:
     result, cells = call.run(), cells_of(call.input)
-    return _like(result, call.input, None if cells is None else geometry.reshaped(cells, call.input.shape, result.shape))
+    return _like(
+        result, call.input, None if cells is None else geometry.reshaped(cells, call.input.shape, result.shape)
+    )
 
 
 @rule("permute transpose t T mT swapaxes swapdims movedim moveaxis")
@@ -92,7 +94,9 @@ def pad(call: Call) -> Any:
         widths = list(call.get(1, "pad"))
         for axis, before in enumerate(widths[::2], 1):
             if cells.shape[-axis] > 1:  # Padding takes the cells of the edge.
-                nearest = (torch.arange(result.shape[-axis], device=cells.device) - before).clamp(0, cells.shape[-axis] - 1)
+                nearest = (torch.arange(result.shape[-axis], device=cells.device) - before).clamp(
+                    0, cells.shape[-axis] - 1
+                )
                 cells = cells.index_select(-axis, nearest)
     if is_signal(call.input) and call.get(3, "value"):
         result = call.trace.enter(result, call.offset(), cells)

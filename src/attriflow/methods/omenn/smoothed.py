@@ -22,4 +22,6 @@ def smooth(raw: np.ndarray, quantile: float, size: int) -> Scores:
     mass = np.abs(raw).sum()
     details = {"raw_sum": float(raw.sum()), "smoothed_sum": float(smoothed.sum())}
     # Of the absolute mass: the signed sum grows when negative entries go.
-    return Scores(smoothed, diagnostics={"discarded_share": 1 - smoothed.sum() / mass if mass else None}, details=details)
+    return Scores(
+        smoothed, diagnostics={"discarded_share": 1 - smoothed.sum() / mass if mass else None}, details=details
+    )

@@ -1,6 +1,6 @@
 """Fitting a SLALOM to a model's answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np

@@ -68,7 +68,9 @@ def _train(
         optimizer.zero_grad()
         schedule.step()
     network.requires_grad_(False)
-    return lambda texts: np.concatenate([network(texts[at : at + 256]) for at in range(0, len(texts), 256)]).astype(float)
+    return lambda texts: np.concatenate([network(texts[at : at + 256]) for at in range(0, len(texts), 256)]).astype(
+        float
+    )
 
 
 def _rmse(estimate: np.ndarray, truth: np.ndarray) -> float:
@@ -116,7 +118,10 @@ def recovery(seed: int, steps: int, size: int = 16) -> Iterator[Result]:
     truth = planted.predict(count_rows(test, size))
     yield "distilbert", "model_logit_rmse", _rmse(model(test), truth)
     yield "distilbert", "surrogate_logit_rmse", _rmse(fitted.predict(count_rows(test, size)), truth)
-    for name, found, true in (("value", fitted.values, values), ("importance", fitted.importances, planted.importances)):
+    for name, found, true in (
+        ("value", fitted.values, values),
+        ("importance", fitted.importances, planted.importances),
+    ):
         yield "distilbert", f"{name}_rmse", _rmse(found, true)
         yield "distilbert", f"{name}_correlation", float(np.corrcoef(found, true)[0, 1])
 

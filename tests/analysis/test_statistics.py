@@ -1,0 +1,112 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from attriflow.analysis import claims
+from attriflow.analysis.intervals import components, estimate, holm
+from attriflow.analysis.seeds import explanation_similarity, order_changes
+from attriflow.analysis.tables import METRIC_COLUMNS, compare, split_tables, summarise
+
+
+def simulated(rng, examples, seed_sd, example_sd, seeds=5):
+    return (
+        seed_sd * rng.normal(size=(seeds, 1))
+        + example_sd * rng.normal(size=examples)
+        + rng.normal(size=(seeds, examples))
+    )
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize(("seed_sd", "example_sd"), [(3, 0.3), (0.01, 3), (1, 1), (0, 0)])
+@pytest.mark.parametrize("examples", [30, 1000])
+def test_intervals_cover_the_true_mean(examples, seed_sd, example_sd, missing):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(600):
+        cells = simulated(rng, examples, seed_sd, example_sd)
+        found = estimate(np.where(rng.random(cells.shape) < missing, np.nan, cells))
+        covered.append(found.low <= 0 <= found.high)
+    print(f"coverage {np.mean(covered):.3f}")
+    assert 0.90 <= np.mean(covered) <= 0.99
+
+
+def test_components_are_unbiased_with_missing_cells():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(400):
+        cells = simulated(rng, 30, 2, 3)
+        cells[0, :20] = np.nan
+        parts = components(cells)
+        found.append(parts.to_variances @ parts.squares)
+    np.testing.assert_allclose(np.mean(found, axis=0), [4, 9, 1], rtol=0.1)
+
+
+def test_with_two_seeds_the_interval_is_the_t_interval_over_examples():
+    cells = simulated(np.random.default_rng(0), 12, 1, 1, seeds=2)
+    found, expected = estimate(cells), stats.ttest_1samp(cells.mean(0), 0)
+    assert (found.low, found.high, found.p_value) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
+
+
+def test_holm():
+    np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03])), [0.06, np.nan, 0.03, 0.06])
+
+
+def tables(means, metric="recall_at_3/r", direction="higher"):
+    """A small lead on examples that differ a great deal, so that only a paired test finds it."""
+    rng = np.random.default_rng(0)
+    difficulty = 5 * rng.normal(size=40)
+    rows = [
+        (
+            "d",
+            "m",
+            seed,
+            method,
+            "main",
+            f"e{n}",
+            "ab"[n % 2],
+            "a",
+            metric,
+            mean + difficulty[n] + rng.normal() / 10 if n else None,
+        )
+        for method, mean in means.items()
+        for seed in range(4)
+        for n in range(40)
+    ]
+    return list(split_tables(pd.DataFrame(rows, columns=METRIC_COLUMNS), {metric: direction}))
+
+
+def test_summaries_count_undefined_values_and_comparisons_are_paired():
+    found = tables({"a": 0.3, "b": 0})
+    summary = summarise(found).set_index(["method", "class"])
+    assert summary.loc["a", "all"][["n_examples", "n_seeds", "n_undefined"]].tolist() == [39, 4, 4]
+    assert (
+        summary.loc["a", "b"]["n_undefined"] == 0
+        and summary.loc["a", "all"]["ci_low"] < summary.loc["b", "all"]["mean"]
+    )
+    (row,) = compare(found).itertuples()
+    assert row.better == "a" and row.ci_low < 0.3 < row.ci_high
+    assert compare(tables({"a": 0.3, "b": 0}, direction="lower"))["better"].item() == "b"
+
+
+@pytest.mark.parametrize(
+    ("metric", "rivals", "claim", "verdict"),
+    [
+        ("recall_at_3/r", (-1, -1), "dmdintel-recall", "supported"),
+        ("recall_at_3/r", (1, -1), "dmdintel-recall", "contradicted"),
+        ("recall_at_3/r", (0, -1), "dmdintel-recall", "inconclusive"),
+        ("recall_at_3/r", (-1, -1), "dmdintel-rbo", "not tested"),
+        ("accuracy_drop_at_3", (1, -1), "dmdintel-accuracy-drop", "supported"),
+        ("accuracy_drop_at_3", (1, 1), "dmdintel-accuracy-drop", "contradicted"),
+    ],
+)
+def test_verdicts_follow_the_intervals_and_name_the_model(metric, rivals, claim, verdict):
+    means = dict(zip(("dmdintel", "pca", "integrated_gradients"), (0, *rivals), strict=True))
+    subjects = claims.Subjects({"m": "org/model"}, {"d": "table"}, {name: name for name in means})
+    row = claims.judge(tables(means, metric), {}, subjects).set_index("claim_id").loc[claim]
+    assert row["verdict"] == verdict and (row["tested_on"] == "org/model") == (verdict != "not tested")
+
+
+def test_seed_stability():
+    assert order_changes(np.array([1.0, 1, 1]), [np.array([0.0, 0, 2])]) == pytest.approx(2 / 3)
+    rising = np.arange(4.0)
+    by_seed = [{"a": (0, rising), "b": (0, rising)}, {"a": (0, rising**2), "b": (1, -rising)}]
+    assert explanation_similarity(by_seed) == pytest.approx(1)

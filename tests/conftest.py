@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+import tiny
+
+import attriflow
+
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="session")
+def load(models):
+    def load(family="llama", head=False, classes=2, **options):
+        prompted = {} if head or family in tiny.ENCODERS else {"prompt": tiny.PROMPT, "labels": tiny.LABELS}
+        folder = tiny.text_folder(models, family, head, classes=classes)
+        return attriflow.load_text_classifier(folder, **{"device": "cpu", **prompted, **options})
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ATTRIFLOW_TEST_DATA"):
+        pytest.skip("ATTRIFLOW_TEST_DATA does not name a folder of real data sets")
+    return Path(os.environ["ATTRIFLOW_TEST_DATA"])

@@ -1,0 +1,116 @@
+"""What every method must do."""
+
+import copy
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import attriflow
+from attriflow.errors import UnsupportedError
+from attriflow.methods.registry import METHODS
+
+pytestmark = pytest.mark.filterwarnings("ignore:No layer with a successor")
+TEXT, IMAGE = ([m.name for m in METHODS.all() if kind in m.inputs and not m.plugin] for kind in ("text", "image"))
+CHEAP = {"budget": 40, "steps": 4, "samples": 4}
+UNFIT = {("dmdintel", "bert"), ("pca", "bert"), ("lrp", "vit"), ("rollout", "resnet"), ("chefer", "resnet")}
+
+
+def run(clf, inputs, method, **settings):
+    options = {key: value for key, value in CHEAP.items() if key in METHODS.get(method).options.model_fields}
+    return attriflow.explain(clf, inputs, method=method, options=options, **settings)
+
+
+def conforms(clf, inputs, method, model):
+    if (method, model) in UNFIT:
+        with pytest.raises(UnsupportedError):
+            run(clf, inputs, method)
+        return
+    before, expected = copy.deepcopy(clf.model.state_dict()), run(clf, inputs, method, batch_size=5)
+    clf.model.train()
+    others = [run(clf, inputs, method, batch_size=1), run(clf, inputs[::-1], method, batch_size=2)[::-1]]
+    for other in others:
+        for a, b in zip(expected, other, strict=True):
+            np.testing.assert_allclose(a.scores, b.scores, atol=1e-4 * max(1, np.abs(a.scores).max()))
+    assert [e.target for e in expected] == clf.logits(inputs).argmax(1).tolist()
+    assert any(np.ptp(e.scores) > 0 for e in expected)
+    assert all(e.signed or e.scores.min() >= 0 for e in expected)
+    assert clf.model.training and not any(module._forward_hooks for module in clf.model.modules())
+    torch.testing.assert_close(clf.model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+@pytest.mark.parametrize("method", TEXT)
+def test_text_scores_do_not_depend_on_batch_order_or_mode(load, method, family):
+    conforms(load(family, dtype="float64"), tiny.TEXTS, method, family)
+
+
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+@pytest.mark.parametrize("method", IMAGE)
+def test_image_scores_do_not_depend_on_batch_order_or_mode(models, method, kind):
+    clf = attriflow.load_image_classifier(tiny.image_folder(models, kind), device="cpu")
+    conforms(clf, [tiny.picture(seed) for seed in range(3)], method, kind)
+
+
+@pytest.mark.parametrize("method", TEXT)
+def test_half_precision_and_three_classes_give_finite_scores(load, method):
+    (found,) = run(load("gpt2", head=True, classes=3, dtype="bfloat16"), ["好吃 👍🏽 café"], method, target=2)
+    assert found.target == 2 and found.scores.shape == (4,) and np.isfinite(found.scores).all()
+
+
+@pytest.mark.parametrize("method", ["omenn", "dmdintel", "integrated_gradients", "occlusion"])
+def test_the_shared_prefix_changes_no_score(load, method):
+    clf = load(dtype="float64")
+    assert clf.skipped([clf.prompter.encode("great")]) > 2
+    fast = run(clf, tiny.TEXTS, method)
+    clf.share_prefix = False
+    for a, b in zip(fast, run(clf, tiny.TEXTS, method), strict=True):
+        np.testing.assert_allclose([*a.scores, a.rest or 0], [*b.scores, b.rest or 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "omen"}, "Did you mean 'omenn'"),
+        ({"options": {"prodcut": "gate"}}, "Did you mean 'product'"),
+        ({"target": 5}, "classes 0 to 1"),
+        ({"target": "postive"}, "Did you mean 'positive'"),
+        ({"batch_size": 0}, "positive whole number"),
+        ({"method": "gradcam"}, "image models only"),
+        ({"method": "slalom_eff", "options": {"budget": 3}}, "needs 7 queries"),
+        ({"method": "lime", "options": {"budget": 3}}, "Raise 'budget'"),
+    ],
+)
+def test_mistakes_are_explained(load, settings, message):
+    with pytest.raises(attriflow.AttriflowError, match=message):
+        attriflow.explain(load(), tiny.TEXTS[:1], **settings)
+
+
+def test_running_out_of_memory_halves_the_batch(load, monkeypatch):
+    clf = load()
+    expected = {method: run(clf, tiny.TEXTS, method) for method in ("omenn", "integrated_gradients")}
+    forward = clf.forward
+
+    def small_device(batch, *rest):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return forward(batch, *rest)
+
+    monkeypatch.setattr(clf, "forward", small_device)
+    for method, explanations in expected.items():
+        for a, b in zip(explanations, run(clf, tiny.TEXTS, method), strict=True):
+            np.testing.assert_allclose(a.scores, b.scores, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("kind", "method"), [*(("text", m) for m in TEXT), *(("image", m) for m in IMAGE)])
+def test_cuda_agrees_with_the_cpu(load, models, kind, method):
+    def on(device):
+        if kind == "text":
+            return run(load(device=device, dtype="float64"), tiny.TEXTS, method)
+        folder = tiny.image_folder(models, "vit" if (method, "resnet") in UNFIT else "resnet")
+        return run(attriflow.load_image_classifier(folder, device=device, dtype="float64"), [tiny.picture(0)], method)
+
+    for a, b in zip(on("cpu"), on("cuda"), strict=True):
+        np.testing.assert_allclose(a.scores, b.scores, atol=1e-3 * max(1, np.abs(a.scores).max()))

@@ -1,0 +1,196 @@
+"""Tiny random models, tokenizers and data sets, built offline."""
+
+import json
+import random
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+from PIL import Image
+
+PROMPT, LABELS = "Review: {text}\nSentiment:", ["negative", "positive"]
+CHAT = "{{ bos_token }}<|user|>{{ messages[0]['content'] }}</s>{% if add_generation_prompt %}<|bot|>\n{% endif %}"
+GOOD, BAD = ["great", "lovely", "superb"], ["awful", "broken", "poor"]
+FILLER = ["the", "phone", "camera", "was", "really", "quite", "today", "battery", "and", "screen"]
+TEXTS = [
+    "the phone was great",
+    "awful",
+    "quite poor camera and broken screen today",
+    "lovely lovely lovely",
+    "the battery",
+]
+_SIZES = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "max_position_embeddings": 128}
+_LLAMA = {"intermediate_size": 32, "num_key_value_heads": 1, "head_dim": 8}
+FAMILIES = {
+    "llama": _LLAMA | {"attention_bias": True, "mlp_bias": True},
+    "qwen3": _LLAMA | {"attention_bias": True},
+    "mistral": _LLAMA,
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 32},
+    "bert": {"intermediate_size": 32},
+    "distilbert": {"hidden_dim": 32},
+}
+ENCODERS = ("bert", "distilbert")
+
+
+def reviews(count):
+    rng = random.Random(0)
+    for number in range(count):
+        words = rng.sample(FILLER, rng.randint(3, 7))
+        telling = rng.choice((BAD, GOOD)[number % 2])
+        words.insert(rng.randint(0, len(words)), telling)
+        yield {"id": f"r{number}", "text": " ".join(words), "label": LABELS[number % 2], "why": telling}
+
+
+def tokenizer(template="$A", chat=None, pad=None):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    special = ["<pad>", "<s>", "</s>", "<|user|>", "<|bot|>"]
+    words = [*GOOD, *BAD, *FILLER, *LABELS, "Review", "Sentiment"]
+    trainer = trainers.BpeTrainer(
+        vocab_size=420,
+        special_tokens=special,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator([f"{word} {word}" for word in words], trainer)
+    core.post_processor = processors.TemplateProcessing(single=template, special_tokens=[("<s>", 1), ("</s>", 2)])
+    bos = "<s>" if "<s>" in template else None
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token=bos, eos_token="</s>", pad_token=pad, chat_template=chat
+    )
+
+
+def like_trained(model, seed=0):
+    """Fresh models have zero biases and unit norms, which would hide every mistake about constants."""
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            is_constant = tensor.ndim == 1 or any(
+                part in name for part in ("token", "pos_embed", "position_emb", "lora_B")
+            )
+            if tensor.is_floating_point() and is_constant and "freq" not in name:
+                noise = 0.2 * torch.randn(tensor.shape, generator=generator)
+                tensor += noise.abs() if "running_var" in name else noise
+    return model.eval()
+
+
+def text_model(family, head=False, seed=0, classes=2, **changes):
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    settings = (
+        _SIZES | FAMILIES[family] | {"vocab_size": 420, "initializer_range": 0.2, "num_labels": classes} | changes
+    )
+    config = transformers.AutoConfig.for_model(family, **settings, bos_token_id=1, eos_token_id=2)
+    has_head = head or family in ENCODERS
+    kind = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModelForCausalLM
+    return like_trained(kind.from_config(config), seed)
+
+
+@cache
+def text_folder(root, family, head=False, seed=0, classes=2):
+    folder = root / f"{family}-{head}-{seed}-{classes}"
+    text_model(family, head, seed, classes).save_pretrained(folder)
+    if family in ENCODERS:
+        tokenizer("<s> $A </s>", pad="<pad>").save_pretrained(folder)
+    elif family in ("gpt2", "gpt_neox"):
+        tokenizer().save_pretrained(folder)
+    else:
+        tokenizer("<s> $A", CHAT).save_pretrained(folder)
+    return folder
+
+
+@cache
+def image_folder(root, kind):
+    import timm
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    folder = root / kind
+    if kind == "vit":
+        sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+        config = transformers.ViTConfig(**sizes, image_size=32, patch_size=8, num_labels=3, initializer_range=0.2)
+        like_trained(transformers.ViTForImageClassification(config)).save_pretrained(folder)
+        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    else:
+        model = like_trained(timm.create_model("test_resnet", num_classes=3))
+        model.pretrained_cfg |= {"input_size": (3, 64, 64), "num_classes": 3}
+        timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return folder
+
+
+def picture(seed, size=(40, 40)):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8))
+
+
+BIRD_CLASSES = ["00000", "00111", "11001", "01210", "12020", "20102"]
+"""Each class's variant of beak, eye, foot, tail and wing."""
+BIRD_PARTS = {
+    "beak": (255, 255, 0),
+    "eye": (255, 255, 253),
+    "foot": (255, 0, 1),
+    "tail": (0, 0, 255),
+    "wing": (0, 255, 1),
+}
+
+
+def bird_region(index):
+    """Parts 0 to 4, then two background objects, far enough apart that dilation does not mix them."""
+    row, column = divmod(index, 3)
+    return np.s_[4 + 20 * row : 12 + 20 * row, 4 + 20 * column : 12 + 20 * column]
+
+
+def _bird(variants, kept, objects=(0, 1)):
+    """A part shows its variant by which colour channel is lit."""
+    pixels = np.zeros((64, 64, 4), np.uint8)
+    for index, part in enumerate(BIRD_PARTS):
+        pixels[bird_region(index)][..., int(variants[index])] = 255 * (part in kept)
+    for index in objects:
+        pixels[bird_region(5 + index)][..., :3] = 128
+    return pixels
+
+
+def funnybirds_tree(root, copies=1):
+    """The official layout. Only each class's first picture has interventions."""
+
+    def save(pixels, *path):
+        root.joinpath(*path[:-1]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(root.joinpath(*path))
+
+    part_map, entries = np.zeros((64, 64, 3), np.uint8), []
+    for index, colour in enumerate([*BIRD_PARTS.values(), (204, 204, 204), (204, 204, 205)]):
+        part_map[bird_region(index)] = colour
+    for label, variants in enumerate(BIRD_CLASSES):
+        for copy in range(copies):
+            place = (str(label), f"{len(entries):06d}")
+            models = {f"{part}_model": f"{part}{v}.glb" for part, v in zip(BIRD_PARTS, variants, strict=True)}
+            entries.append({"class_idx": label, "bg_objects": "1,3,", **models})
+            save(_bird(variants, BIRD_PARTS), "test", place[0], f"{place[1]}.png")
+            save(part_map, "test_part_map", place[0], f"{place[1]}.png")
+            if copy:
+                continue
+            for kept in (kept for size in range(6) for kept in combinations(BIRD_PARTS, size)):
+                save(_bird(variants, kept), "test_interventions", *place, f"body_{'_'.join(kept)}.png")
+            for gone in (0, 1):
+                save(
+                    _bird(variants, BIRD_PARTS, [1 - gone]),
+                    "test_interventions",
+                    *place,
+                    "background_interventions",
+                    f"{gone}.png",
+                )
+    classes = [
+        {"class_idx": n, "parts": dict(zip(BIRD_PARTS, map(int, v), strict=True))} for n, v in enumerate(BIRD_CLASSES)
+    ]
+    parts = {part: [{"model": f"{part}{v}.glb"} for v in range(3)] for part in BIRD_PARTS}
+    for name, content in {"dataset_test": entries, "classes": classes, "parts": parts}.items():
+        (root / f"{name}.json").write_text(json.dumps(content))
+    return root

@@ -1,0 +1,102 @@
+"""One small study through kills, failures, damage, new seeds and reruns. Each test builds on the one before."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+from studies import Study, free_port
+
+FLAKY = """
+import os, attriflow
+
+@attriflow.register_method("flaky")
+def flaky(clf, example, *, rng):
+    return rng.random(len(example.words)) * (1 / int(os.environ.get("DIVISOR", 1)))
+"""
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, models):
+    study = Study.small(tmp_path_factory.mktemp("recovery"), models)
+    study.run()
+    return study
+
+
+def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one(study, models, tmp_path):
+    killed = Study.small(tmp_path, models)
+    with subprocess.Popen(
+        killed.command("run"), cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        assert any("/model: done" in line for line in process.stderr)
+        time.sleep(0.7)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert not (killed.results / "report.html").exists()
+    killed.run("--", "results/study/aggregate")
+    pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), check_exact=True)
+    assert not list(killed.results.glob(".scratch/*")) and not list(killed.results.rglob("*.partial.*"))
+
+
+def test_a_failed_job_and_a_damaged_file_are_named_and_the_rest_is_kept(study):
+    (study.folder / "flaky.py").write_text(FLAKY)
+    study.config |= {"plugins": ["flaky.py"], "methods": ["omenn", "flaky"], "seeds": [0, 1]}
+    damaged = study.results / "runs/d/llama/seed-0/evaluate/faithfulness/built-in/0/values.parquet"
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:-20])
+    ran, output = study.run(succeeds=False, DIVISOR="0")
+    assert ran and all("seed-1" in key for key in ran)
+    assert "flaky.py, line 6: ZeroDivisionError" in output and "values.parquet is damaged" in output
+    partial = pd.read_parquet(study.results / "partial/metrics.parquet")
+    assert set(partial.query("metric == 'sufficiency'")["seed"]) == {1}
+    assert "explain/flaky" in (study.results / "partial/report.html").read_text()
+    assert {run.data.params.get("seed") for run in study.tracked()[1]} == {"0", "1", None}
+    damaged.write_bytes(whole)
+
+
+def test_a_server_that_is_down_gets_the_study_later_and_serves_reruns(study, tmp_path):
+    port = free_port()
+    uri = f"http://127.0.0.1:{port}"
+    ran, output = study.run(MLFLOW_TRACKING_URI=uri)
+    assert output.index("does not answer") < output.index("done in") and not any(key.endswith("/model") for key in ran)
+    assert len(pd.read_csv(study.results / "seed_variance.csv")) and not (study.results / "partial").exists()
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True) as server:
+        try:
+            for _ in range(240):
+                with suppress(OSError), urllib.request.urlopen(f"{uri}/health", timeout=5):
+                    break
+                time.sleep(0.5)
+            assert study.run(MLFLOW_TRACKING_URI=uri)[0] == {"tracking"}
+            assert study.run(MLFLOW_TRACKING_URI=uri)[0] == set()
+            child = next(run for run in study.tracked(uri)[1] if run.info.run_name == "flaky")
+            output = study.attriflow(
+                "rerun", child.info.run_id, "--tracked-adapter", "--tracked-data", MLFLOW_TRACKING_URI=uri
+            )
+            assert "matches   metrics of flaky" in output and "fine-tuning" not in output
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def test_a_rerun_needs_only_the_store_and_notices_altered_data(study):
+    run = next(run.info.run_id for run in study.tracked()[1] if run.data.params.get("seed") == "1")
+    shutil.rmtree(study.results)
+    data = (study.folder / "data.csv").read_text()
+    (study.folder / "data.csv").unlink()
+    output = study.attriflow("rerun", run)
+    assert "Reproduced" in output and "fine-tuning" in output and "Drift in data: none" in output
+    assert json.loads((study.folder / "reruns" / run / "rerun.json").read_text())["largest_difference"] == 0
+    (study.folder / "data.csv").write_text(data.replace("screen", "keyboard"))
+    output = study.attriflow("rerun", run, "--output", "altered", succeeds=False)
+    assert (
+        "Mismatch" in output
+        and "differs   metrics of omenn" in output
+        and "source file of data/d has changed" in output
+    )
