@@ -3,7 +3,7 @@ from attriflow.study.workflow import StudyWorkflow
 
 study = StudyWorkflow(workflow)
 # Each job finds its settings in the plan that `study.start` writes; `params` holds them to trigger reruns.
-RUN_JOB = "{study.command} {output.folder:q} {threads}"
+RUN_JOB = '"$ATTRIFLOW_PYTHON" -P "$ATTRIFLOW_STAGES" "$ATTRIFLOW_STUDY" {output.folder:q} {threads}'
 
 
 wildcard_constraints:

@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.snakemake = words[own:]
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
             return import_module(f"attriflow.commands.{arguments.command}").main(arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,8 +2,8 @@
 
 import hashlib
 import importlib
-import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -57,6 +57,8 @@ class Registry(Generic[E]):
         self._entries = {entry.name: entry for entry in built_in}
 
     def add(self, entry: E) -> None:
+        if not isinstance(entry.name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", entry.name):
+            raise AttriflowError(f"The {self.kind} name {entry.name!r} is not valid. Use letters, digits and '_'.")
         earlier = self._entries.get(entry.name)
         # A notebook cell that runs again may replace its own plug-in.
         if earlier and earlier.plugin is None:

@@ -26,7 +26,6 @@ def test_intervals_cover_the_true_mean(examples, seed_sd, example_sd, missing):
         cells = simulated(rng, examples, seed_sd, example_sd)
         found = estimate(np.where(rng.random(cells.shape) < missing, np.nan, cells))
         covered.append(found.low <= 0 <= found.high)
-    print(f"coverage {np.mean(covered):.3f}")
     assert 0.90 <= np.mean(covered) <= 0.99
 
 

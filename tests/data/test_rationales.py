@@ -104,7 +104,7 @@ def test_an_endpoint_is_paid_once_and_its_key_is_never_recorded(endpoint, tmp_pa
         return gpt.ask(RECORDS, ["no", "yes"], settings, tmp_path, lambda *_: None)
 
     monkeypatch.setenv("OPENAI_API_KEY", "mistyped-key")
-    with pytest.raises(AttriflowError, match="401.*OPENAI_API_KEY") as caught:
+    with pytest.raises(AttriflowError, match=r"401.*OPENAI_API_KEY") as caught:
         ask()
     assert "mistyped" not in str(caught.value)
     monkeypatch.setenv("OPENAI_API_KEY", "secret-key")

@@ -49,10 +49,10 @@ def test_failed_downloads_give_the_cause_and_the_remedy(tmp_path, monkeypatch):
     (tmp_path / "vader.tar.gz").write_bytes(b"other")
     with pytest.raises(AttriflowError, match=r"vader\.tar\.gz has the checksum.*download it again"):
         read("vader_amazon", tmp_path)
-    with pytest.raises(AttriflowError, match="Cannot download.*set 'path'"):
+    with pytest.raises(AttriflowError, match=r"Cannot download.*set 'path'"):
         download_file((tmp_path / "absent").as_uri(), tmp_path / "copy")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    with pytest.raises(AttriflowError, match="Cannot download vaderSentiment.*network"):
+    with pytest.raises(AttriflowError, match=r"Cannot download vaderSentiment.*network"):
         download_vader(tmp_path / "download")
 
 

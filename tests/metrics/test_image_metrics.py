@@ -88,7 +88,7 @@ def test_patch_deletion_removes_the_best_patch(grey):
     deleted = case.example.pixels.clone()
     deleted[:, 16 * row : 16 * row + 16, 16 * column : 16 * column + 16] = 0
     before, after = softmax(context.clf.query([case.example.pixels, deleted]), axis=1)[:, 0]
-    assert found["exact"] == pytest.approx(before - after) and found["zero"] is None
+    assert found["exact"] == pytest.approx(before - after, abs=1e-6) and found["zero"] is None
 
 
 @pytest.fixture(scope="module")

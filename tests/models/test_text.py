@@ -88,13 +88,13 @@ def test_changed_weights_are_not_served_from_the_prefix_cache(load):
 
 
 def test_unusable_models_are_refused_with_a_remedy(load, models, tmp_path):
-    with pytest.raises(AttriflowError, match="decoder.*prompt"):
+    with pytest.raises(AttriflowError, match=r"decoder.*prompt"):
         load(prompt=None)
     with pytest.raises(AttriflowError, match="exactly once"):
         load(prompt="no slot")
     with pytest.raises(AttriflowError, match="not a folder"):
         attriflow.load_text_classifier(tmp_path / "absent")
-    with pytest.raises(AttriflowError, match="Cannot download.*network"):
+    with pytest.raises(AttriflowError, match=r"Cannot download.*network"):
         attriflow.load_text_classifier("nobody/nothing")
     folder = shutil.copytree(tiny.text_folder(models, "bert"), tmp_path / "pickled")
     (folder / "model.safetensors").unlink()

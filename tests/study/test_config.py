@@ -41,7 +41,7 @@ def changed(old, new):
         ({"methods": [{"method": "dmdintel", "variants": {"v": {"mode": 3}}}]}, "Did you mean 'modes'"),
         ({"methods": ["omenn", "omenn"]}, "'omenn' twice"),
         ({"plugins": ["absent.py"]}, "absent.py does not exist"),
-        ({"seeds": list(range(5000))}, "50,000 jobs"),
+        ({"seeds": list(range(9000))}, "50,000 jobs"),
     ],
 )
 def test_a_wrong_config_is_refused_with_the_key_and_the_nearest_name(plan, changes, message):

@@ -28,7 +28,8 @@ def explain(models):
 
 
 def test_help_and_import_load_no_torch():
-    code = "import sys, attriflow.cli as c; c.main(['list']); c.build_parser().format_help(); sys.exit('torch' in sys.modules)"
+    code = "import sys, attriflow.cli as c; c.main(['list']); c.build_parser().format_help()"
+    code += "; sys.exit('torch' in sys.modules)"
     assert (
         "slalom_eff" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     )

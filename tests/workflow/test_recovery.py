@@ -30,7 +30,7 @@ def study(tmp_path_factory, models):
     return study
 
 
-def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one(study, models, tmp_path):
+def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one_sharded_or_not(study, models, tmp_path):
     killed = Study.small(tmp_path, models)
     with subprocess.Popen(
         killed.command("run"), cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
@@ -42,6 +42,9 @@ def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one(study, models, tm
     killed.run("--", "results/study/aggregate")
     pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), check_exact=True)
     assert not list(killed.results.glob(".scratch/*")) and not list(killed.results.rglob("*.partial.*"))
+    killed.config["shard_size"] = 4
+    assert "runs/d/llama/seed-0/explain/omenn/1" in killed.run("--", "results/study/aggregate")[0]
+    pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), atol=1e-5)
 
 
 def test_a_failed_job_and_a_damaged_file_are_named_and_the_rest_is_kept(study):

@@ -161,7 +161,8 @@ def test_a_second_run_does_nothing_and_an_edited_plug_in_reruns_only_its_jobs(st
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_report_opens_without_errors_or_requests(study, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     flags += " --enable-logging=stderr --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
 
     def console(path):

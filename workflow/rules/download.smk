@@ -6,13 +6,13 @@ rule download_data:
     """Fetch and verify a data source."""
     output:
         folder=directory(study.output(DATA_DOWNLOAD)),
-    params:
-        spec=study.spec(DATA_DOWNLOAD),
     log:
         study.log(DATA_DOWNLOAD),
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec(DATA_DOWNLOAD),
     shell:
         RUN_JOB
 
@@ -21,12 +21,12 @@ rule download_model:
     """Fetch a model and record its revision."""
     output:
         folder=directory(study.output(MODEL_DOWNLOAD)),
-    params:
-        spec=study.spec(MODEL_DOWNLOAD),
     log:
         study.log(MODEL_DOWNLOAD),
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec(MODEL_DOWNLOAD),
     shell:
         RUN_JOB

@@ -8,14 +8,14 @@ rule evaluate:
         study.inputs(SCORES),
     output:
         folder=directory(study.output(SCORES)),
-    params:
-        spec=study.spec(SCORES),
     log:
         study.log(SCORES),
-    threads: study.threads
     priority: 1
     conda:
         "../../envs/attriflow.yaml"
+    threads: study.threads
+    params:
+        spec=study.spec(SCORES),
     shell:
         RUN_JOB
 
@@ -26,12 +26,12 @@ rule synthetic_experiment:
         study.inputs(EXPERIMENT),
     output:
         folder=directory(study.output(EXPERIMENT)),
-    params:
-        spec=study.spec(EXPERIMENT),
     log:
         study.log(EXPERIMENT),
-    threads: study.threads
     conda:
         "../../envs/attriflow.yaml"
+    threads: study.threads
+    params:
+        spec=study.spec(EXPERIMENT),
     shell:
         RUN_JOB

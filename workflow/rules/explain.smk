@@ -8,14 +8,14 @@ rule calibrate:
         study.inputs(CALIBRATION),
     output:
         folder=directory(study.output(CALIBRATION)),
-    params:
-        spec=study.spec(CALIBRATION),
     log:
         study.log(CALIBRATION),
-    threads: study.threads
     priority: 2
     conda:
         "../../envs/attriflow.yaml"
+    threads: study.threads
+    params:
+        spec=study.spec(CALIBRATION),
     shell:
         RUN_JOB
 
@@ -26,12 +26,12 @@ rule explain:
         study.inputs(EXPLANATIONS),
     output:
         folder=directory(study.output(EXPLANATIONS)),
-    params:
-        spec=study.spec(EXPLANATIONS),
     log:
         study.log(EXPLANATIONS),
-    threads: study.threads
     conda:
         "../../envs/attriflow.yaml"
+    threads: study.threads
+    params:
+        spec=study.spec(EXPLANATIONS),
     shell:
         RUN_JOB

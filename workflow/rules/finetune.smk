@@ -7,13 +7,13 @@ rule finetune:
         study.inputs(TRAINED),
     output:
         folder=directory(study.output(TRAINED)),
-    params:
-        spec=study.spec(TRAINED),
     log:
         study.log(TRAINED),
-    threads: study.threads
     priority: 3
     conda:
         "../../envs/attriflow.yaml"
+    threads: study.threads
+    params:
+        spec=study.spec(TRAINED),
     shell:
         RUN_JOB

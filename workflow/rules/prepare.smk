@@ -7,11 +7,11 @@ rule prepare:
         study.inputs(SPLIT),
     output:
         folder=directory(study.output(SPLIT)),
-    params:
-        spec=study.spec(SPLIT),
     log:
         study.log(SPLIT),
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec(SPLIT),
     shell:
         RUN_JOB

@@ -8,13 +8,13 @@ rule label:
         study.inputs(LABELLING),
     output:
         folder=directory(study.output(LABELLING)),
-    params:
-        spec=study.spec(LABELLING),
     log:
         study.log(LABELLING),
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec(LABELLING),
     shell:
         RUN_JOB
 
@@ -25,12 +25,12 @@ rule rationales:
         study.inputs(REFERENCE),
     output:
         folder=directory(study.output(REFERENCE)),
-    params:
-        spec=study.spec(REFERENCE),
     log:
         study.log(REFERENCE),
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec(REFERENCE),
     shell:
         RUN_JOB

@@ -5,12 +5,12 @@ rule aggregate:
     output:
         folder=directory(study.output("aggregate")),
         tables=[study.output(name) for name in TABLES],
-    params:
-        spec=study.spec("aggregate"),
     log:
         study.log("aggregate"),
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec("aggregate"),
     shell:
         RUN_JOB
 
@@ -24,11 +24,11 @@ rule report:
         page=study.output("report.html"),
         figures=directory(study.output("figures")),
         tables=directory(study.output("tables")),
-    params:
-        spec=study.spec("report"),
     log:
         study.log("report"),
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec("report"),
     shell:
         RUN_JOB

@@ -4,12 +4,12 @@ rule track:
         study.inputs("tracking"),
     output:
         folder=directory(study.output("tracking")),
-    params:
-        spec=study.spec("tracking"),
     log:
         study.log("tracking"),
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
+    params:
+        spec=study.spec("tracking"),
     shell:
         RUN_JOB

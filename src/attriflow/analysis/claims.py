@@ -81,7 +81,7 @@ def _differences(table: Table, key: Key, others: list[Key]) -> dict[str, Estimat
 
 
 def _ahead(claim: dict[str, Any], table: Table, key: Key, others: list[Key]) -> Finding | None:
-    """Beating every rival needs each interval to say so. Any one rival can refute it, so there Holm's correction applies."""
+    """Support needs every interval to agree. Any one rival can refute, so there Holm's correction applies."""
     sign, allowed, differences = SIGNS[table.direction], claim.get("behind", 0), _differences(table, key, others)
     if len(differences) <= allowed:
         return None

@@ -114,7 +114,7 @@ def load_checkpoint(clf: ImageClassifier, path: Path) -> None:
     """Fill the model from safetensors, or from a torch file read with `weights_only`, which runs no code."""
     require_file(path)
     try:
-        stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        stored: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         weights = stored.get("state_dict", stored)
         clf.model.load_state_dict({name.removeprefix("module."): tensor for name, tensor in weights.items()})
     except pickle.UnpicklingError:

@@ -26,7 +26,7 @@ _ABOUT = {
     "insertion_aopc": "One minus the true label's probability, keeping only the best words.",
     "deletion_aopc": "One minus the true label's probability, keeping only the worst words.",
     "patch_deletion": "How far the predicted class's probability falls when the top patches are set to zero.",
-    "faithfulness_correlation": "Quantus: the correlation of summed scores with the logit's fall on random perturbations.",
+    "faithfulness_correlation": "Quantus: how summed scores correlate with the logit's fall on random changes.",
     "funnybirds/mx": "The mean of FunnyBirds' completeness, correctness and contrastivity.",
 }
 

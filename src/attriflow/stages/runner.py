@@ -1,4 +1,4 @@
-"""Running one job: its log, its progress, its checked inputs, and its output folder, which appears whole or not at all."""
+"""Running one job: its log, progress and checked inputs, and its output, which appears whole or not at all."""
 
 import os
 import resource

@@ -64,7 +64,7 @@ class _Grid:
     def _split(self, name: str, split: str) -> str:
         dataset = self.study.datasets[name]
         unused = {"path", "prompt", "k", "references", "illustration", *SPLITS} - {split}
-        spec = {"dataset": _changed(dataset, unused), "content": self.content_hash(dataset.path)}
+        spec: dict[str, Any] = {"dataset": _changed(dataset, unused), "content": self.content_hash(dataset.path)}
         spec["version"] = ALGORITHM_VERSIONS["prepare"]
         models = [model for model in self.study.models.values() if name in (model.datasets or [name])]
         if dataset.inputs == "image" and not any(model.finetune for model in models):
@@ -111,8 +111,8 @@ class _Grid:
         base = Job("", folder, {"classifier": classifier, "seed": seed}, {"weights": self._weights(model_name)}, at=at)
         base.local["device"] = self.study.device
         if model.finetune:
-            spec = {"finetune": model.finetune.model_dump(exclude={"checkpoint_seconds"})}
-            spec["version"] = ALGORITHM_VERSIONS["finetune"]  # type: ignore[assignment]
+            spec: dict[str, Any] = {"finetune": model.finetune.model_dump(exclude={"checkpoint_seconds"})}
+            spec["version"] = ALGORITHM_VERSIONS["finetune"]
             needs = {split: self._split(name, split) for split in ("train", "validation")}
             local = {"checkpoint_seconds": model.finetune.checkpoint_seconds}
             base.needs["trained"] = self._extend(base, "finetune", "model", spec, needs, local)
@@ -136,28 +136,29 @@ class _Grid:
             for group_name, explained in groups.items():
                 self._evaluate(base, dataset, wanted, group_name, explained, bounds)
 
-    def _extend(
-        self, base: Job, stage: str, folder: str, spec: dict, needs: dict, local: dict | None = None, **at: Any
-    ) -> str:
-        parts = {"needs": base.needs | needs, "local": base.local | (local or {}), "at": base.at | at}
+    def _extend(self, base: Job, stage: str, folder: str, spec: dict, needs: dict, local: dict, **at: Any) -> str:
+        parts = {"needs": base.needs | needs, "local": base.local | local, "at": base.at | at}
         return self._add(stage, f"{base.key}/{folder}", base.spec | spec, **parts)
 
     def _explain(self, base: Job, dataset: Dataset, choice: MethodChoice, bounds: list[list[int]]) -> list[str]:
         method, name = METHODS.get(choice.method), base.at["dataset"]
         shared = {"baseline": self.study.evaluation.baseline} if "baseline" in method.options.model_fields else {}
-        spec = {"method": method.name, "options": method.resolve_options(shared | choice.options, choice.label)}
+        spec: dict[str, Any] = {
+            "method": method.name,
+            "options": method.resolve_options(shared | choice.options, choice.label),
+        }
         needs, at = {"test": self._split(name, "test")}, {"method": choice.label}
         if method.calibrated:
             settings = self._settings(dataset, ("fractions", "rank_by", "replacement"))
             # A variant that the config fixes in advance is not chosen again.
-            own = {
+            own: dict[str, Any] = {
                 "texts": self.study.calibration_texts,
                 "choose_variant": not {"delay", "ranking"} & set(choice.options),
             }
-            own |= {"evaluation": settings, "code": _code("calibrate", method)}  # type: ignore[dict-item]
+            own |= {"evaluation": settings, "code": _code("calibrate", method)}
             validation = {"validation": self._split(name, "validation")}
             needs["calibration"] = self._extend(
-                base, "calibrate", f"calibrate/{choice.label}", spec | own, validation, **at
+                base, "calibrate", f"calibrate/{choice.label}", spec | own, validation, {}, **at
             )
         variants = {
             variant: {key: method.resolve_options(choice.options | changes, choice.label)[key] for key in changes}
@@ -186,12 +187,13 @@ class _Grid:
             return
         spec = {"metric": family.name, "options": family.resolve_options(choice.options, choice.label)}
         spec |= {"evaluation": self._settings(dataset, family.settings), "code": _code("evaluate", family)}
-        needs, local = {"test": self._split(name, "test")}, {"plugins": self._plugin_files(family)}
+        needs = {"test": self._split(name, "test")}
+        local: dict[str, Any] = {"plugins": self._plugin_files(family)}
         if family.name == "agreement":
             needs |= {f"reference/{key}": self._reference(name, key, one) for key, one in dataset.references.items()}
         if family.name == "funnybirds":
             needs |= self._source(name)
-            local["path"] = dataset.path  # type: ignore[assignment]
+            local["path"] = dataset.path
         for shards in [[n] for n in range(len(bounds))] if family.sharded else [list(range(len(bounds)))]:
             inputs = {f"explain/{method}/{n}": keys[n] for method, keys in explained.items() for n in shards}
             rows = {"rows": [bounds[shards[0]][0], bounds[shards[-1]][1]]}

@@ -19,7 +19,7 @@ from attriflow.study.config import MethodChoice, Study
 class _Loader(yaml.SafeLoader):
     """Reads `no` and `007` as text and `1e-4` as a number, and refuses a key that appears twice."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -52,9 +51,16 @@ class StudyWorkflow:
         self.root = self.plan.root.as_posix()
         self.threads = self.plan.config["threads"]
         self._in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        self.command = shlex.join(["python" if self._in_conda else sys.executable, "-P", _LAUNCHER, self.root])
         self._lock = FileLock(self.plan.root / ".lock")
-        os.environ["ATTRIFLOW_LOCK"] = str(Path(workflow.basedir, "envs", "requirements.lock"))
+        # In the environment and not in params, so that moving the installation reruns nothing.
+        os.environ.update(
+            {
+                "ATTRIFLOW_PYTHON": "python" if self._in_conda else sys.executable,
+                "ATTRIFLOW_STAGES": _LAUNCHER,
+                "ATTRIFLOW_STUDY": self.root,
+                "ATTRIFLOW_LOCK": str(Path(workflow.basedir, "envs", "requirements.lock")),
+            }
+        )
 
     def _job(self, pattern: str, wildcards: Any) -> Job:
         return self.plan.jobs[pattern.format(**dict(wildcards.items()))]

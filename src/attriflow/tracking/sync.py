@@ -1,7 +1,7 @@
 """Copying finished jobs into MLflow, so that doing it twice adds nothing.
 
-A run's `attriflow.key` tag says what it is: the same settings and inputs find the same run again. Its `attriflow.synced`
-tag says which outputs it holds, and is written last, so that a sync that was killed is simply done again.
+A run's `attriflow.key` tag says what it is: the same settings and inputs find the same run again. The tag
+`attriflow.synced` says which outputs it holds. It is written last, so that a sync that was killed is done again.
 """
 
 import json

@@ -43,6 +43,7 @@ class _BiasObserver(Observer):
     def _record(self, terms: Tensor) -> None:
         """`terms` is bias x gradient, channels last."""
         self.signed_total += float(terms.sum())
+        grid: Tensor | None
         if terms.ndim == 4 and len(terms) == 1:
             grid = terms[0].movedim(-1, 0)
         else:

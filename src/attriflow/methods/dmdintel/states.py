@@ -43,7 +43,7 @@ def down_projections(clf: TextClassifier) -> list[torch.nn.Module]:
         config = clf.model.config.get_text_config()
         causal = clf.label_ids or any(getattr(module, "is_causal", False) for module in clf.model.modules())
         lists = [module for module in clf.model.modules() if isinstance(module, torch.nn.ModuleList)]
-        blocks = next((found for found in lists if len(found) == config.num_hidden_layers), [])
+        blocks: Any = next((found for found in lists if len(found) == config.num_hidden_layers), [])
         projections = [_down_projection(block, config.hidden_size) for block in blocks]
         if not causal or not projections or None in projections:
             raise UnsupportedError("DMDIntel and PCA need a decoder with one MLP in each layer.")

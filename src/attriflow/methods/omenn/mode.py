@@ -91,8 +91,9 @@ class Linearise(TorchFunctionMode):
         dependent = call.dependent
         if call.name in _CASTS and note_of(call.input) and self.dtype:
             # A model's own casts would undo the precision that we compute in.
-            if (cast := call.run_mapped(lambda t: t.new_empty(0))) is not None and not isinstance(cast, Tensor):
-                return cast
+            cast = call.run_mapped(lambda t: t.new_empty(0))
+            if not isinstance(cast, Tensor):
+                return cast  # `type()` without an argument names the type.
             if cast.is_floating_point():
                 call.func, call.args, call.kwargs = Tensor.to, (call.input, cast.device), {}
         if self.dtype:
@@ -172,7 +173,9 @@ def _refuse_randomness(call: Call) -> None:
         raise AttriflowError(f"The model is in training mode: its dropout is active. {_EVAL_REMEDY}")
     if call.name == "scaled_dot_product_attention" and call.get(4, "dropout_p", 0) > 0:
         raise AttriflowError(f"The model is in training mode: its attention dropout is active. {_EVAL_REMEDY}")
-    if call.name == "batch_norm" and call.get(5, "training"):
+    # Weight standardisation also uses batch statistics, but of a constant and without keeping any.
+    standardises_weights = call.name == "batch_norm" and not call.dependent and call.get(1, "running_mean") is None
+    if call.name == "batch_norm" and call.get(5, "training") and not standardises_weights:
         raise AttriflowError(f"The model is in training mode: its batch norm mixes the rows. {_EVAL_REMEDY}")
     if call.name == "instance_norm" and call.get(5, "use_input_stats") and call.get(1, "running_mean") is not None:
         raise AttriflowError(f"The model is in training mode: its instance norm is learning. {_EVAL_REMEDY}")

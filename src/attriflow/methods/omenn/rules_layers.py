@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_input
 
 from attriflow.methods.omenn.call import Call, rule
 from attriflow.methods.omenn.cells import aligned
@@ -63,7 +64,7 @@ def _transposed_convolution(call: Call) -> Any:
     shape = call.input.shape
     layout = [call.get(i, *option) for i, option in enumerate((("stride", 1), ("padding", 0), ("dilation", 1)), 3)]
     groups = call.get(6, "groups", 1)
-    return lambda gradient, weight: torch.nn.grad.conv2d_input(shape, weight, gradient, *layout, groups)
+    return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout, groups)
 
 
 @rule("matmul mm bmm", multiplies=True)

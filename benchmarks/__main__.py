@@ -1,0 +1,25 @@
+"""`make bench`: the tables of docs/performance.md. Run nothing else meanwhile."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from benchmarks import growth
+from benchmarks.pairs import GROUPS
+from benchmarks.timing import measure
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", nargs="+", choices=[*GROUPS, "growth"], default=[*GROUPS, "growth"])
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--threads", type=int, default=2)
+arguments = parser.parse_args()
+torch.set_num_threads(arguments.threads)
+
+print("| Work | Against | Ours, s | Theirs, s | Result | Target | Check |\n" + "| --- " * 7 + "|")
+for name in arguments.only:
+    for pair in GROUPS[name]() if name in GROUPS else ():
+        print(measure(pair, arguments.repeats), flush=True)
+if "growth" in arguments.only:
+    print("", *growth.with_examples(), "", *growth.with_length(), sep="\n")
+print(f"\n{growth.study_overhead(Path('results/default'))}")

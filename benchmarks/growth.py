@@ -1,0 +1,56 @@
+"""How cost grows with the number of texts and with their length, and where a study's time goes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import attriflow
+from benchmarks.pairs import sentences, smollm2
+
+
+def with_examples(count: int = 64) -> Iterator[str]:
+    """The whole command, in a process of its own, so that its peak memory can be read."""
+    texts = [record.text or "" for record in sentences(10 * count, "train")]
+    yield "| Texts through `attriflow explain`, Pythia-70M | Seconds | Peak memory, MB |\n| --- | --- | --- |"
+    for size in (count, 10 * count):
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+            print(*texts[:size], sep="\n", file=file, flush=True)
+            options = ["--model", "EleutherAI/pythia-70m", "--prompt", "Review: {text}\nSentiment:", "--json"]
+            options += ["--labels", "negative,positive", "--input", file.name, "--device", "cpu"]
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                [sys.executable, "-m", "attriflow", "explain", *options], stdout=subprocess.DEVNULL
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, "attriflow explain failed"
+        yield f"| {size} | {time.perf_counter() - started:.1f} | {usage.ru_maxrss // 1024} |"
+
+
+def with_length() -> Iterator[str]:
+    clf, corpus = smollm2(), " ".join(record.text or "" for record in sentences(300, "train"))
+    attriflow.explain(clf, ["Calibrate first."], method="dmdintel")
+    ids = clf.prompter.tokenizer.encode(corpus, add_special_tokens=False)
+    yield "| Tokens of one text, SmolLM2 | OMENN, s | DMDIntel, s |\n| --- | --- | --- |"
+    for tokens in (32, 128, 512, 2048):
+        seconds = []
+        for method in ("omenn", "dmdintel"):
+            started = time.perf_counter()
+            attriflow.explain(clf, [clf.prompter.tokenizer.decode(ids[:tokens])], method=method)
+            seconds.append(f"{time.perf_counter() - started:.2f}")
+        yield f"| {tokens} | {' | '.join(seconds)} |"
+
+
+def study_overhead(root: Path, cores: int = 2) -> str:
+    """For a study that ran in one go: the share of its cores' time outside models, methods and metrics."""
+    records = [json.loads(path.read_text()) for path in root.rglob("provenance.json")]
+    if not records:
+        return f"There is no study in {root}; run `make run` first to see its overhead."
+    wall = max(r["started"] + r["seconds"] for r in records) - min(r["started"] for r in records)
+    computing = sum(r["compute_seconds"] * r["threads"] for r in records)
+    overhead = 1 - computing / wall / cores
+    return f"The default study took {wall / 60:.1f} minutes, {overhead:.0%} of it overhead (target 25%)."
