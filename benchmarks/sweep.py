@@ -149,6 +149,7 @@ def from_vision(name: str) -> Case:
         config = transformers.AutoConfig.for_model(name, image_size=64, hidden_size=48, num_hidden_layers=2)
     elif getattr(config, "depths", None):
         config.depths = [2 if name == "swin" else 1] * 4
+    config.architectures = []  # DeiT has two heads, and the factory chooses between them by this list.
     model = like_trained(transformers.AutoModelForImageClassification.from_config(config))
     return model, torch.randn(2, 3, config.image_size, config.image_size).double()
 

@@ -71,7 +71,9 @@ def test_a_server_that_is_down_gets_the_study_later_and_serves_reruns(study, tmp
     assert len(pd.read_csv(study.results / "seed_variance.csv")) and not (study.results / "partial").exists()
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True) as server:
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
+    ) as server:
         try:
             for _ in range(240):
                 with suppress(OSError), urllib.request.urlopen(f"{uri}/health", timeout=5):

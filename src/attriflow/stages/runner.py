@@ -104,7 +104,7 @@ def run_job(plan: Plan, job: Job, threads: int, terminal: TextIO) -> None:
     with tempfile.TemporaryDirectory(dir=plan.root / ".scratch", ignore_cleanup_errors=True) as scratch:
         run = Run(plan, job, Path(scratch), terminal)
         if source := job.local.get("restore"):
-            shutil.copytree(source, run.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(provenance.RECORD))
+            shutil.copytree(source, run.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(provenance.RECORD, ".*"))
         else:
             stage = import_module(f"attriflow.stages.{job.stage}")
             if job.stage in _RUNS_A_MODEL:

@@ -62,9 +62,8 @@ def convolution(call: Call) -> Any:
 def _transposed_convolution(call: Call) -> Any:
     """Autograd would keep the input, which only the weight's gradient needs."""
     shape = call.input.shape
-    layout = [call.get(i, *option) for i, option in enumerate((("stride", 1), ("padding", 0), ("dilation", 1)), 3)]
-    groups = call.get(6, "groups", 1)
-    return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout, groups)
+    layout = call.get(3, "stride", 1), call.get(4, "padding", 0), call.get(5, "dilation", 1), call.get(6, "groups", 1)
+    return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout)
 
 
 @rule("matmul mm bmm", multiplies=True)
