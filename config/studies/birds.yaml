@@ -5,7 +5,7 @@ datasets:
 models:
   resnet18:
     id: timm/resnet18.a1_in1k
-    finetune: {epochs: 4, learning_rate: 2e-3, batch_size: 16}
+    finetune: {epochs: 10, learning_rate: 1e-3, batch_size: 8}
 methods:
   - omenn
   - omenn_smoothed

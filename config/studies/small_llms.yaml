@@ -1,4 +1,5 @@
 # DMDIntel's study, scaled down to three small LLMs on two CPU cores, with the planted-trigger task added.
+# Its three seeds also serve SLALOM's synthetic experiments.
 name: small_llms
 seeds: [0, 1, 2]
 datasets:
@@ -46,7 +47,7 @@ models:
     datasets: [hatexplain, trigger]
     finetune: *lora
 methods:
-  - omenn
+  - {method: omenn, variants: {gate: {product: gate}}}
   - method: dmdintel
     variants:
       layer_minus_1: {layer_offset: -1}
@@ -59,3 +60,4 @@ methods:
   - {method: gradient_shap, options: {samples: 6}}
 evaluation: {k: [3], fractions: [0.2]}
 calibration_texts: 12
+synthetic: {experiments: [additive, recovery]}

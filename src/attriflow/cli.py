@@ -1,6 +1,7 @@
 """The command line. Subcommands load on use, so that `--help` is instant."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -83,6 +84,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         own = 2 if words[1:] and not words[1].startswith("-") else 1
     arguments = build_parser().parse_args(words[:own])
     arguments.snakemake = words[own:]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal in an ASCII locale must not end the run.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)

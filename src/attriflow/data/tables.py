@@ -40,7 +40,7 @@ def cell_text(value: Any) -> str:
 def name_key(name: Any) -> str:
     """What is left of a header or a label once letter case, spacing and `1.0` for `1` are set aside."""
     text = unicodedata.normalize("NFKC", cell_text(name)).replace("\ufeff", "").strip().casefold()
-    return re.sub(r"^\+?(-?\d+)[.,]0+$", r"\1", re.sub(r"[\s_]+", " ", text))
+    return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
