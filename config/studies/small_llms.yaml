@@ -10,8 +10,8 @@ datasets:
     min_words: 5
     max_words: 16
     train: 256
-    validation: 40
-    test: 24
+    validation: 32
+    test: 20
     references:
       human: {kind: marked, description: "words that half or more of the crowd workers marked (Mathew et al. 2021)"}
   trigger:
@@ -19,9 +19,9 @@ datasets:
     prompt: "Text: {text}\nAnimal:"
     min_words: 7
     max_words: 12
-    train: 256
-    validation: 40
-    test: 16
+    train: 192
+    validation: 32
+    test: 12
     references:
       planted: {kind: marked, description: the inserted word that alone decides the label}
   fakeddit:
@@ -59,5 +59,5 @@ methods:
   - {method: integrated_gradients, options: {steps: 6}}
   - {method: gradient_shap, options: {samples: 6}}
 evaluation: {k: [3], fractions: [0.2]}
-calibration_texts: 12
+calibration_texts: 8
 synthetic: {experiments: [additive, recovery]}
