@@ -13,47 +13,49 @@ from attriflow.methods.explanation import Scores
 from attriflow.methods.slalom.model import Slalom
 
 _IMPORTANCE_BOUND = 10.0
-_RIDGE = 1e-6
-"""Settles what the queries leave open, such as the importances of words with equal values."""
+_RIDGES = (1e-8, 1e-4, 1e-3, 1e-2, 1e-1)
+_FOLDS = 4
 _DELETED_AT_MOST = 5
 
 
-def _loss(model: Slalom, counts: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The penalised mean squared error, and its gradients for the values and the importances."""
-    attention = model.attention(counts)
-    predicted = attention @ model.values
-    error = predicted - targets
-    by_value = 2 * error @ attention / len(error)
-    by_importance = by_value * model.values - 2 * (error * predicted) @ attention / len(error)
-    s = model.importances
-    return float(np.mean(error**2) + _RIDGE * np.mean(s**2)), by_value, by_importance + 2 * _RIDGE * s / len(s)
-
-
-def _value_step(importances: np.ndarray, counts: np.ndarray, targets: np.ndarray) -> Slalom:
-    attention = Slalom(importances, importances).attention(counts)
-    gram = attention.T @ attention
-    ridge = _RIDGE * np.trace(gram) / len(gram) * np.eye(len(gram))
-    return Slalom(np.linalg.solve(gram + ridge, attention.T @ (targets - targets.mean())) + targets.mean(), importances)
-
-
 def fit_slalom(counts: np.ndarray, targets: np.ndarray) -> Slalom:
-    """Least squares on word counts (queries, words), by alternating until convergence.
+    """Ridge-penalised least squares on word counts (queries, words).
 
-    The values have a closed form for given importances, so every step on the importances is followed by an exact step
-    on the values (variable projection).
+    Without a penalty, a word of low importance can take any value, and the surrogate fails wildly once its neighbours
+    are deleted. The penalty is chosen by cross-validation on the queries, so a true SLALOM gets next to none.
     """
-    scale = float(targets.std()) or 1.0
-    scaled, size = targets / scale, counts.shape[1]
+    centre, scale = float(targets.mean()), float(targets.std()) or 1.0
+    scaled, fold = (targets - centre) / scale, np.arange(len(targets)) % _FOLDS
 
-    def objective(importances: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, _, by_importance = _loss(_value_step(importances, counts, scaled), counts, scaled)
-        return loss, by_importance
+    def validation_error(ridge: float) -> float:
+        fits = ((_fit(counts[fold != n], scaled[fold != n], ridge, 40), fold == n) for n in range(_FOLDS))
+        return sum(float(((fit.predict(counts[out]) - scaled[out]) ** 2).sum()) for fit, out in fits)
 
     with threadpool_limits(1, "blas"):
-        bounds = [(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND)] * size
-        stopping = {"maxiter": 300, "ftol": 1e-12, "gtol": 1e-9}
-        best = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds, options=stopping).x
-        return _value_step(best - best.mean(), counts, targets)
+        ridge = min(_RIDGES, key=validation_error) if len(targets) >= 2 * _FOLDS else _RIDGES[0]
+        best = _fit(counts, scaled, ridge, 300)
+    return Slalom(best.values * scale + centre, best.importances - best.importances.mean())
+
+
+def _fit(counts: np.ndarray, targets: np.ndarray, ridge: float, steps: int) -> Slalom:
+    """Alternate until convergence: each step on the importances is followed by the exact values for them."""
+    size = counts.shape[1]
+    penalty = ridge * len(targets) / size
+
+    def value_step(importances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        attention = Slalom(importances, importances).attention(counts)
+        return attention, np.linalg.solve(attention.T @ attention + penalty * np.eye(size), attention.T @ targets)
+
+    def objective(importances: np.ndarray) -> tuple[float, np.ndarray]:
+        attention, values = value_step(importances)
+        predicted = attention @ values
+        error = predicted - targets
+        gradient = values * (error @ attention) - (error * predicted) @ attention + penalty * importances
+        return error @ error + penalty * (values @ values + importances @ importances), 2 * gradient
+
+    bounds, stopping = [(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND)] * size, {"maxiter": steps, "ftol": 1e-10}
+    importances = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds, options=stopping).x
+    return Slalom(value_step(importances)[1], importances)
 
 
 def deletions(words: int, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
