@@ -97,7 +97,7 @@ def test_real_hatexplain(real_data):
 
 def test_real_yelp_hat(real_data):
     found = read("yelp_hat", real_data / "yelp_hat")
-    assert found.left_out.total() < 0.02 * len(found.records)
+    assert not found.left_out
     marked = Counter(r.text.split()[at].lower() for r in found.records if r.label for at in r.extra["marked"])
     assert marked.most_common(1)[0][0] == "great"
 

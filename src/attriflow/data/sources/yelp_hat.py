@@ -19,6 +19,7 @@ _URL = (
 )
 _FILES = ("ham_part1(50words).csv", "ham_part6(100words).csv", "ham_part7.csv")
 _SPAN = re.compile(r"<span( class=\"[^\"]*\")?>(.*?)</span>", re.DOTALL)
+_HIGHLIGHT = re.compile(r"</?i\b[^>]*>")  # Left in some answers by a worker's browser extension.
 
 
 def download(folder: Path, settings: Dataset) -> None:
@@ -37,7 +38,7 @@ def read(path: Path, settings: Dataset) -> Corpus:
         for row in read_rows(file, ["Input.label", "Input.text", "Answer.html_output"]):
             text = row.text("Input.text").strip()
             labels[text] = label_index(row.cells["Input.label"], corpus.labels, ["0", "1"], row.place)
-            spans = _SPAN.findall(row.text("Answer.html_output"))
+            spans = _SPAN.findall(_HIGHLIGHT.sub("", row.text("Answer.html_output")))
             active = ["active" in style for style, content in spans for _ in html.unescape(content).split()]
             if len(active) == len(text.split()):
                 marks[text].append({position for position, marked in enumerate(active) if marked})
