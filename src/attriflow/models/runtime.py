@@ -65,9 +65,12 @@ def plan_batches(costs: Sequence[int], budget: int, batch_size: int | None = Non
     """Indices grouped by similar cost, so that each padded batch stays within the budget."""
     batches: list[list[int]] = []
     for index in sorted(range(len(costs)), key=lambda index: costs[index]):
-        size = len(batches[-1]) + 1 if batches else 0
-        if batches and (size <= batch_size if batch_size else size * costs[index] <= budget):
-            batches[-1].append(index)
+        last = batches[-1] if batches else []
+        padded = (len(last) + 1) * costs[index]
+        # Starting another batch costs about as much as a tenth of a full one.
+        fits = last and padded <= budget and len(last) * (costs[index] - costs[last[-1]]) <= budget / 10
+        if last and (len(last) < batch_size if batch_size else fits):
+            last.append(index)
         else:
             batches.append([index])
     return batches

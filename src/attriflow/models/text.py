@@ -14,6 +14,7 @@ from transformers import DynamicCache
 
 from attriflow.data.words import check_text
 from attriflow.errors import AttriflowError
+from attriflow.models import packing
 from attriflow.models.prompting import Encoded, Prompter
 from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, hooked, map_batches, plan_batches
 
@@ -32,7 +33,7 @@ class TextClassifier:
     def __init__(self, model: Any, prompter: Prompter, labels: Sequence[str], prompted: bool) -> None:
         self.model, self.prompter, self.labels = model, prompter, list(labels)
         self.label_ids = prompter.bind_labels(labels) if prompted else None
-        self.share_prefix = prompted
+        self.share_prefix = self.share_beginnings = prompted
         # Models that ship their own code still use the older name.
         self._cache_keyword = (
             "cache" if "cache" in signature(without_adapter(model).forward).parameters else "past_key_values"
@@ -79,7 +80,49 @@ class TextClassifier:
 
     def run(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> list[np.ndarray]:
         with torch.no_grad():
+            if not batch_size and (trees := self._trees(encoded)) and self._takes_trees:
+                return self._run_trees(trees, self.skipped(encoded))
             return self.map(lambda batch: list(checked_logits(self.forward(batch))), encoded, encoded, batch_size)
+
+    def _trees(self, encoded: Sequence[Encoded]) -> list[packing.Tree]:
+        """The prompts packed by their shared beginnings, if that saves a tenth of their tokens."""
+        if not self.share_beginnings or len(encoded) < 2:
+            return []
+        skipped = self.skipped(encoded)
+        prompts, limit = [one.ids[skipped:] for one in encoded], packing.row_limit(self.model.config, skipped)
+        trees = packing.grow_trees(prompts, limit) if max(map(len, prompts)) <= limit else []
+        return trees if sum(len(tree.ids) for tree in trees) < 0.9 * sum(map(len, prompts)) else []
+
+    def _run_trees(self, trees: list[packing.Tree], skipped: int) -> list[np.ndarray]:
+        def run(batch: list[packing.Tree]) -> list[dict[int, np.ndarray]]:
+            arguments = packing.model_inputs(batch, skipped, self.dtype, self.device)
+            arguments |= self._cache(self.prefix_state(self.dtype), len(batch)) if skipped else {}
+            ends = [(row, path[-1]) for row, tree in enumerate(batch) for path in tree.paths.values()]
+            rows, positions = torch.tensor(ends, device=self.device).T
+            with self._label_rows_only(positions, rows):
+                logits = iter(checked_logits(self.model(**arguments, use_cache=bool(skipped)).logits[:, 0]))
+            return [{index: next(logits) for index in tree.paths} for tree in batch]
+
+        batches = plan_batches([len(tree.ids) for tree in trees], _TOKENS_A_BATCH.get(self.device.type, 384))
+        found = {index: logits for own in map_batches(run, trees, batches) for index, logits in own.items()}
+        return [found[index] for index in range(len(found))]
+
+    @cached_property
+    def _takes_trees(self) -> bool:
+        probe = [self.prompter.encode(text) for text in ("Some words.", "Some more.")]
+        skipped = self.skipped(probe)
+        tree = packing.grow_trees([one.ids[skipped:] for one in probe], sum(len(one.ids) for one in probe))
+        return self._agrees(lambda: torch.tensor(np.array(self._run_trees(tree, skipped))), self.forward(probe).cpu())
+
+    def _agrees(self, shortcut: Callable[[], Tensor], plain: Tensor) -> bool:
+        try:
+            found = shortcut()
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return False
+        noise = max(1e-4, 8 * torch.finfo(self.dtype).eps) * max(1.0, float(plain.abs().max()))
+        return float((plain - found).abs().max()) <= noise
 
     def map(
         self, run: Callable[[list[T]], Sequence[R]], items: Sequence[T], encoded: Sequence[Encoded], size: int | None
@@ -116,10 +159,7 @@ class TextClassifier:
         mask = torch.arange(skipped + ids.shape[1], device=self.device) < (skipped + lengths)[:, None]
         arguments: dict[str, Any] = {"input_ids": ids, "attention_mask": mask.long()}
         if skipped:
-            cache = DynamicCache()
-            for layer, pair in enumerate(prefix or self.prefix_state(self.dtype)):
-                cache.update(*(part.expand(len(batch), *part.shape[1:]) for part in pair), layer)
-            arguments[self._cache_keyword] = cache
+            arguments |= self._cache(prefix or self.prefix_state(self.dtype), len(batch))
         # Swapping the lookup's output leaves the ids to the model, which needs them for positions and pooling.
         lookup = self.model.get_input_embeddings()
         with hooked([] if embeddings is None else [lookup.register_forward_hook(lambda *_: embeddings)]):
@@ -127,6 +167,12 @@ class TextClassifier:
                 return self.model(**arguments).logits
             with self._label_rows_only(lengths - 1):
                 return self.model(**arguments, use_cache=bool(skipped)).logits[:, 0]
+
+    def _cache(self, prefix: PrefixState, rows: int) -> dict[str, Any]:
+        cache = DynamicCache()
+        for layer, pair in enumerate(prefix):
+            cache.update(*(part.expand(rows, *part.shape[1:]) for part in pair), layer)
+        return {self._cache_keyword: cache}
 
     def prefix_state(self, dtype: torch.dtype) -> PrefixState:
         if dtype not in self._prefix_states:
@@ -152,23 +198,16 @@ class TextClassifier:
         with torch.no_grad(), evaluating(self.model):
             plain = self.forward(probe)
             self.__dict__["_prefix"] = prefix
-            try:
-                shared = self.forward(probe)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception:
-                return []
-        noise = max(1e-4, 8 * torch.finfo(self.dtype).eps) * max(1.0, float(plain.abs().max()))
-        return prefix if float((plain - shared).abs().max()) <= noise else []
+            return prefix if self._agrees(lambda: self.forward(probe), plain) else []
 
     @contextmanager
-    def _label_rows_only(self, positions: Tensor) -> Iterator[None]:
-        """Have the output layer compute the label words at one position a row. Any scaling after it still runs."""
+    def _label_rows_only(self, positions: Tensor, rows: Tensor | None = None) -> Iterator[None]:
+        """Have the output layer compute only the label words, at these positions. Any scaling after it still runs."""
         head = self.model.get_output_embeddings()
         whole, patched = head.forward, head.__dict__.get("forward")
 
         def forward(hidden: Tensor) -> Tensor:
-            last = hidden[torch.arange(len(hidden), device=hidden.device), positions][:, None]
+            last = hidden[torch.arange(len(hidden), device=hidden.device) if rows is None else rows, positions][:, None]
             if type(head) is not torch.nn.Linear:
                 return whole(last)[..., self.label_ids]
             # The margin is a small difference of large logits, so this last sum gets double precision.

@@ -8,13 +8,13 @@ from captum.attr import IntegratedGradients
 from attriflow.methods.baselines.gradients import baseline_for, differentiable_input, pooled
 from attriflow.methods.explanation import Scores
 
-_STEPS_A_BATCH = {"cpu": 8, "cuda": 32}
+_STEPS_A_BATCH = 32
 
 
 def explain(clf: Any, example: Any, *, rng: Any, steps: int, baseline: str) -> Scores:
     inputs = differentiable_input(example)
     start = baseline_for(example, inputs, baseline)
-    rows = min(example.rows_a_batch, _STEPS_A_BATCH.get(clf.device.type, 8), steps)
+    rows = min(example.rows_a_batch, _STEPS_A_BATCH, steps)
     attribution = IntegratedGradients(example.forward).attribute(inputs, start, n_steps=steps, internal_batch_size=rows)
     with torch.no_grad():
         return Scores(pooled(example, attribution), rest=float(example.forward(start)))
