@@ -8,6 +8,7 @@ from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
 from attriflow.models.config import Finetune
+from attriflow.models.fused_lora import fused
 from attriflow.models.text import TextClassifier
 from attriflow.models.training import Progress, train
 from attriflow.seeding import derive_seed, seeded_globals
@@ -62,7 +63,9 @@ def finetune(
         return torch.nn.functional.cross_entropy(logits.double(), targets, reduction="sum")
 
     try:
-        return train(clf.model, summed_loss, [len(one.ids) for one in encoded], settings, seed, checkpoint, progress)
+        with fused(clf.model):
+            lengths = [len(one.ids) for one in encoded]
+            return train(clf.model, summed_loss, lengths, settings, seed, checkpoint, progress)
     finally:
         clf.share_prefix = shared
         if settings.gradient_checkpointing:
