@@ -33,6 +33,8 @@ _LIBRARIES = (
     "pydmd",
     "pyarrow.parquet",
 )
+# By default glibc hands freed activations back to the kernel, and each batch faults them in again, in small pages.
+_ALLOCATOR = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**31}"
 _server: subprocess.Popen[bytes] | None = None
 
 
@@ -54,9 +56,8 @@ def start(plan: Any) -> None:
         threads = dict.fromkeys(
             ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(plan.config["threads"])
         )
-        _server = subprocess.Popen(
-            command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=os.environ | threads
-        )
+        environment = {"GLIBC_TUNABLES": _ALLOCATOR, **os.environ, **threads}
+        _server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment)
     os.environ[_ADDRESS] = str(address)
 
 
