@@ -86,7 +86,7 @@ def text(count: int = 64) -> Iterator[Pair]:
 
     def captum() -> list[float]:
         outputs = []
-        for one in texts[:2]:
+        for one in texts[:8]:
             ids = torch.tensor([clf.prompter.encode(one).ids])
             LayerIntegratedGradients(lambda ids: _plain_margin(clf, input_ids=ids), lookup).attribute(ids, n_steps=20)
             outputs.append(float(_plain_margin(clf, input_ids=ids)))
@@ -98,8 +98,8 @@ def text(count: int = 64) -> Iterator[Pair]:
     yield Pair(
         f"OMENN, {count} texts, SmolLM2", "one batched gradient", ours("omenn", texts), gradient, _same_outputs, 1.0
     )
-    # Captum takes one text at a time, so two texts show its rate. A batch of two is the worst case for ours.
-    yield Pair("OMENN, 2 texts", "Captum's layer IG, 20 steps", ours("omenn", texts[:2]), captum, _same_outputs, 1 / 20)
+    # Captum takes one text at a time, so a few show its rate.
+    yield Pair("OMENN, 8 texts", "Captum's layer IG, 20 steps", ours("omenn", texts[:8]), captum, _same_outputs, 1 / 20)
     yield Pair(
         f"DMDIntel, {count} texts", "one batched forward pass", ours("dmdintel", texts), forward, _same_outputs, 1.0
     )
@@ -129,7 +129,7 @@ def images() -> Iterator[Pair]:
     yield _image_pair("ResNet-50", "timm/resnet50.a1_in1k")
 
 
-def slalom(count: int = 1) -> Iterator[Pair]:
+def slalom(count: int = 3) -> Iterator[Pair]:
     from slalom_explanations import SLALOMLocalExplanantions
 
     clf = attriflow.load_text_classifier("distilbert/distilbert-base-uncased-finetuned-sst-2-english", device="cpu")
@@ -161,7 +161,7 @@ def slalom(count: int = 1) -> Iterator[Pair]:
         return attriflow.explain(clf, [example.text for example in examples], method="slalom_eff", target=1)
 
     yield Pair(
-        f"`slalom_eff`, {count} text of 20 words", "slalom-explanations, 5,000 samples", ours, theirs, agree, 1 / 10
+        f"`slalom_eff`, {count} texts of 20 words", "slalom-explanations, 5,000 samples", ours, theirs, agree, 1 / 10
     )
 
 
@@ -193,10 +193,10 @@ def quantus(runs: int = 10) -> Iterator[Pair]:
     yield Pair(f"Quantus, 8 maps, {runs} runs, ResNet-50", "8 Quantus calls", ours, separate, agree, 1 / 5)
 
 
-def training(count: int = 48) -> Iterator[Pair]:
+def training(count: int = 160) -> Iterator[Pair]:
     import transformers
 
-    train, validation, settings = sentences(count, "train"), sentences(32, "validation"), Finetune()
+    train, validation, settings = sentences(count, "train"), sentences(100, "validation"), Finetune()
     texts, labels = [record.text or "" for record in train], [record.label for record in train]
 
     def ours() -> Any:
@@ -225,7 +225,7 @@ def training(count: int = 48) -> Iterator[Pair]:
     def agree(*trained: Any) -> str:
         truth = [record.label for record in validation]
         first, second = (np.mean(clf.logits([r.text for r in validation]).argmax(1) == truth) for clf in trained)
-        assert first >= second - 0.1, f"our accuracy is {first:.2f}, and the Trainer's {second:.2f}"
+        assert first >= second - 0.05, f"our accuracy is {first:.2f}, and the Trainer's {second:.2f}"
         return f"accuracy {first:.2f} against {second:.2f}"
 
     yield Pair(f"LoRA, {count} texts, SmolLM2", "Trainer with PEFT", ours, trainer, agree, 1 / 1.5)
