@@ -43,7 +43,9 @@ class Grid:
         if not varying:
             return cells
         reducers = (torch.amin, torch.amin, torch.amax, torch.amin, torch.amax)
-        return self.pack(*(f(part, varying, True) for f, part in zip(reducers, self.unpack(cells), strict=True)))
+        # On CPUs, torch's amin is many times slower for long integers than for floats.
+        parts = (part.double() for part in self.unpack(cells))
+        return self.pack(*(f(part, varying, True).long() for f, part in zip(reducers, parts, strict=True)))
 
     def resample(self, cells: Tensor, shape: Sequence[int]) -> Tensor:
         """Cells after a convolution, pooling or resize, which divides each trailing axis evenly."""
