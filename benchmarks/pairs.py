@@ -1,7 +1,9 @@
 """Each piece of work beside its peer, on the same inputs and threads."""
 
+import io
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -140,7 +142,7 @@ def slalom(count: int = 3) -> Iterator[Pair]:
     )
 
     def theirs() -> list[Any]:
-        with seeded_globals(0):
+        with seeded_globals(0), redirect_stderr(io.StringIO()):  # Its progress bars have no switch.
             return [peer.get_signed_importance_for_tokens(e.encoded.ids[1:-1]) for e in examples]
 
     def agree(ours: list[Any], parameters: list[Any]) -> str:
@@ -199,14 +201,14 @@ def training(count: int = 160) -> Iterator[Pair]:
     train, validation, settings = sentences(count, "train"), sentences(100, "validation"), Finetune()
     texts, labels = [record.text or "" for record in train], [record.label for record in train]
 
-    def ours() -> Any:
+    def ours(seed: int = 0) -> Any:
         clf = smollm2()
-        lora.finetune(clf, texts, labels, settings, seed=0)
+        lora.finetune(clf, texts, labels, settings, seed)
         return clf
 
-    def trainer() -> Any:
+    def trainer(seed: int = 0) -> Any:
         clf = smollm2()
-        lora.add_lora(clf, settings, seed=0)
+        lora.add_lora(clf, settings, seed)
         prompts = [
             (clf.prompter.encode(one).ids, clf.label_ids[label]) for one, label in zip(texts, labels, strict=True)
         ]
@@ -214,7 +216,7 @@ def training(count: int = 160) -> Iterator[Pair]:
         with tempfile.TemporaryDirectory() as folder:
             same = {"per_device_train_batch_size": 16, "learning_rate": settings.learning_rate, "num_train_epochs": 1}
             arguments = transformers.TrainingArguments(
-                folder, **same, use_cpu=True, save_strategy="no", disable_tqdm=True
+                folder, **same, seed=seed, use_cpu=True, save_strategy="no", disable_tqdm=True
             )
             padding = transformers.DataCollatorForSeq2Seq(clf.prompter.tokenizer)
             peer = transformers.Trainer(clf.model, arguments, padding, rows)
@@ -222,11 +224,18 @@ def training(count: int = 160) -> Iterator[Pair]:
             peer.train()
         return clf
 
+    def accuracy(clf: Any) -> float:
+        predicted = clf.logits([record.text for record in validation]).argmax(1)
+        return float(np.mean(predicted == [record.label for record in validation]))
+
     def agree(*trained: Any) -> str:
-        truth = [record.label for record in validation]
-        first, second = (np.mean(clf.logits([r.text for r in validation]).argmax(1) == truth) for clf in trained)
+        # After ten updates, the seed alone can move the accuracy by over 0.1.
+        first, second = (
+            np.mean([accuracy(clf), accuracy(side(1)), accuracy(side(2))])
+            for clf, side in zip(trained, (ours, trainer), strict=True)
+        )
         assert first >= second - 0.05, f"our accuracy is {first:.2f}, and the Trainer's {second:.2f}"
-        return f"accuracy {first:.2f} against {second:.2f}"
+        return f"accuracy over three seeds {first:.2f} against {second:.2f}"
 
     yield Pair(f"LoRA, {count} texts, SmolLM2", "Trainer with PEFT", ours, trainer, agree, 1 / 1.5)
 
