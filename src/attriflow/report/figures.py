@@ -115,8 +115,14 @@ class Figures:
         axes = self._axes(f"{name[1]}: {name[2]}", f"value, toward {explanation._label[:20]}", "importance")
         values, importances = (np.array(explanation.details[key]) for key in ("values", "importances"))
         axes.scatter(values, importances, c=_BLUE, s=14)
-        for at in np.argsort(-np.abs(explanation.scores))[:12]:
-            word = (explanation.words or [])[at][:20]
-            axes.annotate(word, (values[at], importances[at]), xytext=(3, 3), textcoords="offset points", fontsize=8)
         axes.margins(0.18)
+        axes.figure.draw_without_rendering()  # Settles the layout, so that a label that would cover another can go.
+        taken: list[Any] = []
+        for at in np.argsort(-np.abs(explanation.scores))[:12]:
+            word, point = (explanation.words or [])[at][:20], (values[at], importances[at])
+            label = axes.annotate(word, point, xytext=(3, 3), textcoords="offset points", fontsize=8)
+            if (box := label.get_window_extent()).count_overlaps(taken):
+                label.remove()
+            else:
+                taken.append(box)
         return self._save(axes, *name)
