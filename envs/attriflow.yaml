@@ -2,7 +2,6 @@
 # so a cluster runs the same package versions as `make run`.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
