@@ -1,7 +1,6 @@
 """How cost grows with the number of texts and with their length, and where a study's time goes."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,23 +11,27 @@ from pathlib import Path
 import attriflow
 from benchmarks.pairs import sentences, smollm2
 
+# A child starts with its parent's peak memory on record, so a small process stands in between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def with_examples(count: int = 64) -> Iterator[str]:
     """The whole command, in a process of its own, so that its peak memory can be read."""
     texts = [record.text or "" for record in sentences(10 * count, "train")]
     yield "| Texts through `attriflow explain`, Pythia-70M | Seconds | Peak memory, MB |\n| --- | --- | --- |"
-    for size in (count, 10 * count):
+    for size in (1, count, 10 * count):
         with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
             print(*texts[:size], sep="\n", file=file, flush=True)
             options = ["--model", "EleutherAI/pythia-70m", "--prompt", "Review: {text}\nSentiment:", "--json"]
             options += ["--labels", "negative,positive", "--input", file.name, "--device", "cpu"]
             started = time.perf_counter()
-            process = subprocess.Popen(
-                [sys.executable, "-m", "attriflow", "explain", *options], stdout=subprocess.DEVNULL
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, "attriflow explain failed"
-        yield f"| {size} | {time.perf_counter() - started:.1f} | {usage.ru_maxrss // 1024} |"
+            command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "attriflow", "explain", *options]
+            kilobytes = int(subprocess.check_output(command))
+        yield f"| {size} | {time.perf_counter() - started:.1f} | {kilobytes // 1024} |"
 
 
 def with_length() -> Iterator[str]:
