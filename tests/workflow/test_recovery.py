@@ -39,7 +39,8 @@ def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one_sharded_or_not(st
         time.sleep(0.7)
         os.killpg(process.pid, signal.SIGKILL)
     assert not (killed.results / "report.html").exists()
-    killed.run("--", "results/study/aggregate")
+    # Without the warm server, so that its forks are compared with jobs that import for themselves.
+    killed.run("--", "results/study/aggregate", ATTRIFLOW_WARM="0")
     pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), check_exact=True)
     assert not list(killed.results.glob(".scratch/*")) and not list(killed.results.rglob("*.partial.*"))
     killed.config["shard_size"] = 4
