@@ -31,9 +31,10 @@ def test_integrated_gradients_converges_and_its_batches_do_not_grow_with_the_ste
     clf, rows = load("gpt2", dtype="float64"), []
     clf.model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits)))
     few = one(clf, tiny.TEXTS[0], "integrated_gradients", steps=8)
+    one(clf, tiny.TEXTS[0], "integrated_gradients", steps=64)
     largest = max(rows)
     many = one(clf, tiny.TEXTS[0], "integrated_gradients", steps=256)
-    assert max(rows) == largest
+    assert max(rows) == largest < 64
     assert abs(many.residual) < min(1e-6, abs(few.residual))
 
 
