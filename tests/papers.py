@@ -10,7 +10,7 @@ import tiny
 import yaml
 from studies import ROOT
 
-from attriflow.study.loading import read_yaml
+from attriflow.study.yamlfile import read_yaml
 
 TEXT_MODELS = {
     "meta-llama/Llama-3.2-3B-Instruct": "llama",

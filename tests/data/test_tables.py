@@ -9,7 +9,7 @@ from attriflow import AttriflowError, limits
 from attriflow.data.config import Dataset
 from attriflow.data.rankings import read_rankings
 from attriflow.data.sources import hub, table
-from attriflow.study.loading import read_yaml
+from attriflow.study.yamlfile import read_yaml
 
 ROWS = [["007", "NA", 0], ["b", "null", 1], ["c", "007", 0], ["d", 'café; "déjà", vu\nagain', 1], ["e", "=1+1", 1]]
 HEADER = ["id", "text", "label"]
@@ -112,3 +112,16 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
         stream.truncate(limits.FILE_BYTES + 1)
     with pytest.raises(AttriflowError, match="the limit is"):
         read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_an_accent_far_down_a_large_file_is_read(tmp_path, encoding):
+    rows = [[f"r{n}", "plain words " * 40, 0] for n in range(3000)] + ROWS
+    (tmp_path / "a.csv").write_bytes(delimited(rows).encode(encoding))
+    assert read(tmp_path / "a.csv")[-5:] == ROWS
+
+
+def test_yaml_keeps_names_that_look_like_other_types(tmp_path):
+    (tmp_path / "c.yaml").write_text("1.10: [1234e56, 2024-01-01, 0x1F, on, 2E-4, 1_000, true, ~]\nb: {<<: {7: 1}}")
+    values = ["1234e56", "2024-01-01", "0x1F", "on", 2e-4, 1000, True, None]
+    assert read_yaml(tmp_path / "c.yaml") == {"1.10": values, "b": {"7": 1}}

@@ -1,21 +1,19 @@
 """Opening text files as people save them."""
 
-import codecs
 import json
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
+
+import chardet
 
 from attriflow import limits
 from attriflow.errors import AttriflowError
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_SAMPLE_BYTES = 2**20
 
 
 def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
@@ -25,10 +23,20 @@ def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
         raise AttriflowError(f"{path} holds {size:,} bytes, and the limit is {limit:,}. Use a part of it.")
 
 
-def open_text(path: Path) -> TextIO:
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
     """Open UTF-8, UTF-16, UTF-32 or Windows-1252 text, with line ends left as they are."""
     require_file(path)
-    return path.open(encoding=_encoding(path), newline="")
+    encoding = _encoding(path)
+    try:
+        with path.open(encoding=encoding, newline="") as stream:
+            yield stream
+    except UnicodeDecodeError:
+        with path.open(encoding=encoding, errors="replace") as stream:
+            line = next(number for number, text in enumerate(stream, 1) if "\ufffd" in text)
+        raise AttriflowError(
+            f"{path}, line {line}: the file mixes encodings or is damaged. Save it again as UTF-8."
+        ) from None
 
 
 def read_text(path: Path) -> str:
@@ -61,33 +69,12 @@ def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _encoding(path: Path) -> str:
     with path.open("rb") as stream:
-        head = stream.read(4096)
-    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    if marked is None and head.count(0) > len(head) / 5:
-        marked = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    elif marked is None and 0 in head:
+        blocks = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
+        # Plain ASCII says nothing, and a large file may have its first accent far down.
+        sample = next((block for block in blocks if 0 in block or not block.isascii()), b"")
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+    if found["encoding"] is None:
         raise AttriflowError(f"{path} is not a text file. Save it as UTF-8 text, or give it its proper ending.")
-    line, saw_multibyte = _first_undecodable_line(path, marked or "utf-8")
-    if line is None:
-        return marked or "utf-8"
-    # Valid multi-byte UTF-8 before the fault means a damaged or mixed file, which Windows-1252 would garble.
-    if marked is None and not saw_multibyte and _first_undecodable_line(path, "cp1252")[0] is None:
-        return "cp1252"
-    raise AttriflowError(f"{path}, line {line}: the file mixes encodings or is damaged. Save it again as UTF-8.")
-
-
-def _first_undecodable_line(path: Path, encoding: str) -> tuple[int | None, bool]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, saw_multibyte = 1, False
-    with path.open("rb") as stream:
-        while True:
-            block = stream.read(2**20)
-            try:
-                text = decoder.decode(block, final=not block)
-            except UnicodeDecodeError as error:
-                before = error.object[: error.start]
-                return line + before.count(b"\n"), saw_multibyte or not before.isascii()
-            if not block:
-                return None, saw_multibyte
-            line += text.count("\n")
-            saw_multibyte = saw_multibyte or not text.isascii()
+    # A file that begins as UTF-8 and goes on otherwise is damaged, and Windows-1252 would garble it without an error.
+    begins_as_utf_8 = re.match("[\0-\x7f]*[^\0-\x7f\ufffd]", sample.decode("utf-8", "replace"))
+    return "utf-8" if found["encoding"] == "cp1252" and begins_as_utf_8 else found["encoding"]

@@ -4,60 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from attriflow import limits
 from attriflow.data.sources import MANUAL, manual_folder
-from attriflow.data.textfile import read_text, require_file
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.registry import load_plugin
 from attriflow.settings import validate
 from attriflow.study.config import MethodChoice, Study
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads `no` and `007` as text and `1e-4` as a number, and refuses a key that appears twice."""
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-                key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
-
-
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+]?[0-9]{1,2})",
-    "merge": "<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^(?:{_pattern})$"), None)
-
-
-def read_yaml(path: Path, may_be_empty: bool = False) -> dict[str, Any]:
-    require_file(path, limits.CONFIG_BYTES)
-    try:
-        values = yaml.load(read_text(path), _Loader)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "not valid YAML"
-        remedy = "Indent with spaces" if "\\t" in problem else "Check the indentation, and quote values with ':' or '{'"
-        raise AttriflowError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}. {remedy}.") from None
-    if values is None and may_be_empty:
-        return {}
-    if not isinstance(values, dict):
-        raise AttriflowError(f"{path} must hold keys and values. `attriflow init` writes an example.")
-    return values
+from attriflow.study.yamlfile import read_yaml
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

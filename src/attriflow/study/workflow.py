@@ -23,9 +23,10 @@ from attriflow.study import cluster
 from attriflow.study.fingerprints import PACKAGE
 from attriflow.study.grid import build_plan
 from attriflow.study.jobs import PLAN_FILE, Job, Plan, require_known_format
-from attriflow.study.loading import load_study, merged, read_yaml
+from attriflow.study.loading import load_study, merged
 from attriflow.study.preflight import missing_access, missing_device, missing_files
 from attriflow.study.rehearsal import rehearsal_plan
+from attriflow.study.yamlfile import read_yaml
 from attriflow.tracking import store
 
 FOLDER_NOTE = "ATTRIFLOW_FOLDER_NOTE"
