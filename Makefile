@@ -4,7 +4,8 @@ PAPERS ?= $(sort $(wildcard config/paper/*.yaml))
 LAST_TORCH := $(shell cat .venv/torch-release 2>/dev/null)
 TORCH ?= $(LAST_TORCH)
 BIN := .venv/bin
-INSTALLED := .venv/installed$(TORCH)
+# An environment remembers its own path, so a checkout that was moved or copied installs again.
+INSTALLED := .venv/installed$(TORCH)-$(firstword $(shell pwd -P | cksum))
 
 .PHONY: run install papers rehearse test test-gpu test-install test-cluster lint format bench reference lock
 
@@ -35,6 +36,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
@@ -47,9 +49,10 @@ bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Regenerates config/README.md and the JSON schema from the config model.
+# Regenerates config/README.md and the JSON schema from the config model, and the rule graph, which needs Graphviz.
 reference: $(INSTALLED)
 	$(BIN)/python -m attriflow.study.reference
+	$(BIN)/snakemake --configfile docs/rulegraph.yaml --rulegraph | dot -Tsvg > docs/rulegraph.svg
 
 # Needs uv. Quantus asks for OpenCV's desktop build, whose libGL cluster nodes lack.
 lock:

@@ -1,9 +1,22 @@
 from attriflow.study.jobs import TABLES
-from attriflow.study.workflow import StudyWorkflow
+from attriflow.workflow.study import StudyWorkflow
 
+# It reads the config, expands the grid, and tells Snakemake which results are out of date. See docs/architecture.md.
 study = StudyWorkflow(workflow)
-# Each job finds its settings in the plan that `study.start` writes; `params` holds them to trigger reruns.
-RUN_JOB = '"$ATTRIFLOW_PYTHON" -P "$ATTRIFLOW_STAGES" "$ATTRIFLOW_STUDY" {output.folder:q} {threads}'
+
+
+pathvars:
+    study=study.root,
+
+
+# A job replaces its output once it has succeeded, so Snakemake need not delete it first.
+outputflags:
+    update,
+
+
+# Each allocation of a cluster has one `turn`, so the jobs of a group run one after another on its GPU.
+resource_scopes:
+    turn="local",
 
 
 wildcard_constraints:
@@ -13,14 +26,13 @@ wildcard_constraints:
 
 rule all:
     input:
-        study.output("report.html"),
-        study.output("tracking"),
+        "<study>/tracking",
 
 
 rule synthetic:
     input:
-        study.output("synthetic/additive"),
-        study.output("synthetic/recovery"),
+        "<study>/synthetic/additive",
+        "<study>/synthetic/recovery",
 
 
 include: "workflow/rules/download.smk"
@@ -34,12 +46,12 @@ include: "workflow/rules/track.smk"
 
 
 onstart:
-    study.start()
+    study.progress.start()
 
 
 onsuccess:
-    study.succeed()
+    study.progress.succeed()
 
 
 onerror:
-    study.fail()
+    study.progress.fail()

@@ -16,14 +16,17 @@ from attriflow.stages import results
 from attriflow.study.grid import build_plan
 from attriflow.study.jobs import Job, Plan
 from attriflow.study.loading import load_study
+from attriflow.study.provenance import FORMAT_VERSION, Provenance, hash_outputs, software
 
 _AGGREGATE = """
-import resource, sys
+import sys
 from pathlib import Path
-from attriflow.stages.aggregate import Finished, write_tables
-from attriflow.study.jobs import Plan
-plan = Plan.load(Path(sys.argv[1]))
-write_tables(Finished(plan, {key: {} for key in plan.jobs if (plan.root / key).exists()}), plan.root, {})
+from attriflow.stages.aggregate import write_tables
+from attriflow.study.finished import Finished, Result
+from attriflow.study.stage_settings import SummarySettings
+root = Path(sys.argv[1])
+finished = Finished(Result.checked(root, record.parent) for record in sorted(root.rglob("provenance.json")))
+write_tables(SummarySettings.model_validate_json(sys.stdin.read()), finished, root, {})
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 _AGREEMENT = ("matched_at_{k}", "recall_at_{k}", "recall_cut_first_at_{k}", "rbo_at_{k}", "rbo")
@@ -35,13 +38,17 @@ def at_the_papers_size() -> str:
     overrides = {"datasets": {"fakeddit": {"path": "."}}}
     with tempfile.TemporaryDirectory() as scratch:
         plan = build_plan(load_study(Path("config/paper/dmdintel.yaml"), overrides), Path(scratch))
-        plan.save()
         rng = np.random.default_rng(0)
-        for job in plan.select("download_model"):
-            write_json(plan.root / job.key / "model.json", {"id": job.local["id"]})
+        for job in (downloads := [job for job in plan.select("download_model") if job.at.model]):
+            write_json(plan.root / job.key / "model.json", {"id": plan.study.models[job.at.model].id})
         rows = sum(_generate(plan, job, rng) for job in (*plan.select("explain"), *plan.select("evaluate")))
+        for job in (*downloads, *plan.select("explain"), *plan.select("evaluate")):
+            _record(plan, job)
+        settings = plan.jobs["aggregate"].settings.model_dump_json()
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        kilobytes = int(subprocess.check_output([sys.executable, "-c", _AGGREGATE, str(plan.root)]))
+        kilobytes = int(
+            subprocess.check_output([sys.executable, "-c", _AGGREGATE, str(plan.root)], input=settings, text=True)
+        )
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return (
@@ -50,28 +57,35 @@ def at_the_papers_size() -> str:
     )
 
 
+def _record(plan: Plan, job: Job) -> None:
+    folder = plan.root / job.key
+    fields = {"format_version": FORMAT_VERSION, "stage": job.stage, "spec": job.settings.spec(), **job.at.model_dump()}
+    fields |= {"inputs": {}, "outputs": hash_outputs(folder), "published": {}, **software()}
+    Provenance(**fields, threads=1, started=0, seconds=0, peak_memory_mb=0).save(folder)
+
+
 def _variants(job: Job) -> list[str]:
-    return ["main", *(VARIANTS if job.spec["method"] == "dmdintel" else ()), *job.spec["variants"]]
+    spec = job.settings.spec()
+    return ["main", *(VARIANTS if spec["method"] == "dmdintel" else ()), *spec["variants"]]
 
 
 def _generate(plan: Plan, job: Job, rng: np.random.Generator) -> int:
     """Write the job's files with random numbers, and return how many values they hold."""
-    folder, dataset = plan.root / job.key, plan.config["datasets"][job.at["dataset"]]
-    examples = np.arange(_EXAMPLES)[slice(*job.spec["rows"])]
+    folder, dataset = plan.root / job.key, plan.study.datasets[job.at.dataset]
+    examples = np.arange(_EXAMPLES)[slice(*job.settings.spec()["rows"])]
     if job.stage == "explain":
         explained = [job]
-        metrics = [f"reconstruction_error/{n}" for n in range(5)] if job.spec["method"] == "dmdintel" else ["seconds"]
+        metrics = [f"reconstruction_error/{n}" for n in range(5)] if job.at.method == "dmdintel" else ["seconds"]
     else:
-        explained = [plan.jobs[key] for role, key in job.needs.items() if role.startswith("explain/")]
-        agreement = [f"{name}/{reference}" for name in _AGREEMENT for reference in dataset["references"]]
+        explained = [plan.jobs[key] for key in job.needed_as("explanations")]
+        agreement = [f"{name}/{reference}" for name in _AGREEMENT for reference in dataset.references]
         metrics = [
-            name.format(k=dataset["k"][0]) for name in (agreement if job.at["metric"] == "agreement" else _FAITHFULNESS)
+            name.format(k=dataset.k[0]) for name in (agreement if job.at.metric == "agreement" else _FAITHFULNESS)
         ]
-    directions = {} if job.stage == "explain" else dict.fromkeys(metrics, "higher")
-    write_json(folder / "notes.json", {"skipped": None, "directions": directions})
-    keys = np.array([(one.at["method"], variant) for one in explained for variant in _variants(one)])
+    write_json(folder / "notes.json", {"skipped": None, "metrics": metrics, "described": []})
+    keys = np.array([(one.at.method, variant) for one in explained for variant in _variants(one)])
     example, key, metric = (index.ravel() for index in np.indices((len(examples), len(keys), len(metrics))))
-    labels = np.array(dataset["labels"])[examples[example] % 2]
+    labels = np.array(dataset.labels)[examples[example] % 2]
     columns = [
         *keys[key].T,
         examples[example].astype(str),

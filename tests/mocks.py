@@ -53,7 +53,13 @@ class Hub:
         self.repositories, self.gated = repositories, gated
 
     def environment(self, cache):
-        return {"HF_ENDPOINT": self.url, "HF_HOME": str(cache), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_XET": "1"}
+        return {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(cache),
+            "ATTRIFLOW_WARM_SOCKET": "",  # A server of its own, since the Hub's client reads these on import.
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_XET": "1",
+        }
 
     def downloads(self):
         return {path.rpartition("/")[2] for verb, path in self.requests if verb == "GET" and "/resolve/" in path}

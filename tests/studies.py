@@ -3,9 +3,11 @@
 import csv
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +16,10 @@ import tiny
 import yaml
 
 from attriflow.study.loading import merged
-from attriflow.study.workflow import workflow_folder
+from attriflow.study.provenance import FORMAT_VERSION, Provenance, software
+from attriflow.study.store_address import embedded_uri
 from attriflow.tracking import store
+from attriflow.workflow import workflow_folder
 
 ROOT = workflow_folder()
 
@@ -29,6 +33,18 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def write_record(folder, **fields):
+    blank = {"format_version": FORMAT_VERSION, "stage": "", "spec": {}, "inputs": {}, "outputs": {}, "published": {}}
+    Provenance(**blank | software() | {"threads": 1, "started": 0, "seconds": 0, "peak_memory_mb": 0} | fields).save(
+        folder
+    )
+
+
+def taken_up(output):
+    """The keys of the jobs that had their turn, whether or not they found anything to do."""
+    return set(re.findall(r"^(\S+): (?:done in|unchanged)", output, re.MULTILINE))
 
 
 @dataclass
@@ -58,6 +74,21 @@ class Study:
         }
         return cls(folder, merged(config | {"device": "cpu", "calibration_texts": 3}, changes))
 
+    @classmethod
+    def self_contained(cls, folder, models, /, **changes):
+        """With its model inside its own folder, so that the two move together."""
+        folder.mkdir()
+        shutil.copytree(tiny.text_folder(models, "llama"), folder / "model")
+        return cls.small(folder, models, **merged({"models": {"llama": {"id": "./model"}}}, changes))
+
+    def copied(self, folder, *left_behind):
+        """As `cp -r` does it, with new times."""
+        shutil.copytree(self.folder, folder, copy_function=shutil.copy, ignore=shutil.ignore_patterns(*left_behind))
+        return Study(folder, deepcopy(self.config))
+
+    def moved(self, folder):
+        return Study(self.folder.rename(folder), self.config)
+
     @property
     def results(self):
         return self.folder / "results" / "study"
@@ -79,9 +110,18 @@ class Study:
         output = self.attriflow("run", "study.yaml", "--cores", "2", *options, **settings)
         return set(re.findall(r"^(\S+): done in", output, re.MULTILINE)), output
 
+    def waiting(self, *options):
+        """The keys of the jobs that a dry run lists, once `check` has counted as many."""
+        output = self.attriflow("run", "study.yaml", "--dry-run", "--quiet", "host", *options)
+        keys = set(re.findall(r"^ +output: results/study/([^\s,]+)", output, re.MULTILINE))
+        if not options:
+            assert f"; {len(keys)} are still to run" in self.attriflow("check", "study.yaml")
+        return keys
+
     def metrics(self):
         return pd.read_parquet(self.results / "metrics.parquet").query("metric != 'seconds'").reset_index(drop=True)
 
     def tracked(self, uri=None):
-        client = store.client(uri or store.embedded_uri(self.folder / "results"))
+        client = store.client(uri or embedded_uri(self.folder / "results"))
+        os.environ.pop("MLFLOW_TRACKING_URI", None)  # MLflow exports it, and the next study would track there.
         return client, client.search_runs([client.get_experiment_by_name("study").experiment_id])

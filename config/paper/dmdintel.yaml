@@ -87,4 +87,5 @@ methods:
 metrics: [agreement, faithfulness]
 evaluation: {replacement: " "}
 calibration_texts: 200
+shard_size: 1000   # one shard a run, so that the study needs few allocations
 threads: 4

@@ -1,6 +1,5 @@
 # Snakemake reads this profile unless another is named.
 keep-going: true
-rerun-incomplete: true
 # The workflow locks each study itself, with a lock that a killed run cannot leave behind.
 nolock: true
 scheduler: greedy

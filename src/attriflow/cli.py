@@ -85,6 +85,10 @@ def build_parser() -> argparse.ArgumentParser:
     rerun.add_argument(
         "--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)"
     )
+
+    ui = command("ui", "Open MLflow's UI on this project's store, also after the project has moved.")
+    ui.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+    ui.add_argument("--port", type=int, default=5000, help="default: 5000")
     return parser
 
 

@@ -16,6 +16,12 @@ def sha256_file(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def portable(path: str) -> str:
+    """A path as it is stored: from the working directory if it lies below that, so that the folder can move."""
+    here = Path.cwd()
+    return f"./{Path(path).relative_to(here).as_posix()}" if Path(path).is_relative_to(here) else path
+
+
 def canonical_json(value: Any) -> str:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
 
@@ -69,5 +75,5 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise AttriflowError(
-            f"{path} is missing or damaged ({first_line(error)}). Delete {path.parent} and run the study again."
+            f"{path} is missing or damaged ({first_line(error)}). Run the study again to rebuild it."
         ) from None

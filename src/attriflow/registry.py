@@ -1,22 +1,24 @@
 """A table of named methods or metrics: built-in ones load on first use, and plug-ins add themselves."""
 
-import hashlib
 import importlib
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from attriflow.errors import AttriflowError, first_line, suggest
 from attriflow.settings import Settings, validate
 
 INPUTS = ("text", "image")
+Options = dict[str, Any]
+"""A method's or a metric's options, by name. A plug-in may take any."""
+LOADING: ContextVar[str | None] = ContextVar("LOADING", default=None)
+"""The plug-in file that is being run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,8 @@ class Entry:
     """A built-in's module, below `attriflow`."""
     options: type[Settings] = Settings
     plugin: Callable[..., Any] | None = None
+    registered_by: str | None = field(default_factory=LOADING.get)
+    """The plug-in file that registered it, which may have its function from another module."""
 
     def load(self) -> Any:
         return importlib.import_module(f"attriflow.{self.module}")
@@ -36,7 +40,7 @@ class Entry:
     def plugin_file(self) -> str | None:
         return self.plugin and inspect.unwrap(self.plugin).__code__.co_filename
 
-    def resolve_options(self, given: dict[str, Any] | None, place: str) -> dict[str, Any]:
+    def resolve_options(self, given: Options | None, place: str) -> Options:
         """The options with their defaults filled in. An unknown one is an error."""
         if self.plugin is None:
             return validate(self.options, given or {}, place).model_dump()
@@ -54,7 +58,8 @@ E = TypeVar("E", bound=Entry)
 class Registry(Generic[E]):
     def __init__(self, kind: str, built_in: Iterable[E]) -> None:
         self.kind = kind
-        self._entries = {entry.name: entry for entry in built_in}
+        self.built_in = tuple(built_in)
+        self._entries = {entry.name: entry for entry in self.built_in}
 
     def add(self, entry: E) -> None:
         if not isinstance(entry.name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", entry.name):
@@ -94,18 +99,6 @@ def input_kinds(inputs: str | Iterable[str]) -> tuple[str, ...]:
 
 def summary_of(function: Callable[..., Any]) -> str:
     return (inspect.getdoc(function) or "A plug-in.").splitlines()[0]
-
-
-def load_plugin(path: Path) -> None:
-    """Run a user's Python file, whose decorators register what it defines."""
-    if not path.is_file():
-        raise AttriflowError(f"The plug-in {path} does not exist. Check its path.")
-    source = path.read_bytes()
-    name = "attriflow_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
-    module = sys.modules[name] = type(sys)(name)
-    module.__file__ = str(path)
-    with blaming("The plug-in", str(path)):
-        exec(compile(source, str(path), "exec"), module.__dict__)
 
 
 @contextmanager

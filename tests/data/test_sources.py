@@ -9,12 +9,13 @@ from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.download import download_file, download_vader
 from attriflow.data.plain import make_plain
 from attriflow.data.records import Corpus, Record
-from attriflow.data.sources import planted_trigger, source_module
+from attriflow.data.sources import planted_trigger
 from attriflow.data.splits import draw_split, load_split, save_split
 
 
 def read(source, path, **settings):
-    return source_module(source).read(path, Dataset(source=source, path=str(path), **settings))
+    dataset = Dataset(source=source, path=str(path), **settings)
+    return dataset.origin.load().read(path, dataset)
 
 
 def corpus():

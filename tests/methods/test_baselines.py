@@ -13,8 +13,9 @@ from torchvision.transforms.functional import to_tensor
 import attriflow
 from attriflow.methods import timing
 from attriflow.methods.examples import TextExample
+from attriflow.models import funnybirds
 from attriflow.models.image import ImageClassifier, Preprocessing
-from attriflow.models.image_loading import build_image_classifier, follow_funnybirds
+from attriflow.models.image_loading import build_image_classifier
 
 
 def wrapped(model):
@@ -142,7 +143,7 @@ def test_timms_and_torchvisions_vgg_get_the_same_lrp_map():
 @pytest.mark.parametrize(("architecture", "layer"), [("resnet18", "layer4"), ("vgg11", "features")])
 def test_gradcam_takes_funnybirds_own_layers(architecture, layer):
     clf = build_image_classifier(None, f"torchvision:{architecture}", labels=["a", "b"])
-    follow_funnybirds(clf)
+    funnybirds.adapt(clf)
     assert one(clf, tiny.picture(0, (64, 64)), "gradcam").details["layer"] == layer
 
 

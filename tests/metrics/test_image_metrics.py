@@ -78,7 +78,7 @@ def test_quantus_scores_equal_plain_calls_and_share_their_forward_passes(grey):
 def test_other_quantus_metrics_can_be_named(grey, name, options, direction):
     _, _, values = next(quantus_metrics.evaluate([grey[0]], grey[1], metric=name, **options))
     ((metric, value),) = values.items()
-    assert value > 0 and quantus_metrics.direction(metric) == direction
+    assert value > 0 and quantus_metrics.describe(metric).direction == direction
 
 
 def test_patch_deletion_removes_the_best_patch(grey):

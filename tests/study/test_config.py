@@ -2,18 +2,19 @@ import shutil
 
 import pytest
 import yaml
+from studies import ROOT, write_record
 
+import attriflow
 from attriflow import AttriflowError
-from attriflow.files import sha256_json, write_json
+from attriflow.files import sha256_json
+from attriflow.metric import declaration, diagnostic
+from attriflow.metrics.declared import AGREEMENT
 from attriflow.study import fingerprints, reference
 from attriflow.study.grid import build_plan
-from attriflow.study.jobs import Plan
 from attriflow.study.loading import load_study, merged
 from attriflow.study.projection import projection
 from attriflow.study.rehearsal import rehearsal_plan
-from attriflow.study.workflow import workflow_folder
 
-ROOT = workflow_folder()
 MINIMAL = {"datasets": {"d": {"source": "vader_amazon"}}, "models": {"m": {"id": "org/m", "finetune": {}}}}
 
 
@@ -27,7 +28,8 @@ def plan(tmp_path):
 
 
 def changed(old, new):
-    return {key for key, job in new.jobs.items() if key not in old.jobs or job.spec != old.jobs[key].spec} - {"report"}
+    specs = {key: job.settings.spec() for key, job in old.jobs.items()}
+    return {key for key, job in new.jobs.items() if job.settings.spec() != specs.get(key)} - {"aggregate", "report"}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +67,7 @@ def test_a_repeated_key_is_refused_with_its_line(tmp_path):
 
 def test_a_change_touches_only_the_jobs_that_it_affects(plan):
     base = plan()
-    assert {job.at["method"] for job in base.select("explain")} >= {"random", "word_length"}
+    assert {job.at.method for job in base.select("explain")} >= {"random", "word_length"}
     assert all("seed-1" in key or key.startswith("synthetic") for key in changed(base, plan(seeds=[0, 1])))
     assert changed(base, plan(datasets={"d": {"test": 7}})) == {"data/d/test"}
     assert changed(base, plan(evaluation={"k": [2]})) == {"runs/d/m/seed-0/evaluate/faithfulness/built-in/0"}
@@ -96,17 +98,16 @@ def test_editing_a_file_reruns_the_methods_that_run_it(plan, tmp_path, monkeypat
             stream.write("# edited\n")
         after = fresh()
     fresh()
-    assert {after.jobs[key].at.get("method") for key in changed(before, after)} == methods
+    assert {after.jobs[key].at.method for key in changed(before, after)} == methods
 
 
 def test_a_study_from_a_newer_release_is_not_touched(plan):
     saved = plan()
     saved.save()
-    assert Plan.load(saved.root).jobs.keys() == saved.jobs.keys()
     file = saved.root / "study.json"
-    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 99'))
+    file.write_text(file.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(AttriflowError, match="newer attriflow"):
-        Plan.load(saved.root)
+        plan()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").rglob("*.yaml")), ids=lambda path: path.stem)
@@ -132,7 +133,8 @@ models: {m: {id: org/m, datasets: [d], finetune: {epochs: 2}}, v: {id: org/v, da
     jobs = build_plan(load_study(tmp_path / "s.yaml"), tmp_path).jobs.values()
     costly = ("download_data", "download_model", "prepare", "finetune", "label")
     assert (
-        sha256_json({job.key: [job.spec, job.needs] for job in jobs if job.stage in costly})[:16] == "9d2d841256405afe"
+        sha256_json({job.key: [job.settings.spec(), job.needs] for job in jobs if job.stage in costly})[:16]
+        == "9d2d841256405afe"
     )
 
 
@@ -155,11 +157,10 @@ def test_a_training_setting_retrains_and_downloads_nothing(plan, model, dataset)
 def test_rankings_that_were_bought_from_an_earlier_default_model_keep_it(plan, tmp_path):
     def model(**reference):
         references = {"g": {"kind": "gpt", "endpoint": "http://127.0.0.1:1/v1", **reference}}
-        return plan(datasets={"d": {"references": references}}).jobs["labelling/d/g"].spec["model"]
+        return plan(datasets={"d": {"references": references}}).jobs["labelling/d/g"].settings.spec()["model"]
 
     assert model() != "gpt-4.1"
-    write_json(tmp_path / "s/labelling/d/g/provenance.json", {"spec": {"model": "gpt-4.1"}})
-    write_json(tmp_path / "s/labelling/d/g/rankings.json", {})
+    write_record(tmp_path / "s/labelling/d/g", spec={"model": "gpt-4.1"}, outputs={"rankings.json": ""})
     assert (model(), model(model="other")) == ("gpt-4.1", "other")
 
 
@@ -169,7 +170,7 @@ def test_a_manual_download_is_left_out_until_it_is_there(plan, tmp_path, monkeyp
     assert "data/fakeddit" in without.left_out["news"] and not without.select(dataset="news")
     (tmp_path / "data/fakeddit").mkdir(parents=True)
     joined = plan(datasets={"news": {"source": "fakeddit"}})
-    assert not joined.left_out and {key for key in changed(without, joined) if "/news/" not in key} == {"aggregate"}
+    assert not joined.left_out and {key for key in changed(without, joined) if "/news/" not in key} == set()
 
 
 def test_the_projection_scales_computing_and_not_loading(plan, tmp_path):
@@ -183,9 +184,29 @@ def test_the_projection_scales_computing_and_not_loading(plan, tmp_path):
     for job in small.upstream("report"):
         record = {"seconds": 3600 + 3600, "compute_seconds": 3600, "peak_memory_mb": 2048}
         record |= {"training_seconds": 1800} if job.stage == "finetune" else {}
-        write_json(small.root / job.key / "provenance.json", record | {"drawable": 600 if "test" in job.key else 5000})
+        write_record(small.root / job.key, **record, drawable=600 if "test" in job.key else 5000)
     table = projection(small, build_plan(study, tmp_path)).set_index("stage")
-    # 48 examples become 1,920 and 6 become 60. The 600 test texts fill 2.4 of the four shards, for five methods.
+    # 48 examples become 1,920 and 6 become 60. The 600 test texts fill 2.4 of the four shards, for three methods.
     assert table.loc["finetune", "gpu_hours"] == pytest.approx(2 * (1 + 0.5 * 40 + 0.5 * 10))
-    assert table.loc["explain", "gpu_hours"] == pytest.approx(2 * 5 * (4 + 600 / 6))
+    assert table.loc["explain", "gpu_hours"] == pytest.approx(2 * 3 * (4 + 600 / 6))
     assert table.loc["prepare", "peak_memory_gb"] == 2 and table["gpu_hours"].isna()["prepare"]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "config").rglob("*.yaml")), ids=lambda path: path.stem)
+def test_a_job_that_reads_its_settings_finds_the_spec_that_was_planned(path):
+    """Otherwise its result would never count as current."""
+    for job in build_plan(load_study(path)).jobs.values():
+        assert type(job.settings).model_validate_json(job.settings.model_dump_json()).spec() == job.settings.spec()
+
+
+@pytest.mark.parametrize("name", ["comprehensiveness", "seconds", "accuracy_drop_at_3", "faithfulness"])
+def test_a_metric_cannot_take_a_built_in_ones_name(name):
+    with pytest.raises(AttriflowError, match=f"'{name}' is a built-in metric"):
+        attriflow.register_metric(name)(lambda clf, example, explanation, *, rng: 0.0)
+
+
+def test_a_name_belongs_to_the_metric_that_it_matches_most_closely():
+    plugin = diagnostic("rbo", "mine", "")
+    assert declaration("rbo/gpt", [plugin, *AGREEMENT]).label_of("rbo/gpt") == "RBO, gpt"
+    assert declaration("rbo/gpt/strict", AGREEMENT).label_of("rbo/gpt/strict") == "RBO, gpt, strict"
+    assert declaration("rbo", [*AGREEMENT, plugin]) is plugin

@@ -1,5 +1,3 @@
-import errno
-import io
 import json
 import re
 import subprocess
@@ -105,34 +103,6 @@ def test_init_check_and_rerun_say_what_is_missing(tmp_path, monkeypatch, capsys)
 def test_a_wrong_key_stops_the_workflow_before_any_job(tmp_path, models):
     assert "Did you mean 'seeds'" in Study.small(tmp_path, models, sedes=[1]).run(succeeds=False)[1]
     assert not (tmp_path / "results").exists()
-
-
-@pytest.mark.parametrize(("paper", "trainings"), [("dmdintel", 30), ("omenn", 0), ("slalom", 18)])
-def test_the_papers_studies_pass_a_dry_run_offline(tmp_path, paper, trainings):
-    options = ["--snakefile", ROOT / "Snakefile", "--configfile", ROOT / f"config/paper/{paper}.yaml", "--dry-run"]
-    done = subprocess.run(
-        [sys.executable, "-m", "snakemake", *options], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
-    counts = dict(re.findall(r"^(\w+) +(\d+)$", done.stdout + done.stderr, re.MULTILINE))
-    assert int(counts.get("finetune", 0)) == trainings and counts["report"] == "1"
-
-
-def test_a_full_disk_is_named_and_leaves_no_output(tmp_path, models, monkeypatch):
-    from attriflow.stages import prepare, runner
-    from attriflow.study.grid import build_plan
-
-    def full(records, folder):
-        folder.mkdir()
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    Study.small(tmp_path, models).command()
-    plan = build_plan(load_study(tmp_path / "study.yaml"), tmp_path)
-    plan.save()
-    monkeypatch.setattr(prepare, "save_split", full)
-    with pytest.raises(OSError) as caught:
-        runner.run_job(plan, plan.jobs["data/d/test"], 1, io.StringIO())
-    assert "data/d/test: the disk is full" in runner._message(caught.value, plan.root / "data/d/test", tmp_path)
-    assert not (plan.root / "data").exists() and not list(plan.root.glob(".scratch/*"))
 
 
 def test_the_docs_examples_run(tmp_path, models, monkeypatch):

@@ -24,7 +24,7 @@ def test_explain_and_run(tmp_path, models, source):
         call(python, "-m", "pip", "wheel", *options, ROOT)
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     call(python, "-m", "pip", "install", "--ignore-installed", *options, package)
-    assert str(tmp_path) in call(python, "-c", "from attriflow.study.workflow import workflow_folder as w; print(w())")
+    assert str(tmp_path) in call(python, "-c", "from attriflow.workflow import workflow_folder as w; print(w())")
     assert '"words"' in call(
         "env/bin/attriflow", "explain", "--model", tiny.text_folder(models, "bert"), "--text", "great", "--json"
     )

@@ -12,16 +12,20 @@ import pandas as pd
 import pytest
 import tiny
 import torch
-from studies import Study
+from studies import Study, write_record
 
 from attriflow.cli import main
 from attriflow.commands import launch
 from attriflow.commands.check import check
 from attriflow.files import sha256_file, write_json
 from attriflow.methods.registry import METHODS
+from attriflow.stages.results import ATTRIBUTION_SCHEMA
+from attriflow.study.config import MethodChoice
 from attriflow.study.provenance import read_record
+from attriflow.study.store_address import embedded_uri
 from attriflow.tracking import store
-from attriflow.tracking.restore import Tracked, _as_it_ran
+from attriflow.tracking.fetch import Tracked
+from attriflow.tracking.restore import as_it_ran
 
 WATCH_GPU = """
 import os, time, attriflow
@@ -130,7 +134,7 @@ def test_check_counts_the_jobs_that_a_change_reruns(study, monkeypatch, capsys):
 
 
 def test_a_model_that_was_cut_and_trained_whole_reruns_from_the_store(study, services):
-    client = store.client(store.embedded_uri(study.folder / "results"))
+    client = store.client(embedded_uri(study.folder / "results"))
     runs = client.search_runs([client.get_experiment_by_name("study-rehearsal").experiment_id])
     run = next(run for run in runs if run.info.run_name == "dmdintel")
     output = study.attriflow("rerun", run.info.run_id, **services[1] | {"OPENAI_API_KEY": ""})
@@ -149,9 +153,12 @@ def test_jobs_share_out_the_gpus_and_all_explain_the_one_predicted_class(tmp_pat
     # As if every example were a tie that the prediction job had settled the other way.
     flipped = {name: 1 - own for name, own in json.loads((folder / "predict/predictions.json").read_text()).items()}
     write_json(folder / "predict/predictions.json", flipped)
+    outlines = pd.read_parquet(folder / "predict/outlines.parquet")
+    outlines["target"] = outlines["predicted"] = 1 - outlines["predicted"]
+    outlines.to_parquet(folder / "predict/outlines.parquet", schema=ATTRIBUTION_SCHEMA, index=False)
     record = read_record(folder / "predict")
-    record["outputs"]["predictions.json"] = sha256_file(folder / "predict/predictions.json")
-    write_json(folder / "predict/provenance.json", record)
+    record.outputs = {name: sha256_file(folder / "predict" / name) for name in record.outputs}
+    record.save(folder / "predict")
     study.attriflow("run", "study.yaml", "--cores", "4", "--", "results/study/aggregate", **cuda)
     uses = [line.split() for line in (tmp_path / "gpus.log").read_text().splitlines()]
     at_once = [
@@ -192,16 +199,11 @@ def test_launch_checks_every_study_first_and_never_trains_beside_slurm(
 
 def test_a_run_from_before_an_option_existed_reruns_as_it_ran(tmp_path):
     old_options = {"layer": None, "layer_offset": 0, "threshold": 0.25, "debias": True, "modes": 5, "delay": 1}
-    choice, tracked = (
-        {"name": None, "method": "dmdintel", "options": {"modes": 5}},
-        Tracked({}, {}, {"j": tmp_path}, {}),
-    )
+    choice, tracked = MethodChoice(method="dmdintel", options={"modes": 5}), Tracked(None, {"j": tmp_path}, {})
 
     def options(stored):
-        write_json(
-            tmp_path / "provenance.json", {"stage": "explain", "method": "dmdintel", "spec": {"options": stored}}
-        )
-        return _as_it_ran(choice, tracked)["options"]
+        write_record(tmp_path, stage="explain", method="dmdintel", spec={"options": stored})
+        return as_it_ran(choice, tracked).options
 
     assert options(old_options) == {"modes": 5, "bias": "empty_prompt", "precision": "model", "mode_kind": "exact"}
     assert options(METHODS.get("dmdintel").resolve_options({}, "")) == {"modes": 5}
@@ -212,9 +214,11 @@ def test_cluster_yaml_places_each_job_and_changes_the_profile_without_losing_its
     options = "--workflow-profile slurm --executor local --cores 1 -n --quiet host --set-resources predict:mem_mb=5"
     output = Study.small(tmp_path, models).attriflow("run", "study.yaml", *options.split())
     asked = {
-        rule: set(own.split(", ")) for rule, own in re.findall(r"^rule (\w+):.*?resources: (.*?)$", output, re.M | re.S)
+        rule: set(own.split(", "))
+        for rule, own in re.findall(r"^ *rule (\w+):.*?resources: (.*?)$", output, re.M | re.S)
     }
     assert {"gpu=1", "runtime=45", "mem_mb=48000", "slurm_partition=big", "slurm_account=7"} <= asked["finetune"]
+    assert not {"gpu=1", "slurm_partition=big", "mem_mb=48000"} & asked["explain_without_model"]
     assert {"gpu=1", "mem_mb=5"} <= asked["predict"] and not {"gpu=1", "slurm_partition=big"} & asked["prepare"]
 
 

@@ -1,15 +1,19 @@
 """One small study through kills, failures, damage, new seeds and reruns. Each test builds on the one before."""
 
 import json
+import math
 import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
@@ -22,6 +26,34 @@ import os, attriflow
 def flaky(clf, example, *, rng):
     return rng.random(len(example.words)) * (1 / int(os.environ.get("DIVISOR", 1)))
 """
+
+
+@contextmanager
+def relay(port, server_port, creations=math.inf):
+    """Stands for the server on `port`, and dies once that many runs have been created."""
+    left = [creations]
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if left[0] <= 0:
+                return
+            left[0] -= self.path.endswith("runs/create")
+            with closing(HTTPConnection("127.0.0.1", server_port)) as server:
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                server.request(self.command, self.path, body, {"Content-Type": self.headers.get("Content-Type", "")})
+                reply = server.getresponse()
+                self.send_response_only(reply.status)
+                self.end_headers()
+                self.wfile.write(reply.read())
+
+        do_POST = do_PUT = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", port), Relay) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            listener.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +72,9 @@ def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one_sharded_or_not(st
         time.sleep(0.7)
         os.killpg(process.pid, signal.SIGKILL)
     assert not (killed.results / "report.html").exists()
-    # Without the warm server, so that its forks are compared with jobs that import for themselves.
-    killed.run("--", "results/study/aggregate", ATTRIFLOW_WARM="0")
+    # Two jobs run without the warm server, so that its forks are compared with jobs that import for themselves.
+    killed.run("--until", "explain", ATTRIFLOW_WARM="0")
+    killed.run("--", "results/study/aggregate")
     pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), check_exact=True)
     assert not list(killed.results.glob(".scratch/*")) and not list(killed.results.rglob("*.partial.*"))
     killed.config["shard_size"] = 4
@@ -53,41 +86,46 @@ def test_a_failed_job_and_a_damaged_file_are_named_and_the_rest_is_kept(study):
     (study.folder / "flaky.py").write_text(FLAKY)
     study.config |= {"plugins": ["flaky.py"], "methods": ["omenn", "flaky"], "seeds": [0, 1]}
     damaged = study.results / "runs/d/llama/seed-0/evaluate/faithfulness/built-in/0/values.parquet"
-    whole = damaged.read_bytes()
-    damaged.write_bytes(whole[:-20])
+    damaged.write_bytes(damaged.read_bytes()[:-20])
     ran, output = study.run(succeeds=False, DIVISOR="0")
-    assert ran and all("seed-1" in key for key in ran)
-    assert "flaky.py, line 6: ZeroDivisionError" in output and "values.parquet is damaged" in output
+    assert [key for key in ran if "seed-1" not in key] == ["runs/d/llama/seed-0/evaluate/faithfulness/built-in/0"]
+    assert "flaky.py, line 6: ZeroDivisionError" in output and "values.parquet differs from what its job" in output
     assert re.search(r"explain/flaky/0.log ends with: .*ZeroDivisionError", output)
     partial = pd.read_parquet(study.results / "partial/metrics.parquet")
-    assert set(partial.query("metric == 'sufficiency'")["seed"]) == {1}
+    assert set(partial.query("metric == 'sufficiency'")["seed"]) == {0, 1}
+    assert (study.results / "OUT_OF_DATE.txt").exists() and "from an earlier run" in output
     assert "explain/flaky" in (study.results / "partial/report.html").read_text()
     assert {run.data.params.get("seed") for run in study.tracked()[1]} == {"0", "1", None}
-    damaged.write_bytes(whole)
 
 
-def test_a_server_that_is_down_gets_the_study_later_and_serves_reruns(study, tmp_path):
+def test_a_server_that_is_down_or_dies_half_way_gets_the_study_later_and_serves_reruns(study, tmp_path):
     port = free_port()
     uri = f"http://127.0.0.1:{port}"
     ran, output = study.run(MLFLOW_TRACKING_URI=uri)
     assert output.index("does not answer") < output.index("done in") and not any(key.endswith("/model") for key in ran)
     assert len(pd.read_csv(study.results / "seed_variance.csv")) and not (study.results / "partial").exists()
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    direct = f"http://127.0.0.1:{(behind := free_port())}"
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(behind), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with subprocess.Popen(
         command, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL, start_new_session=True
     ) as server:
         try:
             for _ in range(240):
-                with suppress(OSError), urllib.request.urlopen(f"{uri}/health", timeout=5):
+                with suppress(OSError), urllib.request.urlopen(f"{direct}/health", timeout=5):
                     break
                 time.sleep(0.5)
-            assert study.run(MLFLOW_TRACKING_URI=uri)[0] == {"tracking"}
-            assert study.run(MLFLOW_TRACKING_URI=uri)[0] == set()
-            child = next(run for run in study.tracked(uri)[1] if run.info.run_name == "flaky")
-            output = study.attriflow(
-                "rerun", child.info.run_id, "--tracked-adapter", "--tracked-data", MLFLOW_TRACKING_URI=uri
-            )
+            with relay(port, behind, creations=3):
+                assert "the next run syncs them" in study.run(MLFLOW_TRACKING_URI=uri)[1]
+            assert sorted(run.data.tags["current"] for run in study.tracked(direct)[1]) == ["false", "true", "true"]
+            with relay(port, behind):
+                assert study.run(MLFLOW_TRACKING_URI=uri)[0] == {"tracking"}
+                assert study.run(MLFLOW_TRACKING_URI=uri)[0] == set()
+            runs = study.tracked(direct)[1]
+            assert [(run.data.tags["current"], run.info.status) for run in runs] == [("true", "FINISHED")] * 11
+            child = next(run for run in runs if run.info.run_name == "flaky")
+            options = ("--tracked-adapter", "--tracked-data")
+            output = study.attriflow("rerun", child.info.run_id, *options, MLFLOW_TRACKING_URI=direct)
             assert "matches   metrics of flaky" in output and "fine-tuning" not in output
         finally:
             os.killpg(server.pid, signal.SIGKILL)

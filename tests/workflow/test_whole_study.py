@@ -13,10 +13,6 @@ import tiny
 from studies import Study, doc_example
 
 import attriflow
-from attriflow.stages.aggregate import Finished
-from attriflow.study.jobs import Plan
-from attriflow.study.provenance import finished_jobs
-from attriflow.tracking.sync import try_to_sync
 
 HOSTILE = "=x <script>alert(1)</script> 5%_$a$"
 
@@ -101,7 +97,7 @@ def test_what_cannot_work_is_skipped_with_its_reason(study):
 
 def test_the_terminal_ends_with_the_ranking_and_where_to_look(study):
     assert re.search(
-        r"d: comprehensiveness.*llama: .*Report: results/study/report.html\nMLflow: .* ui ", study.output, re.DOTALL
+        r"d: comprehensiveness.*llama: .*Report: results/study/report.html\nMLflow: .* ui\n", study.output, re.DOTALL
     )
     assert "No rankings yet" in study.output and (study.results / "labelling/d/gpt/requests.jsonl").exists()
 
@@ -126,7 +122,7 @@ def test_the_stored_adapter_gives_the_stored_explanations(study):
     )
 
 
-def test_mlflow_mirrors_the_files_and_tracking_twice_adds_nothing(study, monkeypatch):
+def test_mlflow_mirrors_the_files_and_tracking_twice_adds_nothing(study):
     client, runs = study.tracked()
     (parent,) = (run for run in runs if run.info.run_name == "d/llama/seed-0")
     children = {r.info.run_name: r for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
@@ -139,8 +135,8 @@ def test_mlflow_mirrors_the_files_and_tracking_twice_adds_nothing(study, monkeyp
     assert len(parent.inputs.dataset_inputs) == 3 and {run.info.status for run in runs} == {"FINISHED"}
     assert client.list_artifacts(parent.info.run_id, "jobs/runs/d/llama/seed-0/model/adapter")
     client.delete_tag(parent.info.run_id, "attriflow.synced")  # As if a sync had been killed.
-    plan = Plan.load(study.results)
-    try_to_sync(plan, Finished(plan, finished_jobs(plan)[0]).records, lambda *_: None)
+    client.set_tag(parent.info.run_id, "current", "false")
+    assert study.run()[0] == {"tracking"}
     assert len(study.tracked()[1]) == len(runs)
     assert [point.value for point in client.get_metric_history(parent.info.run_id, "loss")] == losses
 
@@ -149,13 +145,8 @@ def test_a_second_run_does_nothing_and_an_edited_plug_in_reruns_only_its_jobs(st
     assert study.run()[0] == set()
     original = (study.folder / "plugin.py").read_text()
     (study.folder / "plugin.py").write_text(original + "# edited\n")
-    output = study.attriflow("run", "--dry-run", "--quiet", "host")
+    planned = study.waiting() - {"aggregate", "report", "tracking"}
     (study.folder / "plugin.py").write_text(original)
-    planned = set(re.findall(r"^    output: results/study/([^\s,]+)", output, re.MULTILINE)) - {
-        "aggregate",
-        "report",
-        "tracking",
-    }
     assert len(planned) == 4 and all("gradient_norm" in key for key in planned)
 
 

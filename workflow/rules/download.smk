@@ -1,50 +1,48 @@
-TOKENIZER_DOWNLOAD = "downloads/tokenizers/{dataset}"
-DATA_DOWNLOAD = "downloads/data/{dataset}"
-MODEL_DOWNLOAD = "downloads/models/{model}"
-
-
 rule download_data:
-    """Fetch and verify a data source."""
+    """Fetch and verify a source of data."""
     output:
-        folder=directory(study.output(DATA_DOWNLOAD)),
+        folder=directory("<study>/downloads/data/{dataset}"),
     log:
-        study.log(DATA_DOWNLOAD),
+        "<study>/logs/downloads/data/{dataset}.log",
     priority: 4
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
     params:
-        spec=study.spec(DATA_DOWNLOAD),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} download_data"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
 
 
 rule download_model:
     """Fetch a model and record its revision."""
     output:
-        folder=directory(study.output(MODEL_DOWNLOAD)),
+        folder=directory("<study>/downloads/models/{model}"),
     log:
-        study.log(MODEL_DOWNLOAD),
+        "<study>/logs/downloads/models/{model}.log",
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
     params:
-        spec=study.spec(MODEL_DOWNLOAD),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} download_model"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
 
 
 rule download_tokenizer:
     """Fetch the tokenizer that sorts a data set's texts into length buckets."""
     output:
-        folder=directory(study.output(TOKENIZER_DOWNLOAD)),
+        folder=directory("<study>/downloads/tokenizers/{dataset}"),
     log:
-        study.log(TOKENIZER_DOWNLOAD),
+        "<study>/logs/downloads/tokenizers/{dataset}.log",
     priority: 4
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
     params:
-        spec=study.spec(TOKENIZER_DOWNLOAD),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} download_tokenizer"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

@@ -1,41 +1,82 @@
-SCORES = "runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}"
-EXPERIMENT = "synthetic/{experiment}"
+SCORES = "<study>/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}"
 
 
 rule evaluate:
-    """Score a group of methods with one family of metrics."""
+    """Score one shard of a group of methods with one family of metrics."""
     input:
-        study.inputs(SCORES),
+        weights="<study>/downloads/models/{model}",
+        trained=study.if_planned(TRAINED),
+        test="<study>/data/{dataset}/test",
+        explanations=study.needs(SCORES, "explanations"),
+        references=study.needs(SCORES, "references"),
+        source=study.needs(SCORES, "source"),
     output:
-        folder=directory(study.output(SCORES)),
+        folder=directory(SCORES),
     log:
-        study.log(SCORES),
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
     priority: 1
+    group:
+        study.group(SCORES)
     conda:
         "../../envs/attriflow.yaml"
     threads: study.threads
     resources:
         **study.cluster.resources(gpu=True),
+        turn=1,
     params:
-        spec=study.spec(SCORES),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} evaluate --weights {input.weights:q} --trained {input.trained:q}"
+        " --test {input.test:q} --explanations {input.explanations:q} --references {input.references:q}"
+        " --source {input.source:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule evaluate_without_model:
+    """The same for a family that only compares with references, which gets no GPU."""
+    input:
+        test="<study>/data/{dataset}/test",
+        explanations=study.needs(SCORES, "explanations"),
+        references=study.needs(SCORES, "references"),
+        source=study.needs(SCORES, "source"),
+    output:
+        folder=directory(SCORES),
+    log:
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
+    wildcard_constraints:
+        metric=study.without_model("evaluate"),
+    priority: 1
+    group:
+        study.group(SCORES)
+    conda:
+        "../../envs/attriflow.yaml"
+    resources:
+        **study.cluster.resources(gpu=False),
+        turn=1,
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} evaluate_without_model --test {input.test:q} --explanations {input.explanations:q}"
+        " --references {input.references:q} --source {input.source:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+ruleorder: evaluate_without_model > evaluate
 
 
 rule synthetic_experiment:
     """Run one of SLALOM's experiments on generated data."""
-    input:
-        study.inputs(EXPERIMENT),
     output:
-        folder=directory(study.output(EXPERIMENT)),
+        folder=directory("<study>/synthetic/{experiment}"),
     log:
-        study.log(EXPERIMENT),
+        "<study>/logs/synthetic/{experiment}.log",
     conda:
         "../../envs/attriflow.yaml"
     threads: study.threads
     resources:
         **study.cluster.resources(gpu=False),
     params:
-        spec=study.spec(EXPERIMENT),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} synthetic"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

@@ -1,62 +1,112 @@
-PREDICTIONS = "runs/{dataset}/{model}/seed-{seed}/predict"
-CALIBRATION = "runs/{dataset}/{model}/seed-{seed}/calibrate/{method}"
-EXPLANATIONS = "runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}"
-
-
-rule calibrate:
-    """Choose a method's layer and variant on validation texts."""
-    input:
-        study.inputs(CALIBRATION),
-    output:
-        folder=directory(study.output(CALIBRATION)),
-    log:
-        study.log(CALIBRATION),
-    priority: 2
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-    params:
-        spec=study.spec(CALIBRATION),
-    shell:
-        RUN_JOB
-
-
-rule explain:
-    """Explain one shard of the test examples with one method."""
-    input:
-        study.inputs(EXPLANATIONS),
-    output:
-        folder=directory(study.output(EXPLANATIONS)),
-    log:
-        study.log(EXPLANATIONS),
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-    params:
-        spec=study.spec(EXPLANATIONS),
-    shell:
-        RUN_JOB
+PREDICTIONS = "<study>/runs/{dataset}/{model}/seed-{seed}/predict"
+CALIBRATION = "<study>/runs/{dataset}/{model}/seed-{seed}/calibrate/{method}"
+EXPLANATIONS = "<study>/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}"
 
 
 rule predict:
     """Fix each test example's predicted class, for all methods and metrics."""
     input:
-        study.inputs(PREDICTIONS),
+        weights="<study>/downloads/models/{model}",
+        trained=study.if_planned(TRAINED),
+        test="<study>/data/{dataset}/test",
     output:
-        folder=directory(study.output(PREDICTIONS)),
+        folder=directory(PREDICTIONS),
     log:
-        study.log(PREDICTIONS),
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/predict.log",
     priority: 2
+    group:
+        study.group(PREDICTIONS)
     conda:
         "../../envs/attriflow.yaml"
     threads: study.threads
     resources:
         **study.cluster.resources(gpu=True),
+        turn=1,
     params:
-        spec=study.spec(PREDICTIONS),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} predict --weights {input.weights:q} --trained {input.trained:q}"
+        " --test {input.test:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule calibrate:
+    """Choose a method's layer and variant on validation texts."""
+    input:
+        weights="<study>/downloads/models/{model}",
+        trained=study.if_planned(TRAINED),
+        validation="<study>/data/{dataset}/validation",
+    output:
+        folder=directory(CALIBRATION),
+    log:
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/calibrate/{method}.log",
+    priority: 2
+    group:
+        study.group(CALIBRATION)
+    conda:
+        "../../envs/attriflow.yaml"
+    threads: study.threads
+    resources:
+        **study.cluster.resources(gpu=True),
+        turn=1,
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} calibrate --weights {input.weights:q} --trained {input.trained:q}"
+        " --validation {input.validation:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule explain:
+    """Explain one shard of the test examples with one method."""
+    input:
+        weights="<study>/downloads/models/{model}",
+        trained=study.if_planned(TRAINED),
+        test="<study>/data/{dataset}/test",
+        predictions=PREDICTIONS,
+        calibration=study.if_planned(CALIBRATION),
+    output:
+        folder=directory(EXPLANATIONS),
+    log:
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
+    group:
+        study.group(EXPLANATIONS)
+    conda:
+        "../../envs/attriflow.yaml"
+    threads: study.threads
+    resources:
+        **study.cluster.resources(gpu=True),
+        turn=1,
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} explain --weights {input.weights:q} --trained {input.trained:q}"
+        " --test {input.test:q} --predictions {input.predictions:q} --calibration {input.calibration:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule explain_without_model:
+    """The same for the controls, which get no GPU."""
+    input:
+        predictions=PREDICTIONS,
+    output:
+        folder=directory(EXPLANATIONS),
+    log:
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
+    wildcard_constraints:
+        method=study.without_model("explain"),
+    group:
+        study.group(EXPLANATIONS)
+    conda:
+        "../../envs/attriflow.yaml"
+    resources:
+        **study.cluster.resources(gpu=False),
+        turn=1,
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} explain_without_model --predictions {input.predictions:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+ruleorder: explain_without_model > explain

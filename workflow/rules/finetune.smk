@@ -1,14 +1,16 @@
-TRAINED = "runs/{dataset}/{model}/seed-{seed}/model"
+TRAINED = "<study>/runs/{dataset}/{model}/seed-{seed}/model"
 
 
 rule finetune:
     """Fine-tune one model on one data set with one seed."""
     input:
-        study.inputs(TRAINED),
+        weights="<study>/downloads/models/{model}",
+        train="<study>/data/{dataset}/train",
+        validation="<study>/data/{dataset}/validation",
     output:
-        folder=directory(study.output(TRAINED)),
+        folder=directory(TRAINED),
     log:
-        study.log(TRAINED),
+        "<study>/logs/runs/{dataset}/{model}/seed-{seed}/model.log",
     priority: 3
     conda:
         "../../envs/attriflow.yaml"
@@ -16,6 +18,8 @@ rule finetune:
     resources:
         **study.cluster.resources(gpu=True),
     params:
-        spec=study.spec(TRAINED),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} finetune --weights {input.weights:q} --train {input.train:q}"
+        " --validation {input.validation:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

@@ -1,14 +1,15 @@
-SPLIT = "data/{dataset}/{split}"
+SPLIT = "<study>/data/{dataset}/{split}"
 
 
 rule prepare:
     """Draw one split of a data set."""
     input:
-        study.inputs(SPLIT),
+        source=study.needs(SPLIT, "source"),
+        tokenizer=study.needs(SPLIT, "tokenizer"),
     output:
-        folder=directory(study.output(SPLIT)),
+        folder=directory(SPLIT),
     log:
-        study.log(SPLIT),
+        "<study>/logs/data/{dataset}/{split}.log",
     # Splits come first, so that a Batch job is sent early.
     priority: 4
     conda:
@@ -16,6 +17,7 @@ rule prepare:
     resources:
         **study.cluster.resources(gpu=False),
     params:
-        spec=study.spec(SPLIT),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} prepare --source {input.source:q} --tokenizer {input.tokenizer:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

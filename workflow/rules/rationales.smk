@@ -1,16 +1,14 @@
-RANKING = "ranking/{dataset}/{reference}"
-LABELLING = "labelling/{dataset}/{reference}"
-REFERENCE = "references/{dataset}/{reference}"
+REFERENCE = "<study>/references/{dataset}/{reference}"
 
 
 rule label:
     """Get a GPT-style model's rankings, directly or as a batch, or only write the requests."""
     input:
-        study.inputs(LABELLING),
+        test="<study>/data/{dataset}/test",
     output:
-        folder=directory(study.output(LABELLING)),
+        folder=directory("<study>/labelling/{dataset}/{reference}"),
     log:
-        study.log(LABELLING),
+        "<study>/logs/labelling/{dataset}/{reference}.log",
     # It mostly waits, so it starts first and holds no core. It does its own retrying, and a cancelled batch stays so.
     priority: 4
     retries: 0
@@ -19,42 +17,50 @@ rule label:
         "../../envs/attriflow.yaml"
     threads: 0
     params:
-        spec=study.spec(LABELLING),
+        settings=study.settings,
     shell:
-        RUN_JOB
-
-
-rule rationales:
-    """Import a reference and align it to the texts."""
-    input:
-        study.inputs(REFERENCE),
-    output:
-        folder=directory(study.output(REFERENCE)),
-    log:
-        study.log(REFERENCE),
-    localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        spec=study.spec(REFERENCE),
-    shell:
-        RUN_JOB
+        "{study.program} label --test {input.test:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
 
 
 rule rank:
     """Have an open instruction model rank each text's words."""
     input:
-        study.inputs(RANKING),
+        test="<study>/data/{dataset}/test",
+        weights="<study>/downloads/models/_{dataset}--{reference}",
     output:
-        folder=directory(study.output(RANKING)),
+        folder=directory("<study>/ranking/{dataset}/{reference}"),
     log:
-        study.log(RANKING),
+        "<study>/logs/ranking/{dataset}/{reference}.log",
     conda:
         "../../envs/attriflow.yaml"
     threads: study.threads
     resources:
         **study.cluster.resources(gpu=True),
     params:
-        spec=study.spec(RANKING),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} rank --test {input.test:q} --weights {input.weights:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule rationales:
+    """Import a reference and align it to the texts. Its kind decides which inputs it has."""
+    input:
+        test="<study>/data/{dataset}/test",
+        train=study.needs(REFERENCE, "train"),
+        source=study.needs(REFERENCE, "source"),
+        label=study.needs(REFERENCE, "label"),
+    output:
+        folder=directory(REFERENCE),
+    log:
+        "<study>/logs/references/{dataset}/{reference}.log",
+    localrule: True
+    conda:
+        "../../envs/attriflow.yaml"
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} rationales --test {input.test:q} --train {input.train:q} --source {input.source:q}"
+        " --label {input.label:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

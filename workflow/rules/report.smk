@@ -1,38 +1,40 @@
 rule aggregate:
     """Intervals, paired comparisons, seed variance and claims."""
     input:
-        study.inputs("aggregate"),
+        results=study.needs("<study>/aggregate", "results"),
     output:
-        folder=directory(study.output("aggregate")),
-        tables=[study.output(name) for name in TABLES],
+        folder=directory("<study>/aggregate"),
+        tables=[f"<study>/{name}" for name in TABLES],
     log:
-        study.log("aggregate"),
+        "<study>/logs/aggregate.log",
     conda:
         "../../envs/attriflow.yaml"
     resources:
         **study.cluster.resources(gpu=False),
     params:
-        spec=study.spec("aggregate"),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} aggregate --results @<(printf '%s\\n' {input.results:q})"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
 
 
 rule report:
     """The page, the figures and the LaTeX tables."""
     input:
-        study.inputs("report"),
+        tables="<study>/aggregate",
     output:
-        folder=directory(study.output("report")),
-        page=study.output("report.html"),
-        figures=directory(study.output("figures")),
-        tables=directory(study.output("tables")),
+        folder=directory("<study>/report"),
+        page="<study>/report.html",
+        figures=directory("<study>/figures"),
+        tables=directory("<study>/tables"),
     log:
-        study.log("report"),
+        "<study>/logs/report.log",
     conda:
         "../../envs/attriflow.yaml"
     resources:
         **study.cluster.resources(gpu=False),
     params:
-        spec=study.spec("report"),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} report --tables {input.tables:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

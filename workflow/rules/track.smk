@@ -1,15 +1,38 @@
 rule track:
     """Mirror the files into MLflow. No other rule opens the store."""
     input:
-        study.inputs("tracking"),
+        tables="<study>/aggregate",
+        report="<study>/report",
     output:
-        folder=directory(study.output("tracking")),
+        folder=directory("<study>/tracking"),
     log:
-        study.log("tracking"),
+        "<study>/logs/tracking.log",
     localrule: True
     conda:
         "../../envs/attriflow.yaml"
     params:
-        spec=study.spec("tracking"),
+        settings=study.settings,
     shell:
-        RUN_JOB
+        "{study.program} track --tables {input.tables:q} --report {input.report:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+rule restore:
+    """In a rerun, take a job's output from the tracked run."""
+    output:
+        folder=directory("<study>/{job}"),
+    log:
+        "<study>/logs/{job}.log",
+    wildcard_constraints:
+        job=study.restored(),
+    localrule: True
+    conda:
+        "../../envs/attriflow.yaml"
+    params:
+        settings=study.settings,
+    shell:
+        "{study.program} restore"
+        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+
+
+ruleorder: restore > download_model > prepare > rationales > finetune > explain

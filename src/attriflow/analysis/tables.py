@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from attriflow.analysis.intervals import MIN_SEEDS, Estimate, estimate, holm
+from attriflow.metric import SECONDS
 
 Key = tuple[str, str]
 METRIC_COLUMNS = [
@@ -100,7 +101,7 @@ def compare(tables: list[Table]) -> pd.DataFrame:
     """Every pair of methods, and each variant against its own method, with Holm's correction within a table."""
     rows = []
     for table in tables:
-        if table.direction not in SIGNS or table.metric == "seconds":
+        if table.direction not in SIGNS or table.metric == SECONDS.name:
             continue
         pairs = list(combinations(table.mains, 2))
         pairs += [((m, "main"), (m, v)) for m, v in table.cells if v != "main" and (m, "main") in table.cells]

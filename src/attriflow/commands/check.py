@@ -7,16 +7,19 @@ from pathlib import Path
 from attriflow.data.config import Dataset
 from attriflow.data.plain import make_plain
 from attriflow.data.rankings import read_rankings
-from attriflow.data.sources import source_module
 from attriflow.data.splits import draw_split
 from attriflow.errors import AttriflowError
-from attriflow.study.cluster import read_cluster
+from attriflow.study.freshness import Freshness
 from attriflow.study.grid import build_plan
 from attriflow.study.jobs import Job, Plan
 from attriflow.study.loading import load_study
-from attriflow.study.preflight import is_paid, is_waiting, missing_access, missing_files, requests_left
+from attriflow.study.preflight import missing_access, missing_files, requests_left
 from attriflow.study.rehearsal import rehearsal_plan
+from attriflow.study.stage_settings import LabelSettings
+from attriflow.study.store_address import tracking_uri
 from attriflow.tracking import store
+from attriflow.workflow.cluster import read_cluster
+from attriflow.workflow.planning import state_of
 
 
 def main(arguments: Namespace) -> int:
@@ -27,20 +30,24 @@ def check(config: Path, rehearse: bool = False) -> int:
     """Print what the study will do and what it lacks, and return the number of faults."""
     study = load_study(config)
     plan = rehearsal_plan(study) if rehearse else build_plan(study)
-    jobs = plan.upstream("tracking")
-    waiting = _waiting(plan)
     read_cluster()
-    print(f"The study '{plan.config['name']}' has {len(jobs)} jobs; {len(waiting)} are still to run.")
+    jobs, state = plan.upstream("tracking"), state_of(plan)
+    plan.hashes.save()
+    waiting = [job for job in jobs if job.key not in state.current]
+    print(f"The study '{plan.study.name}' has {len(jobs)} jobs; {len(waiting)} are still to run.")
     for stage, count in Counter(job.stage for job in jobs).items():
         print(f"  {stage:<18} {count:>5}")
+    print(f"On a cluster, the jobs that run a model share {plan.gpu_allocations()} allocations with a GPU.")
+    for line in state.changes():
+        print(line)
     for remedy in plan.left_out.values():
         print(f"Left out: {remedy}")
     for job in plan.select("label"):
-        if not study.datasets[job.at["dataset"]].references[job.at["reference"]].path:
-            print(f"Note: {job.key} {_requests(plan, job)}")
-    if problem := store.unreachable(store.tracking_uri(plan)):
+        if not plan.settings(job.key, LabelSettings).reference.path:
+            print(f"Note: {job.key} {_requests(plan, state, job)}")
+    if problem := store.unreachable(tracking_uri(study, plan.root.parent)):
         print(f"Note: {problem} The study would run, and sync later.")
-    problems = missing_files(plan) + missing_access(plan, waiting)
+    problems = missing_files(plan) + missing_access(plan, state, waiting)
     problems += [problem for dataset in study.datasets.values() if (problem := _unreadable(dataset))]
     for problem in problems:
         print(f"Missing: {problem}")
@@ -48,29 +55,23 @@ def check(config: Path, rehearse: bool = False) -> int:
     return len(problems)
 
 
-def _waiting(plan: Plan) -> list[Job]:
-    """The plan lists each job after those that it needs."""
-    waiting: dict[str, Job] = {}
-    for job in plan.upstream("tracking"):
-        # The tracking job's settings describe the store, and only a run looks at that.
-        own_reason = not (plan.root / job.key).exists() if job.stage == "track" else is_waiting(plan, job)
-        if own_reason or waiting.keys() & job.needs.values():
-            waiting[job.key] = job
-    return list(waiting.values())
-
-
-def _requests(plan: Plan, job: Job) -> str:
-    left, size = requests_left(plan, job), plan.config["datasets"][job.at["dataset"]]["test"]
+def _requests(plan: Plan, state: Freshness, job: Job) -> str:
+    settings = plan.settings(job.key, LabelSettings)
+    left, size, model = (
+        requests_left(plan, state, job),
+        plan.study.datasets[job.at.dataset].test,
+        settings.reference.model,
+    )
     count = f"{left:,} requests" if left is not None else f"up to {size:,} requests" if size else "one request a text"
-    if is_paid(job):
-        return f"sends {count} to {job.spec['model']}, at your cost, less any that are already on their way."
-    return f"only writes a Batch file. With `submit_batch: true` it would send {count} to {job.spec['model']}."
+    if settings.is_paid:
+        return f"sends {count} to {model}, at your cost, less any that are already on their way."
+    return f"only writes a Batch file. With `submit_batch: true` it would send {count} to {model}."
 
 
 def _unreadable(dataset: Dataset) -> str | None:
     try:
         if dataset.path and Path(dataset.path).exists():
-            corpus = source_module(dataset.source).read(Path(dataset.path), dataset)
+            corpus = dataset.origin.load().read(Path(dataset.path), dataset)
             # Tokens cannot be counted before their tokenizer is downloaded.
             if dataset.length_buckets and not dataset.length_buckets.tokenizer:
                 if dataset.plain_text:

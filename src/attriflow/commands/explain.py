@@ -14,12 +14,12 @@ import attriflow
 from attriflow.data.tables import read_rows
 from attriflow.data.textfile import open_text
 from attriflow.data.words import check_text
+from attriflow.display import templates, terminal_text
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS
-from attriflow.registry import load_plugin
-from attriflow.report.display import templates, terminal_text
+from attriflow.plugins import load_plugin
 
 _AT_A_TIME = {"text": 64, "image": 8}
 

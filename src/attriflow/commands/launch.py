@@ -6,7 +6,7 @@ from argparse import Namespace
 from attriflow.commands.check import check
 from attriflow.commands.run import has_option, is_dry_run, run_study
 from attriflow.errors import AttriflowError
-from attriflow.study import cluster
+from attriflow.workflow import cluster
 
 
 def main(arguments: Namespace) -> int:

@@ -1,6 +1,7 @@
 """`attriflow rerun`: rebuild one tracked run from MLflow, and compare the two."""
 
 import os
+import shutil
 import subprocess
 from argparse import Namespace
 from pathlib import Path
@@ -8,31 +9,44 @@ from pathlib import Path
 from attriflow.commands.run import snakemake_command
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.tracking import store
+from attriflow.tracking import database, store
 from attriflow.tracking.compare import compare_runs
-from attriflow.tracking.restore import fetch, rebuild_config
+from attriflow.tracking.fetch import fetch
+from attriflow.tracking.restore import rebuild_study, write_rerun
 
 
 def main(arguments: Namespace) -> int:
-    uri = arguments.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or store.embedded_uri(Path("results"))
+    uri = store.open_existing(arguments.tracking_uri)
     folder = (arguments.output or Path("reruns", arguments.run_id)).resolve()
     if folder.exists() and any(folder.iterdir()):
         raise AttriflowError(f"{folder} is not empty. Delete it, or name another folder with --output.")
-    tracked = fetch(uri, arguments.run_id, folder / "tracked")
-    config = rebuild_config(tracked, folder, arguments.tracked_adapter, arguments.tracked_data, arguments.trust_code)
-    # The target stops short of tracking, so that a rerun leaves the store as it was.
-    target = f"results/{tracked.config['name']}/aggregate"
-    command = snakemake_command(config, ["--cores", "all", "--", target], restore_from=folder / "restored")
+    try:
+        tracked = fetch(uri, arguments.run_id, folder / "tracked")
+        study = rebuild_study(tracked, _project(uri), folder, arguments.trust_code)
+        config = write_rerun(study, tracked, folder, arguments.tracked_adapter, arguments.tracked_data)
+    except AttriflowError:
+        shutil.rmtree(folder, ignore_errors=True)  # So that the same command, once mended, finds it empty.
+        raise
+    # The target stops short of tracking, so that a rerun adds nothing to the store.
+    cores, results = max(study.threads, os.cpu_count() or 1), Path("results", study.name)
+    options = ["--cores", str(cores), "--", (results / "aggregate").as_posix()]
+    command = snakemake_command(config, options, restore_from=folder / "restored")
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     if subprocess.run(command, cwd=folder, env=environment).returncode:
         raise AttriflowError(f"The rerun in {folder} failed; its errors are above.")
-    result = compare_runs(tracked, folder / "results" / tracked.config["name"], arguments.tolerance)
-    write_json(folder / "rerun.json", result)
-    for artifact in result["artifacts"]:
-        size = "" if artifact["difference"] in (0, None) else f" (largest difference {artifact['difference']:.3g})"
-        print(f"{artifact['status']:<9} {artifact['name']}{size}")
-    for kind, changes in result["drift"].items():
+    result = compare_runs(tracked, folder / results, arguments.tolerance)
+    write_json(folder / "rerun.json", result.model_dump())
+    for artifact in result.artifacts:
+        size = f" (largest difference {artifact.difference:.3g})" if artifact.difference else ""
+        print(f"{artifact.status:<9} {artifact.name}{size}")
+    for kind, changes in result.drift.items():
         print(f"Drift in {kind}: {'; '.join(changes) or 'none'}")
-    verdict = "Reproduced" if result["reproduced"] else "Mismatch"
-    print(f"{verdict}. The largest difference in a metric is {result['largest_difference']:.3g}. See {folder}.")
-    return int(not result["reproduced"])
+    verdict = "Reproduced" if result.reproduced else "Mismatch"
+    print(f"{verdict}. The largest difference in a metric is {result.largest_difference:.3g}. See {folder}.")
+    return int(not result.reproduced)
+
+
+def _project(uri: str) -> Path:
+    """The folder from which the tracked paths start."""
+    file = database.file_of(uri)
+    return file.parents[1] if file and file.parent.name == "results" else Path.cwd()

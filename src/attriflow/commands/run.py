@@ -4,43 +4,31 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from argparse import Namespace
 from pathlib import Path
 
 from attriflow.data.textfile import require_file
-from attriflow.registry import load_plugin
-from attriflow.study.cluster import has_accounting, has_slurm, with_changed_resources
-from attriflow.study.config import Study
-from attriflow.study.grid import build_plan
-from attriflow.study.jobs import PLAN_FILE, Plan
-from attriflow.study.preflight import is_waiting
-from attriflow.study.workflow import FOLDER_NOTE, workflow_folder
+from attriflow.workflow import workflow_folder
+from attriflow.workflow.cluster import has_accounting, has_slurm, with_changed_resources
 
 
 def main(arguments: Namespace) -> int:
     default = Path("study.yaml") if Path("study.yaml").exists() else workflow_folder() / "config" / "config.yaml"
     config = arguments.config or default
     require_file(config)
-    if arguments.rehearse:
-        return run_study(config, arguments.snakemake, rehearse=True)
-    print(f"Study: {config}", file=sys.stderr, flush=True)
-    command = snakemake_command(config, arguments.snakemake)
+    command = _announced(config, arguments.snakemake, arguments.rehearse)
     # Snakemake takes this process's place, so that signals reach it.
     os.execv(command[0], command)
 
 
 def run_study(config: Path, options: list[str], rehearse: bool) -> int:
-    """Run Snakemake to its end, and return its status. A rehearsal that reaches its report ends with its projection."""
+    """Run Snakemake to its end, and return its status."""
+    return _wait_for(subprocess.Popen(_announced(config, options, rehearse)))
+
+
+def _announced(config: Path, options: list[str], rehearse: bool) -> list[str]:
     print(f"{'Rehearsal' if rehearse else 'Study'}: {config}", file=sys.stderr, flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        # The options can rename the study, so the workflow tells us which folder it used.
-        told = Path(scratch, "folder")
-        command = snakemake_command(config, options, rehearse=rehearse)
-        status = _wait_for(subprocess.Popen(command, env=os.environ | {FOLDER_NOTE: str(told)}))
-        if rehearse and status == 0 and told.exists() and not is_dry_run(options):
-            _print_projection(Path(told.read_text(encoding="utf-8")))
-    return status
+    return snakemake_command(config, options, rehearse=rehearse)
 
 
 def _wait_for(snakemake: subprocess.Popen[bytes]) -> int:
@@ -59,21 +47,6 @@ def _wait_for(snakemake: subprocess.Popen[bytes]) -> int:
     if stopped:
         raise KeyboardInterrupt
     return status
-
-
-def _print_projection(root: Path) -> None:
-    from attriflow.report.exports import write_csv
-    from attriflow.study.projection import describe, projection
-
-    rehearsed = Plan.load(root) if (root / PLAN_FILE).exists() else None
-    if rehearsed is None or any(is_waiting(rehearsed, job) for job in rehearsed.upstream("report")):
-        return  # The options named an earlier target.
-    full = Study.model_validate(rehearsed.rehearses)
-    for plugin in full.plugins:
-        load_plugin(Path(plugin))
-    table = projection(rehearsed, build_plan(full, root.parent))
-    write_csv(table, root / "rehearsal.csv")
-    print(f"\n{describe(table, rehearsed)}", flush=True)
 
 
 def has_option(options: list[str], *names: str) -> bool:

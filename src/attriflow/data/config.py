@@ -3,24 +3,23 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    SerializationInfo,
+    ValidationInfo,
+    model_validator,
+)
 
+from attriflow.data.registry import SOURCES, Source
 from attriflow.data.tables import name_key
 from attriflow.errors import suggest
 from attriflow.settings import Settings
 
 SPLITS = ("train", "validation", "test")
-IMAGE_SOURCES = ("image_folder", "image_hub", "funnybirds", "skimage")
-MARKED_SOURCES = ("hatexplain", "yelp_hat", "planted_trigger")
-LABELS = {
-    "vader_amazon": ["negative", "positive"],
-    "amazon_polarity": ["negative", "positive"],
-    "imdb": ["negative", "positive"],
-    "yelp_hat": ["negative", "positive"],
-    "hatexplain": ["normal", "hate"],
-    "fakeddit": ["fake", "true"],
-    "planted_trigger": ["no", "yes"],
-}
 
 
 def resolve_path(value: str, info: ValidationInfo) -> str:
@@ -45,8 +44,14 @@ def _as_word(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-LocalPath = Annotated[str, AfterValidator(resolve_path)]
-IdOrFolder = Annotated[str, AfterValidator(_id_or_folder)]
+def _written_path(value: str, info: SerializationInfo) -> str:
+    """`model_dump(context=function)` passes each local path through that function."""
+    return info.context(value) if info.context and Path(value).is_absolute() else value
+
+
+MayBePath = Annotated[str, PlainSerializer(_written_path)]
+LocalPath = Annotated[MayBePath, AfterValidator(resolve_path)]
+IdOrFolder = Annotated[MayBePath, AfterValidator(_id_or_folder)]
 Name = Annotated[str, AfterValidator(check_name)]
 Word = Annotated[str, BeforeValidator(_as_word)]
 
@@ -75,7 +80,7 @@ class Reference(Settings):
     """`file`: the rankings. `gpt`: the Batch output, once you have it. `lexicon`: a local copy of the archive."""
     description: str | None = None
     """Who or what made the rationale, for the report."""
-    model: str = "gpt-5.5-2026-04-23"
+    model: MayBePath = "gpt-5.5-2026-04-23"
     """`gpt`: the model to ask. `open_model`: the Hub id or folder of an instruction model, which has no default."""
     revision: str | None = None
     """`open_model`: a commit or tag on the Hub."""
@@ -123,21 +128,7 @@ class LengthBuckets(Settings):
 
 
 class Dataset(Settings):
-    source: Literal[
-        "table",
-        "hub",
-        "vader_amazon",
-        "planted_trigger",
-        "amazon_polarity",
-        "imdb",
-        "hatexplain",
-        "fakeddit",
-        "yelp_hat",
-        "image_folder",
-        "image_hub",
-        "funnybirds",
-        "skimage",
-    ] = "table"
+    source: Literal[tuple(SOURCES)] = "table"  # type: ignore[valid-type]
     """The kind of data; see [data](../docs/data.md)."""
     path: LocalPath | None = None
     """A local file or folder. It replaces the source's download."""
@@ -189,19 +180,23 @@ class Dataset(Settings):
     """Marks the results as an illustration, which no claim rests on."""
 
     @property
+    def origin(self) -> Source:
+        return SOURCES[self.source]
+
+    @property
     def inputs(self) -> str:
-        return "image" if self.source in IMAGE_SOURCES else "text"
+        return self.origin.inputs
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.source in ("table", "image_folder") and not self.path:
+        if self.origin.needs == "path" and not self.path:
             raise ValueError(f"the source '{self.source}' needs a 'path'.")
-        if self.source in ("hub", "image_hub") and not (self.id or self.path):
+        if self.origin.needs == "id" and not (self.id or self.path):
             raise ValueError(f"the source '{self.source}' needs an 'id', as in stanfordnlp/imdb.")
         if self.max_words and self.max_words < self.min_words:
             raise ValueError("'max_words' is below 'min_words', so no text would be left.")
         if self.balanced is None:
-            self.balanced = self.source in LABELS
+            self.balanced = bool(self.origin.labels)
         if self.inputs == "text":
             self._complete_text()
         elif self.references:
@@ -211,11 +206,11 @@ class Dataset(Settings):
         return self
 
     def _complete_text(self) -> None:
-        self.labels = self.labels or LABELS.get(self.source)
+        self.labels = self.labels or list(self.origin.labels)
         if not self.labels or len(self.labels) < 2 or len(set(map(name_key, self.labels))) < len(self.labels):
             raise ValueError("'labels' must list two or more different class names, as in [negative, positive].")
-        if self.source in LABELS and len(self.labels) != 2:
-            raise ValueError(f"the source '{self.source}' has two classes: {', '.join(LABELS[self.source])}.")
+        if self.origin.labels and len(self.labels) != len(self.origin.labels):
+            raise ValueError(f"the source '{self.source}' has the classes {', '.join(self.origin.labels)}.")
         if self.label_values and len(set(map(name_key, self.label_values))) != len(self.labels):
             raise ValueError("'label_values' needs one different value for each of 'labels'.")
         if self.prompt.count("{text}") != 1:
@@ -223,8 +218,9 @@ class Dataset(Settings):
         for name in set(self.scored_classes or ()) - set(self.labels):
             raise ValueError(f"'scored_classes' names '{name}', which is no label. {suggest(name, self.labels)}")
         kinds = {reference.kind for reference in self.references.values()}
-        if "marked" in kinds and self.source not in MARKED_SOURCES:
-            raise ValueError(f"only these sources have a 'marked' reference: {', '.join(MARKED_SOURCES)}.")
+        if "marked" in kinds and not self.origin.has_marks:
+            marked = [name for name, source in SOURCES.items() if source.has_marks]
+            raise ValueError(f"only these sources have a 'marked' reference: {', '.join(marked)}.")
         if "lexicon" in kinds and len(self.labels) != 2:
             raise ValueError("a 'lexicon' reference needs two labels, the negative one first.")
         if "column" in kinds and not self.columns.rationale:

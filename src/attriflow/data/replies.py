@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 Json = dict[str, object]
 """A request's body or a reply, as the API defines them."""
-FOLDER = ".replies"
-"""Below `results/`, so that all studies and their rehearsals share it."""
 REFUSAL_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
 REFUSAL: Json = {"choices": [{"finish_reason": "content_filter", "message": {}}]}
 _RETRIES = 8
@@ -80,3 +78,8 @@ class Replies:
         elif isinstance(error, openai.APIConnectionError):
             fault = "cannot be reached. Check 'endpoint' and the network"
         return AttriflowError(f"{self.shown_endpoint} {fault}, then run again: the replies so far are kept.")
+
+
+def of_study(root: Path, settings: Reference) -> Replies:
+    """They lie beside the study's folder, so that all studies and their rehearsals share them."""
+    return Replies(root.parent / ".replies", settings)

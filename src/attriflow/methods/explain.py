@@ -88,11 +88,22 @@ def run_method(method: Method, examples: Sequence[Any], options: dict[str, Any],
         return [_explanation(method, example, result) for example, result in zip(examples, results, strict=True)]
 
 
+def sampling_key(example: TextExample | ImageExample) -> str:
+    """What seeds a method's draws for this example, besides the seed and the method's name."""
+    if isinstance(example, TextExample):
+        return example.text
+    return hashlib.sha256(as_array(example.pixels).tobytes()).hexdigest()
+
+
+def blank_explanation(example: TextExample | ImageExample) -> Explanation:
+    """All that an explanation says about the example, with scores of zero."""
+    return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
+
+
 def _run_alone(method: Method, example: Any, options: dict[str, Any], seed: int) -> Any:
     """Methods batch their own queries by `example.batch_size`, which is halved for good if the GPU runs out."""
     clf = example.clf
-    content = example.text if clf.inputs == "text" else hashlib.sha256(as_array(example.pixels).tobytes()).hexdigest()
-
+    content = sampling_key(example)
     while True:
         if rows := clf.batcher.rows_that_fit(method.name, example.cost):
             example.batch_size = min(rows, example.rows_a_batch)

@@ -42,6 +42,6 @@ class Explanation:
         return {f.name: plain(getattr(self, f.name)) for f in fields(self) if not f.name.startswith("_")}
 
     def _repr_html_(self) -> str:
-        from attriflow.report.display import notebook_html
+        from attriflow.display import notebook_html
 
         return notebook_html(self)

@@ -9,19 +9,34 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from attriflow.metric import Metric, diagnostic
 from attriflow.registry import Entry, Registry, input_kinds, summary_of
 from attriflow.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
-CONTROLS = ("random", "word_length")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method(Entry):
+    """What a method says about itself."""
+
+    label: str
+    """Its name in prose."""
     signed: bool = True
     fits: str = "any model"
+    needs_model: bool = True
+    """Without, its `explain` reads only the example's `words` and `shape`, and a cluster gives it no GPU."""
+    is_control: bool = False
+    shared_settings: tuple[str, ...] = ()
+    """Its options that a study's `evaluation` sets for all methods alike."""
     calibrated: bool = False
-    """Its module's `calibrate` settles some options on validation texts."""
+    """Its module's `calibrate` settles some options on validation texts, and `recalibrate` adapts them to a variant."""
+    chosen_options: tuple[str, ...] = ()
+    """The options among whose values calibration chooses, unless the config sets one of them."""
+    diagnostics: tuple[Metric, ...] = ()
+    """The numbers that it gives about its own fit."""
+    report: str | None = None
+    """A module below `attriflow`, whose `panels` adds the method's own figures to the report."""
     former_options: Mapping[str, str] = field(default_factory=dict)
     """For options that a tracked run may lack, the values that do what was done without them."""
 
@@ -101,41 +116,58 @@ class Rollout(Settings):
     """The first attention layer to include."""
 
 
-def _built_in(name: str, module: str, inputs: str, summary: str, **rest: Any) -> Method:
-    return Method(name=name, module=f"methods.{module}", inputs=tuple(inputs.split()), summary=summary, **rest)
+def _built_in(name: str, label: str, module: str, inputs: str, summary: str, **rest: Any) -> Method:
+    kinds = tuple(inputs.split())
+    return Method(name=name, label=label, module=f"methods.{module}", inputs=kinds, summary=summary, **rest)
 
 
 _FORMER_STATES = {"bias": "empty_prompt", "precision": "model"}
+_DISCARDED = diagnostic("discarded_share", "discarded share", "The share of the exact map that smoothing discards.", 1)
+_HELD_OUT = diagnostic("heldout_error", "held-out error", "The surrogate's error on queries that it was not fitted on.")
+_RECONSTRUCTION = diagnostic(
+    "reconstruction_error/{kind}", "reconstruction error, {kind}", "How far the modes' rollout misses the states."
+)
 # fmt: off
 METHODS = Registry("method", [
-    _built_in("omenn", "omenn.method", "text image", "The exact affine decomposition", options=Omenn),
-    _built_in("omenn_smoothed", "omenn.smoothed", "image", "OMENN's display version", options=Smoothed, signed=False),
-    _built_in("dmdintel", "dmdintel.method", "text", "Dynamic modes of hidden states",
-              options=Dmdintel, signed=False, fits="decoders", calibrated=True,
+    _built_in("omenn", "OMENN", "omenn.method", "text image", "The exact affine decomposition", options=Omenn),
+    _built_in("omenn_smoothed", "OMENN, smoothed", "omenn.smoothed", "image", "OMENN's display version",
+              options=Smoothed, signed=False, diagnostics=(_DISCARDED,)),
+    _built_in("dmdintel", "DMDIntel", "dmdintel.method", "text", "Dynamic modes of hidden states",
+              options=Dmdintel, signed=False, fits="decoders", calibrated=True, chosen_options=("delay", "ranking"),
+              diagnostics=(_RECONSTRUCTION,), report="report.dmdintel",
               former_options=_FORMER_STATES | {"mode_kind": "exact"}),
-    _built_in("slalom_eff", "slalom.efficient", "text", "SLALOM from words and pairs of words", options=Slalom),
-    _built_in("slalom_fidel", "slalom.fidelity", "text", "SLALOM from deletions", options=Slalom),
-    _built_in("pca", "baselines.pca", "text", "DMDIntel's scores on principal directions",
+    _built_in("slalom_eff", "SLALOM-eff", "slalom.efficient", "text", "SLALOM from words and pairs of words",
+              options=Slalom, diagnostics=(_HELD_OUT,), report="report.slalom"),
+    _built_in("slalom_fidel", "SLALOM-fidel", "slalom.fidelity", "text", "SLALOM from deletions",
+              options=Slalom, diagnostics=(_HELD_OUT,), report="report.slalom"),
+    _built_in("pca", "PCA", "baselines.pca", "text", "DMDIntel's scores on principal directions",
               options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES),
-    _built_in("integrated_gradients", "baselines.integrated_gradients", "text image", "Integrated gradients (Captum)",
-              options=IntegratedGradients),
-    _built_in("gradient_shap", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)", options=GradientShap),
-    _built_in("gradient_x_input", "baselines.gradient_x_input", "text image", "Gradient times input (Captum)"),
-    _built_in("occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
-    _built_in("lime", "baselines.lime", "text", "LIME on deleted words (Captum)", options=Budget),
-    _built_in("kernel_shap", "baselines.kernel_shap", "text", "KernelSHAP on deleted words (Captum)", options=Budget),
-    _built_in("gradcam", "baselines.gradcam", "image", "Grad-CAM (Captum)",
+    _built_in("integrated_gradients", "Integrated gradients", "baselines.integrated_gradients", "text image",
+              "Integrated gradients (Captum)", options=IntegratedGradients, shared_settings=("baseline",)),
+    _built_in("gradient_shap", "GradientSHAP", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)",
+              options=GradientShap, shared_settings=("baseline",)),
+    _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",
+              "Gradient times input (Captum)"),
+    _built_in("occlusion", "Occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
+    _built_in("lime", "LIME", "baselines.lime", "text", "LIME on deleted words (Captum)", options=Budget),
+    _built_in("kernel_shap", "KernelSHAP", "baselines.kernel_shap", "text", "KernelSHAP on deleted words (Captum)",
+              options=Budget),
+    _built_in("gradcam", "Grad-CAM", "baselines.gradcam", "image", "Grad-CAM (Captum)",
               options=GradCam, signed=False, fits="CNNs and plain ViTs"),
-    _built_in("lrp", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)", fits="ReLU CNNs"),
-    _built_in("fullgrad", "baselines.fullgrad", "image", "FullGrad", signed=False),
-    _built_in("rollout", "baselines.rollout", "image", "Attention rollout",
+    _built_in("lrp", "LRP", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)",
+              fits="ReLU CNNs"),
+    _built_in("fullgrad", "FullGrad", "baselines.fullgrad", "image", "FullGrad", signed=False),
+    _built_in("rollout", "Rollout", "baselines.rollout", "image", "Attention rollout",
               options=Rollout, signed=False, fits="plain ViTs"),
-    _built_in("chefer", "baselines.chefer", "image", "Gradient-weighted attention relevance",
+    _built_in("chefer", "Chefer et al.", "baselines.chefer", "image", "Gradient-weighted attention relevance",
               options=Rollout, signed=False, fits="plain ViTs"),
-    _built_in("random", "baselines.random", "text image", "Control: uniform noise", signed=False),
-    _built_in("word_length", "baselines.word_length", "text", "Control: longer words first", signed=False),
+    _built_in("random", "Random", "baselines.random", "text image", "Control: uniform noise",
+              signed=False, needs_model=False, is_control=True),
+    _built_in("word_length", "Word length", "baselines.word_length", "text", "Control: longer words first",
+              signed=False, needs_model=False, is_control=True),
 ])
 # fmt: on
+CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)
 
 
 def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: bool = True) -> Callable[[F], F]:
@@ -143,7 +175,9 @@ def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: 
     kinds = input_kinds(inputs)
 
     def register(function: F) -> F:
-        METHODS.add(Method(name=name, inputs=kinds, summary=summary_of(function), signed=signed, plugin=function))
+        METHODS.add(
+            Method(name=name, label=name, inputs=kinds, summary=summary_of(function), signed=signed, plugin=function)
+        )
         return function
 
     return register

@@ -7,11 +7,7 @@ import numpy as np
 from attriflow.data.rationales import Rationale
 from attriflow.data.words import STOP_WORDS, is_unspaced, match_key
 from attriflow.methods.explanation import Explanation
-from attriflow.metrics.cases import HIGHER, Case, Context, Results, Values, spearman
-
-
-def direction(metric: str) -> str:
-    return HIGHER
+from attriflow.metrics.cases import Case, Context, Results, Values, spearman
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:

@@ -15,7 +15,6 @@ from attriflow.seeding import derive_rng
 Key = tuple[str, str]
 """Method and variant."""
 Values = dict[str, float | None]
-HIGHER, LOWER, NEITHER = "higher", "lower", "neither"
 
 
 @dataclass

@@ -4,14 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attriflow.metrics.cases import HIGHER, LOWER, Case, Context, Results, Values
+from attriflow.metrics.cases import Case, Context, Results, Values
 from attriflow.metrics.faithfulness import ask
 
 _PERCENTS = (20, 40, 60, 80)
-
-
-def direction(metric: str) -> str:
-    return LOWER if metric.startswith("insertion") else HIGHER
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, step: int) -> Results:

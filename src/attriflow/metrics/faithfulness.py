@@ -5,13 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import softmax
 
-from attriflow.metrics.cases import HIGHER, LOWER, NEITHER, Case, Context, Key, Results, Values
+from attriflow.metrics.cases import Case, Context, Key, Results, Values
 
 Probabilities = dict[str, np.ndarray]
-
-
-def direction(metric: str) -> str:
-    return LOWER if metric == "sufficiency" else NEITHER if metric.startswith("emptied") else HIGHER
 
 
 def ask(case: Case, context: Context, texts: Iterable[str]) -> Probabilities:

@@ -11,15 +11,11 @@ from scipy.ndimage import maximum_filter
 from attriflow.data.birds import PART_COLOURS, PARTS, Classes, Sample
 from attriflow.data.images import load_picture
 from attriflow.data.sources.funnybirds import find_root, read_classes, without_alpha
-from attriflow.metrics.cases import HIGHER, Case, Context, Key, Results, is_uninformative, spearman
+from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative, spearman
 
 THRESHOLDS = np.linspace(0.01, 0.5, 80)
 _NEGLIGIBLE = 0.05
 _BY_THRESHOLD = ("csdc", "preservation", "deletion", "distractibility")
-
-
-def direction(metric: str) -> str:
-    return HIGHER
 
 
 class Bird:

@@ -6,12 +6,8 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
-from attriflow.metrics.cases import HIGHER, Case, Context, Results, is_uninformative
+from attriflow.metrics.cases import Case, Context, Results, is_uninformative
 from attriflow.metrics.faithfulness import fraction_sizes
-
-
-def direction(metric: str) -> str:
-    return HIGHER
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, patch: int, fractions: list[float]) -> Results:

@@ -13,7 +13,8 @@ import torch
 
 from attriflow.errors import AttriflowError, first_line, suggest
 from attriflow.methods.examples import ImageExample
-from attriflow.metrics.cases import HIGHER, LOWER, Case, Context, Key, Results, is_uninformative
+from attriflow.metric import Direction, Metric
+from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative
 from attriflow.models.image import ImageClassifier
 from attriflow.seeding import seeded_globals
 
@@ -39,9 +40,11 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def direction(metric: str) -> str:
+def describe(metric: str) -> Metric:
+    """Any Quantus metric, as Quantus itself describes it."""
     kind = next(kind for name, kind in _classes().items() if _snake_case(name) == metric)
-    return LOWER if kind.score_direction.name == "LOWER" else HIGHER
+    direction: Direction = "lower" if kind.score_direction.name == "LOWER" else "higher"
+    return Metric(name=metric, label=kind.name, direction=direction, description=f"Quantus: {kind.name}.")
 
 
 def build_metric(metric: str, arguments: dict[str, Any]) -> Any:

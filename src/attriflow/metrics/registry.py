@@ -1,6 +1,6 @@
 """Every built-in family of metrics, and the settings that all methods are judged by. Nothing here imports torch.
 
-A family's module defines `evaluate(cases, context, **options)` and `direction(metric)`.
+A family's module defines `evaluate(cases, context, **options)`, and `declared.py` describes the metrics that it yields.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,8 +9,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, PositiveInt
 
-from attriflow.registry import Entry, Registry, input_kinds, summary_of
-from attriflow.settings import Settings
+from attriflow.data.config import Dataset
+from attriflow.errors import AttriflowError
+from attriflow.methods.registry import METHODS
+from attriflow.metric import COMMON_DIAGNOSTICS, Metric, declaration
+from attriflow.metrics import declared
+from attriflow.registry import Entry, Options, Registry, input_kinds, summary_of
+from attriflow.settings import Settings, validate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,11 +43,34 @@ class Evaluation(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Family(Entry):
+    """Metrics that are computed together."""
+
+    metrics: tuple[Metric, ...]
+    """What it yields. Its module may add `describe(name)` for metrics that only its options name."""
     settings: tuple[str, ...] = ()
     """The fields of `Evaluation` that it reads, and so reruns for."""
     needs_model: bool = True
+    needs_references: bool = False
+    source: str | None = None
+    """The one source of data that it fits, and whose own files it reads."""
     sharded: bool = True
-    higher_is_better: bool = True
+    by_default: bool = True
+    """A study without `metrics` has it."""
+    model_notes: tuple[str, ...] = ()
+    """Its findings about the model itself, which become columns of `models.csv`."""
+    check_options: Callable[[Options], None] | None = None
+    """Raises an error for options that its `Settings` cannot judge."""
+
+    def fits(self, dataset: Dataset) -> bool:
+        has_references = bool(dataset.references) or not self.needs_references
+        return dataset.inputs in self.inputs and has_references and self.source in (None, dataset.source)
+
+    def metrics_named(self, label: str) -> tuple[Metric, ...]:
+        """A plug-in's one metric takes the name that the study gives it."""
+        if self.plugin is None:
+            return self.metrics
+        _require_own_name(label)
+        return (self.metrics[0].model_copy(update={"name": label, "label": label}),)
 
 
 class RemovalError(Settings):
@@ -75,45 +103,72 @@ class FunnyBirds(Settings):
     """Score the last class 0 on CSDC, and use overlapping rivals for target sensitivity, as the official code does."""
 
 
+def _check_quantus(options: Options) -> None:
+    # Importing Quantus takes seconds, so the usual options are taken on trust.
+    if options["metric"] != "FaithfulnessCorrelation" or options.keys() - {"metric", "nr_runs", "subset_size"}:
+        arguments = {name: value for name, value in options.items() if name != "metric"}
+        METRICS.get("quantus").load().build_metric(options["metric"], arguments)
+
+
 def _built_in(name: str, inputs: str, summary: str, settings: str = "", **rest: Any) -> Family:
-    module = rest.pop("module", name)
-    return Family(
-        name=name,
-        module=f"metrics.{module}",
-        inputs=(inputs,),
-        summary=summary,
-        settings=tuple(settings.split()),
-        **rest,
-    )
+    module = f"metrics.{rest.pop('module', name)}"
+    return Family(name=name, module=module, inputs=(inputs,), summary=summary, settings=tuple(settings.split()), **rest)
 
 
 # fmt: off
 METRICS = Registry("metric", [
     _built_in("agreement", "text", "Matched words, recall, RBO, AUROC, AUPRC and Spearman against each reference",
-              "k rank_by agreement_on drop_stop_words rbo_p", needs_model=False),
+              "k rank_by agreement_on drop_stop_words rbo_p",
+              metrics=declared.AGREEMENT, needs_model=False, needs_references=True),
     _built_in("faithfulness", "text", "Accuracy and confidence drop, comprehensiveness and sufficiency",
-              "k fractions rank_by replacement faithfulness_on"),
-    _built_in("removal_error", "text", "The error in predicting the effect of deleting words",
-              "faithfulness_on", options=RemovalError),
-    _built_in("curves", "text", "Insertion and deletion curves", "rank_by replacement faithfulness_on", options=Curves),
+              "k fractions rank_by replacement faithfulness_on", metrics=declared.FAITHFULNESS),
+    _built_in("removal_error", "text", "The error in predicting the effect of deleting words", "faithfulness_on",
+              metrics=declared.REMOVAL_ERROR, options=RemovalError, by_default=False),
+    _built_in("curves", "text", "Insertion and deletion curves", "rank_by replacement faithfulness_on",
+              metrics=declared.CURVES, options=Curves, by_default=False),
     _built_in("quantus", "image", "Faithfulness correlation, or any other Quantus metric",
-              options=Quantus, module="quantus_metrics"),
-    _built_in("patch_deletion", "image", "The fall in probability when the top patches are deleted",
-              "rank_by", options=PatchDeletion),
-    _built_in("funnybirds", "image", "The FunnyBirds protocols", options=FunnyBirds, sharded=False),
+              metrics=declared.QUANTUS, options=Quantus, module="quantus_metrics", check_options=_check_quantus),
+    _built_in("patch_deletion", "image", "The fall in probability when the top patches are deleted", "rank_by",
+              metrics=declared.PATCH_DELETION, options=PatchDeletion),
+    _built_in("funnybirds", "image", "The FunnyBirds protocols", metrics=declared.FUNNYBIRDS, options=FunnyBirds,
+              source="funnybirds", sharded=False, model_notes=("background_independence",)),
 ])
 # fmt: on
 
 
+def _require_own_name(name: str) -> None:
+    """Values are stored by their metric's name, so a namesake would take the built-in one's place."""
+    built_in = [metric for family in METRICS.built_in for metric in family.metrics]
+    built_in += [*COMMON_DIAGNOSTICS, *(metric for method in METHODS.built_in for metric in method.diagnostics)]
+    if declaration(name, built_in):
+        raise AttriflowError(f"'{name}' is a built-in metric. Give yours another name.")
+
+
 def register_metric(
-    name: str, *, inputs: str | Iterable[str] = "text", higher_is_better: bool = True
+    name: str,
+    *,
+    inputs: str | Iterable[str] = "text",
+    higher_is_better: bool = True,
+    range: tuple[float | None, float | None] = (None, None),
 ) -> Callable[[F], F]:
-    """Add `function(clf, example, explanation, *, rng)`, which returns a float or None where undefined, as a metric."""
+    """Add `function(clf, example, explanation, *, rng)`, which returns a float or None where undefined, as a metric.
+
+    The first line of its docstring describes it in the report. `range` holds the least and the most that it can be.
+    """
     kinds = input_kinds(inputs)
 
     def register(function: F) -> F:
-        about = {"summary": summary_of(function), "higher_is_better": higher_is_better}
-        METRICS.add(Family(name=name, module="metrics.plugin", inputs=kinds, plugin=function, **about))  # type: ignore[arg-type]
+        _require_own_name(str(name))
+        summary = summary_of(function)
+        about = {"name": str(name), "label": str(name), "description": summary, "range": range}
+        metric = validate(
+            Metric, about | {"direction": "higher" if higher_is_better else "lower"}, f"The metric {name}"
+        )
+        METRICS.add(
+            Family(
+                name=name, module="metrics.plugin", inputs=kinds, summary=summary, plugin=function, metrics=(metric,)
+            )
+        )
         return function
 
     return register

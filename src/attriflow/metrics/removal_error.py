@@ -6,11 +6,7 @@ import numpy as np
 
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.slalom.model import Slalom
-from attriflow.metrics.cases import LOWER, Case, Context, Results, Values
-
-
-def direction(metric: str) -> str:
-    return LOWER
+from attriflow.metrics.cases import Case, Context, Results, Values
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, samples: int, max_words: int) -> Results:

@@ -15,17 +15,26 @@ def is_adapter(folder: Path) -> bool:
     return (folder / "adapter_config.json").exists()
 
 
+def is_adapter_alone(folder: Path) -> bool:
+    """Whether the folder holds an adapter and no model."""
+    return is_adapter(folder) and not (folder / "config.json").exists()
+
+
 def read_card(folder: Path) -> dict[str, Any]:
     """What the adapter says about itself: its base model and task and, if we trained it, its prompt and labels."""
     if not is_adapter(folder):
         raise AttriflowError(f"{folder} holds no adapter_config.json. Give the folder of a PEFT adapter.")
     config = read_json_file(folder / "adapter_config.json")
-    return {
+    card = {
         "base": config.get("base_model_name_or_path"),
         "revision": config.get("revision"),
         "task": config.get("task_type"),
         **own_card(folder),
     }
+    # A local base model is looked for beside the adapter first, since the two may have moved together.
+    if "base_from_here" in card and (folder / card["base_from_here"] / "config.json").exists():
+        card["base"] = str((folder / card["base_from_here"]).resolve())
+    return card
 
 
 def own_card(folder: Path) -> dict[str, Any]:

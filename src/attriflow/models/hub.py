@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from attriflow.errors import AttriflowError, first_line
+from attriflow.files import read_json
 
 BUILT_LOCALLY = ("timm:", "torchvision:")
 """Prefixes of ids that name an architecture, whose weights come from a checkpoint."""
@@ -55,11 +56,14 @@ def _pinned_snapshot(name: str, revision: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        weights = try_to_load_from_cache(name, "model.safetensors", revision=revision)
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
     except ValueError:
         return None
-    folder = Path(weights).parent if isinstance(weights, str) else None
-    return folder if folder and folder.name == revision and (folder / "config.json").exists() else None
+    if not isinstance(config, str) or (folder := Path(config).parent).name != revision:
+        return None
+    index = folder / "model.safetensors.index.json"
+    weights = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
+    return folder if all((folder / file).exists() for file in weights) else None
 
 
 def revision_of(folder: Path) -> str | None:

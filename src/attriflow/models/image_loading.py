@@ -18,7 +18,6 @@ from attriflow.models.pretrained import loading, read_config, read_weights
 from attriflow.models.runtime import pick_dtype
 
 _IMAGENET_CLASSES = 1000
-_FUNNYBIRDS_GRADCAM = {"ResNet": "layer4", "VGG": "features"}
 
 
 def load_image_classifier(
@@ -126,12 +125,6 @@ def load_checkpoint(clf: ImageClassifier, path: Path) -> None:
         raise AttriflowError(f"{path} holds more than weights, so it is not loaded. Save it as safetensors.") from None
     except (RuntimeError, AttributeError, EOFError, KeyError, SafetensorError) as error:
         raise AttriflowError(f"{path} does not fit the model ({first_line(error)}). Check the model's 'id'.") from None
-
-
-def follow_funnybirds(clf: ImageClassifier) -> None:
-    """That benchmark's conventions: raw pixels, and its own layers for Grad-CAM."""
-    use_raw_pixels(clf)
-    clf.gradcam_layer = _FUNNYBIRDS_GRADCAM.get(type(clf.model).__name__)
 
 
 def use_raw_pixels(clf: ImageClassifier) -> None:

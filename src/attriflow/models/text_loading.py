@@ -40,7 +40,7 @@ def load_text_classifier(
     """
     folder = locate(model, revision, with_code=trust_remote_code)
     adapter_folder = locate(adapter) if adapter else None
-    if adapter_folder is None and adapters.is_adapter(folder) and not (folder / "config.json").exists():
+    if adapter_folder is None and adapters.is_adapter_alone(folder):
         adapter_folder, card = folder, adapters.read_card(folder)
         if not card["base"]:
             raise AttriflowError(f"The adapter {model} names no base model. Give the base, and this as `adapter`.")

@@ -1,21 +1,19 @@
 """What the report is made from."""
 
-import re
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from attriflow.methods.explanation import Explanation
-
-_DIAGNOSTIC = re.compile(r"seconds$|.*completeness_error$|reconstruction_error/|heldout_error$|discarded_share$")
-_POINT_ON_A_CURVE = re.compile(r"(removal_error|insertion|deletion)_at_(\d+)$")
-_MINOR = re.compile(r"(matched|rbo|emptied|accuracy_drop|confidence_drop)_at_|auprc/|funnybirds/(?!mx)")
-_LEADING = ("comprehensiveness", "removal_error", "funnybirds/mx", "patch_deletion", "faithfulness_correlation")
+from attriflow.metric import Metric, Role
+from attriflow.study.config import Study
+from attriflow.study.finished import Finished
 
 
 @dataclass
 class Sample:
+    """One example, with each method's explanation of it."""
+
     dataset: str
     model: str
     id: str
@@ -24,16 +22,16 @@ class Sample:
 
 @dataclass
 class Content:
-    config: dict[str, Any]
+    """A study's results, and the questions that the report asks about them."""
+
+    study: Study
+    finished: Finished
     tables: dict[str, pd.DataFrame]
-    directions: dict[str, str]
-    trainings: list[dict[str, Any]]
-    calibrations: list[dict[str, Any]]
-    splits: list[dict[str, Any]]
-    synthetic: dict[str, pd.DataFrame]
+    """The result files, by their names without `.csv`."""
+    metrics: dict[str, dict[str, Metric]]
+    """For each data set: the declaration behind each name in the column `metric`."""
     samples: list[Sample]
-    records: list[dict[str, Any]]
-    left_out: dict[str, str]
+    left_out: list[str]
     is_rehearsal: bool
 
     def summary(self, dataset: str, model: str | None = None) -> pd.DataFrame:
@@ -41,39 +39,45 @@ class Content:
         return rows[(rows["dataset"] == dataset) & ((rows["model"] == model) | (model is None))]
 
     def datasets(self) -> list[str]:
-        return [name for name in self.config["datasets"] if len(self.summary(name))]
+        return [name for name in self.study.datasets if len(self.summary(name))]
 
     def models(self, dataset: str) -> list[str]:
-        return [name for name in self.config["models"] if len(self.summary(dataset, name))]
+        return [name for name in self.study.models if len(self.summary(dataset, name))]
 
     def warnings(self) -> list[tuple[str, str, str]]:
         """The data set, the model and the text of each warning from a job."""
-        return sorted({(r["dataset"], r["model"], text) for r in self.records for text in r.get("warnings", ())})
+        records = [job.record for job in self.finished.select()]
+        return sorted({(record.dataset, record.model, text) for record in records for text in record.warnings})
 
-    def direction(self, metric: str) -> str:
-        return self.directions.get(metric, "lower")
-
-    def judged_metrics(self, dataset: str) -> list[str]:
-        """Those that judge explanations, the leading one first."""
-        names = [name for name in self.summary(dataset)["metric"].unique() if name in self.directions]
-        names = [name for name in names if not curve_point(name)]
-        return sorted(names, key=lambda name: (_LEADING.index(name) if name in _LEADING else len(_LEADING), name))
-
-    def diagnostics(self, dataset: str) -> list[str]:
-        return sorted(name for name in self.summary(dataset)["metric"].unique() if _DIAGNOSTIC.match(name))
+    def named(self, dataset: str, *roles: Role) -> list[str]:
+        """The data set's metrics in these roles, the leading one first."""
+        declared = self.metrics[dataset]
+        names = [name for name in self.summary(dataset)["metric"].unique() if declared[name].role in roles]
+        return sorted(names, key=lambda name: (-declared[name].lead, name))
 
     def headline_metrics(self, dataset: str) -> list[str]:
-        """Those that get a figure. Of recall at several k, the smallest, where chance does least."""
-        rows = self.summary(dataset)
-        names = [name for name in self.judged_metrics(dataset) if not _MINOR.match(name)]
-        names = [name for name in names if rows[rows["metric"] == name]["mean"].notna().any()]
-        smallest = min(self.config["datasets"][dataset]["k"] or self.config["evaluation"]["k"])
-        return [name for name in names if not name.startswith("recall_") or f"_at_{smallest}/" in name]
+        """Those that get a figure. Of one metric at several k, the smallest, where chance does least."""
+        with_values = set(self.summary(dataset).dropna(subset="mean")["metric"])
+        declared, names = (
+            self.metrics[dataset],
+            [name for name in self.named(dataset, "headline") if name in with_values],
+        )
 
+        def least_k(metric: Metric) -> int:
+            return min(metric.k_in(name) for name in names if declared[name] == metric)
 
-def curve_point(metric: str) -> tuple[str, int] | None:
-    match = _POINT_ON_A_CURVE.match(metric)
-    return (match[1], int(match[2])) if match else None
+        return [name for name in names if declared[name].k_in(name) == least_k(declared[name])]
+
+    def first_explanations(self, dataset: str, methods: list[str]) -> list[tuple[str, str, Explanation]]:
+        """The model, the method and the explanation, for the data set's first example."""
+        samples = [sample for sample in self.samples if sample.dataset == dataset]
+        firsts = [sample for sample in samples if sample.id == samples[0].id]
+        return [
+            (one.model, method, found)
+            for one in firsts
+            for method, found in one.explanations.items()
+            if method in methods
+        ]
 
 
 def number(value: float) -> str:

@@ -2,39 +2,75 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
+from attriflow.methods.explanation import Explanation
+from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, number, with_interval
-from attriflow.report.figures import Figures, Picture
+from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
+from attriflow.study.finished import Result
+
+_MODES = (
+    "The cosine between the validation texts' states and the instruction bias, with a dot at the chosen layer. "
+    "Then the first text's eigenvalues: a mode decays inside the unit circle, and grows outside it."
+)
+_PUBLISHED = (
+    "Ours stand beside them where the study fine-tunes the paper's model, uncut. "
+    "The paper's GPT-4.1 rankings are unpublished, so our references differ from theirs."
+)
 
 
-def cosine_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    """One for each model and method that has dynamic modes. PCA's curves are the same."""
-    thresholds = {
-        record["method"]: record["spec"]["options"]["threshold"]
-        for record in content.records
-        if record["stage"] == "calibrate" and record["spec"]["method"] == "dmdintel"
-    }
+def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
+    pictures = []
     for model in content.models(dataset):
-        for method, threshold in thresholds.items():
-            place = {"dataset": dataset, "model": model, "method": method}
-            own = [one for one in content.calibrations if place.items() <= one.items() and "cosines" in one]
-            by_seed = {one["seed"]: {int(layer): value for layer, value in one["cosines"].items()} for one in own}
-            chosen = {one["seed"]: one["options"]["layer"] for one in own}
-            if own:
-                yield figures.cosines(by_seed, chosen, threshold, dataset, model, method, "cosines")
+        for method in methods:
+            jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
+            if seeds := [job for job in jobs if "cosines" in job.read("calibration.json")]:
+                pictures.append(figures.save(_cosines(model, seeds), dataset, model, method, "cosines"))
+    for model, method, explanation in content.first_explanations(dataset, methods):
+        if "eigenvalues_real" in explanation.details:
+            pictures.append(figures.save(_eigenvalues(model, explanation), dataset, model, method, "eigenvalues"))
+    if pictures:
+        yield Panel("DMDIntel: layers and modes", _MODES, pictures)
+    if len(rows := _published_rows(content, dataset)):
+        yield Panel("DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(rows))
 
 
-def eigenvalue_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    """For the first text, on each model."""
-    samples = [sample for sample in content.samples if sample.dataset == dataset]
-    for sample in samples:
-        for method, explanation in sample.explanations.items():
-            if sample.id == samples[0].id and "eigenvalues_real" in explanation.details:
-                yield figures.eigenvalues(explanation, dataset, sample.model, method, "eigenvalues")
+def _cosines(model: str, seeds: list[Result]) -> Axes:
+    """The paper's figure 1. A dot marks each seed's layer."""
+    axes = new_axes(model, "layer", "mean cosine with the bias")
+    for job in seeds:
+        calibration = job.read("calibration.json")
+        cosines = {int(layer): cosine for layer, cosine in calibration["cosines"].items()}
+        (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.record.seed}", linewidth=1.2)
+        if (chosen := calibration["options"]["layer"]) in cosines:
+            axes.scatter(chosen, cosines[chosen], color=line.get_color(), s=24, zorder=3)
+    threshold = seeds[0].record.spec["options"]["threshold"]
+    axes.axhline(threshold, color=GREY, linewidth=0.8, linestyle=":", label="threshold")
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(ncols=2)
+    return axes
 
 
-def published_rows(content: Content, dataset: str) -> pd.DataFrame:
+def _eigenvalues(model: str, explanation: Explanation) -> Axes:
+    """The paper's figure 2."""
+    details = explanation.details
+    kind = "plain DMD" if details["delay"] == 1 else f"delay {details['delay']}"
+    kind += " (short text)" if details["fallback"] else ""
+    axes = new_axes(f"{model}: {kind}", "real part", "imaginary part")
+    real, imaginary, kept = details["eigenvalues_real"], details["eigenvalues_imaginary"], details["modes_kept"]
+    angles = np.linspace(0, 2 * np.pi, 200)
+    axes.plot(np.cos(angles), np.sin(angles), color=GREY, linewidth=0.8)
+    axes.scatter(real[:kept], imaginary[:kept], c=ORANGE, s=20, zorder=4, label="kept")
+    axes.scatter(real[kept:], imaginary[kept:], c=BLUE, s=10, zorder=3, label="others")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.legend(loc="upper right", handletextpad=0, borderaxespad=0)
+    return axes
+
+
+def _published_rows(content: Content, dataset: str) -> pd.DataFrame:
     rows = content.tables["published"]
     rows = rows[rows["dataset"] == dataset].sort_values(
         ["class", "published_model", "quantity", "metric"], kind="stable"

@@ -21,7 +21,7 @@ class Standing:
 
 def standings(content: Content, dataset: str, model: str, metric: str) -> list[Standing]:
     """Best first."""
-    sign, rows = SIGNS[content.direction(metric)], content.summary(dataset, model)
+    sign, rows = SIGNS[content.metrics[dataset][metric].direction], content.summary(dataset, model)
     rows = rows[(rows["metric"] == metric) & (rows["variant"] == "main") & (rows["class"] == "all")].dropna(
         subset="mean"
     )
@@ -73,12 +73,10 @@ def closing_text(content: Content) -> str:
     lines = ["A rehearsal: these numbers show that the study runs, and nothing else."] if content.is_rehearsal else []
     for dataset in content.datasets():
         if not content.headline_metrics(dataset):
-            lines.append(
-                f"{dataset}: no metric has a value. Agreement needs a reference and correctly classified texts."
-            )
+            lines.append(f"{dataset}: no metric has a value. Some need a reference and correctly classified texts.")
         for metric in content.headline_metrics(dataset)[:1]:
-            illustration = ", an illustration" if content.config["datasets"][dataset]["illustration"] else ""
-            lines.append(f"{dataset}{illustration}: {metric}, {content.direction(metric)} is better")
+            illustration = ", an illustration" if content.study.datasets[dataset].illustration else ""
+            lines.append(f"{dataset}{illustration}: {metric}, {content.metrics[dataset][metric].direction} is better")
             for model in content.models(dataset):
                 found = standings(content, dataset, model, metric)
                 shown = found[:3] + [standing for standing in found[3:] if standing.verdict == "control"]

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,106 +14,120 @@ import pyarrow.parquet as pq
 from attriflow.analysis import claims, published, seeds
 from attriflow.analysis.references import agreement_between
 from attriflow.analysis.tables import METRIC_COLUMNS, Table, compare, split_tables, summarise
-from attriflow.data.rationales import Rationale
-from attriflow.data.splits import load_split
-from attriflow.files import read_json, write_json
+from attriflow.errors import AttriflowError
+from attriflow.files import write_json
+from attriflow.methods.registry import CONTROLS
+from attriflow.metric import SECONDS, Metric, declaration, diagnostic
+from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.report.exports import write_csv
 from attriflow.stages import results
 from attriflow.stages.runner import Run
-from attriflow.study.jobs import Job, Plan
+from attriflow.study.config import Study
+from attriflow.study.finished import Finished, Result
+from attriflow.study.stage_settings import SummarySettings
+
+Catalogue = dict[str, dict[str, Metric]]
+"""For each data set: the declaration behind each name in the column `metric`."""
 
 
 @dataclass
-class Finished:
-    """The part of a study that has results."""
-
-    plan: Plan
-    records: dict[str, dict[str, Any]]
-
-    def jobs(self, stage: str, **at: Any) -> list[Job]:
-        return [job for job in self.plan.select(stage, **at) if job.key in self.records]
-
-    def folder(self, job: Job) -> Path:
-        return self.plan.root / job.key
-
-    def read(self, job: Job, name: str) -> Any:
-        return read_json(self.folder(job) / name)
+class AggregateInputs:
+    results: list[Result]
 
 
-def run(job: Run) -> None:
-    write_json(job.out / "directions.json", write_tables(Finished(job.plan, job.records), job.published, {}))
-
-
-def write_tables(study: Finished, folder: Path, missing: dict[str, str]) -> dict[str, str]:
-    """Write the result files, and return each metric's direction."""
-    config = study.plan.config
-    directions = {
-        k: v for job in study.jobs("evaluate") for k, v in study.read(job, "notes.json")["directions"].items()
+def run(settings: SummarySettings, inputs: AggregateInputs, job: Run) -> None:
+    catalogue = write_tables(settings, Finished(inputs.results), job.published, missing={})
+    dumped = {
+        dataset: {name: metric.model_dump() for name, metric in own.items()} for dataset, own in catalogue.items()
     }
+    write_json(job.out / "metrics.json", dumped)
+    write_json(job.out / "inputs.json", {result.key: result.record.digest for result in inputs.results})
+
+
+def aggregated(root: Path, tables: Result) -> Finished:
+    """The jobs that these tables were made from."""
+    return Finished(Result.checked(root, root / key) for key in tables.read("inputs.json"))
+
+
+def write_tables(settings: SummarySettings, finished: Finished, folder: Path, missing: dict[str, str]) -> Catalogue:
+    study = settings.study
+    catalogue: Catalogue = {}
     tables: list[Table] = []
     models: list[dict[str, object]] = []
-    with pq.ParquetWriter(folder / "metrics.parquet", read_values(study, []).schema) as writer:
+    with pq.ParquetWriter(folder / "metrics.parquet", _read_values([]).schema) as writer:
         # One data set and model at a time, since a paper's millions of rows would take gigabytes at once.
-        for jobs in _by_dataset_and_model([*study.jobs("explain"), *study.jobs("evaluate")]):
-            metrics = read_values(study, jobs)
-            writer.write_table(metrics)
-            frame = metrics.to_pandas(strings_to_categorical=True)
-            tables += split_tables(frame, directions)
-            models += _models(study, frame)
-    subjects = _subjects(study)
-    synthetic = {
-        job.at["experiment"]: pd.read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")
-    }
-    evidence = [table for table in tables if not config["datasets"][table.dataset]["illustration"]]
-    if study.plan.rehearses:
+        for dataset, jobs in _by_dataset_and_model([*finished.select("explain"), *finished.select("evaluate")]):
+            values = _read_values(jobs)
+            writer.write_table(values)
+            frame = values.to_pandas(strings_to_categorical=True)
+            declared = _declarations(list(frame["metric"].unique()), settings.metrics[dataset], jobs)
+            catalogue.setdefault(dataset, {}).update(declared)
+            tables += split_tables(frame, {name: metric.direction for name, metric in declared.items()})
+            models += _models(finished, frame)
+    subjects = _subjects(study, finished)
+    synthetic = {job.record.experiment: pd.read_csv(job.folder / "summary.csv") for job in finished.select("synthetic")}
+    evidence = [table for table in tables if not study.datasets[table.dataset].illustration]
+    if settings.is_rehearsal:
         evidence, synthetic = [], {}
-    summary, labels = summarise(tables), {name: dataset["labels"] for name, dataset in config["datasets"].items()}
+    summary, labels = summarise(tables), {name: dataset.labels or [] for name, dataset in study.datasets.items()}
+    skipped = [*_skipped(finished), *(row.model_dump() for row in settings.skipped)]
     frames = {
         "summary": summary,
         "published": published.beside_ours(summary, subjects, labels),
         "comparisons": compare(tables),
         "claims": claims.judge(evidence, synthetic, subjects),
-        "seed_variance": seeds.seed_variance(tables, _similarities(study)),
+        "seed_variance": seeds.seed_variance(tables, _similarities(finished)),
         "models": pd.DataFrame(models, columns=_MODEL_COLUMNS),
-        "references": pd.DataFrame(_references(study), columns=_REFERENCE_COLUMNS),
-        "skipped": pd.DataFrame(_skipped(study), columns=["dataset", "model", "method", "reason"]).drop_duplicates(),
+        "references": pd.DataFrame(_references(finished, study.evaluation), columns=_REFERENCE_COLUMNS),
+        "skipped": pd.DataFrame(skipped, columns=["dataset", "model", "method", "reason"]).drop_duplicates(),
         "missing": pd.DataFrame(missing.items(), columns=["job", "reason"]),
     }
     for name, table in frames.items():
         write_csv(table, folder / f"{name}.csv")
-    return directions
+    return catalogue
 
 
-def _subjects(study: Finished) -> claims.Subjects:
-    datasets, models = study.plan.config["datasets"], study.plan.config["models"]
+def _declarations(names: list[str], declared: list[Metric], jobs: list[Result]) -> dict[str, Metric]:
+    """Two families must not yield the same name, or one's values would pass for the other's."""
+    owners: dict[str, str] = {}
+    for job in (job for job in jobs if job.record.stage == "evaluate"):
+        notes = job.read("notes.json")
+        declared = [*declared, *map(Metric.model_validate, notes["described"])]
+        for name in notes["metrics"]:
+            if owners.setdefault(name, job.record.metric) != job.record.metric:
+                both = f"'{owners[name]}' and '{job.record.metric}'"
+                raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
+    return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
+
+
+def _subjects(study: Study, finished: Finished) -> claims.Subjects:
     ids = {}
-    for name, model in models.items():
-        for job in study.jobs("download_model", model=name):
-            cut = f", first {model['layers']} layers" if model["layers"] else ""
-            ids[name] = study.read(job, "model.json")["id"] + cut
+    for name, model in study.models.items():
+        for job in finished.select("download_model", model=name):
+            ids[name] = job.read("model.json")["id"] + (f", first {model.layers} layers" if model.layers else "")
     return claims.Subjects(
         ids,
-        {name: dataset["source"] for name, dataset in datasets.items()},
-        {job.at["method"]: job.spec["method"] for job in study.jobs("explain")},
-        {name: dataset["scored_classes"] or [] for name, dataset in datasets.items()},
-        [name for name, model in models.items() if (model["finetune"] or model["adapter"]) and not model["layers"]],
+        {name: dataset.source for name, dataset in study.datasets.items()},
+        {job.record.method: job.record.spec["method"] for job in finished.select("explain")},
+        {name: dataset.scored_classes or [] for name, dataset in study.datasets.items()},
+        [name for name, model in study.models.items() if (model.finetune or model.adapter) and not model.layers],
     )
 
 
-def _by_dataset_and_model(jobs: list[Job]) -> Iterator[list[Job]]:
-    def place(job: Job) -> tuple[str, str]:
-        return job.at["dataset"], job.at["model"]
+def _by_dataset_and_model(jobs: list[Result]) -> Iterator[tuple[str, list[Result]]]:
+    def place(job: Result) -> tuple[str, str]:
+        return job.record.dataset, job.record.model
 
-    return (list(own) for _, own in groupby(sorted(jobs, key=place), place))
+    return ((dataset, list(own)) for (dataset, _), own in groupby(sorted(jobs, key=place), place))
 
 
-def read_values(study: Finished, jobs: list[Job]) -> pa.Table:
+def _read_values(jobs: list[Result]) -> pa.Table:
     place = {"dataset": pa.string(), "model": pa.string(), "seed": pa.int64()}
     parts = [pa.schema([*place.items(), *results.VALUE_SCHEMA]).empty_table().select(METRIC_COLUMNS)]
     for job in jobs:
-        values = pq.read_table(study.folder(job) / results.VALUES)
+        values = pq.read_table(job.folder / results.VALUES)
         for name, kind in place.items():
-            values = values.append_column(name, pa.repeat(pa.scalar(job.at[name], kind), len(values)))
+            values = values.append_column(name, pa.repeat(pa.scalar(getattr(job.record, name), kind), len(values)))
         parts.append(values.select(METRIC_COLUMNS))
     values = pa.concat_tables(parts)
     keys = [_ranks(values[name]) for name in METRIC_COLUMNS if name not in ("label", "predicted", "value")]
@@ -129,16 +142,17 @@ def _ranks(column: pa.ChunkedArray) -> np.ndarray:
 
 _MODEL_COLUMNS = [
     *("dataset", "model", "seed", "accuracy_before", "accuracy_after", "n_validation", "test_accuracy", "n_test"),
-    "background_independence",
+    *(note for family in METRICS.built_in for note in family.model_notes),
 ]
 
 
-def _models(study: Finished, metrics: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    explained = metrics[(metrics["metric"] == "seconds") & (metrics["method"] == "random")]
+def _models(finished: Finished, values: pd.DataFrame) -> Iterator[dict[str, object]]:
+    # The first control explains every example, and so has one time for each.
+    explained = values[(values["metric"] == SECONDS.name) & (values["method"] == CONTROLS[0])]
     for (dataset, model, seed), rows in explained.groupby(["dataset", "model", "seed"], observed=True):
         row = {"dataset": dataset, "model": model, "seed": seed}
-        notes = [study.read(job, "training.json") for job in study.jobs("finetune", **row)]
-        notes += [study.read(job, "notes.json") for job in study.jobs("evaluate", **row)]
+        notes = [job.read("training.json") for job in finished.select("finetune", **row)]
+        notes += [job.read("notes.json") for job in finished.select("evaluate", **row)]
         correct = rows["label"].astype(str) == rows["predicted"].astype(str)
         row |= {"test_accuracy": correct.mean(), "n_test": len(rows)}
         yield row | {key: value for note in notes for key, value in note.items()}
@@ -147,42 +161,41 @@ def _models(study: Finished, metrics: pd.DataFrame) -> Iterator[dict[str, Any]]:
 _REFERENCE_COLUMNS = ["dataset", "reference", "against", "quantity", "value", "ci_low", "ci_high", "n_examples"]
 
 
-def _references(study: Finished) -> Iterator[tuple]:
-    settings = study.plan.config["evaluation"]
-    for test in study.jobs("prepare", split="test"):
-        dataset, found = test.at["dataset"], {}
-        for job in study.jobs("rationales", dataset=dataset):
-            stored, name = study.read(job, "reference.json"), job.at["reference"]
-            found[name] = {key: Rationale(**fields) for key, fields in stored["rationales"].items()}
-            for quantity, count in {"rationales": len(found[name]), **stored["counts"]}.items():
+def _references(finished: Finished, evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
+    for test in finished.select("prepare", split="test"):
+        dataset, found = test.record.dataset, {}
+        for job in finished.select("rationales", dataset=dataset):
+            name = job.record.reference
+            found[name] = results.read_rationales(job.folder)
+            for quantity, count in {"rationales": len(found[name]), **job.read("reference.json")["counts"]}.items():
                 yield dataset, name, None, quantity, count, None, None, None
-        texts = {r.id: r.text or "" for r in load_split(study.folder(test) / "examples")} if len(found) > 1 else {}
+        texts = {record.id: record.text or "" for record in test.examples()} if len(found) > 1 else {}
         for a, b in combinations(found, 2):
-            between = agreement_between(found[a], found[b], texts, settings["drop_stop_words"], settings["rbo_p"])
+            between = agreement_between(found[a], found[b], texts, evaluation.drop_stop_words, evaluation.rbo_p)
             yield from ((dataset, a, b, name, e.mean, e.low, e.high, e.n_examples) for name, e in between.items())
 
 
-def _skipped(study: Finished) -> list[dict[str, str]]:
-    reasons = ((job, study.read(job, "notes.json")["skipped"]) for job in study.jobs("explain"))
-    return [job.at | {"reason": reason} for job, reason in reasons if reason] + study.plan.skipped
+def _skipped(finished: Finished) -> Iterator[dict[str, str]]:
+    for job in finished.select("explain"):
+        if reason := job.read("notes.json")["skipped"]:
+            yield job.record.model_dump(include={"dataset", "model", "method"}) | {"reason": reason}
 
 
-def _similarities(study: Finished) -> dict[tuple[str, str, str], float]:
-    groups: dict[tuple[str, str, str], dict[int, list[Job]]] = {}
-    for job in study.jobs("explain"):
-        groups.setdefault((job.at["dataset"], job.at["model"], job.at["method"]), {}).setdefault(
-            job.at["seed"], []
-        ).append(job)
+def _similarities(finished: Finished) -> dict[tuple[str, str, str], float]:
+    groups: dict[tuple[str, str, str], dict[int | None, list[Result]]] = {}
+    for job in finished.select("explain"):
+        by_seed = groups.setdefault((job.record.dataset, job.record.model, job.record.method), {})
+        by_seed.setdefault(job.record.seed, []).append(job)
     return {
-        key: seeds.explanation_similarity([_main_scores(study, jobs) for jobs in by_seed.values()])
+        key: seeds.explanation_similarity([_main_scores(shards) for shards in by_seed.values()])
         for key, by_seed in groups.items()
         if len(by_seed) > 1
     }
 
 
-def _main_scores(study: Finished, jobs: list[Job]) -> dict[str, tuple[int, np.ndarray]]:
+def _main_scores(shards: list[Result]) -> dict[str, tuple[int, np.ndarray]]:
     """Pixel maps are thinned to every eighth row and column, which a rank correlation can afford."""
-    firsts = (row for job in jobs for row in results.read_first_scores(study.folder(job)))
+    firsts = (row for shard in shards for row in results.read_first_scores(shard.folder))
     return {
         name: (target, scores if scores.ndim == 1 else scores[::8, ::8].flatten()) for name, target, scores in firsts
     }

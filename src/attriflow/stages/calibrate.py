@@ -1,11 +1,10 @@
 """Settle a method's layer and variant on validation texts."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
 
-from attriflow.data.splits import load_split
 from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import TextExample, ensure_logits
@@ -14,17 +13,27 @@ from attriflow.methods.registry import METHODS
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.faithfulness import fraction_sizes
 from attriflow.metrics.registry import Evaluation
-from attriflow.stages.classifier import load_classifier
+from attriflow.models.text import TextClassifier
+from attriflow.registry import Options
+from attriflow.stages.classifier import ModelInputs, load_classifier
 from attriflow.stages.runner import Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import CalibrateSettings
 
 
-def run(job: Run) -> None:
-    clf, method = load_classifier(job, "validation"), METHODS.get(job.spec["method"])
-    records = load_split(job.input("validation") / "examples", 0, job.spec["texts"])
-    context = Context(clf, Evaluation(**job.spec["evaluation"]), job.spec["seed"])
+@dataclass
+class CalibrateInputs(ModelInputs):
+    validation: Result
+
+
+def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: Run) -> None:
+    clf, method = load_classifier(settings, inputs, inputs.validation, job), METHODS.get(settings.method)
+    assert isinstance(clf, TextClassifier), "only methods for text are calibrated"
+    records = inputs.validation.examples(0, settings.texts)
+    context = Context(clf, Evaluation(**settings.evaluation), settings.seed)
     examples = [TextExample(clf, record.text or "") for record in records]
 
-    def comprehensiveness(candidates: list[dict[str, Any]]) -> list[float]:
+    def comprehensiveness(candidates: list[Options]) -> list[float]:
         """The criterion needs no rationale, which validation texts often lack."""
         texts, targets = [], []
         for options in candidates:
@@ -38,10 +47,10 @@ def run(job: Run) -> None:
         after = softmax(clf.query(texts), axis=1)[np.arange(len(texts)), targets]
         return (before - after.reshape(len(candidates), -1).mean(axis=1)).tolist()
 
-    quality = comprehensiveness if job.spec["choose_variant"] else None
+    quality = comprehensiveness if settings.choose_variant else None
     try:
         with job.computing(), clf.ready():
-            result = method.load().calibrate(clf, [example.text for example in examples], job.spec["options"], quality)
+            result = method.load().calibrate(clf, [example.text for example in examples], settings.options, quality)
     except UnsupportedError:
         result = {"options": {}}  # The explain job records why.
     write_json(job.out / "calibration.json", result)

@@ -1,84 +1,102 @@
 """The classifier that a job works on, from its inputs."""
 
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from attriflow.errors import AttriflowError
-from attriflow.files import read_json
+from attriflow.models.adapters import CARD
 from attriflow.models.devices import pick_device
-from attriflow.models.hub import locate
+from attriflow.models.image import ImageClassifier
+from attriflow.models.text import TextClassifier
+from attriflow.stages.download_model import BaseWeights
 from attriflow.stages.runner import Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import RunSettings
+
+Classifier = TextClassifier | ImageClassifier
 
 
-def load_classifier(job: Run, split: str, for_training: bool = False) -> Any:
-    pick_device(job.job.local["device"])  # A missing GPU shows before gigabytes of weights are read.
-    model, data = read_json(job.input("weights") / "model.json"), read_json(job.input(split) / "split.json")
-    trained = job.input("trained") if "trained" in job.job.needs else None
-    build = _text if job.spec["classifier"]["inputs"] == "text" else _image
-    clf = build(job, model["folder"] and model_folder(model), model, data, trained, for_training)
-    note_model(job, model, clf.device)
-    return clf
+@dataclass(kw_only=True)
+class ModelInputs:
+    """The inputs from which a job loads its classifier."""
+
+    weights: Result
+    trained: Result | None = None
 
 
-def model_folder(model: dict) -> Path:
-    """Where the weights of a download job's `model.json` lie."""
-    if Path(model["folder"]).is_dir():
-        return Path(model["folder"])
-    # The Hub's cache was cleared or moved.
-    return locate(model["id"], model["revision"], with_code=model["trust_remote_code"])
+def load_classifier(
+    settings: RunSettings, inputs: ModelInputs, split: Result, job: Run, for_training: bool = False
+) -> Classifier:
+    pick_device(settings.machine.device)  # A missing GPU shows before gigabytes of weights are read.
+    base = BaseWeights.of(inputs.weights)
+    build = _text if settings.classifier.inputs == "text" else _image
+    classifier = build(settings, inputs, base, split, for_training)
+    note_model(job, base, classifier.device)
+    return classifier
 
 
-def note_model(job: Run, model: dict, device: torch.device) -> None:
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    job.facts |= {"model_id": model["id"], "model_revision": model["revision"], "device": name}
+def note_model(job: Run, base: BaseWeights, device: torch.device) -> None:
+    job.facts.model_id, job.facts.model_revision = base.id, base.revision
+    job.facts.device = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 
 
-def _text(job: Run, folder: Path, model: dict, data: dict, trained: Path | None, for_training: bool) -> Any:
+def _text(
+    settings: RunSettings, inputs: ModelInputs, base: BaseWeights, split: Result, for_training: bool
+) -> Classifier:
     from attriflow.models.text_loading import build_classifier
 
-    settings, adapter = job.spec["classifier"], (trained or job.input("weights")) / "adapter"
+    wanted, machine, trained = settings.classifier, settings.machine, inputs.trained
+    stored_adapter = (trained or inputs.weights).folder / "adapter"
+    adapter = stored_adapter if stored_adapter.exists() else None
+    folder = trained.folder / "whole" if trained and not adapter else base.find(machine)
     # Weights that attriflow trained elsewhere keep their own prompt, unless they are trained again here.
-    brings_prompt = (
-        not (trained or for_training) and ((adapter if adapter.exists() else folder) / "attriflow.json").exists()
-    )
-    clf = build_classifier(
-        trained / "whole" if trained and not adapter.exists() else folder,
-        name=model["id"],
-        prompt=None if brings_prompt else settings["prompt"],
-        labels=data["labels"],
-        adapter=adapter if adapter.exists() else None,
-        chat_template=None if brings_prompt else settings["chat_template"],
-        device=job.job.local["device"],
-        dtype=settings["dtype"],
-        trust_remote_code=model["trust_remote_code"],
-        system=None if brings_prompt else settings.get("system", ""),
-        layers=settings.get("layers"),
+    brings_prompt = not (trained or for_training) and ((adapter or folder) / CARD).exists()
+    classifier = build_classifier(
+        folder,
+        name=base.name_on(machine),
+        prompt=None if brings_prompt else wanted.prompt,
+        labels=split.read("split.json")["labels"],
+        adapter=adapter,
+        chat_template=None if brings_prompt else wanted.chat_template,
+        device=machine.device,
+        dtype=wanted.dtype,
+        trust_remote_code=base.trust_remote_code,
+        system=None if brings_prompt else wanted.system or "",
+        layers=wanted.layers,
         new_head=for_training,
         prompt_heads=False,
     )
     # Merging is faster, but half precision would round the adapter away.
-    if adapter.exists() and clf.dtype.itemsize >= 4:
-        clf.model = clf.model.merge_and_unload()
-    return clf
+    if adapter and classifier.dtype.itemsize >= 4:
+        classifier.model = classifier.model.merge_and_unload()
+    return classifier
 
 
-def _image(job: Run, folder: Path | None, model: dict, data: dict, trained: Path | None, for_training: bool) -> Any:
-    from attriflow.models.image_loading import build_image_classifier, follow_funnybirds, load_checkpoint, place
+def _image(
+    settings: RunSettings, inputs: ModelInputs, base: BaseWeights, split: Result, for_training: bool
+) -> Classifier:
+    from attriflow.models.image_loading import build_image_classifier, load_checkpoint, place
 
-    downloaded = next(job.input("weights").glob("checkpoint*"), None)
-    weights = trained / "weights.safetensors" if trained else model["checkpoint"] or downloaded
-    labels = data["labels"] if weights or for_training else None
-    clf = build_image_classifier(folder, model["id"], labels=labels, trust_remote_code=model["trust_remote_code"])
+    machine, data = settings.machine, split.read("split.json")
+    checkpoint = machine.checkpoint or next(inputs.weights.folder.glob("checkpoint*"), None)
+    weights = inputs.trained.folder / "weights.safetensors" if inputs.trained else checkpoint
+    classifier = build_image_classifier(
+        None if base.is_architecture else base.find(machine),
+        base.name_on(machine),
+        labels=data["labels"] if weights or for_training else None,
+        trust_remote_code=base.trust_remote_code,
+    )
     if weights:
-        load_checkpoint(clf, Path(weights))
-    by_index = data.get("labels_are_indices") and len(data["labels"]) <= len(clf.labels)
-    if len(clf.labels) != len(data["labels"]) and not by_index:
+        load_checkpoint(classifier, Path(weights))
+    classes, wanted = len(classifier.labels), len(data["labels"])
+    if classes != wanted and not (data.get("labels_are_indices") and wanted <= classes):
         raise AttriflowError(
-            f"'{model['id']}' has {len(clf.labels)} classes and the data has {len(data['labels'])}. "
+            f"'{base.id}' has {classes} classes and the data has {wanted}. "
             "Add 'finetune' to the model, or give the model's own class numbers as class_index in a labels.csv."
         )
-    if job.spec["classifier"]["raw_pixels"]:
-        follow_funnybirds(clf)
-    return place(clf, job.job.local["device"], job.spec["classifier"]["dtype"])
+    if settings.classifier.hook:
+        import_module(f"attriflow.{settings.classifier.hook}").adapt(classifier)
+    return place(classifier, machine.device, settings.classifier.dtype)

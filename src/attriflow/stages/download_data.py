@@ -1,11 +1,9 @@
-"""Fetch a data source."""
+"""Fetch and verify a source of data."""
 
-from attriflow.data.config import Dataset
-from attriflow.data.sources import source_module
-from attriflow.stages.runner import Run
+from attriflow.stages.runner import NoInputs, Run
+from attriflow.study.stage_settings import DownloadDataSettings
 
 
-def run(job: Run) -> None:
-    settings = Dataset(**job.spec["dataset"], **job.job.local)
-    only = {"splits": job.spec["splits"]} if "splits" in job.spec else {}
-    source_module(settings.source).download(job.out, settings, **only)
+def run(settings: DownloadDataSettings, inputs: NoInputs, job: Run) -> None:
+    only = {"splits": settings.splits} if settings.splits else {}
+    settings.dataset.origin.load().download(job.out, settings.dataset, **only)

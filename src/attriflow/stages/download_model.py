@@ -3,32 +3,73 @@
 import shutil
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from attriflow.data.download import download_file
 from attriflow.errors import AttriflowError
-from attriflow.files import sha256_file, write_json
-from attriflow.models.adapters import is_adapter, read_card
+from attriflow.files import portable, write_json
+from attriflow.models.adapters import is_adapter_alone, read_card
 from attriflow.models.hub import BUILT_LOCALLY, locate, revision_of
-from attriflow.stages.runner import Run
+from attriflow.stages.runner import NoInputs, Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import DownloadModelSettings, Machine
 
 
-def run(job: Run) -> None:
-    local, trusted = job.job.local, job.spec.get("trust_remote_code", False)
-    name, revision, adapter = local["id"], job.spec.get("revision"), local["adapter"] and locate(local["adapter"])
-    folder = None if name.startswith(BUILT_LOCALLY) else locate(name, revision, with_code=trusted)
-    if folder and not adapter and is_adapter(folder) and not (folder / "config.json").exists():
+class BaseWeights(BaseModel):
+    """Which weights a model has. They stay in the Hub's cache, or in the user's folder."""
+
+    id: str
+    revision: str | None
+    trust_remote_code: bool
+    contents: dict[str, str | None] = {}
+    """The hashes of its local files. Through them, a change to those files reaches every later job."""
+
+    @classmethod
+    def of(cls, download: Result) -> "BaseWeights":
+        return cls.model_validate(download.read("model.json"))
+
+    @property
+    def is_architecture(self) -> bool:
+        return self.id.startswith(BUILT_LOCALLY)
+
+    def name_on(self, machine: Machine) -> str:
+        """Their Hub id, or their folder as this machine knows it."""
+        return machine.folder if machine.folder and Path(machine.folder).is_dir() else self.id
+
+    def find(self, machine: Machine) -> Path:
+        """Their folder on this machine. What the Hub's cache lacks is fetched again."""
+        return locate(self.name_on(machine), self.revision, with_code=self.trust_remote_code)
+
+
+def run(settings: DownloadModelSettings, inputs: NoInputs, job: Run) -> None:
+    model, name = settings.model, settings.model.id
+    adapter = locate(model.adapter) if model.adapter else None
+    folder = None if name.startswith(BUILT_LOCALLY) else locate(name, model.revision, with_code=model.trust_remote_code)
+    if folder and not adapter and is_adapter_alone(folder):
         adapter, card = folder, read_card(folder)
-        name, folder = card["base"], locate(card["base"], card["revision"], with_code=trusted)
+        if not card["base"]:
+            raise AttriflowError(
+                f"The adapter {name} names no base model. Give the base as 'id', and this as 'adapter'."
+            )
+        name, folder = card["base"], locate(card["base"], card["revision"], with_code=model.trust_remote_code)
     if folder and not any(folder.glob("*.safetensors")):
         raise AttriflowError(f"'{name}' has no safetensors weights, and pickled ones are not loaded. Convert it.")
     if adapter:
-        (job.out / "adapter").mkdir()
-        for file in Path(adapter).iterdir():
-            if file.name.startswith(("adapter_", "attriflow")) and file.suffix in (".json", ".safetensors"):
-                shutil.copyfile(file, job.out / "adapter" / file.name)
-    if url := job.spec.get("checkpoint_url"):
-        download_file(url, job.out / f"checkpoint{Path(url).suffix}")
-    model = {"id": name, "revision": folder and revision_of(folder), "trust_remote_code": trusted}
-    model |= {"folder": folder and str(folder.resolve()), "checkpoint": local["checkpoint"]}
-    model["checkpoint_sha256"] = local["checkpoint"] and sha256_file(Path(local["checkpoint"]))
-    write_json(job.out / "model.json", model)
-    job.facts["model_revision"] = model["revision"]
+        _copy_adapter(adapter, job.out / "adapter")
+    if model.checkpoint_url:
+        download_file(model.checkpoint_url, job.out / f"checkpoint{Path(model.checkpoint_url).suffix}")
+    job.facts.model_revision = revision_of(folder) if folder else None
+    weights = BaseWeights(
+        id=portable(name),
+        revision=job.facts.model_revision,
+        trust_remote_code=model.trust_remote_code,
+        contents=settings.contents,
+    )
+    write_json(job.out / "model.json", weights.model_dump())
+
+
+def _copy_adapter(source: Path, destination: Path) -> None:
+    destination.mkdir()
+    for file in source.iterdir():
+        if file.name.startswith(("adapter_", "attriflow")) and file.suffix in (".json", ".safetensors"):
+            shutil.copyfile(file, destination / file.name)

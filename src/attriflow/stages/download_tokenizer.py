@@ -4,13 +4,14 @@ import shutil
 from pathlib import Path
 
 from attriflow.errors import AttriflowError, first_line
-from attriflow.stages.runner import Run
+from attriflow.stages.runner import NoInputs, Run
+from attriflow.study.stage_settings import DownloadTokenizerSettings
 
 
-def run(job: Run) -> None:
+def run(settings: DownloadTokenizerSettings, inputs: NoInputs, job: Run) -> None:
     from huggingface_hub import hf_hub_download
 
-    name = job.job.local["id"]
+    name = settings.model
     try:
         source = Path(name, "tokenizer.json") if Path(name).is_absolute() else hf_hub_download(name, "tokenizer.json")
         shutil.copyfile(source, job.out / "tokenizer.json")

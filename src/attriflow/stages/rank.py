@@ -1,20 +1,30 @@
 """Have an open instruction model rank the words of each explained text."""
 
-from attriflow.data.splits import load_split
-from attriflow.files import read_json, write_json
+from dataclasses import dataclass
+
+from attriflow.files import write_json
 from attriflow.models.ranker import load_ranker
-from attriflow.stages.classifier import model_folder, note_model
+from attriflow.stages.classifier import note_model
+from attriflow.stages.download_model import BaseWeights
 from attriflow.stages.runner import Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import RankSettings
 
 
-def run(job: Run) -> None:
-    model = read_json(job.input("weights") / "model.json")
-    ranker = load_ranker(model_folder(model), model["id"], job.job.local["device"], job.spec["dtype"])
-    note_model(job, model, ranker.model.device)
-    records, labels = load_split(job.input("test") / "examples"), read_json(job.input("test") / "split.json")["labels"]
+@dataclass
+class RankInputs:
+    test: Result
+    weights: Result
+
+
+def run(settings: RankSettings, inputs: RankInputs, job: Run) -> None:
+    base = BaseWeights.of(inputs.weights)
+    ranker = load_ranker(base.find(settings.machine), base.id, settings.machine.device, settings.dtype)
+    note_model(job, base, ranker.model.device)
+    records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]
     words = {}
     with job.computing():
         for done, record in enumerate(records, 1):
-            words[record.id] = ranker.rank(record.text or "", labels[record.label], labels, job.spec["max_words"])
+            words[record.id] = ranker.rank(record.text or "", labels[record.label], labels, settings.max_words)
             job.progress(done, len(records))
     write_json(job.out / "rankings.json", {"words": words, "failures": {}})

@@ -1,56 +1,70 @@
 """Import one reference, and align it to the explained texts."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from attriflow.data import rationales
 from attriflow.data.plain import plain_words
 from attriflow.data.rankings import Rankings, read_rankings
+from attriflow.data.records import Record
 from attriflow.data.sources.vader import read_lexicon
-from attriflow.data.splits import load_split
 from attriflow.errors import AttriflowError
-from attriflow.files import read_json, write_json
+from attriflow.files import write_json
 from attriflow.stages.runner import Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import RationalesSettings
 
 
-def run(job: Run) -> None:
-    kind, path = job.spec["kind"], job.job.local["path"]
-    records = load_split(job.input("test") / "examples")
-    if kind == "lexicon":
-        reference = rationales.from_lexicon(read_lexicon(Path(path or job.input("source"))), records)
-    elif kind == "marked":
+@dataclass
+class RationalesInputs:
+    test: Result
+    train: Result | None
+    """The texts whose words naive Bayes counts."""
+    source: Result | None
+    """The download that holds the lexicon."""
+    label: Result | None
+    """A language model's rankings."""
+
+
+def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> None:
+    records = inputs.test.examples()
+    if settings.kind == "lexicon":
+        lexicon = inputs.source.folder if inputs.source else Path(settings.path or ".")
+        reference = rationales.from_lexicon(read_lexicon(lexicon), records)
+    elif settings.kind == "marked":
         reference = rationales.from_marks(records)
-    elif kind == "naive_bayes":
-        classes = len(read_json(job.input("test") / "split.json")["labels"])
-        reference = rationales.from_naive_bayes(load_split(job.input("train") / "examples"), records, classes)
-    elif kind == "column":
-        reference = rationales.align(_like_the_texts(job, {r.id: r.extra["ranked"] for r in records}), records)
+    elif inputs.train:
+        classes = len(inputs.test.read("split.json")["labels"])
+        reference = rationales.from_naive_bayes(inputs.train.examples(), records, classes)
     else:
-        rankings = read_rankings(Path(path)) if path else _from_labelling(job)
-        reference = rationales.align(_like_the_texts(job, rankings.words), records)
+        rankings = _rankings(settings, inputs.label, records, job)
+        if settings.plain_text:
+            # The texts lost their punctuation. So must the ranked words, or "don't" would count as invented.
+            rankings.words = {name: plain_words(" ".join(words)) for name, words in rankings.words.items()}
+        reference = rationales.align(rankings.words, records)
         reference.counts.update({f"replies_{why.replace(' ', '_')}": n for why, n in rankings.failures.items()})
-        if path and not reference.rationales:
-            raise AttriflowError(f"{path} ranks none of the explained texts. Its ids should be like '{records[0].id}'.")
+        if settings.path and not reference.rationales:
+            raise AttriflowError(
+                f"{settings.path} ranks none of the explained texts. Its ids should be like '{records[0].id}'."
+            )
     found = {name: asdict(rationale) for name, rationale in reference.rationales.items()}
     write_json(job.out / "reference.json", {"rationales": found, "counts": reference.counts})
     if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
         job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
 
 
-def _like_the_texts(job: Run, rankings: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Where the texts lost their punctuation, so must the ranked words, or "don't" would count as invented."""
-    if not job.records[job.job.needs["test"]]["spec"]["dataset"].get("plain_text"):
-        return rankings
-    return {name: plain_words(" ".join(words)) for name, words in rankings.items()}
-
-
-def _from_labelling(job: Run) -> Rankings:
-    if (job.input("label") / "rankings.json").exists():
-        stored = read_json(job.input("label") / "rankings.json")
+def _rankings(settings: RationalesSettings, label: Result | None, records: list[Record], job: Run) -> Rankings:
+    """From the user's file, from the data's own column, or from a language model."""
+    if settings.path:
+        return read_rankings(Path(settings.path))
+    if label is None:
+        return Rankings({record.id: record.extra["ranked"] for record in records})
+    if "rankings.json" in label.record.outputs:
+        stored = label.read("rankings.json")
         return Rankings(stored["words"], Counter(stored["failures"]))
     job.say(
-        f"No rankings yet. Set this reference's 'submit_batch', or submit {job.input('label') / 'requests.jsonl'} as "
+        f"No rankings yet. Set this reference's 'submit_batch', or submit {label.folder / 'requests.jsonl'} as "
         "an OpenAI batch yourself and set its 'path' to the output. The study goes on without it."
     )
     return Rankings()

@@ -1,58 +1,56 @@
 """Gather what the report shows, and write it."""
 
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from attriflow.files import read_json, write_text
+from attriflow.files import write_text
+from attriflow.metric import Metric
 from attriflow.report.content import Content, Sample
 from attriflow.report.exports import read_csv
 from attriflow.report.page import write_report
 from attriflow.report.ranking import closing_text
 from attriflow.stages import results
-from attriflow.stages.aggregate import Finished
+from attriflow.stages.aggregate import Catalogue, aggregated
 from attriflow.stages.runner import Run
+from attriflow.study.finished import Finished, Result
 from attriflow.study.jobs import TABLES
-from attriflow.study.provenance import read_record
+from attriflow.study.stage_settings import SummarySettings
 
 _SAMPLES_SHOWN = 4
 
 
-def run(job: Run) -> None:
-    root = job.plan.root
-    study = Finished(job.plan, {key: read_record(root / key) for key in job.plan.jobs["aggregate"].needs})
-    content = gather(study, root, read_json(job.input("aggregate") / "directions.json"))
+@dataclass
+class ReportInputs:
+    tables: Result
+
+
+def run(settings: SummarySettings, inputs: ReportInputs, job: Run) -> None:
+    stored = inputs.tables.read("metrics.json")
+    catalogue = {dataset: {name: Metric(**fields) for name, fields in own.items()} for dataset, own in stored.items()}
+    content = gather(settings, aggregated(job.root, inputs.tables), job.root, catalogue)
     write_report(content, job.published)
-    write_text(job.out / "closing.txt", f"{closing_text(content)}\nReport: {root / 'report.html'}\n")
+    write_text(job.out / "closing.txt", closing_text(content))
 
 
-def gather(study: Finished, folder: Path, directions: dict[str, str]) -> Content:
-    def by_run(stage: str, name: str) -> list[dict[str, Any]]:
-        return [job.at | study.read(job, name) for job in study.jobs(stage)]
-
+def gather(settings: SummarySettings, finished: Finished, folder: Path, catalogue: Catalogue) -> Content:
     return Content(
-        config=study.plan.config,
+        study=settings.study,
+        finished=finished,
         tables={Path(name).stem: read_csv(folder / name) for name in TABLES if name.endswith(".csv")},
-        directions=directions,
-        trainings=by_run("finetune", "training.json"),
-        calibrations=by_run("calibrate", "calibration.json"),
-        splits=by_run("prepare", "split.json"),
-        synthetic={
-            job.at["experiment"]: read_csv(study.folder(job) / "summary.csv") for job in study.jobs("synthetic")
-        },
-        samples=_samples(study),
-        records=list(study.records.values()),
-        left_out=study.plan.left_out,
-        is_rehearsal=study.plan.rehearses is not None,
+        metrics=catalogue,
+        samples=_samples(finished, settings.study.seeds[0]),
+        left_out=settings.left_out,
+        is_rehearsal=settings.is_rehearsal,
     )
 
 
-def _samples(study: Finished) -> list[Sample]:
+def _samples(finished: Finished, seed: int) -> list[Sample]:
     """The first examples of the split under the first seed: fixed in advance, not picked by how they look."""
     samples: dict[tuple[str, str, str], Sample] = {}
-    for job in study.jobs("explain", seed=study.plan.config["seeds"][0]):
-        if job.spec["rows"][0] == 0:
-            for name, rows in islice(results.read_attributions(study.folder(job)), _SAMPLES_SHOWN):
-                key = (job.at["dataset"], job.at["model"], name)
-                samples.setdefault(key, Sample(*key, {})).explanations[job.at["method"]] = rows[0][2]
+    for job in finished.select("explain", seed=seed):
+        if job.record.spec["rows"][0] == 0:
+            for name, rows in islice(results.read_attributions(job.folder), _SAMPLES_SHOWN):
+                key = (job.record.dataset, job.record.model, name)
+                samples.setdefault(key, Sample(*key, {})).explanations[job.record.method] = rows[0][2]
     return list(samples.values())

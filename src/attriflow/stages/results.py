@@ -1,21 +1,29 @@
-"""The Parquet files that explain and evaluate jobs write."""
+"""The files in which explanations and their values pass from job to job."""
 
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attriflow.files import plain
+from attriflow.data.rationales import Rationale
+from attriflow.data.records import Record
+from attriflow.files import plain, read_json
 from attriflow.methods.explanation import Explanation
 
-ATTRIBUTIONS, VALUES = "attributions.parquet", "values.parquet"
+ATTRIBUTIONS, OUTLINES, VALUES = "attributions.parquet", "outlines.parquet", "values.parquet"
+_PICTURES_KEPT = 6
+_SCORES_A_GROUP = 2**20
+ValueRow = dict[str, str | float | None]
+"""A row of `VALUE_SCHEMA`."""
+Explained = list[tuple[str, Explanation]]
+"""One example's explanations, each with its variant."""
 ATTRIBUTION_SCHEMA = pa.schema(
     {
         **dict.fromkeys(("example_id", "variant", "method", "target_label", "details"), pa.string()),
@@ -37,7 +45,40 @@ VALUE_SCHEMA = pa.schema(
 )
 
 
-def attribution_row(
+def further_targets(record: Record, explained: int) -> list[int]:
+    """A benchmark may also ask about other classes than the predicted one."""
+    return sorted(set(record.extra.get("targets", ())) - {explained})
+
+
+class AttributionWriter:
+    """Writes explanations example by example, since a shard of pixel maps would fill the memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._writer = pq.ParquetWriter(path, ATTRIBUTION_SCHEMA)
+        self._rows: list[dict[str, Any]] = []
+        self._examples = self._scores = 0
+
+    def add(self, example_id: str, predicted: int, explained: Explained) -> None:
+        with_picture = self._examples < _PICTURES_KEPT
+        self._rows += [_attribution_row(example_id, name, predicted, found, with_picture) for name, found in explained]
+        self._examples += 1
+        self._scores += sum(found.scores.size for _, found in explained)
+        if self._scores > _SCORES_A_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._writer.write_table(pa.Table.from_pylist(self._rows, ATTRIBUTION_SCHEMA))
+        self._rows, self._scores = [], 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._writer:
+            self._flush()
+
+
+def _attribution_row(
     example_id: str, variant: str, predicted: int, found: Explanation, with_picture: bool
 ) -> dict[str, Any]:
     # A pixel map's parts would triple the file, so only their sums are kept.
@@ -63,9 +104,11 @@ def attribution_row(
     }
 
 
-def read_attributions(folder: Path) -> Iterator[tuple[str, list[tuple[str, int, Explanation]]]]:
+def read_attributions(
+    folder: Path, name: str = ATTRIBUTIONS
+) -> Iterator[tuple[str, list[tuple[str, int, Explanation]]]]:
     """For each example in turn: its id, and the variant, predicted class and explanation of each row."""
-    for example_id, rows in groupby(_rows(folder / ATTRIBUTIONS), key=lambda row: row["example_id"]):
+    for example_id, rows in groupby(_rows(folder / name), key=lambda row: row["example_id"]):
         yield example_id, [(row["variant"], row["predicted"], _explanation(row)) for row in rows]
 
 
@@ -103,14 +146,28 @@ def _explanation(row: dict[str, Any]) -> Explanation:
     )
 
 
-def value_rows(key: tuple[str, str], example_id: str, label: str, predicted: str, values: dict[str, Any]) -> list[dict]:
+def read_rationales(folder: Path) -> dict[str, Rationale]:
+    """A reference's rationale for each example."""
+    stored = read_json(folder / "reference.json")["rationales"]
+    return {example_id: Rationale(**fields) for example_id, fields in stored.items()}
+
+
+def value_rows(
+    key: tuple[str, str], example_id: str, label: str, predicted: str, values: Mapping[str, float | None]
+) -> list[ValueRow]:
     """An undefined value is null, never zero or NaN."""
-    shared = {"method": key[0], "variant": key[1], "example_id": example_id, "label": label, "predicted": predicted}
+    shared: ValueRow = {
+        "method": key[0],
+        "variant": key[1],
+        "example_id": example_id,
+        "label": label,
+        "predicted": predicted,
+    }
     return [
         shared | {"metric": metric, "value": float(value) if value is not None and math.isfinite(value) else None}
         for metric, value in values.items()
     ]
 
 
-def write_values(folder: Path, rows: Iterable[dict[str, Any]]) -> None:
+def write_values(folder: Path, rows: Iterable[ValueRow]) -> None:
     pq.write_table(pa.Table.from_pylist(list(rows), VALUE_SCHEMA), folder / VALUES)

@@ -1,48 +1,52 @@
-"""Running one job: its log, progress and checked inputs, and its output, which appears whole or not at all."""
+"""Running one job: its inputs are checked, and its output appears whole or not at all.
+
+A stage is a module with `run(settings, inputs, job)`. The annotations there say how to read what the rule has passed.
+"""
 
 import os
 import resource
-import shutil
 import sys
 import tempfile
 import time
-import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from types import ModuleType
+from typing import TextIO, get_origin, get_type_hints
 
-from attriflow import gpus
-from attriflow.errors import AttriflowError, AttriflowWarning, describe_os_error, first_line
-from attriflow.files import write_json
+from attriflow.errors import AttriflowWarning
+from attriflow.files import plain
 from attriflow.study import provenance
-from attriflow.study.jobs import FORMAT_VERSION, GPU_STAGES, Job, Plan
+from attriflow.study.finished import Result
+from attriflow.study.freshness import difference
+from attriflow.study.stage_settings import StageSettings
 
 _PROGRESS_SECONDS = 20
-_RUNS_A_MODEL = (*GPU_STAGES, "synthetic")
+Given = dict[str, list[Result]]
+"""A job's inputs, under the names that its rule gives them."""
+
+
+@dataclass
+class NoInputs:
+    """For a stage that starts a chain."""
 
 
 class Run:
-    """What a stage gets. It writes into `out`, and into `published` what belongs at the top of the study."""
+    """A job at work. Its stage writes into `out`, and into `published` what belongs at the top of the study."""
 
-    def __init__(self, plan: Plan, job: Job, scratch: Path, terminal: TextIO) -> None:
-        self.plan, self.job, self.spec, self.terminal = plan, job, job.spec, terminal
+    def __init__(self, root: Path, key: str, scratch: Path, terminal: TextIO) -> None:
+        self.root, self.key, self.terminal = root, key, terminal
         self.out, self.published = scratch / "out", scratch / "published"
         self.out.mkdir()
         self.published.mkdir()
-        self.records = {key: provenance.verify(plan.root / key) for key in job.needs.values()}
-        self.facts: dict[str, Any] = {"compute_seconds": 0.0}
-        """Further entries for the provenance record."""
+        self.facts = provenance.Facts(compute_seconds=0.0)
         self._spoke_at = time.monotonic()
-
-    def input(self, role: str) -> Path:
-        return self.plan.root / self.job.needs[role]
 
     def say(self, message: str) -> None:
         print(message)
-        print(f"{self.job.key}: {message}", file=self.terminal, flush=True)
+        print(f"{self.key}: {message}", file=self.terminal, flush=True)
 
     def progress(self, done: int, total: int) -> None:
         if time.monotonic() - self._spoke_at > _PROGRESS_SECONDS and done < total:
@@ -54,7 +58,7 @@ class Run:
         """Time spent in models, methods and metrics, as opposed to loading and bookkeeping."""
         started = time.perf_counter()
         yield
-        self.facts["compute_seconds"] += time.perf_counter() - started
+        self.facts.compute_seconds += time.perf_counter() - started
 
     @contextmanager
     def passing_on_warnings(self) -> Iterator[set[type[Warning]]]:
@@ -62,11 +66,11 @@ class Run:
         kinds: set[type[Warning]] = set()
         to_log = warnings.showwarning
 
-        def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
             if not issubclass(category, AttriflowWarning):
-                return to_log(message, category, *place)
+                return to_log(message, category, filename, lineno)
             kinds.add(category)
-            self.facts.setdefault("warnings", []).append(str(message))
+            self.facts.warnings = [*self.facts.warnings, str(message)]
             self.say(f"Warning: {message}")
 
         with warnings.catch_warnings():
@@ -75,90 +79,63 @@ class Run:
             yield kinds
 
 
-def main(arguments: list[str]) -> int:
-    root, target, threads = Path(arguments[0]), Path(arguments[1]), int(arguments[2])
-    key = (target.relative_to(root) if target.is_relative_to(root) else target).as_posix()
-    log = root / "logs" / f"{key}.log"
-    terminal = os.fdopen(os.dup(2), "w")
-    try:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("w") as stream:
-            for descriptor in (1, 2):
-                os.dup2(stream.fileno(), descriptor)
-        plan = Plan.load(root)
-        job = Job("salvage", "partial", {}) if key == "salvage" else plan.jobs[key]
-        shared = os.environ.get(gpus.SHARED, "") if job.local.get("device", "cpu") != "cpu" else ""
-        with gpus.claim(shared.split(",") if shared else [], root.parent / ".gpus"):
-            run_job(plan, job, threads, terminal)
-        return 0
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        message = _message(error, root / key, log)
-        print(f"Error in {key}: {message}", file=terminal, flush=True)
-        _write_log(message if isinstance(error, AttriflowError | OSError) else traceback.format_exc())
-        return 1
-    finally:
-        _write_log("")
+def read_settings(stage: ModuleType, text: str) -> StageSettings:
+    kind: type[StageSettings] = get_type_hints(stage.run)["settings"]
+    return kind.model_validate_json(text)
 
 
-def _write_log(text: str) -> None:
-    try:
-        print(text, end="\n" if text else "", flush=True)
-    except OSError:
-        return  # The disk is full, and the terminal has the message.
+def is_unchanged(folder: Path, settings: StageSettings, given: Given) -> bool:
+    """Whether the jobs before have run again, but written just what this job's result was made from."""
+    record = provenance.find_record(folder)
+    return record is not None and not (
+        difference(record, plain(settings.spec()), _digests(given)) or record.damage(folder)
+    )
 
 
-def _message(error: Exception, folder: Path, log: Path) -> str:
-    if isinstance(error, AttriflowError):
-        return str(error)
-    if any(sign in str(error) for sign in ("No space left", "quota exceeded", "File too large")):
-        return f"Cannot write {folder}: the disk is full. Free some space and run again; finished jobs are kept."
-    if isinstance(error, OSError):
-        return f"{describe_os_error(error)} Check the path and its permissions."
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
-        return "The job ran out of memory. Lower 'batch_size' and raise 'accumulation', or give it more memory."
-    return f"Unexpected {type(error).__name__}: {first_line(error)}. The details are in {log}."
-
-
-def run_job(plan: Plan, job: Job, threads: int, terminal: TextIO) -> None:
+def run_job(
+    stage: ModuleType, settings: StageSettings, given: Given, root: Path, key: str, threads: int, terminal: TextIO
+) -> None:
     started = time.time()
-    # cuBLAS reads this at its first call, and repeats its results only with it.
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    (plan.root / ".scratch").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=plan.root / ".scratch", ignore_cleanup_errors=True) as scratch:
-        run = Run(plan, job, Path(scratch), terminal)
-        if source := job.local.get("restore"):
-            shutil.copytree(source, run.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(provenance.RECORD, ".*"))
-        else:
-            stage = import_module(f"attriflow.stages.{job.stage}")
-            if job.stage in _RUNS_A_MODEL:
-                _limit_threads(threads)
-            stage.run(run)
-            if job.stage in GPU_STAGES:
-                run.facts |= _gpu_memory()
+    (root / ".scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root / ".scratch", ignore_cleanup_errors=True) as scratch:
+        job = Run(root, key, Path(scratch), terminal)
+        if settings.uses_torch():
+            _set_up_torch(threads)
+        stage.run(settings, _typed_inputs(stage, given), job)
+        if settings.model_device():
+            job.facts.peak_gpu_memory_mb = _peak_gpu_memory_mb()
         record = {
-            "format_version": FORMAT_VERSION,
-            "stage": job.stage,
-            **job.at,
-            "spec": job.spec,
-            "inputs": {key: provenance.digest(record) for key, record in run.records.items()},
-            "outputs": provenance.hash_outputs(run.out),
-            "published": provenance.hash_outputs(run.published),
-            **run.facts,
-            **provenance.environment(),
+            "format_version": provenance.FORMAT_VERSION,
+            "stage": settings.stage,
+            **settings.at.model_dump(exclude_defaults=True),
+            "spec": plain(settings.spec()),
+            "inputs": _digests(given),
+            "outputs": provenance.hash_outputs(job.out),
+            "published": provenance.hash_outputs(job.published),
+            **job.facts.model_dump(exclude_unset=True),
+            **provenance.software(),
             "threads": threads,
             "started": started,
             "seconds": time.time() - started,
-            "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            >> (20 if sys.platform == "darwin" else 10),
+            "peak_memory_mb": _peak_memory_mb(),
         }
-        write_json(run.out / provenance.RECORD, record)
-        for finished in run.published.iterdir():
-            _replace(finished, plan.root / finished.name)
-        _replace(run.out, plan.root / job.key)
-    if job.stage != "salvage":
-        print(f"{job.key}: done in {time.time() - started:.0f} s", file=terminal, flush=True)
+        provenance.Provenance.model_validate(record).save(job.out)
+        for finished in job.published.iterdir():
+            _replace(finished, root / finished.name)
+        _replace(job.out, root / key)
+
+
+def _typed_inputs(stage: ModuleType, given: Given) -> object:
+    """The stage's own dataclass of inputs. Each field is a result, an optional one, or a list of them."""
+    kind = get_type_hints(stage.run)["inputs"]
+    hints = get_type_hints(kind)
+    return kind(
+        **{name: found if get_origin(hints[name]) is list else next(iter(found), None) for name, found in given.items()}
+    )
+
+
+def _digests(given: Given) -> dict[str, str]:
+    return {result.key: result.record.digest for results in given.values() for result in results}
 
 
 def _replace(source: Path, destination: Path) -> None:
@@ -168,18 +145,24 @@ def _replace(source: Path, destination: Path) -> None:
     source.replace(destination)
 
 
-def _gpu_memory() -> dict[str, int]:
+def _peak_memory_mb() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+
+
+def _peak_gpu_memory_mb() -> int | None:
     import torch
 
     if not torch.cuda.is_initialized():
-        return {}
-    return {"peak_gpu_memory_mb": max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))) >> 20}
+        return None
+    return max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))) >> 20
 
 
-def _limit_threads(threads: int) -> None:
+def _set_up_torch(threads: int) -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
+    # cuBLAS reads this at its first call, and repeats its results only with it.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     torch.set_num_threads(threads)
     threadpool_limits(1, "blas")  # NumPy's share of the work is small, and its threads would fight torch's.

@@ -4,14 +4,15 @@ import pandas as pd
 
 from attriflow.analysis.intervals import t_interval
 from attriflow.methods.slalom.synthetic import EXPERIMENTS
-from attriflow.stages.runner import Run
+from attriflow.stages.runner import NoInputs, Run
+from attriflow.study.stage_settings import SyntheticSettings
 
 
-def run(job: Run) -> None:
-    experiment, seeds, rows = EXPERIMENTS[job.job.at["experiment"]], job.spec["seeds"], []
+def run(settings: SyntheticSettings, inputs: NoInputs, job: Run) -> None:
+    experiment, seeds, rows = EXPERIMENTS[settings.at.experiment], settings.seeds, []
     with job.computing():
         for done, seed in enumerate(seeds, 1):
-            rows += [(seed, *result) for result in experiment(seed, job.spec["steps"])]
+            rows += [(seed, *result) for result in experiment(seed, settings.steps)]
             job.progress(done, len(seeds))
     values = pd.DataFrame(rows, columns=["seed", "model", "metric", "value"])
     values.to_csv(job.out / "values.csv", index=False)

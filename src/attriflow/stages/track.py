@@ -1,24 +1,27 @@
 """Mirror the study into MLflow. A store that is down does not fail the study."""
 
+from dataclasses import dataclass
+
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.stages.aggregate import Finished
+from attriflow.stages.aggregate import aggregated
 from attriflow.stages.runner import Run
-from attriflow.study.provenance import verify
-from attriflow.tracking.sync import try_to_sync
+from attriflow.study.finished import Finished, Result
+from attriflow.study.stage_settings import TrackSettings
+from attriflow.tracking.sync import sync
 
 
-def run(job: Run) -> None:
-    records = {needed.key: verify(job.plan.root / needed.key) for needed in job.plan.upstream("report")}
-    write_json(
-        job.out / "status.json", {"attempt": job.spec["attempt"], "synced": sync(job, Finished(job.plan, records))}
-    )
+@dataclass
+class TrackInputs:
+    tables: Result
+    report: Result
 
 
-def sync(job: Run, study: Finished) -> bool:
+def run(settings: TrackSettings, inputs: TrackInputs, job: Run) -> None:
+    finished = Finished([*aggregated(job.root, inputs.tables).by_key.values(), inputs.tables, inputs.report])
     try:
-        try_to_sync(study.plan, study.records, job.progress)
+        run_ids = sync(settings, finished, job.root, job.progress)
     except AttriflowError as error:
         job.say(f"Warning: {error} The results are complete on disk, and the next run syncs them.")
-        return False
-    return True
+        run_ids = []
+    write_json(job.out / "status.json", {"synced": bool(run_ids), "runs": run_ids})

@@ -1,14 +1,17 @@
 """The config of a study."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from attriflow.data.config import Dataset, LocalPath, Name
 from attriflow.errors import suggest
-from attriflow.metrics.registry import Evaluation
+from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model
 from attriflow.settings import Settings
+
+Experiment = Literal["additive", "recovery"]
+EXPERIMENTS: tuple[str, ...] = get_args(Experiment)
 
 
 class Choice(Settings):
@@ -18,6 +21,9 @@ class Choice(Settings):
     """Its options, listed below."""
     datasets: list[str] | None = None
     """The data sets that it runs on; all that it fits by default."""
+
+    def runs_on(self, dataset: str) -> bool:
+        return dataset in (self.datasets or [dataset])
 
 
 class MethodChoice(Choice):
@@ -45,7 +51,7 @@ def _name_or_mapping(key: str, model: type[Choice]) -> BeforeValidator:
 
 
 class Synthetic(Settings):
-    experiments: list[Literal["additive", "recovery"]] = []
+    experiments: list[Experiment] = []
     """The SLALOM experiments that belong to the study. Each is also a target of its own."""
     steps: int = Field(default=400, ge=10)
     """Training steps for each model; `recovery` takes six times as many."""
@@ -54,6 +60,12 @@ class Synthetic(Settings):
 class Tracking(Settings):
     uri: str | None = None
     """An MLflow server or database. `MLFLOW_TRACKING_URI` overrides it. By default `results/mlflow.db`."""
+
+    @model_validator(mode="after")
+    def _without_password(self) -> Self:
+        if self.uri and "@" in self.uri:
+            raise ValueError("'uri' is recorded, so it may hold no password. Use MLFLOW_TRACKING_URI for that.")
+        return self
 
 
 class Study(Settings):
@@ -70,9 +82,7 @@ class Study(Settings):
     )
     """Names, or mappings. The controls `random` and `word_length` are always added."""
     metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
-        default=[
-            MetricChoice(metric=n) for n in ("agreement", "faithfulness", "quantus", "patch_deletion", "funnybirds")
-        ]
+        default=[MetricChoice(metric=family.name) for family in METRICS.built_in if family.by_default]
     )
     """Names, or mappings. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
@@ -80,7 +90,7 @@ class Study(Settings):
     plugins: list[LocalPath] = []
     """Python files that register methods or metrics."""
     calibration_texts: PositiveInt = 32
-    """Validation texts on which DMDIntel's layer and variant are chosen."""
+    """Validation texts on which a calibrated method, such as DMDIntel, chooses its layer and variant."""
     shard_size: PositiveInt = 250
     """Examples in each explain and evaluate job."""
     threads: PositiveInt = 1
@@ -91,6 +101,11 @@ class Study(Settings):
     """Experiments on generated data."""
     tracking: Tracking = Tracking()
     """Where MLflow keeps the study."""
+
+    def metrics_for(self, name: str) -> list[MetricChoice]:
+        """The chosen families of metrics that fit this data set."""
+        chosen = (choice for choice in self.metrics if choice.runs_on(name))
+        return [choice for choice in chosen if METRICS.get(choice.metric).fits(self.datasets[name])]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,51 +1,55 @@
 """The jobs that come before any run: downloads, splits and references."""
 
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from attriflow import limits
-from attriflow.data.config import SPLITS, Reference
-from attriflow.data.sources import SELECTIVE
+from attriflow.data.config import Dataset, Reference
+from attriflow.data.registry import LEXICON, SOURCES, Source
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import METHODS
+from attriflow.models.adapters import is_adapter_alone, read_card
 from attriflow.models.config import Model
-from attriflow.settings import Settings
-from attriflow.study.config import Study
-from attriflow.study.fingerprints import code_hash, content_hash
+from attriflow.study import stage_settings as stages
+from attriflow.study.fingerprints import code_hash
 from attriflow.study.jobs import Job, Plan
-
-# Training and labelling cost money, so they and all before them are keyed on these numbers and not on their code.
-# Raise one only to discard every result of that stage.
-ALGORITHM_VERSIONS = {"download": 1, "prepare": 1, "finetune": 1, "label": 1, "rank": 1}
+from attriflow.study.provenance import Place
 
 
 class DataJobs:
     """Each method adds a job to the plan, with all that it needs, and returns its key."""
 
-    def __init__(self, study: Study, plan: Plan) -> None:
-        self.study, self.plan, self.content_hash = study, plan, cache(content_hash)
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.study, self.content_hash = plan, plan.study, plan.hashes.of_content
 
-    def _add(self, stage: str, key: str, spec: dict[str, Any], **rest: Any) -> str:
-        self.plan.jobs.setdefault(key, Job(stage, key, spec, **rest))
-        self._require_room(0)
-        return key
+    def add(self, job: Job) -> str:
+        self.plan.jobs.setdefault(job.key, job)
+        self.require_room(0)
+        return job.key
 
-    def _require_room(self, more_jobs: int) -> None:
+    def require_room(self, more_jobs: int) -> None:
         if len(self.plan.jobs) + more_jobs > limits.JOBS:
             raise AttriflowError(
                 f"The study needs more than {limits.JOBS:,} jobs, which is the limit. Split it, or raise 'shard_size'."
             )
 
-    def _source(self, name: str) -> dict[str, str]:
+    def source(self, name: str) -> dict[str, str]:
+        """The input `source`, if the data set has to be downloaded."""
         dataset = self.study.datasets[name]
-        if dataset.path or dataset.source == "skimage":
+        if dataset.path or not dataset.origin.download:
             return {}
-        if dataset.source in ("vader_amazon", "planted_trigger"):
-            return self._vader()
-        spec = dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns"})
-        splits = self._splits_used(name) if dataset.source in SELECTIVE else None
-        return {"source": self._download(f"downloads/data/{name}", spec, splits)}
+        if dataset.origin.shares_download_of:
+            return self._shared_download(SOURCES[dataset.origin.shares_download_of])
+        wanted = Dataset(**dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns"}))
+        splits = self._splits_used(name) if dataset.origin.download == "by_split" else None
+        return {
+            "source": self.add(
+                Job(f"downloads/data/{name}", stages.DownloadDataSettings(dataset=wanted, splits=splits))
+            )
+        }
+
+    def _shared_download(self, source: Source) -> dict[str, str]:
+        settings = stages.DownloadDataSettings(dataset=Dataset(source=source.name))
+        return {"source": self.add(Job(f"downloads/data/_{source.module}", settings))}
 
     def _splits_used(self, name: str) -> list[str] | None:
         """None if the training split is among them, and so everything is needed."""
@@ -53,82 +57,105 @@ class DataJobs:
         counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())
         if counts_words or self._is_trained_on(name):
             return None
-        methods = [METHODS.get(choice.method) for choice in self.study.methods if name in (choice.datasets or [name])]
+        methods = [METHODS.get(choice.method) for choice in self.study.methods if choice.runs_on(name)]
         calibrates = any(method.calibrated and dataset.inputs in method.inputs for method in methods)
         return ["validation", "test"] if calibrates else ["test"]
 
     def _is_trained_on(self, name: str) -> bool:
         return any(model.finetune for model in self.study.models.values() if name in (model.datasets or [name]))
 
-    def _vader(self) -> dict[str, str]:
-        return {"source": self._download("downloads/data/_vader", {"source": "vader_amazon"})}
-
-    def _download(self, key: str, dataset: dict[str, Any], splits: list[str] | None = None) -> str:
-        local = {key: dataset.pop(key) for key in ("labels", "columns") if key in dataset}
-        spec = {"dataset": dataset, "version": ALGORITHM_VERSIONS["download"]} | ({"splits": splits} if splits else {})
-        return self._add("download_data", key, spec, local=local)
-
-    def _split(self, name: str, split: str) -> str:
-        dataset = self.study.datasets[name]
-        unused = {"path", "prompt", "system", "epochs", "k", "references", "illustration", *SPLITS} - {split}
-        unused |= set() if split == "test" else {"scored_classes", "length_buckets"}
-        spec: dict[str, Any] = {"dataset": _changed(dataset, unused), "content": self.content_hash(dataset.path)}
-        spec["version"] = ALGORITHM_VERSIONS["prepare"]
-        if dataset.inputs == "image" and not self._is_trained_on(name):
-            spec["nothing_trained"] = True
-        local, at = {"path": dataset.path}, {"dataset": name, "split": split}
-        needs = self._source(name)
+    def split(self, name: str, split: str) -> str:
+        dataset, key = self.study.datasets[name], f"data/{name}/{split}"
+        if key in self.plan.jobs:
+            return key
+        settings = stages.PrepareSettings(
+            at=Place(dataset=name, split=split),
+            dataset=dataset,
+            content=self.content_hash(dataset.path),
+            nothing_trained=dataset.inputs == "image" and not self._is_trained_on(name),
+        )
+        needs = self.source(name)
         if split == "test" and dataset.length_buckets and (tokenizer := dataset.length_buckets.tokenizer):
-            del spec["dataset"]["length_buckets"]["tokenizer"]  # It arrives as an input, wherever it lies.
-            needs |= {"tokenizer": self._tokenizer(name, tokenizer)}
-        return self._add("prepare", f"data/{name}/{split}", spec, needs=needs, local=local, at=at)
+            needs["tokenizer"] = self._tokenizer(name, tokenizer)
+        return self.add(Job(key, settings, needs, local_files({f"datasets.{name}.path": dataset.path})))
 
-    def _tokenizer(self, dataset_name: str, model: str) -> str:
+    def _tokenizer(self, name: str, model: str) -> str:
         known_by = self.content_hash(f"{model}/tokenizer.json") if Path(model).is_absolute() else model
-        spec, at = {"id": known_by, "version": ALGORITHM_VERSIONS["download"]}, {"dataset": dataset_name}
-        return self._add("download_tokenizer", f"downloads/tokenizers/{dataset_name}", spec, local={"id": model}, at=at)
+        settings = stages.DownloadTokenizerSettings(at=Place(dataset=name), model=model, id=known_by)
+        files = local_files({f"datasets.{name}.length_buckets.tokenizer": model})
+        return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files))
 
-    def _reference(self, dataset_name: str, name: str, reference: Reference) -> str:
-        dataset, at = self.study.datasets[dataset_name], {"dataset": dataset_name, "reference": name}
-        needs = {"test": self._split(dataset_name, "test")}
-        if reference.kind == "naive_bayes":
-            needs["train"] = self._split(dataset_name, "train")
+    def reference(self, dataset_name: str, name: str) -> str:
+        dataset, at = self.study.datasets[dataset_name], Place(dataset=dataset_name, reference=name)
+        reference, needs = dataset.references[name], {"test": self.split(dataset_name, "test")}
         path = reference.path
-        if reference.kind == "lexicon" and not path:
-            path = dataset.path if dataset.source == "vader_amazon" else None
-            needs |= {} if path else self._vader()
-        if reference.kind == "gpt":
-            spec = reference.model_dump(include={"model", "endpoint", "max_words"})
-            spec |= {"version": ALGORITHM_VERSIONS["label"], "endpoint": None if path else reference.endpoint}
-            spec |= {"submit_batch": True} if reference.submit_batch else {}
-            local = reference.model_dump(include={"key_variable", "requests_per_minute"})
-            key = f"labelling/{dataset_name}/{name}"
-            needs["label"] = self._add("label", key, spec, needs=dict(needs), local=local, at=at)
-        if reference.kind == "open_model":
-            needs["label"] = self._rank(dataset_name, name, reference)
-        spec = {"kind": reference.kind, "content": self.content_hash(path), "code": code_hash("stages.rationales")}
-        return self._add(
-            "rationales", f"references/{dataset_name}/{name}", spec, needs=needs, local={"path": path}, at=at
+        if reference.kind == "naive_bayes":
+            needs["train"] = self.split(dataset_name, "train")
+        elif reference.kind == "lexicon" and not path:
+            path = dataset.path if dataset.origin == LEXICON else None
+            needs |= {} if path else self._shared_download(LEXICON)
+        elif reference.kind == "gpt":
+            needs["label"] = self._label(at, reference)
+        elif reference.kind == "open_model":
+            needs["label"] = self._rank(at, reference)
+        settings = stages.RationalesSettings(
+            at=at,
+            kind=reference.kind,
+            path=path,
+            content=self.content_hash(path),
+            plain_text=dataset.plain_text,
+            code=code_hash("stages.rationales"),
+        )
+        files = local_files({f"datasets.{dataset_name}.references.{name}.path": reference.path})
+        return self.add(Job(f"references/{dataset_name}/{name}", settings, needs, files))
+
+    def _label(self, at: Place, reference: Reference) -> str:
+        # Rankings that the user has brought are not asked for again.
+        asked = reference.model_copy(update={"endpoint": None}) if reference.path else reference
+        needs = {"test": self.split(at.dataset, "test")}
+        return self.add(
+            Job(f"labelling/{at.dataset}/{at.reference}", stages.LabelSettings(at=at, reference=asked), needs)
         )
 
-    def _rank(self, dataset_name: str, name: str, reference: Reference) -> str:
-        at = {"dataset": dataset_name, "reference": name}
-        ranker = Model.model_construct(id=reference.model, revision=reference.revision)
-        needs = {"test": self._split(dataset_name, "test")}
-        needs["weights"] = self._weights(f"_{dataset_name}--{name}", ranker, at)
-        spec = reference.model_dump(include={"max_words", "dtype"}) | {"version": ALGORITHM_VERSIONS["rank"]}
-        local = {"device": self.study.device}
-        return self._add("rank", f"ranking/{dataset_name}/{name}", spec, needs=needs, local=local, at=at)
+    def _rank(self, at: Place, reference: Reference) -> str:
+        ranker = Model(id=reference.model, revision=reference.revision)
+        files = local_files({f"datasets.{at.dataset}.references.{at.reference}.model": ranker.id})
+        needs = {"test": self.split(at.dataset, "test")}
+        needs["weights"] = self._download_model(f"_{at.dataset}--{at.reference}", ranker, at, files)
+        settings = stages.RankSettings(
+            at=at, machine=self.machine(ranker), max_words=reference.max_words, dtype=reference.dtype
+        )
+        return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs))
 
-    def _weights(self, name: str, model: Model, at: dict[str, str]) -> str:
-        local = model.model_dump(include={"id", "adapter", "checkpoint"})
-        spec = _changed(model, {"finetune", "datasets", "chat_template", "dtype", "layers"})
-        # A local model is known by its content, so moving it retrains nothing.
-        spec |= {key: self.content_hash(v) for key, v in local.items() if v and Path(v).is_absolute()}
-        spec["version"] = ALGORITHM_VERSIONS["download"]
-        return self._add("download_model", f"downloads/models/{name}", spec, local=local, at=at)
+    def weights(self, name: str) -> str:
+        model = self.study.models[name]
+        files = local_files({f"models.{name}.{key}": path for key, path in _parts(model).items()})
+        return self._download_model(name, model, Place(model=name), files)
+
+    def _download_model(self, name: str, model: Model, at: Place, files: dict[str, str]) -> str:
+        parts = local_files(_parts(model) | {"base": _base_of_adapter(model)})
+        contents = {key: self.content_hash(path) for key, path in parts.items()}
+        settings = stages.DownloadModelSettings(at=at, model=model, contents=contents)
+        return self.add(Job(f"downloads/models/{name}", settings, files=files))
+
+    def machine(self, model: Model) -> stages.Machine:
+        base = _base_of_adapter(model) or model.id
+        folder = base if Path(base).is_absolute() else None
+        return stages.Machine(device=self.study.device, folder=folder, checkpoint=model.checkpoint)
 
 
-def _changed(settings: Settings, exclude: set[str]) -> dict[str, Any]:
-    """Without the defaults, so that a key added in a later release retrains nothing."""
-    return settings.model_dump(exclude=exclude, exclude_defaults=True)
+def local_files(names: dict[str, str | None]) -> dict[str, str]:
+    """Those that are paths, and not Hub ids. Reading the config has made every path absolute."""
+    return {key: name for key, name in names.items() if name and Path(name).is_absolute()}
+
+
+def _parts(model: Model) -> dict[str, str | None]:
+    return {"id": model.id, "adapter": model.adapter, "checkpoint": model.checkpoint}
+
+
+def _base_of_adapter(model: Model) -> str | None:
+    """If `id` is a local adapter, the Hub id or the folder of its base model."""
+    if model.adapter or not Path(model.id).is_absolute() or not is_adapter_alone(Path(model.id)):
+        return None
+    base = read_card(Path(model.id))["base"]
+    return str(Path(base).resolve()) if base and Path(base).is_dir() else base

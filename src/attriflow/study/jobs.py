@@ -1,13 +1,17 @@
-"""A job, and the plan file that tells each job what to do."""
+"""A study's jobs, and the record of them."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from attriflow.errors import AttriflowError
-from attriflow.files import read_json, write_json
+from attriflow.files import portable, read_json, write_json
+from attriflow.study.config import Study
+from attriflow.study.hashes import Hashes
+from attriflow.study.provenance import FORMAT_VERSION, Place, require_known_format
+from attriflow.study.stage_settings import Skipped, StageSettings
 
-FORMAT_VERSION = 1
 PLAN_FILE = "study.json"
 TABLES = (
     "metrics.parquet",
@@ -21,40 +25,63 @@ TABLES = (
     "missing.csv",
     "published.csv",
 )
-GPU_STAGES = ("rank", "finetune", "predict", "calibrate", "explain", "evaluate")
-"""The stages to which the cluster profile gives a GPU."""
 PAGES = ("report.html", "tables", "figures")
+Needs = Mapping[str, str | list[str]]
+"""The keys of a job's inputs, under the names that its rule gives them."""
+S = TypeVar("S", bound=StageSettings)
 
 
 @dataclass
 class Job:
-    stage: str
+    """One run of one rule."""
+
     key: str
     """Its output folder, below the study's."""
-    spec: dict[str, Any]
-    """All that decides its result besides its inputs. A change here reruns it."""
-    needs: dict[str, str] = field(default_factory=dict)
-    """The keys of its input jobs, by role."""
-    local: dict[str, Any] = field(default_factory=dict)
-    """What may differ between machines without changing the result: paths and the device."""
-    at: dict[str, Any] = field(default_factory=dict)
-    """Its place in the grid: dataset, model, seed, method and so on."""
+    settings: StageSettings
+    needs: Needs = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """The local files that it reads, by the config's keys that name them."""
+    group: str | None = None
+    """On a cluster, the jobs of one group take turns in one allocation."""
+
+    @property
+    def stage(self) -> str:
+        return self.settings.stage
+
+    @property
+    def at(self) -> Place:
+        return self.settings.at
+
+    @property
+    def inputs(self) -> list[str]:
+        return [key for name in self.needs for key in self.needed_as(name)]
+
+    def needed_as(self, name: str) -> list[str]:
+        keys = self.needs.get(name, [])
+        return [keys] if isinstance(keys, str) else keys
 
 
 @dataclass
 class Plan:
+    """All the jobs of a study, each after those that it needs."""
+
     root: Path
-    config: dict[str, Any]
-    jobs: dict[str, Job]
-    skipped: list[dict[str, str]] = field(default_factory=list)
-    """Combinations that are known not to work before anything runs."""
+    study: Study
+    hashes: Hashes
+    jobs: dict[str, Job] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     """The data sets that wait for a manual download, each with what to do about it."""
-    rehearses: dict[str, Any] | None = None
-    """In a rehearsal, the config of the full study."""
+    rehearses: "Plan | None" = None
+    """In a rehearsal, the plan of the full study."""
 
-    def select(self, stage: str | None = None, **at: Any) -> list[Job]:
-        return [job for job in self.jobs.values() if stage in (None, job.stage) and at.items() <= job.at.items()]
+    def select(self, stage: str | None = None, **at: object) -> list[Job]:
+        return [job for job in self.jobs.values() if stage in (None, job.stage) and job.at.is_at(**at)]
+
+    def settings(self, key: str, kind: type[S]) -> S:
+        settings = self.jobs[key].settings
+        assert isinstance(settings, kind)
+        return settings
 
     def upstream(self, *keys: str) -> list[Job]:
         """These jobs and all that they need, in the plan's order."""
@@ -62,22 +89,28 @@ class Plan:
         while waiting:
             if (key := waiting.pop()) not in found:
                 found.add(key)
-                waiting += self.jobs[key].needs.values()
+                waiting += self.jobs[key].inputs
         return [job for key, job in self.jobs.items() if key in found]
 
+    def gpu_allocations(self) -> int:
+        """How many jobs with a GPU a cluster's scheduler gets for the whole study."""
+        return len({job.group or job.key for job in self.upstream("report") if job.settings.model_device()})
+
     def save(self) -> None:
-        jobs = [asdict(job) for job in self.jobs.values()]
-        content = {"format_version": FORMAT_VERSION, "config": self.config, "skipped": self.skipped, "jobs": jobs}
-        write_json(self.root / PLAN_FILE, content | {"left_out": self.left_out, "rehearses": self.rehearses})
+        """Write the plan down for people to read. No job reads it."""
+        jobs = [
+            {"stage": job.stage, "key": job.key, "spec": job.settings.spec(), "needs": job.needs}
+            | {"at": job.at.model_dump(exclude_defaults=True)}
+            for job in self.jobs.values()
+        ]
+        record = {"format_version": FORMAT_VERSION, "config": self.study.model_dump(context=portable)}
+        record |= {"skipped": [row.model_dump() for row in self.skipped], "left_out": self.left_out, "jobs": jobs}
+        write_json(self.root / PLAN_FILE, record)
 
-    @classmethod
-    def load(cls, root: Path) -> "Plan":
+
+def refuse_newer_study(root: Path) -> None:
+    try:
         stored = read_json(root / PLAN_FILE)
-        require_known_format(stored.get("format_version", 0), str(root))
-        jobs = {job["key"]: Job(**job) for job in stored["jobs"]}
-        return cls(root, stored["config"], jobs, stored["skipped"], stored.get("left_out", {}), stored.get("rehearses"))
-
-
-def require_known_format(version: int, place: str) -> None:
-    if version > FORMAT_VERSION:
-        raise AttriflowError(f"{place} has the format version {version}, from a newer attriflow. Upgrade to open it.")
+    except AttriflowError:
+        return  # A missing or damaged record is written again.
+    require_known_format(stored.get("format_version", 0), str(root))

@@ -1,17 +1,21 @@
 """Reading a study's YAML file, and checking it before any job starts."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from attriflow.data.sources import MANUAL, manual_folder
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
-from attriflow.registry import load_plugin
+from attriflow.plugins import load_plugin
+from attriflow.registry import Entry, Registry
 from attriflow.settings import validate
 from attriflow.study.config import MethodChoice, Study
 from attriflow.study.yamlfile import read_yaml
+
+E = TypeVar("E", bound=Entry)
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +28,8 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     values = merged({"name": re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"}, read_yaml(path))
     study = validate(Study, merged(values, overrides or {}), str(path), {"folder": path.resolve().parent})
     for dataset in study.datasets.values():
-        if dataset.source in MANUAL and not dataset.path and manual_folder(dataset.source).exists():
-            dataset.path = str(manual_folder(dataset.source))
+        if dataset.origin.manual and not dataset.path and dataset.origin.manual_folder.exists():
+            dataset.path = str(dataset.origin.manual_folder)
     for plugin in study.plugins:
         load_plugin(Path(plugin))
     study.methods = [
@@ -42,27 +46,23 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
         for changes in ({}, *choice.variants.values()):
             method.resolve_options(choice.options | changes, place)
     for wanted in study.metrics:
-        options = _look_up(METRICS, wanted.metric, path).resolve_options(
-            wanted.options, f"{path}, metric '{wanted.label}'"
-        )
-        if wanted.metric == "quantus":
-            _check_quantus(options, path)
+        family = _look_up(METRICS, wanted.metric, path)
+        options = family.resolve_options(wanted.options, f"{path}, metric '{wanted.label}'")
+        with _naming(path):
+            family.metrics_named(wanted.label)
+            if family.check_options:
+                family.check_options(options)
     return study
 
 
-def _look_up(registry: Any, name: str, path: Path) -> Any:
-    try:
+def _look_up(registry: Registry[E], name: str, path: Path) -> E:
+    with _naming(path):
         return registry.get(name)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except AttriflowError as error:
         raise AttriflowError(f"{path}: {error}") from None
-
-
-def _check_quantus(options: dict[str, Any], path: Path) -> None:
-    # Importing Quantus takes seconds, so the usual options are taken on trust.
-    if options["metric"] != "FaithfulnessCorrelation" or options.keys() - {"metric", "nr_runs", "subset_size"}:
-        from attriflow.metrics.quantus_metrics import build_metric
-
-        try:
-            build_metric(options["metric"], {name: value for name, value in options.items() if name != "metric"})
-        except AttriflowError as error:
-            raise AttriflowError(f"{path}: {error}") from None

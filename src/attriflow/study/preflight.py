@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attriflow.data import gpt, replies
-from attriflow.data.config import Reference
-from attriflow.data.splits import load_split
 from attriflow.errors import first_line
-from attriflow.files import plain, read_json
 from attriflow.models.hub import BUILT_LOCALLY
+from attriflow.study import stage_settings as stages
+from attriflow.study.freshness import Freshness
 from attriflow.study.jobs import Job, Plan
-from attriflow.study.provenance import RECORD, read_record
 
 _TRY_DEVICE = """
 import sys
@@ -26,74 +24,41 @@ except AttriflowError as error:
 
 
 def missing_files(plan: Plan) -> list[str]:
-    problems = []
-    for job in plan.upstream("report"):
-        for key in ("path", "id", "adapter", "checkpoint"):
-            value = job.local.get(key)
-            if value and Path(value).is_absolute() and not Path(value).exists():
-                problems.append(f"'{_setting(job, key)}' names {value}, which does not exist. Correct the path.")
-    return list(dict.fromkeys(problems))
+    files = {key: path for job in plan.upstream("report") for key, path in job.files.items()}
+    return [
+        f"'{key}' names {path}, which does not exist. Correct the path."
+        for key, path in files.items()
+        if not Path(path).exists()
+    ]
 
 
-def _setting(job: Job, key: str) -> str:
-    """The key in the config from which this job has its local `key`."""
-    if "model" in job.at and job.stage == "download_model":
-        return f"models.{job.at['model']}.{key}"
-    dataset = f"datasets.{job.at['dataset']}"
-    if "reference" in job.at:
-        return f"{dataset}.references.{job.at['reference']}.{'model' if key == 'id' else key}"
-    return f"{dataset}.length_buckets.tokenizer" if job.stage == "download_tokenizer" else f"{dataset}.{key}"
-
-
-def is_waiting(plan: Plan, job: Job) -> bool:
-    """Whether the job has not run, or ran with other settings."""
-    folder = plan.root / job.key
-    return not (folder / RECORD).exists() or read_record(folder)["spec"] != plain(job.spec)
-
-
-def missing_access(plan: Plan, jobs: Iterable[Job]) -> list[str]:
+def missing_access(plan: Plan, state: Freshness, jobs: Iterable[Job]) -> list[str]:
     """The keys, tokens and Hub repositories that these jobs lack. This asks the Hub."""
     problems: list[str | None] = []
     repositories: list[tuple[str | None, str, str | None]] = []
     for job in jobs:
-        if job.stage == "download_data":
-            repositories.append((_hub_id(job), "dataset", None))
-        elif job.stage in ("download_model", "download_tokenizer"):
-            repositories += [
-                (job.local["id"], "model", job.spec.get("revision")),
-                (job.local.get("adapter"), "model", None),
-            ]
-        elif job.stage == "label" and is_paid(job) and requests_left(plan, job) != 0:
-            problems.append(stored_replies(plan, job).missing_key())
+        match settings := job.settings:
+            case stages.DownloadDataSettings():
+                repositories.append((settings.dataset.id or settings.dataset.origin.hub_id, "dataset", None))
+            case stages.DownloadModelSettings():
+                model = settings.model
+                repositories += [(model.id, "model", model.revision), (model.adapter, "model", None)]
+            case stages.DownloadTokenizerSettings():
+                repositories.append((settings.model, "model", None))
+            case stages.LabelSettings() if settings.is_paid and requests_left(plan, state, job) != 0:
+                problems.append(replies.of_study(plan.root, settings.reference).missing_key())
     for name, kind, revision in dict.fromkeys(repositories):
         if name and not Path(name).is_absolute() and not name.startswith(BUILT_LOCALLY):
             problems.append(_hub_access(name, kind, revision))
     return list(dict.fromkeys(problem for problem in problems if problem))
 
 
-def _hub_id(job: Job) -> str | None:
-    from attriflow.data.sources.hub import HUB_IDS
-
-    return job.spec["dataset"].get("id") or HUB_IDS.get(job.spec["dataset"]["source"])
-
-
-def is_paid(job: Job) -> bool:
-    return bool(job.spec["endpoint"] or job.spec.get("submit_batch"))
-
-
-def stored_replies(plan: Plan, job: Job) -> replies.Replies:
-    settings = Reference(kind="gpt", **job.local, **{key: value for key, value in job.spec.items() if key != "version"})
-    return replies.Replies(plan.root.parent / replies.FOLDER, settings)
-
-
-def requests_left(plan: Plan, job: Job) -> int | None:
+def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:
     """How many requests of this labelling job have no stored reply. None until its texts are drawn."""
-    test = plan.jobs[job.needs["test"]]
-    if is_waiting(plan, test):
+    if (test := state.current.get(str(job.needs["test"]))) is None:
         return None
-    folder = plan.root / test.key
-    records, labels = load_split(folder / "examples"), read_json(folder / "split.json")["labels"]
-    return len(gpt.unanswered(records, labels, stored_replies(plan, job)))
+    stored = replies.of_study(plan.root, plan.settings(job.key, stages.LabelSettings).reference)
+    return len(gpt.unanswered(test.examples(), test.read("split.json")["labels"], stored))
 
 
 def missing_device(device: str) -> str | None:

@@ -2,23 +2,134 @@
 
 import platform
 import subprocess
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from attriflow import __version__
 from attriflow.errors import AttriflowError
-from attriflow.files import plain, read_json, sha256_file, sha256_json
+from attriflow.files import read_json, sha256_file, sha256_json, write_json
 from attriflow.study.fingerprints import PACKAGE
-from attriflow.study.jobs import Job, Plan
 
+FORMAT_VERSION = 2
 RECORD = "provenance.json"
+Spec = dict[str, Any]
+"""All that decides a job's result besides its inputs, as JSON. Stored ones come from any release, so it has no type."""
 _PACKAGES = (
     "torch transformers peft timm datasets captum quantus pydmd zennit numpy scipy scikit-learn snakemake mlflow"
 )
 
 
-def environment() -> dict[str, Any]:
+class Place(BaseModel):
+    """Where a job stands in the study's grid. What does not apply to it is left empty."""
+
+    dataset: str = ""
+    model: str = ""
+    seed: int | None = None
+    method: str = ""
+    metric: str = ""
+    split: str = ""
+    reference: str = ""
+    experiment: str = ""
+
+    def is_at(self, **coordinates: object) -> bool:
+        return all(getattr(self, name) == value for name, value in coordinates.items())
+
+
+class Facts(BaseModel):
+    """What a stage finds out while it runs."""
+
+    compute_seconds: float = 0.0
+    training_seconds: float = 0.0
+    drawable: int = 0
+    """How many examples the source offers for a split."""
+    deterministic: bool = True
+    warnings: list[str] = []
+    model_id: str | None = None
+    model_revision: str | None = None
+    device: str | None = None
+    peak_gpu_memory_mb: int | None = None
+
+
+class Provenance(Facts, Place):
+    """What made a job's folder, and what it holds."""
+
+    format_version: int
+    stage: str
+    spec: Spec
+    inputs: dict[str, str]
+    """The digest of each input job, by its key."""
+    outputs: dict[str, str]
+    """The SHA-256 of each file in the folder."""
+    published: dict[str, str]
+    """The same for the files that the job puts at the top of the study."""
+    attriflow: str
+    commit: str | None
+    python: str
+    packages: dict[str, str]
+    threads: int
+    started: float
+    seconds: float
+    peak_memory_mb: int
+
+    @property
+    def digest(self) -> str:
+        """A short hash of all that the job wrote."""
+        return sha256_json([self.outputs, self.published] if self.published else self.outputs)[:16]
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RECORD, self.model_dump(exclude_unset=True))
+
+    def damage(self, folder: Path, hash_file: Callable[[Path], str] = sha256_file) -> str | None:
+        """Name the first file that is not as the job wrote it."""
+        expected = {folder / name: sha256 for name, sha256 in self.outputs.items()}
+        expected |= {folder.parent / name: sha256 for name, sha256 in self.published.items()}
+        for path, sha256 in expected.items():
+            if not path.is_file():
+                return f"{path} is missing"
+            if hash_file(path) != sha256:
+                return f"{path} differs from what its job wrote"
+        return None
+
+
+def read_record(folder: Path) -> Provenance:
+    try:
+        record = Provenance.model_validate(read_json(folder / RECORD))
+    except ValidationError:
+        raise AttriflowError(f"{folder / RECORD} is damaged. Run the study again to rebuild it.") from None
+    return record
+
+
+def find_record(folder: Path) -> Provenance | None:
+    """The folder's record, or None if it has no whole one."""
+    try:
+        return read_record(folder)
+    except AttriflowError:
+        return None
+
+
+def verify(folder: Path) -> Provenance:
+    """The folder's record, once every file in it is as its job wrote it."""
+    record = read_record(folder)
+    if damage := record.damage(folder):
+        raise AttriflowError(f"{damage}. Run the study again to rebuild it.")
+    return record
+
+
+def require_known_format(version: int, place: str) -> None:
+    if version > FORMAT_VERSION:
+        raise AttriflowError(f"{place} has the format version {version}, from a newer attriflow. Upgrade to open it.")
+
+
+def hash_outputs(folder: Path) -> dict[str, str]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {path.relative_to(folder).as_posix(): sha256_file(path) for path in files}
+
+
+def software() -> dict[str, object]:
     packages = {name: metadata.version(name) for name in _PACKAGES.split()}
     return {"attriflow": __version__, "commit": _commit(), "python": platform.python_version(), "packages": packages}
 
@@ -32,54 +143,3 @@ def _commit() -> str | None:
         return subprocess.run(command, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
     except OSError:
         return None
-
-
-def hash_outputs(folder: Path) -> dict[str, str]:
-    return {
-        path.relative_to(folder).as_posix(): sha256_file(path) for path in sorted(folder.rglob("*")) if path.is_file()
-    }
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    return read_json(folder / RECORD)
-
-
-def digest(record: dict[str, Any]) -> str:
-    return sha256_json(record["outputs"])[:16]
-
-
-def verify(folder: Path) -> dict[str, Any]:
-    """The folder's record, once every file in it is as its job wrote it."""
-    record = read_record(folder)
-    expected = {folder / name: sha256 for name, sha256 in record["outputs"].items()}
-    expected |= {folder.parent / name: sha256 for name, sha256 in record["published"].items()}
-    for path, sha256 in expected.items():
-        if not path.is_file() or sha256_file(path) != sha256:
-            fault = "damaged: it differs from what its job wrote" if path.exists() else "missing"
-            raise AttriflowError(f"{path} is {fault}. Delete {folder} and run the study again.")
-    return record
-
-
-def finished_jobs(plan: Plan) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
-    """The records of the jobs that are whole and up to date, and why each of the others is not."""
-    records: dict[str, dict[str, Any]] = {}
-    missing: dict[str, str] = {}
-    for job in plan.upstream("report"):
-        try:
-            if reason := _not_current(plan, job, records):
-                missing[job.key] = reason
-            else:
-                records[job.key] = verify(plan.root / job.key)
-        except AttriflowError as error:
-            missing[job.key] = str(error)
-    return records, missing
-
-
-def _not_current(plan: Plan, job: Job, records: dict[str, dict[str, Any]]) -> str | None:
-    if absent := [key for key in job.needs.values() if key not in records]:
-        return f"needs {absent[0]}"
-    if not (plan.root / job.key).exists():
-        return "failed or did not run"
-    record = read_record(plan.root / job.key)
-    inputs = {key: digest(records[key]) for key in job.needs.values()}
-    return None if record["spec"] == plain(job.spec) and record["inputs"] == inputs else "out of date"

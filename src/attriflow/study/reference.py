@@ -11,7 +11,7 @@ from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.settings import nested_models
 from attriflow.study.config import Study
-from attriflow.study.workflow import workflow_folder
+from attriflow.study.fingerprints import PACKAGE
 
 _INTRODUCTION = """\
 # Config reference
@@ -68,5 +68,5 @@ def _default(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    write_text(workflow_folder() / "config" / "README.md", readme())
-    write_text(workflow_folder() / "workflow" / "schemas" / "config.schema.json", schema())
+    write_text(PACKAGE.parents[1] / "config" / "README.md", readme())
+    write_text(PACKAGE.parents[1] / "workflow" / "schemas" / "config.schema.json", schema())

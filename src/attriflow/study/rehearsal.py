@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from attriflow.data.config import Dataset
-from attriflow.files import sha256_json
 from attriflow.study.config import Study
 from attriflow.study.grid import build_plan
+from attriflow.study.hashes import Hashes
 from attriflow.study.jobs import Plan
 
 _EXAMPLES = 6
@@ -15,9 +15,10 @@ _SYNTHETIC_STEPS = 10
 
 def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
     """Models, methods, options and batch sizes stay as they are, since those are what can fail."""
-    build_plan(study, results)  # The full study must be within the limits too.
+    hashes = Hashes(results / f"{study.name}-rehearsal")
+    full = build_plan(study, results, hashes=hashes)
     small = study.model_copy(deep=True)
-    small.name, small.seeds = f"{study.name}-rehearsal", study.seeds[:1]
+    small.name, small.seeds = hashes.root.name, study.seeds[:1]
     small.calibration_texts = min(study.calibration_texts, _EXAMPLES)
     small.synthetic.steps = _SYNTHETIC_STEPS
     trainings = [model.finetune for model in small.models.values() if model.finetune]
@@ -27,11 +28,7 @@ def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
         sizes = {"train": _UPDATES * update, "validation": _EXAMPLES, "test": max(_EXAMPLES, _strata(dataset))}
         for split, size in sizes.items():
             setattr(dataset, split, min(size, getattr(dataset, split) or size))
-    plan = build_plan(small, results)
-    plan.rehearses = study.model_dump()
-    # A change to the full study alone must still start the workflow, which saves it for the projection.
-    plan.jobs["report"].spec["rehearses"] = sha256_json(plan.rehearses)
-    return plan
+    return build_plan(small, results, rehearses=full, hashes=hashes)
 
 
 def _strata(dataset: Dataset) -> int:

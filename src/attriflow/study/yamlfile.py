@@ -20,12 +20,15 @@ _CODE = re.compile(r"[-+]?0[\dxob]\w*|\d\d+[eE]\d+|\d[eE]\d{3,}|[-+]?\.(?i:inf|n
 class _Constructor(SafeConstructor):
     """YAML 1.2, except that keys, dates and codes stay as they are written, since they are names here."""
 
+    def flatten_mapping(self, node: MappingNode) -> None:
+        """Every mapping passes through here, also one that is merged into another."""
+        for key, _ in node.value:
+            if isinstance(key, ScalarNode) and key.tag != f"{_TAG}merge":
+                key.tag = f"{_TAG}str"
+        super().flatten_mapping(node)
+
     def construct_object(self, node: ScalarNode | MappingNode, deep: bool = False) -> object:
-        if isinstance(node, MappingNode):
-            for key, _ in node.value:
-                if isinstance(key, ScalarNode) and key.tag != f"{_TAG}merge":
-                    key.tag = f"{_TAG}str"
-        elif isinstance(node, ScalarNode) and (
+        if isinstance(node, ScalarNode) and (
             node.tag in (f"{_TAG}timestamp", f"{_TAG}value") or _CODE.fullmatch(node.value)
         ):
             return node.value

@@ -2,54 +2,71 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
-from attriflow.files import read_json, sha256_file
-from attriflow.study.provenance import RECORD
-from attriflow.tracking.restore import Tracked
+from attriflow.files import sha256_file
+from attriflow.metric import SECONDS
+from attriflow.study.provenance import Provenance, read_record
+from attriflow.tracking.fetch import Tracked, evaluations
 
 _ROW = ["method", "variant", "example_id", "metric"]
+Pair = tuple[str, Provenance, Provenance]
+"""A job's key, its tracked record and its new one."""
 
 
-def compare_runs(tracked: Tracked, root: Path, tolerance: float) -> dict[str, Any]:
-    """Which artifacts match, the largest difference in a metric, and what has drifted."""
+class Artifact(BaseModel):
+    name: str
+    status: Literal["matches", "differs"]
+    difference: float | None
+    """The largest difference in a number. None if the two are not alike in shape."""
+
+
+class Comparison(BaseModel):
+    """A rerun's `rerun.json`."""
+
+    reproduced: bool
+    largest_difference: float
+    """In a metric."""
+    artifacts: list[Artifact]
+    drift: dict[str, list[str]]
+    """What has changed in the code, the data, the model and the packages."""
+
+
+def compare_runs(tracked: Tracked, root: Path, tolerance: float) -> Comparison:
+    def paired(records: dict[str, Provenance]) -> list[Pair]:
+        return [(key, old, read_record(root / key)) for key, old in records.items() if (root / key).exists()]
+
     differences: dict[str, float] = {}
-    pairs = [
-        (key, tracked.record(key), read_json(root / key / RECORD)) for key in tracked.jobs if (root / key).exists()
-    ]
+    pairs = paired({key: tracked.record(key) for key in tracked.jobs})
     for key, old, new in pairs:
-        if old["stage"] in ("prepare", "rationales"):
-            differences[key] = 0.0 if old["outputs"] == new["outputs"] else math.inf
-        for name in old["outputs"]:
+        if old.stage in ("prepare", "rationales"):
+            differences[key] = 0.0 if old.outputs == new.outputs else math.inf
+        for name in old.outputs:
             if name.endswith((".safetensors", "attributions.parquet")):
                 differences[f"{key}/{name}"] = _difference(tracked.jobs[key] / name, root / key / name)
-    metrics = pd.read_parquet(root / "metrics.parquet")
-    by_method = {
-        f"metrics of {method}": _metric_difference(
-            pd.read_parquet(folder / "values.parquet"), metrics[metrics["method"] == method]
-        )
-        for method, folder in tracked.methods.items()
-    }
-    for folder in tracked.methods.values():
-        evaluated = read_json(folder / "evaluation.json").items()
-        pairs += [(key, old, read_json(root / key / RECORD)) for key, old in evaluated if (root / key).exists()]
+    metrics, by_method = pd.read_parquet(root / "metrics.parquet"), {}
+    for method, folder in tracked.methods.items():
+        own = metrics[metrics["method"] == method]
+        by_method[f"metrics of {method}"] = _metric_difference(pd.read_parquet(folder / "values.parquet"), own)
+        pairs += paired(evaluations(folder))
     artifacts = [
-        {
-            "name": name,
-            "status": "matches" if size <= tolerance else "differs",
-            "difference": size if math.isfinite(size) else None,
-        }
+        Artifact(
+            name=name,
+            status="matches" if size <= tolerance else "differs",
+            difference=size if math.isfinite(size) else None,
+        )
         for name, size in (differences | by_method).items()
     ]
-    return {
-        "reproduced": all(artifact["status"] == "matches" for artifact in artifacts),
-        "largest_difference": max(by_method.values(), default=0.0),
-        "artifacts": artifacts,
-        "drift": _drift(pairs),
-    }
+    return Comparison(
+        reproduced=all(artifact.status == "matches" for artifact in artifacts),
+        largest_difference=max(by_method.values(), default=0.0),
+        artifacts=artifacts,
+        drift=_drift(pairs),
+    )
 
 
 def _difference(old: Path, new: Path) -> float:
@@ -62,7 +79,7 @@ def _difference(old: Path, new: Path) -> float:
     return max((float(np.abs(first[name] - second[name]).max(initial=0)) for name in first), default=0.0)
 
 
-def _arrays(path: Path) -> dict[Any, np.ndarray]:
+def _arrays(path: Path) -> dict[object, np.ndarray]:
     if path.suffix == ".parquet":
         return {(row.example_id, row.variant, row.target): row.scores for row in pd.read_parquet(path).itertuples()}
     from safetensors.torch import load_file
@@ -72,26 +89,32 @@ def _arrays(path: Path) -> dict[Any, np.ndarray]:
 
 def _metric_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
     """Over the tracked metrics; a later release may add others."""
-    tracked = set(old["metric"]) - {"seconds"}
+    tracked = set(old["metric"]) - {SECONDS.name}
     first, second = (rows[rows["metric"].isin(tracked)].set_index(_ROW)["value"].sort_index() for rows in (old, new))
     if not first.index.equals(second.index) or not first.isna().equals(second.isna()):
         return math.inf
     return float((first - second).abs().fillna(0).to_numpy().max(initial=0))
 
 
-def _drift(pairs: list[tuple[str, dict[str, Any], dict[str, Any]]]) -> dict[str, list[str]]:
+def _drift(pairs: list[Pair]) -> dict[str, list[str]]:
     drift: dict[str, set[str]] = {"code": set(), "data": set(), "model": set(), "packages": set()}
     for key, old, new in pairs:
-        if any(old["spec"].get(name) != new["spec"].get(name) for name in ("code", "version")):
-            drift["code"].add(f"{old['stage']} {old.get('method') or old.get('metric') or ''}".strip())
-        if old["stage"] == "prepare" and old["outputs"] != new["outputs"]:
+        if any(old.spec.get(name) != new.spec.get(name) for name in ("code", "version")):
+            drift["code"].add(f"{old.stage} {old.method or old.metric}".strip())
+        if old.stage == "prepare" and old.outputs != new.outputs:
             drift["data"].add(f"{key} holds other examples")
-        if new["spec"].get("content") not in (None, old["spec"].get("content")):
+        if _has_changed(old, new, "content"):
             drift["data"].add(f"the source file of {key.rsplit('/', 1)[0]} has changed")
-        if old["stage"] == "download_model" and new["spec"].get("id") not in (None, old["spec"].get("id")):
-            drift["model"].add(f"the files of {old.get('model') or old['reference']} have changed")
-        before, after = (
-            r["packages"] | {name: r.get(name) for name in ("attriflow", "python", "device")} for r in (old, new)
-        )
-        drift["packages"] |= {f"{n} {v} to {after[n]}" for n, v in before.items() if after.get(n) not in (None, v)}
+        if old.stage == "download_model" and _has_changed(old, new, "id"):
+            drift["model"].add(f"the files of {old.model or old.reference} have changed")
+        before, after = (r.packages | r.model_dump(include={"attriflow", "python", "device"}) for r in (old, new))
+        drift["packages"] |= {
+            f"{n} {v} to {after[n]}" for n, v in before.items() if v and after.get(n) not in (None, v)
+        }
     return {kind: sorted(changes) for kind, changes in drift.items()}
+
+
+def _has_changed(old: Provenance, new: Provenance, name: str) -> bool:
+    """Whether the local file behind this hash is there, and holds something else."""
+    found = new.spec.get(name)
+    return found not in (None, old.spec.get(name))

@@ -1,42 +1,33 @@
-"""Where a study is tracked. Nothing here imports MLflow until a client is needed."""
+"""Reaching an MLflow store. Nothing here imports MLflow until a client is needed."""
 
 import os
 import shlex
 import socket
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from attriflow.study.jobs import Plan
+from attriflow.errors import AttriflowError
+from attriflow.study.store_address import embedded_uri, without_password
+from attriflow.tracking import database
 
-_SQLITE = "sqlite:///"
-
-
-def embedded_uri(results: Path) -> str:
-    return f"{_SQLITE}{results.resolve() / 'mlflow.db'}"
-
-
-def tracking_uri(plan: Plan) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or plan.config["tracking"]["uri"] or embedded_uri(plan.root.parent)
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 
-def without_password(uri: str) -> str:
-    parts = urlsplit(uri)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl() if "@" in parts.netloc else uri
-
-
-def identity(plan: Plan) -> str:
-    uri = tracking_uri(plan)
-    return "embedded" if uri == embedded_uri(plan.root.parent) else without_password(uri)
-
-
-def database_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
-
-
-def is_missing(uri: str) -> bool:
-    return (file := database_file(uri)) is not None and not file.exists()
+def open_existing(uri: str | None) -> str:
+    """The address of the store that a command is to read: the given one, else the environment's or the embedded one."""
+    uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri(Path("results"))
+    if problem := unreachable(uri):
+        raise AttriflowError(f"{problem} Start it, or give another --tracking-uri.")
+    if file := database.file_of(uri):
+        if not file.exists():
+            raise AttriflowError(
+                f"There is no MLflow store at {uri}. Run this beside results/, or give --tracking-uri."
+            )
+        database.follow_move(file)
+    return uri
 
 
 def unreachable(uri: str) -> str | None:
@@ -53,7 +44,7 @@ def unreachable(uri: str) -> str | None:
     return None
 
 
-def client(uri: str) -> Any:
+def client(uri: str) -> "MlflowClient":
     for name, value in (
         ("DISABLE_TELEMETRY", "true"),
         ("HTTP_REQUEST_MAX_RETRIES", "1"),
@@ -68,14 +59,11 @@ def client(uri: str) -> Any:
     return mlflow.MlflowClient(uri)
 
 
-def ui_hint(plan: Plan) -> str:
-    from attriflow.files import read_json
-
-    uri = tracking_uri(plan)
-    if not read_json(plan.root / "tracking" / "status.json")["synced"]:
+def where_to_look(uri: str, results: Path, is_synced: bool) -> str:
+    if not is_synced:
         return f"MLflow: {without_password(uri)} does not have this study yet. The next run syncs it."
     if uri.startswith("http"):
         return f"MLflow: {without_password(uri)}"
-    program = Path(sys.executable).with_name("mlflow")
-    name = str(program) if program.exists() else "mlflow"
-    return f"MLflow: {shlex.join([name, 'ui', '--backend-store-uri', without_password(uri)])}"
+    program = Path(sys.executable).with_name("attriflow")
+    options = [] if uri == embedded_uri(results) else ["--tracking-uri", without_password(uri)]
+    return f"MLflow: {shlex.join([str(program) if program.exists() else 'attriflow', 'ui', *options])}"

@@ -5,7 +5,6 @@ local-cores: 4
 retries: 2
 latency-wait: 60
 keep-going: true
-rerun-incomplete: true
 nolock: true
 scheduler: greedy
 quiet: [rules, host]
@@ -14,6 +13,7 @@ default-resources:
   mem_mb: 8000 * attempt
   runtime: 30 * attempt
 
+# A run's predict and calibrate jobs share an allocation, as do its explain jobs and its evaluate jobs. Their times add up.
 set-resources:
   prepare:
     mem_mb: 16000 * attempt
@@ -36,7 +36,7 @@ set-resources:
   explain:
     gpu: 1
     mem_mb: 48000 * attempt
-    runtime: 120 * attempt
+    runtime: 60 * attempt
   evaluate:
     gpu: 1
     mem_mb: 48000 * attempt

@@ -22,7 +22,6 @@ from attriflow.seeding import derive_rng
 if TYPE_CHECKING:
     import datasets
 
-HUB_IDS = {"amazon_polarity": "fancyzhx/amazon_polarity", "imdb": "stanfordnlp/imdb"}
 ROWS_KEPT = 200_000
 """A longer split is sampled down to this many rows, with a fixed seed."""
 _TEST_LABELS_WITHHELD = ("ILSVRC/imagenet-1k", "imagenet-1k")
@@ -33,7 +32,7 @@ def download(folder: Path, settings: Dataset, splits: Collection[str] = SPLITS) 
     import datasets
     from huggingface_hub import HfApi
 
-    name = settings.id or HUB_IDS[settings.source]
+    name = settings.id or settings.origin.hub_id or ""
     try:
         revision = HfApi().dataset_info(name, revision=settings.revision, timeout=30).sha
     except Exception as error:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
+from attriflow.methods.dmdintel.states import recalibrate as recalibrate
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
 from attriflow.models.text import TextClassifier

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
+from attriflow.methods.dmdintel.states import recalibrate as recalibrate
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
 from attriflow.methods.timing import untimed

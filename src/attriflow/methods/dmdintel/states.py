@@ -141,6 +141,14 @@ def choose_layer(cosines: dict[int, float], threshold: float) -> int:
     return lowest
 
 
+def recalibrate(calibration: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A variant with its own threshold gets its own layer."""
+    if "threshold" not in changes or "layer" in changes:
+        return changes
+    cosines = {int(layer): cosine for layer, cosine in calibration["cosines"].items()}
+    return changes | {"layer": choose_layer(cosines, changes["threshold"])}
+
+
 def trajectories(
     clf: TextClassifier,
     examples: Sequence[TextExample],

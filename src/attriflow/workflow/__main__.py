@@ -1,4 +1,4 @@
-"""`python __main__.py STUDY_FOLDER JOB THREADS`: run one job of a study."""
+"""The command of every rule: run one job of a study."""
 
 import sys
 from pathlib import Path
@@ -6,12 +6,14 @@ from pathlib import Path
 # Last on the path, so that a conda environment's own packages win over those installed beside attriflow.
 sys.path.append(str(Path(__file__).resolve().parents[2]))
 
-from attriflow.stages import warm
+from attriflow.workflow import warm
+from attriflow.workflow.call import read_call
 
 if __name__ == "__main__":
-    status = warm.delegate(sys.argv[1:])
+    call = read_call()
+    status = warm.delegate(call)
     if status is None:
-        from attriflow.stages.runner import main
+        from attriflow.workflow.job import main
 
-        status = main(sys.argv[1:])
+        status = main(call)
     sys.exit(status)

@@ -1,15 +1,18 @@
 """Showing an explanation: coloured words and heat maps, for pages, notebooks and the terminal."""
 
+from __future__ import annotations
+
 import base64
 import io
 import unicodedata
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from attriflow.methods.explanation import Explanation
+if TYPE_CHECKING:
+    from attriflow.methods.explanation import Explanation
 
 _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 
@@ -17,7 +20,7 @@ _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 @cache
 def templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader("attriflow.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("attriflow"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.globals |= {"coloured_words": coloured_words, "heat_map": heat_map, "photo": photo}
     return environment

@@ -1,6 +1,6 @@
 """Paying for imports once a run: a server imports the heavy libraries, and forks for each local job.
 
-Each job keeps its own process, and imports attriflow's own code afresh. The job's shell command stays its owner: when
+Each job keeps its own process. The job's shell command stays its owner: when
 that dies, so does the fork. Without a server, as on a cluster node, the command runs the job itself.
 """
 
@@ -16,11 +16,13 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-_ADDRESS = "ATTRIFLOW_WARM_SOCKET"
-_LIBRARIES = (
+from attriflow.workflow.call import Call
+
+ADDRESS = "ATTRIFLOW_WARM_SOCKET"
+LIBRARIES = (
     "torch",
     "transformers.modeling_utils",
     "transformers.models.auto.modeling_auto",
@@ -31,49 +33,61 @@ _LIBRARIES = (
     "scipy.stats",
     "sklearn.metrics",
     "pydmd",
-    "pyarrow.parquet",
+    "attriflow.workflow.job",
+    "attriflow.stages.explain",
+    "attriflow.stages.evaluate",
+    "attriflow.models.text_loading",
 )
 # By default glibc hands freed activations back to the kernel, and each batch faults them in again, in small pages.
 _ALLOCATOR = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**31}"
-_server: subprocess.Popen[bytes] | None = None
+_server: "Server | None" = None
 
 
-def start(plan: Any) -> None:
+def start(device: str, threads: int, has_images: bool) -> None:
     """CUDA and macOS's system libraries do not survive a fork, so there each job imports for itself."""
     global _server
-    on_gpu = plan.config["device"] != "cpu" and any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
-    if sys.platform != "linux" or on_gpu or os.environ.get("ATTRIFLOW_WARM") == "0":
-        return
-    address = Path(tempfile.mkdtemp(prefix="attriflow-"), "socket")
-    with socket.socket(socket.AF_UNIX) as listener:
-        try:
-            listener.bind(str(address))
-        except OSError:
-            return
-        listener.listen(256)
-        images = any(job.spec["classifier"]["inputs"] == "image" for job in plan.select("explain"))
-        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *_LIBRARIES, *["timm"] * images]
-        threads = dict.fromkeys(
-            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(plan.config["threads"])
-        )
-        environment = {"GLIBC_TUNABLES": _ALLOCATOR, **os.environ, **threads}
-        _server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment)
-    os.environ[_ADDRESS] = str(address)
+    on_gpu = device != "cpu" and any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
+    if os.environ.get("ATTRIFLOW_WARM") == "0":
+        os.environ.pop(ADDRESS, None)
+    elif sys.platform == "linux" and not on_gpu and not os.environ.get(ADDRESS):
+        with suppress(OSError):  # The temporary folder's path may be too long for a socket.
+            _server = Server([*LIBRARIES, *["timm"] * has_images], threads)
+            os.environ[ADDRESS] = str(_server.address)
 
 
 def stop() -> None:
-    if _server and _server.stdin:
-        _server.stdin.close()
-        _server.wait()
+    if _server:
+        _server.close()
 
 
-def delegate(arguments: list[str]) -> int | None:
+class Server:
+    """The process that jobs fork from. It ends with its owner."""
+
+    def __init__(self, libraries: list[str], threads: int) -> None:
+        self.address = Path(tempfile.mkdtemp(prefix="attriflow-"), "socket")
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        environment = {"GLIBC_TUNABLES": _ALLOCATOR, **os.environ, **limits}
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.address))
+            listener.listen(256)
+            command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *libraries]
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
+            )
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()  # It may still be importing.
+        shutil.rmtree(self.address.parent, ignore_errors=True)
+
+
+def delegate(call: Call) -> int | None:
     """The job's exit status from the server, or None if there is no server."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            connection.connect(os.environ[_ADDRESS])
+            connection.connect(os.environ[ADDRESS])
             socket.send_fds(connection, [b"\0"], [1, 2])
-            connection.sendall(json.dumps([arguments, str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            connection.sendall(json.dumps([asdict(call), str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
             if not connection.recv(1):
                 return None
         except (KeyError, OSError):
@@ -81,7 +95,7 @@ def delegate(arguments: list[str]) -> int | None:
         with suppress(KeyboardInterrupt):
             if status := connection.recv(1):
                 return status[0]
-            print(f"Error in {arguments[1]}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
+            print(f"Error in {call.out}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
         return 1
 
 
@@ -113,7 +127,7 @@ def _run_job(connection: socket.socket) -> None:
     _, descriptors, _, _ = socket.recv_fds(connection, 1, 2)
     for target, descriptor in enumerate(descriptors, 1):
         os.dup2(descriptor, target)
-    arguments, folder, environment = json.loads(connection.makefile().readline())
+    call, folder, environment = json.loads(connection.makefile().readline())
     os.chdir(folder)
     os.environ.update(environment)
     connection.sendall(b"\0")
@@ -124,9 +138,9 @@ def _run_job(connection: socket.socket) -> None:
         os._exit(1)
 
     threading.Thread(target=die_with_owner, daemon=True).start()
-    from attriflow.stages.runner import main
+    from attriflow.workflow.job import main
 
-    connection.sendall(bytes([main(arguments)]))
+    connection.sendall(bytes([main(Call(**call))]))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from attriflow.study.yamlfile import read_yaml
 
 FILE = Path("cluster.yaml")
 """In the working directory, for all the studies that run there."""
+TURN = "turn"
+"""A resource of which each allocation has one, so that the jobs that share it run one after another."""
 _SET = "--set-resources"
 _SubmittedRule = Literal[
     "prepare",
@@ -22,7 +24,9 @@ _SubmittedRule = Literal[
     "predict",
     "calibrate",
     "explain",
+    "explain_without_model",
     "evaluate",
+    "evaluate_without_model",
     "synthetic_experiment",
     "aggregate",
     "report",
@@ -34,7 +38,7 @@ class Limits(Settings):
 
     mem_mb: PositiveInt | None = None
     runtime: PositiveInt | None = None
-    """In minutes."""
+    """In minutes. Jobs that share an allocation add up."""
 
 
 class Cluster(Settings):

@@ -1,0 +1,67 @@
+"""Every source of data, and what the rest of attriflow needs to know about it.
+
+A source's module defines `read(path, settings)`, and `download(folder, settings)` if it can be fetched.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kind of data that a study can name as its `source`."""
+
+    name: str
+    module: str
+    """Its module in `attriflow.data.sources`."""
+    inputs: Literal["text", "image"] = "text"
+    labels: tuple[str, ...] = ()
+    """The default names of its classes, if it is one particular data set of texts."""
+    needs: Literal["path", "id", None] = None
+    """The key without which it has nothing to read. A `path` always does instead of an `id`."""
+    has_marks: bool = False
+    """Its texts come with marked words."""
+    download: Literal["whole", "by_split", None] = "whole"
+    """With `by_split`, its `download` also takes the splits that are used, and keeps no others."""
+    shares_download_of: str | None = None
+    """The source whose files it reads. They are fetched once for all the data sets of a study."""
+    hub_id: str | None = None
+    manual: str | None = None
+    """How to get it, if it has no direct download."""
+    classifier_hook: str | None = None
+    """A module below `attriflow`, whose `adapt(classifier)` applies the benchmark's own conventions."""
+
+    def load(self) -> ModuleType:
+        return import_module(f"attriflow.data.sources.{self.module}")
+
+    @property
+    def manual_folder(self) -> Path:
+        """Where a manual download is looked for, so that no config needs editing."""
+        return Path("data", self.name).resolve()
+
+
+_SENTIMENT = ("negative", "positive")
+_GET_FAKEDDIT = "Get its TSV files from the link in the README of github.com/entitize/Fakeddit"
+# fmt: off
+SOURCES = {source.name: source for source in (
+    Source("table", "table", needs="path", download=None),
+    Source("hub", "hub", needs="id", download="by_split"),
+    Source("vader_amazon", "vader", labels=_SENTIMENT, shares_download_of="vader_amazon"),
+    Source("planted_trigger", "planted_trigger", labels=("no", "yes"), has_marks=True,
+           shares_download_of="vader_amazon"),
+    Source("amazon_polarity", "hub", labels=_SENTIMENT, download="by_split", hub_id="fancyzhx/amazon_polarity"),
+    Source("imdb", "hub", labels=_SENTIMENT, download="by_split", hub_id="stanfordnlp/imdb"),
+    Source("hatexplain", "hatexplain", labels=("normal", "hate"), has_marks=True),
+    Source("fakeddit", "fakeddit", labels=("fake", "true"), download=None, manual=_GET_FAKEDDIT),
+    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, has_marks=True),
+    Source("image_folder", "image_folder", "image", needs="path", download=None),
+    Source("image_hub", "hub", "image", needs="id", download="by_split"),
+    Source("funnybirds", "funnybirds", "image", download="by_split", classifier_hook="models.funnybirds"),
+    Source("skimage", "photos", "image", download=None),
+)}
+# fmt: on
+LEXICON = SOURCES["vader_amazon"]
+"""The source whose archive also holds the words of a `lexicon` reference."""

@@ -1,0 +1,65 @@
+"""What a metric says about itself. Families of metrics declare theirs, and methods their diagnostics."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from attriflow.settings import Settings
+
+Direction = Literal["higher", "lower", "neither"]
+Role = Literal["headline", "minor", "curve", "diagnostic"]
+_PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
+
+
+class Metric(Settings):
+    """One number that a study records for each example."""
+
+    name: str
+    """Its name in the results. `{k}` stands for a number, and `{reference}` or `{kind}` for a name."""
+    label: str
+    """Its name on a figure's axis, with the same placeholders."""
+    direction: Direction
+    """Which values are better."""
+    range: tuple[float | None, float | None] = (None, None)
+    """The least and the most that its mean can be."""
+    description: str
+    role: Role = "headline"
+    """A headline gets a figure and a verdict, for the smallest k only. A minor metric gets a table. A curve is drawn
+    over k. A diagnostic describes a method's own work, and judges no explanation."""
+    lead: int = 0
+    """Of a data set's headlines, the one with the highest number opens the report."""
+    k_label: str = ""
+    """For a curve, what k counts."""
+
+    def match(self, name: str) -> dict[str, str] | None:
+        """What the placeholders stand for in this name. `alias` is the ending of a family that a study renamed."""
+        pattern = self.name.format(**{key: f"(?P<{key}>{value})" for key, value in _PLACEHOLDERS.items()})
+        found = re.fullmatch(pattern.replace(".", r"\.") + "(?P<alias>/.+|)", name)
+        return found.groupdict() if found else None
+
+    def k_in(self, name: str) -> int:
+        return int((self.match(name) or {}).get("k", 0))
+
+    def label_of(self, name: str) -> str:
+        parts = self.match(name) or {"alias": ""}
+        return self.label.format(**parts) + parts["alias"].replace("/", ", ")
+
+
+def declaration(name: str, metrics: Iterable[Metric]) -> Metric | None:
+    """The closest match: `rbo/gpt` belongs to `rbo/{reference}`, even beside a plug-in named `rbo`."""
+    matches = [(len(found["alias"]), metric) for metric in metrics if (found := metric.match(name))]
+    return min(matches, key=lambda match: match[0])[1] if matches else None
+
+
+def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:
+    return Metric(
+        name=name, label=label, direction="lower", range=(0, most), description=description, role="diagnostic"
+    )
+
+
+SECONDS = diagnostic("seconds", "seconds", "The method's time for one example.")
+COMMON_DIAGNOSTICS = (
+    SECONDS,
+    diagnostic("completeness_error", "residual", "How far a complete method's scores miss the output."),
+    diagnostic("relative_completeness_error", "relative residual", "That error, relative to max(1, |output|)."),
+)

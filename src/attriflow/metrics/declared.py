@@ -1,0 +1,82 @@
+"""The built-in metrics, family by family. docs/metrics.md has their formulas."""
+
+from attriflow.metric import Direction, Metric, Role
+
+_SHARE, _SIGNED, _POSITIVE = (0, 1), (-1, 1), (0, None)
+
+
+def _metric(
+    name: str,
+    label: str,
+    direction: Direction,
+    ends: tuple[float | None, float | None],
+    role: Role,
+    description: str,
+    lead: int = 0,
+    k_label: str = "",
+) -> Metric:
+    about = {"description": description, "k_label": k_label}
+    return Metric(name=name, label=label, direction=direction, range=ends, role=role, lead=lead, **about)
+
+
+# fmt: off
+AGREEMENT = (
+    _metric("matched_at_{k}/{reference}", "matches in the top {k}, {reference}", "higher", _POSITIVE, "minor",
+            "How many of the top k words the reference has."),
+    _metric("recall_at_{k}/{reference}", "recall at {k}, {reference}", "higher", _SHARE, "headline",
+            "The share of the reference's words among the top k."),
+    _metric("recall_cut_first_at_{k}/{reference}", "recall at {k} (cut first), {reference}", "higher", _SHARE,
+            "headline", "Recall, where stop words take up places among the top k."),
+    _metric("rbo/{reference}", "RBO, {reference}", "higher", _SHARE, "headline",
+            "The rank-biased overlap of the method's ranking with the reference's."),
+    _metric("rbo_at_{k}/{reference}", "RBO at {k}, {reference}", "higher", _SHARE, "minor",
+            "Rank-biased overlap, cut at depth k."),
+    _metric("auroc/{reference}", "AUROC, {reference}", "higher", _SHARE, "headline",
+            "How well the scores separate the marked words from the others."),
+    _metric("auprc/{reference}", "AUPRC, {reference}", "higher", _SHARE, "minor",
+            "The average precision with which the scores find the marked words."),
+    _metric("spearman/{reference}", "Spearman, {reference}", "higher", _SIGNED, "headline",
+            "The rank correlation of the scores with the reference's weights."),
+)
+FAITHFULNESS = (
+    _metric("comprehensiveness", "comprehensiveness", "higher", _SIGNED, "headline",
+            "How far the predicted class's probability falls when the top words are removed.", lead=2),
+    _metric("sufficiency", "sufficiency", "lower", _SIGNED, "headline",
+            "How far the predicted class's probability falls when only the top words are kept."),
+    _metric("accuracy_drop_at_{k}", "accuracy drop at {k}", "higher", _SIGNED, "minor",
+            "How far the accuracy falls when the top k words are removed."),
+    _metric("confidence_drop_at_{k}", "confidence drop at {k}", "higher", _SIGNED, "minor",
+            "How far the predicted class's probability falls when the top k words are removed."),
+    _metric("emptied_at_{k}", "emptied at {k}", "neither", _SHARE, "minor",
+            "The share of texts that have no word left once the top k are removed."),
+)
+REMOVAL_ERROR = (
+    _metric("removal_error", "removal error", "lower", _POSITIVE, "headline",
+            "The squared error in predicting what deleting random words does to the output.", lead=1),
+    _metric("removal_error_at_{k}", "mean squared error", "lower", _POSITIVE, "curve",
+            "The removal error when k words are deleted.", k_label="words deleted"),
+)
+CURVES = (
+    _metric("insertion_aopc", "insertion AOPC", "lower", _SHARE, "headline",
+            "One minus the true label's probability, keeping only the best words."),
+    _metric("deletion_aopc", "deletion AOPC", "higher", _SHARE, "headline",
+            "One minus the true label's probability, keeping only the worst words."),
+    _metric("insertion_at_{k}", "1 - probability", "lower", _SHARE, "curve",
+            "The insertion curve, at k percent of the words.", k_label="% of words kept"),
+    _metric("deletion_at_{k}", "1 - probability", "higher", _SHARE, "curve",
+            "The deletion curve, at k percent of the words.", k_label="% of words kept"),
+)
+QUANTUS = (
+    _metric("faithfulness_correlation", "correlation", "higher", _SIGNED, "headline",
+            "Quantus: how summed scores correlate with the logit's fall on random changes.", lead=1),
+)
+PATCH_DELETION = (
+    _metric("patch_deletion", "patch deletion", "higher", _SIGNED, "headline",
+            "How far the predicted class's probability falls when the top patches are set to zero.", lead=2),
+)
+FUNNYBIRDS = (
+    _metric("funnybirds/mx", "mX", "higher", _SHARE, "headline",
+            "The mean of FunnyBirds' completeness, correctness and contrastivity.", lead=3),
+    _metric("funnybirds/{kind}", "{kind}", "higher", _SHARE, "minor", "One of FunnyBirds' protocols."),
+)
+# fmt: on

@@ -1,0 +1,53 @@
+"""The report's closing tables: the choices, data, models and software behind the numbers."""
+
+from collections.abc import Iterator
+
+from attriflow.registry import Options
+from attriflow.report.blocks import Grid
+from attriflow.report.content import Content
+
+
+def provenance_grids(content: Content) -> Iterator[Grid]:
+    finished = content.finished
+    records = [job.record for job in finished.select()]
+    settings = [
+        [name, "delete the word" if value is None else "whitespace" if value == " " else str(value)]
+        for name, value in content.study.evaluation
+    ]
+    yield Grid("Choices that could pick the winner, the same for all methods", ["setting", "value"], settings)
+
+    options = {
+        (r.stage, r.metric or r.method): r.spec["options"] for r in records if r.stage in ("explain", "evaluate")
+    }
+    rows = [[name, _listed(own)] for (_, name), own in options.items() if own]
+    yield Grid("Options of methods and metrics", ["name", "options"], rows)
+
+    calibrations = [(job.record, job.read("calibration.json")) for job in finished.select("calibrate")]
+    rows = [
+        [r.dataset, r.model, str(r.seed), r.method, _listed(found["options"]), found.get("chosen", "")]
+        for r, found in calibrations
+        if found["options"]
+    ]
+    yield Grid("Chosen on validation texts", ["dataset", "model", "seed", "method", "options", "variant"], rows)
+
+    splits = [(job.record, job.read("split.json")) for job in finished.select("prepare")]
+    rows = [
+        [r.dataset, r.split, str(split["examples"]), "; ".join(f"{n} {why}" for why, n in split["left_out"].items())]
+        for r, split in splits
+    ]
+    yield Grid("Data", ["dataset", "split", "examples", "left out"], rows)
+
+    models = {
+        (r.model or r.reference, r.model_id, r.model_revision or "local", r.device or "") for r in records if r.model_id
+    }
+    yield Grid("Models", ["name", "id", "revision", "device"], [list(row) for row in sorted(models)])
+
+    versions: dict[str, set[str]] = {}
+    for record in records:
+        for name, version in (record.model_dump(include={"attriflow", "commit", "python"}) | record.packages).items():
+            versions.setdefault(name, set()).add(version or "unknown")
+    yield Grid("Software", ["name", "version"], [[name, ", ".join(sorted(found))] for name, found in versions.items()])
+
+
+def _listed(options: Options) -> str:
+    return ", ".join(f"{name}={value}" for name, value in options.items())

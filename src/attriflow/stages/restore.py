@@ -1,0 +1,11 @@
+"""In a rerun, take a job's output from the tracked run instead of computing it."""
+
+import shutil
+
+from attriflow.stages.runner import NoInputs, Run
+from attriflow.study.provenance import RECORD
+from attriflow.study.stage_settings import RestoreSettings
+
+
+def run(settings: RestoreSettings, inputs: NoInputs, job: Run) -> None:
+    shutil.copytree(settings.source, job.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECORD, ".*"))

@@ -1,0 +1,75 @@
+"""Scoring explanations with one family of metrics, whether or not that takes a model."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from attriflow.files import write_json
+from attriflow.metric import declaration
+from attriflow.metrics.cases import Case, Context
+from attriflow.metrics.registry import METRICS, Evaluation
+from attriflow.stages import results
+from attriflow.stages.runner import Run
+from attriflow.study.finished import Result
+from attriflow.study.stage_settings import EvaluateSettings
+
+
+@dataclass(kw_only=True)
+class ScoringInputs:
+    test: Result
+    explanations: list[Result]
+    references: list[Result]
+    source: Result | None
+    """The download, for a family that reads the benchmark's own files."""
+
+
+def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
+    references = {result.record.reference: results.read_rationales(result.folder) for result in inputs.references}
+    source = inputs.source.folder if inputs.source else Path(settings.path or ".")
+    return Context(None, Evaluation(**settings.evaluation), settings.seed, references, source)
+
+
+def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> Iterator[Case]:
+    """One example at a time, reading all methods' files side by side."""
+    shards: dict[str, list[Result]] = {}
+    for result in inputs.explanations:
+        shards.setdefault(result.record.method, []).append(result)
+    readers = {
+        method: chain.from_iterable(results.read_attributions(shard.folder) for shard in own)
+        for method, own in shards.items()
+        if not any(shard.read("notes.json")["skipped"] for shard in own)
+    }
+    records = inputs.test.examples(*settings.rows) if readers else []
+    for done, record in enumerate(records):
+        case = Case(record, 0, {})
+        for method, reader in readers.items():
+            example_id, rows = next(reader)
+            assert example_id == record.id, "explain jobs keep the split's order"
+            for variant, case.predicted, explanation in rows:
+                case.explanations.setdefault((method, variant), explanation)
+                case.by_target.setdefault((method, variant), {})[explanation.target] = explanation
+        job.progress(done, len(records))
+        yield case
+
+
+def score(settings: EvaluateSettings, cases: Iterable[Case], context: Context, labels: list[str], job: Run) -> None:
+    """Write the values, and note which metrics they belong to."""
+    family, name = METRICS.get(settings.metric), settings.at.metric
+    module = family.load()
+    if family.plugin:
+        scored, ending = module.evaluate(cases, context, family, name, settings.options), ""
+    else:
+        # A built-in family under another name marks its metrics with that name.
+        scored, ending = module.evaluate(cases, context, **settings.options), "" if name == family.name else f"/{name}"
+    rows, metrics = [], set()
+    with job.computing():
+        for case, key, values in scored:
+            metrics |= set(values)
+            named = {metric + ending: value for metric, value in values.items()}
+            rows += results.value_rows(key, case.record.id, labels[case.record.label], labels[case.predicted], named)
+    results.write_values(job.out, rows)
+    undeclared = [metric for metric in sorted(metrics) if not declaration(metric, family.metrics_named(name))]
+    described = [module.describe(metric).model_dump() for metric in undeclared]
+    names = sorted(metric + ending for metric in metrics)
+    write_json(job.out / "notes.json", {"metrics": names, "described": described, **context.notes})

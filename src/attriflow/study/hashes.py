@@ -1,0 +1,82 @@
+"""Hashes of whole files and folders, remembered for as long as the files stay untouched."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from attriflow.errors import AttriflowError
+from attriflow.files import read_json, sha256_file, sha256_json, write_json
+
+_CACHE = ".hashes.json"
+_SETTLED_SECONDS = 2
+"""A file system's clock is coarse, so a younger file could change again and keep its times."""
+
+
+class Hashes:
+    """The hashes for one study. Losing their cache costs time, and nothing else."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.sources: dict[str, Path] = {}
+        """The file or folder behind each hash that `of_content` has given."""
+        self._contents: dict[str, str] = {}
+        self._used: dict[str, str] = {}
+        self._stored: dict[str, str] = {}
+        with suppress(AttriflowError):
+            self._stored = read_json(root / _CACHE)
+
+    def of_file(self, path: Path) -> str:
+        return self._remembered([path], "", lambda: sha256_file(path))
+
+    def of_content(self, name: str | None) -> str | None:
+        """The hash of a user's file or folder, whatever its own name. None if there is no such thing."""
+        if not name or not Path(name).exists():
+            return None
+        if name not in self._contents:
+            path = Path(name)
+            files = [path] if path.is_file() else self._files_below(path)
+            names = "\0".join(["content", *(str(file.relative_to(path)) for file in files)])
+            self._contents[name] = self._remembered(files, names, lambda: hash_files(path, files))
+            self.sources[self._contents[name]] = path
+        return self._contents[name]
+
+    def save(self) -> None:
+        if self.root.is_dir() and self._used != self._stored:
+            with suppress(AttriflowError):  # The study may lie in an archive that is read-only.
+                write_json(self.root / _CACHE, self._used)
+
+    def _files_below(self, folder: Path) -> list[Path]:
+        """Hidden files and the study's own results are left out. Links are followed, each folder once."""
+        files: list[Path] = []
+        seen = {self.root.parent.resolve()} - {folder.resolve()}
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            if Path(parent).resolve() in seen:
+                folders.clear()
+                continue
+            seen.add(Path(parent).resolve())
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            files += [Path(parent, name) for name in names if not name.startswith(".")]
+        return sorted(file for file in files if file.is_file())
+
+    def _remembered(self, files: list[Path], names: str, compute: Callable[[], str]) -> str:
+        """A program can set a file's size and time back to what they were, but not the time of its last change."""
+        states = [file.stat() for file in files]
+        key = sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
+        is_settled = all(time.time() - state.st_ctime > _SETTLED_SECONDS for state in states)
+        found = self._used.get(key) or self._stored.get(key) or compute()
+        if is_settled:
+            self._used[key] = found
+        return found
+
+
+def hash_files(top: Path, files: list[Path]) -> str:
+    """One hash of these files' sizes, contents and names below `top`."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(f"{file.relative_to(top)}:{file.stat().st_size}".encode())
+        with file.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,181 @@
+"""The MLflow runs that a study's finished jobs amount to. Nothing here opens a store."""
+
+import hashlib
+import io
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from attriflow.files import portable, sha256_json
+from attriflow.study.finished import Finished, Result
+from attriflow.study.jobs import PAGES, PLAN_FILE, TABLES
+from attriflow.study.provenance import FORMAT_VERSION, Place, Spec
+from attriflow.study.stage_settings import TrackSettings
+
+
+class Point(NamedTuple):
+    """One value of a metric."""
+
+    name: str
+    value: float
+    step: int
+    time: float
+
+
+@dataclass(kw_only=True)
+class TrackedRun:
+    """One run, as the store should have it."""
+
+    name: str
+    key: str
+    """The same settings and values give the same key, and any others another one."""
+    former_key: str | None = None
+    """Its key in format 1."""
+    params: Spec
+    points: list[Point] = field(default_factory=list)
+    jobs: list[Result]
+    """The jobs whose folders it keeps."""
+    splits: list[Result] = field(default_factory=list)
+    state: Spec
+    """Its `run.json`."""
+    files: dict[str, bytes | Path] = field(default_factory=dict)
+    children: list["TrackedRun"] = field(default_factory=list)
+
+    @property
+    def content(self) -> str:
+        """A hash of the artifacts, which can be renewed while the key stays."""
+        return sha256_json([self.state, {job.key: job.record.digest for job in self.jobs}])
+
+
+def tracked_runs(settings: TrackSettings, finished: Finished, root: Path) -> list[TrackedRun]:
+    """One for each data set, model and seed, with its methods below it. A finished study has one more."""
+    records = [job.record for job in finished.select() if job.record.seed is not None]
+    places = dict.fromkeys((record.dataset, record.model, record.seed) for record in records)
+    runs = [_model_run(settings, finished, Place(dataset=data, model=model, seed=seed)) for data, model, seed in places]
+    return [*runs, _study_run(settings, finished, root)] if "report" in finished.by_key else runs
+
+
+def _model_run(settings: TrackSettings, finished: Finished, place: Place) -> TrackedRun:
+    at = place.model_dump(exclude_defaults=True)
+    own, trained = finished.select(**at), finished.select("finetune", **at)
+    shared = [job for job in finished.upstream(own) if job.record.seed is None and job.record.stage != "download_data"]
+    splits = [job for job in shared if job.record.stage == "prepare"]
+    (weights,) = finished.select("download_model", model=place.model)
+    model, spec = weights.read("model.json"), own[0].record.spec
+    params = at | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
+    params |= {"classifier": spec["classifier"], "finetune": spec.get("finetune", {})}
+    params["data"] = {key: value for job in splits for key, value in job.record.spec["dataset"].items()}
+    all_splits = [job.record.spec for job in finished.select("prepare", dataset=place.dataset)]
+    run = TrackedRun(
+        name=f"{place.dataset}/{place.model}/seed-{place.seed}",
+        key=sha256_json([params, weights.record.spec, _digests(splits + trained)]),
+        former_key=sha256_json([params | {"data": None}, all_splits, weights.record.spec, _digests(trained)]),
+        params=params,
+        points=[point for job in trained for point in _training_points(job)],
+        jobs=[*shared, *trained, *finished.select("predict", **at)],
+        splits=splits,
+        state=_study_of_its_own(settings, place),
+    )
+    methods = dict.fromkeys(job.record.method for job in own if job.record.stage == "explain")
+    run.children = [_method_run(settings, finished, place.model_copy(update={"method": name}), run) for name in methods]
+    return run
+
+
+def _training_points(job: Result) -> list[Point]:
+    training, time = job.read("training.json"), job.record.started
+    points = [Point("loss", loss, step, time) for step, loss in enumerate(training["losses"])]
+    return points + [Point(name, training[name], 0, time) for name in ("accuracy_before", "accuracy_after")]
+
+
+def _method_run(settings: TrackSettings, finished: Finished, place: Place, parent: TrackedRun) -> TrackedRun:
+    at = place.model_dump(exclude_defaults=True)
+    explained = finished.select("explain", **at)
+    evaluated = [job for job in finished.select("evaluate") if any(e.key in job.record.inputs for e in explained)]
+    values = pa.concat_tables(pq.read_table(job.folder / "values.parquet") for job in explained + evaluated)
+    values = values.filter(pc.field("method") == place.method)
+    spec = explained[0].record.spec
+    params = {
+        "method": place.method,
+        "implementation": spec["method"],
+        "options": spec["options"],
+        "code": spec["code"],
+    }
+    params["evaluation"] = {name: value for job in evaluated for name, value in job.record.spec["evaluation"].items()}
+    params["metrics"] = {job.record.metric: job.record.spec["options"] for job in evaluated}
+    params |= parent.params
+    # The parent holds only the newest references, and a rerun needs those that these values were scored against.
+    needed = {key for job in evaluated for key in job.record.inputs}
+    jobs = [job for job in finished.select("rationales") if job.key in needed]
+    jobs += [*finished.select("calibrate", **at), *explained]
+    stored = io.BytesIO()
+    pq.write_table(values, stored)
+    evaluations = {job.key: job.record.model_dump(exclude_unset=True) for job in evaluated}
+    values_hash = hashlib.sha256(pd.util.hash_pandas_object(values.to_pandas(), index=False).to_numpy()).hexdigest()
+    return TrackedRun(
+        name=place.method,
+        key=sha256_json([parent.key, params, spec["variants"], _digests(jobs), values_hash]),
+        params=params,
+        points=_means(values, max(job.record.started for job in explained + evaluated)),
+        jobs=jobs,
+        splits=[job for job in parent.splits if job.record.split == "test"],
+        state=_study_of_its_own(settings, place) | {"evaluated": [job.record.inputs for job in evaluated]},
+        files={"values.parquet": stored.getvalue(), "evaluation.json": json.dumps(evaluations, indent=1).encode()},
+    )
+
+
+def _means(values: pa.Table, time: float) -> list[Point]:
+    means = values.group_by(["variant", "metric"], use_threads=False).aggregate([("value", "mean")]).to_pandas()
+    return [
+        Point(row.metric if row.variant == "main" else f"{row.variant}/{row.metric}", row.value_mean, 0, time)
+        for row in means.dropna().itertuples()
+    ]
+
+
+def _study_run(settings: TrackSettings, finished: Finished, root: Path) -> TrackedRun:
+    tables, report = finished.by_key["aggregate"], finished.by_key["report"]
+    results = [tables.record.published, report.record.published]
+    return TrackedRun(
+        name="study",
+        key=sha256_json(["study", report.record.spec["study"], results]),
+        params=settings.study.model_dump(include={"seeds", "evaluation"}),
+        jobs=[*finished.select("synthetic"), tables],
+        state={"results": results},
+        files={name: root / name for name in (*TABLES, *PAGES, PLAN_FILE)},
+    )
+
+
+def _study_of_its_own(settings: TrackSettings, at: Place) -> Spec:
+    """A config for this run alone, with the text of the plug-ins. `attriflow rerun` rebuilds the run from it."""
+    study, everywhere = settings.study, {"datasets": None}
+    methods = [choice for choice in study.methods if choice.runs_on(at.dataset) and at.method in ("", choice.label)]
+    alone = {
+        "seeds": [at.seed],
+        "datasets": {at.dataset: study.datasets[at.dataset]},
+        "models": {at.model: study.models[at.model].model_copy(update=everywhere)},
+        "methods": [choice.model_copy(update=everywhere) for choice in methods],
+        "metrics": [choice.model_copy(update=everywhere) for choice in study.metrics if choice.runs_on(at.dataset)],
+    }
+    modules = {
+        portable(plugin): {Path(file).relative_to(Path(plugin).parent).as_posix(): source_text(file) for file in files}
+        for plugin, files in settings.plugin_modules.items()
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": study.model_copy(update=alone).model_dump(context=portable, exclude={"synthetic", "tracking"}),
+        "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
+        "plugin_modules": modules,
+    }
+
+
+def source_text(file: str | Path) -> str:
+    return Path(file).read_text(encoding="utf-8", errors="replace")
+
+
+def _digests(jobs: list[Result]) -> list[str]:
+    return [job.record.digest for job in jobs]

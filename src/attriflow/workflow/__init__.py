@@ -1,0 +1,10 @@
+"""The glue between Snakemake and the rest: it sits above the study, its stages and its tracking."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def workflow_folder() -> Path:
+    """Where the Snakefile is: inside an installed package, or at the top of a checkout."""
+    return _PACKAGE / "_workflow" if (_PACKAGE / "_workflow" / "Snakefile").exists() else _PACKAGE.parents[1]

@@ -1,0 +1,67 @@
+"""A job's process: its log, its GPU, and one line on the terminal however it ends."""
+
+import os
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TextIO
+
+from attriflow import gpus
+from attriflow.errors import AttriflowError, describe_os_error, first_line
+from attriflow.stages import runner
+from attriflow.study.finished import Result
+from attriflow.workflow.call import Call
+
+FORCED = "ATTRIFLOW_FORCED"
+"""Set when the user has forced jobs, which then run even if their results still hold."""
+_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
+
+
+def main(call: Call) -> int:
+    key, log = Path(call.out).relative_to(call.study).as_posix(), Path(call.log)
+    terminal = os.fdopen(os.dup(2), "w")
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("w") as stream:
+            for descriptor in (1, 2):
+                os.dup2(stream.fileno(), descriptor)
+        print(f"{key}: {_run(call, key, terminal)}", file=terminal, flush=True)
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        print(f"Error in {key}: {describe(error, Path(call.out), log)}", file=terminal, flush=True)
+        is_expected = isinstance(error, AttriflowError | OSError)
+        with suppress(OSError):  # The disk may be full, and the terminal has the message.
+            print(describe(error, Path(call.out), log) if is_expected else traceback.format_exc())
+        return 1
+    finally:
+        with suppress(OSError):
+            print(end="", flush=True)
+
+
+def _run(call: Call, key: str, terminal: TextIO) -> str:
+    root, stage = Path(call.study), import_module(f"attriflow.stages.{call.stage}")
+    settings = runner.read_settings(stage, call.settings)
+    given = {name: [Result.checked(root, Path(path)) for path in paths] for name, paths in call.inputs.items()}
+    if settings.KEEPS_RESULT and not os.environ.get(FORCED) and runner.is_unchanged(root / key, settings, given):
+        return "unchanged"
+    shared = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
+    with gpus.claim(shared.split(",") if shared else [], root.parent / ".gpus"):
+        started = time.time()
+        runner.run_job(stage, settings, given, root, key, call.threads, terminal)
+    return f"done in {time.time() - started:.0f} s"
+
+
+def describe(error: Exception, folder: Path, log: Path) -> str:
+    if any(sign in str(error) for sign in _FULL_DISK):
+        return f"Cannot write {folder}: the disk is full. Free some space and run again; finished jobs are kept."
+    if isinstance(error, AttriflowError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{describe_os_error(error)} Check the path and its permissions."
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "The job ran out of memory. Lower 'batch_size' and raise 'accumulation', or give it more memory."
+    return f"Unexpected {type(error).__name__}: {first_line(error)}. The details are in {log}."

@@ -1,0 +1,59 @@
+"""From Snakemake's options to a plan, and from the plan to what is left to do."""
+
+from pathlib import Path
+
+from attriflow.errors import AttriflowError
+from attriflow.registry import Options
+from attriflow.study import store_address
+from attriflow.study.freshness import Freshness, assess
+from attriflow.study.grid import build_plan
+from attriflow.study.jobs import Job, Plan
+from attriflow.study.loading import load_study, merged
+from attriflow.study.preflight import missing_files
+from attriflow.study.rehearsal import rehearsal_plan
+from attriflow.study.stage_settings import RestoreSettings
+from attriflow.study.yamlfile import read_yaml
+from attriflow.tracking import database
+from attriflow.workflow import workflow_folder
+
+
+def plan_from(config_files: list[Path], overrides: Options) -> Plan:
+    """A study file stands alone. Without one, this is the default study."""
+    files, overrides = list(config_files), dict(overrides)
+    if "study_file" in overrides:
+        files.insert(0, Path(str(overrides.pop("study_file"))))
+    restored, rehearse = overrides.pop("restore_from", None), overrides.pop("rehearse", False)
+    first, *others = files or [workflow_folder() / "config" / "config.yaml"]
+    changes: Options = {}
+    for file in others:
+        changes = merged(changes, read_yaml(file))
+    study = load_study(first, merged(changes, overrides))
+    plan = rehearsal_plan(study) if rehearse else build_plan(study)
+    if restored:
+        _restore(plan, Path(restored))
+    if problems := missing_files(plan):
+        raise AttriflowError("\n".join(f"{first}: {problem}" for problem in problems))
+    return plan
+
+
+def _restore(plan: Plan, tracked: Path) -> None:
+    """A job whose output a rerun has fetched from MLflow copies it, and needs nothing."""
+    for key, job in plan.jobs.items():
+        if (tracked / key).is_dir():
+            settings = RestoreSettings(
+                stage=job.stage, at=job.at, source=str(tracked / key), planned=job.settings.spec()
+            )
+            plan.jobs[key] = Job(key, settings)
+    needed = plan.upstream(*(job.key for job in plan.jobs.values() if job.stage in ("explain", "evaluate")))
+    plan.jobs["aggregate"].needs = {"results": [job.key for job in needed]}
+
+
+def state_of(plan: Plan) -> Freshness:
+    """What is current. The tracking job is so only while the store has the study."""
+    state = assess(plan)
+    if tracked := state.current.get("tracking"):
+        status = tracked.read("status.json")
+        file = database.file_of(store_address.tracking_uri(plan.study, plan.root.parent))
+        if not status["synced"] or (file and not database.holds(file, status["runs"])):
+            state.outdate("tracking", "the MLflow store lacks the study")
+    return state

@@ -1,0 +1,84 @@
+"""What the rules ask of the study: each job's settings, and the inputs that depend on the config."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from snakemake.iocontainers import OutputFiles, Wildcards
+from snakemake.workflow import Workflow
+
+from attriflow.study.jobs import Job
+from attriflow.study.stage_settings import RestoreSettings, RunSettings
+from attriflow.workflow import cluster, internals
+from attriflow.workflow.planning import plan_from
+from attriflow.workflow.progress import Progress, stopping_on_errors
+
+_STUDY = "<study>/"
+_NOTHING = "(?!)"
+"""A pattern that no name matches."""
+
+
+class StudyWorkflow:
+    """The `study` of the Snakefile."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        given = workflow.config_settings
+        with stopping_on_errors():
+            self.plan = plan_from([Path(file) for file in given.configfiles], dict(given.config))
+            self.cluster = cluster.read_cluster()
+        self.root, self.threads = self.plan.root.as_posix(), self.plan.study.threads
+        python = "python" if internals.uses_conda(workflow) else sys.executable
+        self.program = shlex.join([python, "-P", str(Path(__file__).with_name("__main__.py"))])
+        """The start of each job's command."""
+        os.environ["ATTRIFLOW_LOCK"] = str(Path(workflow.basedir, "envs", "requirements.lock"))
+        self.progress = Progress(workflow, self.plan)
+        internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
+
+    def settings(self, wildcards: Wildcards, output: OutputFiles) -> str:
+        """The job's typed settings, as JSON."""
+        return self.plan.jobs[output.folder.removeprefix(f"{self.root}/")].settings.model_dump_json()
+
+    def if_planned(self, pattern: str) -> Callable[[Wildcards], list[str]]:
+        """An input that only some configs have."""
+
+        def paths(wildcards: Wildcards) -> list[str]:
+            key = _key(pattern, wildcards)
+            return [f"{self.root}/{key}"] if key in self.plan.jobs else []
+
+        return paths
+
+    def needs(self, output: str, name: str) -> Callable[[Wildcards], list[str]]:
+        """The input of that name for the job with this output, where no pattern can say what it is."""
+
+        def paths(wildcards: Wildcards) -> list[str]:
+            return [f"{self.root}/{key}" for key in self._job(output, wildcards).needed_as(name)]
+
+        return paths
+
+    def group(self, output: str) -> Callable[[Wildcards], str | None]:
+        """On a cluster, the allocation in which the job with this output takes its turn."""
+        return lambda wildcards: self._job(output, wildcards).group
+
+    def without_model(self, stage: str) -> str:
+        """A pattern for the names of the methods, or of the metrics, that run no model."""
+        settings = [job.settings for job in self.plan.select(stage)]
+        places = [one.at for one in settings if isinstance(one, RunSettings) and not one.needs_model]
+        return _any_of({at.method or at.metric for at in places})
+
+    def restored(self) -> str:
+        """A pattern for the outputs that a rerun takes from the tracked run."""
+        return _any_of({key for key, job in self.plan.jobs.items() if isinstance(job.settings, RestoreSettings)})
+
+    def _job(self, output: str, wildcards: Wildcards) -> Job:
+        return self.plan.jobs[_key(output, wildcards)]
+
+
+def _key(pattern: str, wildcards: Wildcards) -> str:
+    return pattern.removeprefix(_STUDY).format(**dict(wildcards.items()))
+
+
+def _any_of(names: set[str]) -> str:
+    return "|".join(map(re.escape, sorted(names))) or _NOTHING

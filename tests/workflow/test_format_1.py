@@ -1,0 +1,36 @@
+"""A study that commit 8cd7625 made. `format-1.tar.xz` is its whole project, less `.snakemake` and the logs."""
+
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from studies import Study
+
+
+def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    study = Study(tmp_path / "project", yaml.safe_load((tmp_path / "project/study.yaml").read_text()))
+    old_values, old_runs = study.metrics(), {run.info.run_name: run for run in study.tracked()[1]}
+    assert old_runs["omenn"].data.tags["attriflow.format_version"] == "1"
+
+    ran, _ = study.run()
+    assert "aggregate" in ran and not [key for key in ran if key.endswith("/model") or key.startswith(("data", "down"))]
+    values = study.metrics()
+    pd.testing.assert_frame_equal(
+        values[values["metric"].isin(old_values["metric"])].reset_index(drop=True), old_values, atol=1e-4
+    )
+    client, runs = study.tracked()
+    kept = {run.info.run_id: run for run in runs}
+    for old in old_runs.values():
+        now = kept[old.info.run_id]
+        assert (now.data.metrics, now.data.params) == (old.data.metrics, old.data.params)
+        assert client.list_artifacts(old.info.run_id)
+    assert [kept[old_runs[name].info.run_id].data.tags["current"] for name in ("d/llama/seed-0", "omenn")] == [
+        "true",
+        "false",
+    ]
+
+    output = study.attriflow("rerun", old_runs["omenn"].info.run_id, "--tracked-adapter")
+    assert "Reproduced" in output and "Drift in model: none" in output

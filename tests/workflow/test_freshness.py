@@ -1,0 +1,236 @@
+"""A result is current by its content: wherever the folder lies, whatever the files' times, and without `.snakemake`."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from safetensors.torch import load_file, save_file
+from studies import Study, taken_up
+
+import attriflow
+from attriflow.study.hashes import Hashes
+
+RUN = "runs/d/llama/seed-0"
+CLOSING = {"aggregate", "report", "tracking"}
+TABLES = ("--", "results/study/aggregate")
+PLUGIN = """
+import attriflow
+from helper import SCALE
+
+@attriflow.register_method("scaled")
+def scaled(clf, example, *, rng):
+    return [len(word) % SCALE for word in example.words]
+"""
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, models):
+    folder = tmp_path_factory.mktemp("freshness") / "project"
+    study = Study.self_contained(folder, models, plugins=["plugin.py"], methods=["omenn", "occlusion", "scaled"])
+    (folder / "plugin.py").write_text(PLUGIN)
+    (folder / "helper.py").write_text("SCALE = 3\n")
+    study.everything = study.run()[0]
+    return study
+
+
+@pytest.fixture
+def study(original, tmp_path):
+    return original.copied(tmp_path / "copy", ".snakemake")
+
+
+def edit_keeping_size_and_time(path, old, new):
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def change_last_layer(study):
+    file = study.folder / "model/model.safetensors"
+    weights = load_file(file)
+    weights["model.layers.3.mlp.down_proj.weight"] *= 1.5
+    save_file(weights, file, {"format": "pt"})
+
+
+def test_a_copy_of_the_project_reruns_nothing(original, tmp_path):
+    copy = original.copied(tmp_path / "copy")
+    os.utime(copy.results / "data/d/test", (2**32, 2**32))
+    assert copy.waiting() == set()
+    assert "Nothing to be done" in copy.run()[1]
+    assert {f"{RUN}/explain/omenn/0", f"{RUN}/explain/occlusion/0", "report"} <= copy.waiting("-R", "explain")
+
+
+@pytest.mark.parametrize("change", ["prompt", "epochs", "data", "module"])
+def test_what_changed_in_a_copy_reruns_and_nothing_else(original, study, change):
+    expected = {key for key in original.everything if key.startswith("runs/")} | CLOSING
+    if change == "prompt":
+        study.config["datasets"]["d"]["prompt"] = "Text: {text}\nSentiment:"
+    elif change == "epochs":
+        study.config["models"]["llama"]["finetune"]["epochs"] = 4
+    elif change == "data":
+        edit_keeping_size_and_time(study.folder / "data.csv", b"great", b"Great")
+        expected |= {"data/d/train", "data/d/validation", "data/d/test"}
+    else:
+        edit_keeping_size_and_time(study.folder / "helper.py", b"3", b"4")
+        expected = {key for key in expected if "scaled" in key} | CLOSING
+    assert study.waiting() == expected
+
+
+def test_a_change_far_into_a_large_file_is_noticed_even_with_its_hash_cached(tmp_path):
+    (tmp_path / "model").mkdir()
+    file = tmp_path / "model/model.safetensors"
+
+    def hash_with_last_byte(value):
+        with file.open("r+b") as stream:
+            stream.seek(300 * 2**20)
+            stream.write(value)
+        os.utime(file, (0, 0))
+        time.sleep(2.1)  # Younger files are never cached.
+        hashes = Hashes(tmp_path / "results")
+        found = hashes.of_content(str(tmp_path / "model"))
+        hashes.save()
+        return found
+
+    file.touch()
+    (tmp_path / "results").mkdir()
+    assert hash_with_last_byte(b"a") != hash_with_last_byte(b"b")
+    assert json.loads((tmp_path / "results/.hashes.json").read_text())
+
+
+def test_a_lost_file_is_named_and_rebuilt_and_what_it_leaves_unchanged_is_kept(original, study):
+    (study.results / "summary.csv").write_text("")
+    assert study.waiting() == CLOSING
+    (study.results / RUN / "predict/predictions.json").unlink()
+    waiting = study.waiting()
+    ran, output = study.run()
+    assert "predict/predictions.json is missing" in output and taken_up(output) == waiting
+    assert ran == {f"{RUN}/predict", "aggregate", "tracking"}
+    assert (study.results / "summary.csv").read_text() == (original.results / "summary.csv").read_text()
+    assert len(study.tracked()[1]) == len(original.tracked()[1])
+    shutil.rmtree(study.results / RUN / "model/adapter")
+    assert f"{RUN}/model" in study.waiting()
+
+
+def test_without_hooks_jobs_run_the_new_settings_and_old_tables_are_marked(study):
+    study.config["datasets"]["d"]["test"] = 4
+    study.run("--no-hooks", "--", "results/study/data/d/test")
+    assert json.loads((study.results / "data/d/test/split.json").read_text())["examples"] == 4
+    assert "earlier run" in (study.results / "OUT_OF_DATE.txt").read_text()
+    study.config["datasets"]["d"]["test"] = 6
+    assert study.run("--no-hooks", "--", "results/study/data/d/test")[0] == {"data/d/test"}
+    assert study.waiting() == set() and not (study.results / "OUT_OF_DATE.txt").exists()
+
+
+def test_a_renamed_project_keeps_its_artifacts_its_model_and_its_reruns(original, tmp_path):
+    former = original.folder
+    study = original.moved(tmp_path / "renamed")
+    try:
+        assert study.run()[0] == set()
+        client, runs = study.tracked()
+        run = next(run for run in runs if run.info.run_name == "omenn")
+        assert "values.parquet" in [file.path for file in client.list_artifacts(run.info.run_id)]
+        output = study.attriflow("rerun", run.info.run_id)
+        # The rerun scores OMENN in the same batches as before, beside occlusion's tracked explanations.
+        evaluation = (
+            study.folder / "reruns" / run.info.run_id / "results/study" / RUN / "evaluate/faithfulness/built-in/0"
+        )
+        assert "occlusion" in set(pd.read_parquet(evaluation / "values.parquet")["method"])
+        assert "Reproduced. The largest difference in a metric is 0." in output
+        stored = pd.read_parquet(study.results / RUN / "explain/omenn/0/attributions.parquet").iloc[0]
+        clf = attriflow.load_text_classifier(study.results / RUN / "model/adapter", device="cpu")
+        np.testing.assert_allclose(
+            attriflow.explain(clf, [" ".join(stored["words"])])[0].scores, stored["scores"], atol=1e-4
+        )
+        assert not former.exists()
+    finally:
+        study.moved(former)
+
+
+def test_ctrl_c_stops_at_once_and_only_the_same_weights_resume_from_the_checkpoint(study):
+    study.config["models"]["llama"]["finetune"] |= {"epochs": 15, "checkpoint_seconds": 0}
+    command, target = study.command("run"), ("--", f"results/study/{RUN}/model")
+    with subprocess.Popen(
+        command, cwd=study.folder, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        while not list(study.results.glob("checkpoints/[!.]*")):
+            assert process.poll() is None
+            time.sleep(0.02)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.communicate(timeout=5)[1]
+    assert process.returncode == 130 and output.endswith("the same command resumes the study.\n"), output
+    assert "Error" not in output and (study.results / "OUT_OF_DATE.txt").exists()
+    weights = (study.folder / "model/model.safetensors").read_bytes()
+    change_last_layer(study)
+    ran, output = study.run(*target)
+    assert f"{RUN}/model" in ran and "resuming" not in output
+    (study.folder / "model/model.safetensors").write_bytes(weights)
+    assert "resuming from its checkpoint" in study.run(*target)[1]
+
+
+def test_a_full_disk_is_named_and_costs_no_result(original, study):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    study.config["models"]["llama"]["finetune"]["rank"] = 64
+    done = subprocess.run(
+        study.command("run"),
+        cwd=study.folder,
+        capture_output=True,
+        text=True,
+        preexec_fn=limit_files,
+        env=os.environ | {"ATTRIFLOW_WARM": "0"},
+    )
+    assert done.returncode and f"{RUN}/model: the disk is full" in done.stderr and "Traceback" not in done.stderr, (
+        done.stderr
+    )
+    assert not list(study.results.glob(".scratch/*"))
+    del study.config["models"]["llama"]["finetune"]["rank"]
+    assert study.waiting() <= {"tracking"}
+
+
+def disturb(study, rng, places):
+    """One thing that a user might do. Returns the study, which may now lie elsewhere."""
+    files = sorted(path for path in study.results.rglob("*") if path.is_file() and "logs" not in path.parts)
+    file, dataset = rng.choice(files), study.config["datasets"]["d"]
+    word, other = (name.encode() for name in rng.sample(["phone", "quite", "today", "awful", "great"], 2))
+    actions = {
+        "copy": lambda: study.copied(next(places), *rng.sample([".snakemake", "mlflow.db", ".*"], 1)),
+        "move": lambda: study.moved(next(places)),
+        "delete a file": file.unlink,
+        "delete a folder": lambda: shutil.rmtree(rng.choice(sorted(study.results.rglob("provenance.json"))).parent),
+        "cut a file short": lambda: file.write_bytes(file.read_bytes()[: rng.randrange(20)]),
+        "shuffle the times": lambda: [os.utime(path, (t := rng.randrange(2**32), t)) for path in files],
+        "data": lambda: edit_keeping_size_and_time(study.folder / "data.csv", word, other),
+        "weights": lambda: change_last_layer(study),
+        "module": lambda: (study.folder / "helper.py").write_text(f"SCALE = {rng.randint(2, 6)}\n"),
+        "prompt": lambda: dataset.update(prompt=rng.choice([tiny.PROMPT, "{text}\nReview:"])),
+        "examples": lambda: dataset.update(test=rng.randint(4, 7)),
+        "epochs": lambda: study.config["models"]["llama"]["finetune"].update(epochs=rng.randint(1, 3)),
+        "fractions": lambda: study.config.update(evaluation={"fractions": [rng.choice([0.2, 0.6])]}),
+        "methods": lambda: study.config.update(methods=rng.sample(["omenn", "occlusion", "scaled"], 2)),
+    }
+    name = rng.choice(list(actions))
+    print(name, file)
+    return result if isinstance(result := actions[name](), Study) else study
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ATTRIFLOW_TEST_SEQUENCES", 1))))
+def test_any_sequence_of_edits_copies_moves_and_deletions_ends_with_a_clean_runs_numbers(study, tmp_path, seed):
+    rng, places = random.Random(seed), (Path(tmp_path, f"place-{number}") for number in range(99))
+    for _ in range(3):
+        for _ in range(rng.randint(1, 5)):
+            study = disturb(study, rng, places)
+        waiting = study.waiting() - {"report", "tracking"}
+        assert taken_up(study.run(*TABLES)[1]) == waiting
+    clean = study.copied(next(places), "results", ".snakemake")
+    clean.run(*TABLES)
+    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), check_exact=True)
