@@ -68,6 +68,17 @@ def tokenizer(template="$A", chat=None, pad=None):
     )
 
 
+def pair_tokenizer(has_segments=True):
+    from tokenizers import processors
+
+    made = tokenizer(pad="<pad>")
+    made.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>", pair="<s> $A </s> $B:1 </s>:1", special_tokens=[("<s>", 1), ("</s>", 2)]
+    )
+    names = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    return type(made)(tokenizer_object=made.backend_tokenizer, **made.special_tokens_map, model_input_names=names)
+
+
 def like_trained(model, seed=0):
     """Fresh models have zero biases and unit norms, which would hide every mistake about constants."""
     import torch

@@ -1,4 +1,4 @@
-"""Attribution methods for text and image classifiers, and the studies that compare them.
+"""Attribution methods for classifiers and language models, and the studies that compare them.
 
 The names in `__all__` are the public interface. Every other module is internal.
 """
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from attriflow.methods.registry import register_method
     from attriflow.metrics.registry import register_metric
     from attriflow.models.image_loading import load_image_classifier
-    from attriflow.models.text_loading import load_text_classifier
+    from attriflow.models.text_loading import load_language_model, load_text_classifier
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "decompose",
     "explain",
     "load_image_classifier",
+    "load_language_model",
     "load_text_classifier",
     "register_method",
     "register_metric",
@@ -35,6 +36,7 @@ _HOMES = {
     "decompose": "methods.omenn.engine",
     "explain": "methods.explain",
     "load_image_classifier": "models.image_loading",
+    "load_language_model": "models.text_loading",
     "load_text_classifier": "models.text_loading",
     "register_method": "methods.registry",
     "register_metric": "metrics.registry",

@@ -16,6 +16,13 @@ from attriflow.errors import AttriflowError, describe_os_error
 _REHEARSE = "run a handful of examples and one seed, and project the full study's cost"
 
 
+def _span(text: str) -> tuple[int, int]:
+    start, colon, end = text.partition(":")
+    if not (colon and start.isdecimal() and end.isdecimal()):
+        raise argparse.ArgumentTypeError("write it as START:END, in characters from 0, as in 10:24")
+    return int(start), int(end)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="attriflow", description="Find out which attribution method to trust.")
     parser.add_argument("--version", action="version", version=f"attriflow {__version__}")
@@ -40,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command("explain", "Explain texts or images with one model.")
     explain.add_argument("--model", required=True, help="a Hub id, a folder or a PEFT adapter")
     explain.add_argument("--adapter", metavar="DIR", help="a PEFT adapter for the model")
-    explain.add_argument("--prompt", help=r"for decoders, with {text}; \n is a line break")
+    explain.add_argument("--prompt", help=r"for decoders, with {text} or named {fields}; \n is a line break")
     explain.add_argument("--system", help="for decoders, a system message")
     explain.add_argument("--labels", metavar="A,B", help="the label words, with commas between them")
     explain.add_argument("--no-chat-template", action="store_true", help="use the prompt as plain text")
@@ -54,7 +61,25 @@ def build_parser() -> argparse.ArgumentParser:
     inputs.add_argument("--text", nargs="+", action="extend", help="texts to explain")
     inputs.add_argument("--input", type=Path, metavar="FILE", help="a table of texts, or a .txt file with one a line")
     inputs.add_argument("--image", nargs="+", action="extend", metavar="PATH", help="images to explain")
-    explain.add_argument("--column", metavar="NAME", help="the column of --input (default: text)")
+    inputs.add_argument("--pair", nargs=2, action="append", metavar="TEXT", help="two texts, as for NLI")
+    inputs.add_argument("--field", action="append", metavar="NAME=TEXT", help="one field of a single input")
+    inputs.add_argument("--chat", type=Path, metavar="FILE", help="a JSON list of messages")
+    explain.add_argument(
+        "--column", action="append", metavar="NAME", help="a column of --input (default: the prompt's fields, or text)"
+    )
+    explain.add_argument("--messages-column", metavar="NAME", help="the column of --input that holds chats")
+    explain.add_argument("--unit", choices=["word", "sentence"], default="word", help="what gets a score")
+    explain.add_argument("--only", action="append", metavar="FIELD", help="score this field, and keep the others fixed")
+    generated = explain.add_argument_group("generated text", "Any of these explains a language model's response.")
+    generated.add_argument("--generate", action="store_true", help="explain the model's own greedy response")
+    generated.add_argument("--response", metavar="TEXT", help="explain this response; mind its leading space")
+    generated.add_argument("--span", type=_span, metavar="START:END", help="explain these characters of the response")
+    generated.add_argument("--foil", metavar="TEXT", help="explain the first token that differs from this response")
+    generated.add_argument("--response-column", metavar="NAME", help="the column of --input that holds responses")
+    generated.add_argument("--foil-column", metavar="NAME", help="the column of --input that holds foils")
+    explain.add_argument(
+        "--max-new-tokens", type=int, default=64, metavar="N", help="of a generated response (default: 64)"
+    )
     explain.add_argument("--json", action="store_true", help="print one JSON object a line")
     explain.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
     explain.add_argument("--seed", type=int, default=0)

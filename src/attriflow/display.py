@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 import unicodedata
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 if TYPE_CHECKING:
     from attriflow.methods.explanation import Explanation
 
+TEXT = "text"
+Word = tuple[str, str, float, bool]
+"""A word with its colour, its score, and whether a space precedes it."""
 _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 
 
@@ -22,7 +26,12 @@ def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("attriflow"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.globals |= {"coloured_words": coloured_words, "heat_map": heat_map, "photo": photo}
+    environment.globals |= {
+        "coloured_fields": coloured_fields,
+        "response_parts": response_parts,
+        "heat_map": heat_map,
+        "photo": photo,
+    }
     return environment
 
 
@@ -36,8 +45,23 @@ def _tints(strength: np.ndarray) -> np.ndarray:
     return (255 + np.abs(strength)[..., None] * (hue - 255)).round().astype(np.uint8)
 
 
-def coloured_words(explanation: Explanation) -> list[tuple[str, str, float, bool]]:
-    """Each word with its colour, its score, and whether a space precedes it. Each text is scaled by itself."""
+def coloured_fields(explanation: Explanation) -> dict[str, list[Word]]:
+    """The words of each field, or of a single text under the name ""."""
+    words = _coloured_words(explanation)
+    fields = explanation.fields or [TEXT] * len(words)
+    if set(fields) == {TEXT} and "fixed" not in explanation.details:
+        return {"": words}
+    return {field: [word for word, own in zip(words, fields, strict=True) if own == field] for field in fields}
+
+
+def response_parts(explanation: Explanation) -> tuple[str, str, str]:
+    """The response before, within and after the explained span."""
+    text, (start, end) = explanation.response or "", explanation.details["span"]
+    return text[:start], text[start:end], text[end:]
+
+
+def _coloured_words(explanation: Explanation) -> list[Word]:
+    """Each explanation is scaled by itself."""
     scores, spans = explanation.scores, explanation.spans or []
     shifted = scores if explanation.signed or np.ptp(scores) == 0 else scores - scores.min()
     colours = [f"#{bytes(tint).hex()}" for tint in _tints(shifted / (np.abs(shifted).max() or 1))]
@@ -75,13 +99,25 @@ def notebook_html(explanation: Explanation) -> str:
 
 def printable(text: str) -> str:
     """Control characters in a user's text must not steer the terminal."""
-    return "".join("\ufffd" if unicodedata.category(character) == "Cc" else character for character in text)
+    one_line = re.sub(r"\r?\n|\t", " ", text)
+    return "".join("\ufffd" if unicodedata.category(character) == "Cc" else character for character in one_line)
 
 
 def terminal_text(explanation: Explanation, colour: bool) -> Any:
     from rich.text import Text
 
-    text = Text(f"{printable(explanation._label)} ({explanation.method}, output {explanation.output:.3f})\n", style="")
+    text = Text()
+    if explanation.response is None:
+        text.append(printable(explanation._label))
+    else:
+        before, inside, after = map(printable, response_parts(explanation))
+        is_marked = (before or after) and not colour
+        text.append(f"response: {before}").append(
+            f"\u00ab{inside}\u00bb" if is_marked else inside, "bold underline"
+        ).append(after)
+        text.append("\u2026" * explanation.details["response_cut"])
+        text.append(f", and not {printable(foil).strip()}" if (foil := explanation.details["foil"]) else "")
+    text.append(f" ({explanation.method}, output {explanation.output:.3f})\n")
     if explanation.words is None:
         pixels = heat_pixels(explanation)
         step = max(1, pixels.shape[1] // 56)
@@ -92,9 +128,13 @@ def terminal_text(explanation: Explanation, colour: bool) -> Any:
                 text.append("\u2580", style=f"#{bytes(upper).hex()} on #{bytes(lower).hex()}")
             text.append("\n")
         return text.append("--html FILE writes the heat map at full size.\n")
-    for word, tint, score, spaced in coloured_words(explanation):
-        text.append(" " * spaced)
-        text.append(printable(word) if colour else f"{printable(word)}[{score:+.2f}]", style=f"#000000 on {tint}")
+    for number, (field, words) in enumerate(coloured_fields(explanation).items()):
+        text.append("\n" * bool(number) + (f"{printable(field)}: " if field else ""), "dim")
+        for word, tint, score, spaced in words:
+            text.append(" " * spaced)
+            text.append(printable(word) if colour else f"{printable(word)}[{score:+.2f}]", style=f"#000000 on {tint}")
+    for field, fixed in explanation.details.get("fixed", {}).items():
+        text.append(f"\n{printable(field)}: {printable(fixed)}", "dim")
     if cut := explanation.details.get("truncated"):
         text.append(f" ({cut['words_cut']} more words did not fit the model)")
     return text.append("\n")

@@ -29,6 +29,8 @@ class Entry:
     module: str = ""
     """A built-in's module, below `attriflow`."""
     options: type[Settings] = Settings
+    is_replaceable: bool = False
+    """A built-in that came after the first release gives way to a plug-in of its name, which may be older."""
     plugin: Callable[..., Any] | None = None
     registered_by: str | None = field(default_factory=LOADING.get)
     """The plug-in file that registered it, which may have its function from another module."""
@@ -66,12 +68,12 @@ class Registry(Generic[E]):
             raise AttriflowError(f"The {self.kind} name {entry.name!r} is not valid. Use letters, digits and '_'.")
         earlier = self._entries.get(entry.name)
         # A notebook cell that runs again may replace its own plug-in.
-        if earlier and earlier.plugin is None:
+        if earlier and earlier.plugin is None and not earlier.is_replaceable:
             raise AttriflowError(f"'{entry.name}' is a built-in {self.kind}. Give yours another name.")
         self._entries[entry.name] = entry
 
     def get(self, name: str) -> E:
-        if name not in self._entries:
+        if name not in self._entries or self._entries[name].is_replaceable:
             self._load_entry_points(name)
         if name not in self._entries:
             self._load_entry_points()

@@ -34,7 +34,7 @@ def conforms(clf, inputs, method, model):
         for a, b in zip(expected, other, strict=True):
             np.testing.assert_allclose(a.scores, b.scores, atol=1e-4 * max(1, np.abs(a.scores).max()))
     assert [e.target for e in expected] == clf.logits(inputs).argmax(1).tolist()
-    assert any(np.ptp(e.scores) > 0 for e in expected)
+    assert any(np.ptp(e.scores) > 0 for e in expected) or METHODS.get(method).needs_structure
     assert all(e.signed or e.scores.min() >= 0 for e in expected)
     assert clf.model.training and not any(module._forward_hooks for module in clf.model.modules())
     torch.testing.assert_close(clf.model.state_dict(), before, rtol=0, atol=0)
@@ -44,6 +44,13 @@ def conforms(clf, inputs, method, model):
 @pytest.mark.parametrize("method", TEXT)
 def test_text_scores_do_not_depend_on_batch_order_or_mode(load, method, family):
     conforms(load(family, dtype="float64"), tiny.TEXTS, method, family)
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+@pytest.mark.parametrize("method", TEXT)
+def test_every_text_method_takes_a_pair(load, method, family):
+    clf = load(family, dtype="float64", **({"prompt": "Review: {a}\nand {b}\nSentiment:"} if family == "llama" else {}))
+    conforms(clf, [("the phone was great", "awful phone"), ("poor", "quite poor camera today")], method, family)
 
 
 @pytest.mark.parametrize("kind", ["resnet", "vit"])
@@ -62,7 +69,7 @@ def test_half_precision_and_three_classes_give_finite_scores(load, method):
 @pytest.mark.parametrize("method", ["omenn", "dmdintel", "integrated_gradients", "occlusion"])
 def test_the_shared_prefix_changes_no_score(load, method):
     clf = load(dtype="float64")
-    assert clf.skipped([clf.prompter.encode("great")]) > 2
+    assert clf.shared_prefix_length([clf.prompter.encode("great")]) > 2
     fast = run(clf, tiny.TEXTS, method)
     clf.share_prefix = False
     for a, b in zip(fast, run(clf, tiny.TEXTS, method), strict=True):

@@ -53,12 +53,40 @@ def test_explain_prints_json_words_and_a_page(explain, load, tmp_path, capsys):
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     (expected,) = attriflow.explain(load(), [f"{tiny.TEXTS[-1]} <b>"])
     assert (
-        len(rows) == 70 and " ".join(rows[0]) == "method signed words spans scores target output rest residual details"
+        len(rows) == 70
+        and " ".join(rows[0]) == "method signed words spans scores target output rest residual details fields response"
     )
     assert rows[-1]["scores"] == pytest.approx(expected.scores, abs=1e-4)
     assert (tmp_path / "a.html").read_text().count("&lt;b&gt;") == 70 and "&lt;b&gt;" in expected._repr_html_()
     assert main([*explain, "--text", "[red]great\x1b", "--method", "word_length"]) == 0
     assert "[red]great\ufffd[+11.00]" in capsys.readouterr().out
+
+
+def test_explain_takes_fields_pairs_chats_and_responses(models, tmp_path, capsys):
+    def shown(family, *arguments):
+        assert main(["explain", "--model", str(tiny.text_folder(models, family)), *map(str, arguments)]) == 0
+        return capsys.readouterr().out
+
+    fields = ["--prompt", "{a} / {b}", "--field", "a=Great phone. Poor screen.", "--field", "b=today"]
+    found = shown("llama", *fields, "--response", " quite poor", "--span", "7:11", "--unit", "sentence", "--only", "a")
+    assert re.match(r"response:  quite\u00ab poor\u00bb .*\na: Great phone.\[.*\] Poor screen.\[.*\]\nb: today", found)
+    assert json.loads(shown("bert", "--pair", "great", "poor", "--json"))["fields"] == ["text", "text_pair"]
+    (tmp_path / "chat.json").write_text('[{"role": "user", "content": "great"}]')
+    assert json.loads(shown("llama", "--chat", tmp_path / "chat.json", "--generate", "--json"))["response"]
+    (tmp_path / "a.csv").write_text("a,b,right,wrong\nthe,phone,was,and\n")
+    shown(
+        "gpt2",
+        *fields[:2],
+        "--input",
+        tmp_path / "a.csv",
+        "--response-column",
+        "right",
+        "--foil-column",
+        "wrong",
+        "--html",
+        tmp_path / "a.html",
+    )
+    assert "<u> was</u></b></span>, and not <i> and</i>" in (tmp_path / "a.html").read_text()
 
 
 def test_explain_gives_images_heat_maps(models, tmp_path):

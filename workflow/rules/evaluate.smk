@@ -6,6 +6,7 @@ rule evaluate:
     input:
         weights="<study>/downloads/models/{model}",
         trained=study.if_planned(TRAINED),
+        predictions=PREDICTIONS,
         test="<study>/data/{dataset}/test",
         explanations=study.needs(SCORES, "explanations"),
         references=study.needs(SCORES, "references"),
@@ -27,6 +28,7 @@ rule evaluate:
         settings=study.settings,
     shell:
         "{study.program} evaluate --weights {input.weights:q} --trained {input.trained:q}"
+        " --predictions {input.predictions:q}"
         " --test {input.test:q} --explanations {input.explanations:q} --references {input.references:q}"
         " --source {input.source:q}"
         " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"

@@ -4,22 +4,23 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from rich.console import Console
 
 import attriflow
-from attriflow.data.tables import read_rows
-from attriflow.data.textfile import open_text
-from attriflow.data.words import check_text
+from attriflow.commands.explain_inputs import Request, requests
 from attriflow.display import templates, terminal_text
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS
 from attriflow.plugins import load_plugin
+from attriflow.registry import Options
+
+if TYPE_CHECKING:
+    from attriflow.methods.examples import Model
 
 _AT_A_TIME = {"text": 64, "image": 8}
 
@@ -30,12 +31,13 @@ def main(arguments: Namespace) -> int:
     method, kind = METHODS.get(arguments.method), "image" if arguments.image else "text"
     options = dict(map(_option, arguments.option))
     method.resolve_options(options, f"--option of {method.name}")
-    if kind not in method.inputs:
-        raise AttriflowError(f"{method.name} explains {method.inputs[0]} models only. See `attriflow list`.")
+    if reason := method.why_not(kind, _generates(arguments)):
+        raise AttriflowError(f"{reason} See `attriflow list`.")
+    arguments.prompt = arguments.prompt and arguments.prompt.replace("\\n", "\n")
     if arguments.html and arguments.html.is_dir():
         raise AttriflowError(f"{arguments.html} is a folder. Give --html a file name.")
     # A first pass finds a bad row before the model loads, and before half the output is printed.
-    if not sum(1 for _ in _inputs(arguments)):
+    if not sum(1 for _ in requests(arguments)):
         raise AttriflowError(f"{arguments.input} holds no texts. Add rows below its header.")
     explanations = _printed(_explanations(arguments, _load(arguments), options), arguments.json)
     if arguments.html:
@@ -58,51 +60,47 @@ def _option(text: str) -> tuple[str, Any]:
     raise AttriflowError(f"--option {text} has no value. Write it as {text}=VALUE.")
 
 
-def _inputs(arguments: Namespace) -> Iterator[str]:
-    if arguments.image:
-        from attriflow.data.images import load_picture
-
-        yield from (path for path in arguments.image if load_picture(path, path))
-    elif arguments.text:
-        yield from (check_text(text, f"--text {number}") for number, text in enumerate(arguments.text, 1))
-    elif arguments.input.suffix.lower() == ".txt" and not arguments.column:
-        yield from _lines(arguments.input)
-    else:
-        column = arguments.column or "text"
-        yield from (check_text(row.text(column), row.place) for row in read_rows(arguments.input, [column]))
+def _generates(arguments: Namespace) -> bool:
+    given = (arguments.response, arguments.foil, arguments.span, arguments.response_column, arguments.foil_column)
+    return arguments.generate or any(option is not None for option in given)
 
 
-def _lines(path: Path) -> Iterator[str]:
-    with open_text(path) as stream:
-        yield from (check_text(line.strip(), f"{path}, line {n}") for n, line in enumerate(stream, 1) if line.strip())
-
-
-def _load(arguments: Namespace) -> Any:
+def _load(arguments: Namespace) -> "Model":
     shared = {name: getattr(arguments, name) for name in ("device", "dtype", "revision", "trust_remote_code")}
     if arguments.image:
-        if arguments.adapter or arguments.prompt or arguments.system or arguments.labels:
+        if arguments.adapter or arguments.prompt or arguments.system or arguments.labels or _generates(arguments):
             raise AttriflowError(
-                "--adapter, --prompt, --system and --labels are for text. Leave them out with --image."
+                "--adapter, --prompt, --system, --labels and responses are for text. Leave them out with --image."
             )
         return attriflow.load_image_classifier(arguments.model, **shared)
-    return attriflow.load_text_classifier(
-        arguments.model,
-        prompt=arguments.prompt and arguments.prompt.replace("\\n", "\n"),
-        labels=arguments.labels and [label.strip() for label in arguments.labels.split(",")],
-        system=arguments.system and arguments.system.replace("\\n", "\n"),
-        adapter=arguments.adapter,
-        chat_template=False if arguments.no_chat_template else None,
-        **shared,
-    )
+    shared |= {"adapter": arguments.adapter, "chat_template": False if arguments.no_chat_template else None}
+    shared |= {"prompt": arguments.prompt, "system": arguments.system and arguments.system.replace("\\n", "\n")}
+    if not _generates(arguments):
+        labels = arguments.labels and [label.strip() for label in arguments.labels.split(",")]
+        return attriflow.load_text_classifier(arguments.model, labels=labels, **shared)
+    if arguments.labels:
+        raise AttriflowError("--labels is for classifying. Leave it out to explain a response.")
+    return attriflow.load_language_model(arguments.model, **shared)
 
 
-def _explanations(arguments: Namespace, clf: Any, options: dict[str, Any]) -> Iterator[Explanation]:
-    target, inputs = arguments.target, _inputs(arguments)
+def _explanations(arguments: Namespace, clf: "Model", options: Options) -> Iterator[Explanation]:
+    target, waiting = arguments.target, requests(arguments)
     if target and target not in clf.labels and target.isdecimal():
         target = int(target)
-    settings = {"method": arguments.method, "seed": arguments.seed, "batch_size": arguments.batch_size}
-    while chunk := list(islice(inputs, _AT_A_TIME[clf.inputs])):
-        yield from attriflow.explain(clf, chunk, options=options, target=target, **settings)
+    passed_on = ("method", "seed", "batch_size", "unit", "max_new_tokens", "span")
+    settings = {name: getattr(arguments, name) for name in passed_on} | {"fields": arguments.only, "target": target}
+    while chunk := list(islice(waiting, _AT_A_TIME[clf.inputs])):
+        if _generates(arguments):
+            settings["response"] = [_spaced(clf, one, one.response, arguments.response_column) for one in chunk]
+            settings["foil"] = [_spaced(clf, one, one.foil, arguments.foil_column) for one in chunk]
+        yield from attriflow.explain(clf, [one.source for one in chunk], options=options, **settings)
+
+
+def _spaced(model: Any, request: Request, answer: str | None, column: str | None) -> str | None:
+    """A table's cell gets the space that it needs after the prompt, as in a study. An option's text stays as typed."""
+    if answer is None or column is None:
+        return answer
+    return model.prompter.spaced(model.prompter.parts_of(model.prompter.fit(request.source, "--input")), answer)
 
 
 def _printed(explanations: Iterator[Explanation], as_json: bool) -> Iterator[Explanation]:

@@ -1,59 +1,25 @@
-"""The settings of a data set and of its references."""
+"""The settings of a data set."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
-    PlainSerializer,
     PositiveInt,
-    SerializationInfo,
-    ValidationInfo,
     model_validator,
 )
 
+from attriflow.data.inputs import TEXT, placeholders
+from attriflow.data.names import IdOrFolder, LocalPath, Name, Word
+from attriflow.data.reference_config import Reference as Reference
 from attriflow.data.registry import SOURCES, Source
 from attriflow.data.tables import name_key
 from attriflow.errors import suggest
 from attriflow.settings import Settings
 
 SPLITS = ("train", "validation", "test")
-
-
-def resolve_path(value: str, info: ValidationInfo) -> str:
-    """A relative path starts at the config's folder, or failing that at the working directory."""
-    path = Path(value).expanduser()
-    beside_config = (info.context or {}).get("folder", Path.cwd()) / path
-    return str((path if path.exists() and not beside_config.exists() else beside_config).resolve())
-
-
-def _id_or_folder(value: str, info: ValidationInfo) -> str:
-    folder = resolve_path(value, info)
-    return folder if Path(folder).is_dir() or value.startswith((".", "~")) else value
-
-
-def check_name(name: str) -> str:
-    if not name[:1].isalnum() or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in name):
-        raise ValueError(f"'{name}' becomes a folder name. Use letters, digits, '_', '-' and '.'.")
-    return name
-
-
-def _as_word(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-def _written_path(value: str, info: SerializationInfo) -> str:
-    """`model_dump(context=function)` passes each local path through that function."""
-    return info.context(value) if info.context and Path(value).is_absolute() else value
-
-
-MayBePath = Annotated[str, PlainSerializer(_written_path)]
-LocalPath = Annotated[MayBePath, AfterValidator(resolve_path)]
-IdOrFolder = Annotated[MayBePath, AfterValidator(_id_or_folder)]
-Name = Annotated[str, AfterValidator(check_name)]
-Word = Annotated[str, BeforeValidator(_as_word)]
+_DEFAULT_PROMPT = "Text: {text}\nLabel:"
+_OUTCOMES = ("right", "wrong")
+"""What stands for the classes of a response: whether it holds the data's answer."""
 
 
 class Columns(Settings):
@@ -71,47 +37,12 @@ class Columns(Settings):
     """Rows with the same value stay in one split."""
     rationale: str | None = None
     """Words of the text, most important first. They become the reference `rationale`."""
-
-
-class Reference(Settings):
-    kind: Literal["file", "lexicon", "marked", "column", "naive_bayes", "gpt", "open_model"] = "file"
-    """Where the rationale comes from; see [references](../docs/references.md)."""
-    path: LocalPath | None = None
-    """`file`: the rankings. `gpt`: the Batch output, once you have it. `lexicon`: a local copy of the archive."""
-    description: str | None = None
-    """Who or what made the rationale, for the report."""
-    model: MayBePath = "gpt-5.5-2026-04-23"
-    """`gpt`: the model to ask. `open_model`: the Hub id or folder of an instruction model, which has no default."""
-    revision: str | None = None
-    """`open_model`: a commit or tag on the Hub."""
-    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-    """`open_model`: the precision of its weights."""
-    submit_batch: bool = False
-    """`gpt`: your consent that the study sends the texts to the Batch API, at your cost, and waits for the replies."""
-    endpoint: str | None = None
-    """`gpt`: the base URL of an OpenAI-compatible API. Without `submit_batch`, each text is sent there directly."""
-    key_variable: str = "OPENAI_API_KEY"
-    """`gpt`: the environment variable that holds the key."""
-    max_words: PositiveInt = 20
-    """`gpt` and `open_model`: the most words to ask for."""
-    requests_per_minute: float = Field(default=300, gt=0)
-    """`gpt`: the pace of requests."""
-
-    @model_validator(mode="after")
-    def _complete(self, info: ValidationInfo) -> Self:
-        if self.kind == "open_model":
-            if "model" not in self.model_fields_set or self.path:
-                raise ValueError("a reference of kind 'open_model' needs a 'model', and takes no 'path'.")
-            self.model = _id_or_folder(self.model, info)
-        if self.submit_batch and (self.kind != "gpt" or self.path):
-            raise ValueError("'submit_batch' is for a reference of kind 'gpt' without a 'path'. Remove one of them.")
-        if self.kind == "file" and not self.path:
-            raise ValueError("a reference of kind 'file' needs a 'path'.")
-        if self.endpoint and not self.endpoint.startswith(("http://", "https://")):
-            raise ValueError("'endpoint' must start with https:// or http://.")
-        if self.endpoint and any(character in self.endpoint for character in "@?"):
-            raise ValueError("'endpoint' is recorded, so it may hold no password or query. Use 'key_variable'.")
-        return self
+    messages: str | None = None
+    """A list of chat messages, in place of `text`."""
+    response: str | None = None
+    """`generate`: the right response."""
+    foil: str | None = None
+    """`generate`: another response. The first token in which the two differ is explained."""
 
 
 class LengthBuckets(Settings):
@@ -140,12 +71,25 @@ class Dataset(Settings):
     """The Hub data set's commit or tag."""
     columns: Columns = Columns()
     """Column names."""
+    task: Literal["classify", "generate"] = "classify"
+    """Explain a predicted class, or a language model's [response](../docs/generation.md)."""
+    fields: list[str] | None = Field(default=None, min_length=1)
+    """The columns that make up an input. By default those that the prompt names, if it has no `{text}`.
+    A model with a head reads two fields as a pair."""
+    explained_fields: list[str] | None = Field(default=None, min_length=1)
+    """The fields whose units are ranked; all by default. The others stay fixed, as the prompt does."""
+    unit: Literal["word", "sentence"] = "word"
+    """What gets a score."""
+    response: Literal["given", "generated"] = "given"
+    """`generate`: explain the data's response, if it has one, or the model's own."""
+    max_new_tokens: PositiveInt = 64
+    """`generate`: the most tokens of a generated response."""
     labels: list[Word] | None = None
     """Class names, in order. A decoder answers with these words. Named sources have their own."""
     label_values: list[Word] | None = None
     """What the file holds for each of `labels`, if that is neither the name nor the index."""
-    prompt: str = "Text: {text}\nLabel:"
-    """The prompt for decoders. `{text}` stands for the text."""
+    prompt: str = _DEFAULT_PROMPT
+    """The prompt for decoders. `{text}` stands for the text, or each `{field}` for its column."""
     system: str | None = None
     """The system message for decoders. Without a chat template, it is a paragraph before the prompt."""
     plain_text: bool = False
@@ -187,6 +131,53 @@ class Dataset(Settings):
     def inputs(self) -> str:
         return self.origin.inputs
 
+    @property
+    def generates(self) -> bool:
+        return self.task == "generate"
+
+    @property
+    def has_answers(self) -> bool:
+        return self.origin.has_answers or bool(self.columns.response)
+
+    @property
+    def gives_responses(self) -> bool:
+        return self.has_answers and self.response == "given"
+
+    @property
+    def has_structure(self) -> bool:
+        """Whether an example is more than one text."""
+        return self.generates or bool(self.columns.messages) or len(self.field_columns) > 1
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(_OUTCOMES) if self.generates else self.labels or []
+
+    @property
+    def field_columns(self) -> dict[str, str]:
+        return {field: self.columns.text if field == TEXT else field for field in self.fields or [TEXT]}
+
+    @property
+    def literal_braces(self) -> list[str]:
+        """The names in the prompt's braces that are no field, and so stay text."""
+        return [name for name in placeholders(self.prompt) if name not in self.field_columns]
+
+    def marked_columns(self, reference: Reference) -> dict[str, str]:
+        """For each field that a reference marks, the column that holds the marks."""
+        if not isinstance(reference.columns, str):
+            return reference.columns or {}
+        fields = self.explained_fields or list(self.field_columns)
+        if len(fields) > 1 or (self.columns.messages and not self.explained_fields):
+            raise ValueError(
+                f"a reference's 'columns' must say which field it marks, as in {{FIELD: {reference.columns}}}."
+            )
+        return {fields[0]: reference.columns}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_sources_defaults(cls, given: Any) -> Any:
+        source = SOURCES.get(str(given.get("source"))) if isinstance(given, dict) else None
+        return {**source.defaults, **given} if source else given
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.origin.needs == "path" and not self.path:
@@ -203,9 +194,60 @@ class Dataset(Settings):
             raise ValueError("image data takes no 'references'. Remove them.")
         elif any((self.system, self.plain_text, self.scored_classes, self.length_buckets)):
             raise ValueError("'system', 'plain_text', 'scored_classes' and 'length_buckets' are for texts.")
+        elif self.has_structure or self.explained_fields or self.unit != "word":
+            raise ValueError("'task', 'fields', 'explained_fields' and 'unit' are for texts.")
         return self
 
     def _complete_text(self) -> None:
+        self._complete_fields()
+        if self.generates:
+            self._check_generation()
+        else:
+            self._complete_classes()
+        self._complete_references()
+
+    def _complete_fields(self) -> None:
+        named = placeholders(self.prompt)
+        if not self.fields and named and TEXT not in named:
+            self.fields = named
+        if self.prompt == _DEFAULT_PROMPT and (self.columns.messages or (self.generates and not self.fields)):
+            self.prompt = "{text}"
+        elif self.prompt == _DEFAULT_PROMPT and self.fields:
+            lines = [f"{field.replace('_', ' ').capitalize()}: {{{field}}}" for field in self.fields]
+            self.prompt = "\n".join([*lines, "Answer:" if self.generates else "Label:"])
+        for field in self.field_columns:
+            if placeholders(self.prompt).count(field) != 1:
+                raise ValueError(
+                    f"'prompt' must hold {{{field}}} exactly once. A field's name has letters, digits and '_'."
+                )
+        if self.fields and self.literal_braces:
+            raise ValueError(
+                f"'prompt' names {{{self.literal_braces[0]}}}, which is not among the 'fields'. Add it there."
+            )
+        if self.columns.messages and (self.fields or self.prompt != "{text}"):
+            raise ValueError("'columns.messages' takes the place of 'fields' and 'prompt'. Remove those.")
+        if (self.fields or self.has_structure) and not (self.origin.needs or self.origin.defaults):
+            raise ValueError(
+                f"the source '{self.source}' has one text with a label. Its prompt must hold {{text}} exactly once."
+            )
+        for field in () if self.columns.messages else set(self.explained_fields or ()) - self.field_columns.keys():
+            raise ValueError(
+                f"'explained_fields' names '{field}', which is no field. {suggest(field, self.field_columns)}"
+            )
+        if self.plain_text and (self.fields or self.has_structure or self.unit != "word"):
+            raise ValueError("'plain_text' is for the words of one text with a label. Remove it.")
+
+    def _check_generation(self) -> None:
+        if self.labels or self.label_values or self.scored_classes:
+            raise ValueError("'task: generate' has no classes. Remove 'labels', 'label_values' and 'scored_classes'.")
+        if self.columns.foil and not self.gives_responses:
+            raise ValueError("'columns.foil' needs a given response to differ from. Set 'columns.response'.")
+        for kind in {one.kind for one in self.references.values()} & {"lexicon", "naive_bayes", "gpt", "open_model"}:
+            raise ValueError(f"a '{kind}' reference is evidence for a class, and 'task: generate' has none.")
+
+    def _complete_classes(self) -> None:
+        if self.columns.response or self.columns.foil:
+            raise ValueError("'columns.response' and 'columns.foil' need 'task: generate'.")
         self.labels = self.labels or list(self.origin.labels)
         if not self.labels or len(self.labels) < 2 or len(set(map(name_key, self.labels))) < len(self.labels):
             raise ValueError("'labels' must list two or more different class names, as in [negative, positive].")
@@ -213,15 +255,25 @@ class Dataset(Settings):
             raise ValueError(f"the source '{self.source}' has the classes {', '.join(self.origin.labels)}.")
         if self.label_values and len(set(map(name_key, self.label_values))) != len(self.labels):
             raise ValueError("'label_values' needs one different value for each of 'labels'.")
-        if self.prompt.count("{text}") != 1:
-            raise ValueError("'prompt' must hold {text} exactly once.")
         for name in set(self.scored_classes or ()) - set(self.labels):
             raise ValueError(f"'scored_classes' names '{name}', which is no label. {suggest(name, self.labels)}")
+
+    def _complete_references(self) -> None:
+        for reference in (reference for reference in self.references.values() if reference.reads_columns):
+            unknown = self.marked_columns(reference).keys() - self.field_columns.keys()
+            for field in () if self.columns.messages else unknown:
+                raise ValueError(
+                    f"a reference marks '{field}', which is no field. {suggest(field, self.field_columns)}"
+                )
+            if self.plain_text or not (reference.path or self.origin.reads_tables):
+                raise ValueError(
+                    f"a '{reference.kind}' reference needs a table as its 'path' or the data's, and no 'plain_text'."
+                )
         kinds = {reference.kind for reference in self.references.values()}
         if "marked" in kinds and not self.origin.has_marks:
             marked = [name for name, source in SOURCES.items() if source.has_marks]
             raise ValueError(f"only these sources have a 'marked' reference: {', '.join(marked)}.")
-        if "lexicon" in kinds and len(self.labels) != 2:
+        if "lexicon" in kinds and len(self.class_names) != 2:
             raise ValueError("a 'lexicon' reference needs two labels, the negative one first.")
         if "column" in kinds and not self.columns.rationale:
             raise ValueError("a 'column' reference needs 'columns.rationale'.")

@@ -17,6 +17,8 @@ def make_plain(corpus: Corpus) -> None:
     for record in corpus.records:
         words = [(at, part) for at, word in enumerate((record.text or "").split()) for part in plain_words(word)]
         record.text = " ".join(part for _, part in words)
+        if "scores" in record.extra:
+            record.extra["scores"] = [record.extra["scores"][at] for at, _ in words]
         if "marked" in record.extra:
             record.extra["marked"] = [now for now, (at, _) in enumerate(words) if at in record.extra["marked"]]
     corpus.left_out["only punctuation"] += sum(not record.text for record in corpus.records)

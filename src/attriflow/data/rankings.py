@@ -13,6 +13,8 @@ from attriflow.data.textfile import json_lines
 from attriflow.errors import AttriflowError
 
 _WORD_LISTS = ("words", "ranked_words", "ranking", "rationale")
+_NUMBER = re.compile(r"(?<![\d.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 @dataclass
@@ -20,6 +22,8 @@ class Rankings:
     words: dict[str, list[str]] = field(default_factory=dict)
     failures: Counter[str] = field(default_factory=Counter)
     """Replies that gave no ranking, by reason."""
+    scores: dict[str, list[float]] = field(default_factory=dict)
+    """If the file has them, one for each of the words, which are then in no order."""
 
     def add(self, name: str, words: list[str], place: str) -> None:
         if self.words.setdefault(name, words) != words:
@@ -38,12 +42,22 @@ def read_rankings(path: Path) -> Rankings:
         return _batch_output(path)
     rankings = Rankings()
     ranked: dict[str, list[tuple[float, str]]] = {}
-    for row in read_rows(path, ["id"], [*_WORD_LISTS, "word", "rank"]):
+    for row in read_rows(path, ["id"], [*_WORD_LISTS, "word", "rank", "scores", "score"], (), _WORD_LISTS):
         name = row.text("id").strip()
         if not name:
             raise AttriflowError(f"{row.place}: the id is empty. Fill it in or remove the row.")
         if column := next((column for column in _WORD_LISTS if column in row.cells), None):
-            rankings.add(name, parse_word_list(row.cells[column], row.place), row.place)
+            words = [*parse_word_list(row.cells[column], row.place), *row.overflow]
+            rankings.add(name, words, row.place)
+            if "scores" in row.cells:
+                rankings.scores[name] = parse_numbers(row.cells["scores"], row.place)
+                if len(rankings.scores[name]) != len(words):
+                    raise AttriflowError(
+                        f"{row.place}: there are {len(words)} words, but not as many scores. Give one for each."
+                    )
+        elif "word" in row.cells and "score" in row.cells and "rank" not in row.cells:
+            rankings.words.setdefault(name, []).append(row.text("word"))
+            rankings.scores.setdefault(name, []).append(_one_number(row, "score"))
         elif "word" in row.cells:
             ranked.setdefault(name, []).append((_rank(row), row.text("word")))
         else:
@@ -51,6 +65,29 @@ def read_rankings(path: Path) -> Rankings:
     for name, entries in ranked.items():
         rankings.add(name, [word for _, word in sorted(entries, key=lambda entry: entry[0])], str(path))
     return rankings
+
+
+def _one_number(row: Row, column: str) -> float:
+    try:
+        return float(row.text(column).replace(",", "."))
+    except ValueError:
+        raise AttriflowError(f"{row.place}: the {column} '{row.text(column)}' is not a number. Correct it.") from None
+
+
+def listed_numbers(value: object) -> list[float] | None:
+    """The numbers of a list, however it is written out. None if it holds anything else."""
+    text = cell_text(value)
+    if re.sub(r"[][(){},;|\s]", "", _NUMBER.sub("", text)):
+        return None
+    return [float(number) for number in _NUMBER.findall(text)]
+
+
+def parse_numbers(value: object, place: str) -> list[float]:
+    if (numbers := listed_numbers(value)) is None:
+        raise AttriflowError(
+            f"{place}: expected a list of numbers, not {cell_text(value)[:60]!r}. Write it as [0, 3, 4]."
+        )
+    return numbers
 
 
 def _rank(row: Row) -> float:
@@ -66,16 +103,23 @@ def parse_word_list(value: Any, place: str) -> list[str]:
         try:
             value = json.loads(value)
         except ValueError:
-            try:
-                value = ast.literal_eval(value.strip())  # pandas writes lists with single quotes.
-            except (ValueError, SyntaxError):
-                raise AttriflowError(f'{place}: the list of words is broken. Write it as ["best", "next"].') from None
+            value = _python_list(value.strip(), place)
     if not isinstance(value, list | dict):
         return [word for word in re.split(r"[\s;|]+|,(?!\d)|(?<!\d),", cell_text(value)) if word]
     words = [item.get("word") if isinstance(item, dict) else item for item in value]
     if isinstance(value, dict) or not all(isinstance(word, str | int | float) for word in words):
         raise AttriflowError(f'{place}: expected a list of words. Write it as ["best", "next"].')
     return [cell_text(word) for word in words]
+
+
+def _python_list(text: str, place: str) -> object:
+    """pandas writes a list with single quotes, and an array without commas, which Python would read as one word."""
+    try:
+        if not _QUOTED.sub("", text).strip("[], \n"):
+            return [ast.literal_eval(word) for word in _QUOTED.findall(text)]
+        return listed_numbers(text) or ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise AttriflowError(f'{place}: the list of words is broken. Write it as ["best", "next"].') from None
 
 
 def _batch_output(path: Path) -> Rankings:

@@ -1,13 +1,16 @@
 """Rationales aligned to their texts."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from attriflow.data.records import Record
 from attriflow.data.words import Span, is_unspaced, match_key, text_keys, word_spans
 
+T = TypeVar("T")
 _NAIVE_BAYES_SMOOTHING = 20
 
 
@@ -18,6 +21,10 @@ class Rationale:
     marked: list[Span] | None = None
     weights: dict[str, list[float]] | None = None
     """For each match key, its evidence for each class."""
+    graded: list[tuple[int, int, float]] | None = None
+    """Spans with their scores. What lies outside them scores 0."""
+    fields: list[str] | None = None
+    """The fields that were marked or graded, if not all."""
 
 
 @dataclass
@@ -26,9 +33,21 @@ class ReferenceSet:
     counts: Counter[str] = field(default_factory=Counter)
 
 
+def by_record_id(entries: dict[str, T], records: Sequence[Record]) -> dict[str, T]:
+    """A column of ids with a gap in it comes back from a data frame as 1.0, 2.0, and so on."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+    exact, known = {record.id for record in records}, {plain(record.id): record.id for record in records}
+    loose = {known.get(plain(name), name): entry for name, entry in entries.items() if name not in exact}
+    return loose | {name: entry for name, entry in entries.items() if name in exact}
+
+
 def align(rankings: dict[str, list[str]], records: Sequence[Record]) -> ReferenceSet:
     """Keep each ranked word that its text holds, once, and count what does not fit."""
     counts = Counter(dict.fromkeys(("missing_examples", "invented_words", "duplicate_words", "empty_rationales"), 0))
+    rankings = by_record_id(rankings, records)
     counts["unused_ids"] = len(rankings.keys() - {record.id for record in records})
     aligned = ReferenceSet(counts=counts)
     for record in records:
@@ -63,8 +82,9 @@ def from_marks(records: Sequence[Record]) -> ReferenceSet:
     marked = ReferenceSet()
     for record in records:
         spans = word_spans(record.text or "")
-        marked.rationales[record.id] = Rationale(marked=[spans[position] for position in record.extra["marked"]])
-        marked.counts["empty_rationales"] += not record.extra["marked"]
+        own = record.extra.get("marked_spans") or [spans[position] for position in record.extra["marked"]]
+        marked.rationales[record.id] = Rationale(marked=own)
+        marked.counts["empty_rationales"] += not own
     return marked
 
 

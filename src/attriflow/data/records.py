@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+from attriflow.data.inputs import TEXT, Input, Parts
 from attriflow.data.tables import cell_text, name_key
 from attriflow.errors import AttriflowError, suggest
 
@@ -26,7 +28,30 @@ class Record:
     split: str | None = None
     group: str | None = None
     extra: dict[str, Any] = field(default_factory=dict)
-    """`marked`: positions of marked words. `ranked`: words in order. Other keys belong to their source."""
+    """`marked`: positions of marked words. `marked_spans`: marked characters. `ranked`: words in order. `parts`: the
+    fields that `text` joins. `answers` and `foil`: for a language model. Other keys belong to their source."""
+
+    @classmethod
+    def of(cls, name: str, label: int, source: Input, **rest: Any) -> "Record":
+        record = cls(name, label, source if isinstance(source, str) else source.joined, **rest)
+        record.extra |= {} if isinstance(source, str) else {"parts": asdict(source)}
+        return record
+
+    @property
+    def parts(self) -> Parts:
+        if stored := self.extra.get("parts"):
+            return Parts(stored["kind"], *(tuple(stored[key]) for key in ("names", "texts", "roles")))
+        return Parts("fields", (TEXT,), (self.text or "",))
+
+    @property
+    def content(self) -> Any:
+        """What the model is given: a text, its parts, or an image."""
+        return self.parts if "parts" in self.extra else self.text or self.image
+
+    def starts(self) -> dict[str, int]:
+        """Where each field begins in `text`."""
+        parts = self.parts
+        return dict(zip(parts.names, accumulate((len(text) + 1 for text in parts.texts), initial=0), strict=False))
 
 
 @dataclass

@@ -3,7 +3,8 @@
 A source's module defines `read(path, settings)`, and `download(folder, settings)` if it can be fetched.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +21,12 @@ class Source:
     inputs: Literal["text", "image"] = "text"
     labels: tuple[str, ...] = ()
     """The default names of its classes, if it is one particular data set of texts."""
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """Its own defaults for a data set's other keys."""
+    reads_tables: bool = False
+    """Its `path` is a table, whose other columns a reference can read."""
+    has_answers: bool = False
+    """Its inputs come with the right response."""
     needs: Literal["path", "id", None] = None
     """The key without which it has nothing to read. A `path` always does instead of an `id`."""
     has_marks: bool = False
@@ -45,9 +52,16 @@ class Source:
 
 _SENTIMENT = ("negative", "positive")
 _GET_FAKEDDIT = "Get its TSV files from the link in the README of github.com/entitize/Fakeddit"
+_SQUAD = {
+    "task": "generate",
+    "fields": ["context", "question"],
+    "explained_fields": ["context"],
+    "unit": "sentence",
+    "references": {"answer": {"kind": "marked", "description": "the answer's place, as crowdworkers marked it"}},
+}
 # fmt: off
 SOURCES = {source.name: source for source in (
-    Source("table", "table", needs="path", download=None),
+    Source("table", "table", reads_tables=True, needs="path", download=None),
     Source("hub", "hub", needs="id", download="by_split"),
     Source("vader_amazon", "vader", labels=_SENTIMENT, shares_download_of="vader_amazon"),
     Source("planted_trigger", "planted_trigger", labels=("no", "yes"), has_marks=True,
@@ -57,6 +71,8 @@ SOURCES = {source.name: source for source in (
     Source("hatexplain", "hatexplain", labels=("normal", "hate"), has_marks=True),
     Source("fakeddit", "fakeddit", labels=("fake", "true"), download=None, manual=_GET_FAKEDDIT),
     Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, has_marks=True),
+    Source("squad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="by_split",
+           hub_id="rajpurkar/squad"),
     Source("image_folder", "image_folder", "image", needs="path", download=None),
     Source("image_hub", "hub", "image", needs="id", download="by_split"),
     Source("funnybirds", "funnybirds", "image", download="by_split", classifier_hook="models.funnybirds"),

@@ -6,7 +6,7 @@ import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from attriflow.errors import AttriflowError, first_line, suggest
 
 DELIMITED = (".csv", ".tsv", ".txt")
 JSON_LINES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", *JSON_LINES, ".json", ".parquet", ".xlsx")
 _HEADER_WITHIN_ROWS = 20
 _CELL_CHARACTERS = 2**24
 
@@ -25,12 +26,25 @@ class Row:
     cells: dict[str, Any]
     """By the names that the caller asked for. An optional column that the file lacks is absent."""
 
+    overflow: tuple[str, ...] = ()
+    """What stands to the right of the last named column, where that is a list which may go on."""
+
     def text(self, column: str) -> str:
-        return cell_text(self.cells.get(column))
+        """Tokens are joined, and bytes are read as UTF-8."""
+        value = self.cells.get(column)
+        if isinstance(value, bytes):
+            return value.decode(errors="surrogateescape")  # Checking the text names what is not Unicode.
+        if isinstance(value, list) and all(isinstance(token, str) for token in value):
+            return " ".join(value)
+        if isinstance(value, list | dict):
+            raise AttriflowError(
+                f"{self.place}: the column '{column}' holds a {type(value).__name__}, not a text. Name another."
+            )
+        return cell_text(value)
 
 
 def cell_text(value: Any) -> str:
-    if value is None:
+    if value is None or value != value:  # NaN is how data frames write an empty cell.
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -43,14 +57,30 @@ def name_key(name: Any) -> str:
     return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))
 
 
-def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """The rows of a table, one at a time. Only rows with no content at all are passed over."""
+def read_rows(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    texts: Sequence[str] | None = None,
+    lists: Sequence[str] = (),
+) -> Iterator[Row]:
+    """The rows of a table, one at a time. Only rows with no content at all are passed over.
+
+    `texts` are the columns that an unquoted separator could cut, by default all. `lists` may go on to the right.
+    """
     require_file(path)
     suffix = path.suffix.lower()
     if suffix in DELIMITED:
-        return _grid_rows(path, _delimited_cells(path, _delimiter(path, required)), required, optional)
+        return _grid_rows(
+            path,
+            _delimited_cells(path, _delimiter(path, required)),
+            required,
+            optional,
+            required if texts is None else texts,
+            lists,
+        )
     if suffix == ".xlsx":
-        return _grid_rows(path, _sheet_cells(path, required), required, optional)
+        return _grid_rows(path, _sheet_cells(path, required), required, optional, (), lists)
     if suffix in JSON_LINES:
         return record_rows(json_lines(path), required, optional)
     if suffix == ".json":
@@ -92,7 +122,12 @@ def _matches(cells: Sequence[Any], required: Sequence[str]) -> int:
 
 
 def _grid_rows(
-    path: Path, grid: Iterator[tuple[str, list[Any]]], required: Sequence[str], optional: Sequence[str]
+    path: Path,
+    grid: Iterator[tuple[str, list[Any]]],
+    required: Sequence[str],
+    optional: Sequence[str],
+    texts: Sequence[str],
+    lists: Sequence[str],
 ) -> Iterator[Row]:
     filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip("\x1a \t\n") for cell in cells))
     top = list(islice(filled, _HEADER_WITHIN_ROWS))
@@ -102,16 +137,19 @@ def _grid_rows(
     header_place, header = top[at]
     columns = _locate(header, required, optional, header_place)
     width = max(index for index, cell in enumerate(header) if cell_text(cell).strip()) + 1
+    last = {name for name, index in columns.items() if index == width - 1}
     for rows in (top[at + 1 :], filled):
         for place, cells in rows:
             if cells == header:
                 continue  # Joined exports repeat their header.
-            if len(cells) > len(header) and any(cell_text(cell).strip() for cell in cells[width:]):
+            beyond = tuple(text for cell in cells[width:] if (text := cell_text(cell).strip()))
+            if beyond and not last & set(lists) and (len(cells) > len(header) or last & set(texts)):
                 raise AttriflowError(
-                    f"{place}: {len(cells)} cells under a header of {len(header)}. "
+                    f"{place}: {len(cells)} cells under a header of {width}. "
                     "Put quotes around texts that hold the separator."
                 )
-            yield Row(place, {name: cells[index] if index < len(cells) else None for name, index in columns.items()})
+            own = {name: cells[index] if index < len(cells) else None for name, index in columns.items()}
+            yield Row(place, own, beyond if last & set(lists) else ())
 
 
 def _delimiter(path: Path, required: Sequence[str]) -> str:
@@ -129,10 +167,16 @@ def _delimiter(path: Path, required: Sequence[str]) -> str:
 def _delimited_cells(path: Path, delimiter: str) -> Iterator[tuple[str, list[Any]]]:
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     with open_text(path) as stream:
-        reader = csv.reader(stream, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
+        lines, raw = tee(stream)
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
         line = 1
         try:
             for cells in reader:
+                if _are_rows(list(islice(raw, reader.line_num + 1 - line)), delimiter, len(cells)):
+                    raise AttriflowError(
+                        f"{path}, line {line}: a quotation mark opens a text that ends on line {reader.line_num}, "
+                        "though each line looks like a row. Put each text in quotes and double the quotes inside it."
+                    )
                 yield f"{path}, line {line}", cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -140,6 +184,13 @@ def _delimited_cells(path: Path, delimiter: str) -> Iterator[tuple[str, list[Any
                 f"{path}, line {line}: a quotation mark is misplaced or never closed ({error}). "
                 "Put the whole text in quotes and double the quotes inside it."
             ) from None
+
+
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether lines that quotes have joined are each a whole row. In prose, a space follows a comma."""
+    separator = re.escape(delimiter) + ("" if delimiter == "\t" else "(?! )")
+    counts = {len(re.findall(separator, line)) for line in lines if line.strip()} if len(lines) > 1 else set()
+    return counts == {width - 1} and width > (1 if delimiter == "\t" else 2)
 
 
 def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:

@@ -25,8 +25,12 @@ class Method(Entry):
     signed: bool = True
     fits: str = "any model"
     needs_model: bool = True
-    """Without, its `explain` reads only the example's `words` and `shape`, and a cluster gives it no GPU."""
+    """Without, its `explain` reads only an `Outline` of the example, and a cluster gives it no GPU."""
     is_control: bool = False
+    needs_structure: bool = False
+    """As a control, it runs only where an input has several fields or a response."""
+    not_for_responses: str | None = None
+    """Why it cannot explain generated text."""
     shared_settings: tuple[str, ...] = ()
     """Its options that a study's `evaluation` sets for all methods alike."""
     calibrated: bool = False
@@ -39,6 +43,14 @@ class Method(Entry):
     """A module below `attriflow`, whose `panels` adds the method's own figures to the report."""
     former_options: Mapping[str, str] = field(default_factory=dict)
     """For options that a tracked run may lack, the values that do what was done without them."""
+
+    def why_not(self, inputs: str, generates: bool) -> str | None:
+        """The reason why it cannot explain such a model, if there is one."""
+        if inputs not in self.inputs:
+            return f"{self.name} explains {self.inputs[0]} models only."
+        if generates and self.not_for_responses:
+            return f"{self.name} cannot explain a response: {self.not_for_responses}."
+        return None
 
 
 class Omenn(Settings):
@@ -116,12 +128,25 @@ class Rollout(Settings):
     """The first attention layer to include."""
 
 
+class Attention(Settings):
+    layer: NonNegativeInt | None = None
+    """The zero-based layer; the mean of all by default."""
+
+
+class ContextCite(Settings):
+    masks: int = Field(default=64, ge=2)
+    """Random subsets of the units, each of which costs one forward pass."""
+    alpha: float = Field(default=0.01, gt=0)
+    """The Lasso's penalty."""
+
+
 def _built_in(name: str, label: str, module: str, inputs: str, summary: str, **rest: Any) -> Method:
     kinds = tuple(inputs.split())
     return Method(name=name, label=label, module=f"methods.{module}", inputs=kinds, summary=summary, **rest)
 
 
 _FORMER_STATES = {"bias": "empty_prompt", "precision": "model"}
+_READS_THE_PROMPT = "it reads only the prompt's states, which are the same for every response"
 _DISCARDED = diagnostic("discarded_share", "discarded share", "The share of the exact map that smoothing discards.", 1)
 _HELD_OUT = diagnostic("heldout_error", "held-out error", "The surrogate's error on queries that it was not fitted on.")
 _RECONSTRUCTION = diagnostic(
@@ -134,14 +159,15 @@ METHODS = Registry("method", [
               options=Smoothed, signed=False, diagnostics=(_DISCARDED,)),
     _built_in("dmdintel", "DMDIntel", "dmdintel.method", "text", "Dynamic modes of hidden states",
               options=Dmdintel, signed=False, fits="decoders", calibrated=True, chosen_options=("delay", "ranking"),
-              diagnostics=(_RECONSTRUCTION,), report="report.dmdintel",
+              diagnostics=(_RECONSTRUCTION,), report="report.dmdintel", not_for_responses=_READS_THE_PROMPT,
               former_options=_FORMER_STATES | {"mode_kind": "exact"}),
     _built_in("slalom_eff", "SLALOM-eff", "slalom.efficient", "text", "SLALOM from words and pairs of words",
               options=Slalom, diagnostics=(_HELD_OUT,), report="report.slalom"),
     _built_in("slalom_fidel", "SLALOM-fidel", "slalom.fidelity", "text", "SLALOM from deletions",
               options=Slalom, diagnostics=(_HELD_OUT,), report="report.slalom"),
     _built_in("pca", "PCA", "baselines.pca", "text", "DMDIntel's scores on principal directions",
-              options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES),
+              options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES,
+              not_for_responses=_READS_THE_PROMPT),
     _built_in("integrated_gradients", "Integrated gradients", "baselines.integrated_gradients", "text image",
               "Integrated gradients (Captum)", options=IntegratedGradients, shared_settings=("baseline",)),
     _built_in("gradient_shap", "GradientSHAP", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)",
@@ -152,19 +178,28 @@ METHODS = Registry("method", [
     _built_in("lime", "LIME", "baselines.lime", "text", "LIME on deleted words (Captum)", options=Budget),
     _built_in("kernel_shap", "KernelSHAP", "baselines.kernel_shap", "text", "KernelSHAP on deleted words (Captum)",
               options=Budget),
+    _built_in("context_cite", "ContextCite", "baselines.context_cite", "text", "A Lasso on randomly deleted units",
+              options=ContextCite, is_replaceable=True),
+    _built_in("attention", "Attention", "baselines.attention", "text", "Attention from the positions that are read",
+              options=Attention, signed=False, fits="full attention", is_replaceable=True),
     _built_in("gradcam", "Grad-CAM", "baselines.gradcam", "image", "Grad-CAM (Captum)",
               options=GradCam, signed=False, fits="CNNs and plain ViTs"),
     _built_in("lrp", "LRP", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)",
               fits="ReLU CNNs"),
     _built_in("fullgrad", "FullGrad", "baselines.fullgrad", "image", "FullGrad", signed=False),
-    _built_in("rollout", "Rollout", "baselines.rollout", "image", "Attention rollout",
-              options=Rollout, signed=False, fits="plain ViTs"),
-    _built_in("chefer", "Chefer et al.", "baselines.chefer", "image", "Gradient-weighted attention relevance",
-              options=Rollout, signed=False, fits="plain ViTs"),
+    _built_in("rollout", "Rollout", "baselines.rollout", "text image", "Attention rollout",
+              options=Rollout, signed=False, fits="full attention"),
+    _built_in("chefer", "Chefer et al.", "baselines.chefer", "text image", "Gradient-weighted attention relevance",
+              options=Rollout, signed=False, fits="full attention"),
     _built_in("random", "Random", "baselines.random", "text image", "Control: uniform noise",
               signed=False, needs_model=False, is_control=True),
     _built_in("word_length", "Word length", "baselines.word_length", "text", "Control: longer words first",
               signed=False, needs_model=False, is_control=True),
+    _built_in("position_control", "Position", "baselines.position", "text", "Control: earlier units first",
+              signed=False, needs_model=False, is_control=True, needs_structure=True),
+    _built_in("overlap_control", "Word overlap", "baselines.overlap", "text",
+              "Control: words shared with the other fields and the response",
+              signed=False, needs_model=False, is_control=True, needs_structure=True),
 ])
 # fmt: on
 CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)

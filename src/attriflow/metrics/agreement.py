@@ -6,14 +6,14 @@ import numpy as np
 
 from attriflow.data.rationales import Rationale
 from attriflow.data.words import STOP_WORDS, is_unspaced, match_key
+from attriflow.errors import AttriflowError
 from attriflow.methods.explanation import Explanation
 from attriflow.metrics.cases import Case, Context, Results, Values, spearman
+from attriflow.metrics.marked_units import annotated_units, unit_grades
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
-    for case in cases:
-        if not case.correct and context.settings.agreement_on == "correct":
-            continue
+    for case in filter(context.judges_agreement, cases):
         for name, rationales in context.references.items():
             if not rationales:
                 continue
@@ -27,12 +27,20 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
 
 def _agreement(explanation: Explanation, rationale: Rationale, case: Case, context: Context) -> Values:
     keys, settings = [match_key(word) for word in explanation.words or []], context.settings
+    if context.unit != "word" and rationale.marked is None:
+        raise AttriflowError("This reference lists words, which cannot judge sentences. Use marks, or 'unit: word'.")
     if rationale.weights is not None:
         return {"spearman": _weight_correlation(keys, explanation, rationale.weights)}
     values: Values = {}
+    used = annotated_units(rationale, explanation)
+    scores = context.ranked_scores(explanation.scores)[used]
+    if rationale.graded is not None:
+        values["spearman"] = spearman(scores, unit_grades(rationale.graded, explanation, case.record)[used])
     if rationale.marked is not None:
-        marks = np.array([any(a < d and c < b for c, d in rationale.marked) for a, b in explanation.spans or []])
-        values |= mark_scores(context.ranked_scores(explanation.scores), marks)
+        marks = unit_grades([(*span, 1.0) for span in rationale.marked], explanation, case.record) > 0
+        values |= mark_scores(scores, marks[used])
+        if context.unit != "word":
+            return values
         reference = [key for key, marked in zip(keys, marks, strict=True) if marked]
     else:
         # In scripts without spaces a reference word may cover several of ours, or a part of one.
@@ -43,7 +51,7 @@ def _agreement(explanation: Explanation, rationale: Rationale, case: Case, conte
                 [word] if word in keys or not is_unspaced(word) else [k for k in keys if k in word or word in k]
             )
         ]
-    all_words = [keys[position] for position in context.order(explanation.scores, case)]
+    all_words = [keys[position] for position in context.order(explanation.scores, case) if used[position]]
     ranking = distinct(all_words, settings.drop_stop_words)
     reference = distinct(reference, settings.drop_stop_words)
     defined = bool(reference) and (len(keys) == 1 or np.ptp(explanation.scores) > 0)

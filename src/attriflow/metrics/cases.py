@@ -45,6 +45,7 @@ class Context:
     """The data set's own folder, for metrics that read more of it."""
     explainer: Callable[[Key, Any], np.ndarray] | None = None
     """Runs a method again on another example, for metrics that perturb the input or the model."""
+    unit: str = "word"
     notes: dict[str, Any] = field(default_factory=dict)
     """Findings that belong to no single example."""
 
@@ -58,6 +59,9 @@ class Context:
     def order(self, scores: np.ndarray, case: Case) -> list[int]:
         """Positions, best first. Ties break at random."""
         return np.lexsort((self.rng("ties", case).random(len(scores)), -self.ranked_scores(scores))).tolist()
+
+    def judges_agreement(self, case: Case) -> bool:
+        return case.correct or self.settings.agreement_on == "all"
 
     def judges_faithfulness(self, case: Case) -> bool:
         return case.correct or self.settings.faithfulness_on == "all"

@@ -50,6 +50,22 @@ FAITHFULNESS = (
     _metric("emptied_at_{k}", "emptied at {k}", "neither", _SHARE, "minor",
             "The share of texts that have no word left once the top k are removed."),
 )
+EVIDENCE = (
+    _metric("evidence_first/{reference}", "evidence first, {reference}", "higher", _SHARE, "headline",
+            "How often the best unit is a marked one."),
+    _metric("evidence_rank/{reference}", "reciprocal rank, {reference}", "higher", _SHARE, "headline",
+            "One over the rank of the first marked unit."),
+)
+TOP_K_DROP = (
+    _metric("log_probability_drop_at_{k}", "top-{k} drop", "higher", (None, None), "headline",
+            "How far the response's log-probability falls when the best k units are removed.", lead=2),
+)
+DATAMODELING = (
+    _metric("lds", "LDS", "higher", _SIGNED, "headline",
+            "How the sum of the kept units' scores correlates with the explained output, over random subsets.", lead=1),
+    _metric("lds_log_probability", "LDS, log-probability", "higher", _SIGNED, "headline",
+            "The same correlation with the response's log-probability, which ContextCite is fitted to."),
+)
 REMOVAL_ERROR = (
     _metric("removal_error", "removal error", "lower", _POSITIVE, "headline",
             "The squared error in predicting what deleting random words does to the output.", lead=1),

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.special import softmax
 
+from attriflow.data.inputs import Input
 from attriflow.metrics.cases import Case, Context, Key, Results, Values
 
-Probabilities = dict[str, np.ndarray]
+Probabilities = dict[Input, np.ndarray]
 
 
-def ask(case: Case, context: Context, texts: Iterable[str]) -> Probabilities:
+def ask(case: Case, context: Context, texts: Iterable[Input]) -> Probabilities:
     """Class probabilities of the text and its perturbations. Methods often agree, and each text runs once."""
-    distinct = sorted({case.example.text, *texts})
-    return dict(zip(distinct, softmax(context.clf.query(distinct), axis=1), strict=True))
+    distinct = sorted({case.example.input, *texts})
+    return dict(zip(distinct, context.clf.objective.probabilities(context.clf.query(distinct)), strict=True))
 
 
 def fraction_sizes(words: int, fractions: Iterable[float]) -> list[int]:
@@ -25,14 +25,14 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
     for case in filter(context.judges_faithfulness, cases):
         example = case.example
         sizes = fraction_sizes(len(example.words), settings.fractions)
-        without: dict[Key, dict[int, str]] = {}
-        only: dict[Key, list[str]] = {}
+        without: dict[Key, dict[int, Input]] = {}
+        only: dict[Key, list[Input]] = {}
         for key, explanation in case.explanations.items():
             order = context.order(explanation.scores, case)
             without[key] = {n: example.keeping(order[n:], settings.replacement) for n in {*sizes, *settings.k}}
             only[key] = [example.keeping(order[:n], settings.replacement) for n in sizes]
         answers = ask(case, context, (text for key in only for text in (*without[key].values(), *only[key])))
-        before, target, label = answers[example.text], case.predicted, case.record.label
+        before, target, label = answers[example.input], case.predicted, case.record.label
         for key, explanation in case.explanations.items():
             values: Values = {
                 "comprehensiveness": before[target] - np.mean([answers[without[key][n]][target] for n in sizes]),

@@ -18,6 +18,7 @@ from attriflow.registry import Entry, Options, Registry, input_kinds, summary_of
 from attriflow.settings import Settings, validate
 
 F = TypeVar("F", bound=Callable[..., Any])
+_ANY_TASK = ("classify", "generate")
 
 
 class Evaluation(Settings):
@@ -51,6 +52,7 @@ class Family(Entry):
     """The fields of `Evaluation` that it reads, and so reruns for."""
     needs_model: bool = True
     needs_references: bool = False
+    tasks: tuple[str, ...] = ("classify",)
     source: str | None = None
     """The one source of data that it fits, and whose own files it reads."""
     sharded: bool = True
@@ -63,7 +65,8 @@ class Family(Entry):
 
     def fits(self, dataset: Dataset) -> bool:
         has_references = bool(dataset.references) or not self.needs_references
-        return dataset.inputs in self.inputs and has_references and self.source in (None, dataset.source)
+        is_its_task = dataset.inputs in self.inputs and dataset.task in self.tasks
+        return is_its_task and has_references and self.source in (None, dataset.source)
 
     def metrics_named(self, label: str) -> tuple[Metric, ...]:
         """A plug-in's one metric takes the name that the study gives it."""
@@ -83,6 +86,16 @@ class RemovalError(Settings):
 class Curves(Settings):
     step: PositiveInt = 5
     """Words added at each point."""
+
+
+class TopKDrop(Settings):
+    k: list[PositiveInt] = Field(default=[1, 3, 5], min_length=1)
+    """How many units to remove."""
+
+
+class Datamodeling(Settings):
+    masks: int = Field(default=32, ge=3)
+    """Random subsets of the units, the same for all methods."""
 
 
 class Quantus(Settings):
@@ -119,7 +132,15 @@ def _built_in(name: str, inputs: str, summary: str, settings: str = "", **rest: 
 METRICS = Registry("metric", [
     _built_in("agreement", "text", "Matched words, recall, RBO, AUROC, AUPRC and Spearman against each reference",
               "k rank_by agreement_on drop_stop_words rbo_p",
-              metrics=declared.AGREEMENT, needs_model=False, needs_references=True),
+              metrics=declared.AGREEMENT, needs_model=False, needs_references=True, tasks=_ANY_TASK),
+    _built_in("evidence", "text", "Whether the best unit is a marked one, and the reciprocal rank of the first that is",
+              "rank_by agreement_on", metrics=declared.EVIDENCE, needs_model=False, needs_references=True,
+              tasks=("generate",), is_replaceable=True),
+    _built_in("top_k_drop", "text", "The fall in a response's log-probability without the best units",
+              "rank_by replacement faithfulness_on", metrics=declared.TOP_K_DROP, options=TopKDrop,
+              tasks=("generate",), is_replaceable=True),
+    _built_in("datamodeling", "text", "The linear datamodeling score", "replacement faithfulness_on",
+              metrics=declared.DATAMODELING, options=Datamodeling, tasks=("generate",), is_replaceable=True),
     _built_in("faithfulness", "text", "Accuracy and confidence drop, comprehensiveness and sufficiency",
               "k fractions rank_by replacement faithfulness_on", metrics=declared.FAITHFULNESS),
     _built_in("removal_error", "text", "The error in predicting the effect of deleting words", "faithfulness_on",
@@ -138,7 +159,7 @@ METRICS = Registry("metric", [
 
 def _require_own_name(name: str) -> None:
     """Values are stored by their metric's name, so a namesake would take the built-in one's place."""
-    built_in = [metric for family in METRICS.built_in for metric in family.metrics]
+    built_in = [metric for family in METRICS.built_in if not family.is_replaceable for metric in family.metrics]
     built_in += [*COMMON_DIAGNOSTICS, *(metric for method in METHODS.built_in for metric in method.diagnostics)]
     if declaration(name, built_in):
         raise AttriflowError(f"'{name}' is a built-in metric. Give yours another name.")
@@ -166,7 +187,13 @@ def register_metric(
         )
         METRICS.add(
             Family(
-                name=name, module="metrics.plugin", inputs=kinds, summary=summary, plugin=function, metrics=(metric,)
+                name=name,
+                module="metrics.plugin",
+                inputs=kinds,
+                summary=summary,
+                plugin=function,
+                metrics=(metric,),
+                tasks=_ANY_TASK,
             )
         )
         return function

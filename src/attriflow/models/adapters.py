@@ -1,13 +1,19 @@
 """Loading and saving PEFT adapters, with the prompt and labels that they were trained for."""
 
+import re
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from attriflow.data.textfile import read_json_file
 from attriflow.errors import AttriflowError, first_line
 from attriflow.files import write_json
 
 CARD = "attriflow.json"
+Card = dict[str, Any]
+"""What a checkpoint says about itself, as JSON."""
+_SAMPLES_A_WEIGHT = 8
 _WEIGHTS = "adapter_model.safetensors"
 
 
@@ -20,7 +26,7 @@ def is_adapter_alone(folder: Path) -> bool:
     return is_adapter(folder) and not (folder / "config.json").exists()
 
 
-def read_card(folder: Path) -> dict[str, Any]:
+def read_card(folder: Path) -> Card:
     """What the adapter says about itself: its base model and task and, if we trained it, its prompt and labels."""
     if not is_adapter(folder):
         raise AttriflowError(f"{folder} holds no adapter_config.json. Give the folder of a PEFT adapter.")
@@ -37,7 +43,7 @@ def read_card(folder: Path) -> dict[str, Any]:
     return card
 
 
-def own_card(folder: Path) -> dict[str, Any]:
+def own_card(folder: Path) -> Card:
     """What attriflow noted beside the weights that it trained; empty for all others."""
     return read_json_file(folder / CARD) if (folder / CARD).exists() else {}
 
@@ -48,8 +54,50 @@ def fingerprint(model: Any) -> list[float]:
     return weight[:: max(1, len(weight) // 8), :8].flatten().tolist()
 
 
+def weight_samples(model: Any) -> dict[str, list[float]]:
+    """A few values of each of the base model's own weights, which tell it from a fine-tuned sibling."""
+    samples = {}
+    for name, weight in model.named_parameters():
+        if not any(part in name for part in ("lora_", "modules_to_save", "original_module")):
+            values = weight.detach().flatten()
+            samples[_base_name(name)] = values[:: max(1, len(values) // _SAMPLES_A_WEIGHT) | 1][
+                :_SAMPLES_A_WEIGHT
+            ].tolist()
+    return samples
+
+
+def _base_name(name: str) -> str:
+    """A weight's name without what PEFT adds to it."""
+    return re.sub(r"^base_model\.model\.|\.(base_layer|token_adapter)(?=\.)", "", name)
+
+
+def stored_weights(folder: Path) -> dict[str, list[int]]:
+    """The shape of each tensor in the adapter, by its name in the base model."""
+    from safetensors import SafetensorError, safe_open
+
+    if not (folder / _WEIGHTS).exists():
+        raise AttriflowError(f"{folder} holds no {_WEIGHTS}. Pickled weights are not loaded; save it as safetensors.")
+    try:
+        with safe_open(folder / _WEIGHTS, "pt") as stored:
+            return {_base_name(name): stored.get_slice(name).get_shape() for name in stored.offset_keys()}
+    except SafetensorError as error:
+        raise AttriflowError(f"The adapter {folder} is damaged ({first_line(error)}). Check its files.") from None
+
+
+def trained_tokens(folder: Path, layer: str, is_lookup: bool) -> set[int]:
+    """The tokens whose rows of this embedding layer the adapter replaces one by one."""
+    tokens = read_json_file(folder / "adapter_config.json").get("trainable_token_indices") or {}
+    if isinstance(tokens, dict):
+        return {token for name, own in tokens.items() if layer.endswith(name) for token in own}
+    return set(tokens) if is_lookup else set()
+
+
+def _is_same(ours: list[float], theirs: list[float]) -> bool:
+    """The tolerance admits the same weights in half precision."""
+    return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=2**-7, atol=1e-6)
+
+
 def attach(model: Any, folder: Path, base: str) -> Any:
-    import torch
     from peft import PeftModel, get_peft_model_state_dict
     from safetensors import SafetensorError, safe_open
 
@@ -58,14 +106,15 @@ def attach(model: Any, folder: Path, base: str) -> Any:
         f"The adapter {folder} was trained for '{card['base']}', not '{base}'. Load it with its own base model."
     )
     if "fingerprint" in card:
-        ours, theirs = torch.tensor(fingerprint(model)), torch.tensor(card["fingerprint"])
-        # The tolerance admits the same weights in half precision.
-        if ours.shape != theirs.shape or not torch.allclose(ours, theirs, rtol=2**-7, atol=1e-6):
+        ours, theirs = weight_samples(model), card.get("weight_samples", {})
+        pairs = [
+            (fingerprint(model), card["fingerprint"]),
+            *((ours[name], theirs[name]) for name in ours.keys() & theirs),
+        ]
+        if not all(_is_same(*pair) for pair in pairs):
             raise other_base
     elif card["base"] and _short_name(card["base"]) != _short_name(base):
         raise other_base
-    if not (folder / _WEIGHTS).exists():
-        raise AttriflowError(f"{folder} holds no {_WEIGHTS}. Pickled weights are not loaded; save it as safetensors.")
     try:
         adapted = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
         with safe_open(folder / _WEIGHTS, "pt") as stored:
@@ -83,14 +132,10 @@ def attach(model: Any, folder: Path, base: str) -> Any:
 
 def head_size(folder: Path) -> int | None:
     """The number of classes of an adapter's own classification head."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(folder / _WEIGHTS, "pt") as stored:
-            names = [name for name in stored.offset_keys() if "lora_" not in name and name.endswith("weight")]
-            return min((stored.get_slice(name).get_shape()[0] for name in names), default=None)
-    except (OSError, SafetensorError):
-        return None  # `attach` reports the missing or damaged file.
+    shapes = stored_weights(folder)
+    return min(
+        (shape[0] for name, shape in shapes.items() if "lora_" not in name and name.endswith("weight")), default=None
+    )
 
 
 def _short_name(name: str) -> str:
@@ -105,4 +150,4 @@ def save(model: Any, folder: Path, card: dict[str, Any]) -> None:
     config.target_modules = sorted(config.target_modules)  # A set would be written in a new order each time.
     model.save_pretrained(str(folder), save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card.
-    write_json(folder / CARD, {**card, "fingerprint": fingerprint(model)})
+    write_json(folder / CARD, {**card, "fingerprint": fingerprint(model), "weight_samples": weight_samples(model)})

@@ -11,7 +11,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def plan_batches(costs: Sequence[int], budget: int, batch_size: int | None = None) -> list[list[int]]:
+def plan_batches(
+    costs: Sequence[int], budget: int, batch_size: int | None = None, pads: bool = True
+) -> list[list[int]]:
     """Indices grouped by similar cost, so that each padded batch stays within the budget."""
     batches: list[list[int]] = []
     for index in sorted(range(len(costs)), key=lambda index: costs[index]):
@@ -19,7 +21,7 @@ def plan_batches(costs: Sequence[int], budget: int, batch_size: int | None = Non
         padded = (len(last) + 1) * costs[index]
         # Starting another batch costs about as much as a tenth of a full one.
         fits = last and padded <= budget and len(last) * (costs[index] - costs[last[-1]]) <= budget / 10
-        if last and (len(last) < batch_size if batch_size else fits):
+        if last and (pads or costs[index] == costs[last[-1]]) and (len(last) < batch_size if batch_size else fits):
             last.append(index)
         else:
             batches.append([index])
@@ -55,11 +57,12 @@ class Batcher:
         costs: Sequence[int],
         budget: int,
         batch_size: int | None = None,
+        pads: bool = True,
     ) -> list[R]:
         """`run` on batches of the items, with the results in their order. Each function is its own kind of work."""
         work = run.__qualname__
         results: dict[int, R] = {}
-        waiting = plan_batches(costs, budget, batch_size)[::-1]
+        waiting = plan_batches(costs, budget, batch_size, pads)[::-1]
         while waiting:
             batch = waiting.pop()
             row_cost = costs[batch[-1]]

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from attriflow.data.config import IdOrFolder, LocalPath
+from attriflow.data.names import IdOrFolder, LocalPath
 from attriflow.settings import Settings
 
 

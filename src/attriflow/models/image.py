@@ -1,6 +1,6 @@
 """An image classifier, with its own preprocessing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,8 @@ from torch import Tensor
 from attriflow.data.images import load_picture
 from attriflow.errors import AttriflowError
 from attriflow.models.batching import Batcher
-from attriflow.models.runtime import checked_logits, evaluating
+from attriflow.models.objectives import ClassObjective
+from attriflow.models.runtime import checked_logits, lent
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,10 +26,13 @@ _WIDEST_ASPECT = 16
 @dataclass
 class Preprocessing:
     transform: Callable[[Image.Image], Tensor]
-    mean: Sequence[float] = (0, 0, 0)
-    std: Sequence[float] = (1, 1, 1)
+    mean: Sequence[float] | None = (0,)
+    """None if it is not known how the transform scales the colours."""
+    std: Sequence[float] = (1,)
     crops: bool = False
     """Whether the transform keeps only the picture's centre."""
+    is_grey: bool = False
+    """Whether the model takes one channel."""
 
 
 class ImageClassifier:
@@ -44,6 +48,7 @@ class ImageClassifier:
         resize_to: tuple[int, int] | None = None,
     ) -> None:
         self.model, self.preprocessing, self.labels = model, preprocessing, list(labels)
+        self.objective = ClassObjective("logit")
         self.resize_to = resize_to
         """A nearest-neighbour resize inside the model, so that maps keep the picture's size."""
         self.gradcam_layer: str | None = None
@@ -70,7 +75,7 @@ class ImageClassifier:
         return np.array(rows).reshape(len(rows), len(self.labels))
 
     def ready(self) -> AbstractContextManager[None]:
-        return evaluating(self.model)
+        return lent(self.model)
 
     def pixels(self, source: Any, place: str) -> Tensor:
         picture = load_picture(source, place)
@@ -79,12 +84,19 @@ class ImageClassifier:
             width, height = (min(side, _WIDEST_ASPECT * min(picture.size)) for side in picture.size)
             left, top = (picture.width - width) // 2, (picture.height - height) // 2
             picture = picture.crop((left, top, left + width, top + height))
-        return self.preprocessing.transform(picture).to(self.device, self.dtype)
+        return self.preprocessing.transform(picture.convert("L") if self.preprocessing.is_grey else picture).to(
+            self.device, self.dtype
+        )
 
     def picture(self, pixels: Tensor) -> np.ndarray:
         """What the model sees, as (height, width, 3) bytes."""
-        values = pixels.permute(1, 2, 0).float().cpu().numpy() * self.preprocessing.std + self.preprocessing.mean
-        return (values.clip(0, 1) * 255).round().astype(np.uint8)
+        values = pixels.permute(1, 2, 0).float().cpu().numpy()
+        if self.preprocessing.mean is None:
+            values = (values - values.min()) / (np.ptp(values) or 1)
+        else:
+            channels = values.shape[-1]
+            values = values * np.ravel(self.preprocessing.std)[:channels] + np.ravel(self.preprocessing.mean)[:channels]
+        return (values.repeat(3 // values.shape[-1], axis=-1).clip(0, 1) * 255).round().astype(np.uint8)
 
     def forward(self, pixels: Tensor) -> Tensor:
         if self.resize_to:
@@ -101,6 +113,10 @@ class ImageClassifier:
 
 
 def check_images(inputs: Any) -> list[Any]:
-    if isinstance(inputs, str | Path | Image.Image) or not hasattr(inputs, "__iter__"):
+    if (
+        isinstance(inputs, str | Path | Image.Image | Mapping)
+        or hasattr(inputs, "columns")
+        or not hasattr(inputs, "__iter__")
+    ):
         raise AttriflowError("Expected a list of images. Put a single image in brackets: [image].")
     return list(inputs)

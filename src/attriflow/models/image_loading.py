@@ -1,11 +1,13 @@
 """Loading an image classifier from timm, transformers or a checkpoint."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -14,27 +16,94 @@ from attriflow.errors import AttriflowError, first_line
 from attriflow.models.devices import pick_device
 from attriflow.models.hub import BUILT_LOCALLY, locate
 from attriflow.models.image import ImageClassifier, Preprocessing
-from attriflow.models.pretrained import loading, read_config, read_weights
+from attriflow.models.pretrained import as_given, loading, read_config, read_weights
 from attriflow.models.runtime import pick_dtype
+from attriflow.registry import blaming
+
+if TYPE_CHECKING:
+    from transformers import BaseImageProcessor
 
 _IMAGENET_CLASSES = 1000
+_PROBE_SIZE = (224, 224)
+
+
+Preprocess = Callable[[Image.Image], object]
+"""A torchvision or timm transform, or a transformers image processor."""
 
 
 def load_image_classifier(
-    model: str | Path,
+    model: str | Path | torch.nn.Module,
     *,
+    preprocess: Preprocess | None = None,
+    labels: Sequence[str] | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> ImageClassifier:
-    """Load a timm or transformers model from a Hub id or a folder, with its own preprocessing."""
-    folder = locate(model, revision, with_code=trust_remote_code)
-    return place(build_image_classifier(folder, str(model), trust_remote_code=trust_remote_code), device, dtype)
+    """Load a timm or transformers model from a Hub id or a folder, with its own preprocessing, or wrap one in memory.
+
+    `preprocess` turns a PIL image into the model's input. A model in memory needs it, unless it is timm's.
+    """
+    if isinstance(model, str | Path):
+        folder = locate(model, revision, with_code=trust_remote_code)
+        clf = place(build_image_classifier(folder, str(model), trust_remote_code=trust_remote_code), device, dtype)
+        clf.preprocessing = _given_preprocessing(preprocess, clf.model) if preprocess else clf.preprocessing
+    else:
+        clf = _in_memory(model, preprocess, device, dtype)
+    if labels is not None:
+        if isinstance(labels, str) or len(labels) != len(clf.labels):
+            raise AttriflowError(f"The model has {len(clf.labels)} classes. List one label for each.")
+        clf.labels = [str(label) for label in labels]
+    return clf
+
+
+def _in_memory(
+    model: object, preprocess: Preprocess | None, device: str | torch.device | None, dtype: str | torch.dtype | None
+) -> ImageClassifier:
+    if not isinstance(model, torch.nn.Module):
+        raise AttriflowError(f"Expected a Hub id, a folder or a torch module, not {type(model).__name__}.")
+    if preprocess is None and not hasattr(model, "pretrained_cfg"):
+        raise AttriflowError("A model in memory needs 'preprocess': its transform, or its image processor.")
+    as_given(model, device, dtype)
+    clf = ImageClassifier(
+        model, _given_preprocessing(preprocess, model) if preprocess else _timm_preprocessing(model), []
+    )
+    with clf.ready(), torch.no_grad(), blaming("The model or its 'preprocess'", None):
+        logits = clf.forward(clf.pixels(Image.new("RGB", _PROBE_SIZE), "A blank picture")[None])
+    if not isinstance(logits, torch.Tensor) or logits.ndim != 2:
+        raise AttriflowError("The model must return logits, shaped (images, classes). Give one with its head.")
+    named = getattr(getattr(model, "config", None), "id2label", None) or {}
+    clf.labels = [str(named.get(index, index)) for index in range(logits.shape[1])]
+    return clf
+
+
+def _given_preprocessing(preprocess: Preprocess, model: torch.nn.Module) -> Preprocessing:
+    if hasattr(preprocess, "image_mean"):
+        return _processor_preprocessing(preprocess, model)
+    return Preprocessing(lambda picture: torch.as_tensor(preprocess(picture)), mean=None, is_grey=_takes_grey(model))
+
+
+def _takes_grey(model: torch.nn.Module) -> bool:
+    return next((module.in_channels == 1 for module in model.modules() if isinstance(module, torch.nn.Conv2d)), False)
+
+
+def _processor_preprocessing(processor: "BaseImageProcessor", model: torch.nn.Module) -> Preprocessing:
+    is_grey = _takes_grey(model)
+    options = {"return_tensors": "pt"} | ({"do_convert_rgb": False} if is_grey else {})
+    preprocessing = Preprocessing(
+        lambda picture: processor(picture, **options)["pixel_values"][0],
+        crops=processor.size.get("shortest_edge") is not None,
+        is_grey=is_grey,
+    )
+    if processor.do_normalize:
+        preprocessing.mean, preprocessing.std = processor.image_mean, processor.image_std
+    return preprocessing
 
 
 def place(clf: ImageClassifier, device: str | torch.device | None, dtype: str | torch.dtype | None) -> ImageClassifier:
-    clf.model.to(pick_device(device), pick_dtype(dtype)).eval().requires_grad_(False)
+    with torch.inference_mode(False):
+        clf.model.to(pick_device(device), pick_dtype(dtype)).eval().requires_grad_(False)
     return clf
 
 
@@ -72,9 +141,11 @@ def _timm_preprocessing(model: torch.nn.Module) -> Preprocessing:
     from timm.data import create_transform, resolve_model_data_config
 
     settings = resolve_model_data_config(model)
-    return Preprocessing(
-        create_transform(**settings), settings["mean"], settings["std"], settings["crop_mode"] == "center"
-    )
+    if is_grey := _takes_grey(model):
+        # A model that timm has cut down to one channel keeps the statistics of three.
+        settings |= {key: (float(np.mean(settings[key])),) for key in ("mean", "std")}
+    crops = settings["crop_mode"] == "center"
+    return Preprocessing(create_transform(**settings), settings["mean"], settings["std"], crops, is_grey)
 
 
 def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, trust: bool) -> ImageClassifier:
@@ -89,14 +160,8 @@ def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, tr
     )
     if missing and not labels:
         raise AttriflowError(f"'{name}' has no trained classification head. Use a classifier, or fine-tune it.")
-    preprocessing = Preprocessing(
-        lambda picture: processor(picture, return_tensors="pt")["pixel_values"][0],
-        crops=processor.size.get("shortest_edge") is not None,
-    )
-    if processor.do_normalize:
-        preprocessing.mean, preprocessing.std = processor.image_mean, processor.image_std
     names = labels or [model.config.id2label[index] for index in range(model.config.num_labels)]
-    return ImageClassifier(model, preprocessing, names)
+    return ImageClassifier(model, _processor_preprocessing(processor, model), names)
 
 
 def _from_architecture(name: str, labels: Sequence[str]) -> ImageClassifier:

@@ -7,6 +7,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
+from attriflow.data.inputs import Input
 from attriflow.errors import AttriflowError, suggest
 from attriflow.models.config import Finetune
 from attriflow.models.fused_lora import fused
@@ -54,7 +55,7 @@ def _named(layers: list[str], endings: list[str]) -> list[str]:
 
 def finetune(
     clf: TextClassifier,
-    texts: Sequence[str],
+    texts: Sequence[Input],
     labels: Sequence[int],
     settings: Finetune,
     seed: int,

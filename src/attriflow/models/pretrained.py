@@ -10,33 +10,42 @@ import torch
 from safetensors import SafetensorError
 
 from attriflow.errors import AttriflowError, first_line
+from attriflow.models.devices import pick_device
+from attriflow.models.runtime import pick_dtype
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Keep transformers' load reports quiet, since we check the same things, and reword its errors."""
+def quiet() -> Iterator[None]:
+    """Hide transformers' own reports, since we check the same things."""
     from transformers.utils import logging as log
-
-    # Quantised layers and a few architectures fetch kernels by themselves, even while they run.
-    os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()
     log.disable_progress_bar()
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        remedy = "It needs a config.json and safetensors weights; pickled weights are not loaded"
-        if "trust_remote_code" in str(error):
-            remedy = "It ships its own code: read that, then set trust_remote_code"
-        raise AttriflowError(f"Cannot load the model '{name}' ({first_line(error)}). {remedy}.") from None
     finally:
         log.set_verbosity(verbosity)
         if bars:
             log.enable_progress_bar()
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Reword transformers' errors. Weights made in inference mode would allow no gradient, so that is left."""
+    # Quantised layers and a few architectures fetch kernels by themselves, even while they run.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
+    try:
+        with quiet(), torch.inference_mode(False):
+            yield
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, ImportError, SafetensorError) as error:
+        remedy = "It needs a config.json and safetensors weights; pickled weights are not loaded"
+        if "trust_remote_code" in str(error):
+            remedy = "It ships its own code: read that, then set trust_remote_code"
+        raise AttriflowError(f"Cannot load the model '{name}' ({first_line(error)}). {remedy}.") from None
 
 
 def read_config(folder: Path, name: str, trust_remote_code: bool) -> "PreTrainedConfig":
@@ -55,7 +64,11 @@ def read_tokenizer(folder: Path, name: str, trust_remote_code: bool) -> "PreTrai
 
     with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+    return checked_tokenizer(tokenizer, name)
+
+
+def checked_tokenizer(tokenizer: "PreTrainedTokenizerBase", name: str) -> "PreTrainedTokenizerBase":
+    if not getattr(tokenizer, "is_fast", False) or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise AttriflowError(f"'{name}' has no tokenizer with character offsets. Add its tokenizer.json.")
     return tokenizer
 
@@ -70,7 +83,7 @@ def read_weights(
     trust_remote_code: bool,
     new_head: bool,
 ) -> tuple["PreTrainedModel", list[str]]:
-    """The network, and the names of the weights that the checkpoint lacks."""
+    """The network, and the names of the weights that the checkpoint lacks, or has in another shape."""
     with loading(name):
         network, report = kind.from_pretrained(
             folder,
@@ -83,7 +96,7 @@ def read_weights(
             output_loading_info=True,
             ignore_mismatched_sizes=new_head,
         )
-    return network, sorted(report["missing_keys"])
+    return network, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
 def keep_first_layers(config: "PreTrainedConfig", layers: int, name: str) -> None:
@@ -97,5 +110,28 @@ def keep_first_layers(config: "PreTrainedConfig", layers: int, name: str) -> Non
     stack.num_hidden_layers = layers
 
 
-def context_length(config: "PreTrainedConfig", tokenizer: "PreTrainedTokenizerBase") -> int:
-    return int(min(getattr(config, "max_position_embeddings", None) or 2**20, tokenizer.model_max_length))
+def context_length(network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> int:
+    config = network.config.get_text_config()
+    named = (getattr(config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+    limits = [limit for limit in named if limit and limit > 0]
+    for name, table in network.named_modules():
+        # RoBERTa's family counts its positions on from the padding id.
+        if name.endswith("position_embeddings") and isinstance(table, torch.nn.Embedding) and table.padding_idx:
+            limits.append(table.num_embeddings - table.padding_idx - 1)
+    return int(min(2**20, tokenizer.model_max_length, *limits))
+
+
+def as_given(network: torch.nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None) -> None:
+    """A model in memory is left as it is, so it must be where and how the caller says."""
+    weights = list(network.parameters())
+    if not weights or any(weight.is_meta or weight.is_inference() for weight in weights):
+        raise AttriflowError(
+            "The model has no weights at hand, or was made in inference mode. Load it whole, outside that mode."
+        )
+    own = next((weight for weight in weights if weight.is_floating_point()), weights[0])
+    is_elsewhere = device is not None and torch.empty(0, device=pick_device(device)).device != own.device
+    if is_elsewhere or (dtype is not None and pick_dtype(dtype) != own.dtype):
+        raise AttriflowError(
+            f"The model is {own.dtype} on {own.device}, and is never changed. "
+            "Convert it first, or leave 'device' and 'dtype' out."
+        )

@@ -1,120 +1,229 @@
-"""Turning a text into the model's tokens, and matching tokens to words."""
+"""Turning an input into the model's tokens."""
 
 import warnings
-from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import numpy as np
-from jinja2 import TemplateError
-
+from attriflow.data.inputs import TEXT, Input, Parts, fields_of, placeholders, read_input
 from attriflow.data.words import Span, word_spans
-from attriflow.errors import AttriflowError, AttriflowWarning, first_line
+from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.models.encoded import Encoded, FieldTokens
+from attriflow.models.labels import label_tokens
+from attriflow.models.templates import Framing, Template
 
-_SLOT = "\ue000text\ue000"
-_PROBE = "Some words."
-# Some templates print today's date, or open a reasoning block where the label should come.
-_TEMPLATE_SETTINGS = {"date_string": "26 Jul 2024", "enable_thinking": False}
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
-
-@dataclass(frozen=True)
-class Encoded:
-    text: str
-    """What the model sees of the input: all of it, unless `words_cut` is above zero."""
-    ids: list[int]
-    start: int
-    """The text's tokens are ids[start:stop]."""
-    offsets: list[Span]
-    words_cut: int = 0
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.offsets)
-
-    def up_to_text_end(self) -> "Encoded":
-        return replace(self, ids=self.ids[: self.stop])
-
-    def words(self) -> tuple[list[Span], np.ndarray]:
-        """The words' spans, and the word of each of the text's tokens. Bare whitespace joins the next word."""
-        pairs = zip(self.offsets, self.offsets[1:], strict=False)
-        spans = word_spans(self.text, [start for (_, end), (start, _) in pairs if end <= start])
-        ends = [end for _, end in spans]
-        return spans, np.array([min(bisect_right(ends, start), len(spans) - 1) for start, _ in self.offsets], int)
+PROBE = "Some words."
+_NO_PROMPT = "{text}"
+Token = tuple[int, Span, int]
+"""Its id, its characters and its segment."""
 
 
 class Prompter:
-    """The one place where prompts become ids, so that training and explaining see the same ones."""
+    """The one place where inputs become ids, so that training and explaining see the same ones."""
 
     def __init__(
-        self, tokenizer: Any, prompt: str | None, chat_template: bool, max_tokens: int, system: str | None = None
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        prompt: str | None,
+        chat_template: bool,
+        max_tokens: int,
+        system: str | None = None,
+        has_head: bool = False,
     ) -> None:
-        prompt = "{text}" if prompt is None else prompt
-        if not isinstance(prompt, str) or prompt.count("{text}") != 1:
-            raise AttriflowError(f"The prompt {prompt!r} must hold {{text}} exactly once, where the input goes.")
-        self.tokenizer, self.max_tokens = tokenizer, max_tokens
+        self.prompt = _NO_PROMPT if prompt is None else prompt
+        named = placeholders(self.prompt) if isinstance(self.prompt, str) else []
+        self.names = (TEXT,) if TEXT in named else tuple(named)
+        """The fields that any input for this prompt has."""
+        if not named or any(named.count(name) > 1 for name in self.names):
+            raise AttriflowError(f"The prompt {prompt!r} must hold {{text}}, or each named field, exactly once.")
+        self.tokenizer, self.max_tokens, self.has_head = tokenizer, max_tokens, has_head
         self.uses_chat = chat_template and bool(tokenizer.chat_template)
-        rendered = prompt.replace("{text}", _SLOT)
-        if self.uses_chat:
-            rendered = self._as_chat(system, rendered)
-        elif system:
-            rendered = f"{system}\n\n{rendered}"
-        self.before, self.after = rendered.split(_SLOT)
-        writes_bos = bool(tokenizer.bos_token) and self.before.startswith(tokenizer.bos_token)
-        self._add_special = not (self.uses_chat or writes_bos)
+        self._framing = Framing(tokenizer, self.prompt, system, self.uses_chat, is_answered=not has_head)
+        self._templates: dict[Parts, Template] = {}
         self._special_strings = [str(token) for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._lead_in: list[int] = []
+        self.template(self.filled(PROBE))
 
-    def _as_chat(self, system: str | None, request: str) -> str:
-        messages = [{"role": "system", "content": system}] if system else []
-        messages.append({"role": "user", "content": request})
-        remedy = "Move the system message into the prompt." if system else "Turn 'chat_template' off."
-        try:
-            rendered = self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **_TEMPLATE_SETTINGS
+    def filled(self, text: str) -> Parts:
+        """An input with this text in each field."""
+        return Parts("fields", self.names, (text,) * len(self.names))
+
+    def warn_of_special_tokens(self, inputs: Sequence[Input]) -> None:
+        texts = [source if isinstance(source, str) else source.joined for source in inputs]
+        if special := next((token for token in self._special_strings if any(token in text for text in texts)), None):
+            warnings.warn(
+                f"An input holds '{special}', which is read as plain text and not as the model's special token. "
+                "Give two texts as a pair, and a chat as a list of messages.",
+                AttriflowWarning,
+                stacklevel=4,
             )
-        except TemplateError as error:
-            raise AttriflowError(f"The model's chat template refuses ({first_line(error)}). {remedy}") from None
-        if rendered.count(_SLOT) != 1 or (system or "").strip() not in rendered:
-            raise AttriflowError(f"The model's chat template drops or repeats a message. {remedy}")
-        return rendered
+
+    def fit(self, given: object, place: str) -> Input:
+        """Check a user's input, and bring its fields into the order in which the model reads them."""
+        if isinstance(given, Parts) and given.kind == "fields":
+            given = dict(zip(given.names, given.texts, strict=True))
+        if isinstance(given, Mapping) and self.prompt != _NO_PROMPT and given.keys() != {"role", "content"}:
+            return self._fields_in_prompt(given, place)
+        found = read_input(given, place)
+        if isinstance(found, str):
+            if len(self.names) > 1:
+                raise AttriflowError(
+                    f"{place}: the prompt has the fields {', '.join(self.names)}. Give a mapping of them."
+                )
+            return found
+        if found.kind == "chat":
+            return self._checked_chat(found, place)
+        if self.prompt != _NO_PROMPT:
+            if len(named := placeholders(self.prompt)) != 2:
+                raise AttriflowError(f"{place}: a pair needs a prompt with two fields, not {len(named)}.")
+            return Parts("fields", tuple(named), found.texts)
+        if len(found.names) == 1:
+            return found
+        if not self.has_head or len(found.names) > 2 or {"id", "label"} & set(found.names):
+            fields = " ".join(f"{{{name}}}" for name in found.names)
+            raise AttriflowError(
+                f"{place}: nothing says how to join the fields {fields}. Load the model with a prompt that names those "
+                "it is to read. Without one, a model with a head reads one text or a pair."
+            )
+        return replace(found, kind="pair")
+
+    def _fields_in_prompt(self, given: Mapping[str, object], place: str) -> Parts:
+        """Keys that the prompt does not name, such as a row's label, are passed over."""
+        needed = self.names if given.keys() == {TEXT} else placeholders(self.prompt)
+        names = {*needed, *(key for key in given if f"{{{key}}}" in self.prompt)}
+        for name in names:
+            if self.prompt.count(f"{{{name}}}") > 1:
+                raise AttriflowError(f"The prompt must hold {{{name}}} exactly once.")
+        return fields_of(given, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
+
+    def _checked_chat(self, chat: Parts, place: str) -> Parts:
+        if not self.tokenizer.chat_template:
+            raise AttriflowError(f"{place}: this model has no chat template. Give texts, and load it with a prompt.")
+        if self.prompt != _NO_PROMPT:
+            raise AttriflowError(
+                f"{place}: messages take the place of a prompt. Load the model with the prompt '{{text}}'."
+            )
+        if not self.has_head and not self.uses_chat:
+            raise AttriflowError(f"{place}: messages need the chat template. Leave 'chat_template' on.")
+        if self._framing.system and "system" in chat.roles:
+            raise AttriflowError(f"{place}: the chat has a system message, and so has the model. Remove one.")
+        if not self.has_head and chat.roles[-1] == "assistant":
+            raise AttriflowError(
+                f"{place}: the chat ends with the assistant's turn. To explain that, give it as the response."
+            )
+        if self.template(chat).fill(chat.texts)[0] != self._framing.render(chat):
+            raise AttriflowError(
+                f"{place}: the chat template rewrites a message, so its words cannot be traced. Simplify it."
+            )
+        return chat
+
+    def template(self, parts: Parts) -> Template:
+        shape = parts.with_texts(())
+        if shape not in self._templates:
+            self._templates[shape] = self._framing.template(self._in_prompt(parts))
+        return self._templates[shape]
+
+    def _in_prompt(self, parts: Parts) -> Parts:
+        """Without a prompt, a single field may have any name."""
+        return replace(parts, names=(TEXT,)) if self.prompt == _NO_PROMPT and parts.kind == "fields" else parts
 
     @property
     def prefix(self) -> list[int]:
         """Ids that open every prompt. They stop short of the token before the text, whose state DMDIntel reads."""
-        opening = self.before.rstrip()  # A closing space may or may not join the text's first token.
-        start = min(self.encode(_PROBE).start, len(self._tokenize(opening, self._add_special)))
-        return self.encode(_PROBE).ids[: max(start - 1, 0)]
+        template, probe = self.template(self.filled(PROBE)), self.encode(self.filled(PROBE))
+        opening = template.pieces[0].rstrip()  # A closing space may or may not join the text's first token.
+        start = min(probe.start, len(self._tokenize(opening, self._adds_special(template))))
+        return probe.ids[: max(start - 1, 0)]
 
-    def encode(self, text: str) -> Encoded:
-        """A text too long for the context loses words from its end; the prompt stays whole."""
-        encoded = self._encode(text)
-        while (excess := len(encoded.ids) - self.max_tokens) > 0:
-            if excess >= len(encoded.offsets):
+    def parts_of(self, source: Input) -> Parts:
+        if isinstance(source, str) and len(self.names) > 1:
+            raise AttriflowError(f"This prompt has the fields {', '.join(self.names)}, which one text cannot fill.")
+        return self.filled(source) if isinstance(source, str) else source
+
+    def encode(self, source: Input, reserved: int = 0) -> Encoded:
+        """An input too long for the context loses words from the end of its longest field; the template stays whole."""
+        whole = self.parts_of(source)
+        encoded = self.encode_whole(whole)
+        while (excess := len(encoded.ids) + reserved - self.max_tokens) > 0:
+            sizes = [len(own.offsets) for own in encoded.fields]
+            longest, (second, most) = sizes.index(max(sizes)), sorted([0, *sizes])[-2:]
+            # Fields of a similar length share the loss.
+            tokens = min(excess, max(most - second, excess // len(sizes), 1))
+            if tokens >= most:
                 raise AttriflowError(f"The prompt leaves no room in the model's {self.max_tokens} tokens. Shorten it.")
-            limit = min(encoded.offsets[-excess][0], len(encoded.text) - 1)
-            cut = max((end for _, end in word_spans(encoded.text) if end <= limit), default=limit)
-            encoded = self._encode(text[:cut], words_cut=len(text[cut:].split()))
+            texts = list(encoded.parts.texts)
+            limit = min(encoded.fields[longest].offsets[-tokens][0], len(texts[longest]) - 1)
+            cut = max((end for _, end in word_spans(texts[longest]) if end <= limit), default=limit)
+            texts[longest] = texts[longest][:cut]
+            lost = sum(len(text[len(kept) :].split()) for text, kept in zip(whole.texts, texts, strict=True))
+            encoded = replace(self.encode_whole(whole.with_texts(texts)), words_cut=lost)
         return encoded
 
-    def _encode(self, text: str, words_cut: int = 0) -> Encoded:
-        tokens = self._tokenize(self.before + text + self.after, self._add_special)
-        begin, end = len(self.before), len(self.before) + len(text)
-        inside = [i for i, (_, (a, b)) in enumerate(tokens) if text and b > begin and (a < end or a == b == end)]
-        start = inside[0] if inside else sum(b <= begin for _, (_, b) in tokens)
-        stop = inside[-1] + 1 if inside else start
-        own = [(token, (max(a - begin, 0), min(b, end) - begin)) for token, (a, b) in tokens[start:stop]]
-        if any(special in text for special in self._special_strings):
-            # A user's "</s>" is text, and must not end the turn.
-            own = self._tokenize(text, False, split_special_tokens=True)
-        ids = [token for token, _ in [*tokens[:start], *own, *tokens[stop:]]] + self._lead_in
-        return Encoded(text, ids or [self.filler_id], start, [span for _, span in own], words_cut)
+    def encode_whole(self, parts: Parts) -> Encoded:
+        tokens, fields = self._pair_tokens(parts) if parts.kind == "pair" else self._template_tokens(parts)
+        ids = [token for token, _, _ in tokens] + self._lead_in
+        segments = [segment for _, _, segment in tokens]
+        return Encoded(parts, ids or [self.filler_id], fields, segments if self.has_head and any(segments) else None)
 
-    def _tokenize(self, text: str, add_special: bool, **options: Any) -> list[tuple[int, Span]]:
+    def _template_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:
+        """The input is tokenized whole, as the model was trained. A token that touches a field belongs to it."""
+        template = self.template(parts)
+        rendered, slots = template.fill(parts.texts)
+        tokens, fields, done = self._tokenize(rendered, self._adds_special(template)), [], 0
+        for slot in slots:
+            begin, end, shift = slot.begin, slot.end, slot.trimmed
+            spans = enumerate((span for _, span, _ in tokens[done:]), done)
+            inside = [i for i, (a, b) in spans if end > begin and b > begin and (a < end or a == b == end)]
+            start = inside[0] if inside else max(done, sum(b <= begin for _, (_, b), _ in tokens))
+            stop = inside[-1] + 1 if inside else start
+            offsets = [(max(a - begin, 0), min(b, end) - begin) for _, (a, b), _ in tokens[start:stop]]
+            if any(special in rendered[begin:end] for special in self._special_strings):
+                # A user's "</s>" is text, and must not end the turn.
+                own = self._tokenize(rendered[begin:end], False, split_special_tokens=True)
+                tokens[start:stop] = [(token, (begin, begin), segment) for token, _, segment in own]
+                offsets = [span for _, span, _ in own]
+            fields.append(FieldTokens(start, [(a + shift, b + shift) for a, b in offsets]))
+            done = fields[-1].stop if inside else done
+        return tokens, fields
+
+    def _pair_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:
+        # In a batch of one, since a lone call takes an empty second text for no pair at all.
         found = self.tokenizer(
-            text, add_special_tokens=add_special, return_offsets_mapping=True, verbose=False, **options
+            parts.texts[:1], parts.texts[1:], return_offsets_mapping=True, split_special_tokens=True, verbose=False
         )
-        return list(zip(found["input_ids"], found["offset_mapping"], strict=True))
+        tokens, fields = _tokens({name: rows[0] for name, rows in found.items()}), []
+        for number in (0, 1):
+            inside = [at for at, owner in enumerate(found.sequence_ids(0)) if owner == number]
+            fields.append(FieldTokens(inside[0] if inside else 0, [tokens[at][1] for at in inside]))
+        return tokens, fields
+
+    def _adds_special(self, template: Template) -> bool:
+        writes_bos = bool(self.tokenizer.bos_token) and template.pieces[0].startswith(self.tokenizer.bos_token)
+        return not (template.is_chat or writes_bos)
+
+    def _tokenize(self, text: str, add_special: bool, split_special_tokens: bool = False) -> list[Token]:
+        options = {"split_special_tokens": True} if split_special_tokens else {}
+        return _tokens(
+            self.tokenizer(text, add_special_tokens=add_special, return_offsets_mapping=True, verbose=False, **options)
+        )
+
+    def spaced(self, parts: Parts, answer: str) -> str:
+        """The answer as it would follow this input: after a space, unless the prompt ends in one or opens a turn."""
+        template = self.template(parts)
+        stem = template.fill(parts.texts)[0]
+        return answer if stem[-1].isspace() or (template.is_chat and stem.endswith(">")) else f" {answer.lstrip()}"
+
+    def continuation(self, parts: Parts, text: str) -> list[tuple[int, Span]]:
+        """The tokens of a text that follows this input, each with its characters."""
+        stem = self.template(parts).fill(parts.texts)[0]
+        before, whole = self._tokenize(stem, False), self._tokenize(stem + text, False)
+        is_merged = [token for token, _, _ in whole[: len(before)]] != [token for token, _, _ in before]
+        if is_merged or any(special in text for special in self._special_strings):
+            return [(token, span) for token, span, _ in self._tokenize(text, False, split_special_tokens=True)]
+        return [(token, (max(a - len(stem), 0), b - len(stem))) for token, (a, b), _ in whole[len(before) :]]
 
     @property
     def filler_id(self) -> int:
@@ -123,38 +232,12 @@ class Prompter:
 
     def bind_labels(self, labels: Sequence[str]) -> list[int]:
         """The token that tells each label apart. Tokens that open all of them become part of the prompt."""
-        stem = self.before + _PROBE + self.after
-        stem_ids = self.tokenizer.encode(stem, add_special_tokens=False)
-        opens_turn = self.uses_chat and stem.endswith(">")
-        answers = []
-        for label in labels:
-            word = label if stem[-1].isspace() or opens_turn else f" {label.lstrip()}"
-            ids = self.tokenizer.encode(stem + word, add_special_tokens=False)
-            merged = ids[: len(stem_ids)] != stem_ids
-            answers.append(self.tokenizer.encode(word, add_special_tokens=False) if merged else ids[len(stem_ids) :])
-        shared = 0
-        while all(len(answer) > shared + 1 and answer[shared] == answers[0][shared] for answer in answers):
-            shared += 1
-        first: dict[int, str] = {}
-        for label, answer in zip(labels, answers, strict=True):
-            if not answer or answer[shared] == self.tokenizer.unk_token_id != self.tokenizer.eos_token_id:
-                raise AttriflowError(f"The model has no token for the label '{label}'. Choose another word.")
-            if answer[shared] in first:
-                raise AttriflowError(
-                    f"The labels '{first[answer[shared]]}' and '{label}' start with the same token, "
-                    "so the model cannot tell them apart. Reword one of them."
-                )
-            first[answer[shared]] = label
-            self._warn_of_fragment(label, answer[: shared + 1])
-        self._lead_in = answers[0][:shared]
-        return list(first)
+        probe = self.filled(PROBE)
+        answers = [[token for token, _ in self.continuation(probe, self.spaced(probe, label))] for label in labels]
+        self._lead_in, ids = label_tokens(self.tokenizer, labels, answers)
+        return ids
 
-    def _warn_of_fragment(self, label: str, ids_read: list[int]) -> None:
-        read, word = self.tokenizer.decode(ids_read).strip(), label.strip()
-        if word[len(read) : len(read) + 1].isalnum():
-            warnings.warn(
-                f"The label '{label}' is read from the token '{read}', which also begins other words. "
-                "Fine-tune the model on it, or choose a word that is one token.",
-                AttriflowWarning,
-                stacklevel=2,
-            )
+
+def _tokens(found: Mapping[str, list]) -> list[Token]:
+    segments = found.get("token_type_ids") or [0] * len(found["input_ids"])
+    return list(zip(found["input_ids"], found["offset_mapping"], segments, strict=True))

@@ -51,7 +51,7 @@ class Ranker:
     def rank(self, text: str, label: str, labels: Sequence[str], max_words: int) -> list[str]:
         """Match keys, best first. Each text runs alone, so that its ranking does not depend on the others."""
         request = _REQUEST.format(label=label, labels=", ".join(labels), count=max_words)
-        room = context_length(self.model.config, self.tokenizer) - _TOKENS_A_WORD * max_words - len(self._opening)
+        room = context_length(self.model, self.tokenizer) - _TOKENS_A_WORD * max_words - len(self._opening)
         prompt = Prompter(self.tokenizer, request, True, room).encode(text)
         words = [key for key in text_keys(prompt.text) if key not in STOP_WORDS and any(map(str.isalnum, key))]
         left = {word: self._ids_after(_OPENING, f" {word}") for word in words}

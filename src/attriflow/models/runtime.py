@@ -1,7 +1,7 @@
 """Precision, modes and hooks, shared by text and image classifiers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -32,6 +32,35 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+@contextmanager
+def lent(model: torch.nn.Module) -> Iterator[None]:
+    """The model as it must be for explaining, whatever state it is in and whatever context the caller has set up."""
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(model))
+        stack.enter_context(torch.inference_mode(False))
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        for parameter in trainable:
+            stack.callback(parameter.requires_grad_(False).requires_grad_)
+        yield
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Give an object another attribute for a while."""
+    had_own, before = name in vars(owner), getattr(owner, name, None)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if had_own or not callable(before):
+            setattr(owner, name, before)
+        else:
+            delattr(owner, name)
 
 
 @contextmanager

@@ -1,135 +1,223 @@
-"""Loading a text classifier from the Hub, a folder or an adapter."""
+"""Loading a text classifier or a language model: by name, from a folder, or from objects in memory."""
 
-import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 import transformers
 
-from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.errors import AttriflowError
 from attriflow.models import adapters
-from attriflow.models.devices import pick_device
+from attriflow.models.checkpoints import Checkpoint, is_decoder, require_one_stack
 from attriflow.models.hub import locate
-from attriflow.models.pretrained import context_length, keep_first_layers, read_config, read_tokenizer, read_weights
+from attriflow.models.language import LanguageModel
+from attriflow.models.pretrained import as_given, checked_tokenizer, context_length, read_tokenizer
 from attriflow.models.prompting import Prompter
-from attriflow.models.runtime import pick_dtype
 from attriflow.models.text import TextClassifier
+from attriflow.models.text_model import without_adapter
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+
+Device = str | torch.device | None
+Dtype = str | torch.dtype | None
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What surrounds an input. None leaves the choice to the model's card, or to the default."""
+
+    prompt: str | None = None
+    system: str | None = None
+    chat_template: bool | None = None
+
+    def completed(self, card: adapters.Card) -> "Wording":
+        return replace(self, **{key: card.get(key) for key, given in vars(self).items() if given is None})
+
+    def prompter(self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", has_head: bool) -> Prompter:
+        known = len(network.get_input_embeddings().weight)
+        if tokenizer.vocab_size > known:
+            raise AttriflowError(
+                f"The tokenizer has {len(tokenizer):,} tokens and the model {known:,}. Give the model's own tokenizer."
+            )
+        uses_chat = self.chat_template is not False and (not has_head or self.prompt is not None)
+        return Prompter(tokenizer, self.prompt, uses_chat, context_length(network, tokenizer), self.system, has_head)
 
 
 def load_text_classifier(
-    model: str | Path,
+    model: "str | Path | PreTrainedModel",
     *,
+    tokenizer: "str | Path | PreTrainedTokenizerBase | None" = None,
     prompt: str | None = None,
     labels: Sequence[str] | None = None,
     adapter: str | Path | None = None,
     chat_template: bool | None = None,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
+    device: Device = None,
+    dtype: Dtype = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     system: str | None = None,
     layers: int | None = None,
 ) -> TextClassifier:
-    """Load a Hub id, a folder, or a PEFT adapter, which names its own base model.
+    """Load a Hub id, a folder or a PEFT adapter, or wrap a model in memory with its `tokenizer`.
 
-    A decoder needs a `prompt` that holds `{text}`, and the `labels` it may answer with. It uses its chat template,
-    if it has one, unless `chat_template` is false, and `system` is its system message. `layers` keeps only
+    A decoder needs a `prompt` with `{text}` or named fields, and the `labels` it may answer with. It uses its chat
+    template, if it has one, unless `chat_template` is false, and `system` is its system message. `layers` keeps only
     the model's first layers. A model or adapter trained by attriflow brings all these.
     """
-    folder = locate(model, revision, with_code=trust_remote_code)
-    adapter_folder = locate(adapter) if adapter else None
-    if adapter_folder is None and adapters.is_adapter_alone(folder):
-        adapter_folder, card = folder, adapters.read_card(folder)
-        if not card["base"]:
-            raise AttriflowError(f"The adapter {model} names no base model. Give the base, and this as `adapter`.")
-        model = card["base"]
-        folder = locate(model, card["revision"], with_code=trust_remote_code)
-    if adapters.own_card(adapter_folder or folder).get("plain_text"):
-        message = "This model was trained on texts in lower case and without punctuation. Give it such texts."
-        warnings.warn(message, AttriflowWarning, stacklevel=2)
-    return build_classifier(
-        folder,
-        name=str(model),
-        prompt=prompt,
-        labels=labels,
-        adapter=adapter_folder,
-        chat_template=chat_template,
-        device=device,
-        dtype=dtype,
-        trust_remote_code=trust_remote_code,
-        system=system,
-        layers=layers,
-    )
+    wording, own = Wording(prompt, system, chat_template), _given_tokenizer(tokenizer, trust_remote_code)
+    if isinstance(model, str | Path):
+        checkpoint = Checkpoint.find(model, adapter, revision, trust_remote_code)
+        return build_classifier(checkpoint, wording, labels, tokenizer=own, device=device, dtype=dtype, layers=layers)
+    own, name = _check_in_memory(model, own, device, dtype, (adapter, revision, layers)), type(model).__name__
+    labels, has_head = _checked_labels(labels), not model.can_generate()
+    if has_head and not type(without_adapter(model)).__name__.endswith("Classification"):
+        raise AttriflowError(
+            f"A {name} neither classifies nor generates. Load it with AutoModelForSequenceClassification."
+        )
+    if type(without_adapter(model)).__name__.endswith("TokenClassification"):
+        raise AttriflowError(f"A {name} labels each token, and we explain one output for the whole text.")
+    names = _head_labels(model.config, labels, name) if has_head else _answers(wording, labels, name)
+    return TextClassifier(model, wording.prompter(model, own, has_head), names, not has_head)
+
+
+def load_language_model(
+    model: "str | Path | PreTrainedModel",
+    *,
+    tokenizer: "str | Path | PreTrainedTokenizerBase | None" = None,
+    prompt: str | None = None,
+    adapter: str | Path | None = None,
+    chat_template: bool | None = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    system: str | None = None,
+    layers: int | None = None,
+) -> LanguageModel:
+    """Load a decoder to explain its responses. The options are the classifier's; without a prompt, the input is it."""
+    wording, own = Wording(prompt, system, chat_template), _given_tokenizer(tokenizer, trust_remote_code)
+    if isinstance(model, str | Path):
+        checkpoint = Checkpoint.find(model, adapter, revision, trust_remote_code)
+        return build_language_model(checkpoint, wording, tokenizer=own, device=device, dtype=dtype, layers=layers)
+    own = _check_in_memory(model, own, device, dtype, (adapter, revision, layers))
+    if not model.can_generate():
+        raise AttriflowError(f"A {type(model).__name__} does not generate text. Load it with AutoModelForCausalLM.")
+    return LanguageModel(model, wording.prompter(model, own, has_head=False))
 
 
 def build_classifier(
-    folder: Path,
-    *,
-    name: str,
-    prompt: str | None,
+    checkpoint: Checkpoint,
+    wording: Wording,
     labels: Sequence[str] | None,
-    adapter: Path | None = None,
-    chat_template: bool | None = None,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    trust_remote_code: bool = False,
-    system: str | None = None,
+    *,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
+    device: Device = None,
+    dtype: Dtype = None,
     layers: int | None = None,
     new_head: bool = False,
     prompt_heads: bool = True,
 ) -> TextClassifier:
     """`new_head` allows an untrained head, for fine-tuning. Without `prompt_heads`, only decoders get the prompt."""
-    card = adapters.read_card(adapter) if adapter else adapters.own_card(folder)
-    system = card.get("system") if system is None else system
-    prompt = card.get("prompt") if prompt is None else prompt
-    labels = card.get("labels") if labels is None else labels
-    if labels is not None and (isinstance(labels, str) or len(set(labels)) < max(2, len(labels))):
+    card, name, config = checkpoint.card, checkpoint.name, checkpoint.config(layers)
+    wording, labels = wording.completed(card), _checked_labels(card.get("labels") if labels is None else labels)
+    tokenizer, brings_head = tokenizer or checkpoint.tokenizer(), card.get("task") == "SEQ_CLS"
+    has_head = brings_head or not is_decoder(config)
+    if not has_head:
+        require_one_stack(config, name)
+        names = _answers(wording, labels, name)
+    else:
+        if not (new_head or brings_head) and any(
+            kind.endswith("TokenClassification") for kind in config.architectures or ()
+        ):
+            raise AttriflowError(f"'{name}' labels each token, and we explain one output for the whole text.")
+        classes = (
+            adapters.head_size(checkpoint.adapter) if checkpoint.adapter and brings_head else None
+        ) or config.num_labels
+        config.num_labels = len(labels) if new_head and labels else classes
+        config.problem_type = None if new_head else config.problem_type
+        names, wording = _head_labels(config, labels, name), wording if prompt_heads else Wording()
+    network = checkpoint.network(
+        config, len(tokenizer), has_head=has_head, device=device, dtype=dtype, is_trained_next=new_head
+    )
+    return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head)
+
+
+def build_language_model(
+    checkpoint: Checkpoint,
+    wording: Wording,
+    *,
+    tokenizer: "PreTrainedTokenizerBase | None" = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    layers: int | None = None,
+) -> LanguageModel:
+    config, tokenizer = checkpoint.config(layers), tokenizer or checkpoint.tokenizer()
+    if not is_decoder(config) or checkpoint.card.get("task") == "SEQ_CLS":
+        raise AttriflowError(
+            f"'{checkpoint.name}' does not generate text. Load it as a classifier, or choose a decoder."
+        )
+    network = checkpoint.network(config, len(tokenizer), has_head=False, device=device, dtype=dtype)
+    return LanguageModel(network, wording.completed(checkpoint.card).prompter(network, tokenizer, has_head=False))
+
+
+def _given_tokenizer(
+    given: "str | Path | PreTrainedTokenizerBase | None", trust: bool
+) -> "PreTrainedTokenizerBase | None":
+    if isinstance(given, str | Path):
+        return read_tokenizer(locate(given, with_code=trust), str(given), trust)
+    return None if given is None else checked_tokenizer(given, type(given).__name__)
+
+
+def _check_in_memory(
+    model: object,
+    tokenizer: "PreTrainedTokenizerBase | None",
+    device: Device,
+    dtype: Dtype,
+    for_files: tuple[object, ...],
+) -> "PreTrainedTokenizerBase":
+    if not isinstance(model, torch.nn.Module) or not isinstance(without_adapter(model), transformers.PreTrainedModel):
+        raise AttriflowError(
+            f"Expected a Hub id, a folder, or a transformers or PEFT model, not {type(model).__name__}."
+        )
+    if tokenizer is None:
+        raise AttriflowError("A model in memory needs its tokenizer. Pass it as 'tokenizer'.")
+    if any(option is not None for option in for_files):
+        raise AttriflowError(
+            "'adapter', 'revision' and 'layers' are for loading, and a model in memory is never changed."
+        )
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        raise AttriflowError("This adapter adds virtual tokens, which have no words to explain. Use a LoRA adapter.")
+    require_one_stack(model.config, type(model).__name__)
+    as_given(model, device, dtype)
+    return tokenizer
+
+
+def _checked_labels(labels: Sequence[str] | None) -> list[str] | None:
+    if labels is None:
+        return None
+    names = [] if isinstance(labels, str) else [str(label) for label in labels]
+    if not names or len(set(names)) < len(names):
         raise AttriflowError(f"The labels {labels!r} must be a list of two or more different words.")
-    torch_device, torch_dtype = pick_device(device), pick_dtype(dtype)
-    config, tokenizer = read_config(folder, name, trust_remote_code), read_tokenizer(folder, name, trust_remote_code)
-    if layers is not None and card.get("layers", layers) != layers:
-        raise AttriflowError(f"The adapter {adapter} was trained on {card['layers']} layers. Leave 'layers' out.")
-    if (layers := card.get("layers", layers)) is not None:
-        keep_first_layers(config, layers, name)
-    prompted = _is_decoder(config) and card.get("task") != "SEQ_CLS"
-    if prompted and (prompt is None or labels is None):
+    return names
+
+
+def _answers(wording: Wording, labels: list[str] | None, name: str) -> list[str]:
+    if wording.prompt is None or labels is None:
         raise AttriflowError(
             f"'{name}' is a decoder, which classifies by answering a prompt. Give a prompt such as "
-            "'Review: {text}\\nSentiment:' and labels such as negative, positive."
+            "'Review: {text}\\nSentiment:' and labels such as negative, positive. "
+            "To explain what it writes, load it as a language model."
         )
-    brings_head = card.get("task") == "SEQ_CLS"
-    if not prompted:
-        classes = (adapters.head_size(adapter) if adapter and brings_head else None) or config.num_labels
-        config.num_labels = len(labels) if new_head and labels else classes
-        labels = _head_labels(config, labels, name)
-    network = _load_weights(folder, name, config, prompted, torch_dtype, trust_remote_code, new_head or brings_head)
-    chat = card.get("chat_template", True) if chat_template is None else chat_template
-    if not (prompted or prompt_heads):
-        prompt = system = None
-    chat = chat and (prompted or prompt is not None)
-    prompter = Prompter(tokenizer, prompt, chat, context_length(config, tokenizer), system)
-    if not prompted and getattr(network.config, "pad_token_id", None) != prompter.filler_id:
-        network.config.pad_token_id = prompter.filler_id  # A decoder's head reads the last token that is not this one.
-    if adapter:
-        network = adapters.attach(network, adapter, name)
-    network = network.to(torch_device).eval().requires_grad_(False)
-    return TextClassifier(network, prompter, [str(label) for label in labels or []], prompted)
+    if len(labels) < 2:
+        raise AttriflowError(f"The labels {labels!r} must be a list of two or more different words.")
+    return labels
 
 
-def _is_decoder(config: Any) -> bool:
-    names = config.architectures or []
-    if names and not all(name.endswith("Model") and "LMHead" not in name for name in names):
-        return any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)
-    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    return type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not masked
-
-
-def _head_labels(config: Any, labels: Sequence[str] | None, name: str) -> list[str]:
+def _head_labels(config: "PreTrainedConfig", labels: Sequence[str] | None, name: str) -> list[str]:
     own = [str(config.id2label[index]) for index in range(config.num_labels)]
-    if len(own) < 2:
-        raise AttriflowError(f"'{name}' has a single output. Use a classifier with two or more classes.")
     if labels is None:
         return own
     if len(labels) != len(own):
@@ -138,22 +226,3 @@ def _head_labels(config: Any, labels: Sequence[str] | None, name: str) -> list[s
     if ours != theirs and set(ours) == set(theirs):
         raise AttriflowError(f"'{name}' has its classes in the order {', '.join(own)}. List the labels in that order.")
     return list(labels)
-
-
-def _load_weights(
-    folder: Path, name: str, config: Any, prompted: bool, dtype: torch.dtype, trust: bool, head_follows: bool
-) -> Any:
-    kind = transformers.AutoModelForCausalLM if prompted else transformers.AutoModelForSequenceClassification
-    if config.is_encoder_decoder:
-        raise AttriflowError(
-            f"'{name}' is an encoder-decoder, which reads each word twice. Use an encoder or a decoder."
-        )
-    network, missing = read_weights(
-        kind, folder, name, config, dtype=dtype, trust_remote_code=trust, new_head=head_follows
-    )
-    if missing and (prompted or not head_follows):
-        raise AttriflowError(
-            f"'{name}' has no trained weights for {missing[0]}, so its predictions would be random. "
-            "Use a fine-tuned classifier, or fine-tune this model in a study."
-        )
-    return network

@@ -5,13 +5,18 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from attriflow.data.inputs import Input
 from attriflow.models.config import Finetune
 from attriflow.models.text import TextClassifier
 
 
 @contextmanager
 def label_loss(
-    clf: TextClassifier, texts: Sequence[str], labels: Sequence[int], settings: Finetune, mixed_precision: bool = False
+    clf: TextClassifier,
+    texts: Sequence[Input],
+    labels: Sequence[int],
+    settings: Finetune,
+    mixed_precision: bool = False,
 ) -> Iterator[tuple[Callable[[list[int]], torch.Tensor], list[int]]]:
     """Yield the summed cross-entropy of the class logits for given indices, and each prompt's length."""
     encoded = [clf.prompter.encode(text) for text in texts]
@@ -19,11 +24,11 @@ def label_loss(
     if settings.gradient_checkpointing:
         clf.share_prefix = False  # Recomputation cannot replay a cache.
         clf.model.activation_checkpointing_enable()
-    clf.skipped(encoded)  # Settles whether the prefix can be shared, before dropout is switched on.
+    clf.settle_shortcuts()
 
     def summed_loss(indices: list[int]) -> torch.Tensor:
         batch = [encoded[index] for index in indices]
-        skipped = clf.skipped(batch)
+        skipped = clf.shared_prefix_length(batch)
         with torch.autocast(clf.device.type, torch.bfloat16) if mixed_precision else nullcontext():
             # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
             logits = clf.forward(batch, prefix=clf.compute_prefix(batch[0].ids[:skipped]) if skipped else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from attriflow.data.inputs import Input
 from attriflow.files import write_json
 from attriflow.models import adapters
 from attriflow.models.config import Finetune
@@ -16,7 +17,7 @@ from attriflow.models.training import Progress, train
 
 def finetune(
     clf: TextClassifier,
-    texts: Sequence[str],
+    texts: Sequence[Input],
     labels: Sequence[int],
     settings: Finetune,
     seed: int,

@@ -33,7 +33,7 @@ def write_report(content: Content, folder: Path) -> None:
     view = {
         "name": content.study.name,
         "sections": sections,
-        "controls": CONTROLS,
+        "controls": [name for name in CONTROLS if name in set(content.tables["summary"]["method"])],
         "is_rehearsal": content.is_rehearsal,
         "left_out": content.left_out,
         "warnings": content.warnings(),

@@ -83,5 +83,7 @@ def closing_text(content: Content) -> str:
                 ranking = ", ".join(f"{s.method} {number(s.mean)}{'*' * (s.verdict == 'beats')}" for s in shown)
                 lines.append(f"  {model}: {ranking}")
     lines.append("* beats every control, with Holm's correction at the 5% level")
-    lines += [f"Warning for {model} on {dataset}: {text}" for dataset, model, text in content.warnings()]
+    lines += [
+        f"Warning for {f'{model} on ' if model else ''}{dataset}: {text}" for dataset, model, text in content.warnings()
+    ]
     return "\n".join(lines) + "\n"

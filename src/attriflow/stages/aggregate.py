@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from attriflow.analysis import claims, published, seeds
 from attriflow.analysis.references import agreement_between
 from attriflow.analysis.tables import METRIC_COLUMNS, Table, compare, split_tables, summarise
+from attriflow.data.config import Dataset
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
 from attriflow.methods.registry import CONTROLS
@@ -63,13 +64,15 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
             declared = _declarations(list(frame["metric"].unique()), settings.metrics[dataset], jobs)
             catalogue.setdefault(dataset, {}).update(declared)
             tables += split_tables(frame, {name: metric.direction for name, metric in declared.items()})
-            models += _models(finished, frame)
+            models += _models(finished, frame, study.datasets[dataset])
     subjects = _subjects(study, finished)
     synthetic = {job.record.experiment: pd.read_csv(job.folder / "summary.csv") for job in finished.select("synthetic")}
     evidence = [table for table in tables if not study.datasets[table.dataset].illustration]
     if settings.is_rehearsal:
         evidence, synthetic = [], {}
     summary, labels = summarise(tables), {name: dataset.labels or [] for name, dataset in study.datasets.items()}
+    without_classes = [name for name, dataset in study.datasets.items() if dataset.generates]
+    summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(without_classes)]
     skipped = [*_skipped(finished), *(row.model_dump() for row in settings.skipped)]
     frames = {
         "summary": summary,
@@ -146,7 +149,8 @@ _MODEL_COLUMNS = [
 ]
 
 
-def _models(finished: Finished, values: pd.DataFrame) -> Iterator[dict[str, object]]:
+def _models(finished: Finished, values: pd.DataFrame, data: Dataset) -> Iterator[dict[str, object]]:
+    is_judged = not data.generates or (data.has_answers and not data.gives_responses)
     # The first control explains every example, and so has one time for each.
     explained = values[(values["metric"] == SECONDS.name) & (values["method"] == CONTROLS[0])]
     for (dataset, model, seed), rows in explained.groupby(["dataset", "model", "seed"], observed=True):
@@ -154,7 +158,7 @@ def _models(finished: Finished, values: pd.DataFrame) -> Iterator[dict[str, obje
         notes = [job.read("training.json") for job in finished.select("finetune", **row)]
         notes += [job.read("notes.json") for job in finished.select("evaluate", **row)]
         correct = rows["label"].astype(str) == rows["predicted"].astype(str)
-        row |= {"test_accuracy": correct.mean(), "n_test": len(rows)}
+        row |= {"test_accuracy": correct.mean() if is_judged else None, "n_test": len(rows)}
         yield row | {key: value for note in notes for key, value in note.items()}
 
 

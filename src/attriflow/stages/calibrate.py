@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
-from attriflow.methods.examples import TextExample, ensure_logits
-from attriflow.methods.explain import run_method
+from attriflow.methods.examples import Ranked, TextExample, ensure_logits
 from attriflow.methods.registry import METHODS
+from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.faithfulness import fraction_sizes
 from attriflow.metrics.registry import Evaluation
@@ -31,7 +30,11 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: Run) -> None:
     assert isinstance(clf, TextClassifier), "only methods for text are calibrated"
     records = inputs.validation.examples(0, settings.texts)
     context = Context(clf, Evaluation(**settings.evaluation), settings.seed)
-    examples = [TextExample(clf, record.text or "") for record in records]
+    sources, ranked = (
+        clf.checked([record.content for record in records]),
+        Ranked(settings.units.unit, settings.units.fields),
+    )
+    examples = [TextExample(clf, source, ranked=ranked) for source in sources]
 
     def comprehensiveness(candidates: list[Options]) -> list[float]:
         """The criterion needs no rationale, which validation texts often lack."""
@@ -43,14 +46,14 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: Run) -> None:
                     texts.append(example.keeping(order[size:], context.settings.replacement))
                     targets.append(found.target)
         ensure_logits(examples)
-        before = np.mean([softmax(example.logits)[example.target] for example in examples])
-        after = softmax(clf.query(texts), axis=1)[np.arange(len(texts)), targets]
+        before = np.mean([clf.objective.probabilities(example.logits)[example.target] for example in examples])
+        after = clf.objective.probabilities(clf.query(texts))[np.arange(len(texts)), targets]
         return (before - after.reshape(len(candidates), -1).mean(axis=1)).tolist()
 
     quality = comprehensiveness if settings.choose_variant else None
     try:
         with job.computing(), clf.ready():
-            result = method.load().calibrate(clf, [example.text for example in examples], settings.options, quality)
+            result = method.load().calibrate(clf, [example.input for example in examples], settings.options, quality)
     except UnsupportedError:
         result = {"options": {}}  # The explain job records why.
     write_json(job.out / "calibration.json", result)

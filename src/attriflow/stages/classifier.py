@@ -10,13 +10,14 @@ from attriflow.errors import AttriflowError
 from attriflow.models.adapters import CARD
 from attriflow.models.devices import pick_device
 from attriflow.models.image import ImageClassifier
+from attriflow.models.language import LanguageModel
 from attriflow.models.text import TextClassifier
 from attriflow.stages.download_model import BaseWeights
 from attriflow.stages.runner import Run
 from attriflow.study.finished import Result
 from attriflow.study.stage_settings import RunSettings
 
-Classifier = TextClassifier | ImageClassifier
+Classifier = TextClassifier | LanguageModel | ImageClassifier
 
 
 @dataclass(kw_only=True)
@@ -46,29 +47,33 @@ def note_model(job: Run, base: BaseWeights, device: torch.device) -> None:
 def _text(
     settings: RunSettings, inputs: ModelInputs, base: BaseWeights, split: Result, for_training: bool
 ) -> Classifier:
-    from attriflow.models.text_loading import build_classifier
+    from attriflow.models.checkpoints import Checkpoint
+    from attriflow.models.text_loading import Wording, build_classifier, build_language_model
 
     wanted, machine, trained = settings.classifier, settings.machine, inputs.trained
     stored_adapter = (trained or inputs.weights).folder / "adapter"
     adapter = stored_adapter if stored_adapter.exists() else None
     folder = trained.folder / "whole" if trained and not adapter else base.find(machine)
     # Weights that attriflow trained elsewhere keep their own prompt, unless they are trained again here.
-    brings_prompt = not (trained or for_training) and ((adapter or folder) / CARD).exists()
-    classifier = build_classifier(
-        folder,
-        name=base.name_on(machine),
-        prompt=None if brings_prompt else wanted.prompt,
-        labels=split.read("split.json")["labels"],
-        adapter=adapter,
-        chat_template=None if brings_prompt else wanted.chat_template,
-        device=machine.device,
-        dtype=wanted.dtype,
-        trust_remote_code=base.trust_remote_code,
-        system=None if brings_prompt else wanted.system or "",
-        layers=wanted.layers,
-        new_head=for_training,
-        prompt_heads=False,
-    )
+    brings_prompt = not (trained or for_training or wanted.generates) and ((adapter or folder) / CARD).exists()
+    checkpoint = Checkpoint(folder, base.name_on(machine), adapter, base.trust_remote_code)
+    wording = Wording() if brings_prompt else Wording(wanted.prompt, wanted.system or "", wanted.chat_template)
+    classifier: TextClassifier | LanguageModel
+    if wanted.generates:
+        classifier = build_language_model(
+            checkpoint, wording, device=machine.device, dtype=wanted.dtype, layers=wanted.layers
+        )
+    else:
+        classifier = build_classifier(
+            checkpoint,
+            wording,
+            split.read("split.json")["labels"],
+            device=machine.device,
+            dtype=wanted.dtype,
+            layers=wanted.layers,
+            new_head=for_training,
+            prompt_heads=False,
+        )
     # Merging is faster, but half precision would round the adapter away.
     if adapter and classifier.dtype.itemsize >= 4:
         classifier.model = classifier.model.merge_and_unload()

@@ -14,6 +14,17 @@ from attriflow.stages.runner import NoInputs, Run
 from attriflow.study.finished import Result
 from attriflow.study.stage_settings import DownloadModelSettings, Machine
 
+_ADAPTER_FILES = (
+    "adapter_",
+    "attriflow",
+    "tokenizer",
+    "special_tokens",
+    "added_tokens",
+    "chat_template",
+    "vocab",
+    "merges",
+)
+
 
 class BaseWeights(BaseModel):
     """Which weights a model has. They stay in the Hub's cache, or in the user's folder."""
@@ -71,5 +82,11 @@ def run(settings: DownloadModelSettings, inputs: NoInputs, job: Run) -> None:
 def _copy_adapter(source: Path, destination: Path) -> None:
     destination.mkdir()
     for file in source.iterdir():
-        if file.name.startswith(("adapter_", "attriflow")) and file.suffix in (".json", ".safetensors"):
+        if file.name.startswith(_ADAPTER_FILES) and file.suffix in (
+            ".json",
+            ".safetensors",
+            ".jinja",
+            ".txt",
+            ".model",
+        ):
             shutil.copyfile(file, destination / file.name)

@@ -6,30 +6,32 @@ from pathlib import Path
 import numpy as np
 
 from attriflow.methods.examples import Example
-from attriflow.methods.explain import make_example, run_method
 from attriflow.methods.registry import METHODS
+from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Key
 from attriflow.plugins import load_plugin
 from attriflow.stages.classifier import ModelInputs, load_classifier
+from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.runner import Run
 from attriflow.stages.scoring import ScoringInputs, make_context, read_cases, score
+from attriflow.study.finished import Result
 from attriflow.study.stage_settings import EvaluateSettings
 
 
 @dataclass
 class EvaluateInputs(ModelInputs, ScoringInputs):
-    """The model, and what it is to judge."""
+    predictions: Result
 
 
 def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     classifier = load_classifier(settings, inputs, inputs.test, job)
+    examples = Examples.settled(classifier, settings.units, inputs.predictions)
     notes = {result.record.method: result.read("notes.json") for result in inputs.explanations}
 
     def with_example(case: Case) -> Case:
-        case.example = make_example(classifier, case.record.text or case.record.image, case.record.id, case.predicted)
-        case.example.settled_class = case.predicted
+        case.example = examples.of(case.record)
         return case
 
     def explain_again(key: Key, example: Example) -> np.ndarray:
@@ -40,4 +42,10 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     context = make_context(settings, inputs)
     context.clf, context.explainer = classifier, explain_again
     with classifier.ready():
-        score(settings, map(with_example, read_cases(settings, inputs, job)), context, classifier.labels, job)
+        score(
+            settings,
+            map(with_example, read_cases(settings, inputs, job)),
+            context,
+            class_names(classifier, inputs.test),
+            job,
+        )

@@ -8,16 +8,17 @@ import pyarrow.parquet as pq
 from attriflow.data.records import Record
 from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
-from attriflow.methods.examples import Example
-from attriflow.methods.explain import CHUNK, make_example, run_method
+from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
+from attriflow.methods.running import CHUNK, run_method
 from attriflow.methods.timing import timed
 from attriflow.metric import SECONDS
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.stages import results
-from attriflow.stages.classifier import Classifier, ModelInputs, load_classifier
+from attriflow.stages.classifier import ModelInputs, load_classifier
+from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.runner import Run
 from attriflow.study.finished import Result
 from attriflow.study.stage_settings import ExplainSettings
@@ -36,21 +37,23 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     method, classifier = METHODS.get(settings.method), load_classifier(settings, inputs, inputs.test, job)
-    records, predictions = inputs.test.examples(*settings.rows), inputs.predictions.read("predictions.json")
-    explainer = _Explainer(settings, classifier, method, _variants(settings, method, inputs.calibration))
+    examples = Examples.settled(classifier, settings.units, inputs.predictions)
+    records = [record for record in inputs.test.examples(*settings.rows) if record.id in examples.predicted]
+    variants = _variants(settings, method, inputs.calibration)
+    explainer = _Explainer(settings, examples, class_names(classifier, inputs.test), method, variants)
     # Methods that run one input at a time go in small chunks, so that their progress shows.
     is_batched = method.plugin is None and hasattr(method.load(), "explain_batch")
     size = CHUNK[classifier.inputs] if is_batched else _SMALL_CHUNK
-    classifier.logits([record.text or record.image for record in records[:1]])  # No time includes the warm-up.
     skipped = None
     try:
         with results.AttributionWriter(job.out / results.ATTRIBUTIONS) as writer, classifier.ready():
+            ensure_logits([examples.of(record) for record in records[:1]])  # No time includes the warm-up.
             for start in range(0, len(records), size):
                 chunk = records[start : start + size]
                 with job.computing():
-                    explained = explainer.explain(chunk, predictions)
+                    explained = explainer.explain(chunk)
                 for record, own in zip(chunk, explained, strict=True):
-                    writer.add(record.id, predictions[record.id], own)
+                    writer.add(record.id, examples.predicted[record.id], own)
                 job.progress(start + len(chunk), len(records))
     except UnsupportedError as error:
         skipped = str(error)
@@ -75,14 +78,15 @@ class _Explainer:
     """Runs every variant of one method."""
 
     settings: ExplainSettings
-    classifier: Classifier
+    examples: Examples
+    labels: list[str]
     method: Method
     variants: dict[str, Options]
     values: list[results.ValueRow] = field(default_factory=list)
     """What the method has said of itself so far."""
 
-    def explain(self, records: list[Record], predictions: dict[str, int]) -> list[results.Explained]:
-        examples = [self._example(record, predictions[record.id], predictions[record.id]) for record in records]
+    def explain(self, records: list[Record]) -> list[results.Explained]:
+        examples = [self.examples.of(record) for record in records]
         explained: list[results.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
             with timed() as watch:
@@ -92,14 +96,9 @@ class _Explainer:
                 own += [(variant, one) for one in (found, *self._for_further_targets(record, example, options))]
         return explained
 
-    def _example(self, record: Record, predicted: int, target: int) -> Example:
-        example = make_example(self.classifier, record.text or record.image, record.id, target)
-        example.settled_class = predicted
-        return example
-
     def _for_further_targets(self, record: Record, example: Example, options: Options) -> list[Explanation]:
         targets = results.further_targets(record, example.target)
-        others = [self._example(record, example.predicted, target) for target in targets]
+        others = [self.examples.of(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
         return run_method(self.method, others, options, self.settings.seed) if others else []
@@ -110,5 +109,5 @@ class _Explainer:
         if found.residual is not None:
             numbers["completeness_error"] = abs(found.residual)
             numbers["relative_completeness_error"] = abs(found.residual) / max(1, abs(found.output))
-        key, label = (self.settings.at.method, variant), self.classifier.labels[record.label]
-        self.values += results.value_rows(key, record.id, label, found._label, numbers)
+        label, predicted = self.labels[record.label], self.labels[self.examples.predicted[record.id]]
+        self.values += results.value_rows((self.settings.at.method, variant), record.id, label, predicted, numbers)

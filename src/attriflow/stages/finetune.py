@@ -12,9 +12,11 @@ from attriflow.data.records import Record
 from attriflow.errors import AttriflowError, NotRepeatableWarning
 from attriflow.files import sha256_json, write_json
 from attriflow.models import adapters, image_training, lora, whole
+from attriflow.models.image import ImageClassifier
+from attriflow.models.language import LanguageModel
 from attriflow.models.text import TextClassifier
 from attriflow.seeding import derive_seed, seeded_globals
-from attriflow.stages.classifier import Classifier, ModelInputs, load_classifier
+from attriflow.stages.classifier import ModelInputs, load_classifier
 from attriflow.stages.runner import Run
 from attriflow.study.finished import Result
 from attriflow.study.stage_settings import FinetuneSettings
@@ -36,6 +38,7 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: Run) -> None:
         classifier = load_classifier(
             settings, ModelInputs(weights=inputs.weights), inputs.train, job, for_training=True
         )
+    assert not isinstance(classifier, LanguageModel), "the config allows no training for generation"
     train, validation = inputs.train.examples(), inputs.validation.examples()
     checkpoint = _checkpoint(settings, inputs, job.root)
     if checkpoint.exists():
@@ -64,12 +67,16 @@ def _checkpoint(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) 
 
 
 def _train(
-    classifier: Classifier, train: list[Record], settings: FinetuneSettings, checkpoint: Path, job: Run
+    classifier: TextClassifier | ImageClassifier,
+    train: list[Record],
+    settings: FinetuneSettings,
+    checkpoint: Path,
+    job: Run,
 ) -> list[float]:
     training, seed = settings.finetune, settings.seed
     if not isinstance(classifier, TextClassifier):
         return image_training.finetune(classifier, train, training, seed, checkpoint, job.progress)
-    texts, labels = [record.text or "" for record in train], [record.label for record in train]
+    texts, labels = classifier.checked([record.content for record in train]), [record.label for record in train]
     trainer = whole.finetune if training.method == "whole" else lora.finetune
     return trainer(classifier, texts, labels, training, seed, checkpoint, job.progress)
 
@@ -90,7 +97,7 @@ def _save_text_model(classifier: TextClassifier, settings: FinetuneSettings, job
     adapters.save(classifier.model, job.out / "adapter", card)
 
 
-def _accuracy(classifier: Classifier, records: list[Record]) -> float:
-    predicted = classifier.logits([record.text or record.image for record in records]).argmax(axis=1)
+def _accuracy(classifier: TextClassifier | ImageClassifier, records: list[Record]) -> float:
+    predicted = classifier.logits([record.content for record in records]).argmax(axis=1)
     valid = [record.extra.get("valid_classes") or [record.label] for record in records]
     return float(np.mean([guess in classes for guess, classes in zip(predicted, valid, strict=True)]))

@@ -20,7 +20,10 @@ class PrepareInputs:
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
     split, dataset = settings.at.split, settings.for_this_split()
-    corpus = dataset.origin.load().read(inputs.source.folder if inputs.source else Path(dataset.path or "."), dataset)
+    with job.passing_on_warnings():
+        corpus = dataset.origin.load().read(
+            inputs.source.folder if inputs.source else Path(dataset.path or "."), dataset
+        )
     if settings.nothing_trained:
         for record in corpus.records:
             record.split = record.split or "test"

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from attriflow.data import rationales
+from attriflow.data import marks, rationales
 from attriflow.data.plain import plain_words
 from attriflow.data.rankings import Rankings, read_rankings
 from attriflow.data.records import Record
@@ -28,30 +28,40 @@ class RationalesInputs:
 
 
 def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> None:
-    records = inputs.test.examples()
-    if settings.kind == "lexicon":
+    records, kind = inputs.test.examples(), settings.reference.kind
+    if kind == "lexicon":
         lexicon = inputs.source.folder if inputs.source else Path(settings.path or ".")
         reference = rationales.from_lexicon(read_lexicon(lexicon), records)
-    elif settings.kind == "marked":
+    elif kind == "marked":
         reference = rationales.from_marks(records)
+    elif settings.reference.reads_columns:
+        reference = marks.from_columns(settings.reference, settings.dataset, records)
     elif inputs.train:
-        classes = len(inputs.test.read("split.json")["labels"])
-        reference = rationales.from_naive_bayes(inputs.train.examples(), records, classes)
+        reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))
     else:
-        rankings = _rankings(settings, inputs.label, records, job)
-        if settings.plain_text:
-            # The texts lost their punctuation. So must the ranked words, or "don't" would count as invented.
-            rankings.words = {name: plain_words(" ".join(words)) for name, words in rankings.words.items()}
-        reference = rationales.align(rankings.words, records)
-        reference.counts.update({f"replies_{why.replace(' ', '_')}": n for why, n in rankings.failures.items()})
-        if settings.path and not reference.rationales:
-            raise AttriflowError(
-                f"{settings.path} ranks none of the explained texts. Its ids should be like '{records[0].id}'."
-            )
+        reference = _from_words(_rankings(settings, inputs.label, records, job), records, settings.dataset.plain_text)
+    if settings.reference.path and not reference.rationales:
+        raise AttriflowError(
+            f"{settings.path} ranks none of the explained texts. Its ids should be like '{records[0].id}'."
+        )
     found = {name: asdict(rationale) for name, rationale in reference.rationales.items()}
     write_json(job.out / "reference.json", {"rationales": found, "counts": reference.counts})
     if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
         job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
+
+
+def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> rationales.ReferenceSet:
+    if plain_text:
+        # The texts lost their punctuation. So must the listed words, or "don't" would count as invented.
+        for name, words in rankings.words.items():
+            parts = [(at, part) for at, word in enumerate(words) for part in plain_words(word)]
+            rankings.words[name] = [part for _, part in parts]
+            rankings.scores |= {name: [rankings.scores[name][at] for at, _ in parts]} if name in rankings.scores else {}
+    reference = (
+        marks.from_scored_words(rankings, records) if rankings.scores else rationales.align(rankings.words, records)
+    )
+    reference.counts.update({f"replies_{why.replace(' ', '_')}": n for why, n in rankings.failures.items()})
+    return reference
 
 
 def _rankings(settings: RationalesSettings, label: Result | None, records: list[Record], job: Run) -> Rankings:
@@ -59,7 +69,10 @@ def _rankings(settings: RationalesSettings, label: Result | None, records: list[
     if settings.path:
         return read_rankings(Path(settings.path))
     if label is None:
-        return Rankings({record.id: record.extra["ranked"] for record in records})
+        words = {record.id: record.extra.get("ranked", (record.text or "").split()) for record in records}
+        return Rankings(
+            words, scores={record.id: record.extra["scores"] for record in records if "scores" in record.extra}
+        )
     if "rankings.json" in label.record.outputs:
         stored = label.read("rankings.json")
         return Rankings(stored["words"], Counter(stored["failures"]))

@@ -26,11 +26,12 @@ Explained = list[tuple[str, Explanation]]
 """One example's explanations, each with its variant."""
 ATTRIBUTION_SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("example_id", "variant", "method", "target_label", "details"), pa.string()),
+        **dict.fromkeys(("example_id", "variant", "method", "target_label", "details", "response"), pa.string()),
         **dict.fromkeys(("target", "predicted"), pa.int32()),
         **dict.fromkeys(("output", "rest", "residual"), pa.float64()),
         "signed": pa.bool_(),
         "words": pa.list_(pa.string()),
+        "fields": pa.list_(pa.string()),
         "spans": pa.list_(pa.list_(pa.int32())),
         "shape": pa.list_(pa.int32()),
         "scores": pa.list_(pa.float64()),
@@ -91,7 +92,18 @@ def _attribution_row(
     return {
         **{
             name: getattr(found, name)
-            for name in ("method", "signed", "words", "spans", "target", "output", "rest", "residual")
+            for name in (
+                "method",
+                "signed",
+                "words",
+                "spans",
+                "target",
+                "output",
+                "rest",
+                "residual",
+                "fields",
+                "response",
+            )
         },
         "example_id": example_id,
         "variant": variant,
@@ -141,6 +153,8 @@ def _explanation(row: dict[str, Any]) -> Explanation:
         **{name: row[name] for name in ("method", "signed", "words", "scores", "target", "output", "rest", "residual")},
         spans=row["spans"] and [tuple(span) for span in row["spans"]],
         details=json.loads(row["details"]),
+        fields=row.get("fields"),
+        response=row.get("response"),
         _label=row["target_label"],
         _picture=picture,
     )

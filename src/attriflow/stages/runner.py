@@ -48,6 +48,12 @@ class Run:
         print(message)
         print(f"{self.key}: {message}", file=self.terminal, flush=True)
 
+    def warn(self, message: str) -> None:
+        """Tell the terminal and the report, once."""
+        if message not in self.facts.warnings:
+            self.facts.warnings = [*self.facts.warnings, message]
+            self.say(f"Warning: {message}")
+
     def progress(self, done: int, total: int) -> None:
         if time.monotonic() - self._spoke_at > _PROGRESS_SECONDS and done < total:
             self._spoke_at = time.monotonic()
@@ -70,8 +76,7 @@ class Run:
             if not issubclass(category, AttriflowWarning):
                 return to_log(message, category, filename, lineno)
             kinds.add(category)
-            self.facts.warnings = [*self.facts.warnings, str(message)]
-            self.say(f"Warning: {message}")
+            self.warn(str(message))
 
         with warnings.catch_warnings():
             warnings.simplefilter("always", AttriflowWarning)

@@ -27,7 +27,7 @@ class ScoringInputs:
 def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
     references = {result.record.reference: results.read_rationales(result.folder) for result in inputs.references}
     source = inputs.source.folder if inputs.source else Path(settings.path or ".")
-    return Context(None, Evaluation(**settings.evaluation), settings.seed, references, source)
+    return Context(None, Evaluation(**settings.evaluation), settings.seed, references, source, unit=settings.units.unit)
 
 
 def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> Iterator[Case]:
@@ -40,12 +40,11 @@ def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> I
         for method, own in shards.items()
         if not any(shard.read("notes.json")["skipped"] for shard in own)
     }
-    records = inputs.test.examples(*settings.rows) if readers else []
-    for done, record in enumerate(records):
-        case = Case(record, 0, {})
-        for method, reader in readers.items():
-            example_id, rows = next(reader)
-            assert example_id == record.id, "explain jobs keep the split's order"
+    records = {record.id: record for record in inputs.test.examples(*settings.rows)}
+    for done, rows_by_method in enumerate(zip(*readers.values(), strict=True)):
+        case = Case(records[rows_by_method[0][0]], 0, {})
+        for method, (example_id, rows) in zip(readers, rows_by_method, strict=True):
+            assert example_id == case.record.id, "explain jobs keep the split's order"
             for variant, case.predicted, explanation in rows:
                 case.explanations.setdefault((method, variant), explanation)
                 case.by_target.setdefault((method, variant), {})[explanation.target] = explanation

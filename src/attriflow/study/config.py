@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from attriflow.data.config import Dataset, LocalPath, Name
+from attriflow.data.config import Dataset
+from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model
@@ -80,7 +81,7 @@ class Study(Settings):
     methods: list[Annotated[MethodChoice, _name_or_mapping("method", MethodChoice)]] = Field(
         default=[MethodChoice(method=name) for name in ("omenn", "integrated_gradients", "gradient_x_input")]
     )
-    """Names, or mappings. The controls `random` and `word_length` are always added."""
+    """Names, or mappings. The controls are always added."""
     metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
         default=[MetricChoice(metric=family.name) for family in METRICS.built_in if family.by_default]
     )
@@ -135,6 +136,10 @@ class Study(Settings):
             model.layers or (model.finetune and (model.finetune.target_modules or model.finetune.dropout))
         ):
             raise ValueError(f"'{key}' runs on images, but 'layers', 'target_modules' and 'dropout' are for text.")
+        if model.finetune and any(self.datasets[name].generates for name in model.datasets or self.datasets):
+            raise ValueError(
+                f"'{key}' has 'finetune', which trains classifiers only. List its 'datasets', or bring an 'adapter'."
+            )
         if model.adapter and model.finetune:
             raise ValueError(f"'{key}' has both 'adapter' and 'finetune'. Keep one.")
         if model.id.startswith(("timm:", "torchvision:")) and not (

@@ -39,7 +39,9 @@ class DataJobs:
             return {}
         if dataset.origin.shares_download_of:
             return self._shared_download(SOURCES[dataset.origin.shares_download_of])
-        wanted = Dataset(**dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns"}))
+        wanted = Dataset(
+            **dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns", "task"})
+        )
         splits = self._splits_used(name) if dataset.origin.download == "by_split" else None
         return {
             "source": self.add(
@@ -58,8 +60,15 @@ class DataJobs:
         if counts_words or self._is_trained_on(name):
             return None
         methods = [METHODS.get(choice.method) for choice in self.study.methods if choice.runs_on(name)]
-        calibrates = any(method.calibrated and dataset.inputs in method.inputs for method in methods)
+        calibrates = any(
+            method.calibrated and not method.why_not(dataset.inputs, dataset.generates) for method in methods
+        )
         return ["validation", "test"] if calibrates else ["test"]
+
+    def _explains_all(self, name: str) -> bool:
+        """Single texts keep their splits, so that adding a model that trains leaves the explained ones as they are."""
+        dataset = self.study.datasets[name]
+        return (dataset.inputs == "image" or dataset.has_structure) and self._splits_used(name) == ["test"]
 
     def _is_trained_on(self, name: str) -> bool:
         return any(model.finetune for model in self.study.models.values() if name in (model.datasets or [name]))
@@ -72,7 +81,7 @@ class DataJobs:
             at=Place(dataset=name, split=split),
             dataset=dataset,
             content=self.content_hash(dataset.path),
-            nothing_trained=dataset.inputs == "image" and not self._is_trained_on(name),
+            nothing_trained=self._explains_all(name),
         )
         needs = self.source(name)
         if split == "test" and dataset.length_buckets and (tokenizer := dataset.length_buckets.tokenizer):
@@ -100,10 +109,11 @@ class DataJobs:
             needs["label"] = self._rank(at, reference)
         settings = stages.RationalesSettings(
             at=at,
-            kind=reference.kind,
+            reference=reference,
+            dataset=dataset,
             path=path,
             content=self.content_hash(path),
-            plain_text=dataset.plain_text,
+            data_content=self.content_hash(dataset.path) if reference.reads_columns else None,
             code=code_hash("stages.rationales"),
         )
         files = local_files({f"datasets.{dataset_name}.references.{name}.path": reference.path})
@@ -135,7 +145,9 @@ class DataJobs:
     def _download_model(self, name: str, model: Model, at: Place, files: dict[str, str]) -> str:
         parts = local_files(_parts(model) | {"base": _base_of_adapter(model)})
         contents = {key: self.content_hash(path) for key, path in parts.items()}
-        settings = stages.DownloadModelSettings(at=at, model=model, contents=contents)
+        settings = stages.DownloadModelSettings(
+            at=at, model=model, contents=contents, version=2 if model.adapter or _base_of_adapter(model) else 1
+        )
         return self.add(Job(f"downloads/models/{name}", settings, files=files))
 
     def machine(self, model: Model) -> stages.Machine:

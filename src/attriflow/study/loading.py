@@ -37,7 +37,10 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     ]
     for name in {choice.label for choice in study.methods} & set(CONTROLS):
         raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
-    study.methods += [MethodChoice(method=name) for name in CONTROLS]
+    has_structure = any(dataset.has_structure for dataset in study.datasets.values())
+    study.methods += [
+        MethodChoice(method=name) for name in CONTROLS if has_structure or not METHODS.get(name).needs_structure
+    ]
     for choice in study.methods:
         place = f"{path}, method '{choice.label}'"
         method = _look_up(METHODS, choice.method, path)

@@ -31,7 +31,9 @@ class RunJobs:
             **self.model.model_dump(include={"dtype", "chat_template", "layers"}),
             inputs=self.dataset.origin.inputs,
             hook=self.dataset.origin.classifier_hook,
+            generates=self.dataset.generates,
         )
+        self.units = stages.UnitSettings(unit=self.dataset.unit, fields=self.dataset.explained_fields)
         self.model_inputs = {"weights": data.weights(model)}
         """What a job needs to load the run's classifier."""
         shards, size = math.ceil((self.dataset.test or 1) / self.study.shard_size), self.study.shard_size
@@ -55,16 +57,15 @@ class RunJobs:
     def _fits(self, choice: MethodChoice) -> bool:
         """A method that does not is listed as skipped, unless it is a control, which nobody asked for."""
         method = METHODS.get(choice.method)
-        if self.dataset.inputs in method.inputs:
-            return True
-        reason = f"{choice.method} explains {method.inputs[0]} models only."
+        if not (reason := method.why_not(self.dataset.inputs, self.dataset.generates)):
+            return self.dataset.has_structure or not method.needs_structure
         row = stages.Skipped(dataset=self.name, model=self.at.model, method=choice.label, reason=reason)
         if not method.is_control and row not in self.data.plan.skipped:
             self.data.plan.skipped.append(row)
         return False
 
     def _settings(self, kind: type[R], at: dict[str, str] | None = None, **own: object) -> R:
-        shared = {"classifier": self.classifier, "seed": self.at.seed, "machine": self.machine}
+        shared = {"classifier": self.classifier, "units": self.units, "seed": self.at.seed, "machine": self.machine}
         return kind.model_validate(shared | own | {"at": self.at.model_copy(update=at)})
 
     def _group(self, *name: object) -> str:
@@ -86,7 +87,9 @@ class RunJobs:
             self.model_inputs["trained"] = self.data.add(Job(f"{self.folder}/model", settings, needs))
 
     def _predict(self) -> str:
-        settings = self._settings(stages.PredictSettings, code=self._code("predict"))
+        writes = self.dataset.generates and not self.dataset.gives_responses
+        limit = self.dataset.max_new_tokens if writes else None
+        settings = self._settings(stages.PredictSettings, max_new_tokens=limit, code=self._code("predict"))
         needs = self.model_inputs | {"test": self.data.split(self.name, "test")}
         return self.data.add(Job(f"{self.folder}/predict", settings, needs, group=self._group("settle")))
 
@@ -165,7 +168,7 @@ class RunJobs:
     def _inputs_of(self, family: Family) -> dict[str, str | list[str]]:
         needs: dict[str, str | list[str]] = {"test": self.data.split(self.name, "test")}
         if family.needs_model:
-            needs |= self.model_inputs
+            needs |= self.model_inputs | {"predictions": f"{self.folder}/predict"}
         if family.needs_references:
             needs["references"] = [self.data.reference(self.name, name) for name in self.dataset.references]
         if family.source:

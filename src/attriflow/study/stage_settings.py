@@ -57,6 +57,7 @@ class DownloadModelSettings(StageSettings):
     contents: dict[str, str | None]
     """The hash of each local part: `id`, `adapter`, `checkpoint`, or an adapter's `base`, wherever it lies."""
     version: int = 1
+    """2 for an adapter, whose tokenizer is kept too."""
 
     def spec(self) -> Spec:
         unused = {"finetune", "datasets", "chat_template", "dtype", "layers"}
@@ -78,12 +79,15 @@ class PrepareSettings(StageSettings):
     content: str | None
     """The hash of the local file or folder."""
     nothing_trained: bool = False
-    """No model trains on these images, so all of them can be explained."""
+    """No model trains on this data, so all of them can be explained."""
     version: int = 1
 
     def spec(self) -> Spec:
         unused = {"path", "prompt", "system", "epochs", "k", "references", "illustration", *SPLITS} - {self.at.split}
         unused |= set() if self.at.split == "test" else {"scored_classes", "length_buckets"}
+        unused |= {"explained_fields", "unit", "response", "max_new_tokens"}
+        # Braces that stay text must not name a column, which only reading the data shows.
+        unused -= {"prompt"} if self.dataset.literal_braces else set()
         dataset = self.dataset.model_dump(exclude=unused, exclude_defaults=True)
         dataset.get("length_buckets", {}).pop("tokenizer", None)  # It arrives as an input, wherever it lies.
         spec = {"dataset": dataset, "content": self.content, "version": self.version}
@@ -110,12 +114,19 @@ class LabelSettings(StageSettings):
 
 class RationalesSettings(StageSettings):
     stage: str = "rationales"
-    kind: str
+    reference: Reference
+    dataset: Dataset
     path: str | None
+    """The reference's own file, or the lexicon's."""
     content: str | None
-    plain_text: bool
+    data_content: str | None
+    """The hash of the data's table, if the reference reads it."""
     code: str
-    LOCAL = {"path"}
+    LOCAL = {"reference", "dataset", "path"}
+
+    def spec(self) -> Spec:
+        columns = self.dataset.marked_columns(self.reference)
+        return super().spec() | {"kind": self.reference.kind, "columns": columns, "plain_text": self.dataset.plain_text}
 
 
 class Machine(Settings):
@@ -151,17 +162,26 @@ class ClassifierSettings(Settings):
     layers: int | None
     hook: str | None
     """The source's `classifier_hook`."""
+    generates: bool = False
 
     def spec(self) -> Spec:
         always = {"inputs", "dtype", *(("prompt", "chat_template") if self.inputs == "text" else ())}
-        optional = {name for name in ("system", "plain_text", "layers") if getattr(self, name)}
+        optional = {name for name in ("system", "plain_text", "layers", "generates") if getattr(self, name)}
         return self.model_dump(include=always | optional) | {"raw_pixels": self.hook is not None}
+
+
+class UnitSettings(Settings):
+    """What gets scores in a text."""
+
+    unit: Literal["word", "sentence"] = "word"
+    fields: list[str] | None = None
 
 
 class RunSettings(StageSettings):
     """What all the jobs of one model, data set and seed share."""
 
     classifier: ClassifierSettings
+    units: UnitSettings
     seed: int
     machine: Machine
     needs_model: bool = True
@@ -180,6 +200,7 @@ class FinetuneSettings(RunSettings):
     stage: str = "finetune"
     finetune: Finetune
     version: int = 1
+    LOCAL = {*RunSettings.LOCAL, "units"}
 
     def spec(self) -> Spec:
         added_later = {"method", "target_modules", "dropout"}
@@ -189,6 +210,8 @@ class FinetuneSettings(RunSettings):
 
 class PredictSettings(RunSettings):
     stage: str = "predict"
+    max_new_tokens: int | None
+    """For a language model that writes its own responses."""
     code: str
 
 

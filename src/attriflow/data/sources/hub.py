@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.records import Corpus, Record, find_file, known_split, label_index
-from attriflow.data.sources.table import text_records, wanted
-from attriflow.data.tables import record_rows
+from attriflow.data.sources.table import add_records, named_rows, wanted
+from attriflow.data.tables import name_key, record_rows
 from attriflow.data.textfile import open_text, read_text
 from attriflow.errors import AttriflowError, first_line, suggest
 from attriflow.files import write_json
@@ -87,7 +87,7 @@ def _usable(name: str, splits: Iterable[object]) -> list[str]:
     return [split for split in names if known_split(split)]
 
 
-def _load(path: Path, subset: str | None) -> dict[str, "datasets.Dataset"]:
+def load(path: Path, subset: str | None) -> dict[str, "datasets.Dataset"]:
     import datasets
 
     with _reading(str(path)):
@@ -101,7 +101,18 @@ def _sampled(rows: "datasets.Dataset") -> "datasets.Dataset":
 
 
 def _is_unlabelled(rows: "datasets.Dataset", settings: Dataset) -> bool:
-    return settings.columns.label in rows.column_names and set(rows[settings.columns.label]) == {-1}
+    return (
+        not settings.generates
+        and settings.columns.label in rows.column_names
+        and set(rows[settings.columns.label]) == {-1}
+    )
+
+
+def _unlabelled_rows(rows: "datasets.Dataset", settings: Dataset) -> set[int]:
+    """On the Hub, -1 stands for no label, unless the config makes it a class."""
+    if settings.generates or "-1" in map(name_key, settings.label_values or settings.labels or ()):
+        return set()
+    return {index for index, value in enumerate(rows[settings.columns.label]) if value == -1}
 
 
 def _sample(count: int) -> set[int]:
@@ -115,19 +126,24 @@ def read(path: Path, settings: Dataset) -> Corpus:
         return Corpus(list(_imdb_folders(path)), settings.labels or [])
     if settings.source == "amazon_polarity":
         settings = settings.model_copy(update={"columns": settings.columns.model_copy(update={"text": "content"})})
-    corpus = Corpus([], settings.labels or [], Counter())
-    for split, rows in _load(path, settings.subset).items():
+    corpus = Corpus([], settings.class_names, Counter())
+    for split, rows in load(path, settings.subset).items():
         label = settings.columns.label
-        if label not in rows.column_names:
+        if label not in rows.column_names and not settings.generates:
             raise AttriflowError(f"{path}, {split}: there is no column '{label}'. {suggest(label, rows.column_names)}")
         if _is_unlabelled(rows, settings):
             corpus.left_out[f"in the unlabelled split '{split}'"] += len(rows)
-        elif settings.inputs == "image":
+            continue
+        unlabelled = _unlabelled_rows(rows, settings)
+        corpus.left_out += Counter({"without a label": len(unlabelled)})
+        if settings.inputs == "image":
             corpus.labels = corpus.labels or getattr(rows.features[label], "names", [])
-            corpus.records += _image_records(rows, split, corpus.labels, settings)
+            corpus.records += _image_records(rows, split, corpus.labels, settings, unlabelled)
         else:
             places = ((f"{path}, {split} row {number}", row) for number, row in enumerate(rows, 1))
-            corpus.records += text_records(record_rows(places, *wanted(settings)), settings, known_split(split))
+            named = named_rows(record_rows(places, *wanted(settings)), settings, known_split(split))
+            labelled = (row for index, row in enumerate(named) if index not in unlabelled)
+            add_records(corpus, labelled, settings, known_split(split))
     if settings.source == "imdb":
         for record in corpus.records:
             record.text = _without_markup(record.text or "")
@@ -138,7 +154,9 @@ def read(path: Path, settings: Dataset) -> Corpus:
     return corpus
 
 
-def _image_records(rows: Any, split: str, labels: list[str], settings: Dataset) -> Iterator[Record]:
+def _image_records(
+    rows: Any, split: str, labels: list[str], settings: Dataset, unlabelled: set[int]
+) -> Iterator[Record]:
     import datasets
 
     column = settings.columns.image
@@ -154,6 +172,8 @@ def _image_records(rows: Any, split: str, labels: list[str], settings: Dataset) 
 
     indexed = hasattr(rows.features[settings.columns.label], "names")
     for index, value in enumerate(rows[settings.columns.label]):
+        if index in unlabelled:
+            continue
         label = value if indexed else label_index(value, labels, settings.label_values, f"{split} row {index + 1}")
         yield Record(f"{split}-{index + 1}", label, image=partial(content, index), split=known_split(split))
 

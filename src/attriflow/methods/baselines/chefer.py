@@ -1,17 +1,31 @@
 """Gradient-weighted attention relevance (Chefer, Gur and Wolf, ICCV 2021): the variant without LRP."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from attriflow.methods.baselines.observing import attention_pass, readout_map
-from attriflow.methods.examples import ImageExample
+from attriflow.methods.baselines.observing import attention_pass, layers_from, readout_map, readout_scores
+from attriflow.methods.examples import ImageExample, Model, TextExample
 
 
-def explain(clf: Any, example: ImageExample, *, rng: Any, start_layer: int) -> np.ndarray:
+def explain(clf: Model, example: ImageExample | TextExample, *, rng: object, start_layer: int) -> np.ndarray:
+    if isinstance(example, TextExample):
+        inside = example.inside()
+        relevance = _relevance(
+            *(layers_from(start_layer, part) for part in (inside.attention, inside.attention_gradients))
+        )
+        # The identity that the sum starts from would rank a word first only for standing where the output is read.
+        return readout_scores((relevance - torch.eye(len(relevance), device=clf.device)).clamp(min=0), inside, example)
     output, layers = attention_pass(example, "chefer", start_layer)
-    relevance = torch.eye(layers[0].shape[-1], device=clf.device)
-    for weights, gradient in zip(layers, torch.autograd.grad(output, layers), strict=True):
-        relevance = relevance + (gradient * weights.detach()).clamp(min=0).flatten(0, -3).float().mean(0) @ relevance
-    return readout_map(relevance, example)
+    return readout_map(_relevance(layers, torch.autograd.grad(output, layers)), example)
+
+
+def _relevance(layers: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
+    pairs = zip(layers, gradients, strict=True)
+    means = [(gradient * weights.detach()).clamp(min=0).flatten(0, -3).float().mean(0) for weights, gradient in pairs]
+    relevance = torch.eye(len(means[0]), device=means[0].device)
+    for weighted in means:
+        relevance = relevance + weighted @ relevance
+    return relevance

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attriflow.methods.baselines.observing import Observer, patch_grid
+from attriflow.methods.baselines.observing import patch_grid
 from attriflow.methods.examples import ImageExample, as_array
 from attriflow.methods.explanation import Scores
+from attriflow.methods.observers import Observer
 
 
 class _BiasObserver(Observer):

@@ -1,5 +1,6 @@
 """Grad-CAM (Selvaraju et al. 2017), through Captum."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,9 +8,10 @@ from captum.attr import LayerActivation, LayerGradCam, LayerGradientXActivation
 from torch import Tensor
 
 from attriflow.errors import AttriflowError, UnsupportedError, suggest
-from attriflow.methods.baselines.observing import AttentionObserver, patch_grid, upsampled
+from attriflow.methods.baselines.observing import patch_grid, upsampled
 from attriflow.methods.examples import ImageExample
 from attriflow.methods.explanation import Scores
+from attriflow.methods.observers import AttentionObserver
 from attriflow.methods.timing import untimed
 from attriflow.models.runtime import hooked
 
@@ -24,17 +26,39 @@ def explain(clf: Any, example: ImageExample, *, rng: Any, layer: str | None) -> 
     with untimed():  # One pass gives both the activation and its gradient; Captum's interface makes us run two.
         activation = LayerActivation(example.forward, modules[name]).attribute(pixels)
     grid: Tensor | None = None
-    if isinstance(activation, Tensor) and activation.ndim == 4:
+    slope = LayerGradientXActivation(example.forward, modules[name], multiply_by_inputs=False)
+    if (
+        isinstance(activation, Tensor)
+        and activation.ndim == 4
+        and _has_channels_last(activation, example, modules[name])
+    ):
+        grid = (activation[0] * slope.attribute(pixels)[0].mean((0, 1))).sum(-1).relu()
+    elif isinstance(activation, Tensor) and activation.ndim == 4:
         grid = LayerGradCam(example.forward, modules[name]).attribute(pixels, relu_attributions=True)[0, 0]
     elif isinstance(activation, Tensor) and activation.ndim == 3:
         # Captum's Grad-CAM wants channels first, so for tokens we take its gradient and do the weighting here.
-        gradient = LayerGradientXActivation(example.forward, modules[name], multiply_by_inputs=False).attribute(pixels)
+        gradient = slope.attribute(pixels)
         features, slopes = patch_grid(activation[0].T), patch_grid(gradient[0].T)
         if features is not None and slopes is not None:
             grid = (features * slopes.mean((1, 2), keepdim=True)).sum(0).relu()
     if grid is None:
         raise UnsupportedError(f"The layer '{name}' gives neither a feature map nor a square grid of tokens.")
     return Scores(upsampled(grid.detach(), example), details={"layer": name})
+
+
+def _has_channels_last(activation: Tensor, example: ImageExample, layer: torch.nn.Module) -> bool:
+    """The two axes with the picture's proportions are its positions. If all are alike, the layer's kind decides."""
+    aspect = math.log(example.shape[0] / example.shape[1])
+    first, middle, last = map(math.log, activation.shape[1:])
+    if_last, if_first = abs(first - middle - aspect), abs(middle - last - aspect)
+    if not math.isclose(if_last, if_first, abs_tol=1e-9):
+        return if_last < if_first
+    kinds = [type(module).__name__ for module in layer.modules() if list(module.parameters(recurse=False))]
+    if not kinds:
+        raise UnsupportedError(
+            "Grad-CAM cannot tell this layer's channels from its positions. Name a layer with weights."
+        )
+    return kinds[-1] in ("LayerNorm", "Linear")
 
 
 def default_layer(example: ImageExample) -> str:

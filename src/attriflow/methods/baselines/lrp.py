@@ -12,8 +12,8 @@ from zennit.layer import Sum
 from zennit.rules import Epsilon, Norm
 
 from attriflow.errors import UnsupportedError
-from attriflow.methods.baselines.observing import Observer
 from attriflow.methods.examples import ImageExample, as_array
+from attriflow.methods.observers import Observer
 
 _NO_RULE = {
     "layer_norm",

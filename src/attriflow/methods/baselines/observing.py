@@ -1,50 +1,26 @@
-"""Watching a model's attention and layers by their operations, with no knowledge of its architecture."""
+"""What the attention methods share: the way from a map between tokens back to words or pixels."""
 
 import math
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from attriflow.errors import UnsupportedError
-from attriflow.methods.examples import ImageExample, as_array
-from attriflow.models.runtime import unwrapped
+from attriflow.methods.examples import ImageExample, TextExample, as_array
+from attriflow.methods.inside import Inside
+from attriflow.methods.observers import AttentionObserver
 
 
-class Observer(TorchFunctionMode):
-    """Sees the calls inside torch's multi-head attention too."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__ == "multi_head_attention_forward":
-            with self:
-                return unwrapped(func)(*args, **(kwargs or {}))
-        return self.observe(func, args, kwargs or {})
-
-    def observe(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+def layers_from(start_layer: int, layers: Tensor) -> Tensor:
+    if start_layer >= len(layers):
+        raise UnsupportedError(f"The layer {start_layer} is asked for, but the model has {len(layers)} layers.")
+    return layers[start_layer:]
 
 
-class AttentionObserver(Observer):
-    def __init__(self) -> None:
-        self.weights: list[Tensor] = []
-
-    def observe(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func is functional.scaled_dot_product_attention:
-            return self._attend(*args, **kwargs)
-        result = func(*args, **kwargs)
-        if func.__name__ == "softmax" and result.ndim >= 3:
-            self.weights.append(result)
-        return result
-
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *_: Any, **rest: Any) -> Tensor:
-        logits = query @ key.mT * (rest.get("scale") or query.shape[-1] ** -0.5)
-        if attn_mask is not None:
-            logits = logits.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype == torch.bool else logits + attn_mask
-        self.weights.append(logits.softmax(-1))
-        return self.weights[-1] @ value
+def readout_scores(relevance: Tensor, inside: Inside, example: TextExample) -> np.ndarray:
+    """From (tokens, tokens): the mean row of the positions that are read. A unit's tokens add up."""
+    return example.pool(relevance[inside.readout].mean(0)[inside.tokens])
 
 
 def attention_pass(example: ImageExample, method: str, start_layer: int) -> tuple[Tensor, list[Tensor]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from attriflow.data.inputs import Input
 from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
 from attriflow.methods.dmdintel.states import recalibrate as recalibrate
 from attriflow.methods.examples import TextExample
@@ -28,7 +29,7 @@ def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
     return Scores(example.pool(scores, signed=False), details=details)
 
 
-def calibrate(clf: TextClassifier, texts: Sequence[str], options: dict[str, Any], quality: Any) -> dict[str, Any]:
+def calibrate(clf: TextClassifier, texts: Sequence[Input], options: dict[str, Any], quality: Any) -> dict[str, Any]:
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
     return {"options": {"layer": layer}, "cosines": cosines}

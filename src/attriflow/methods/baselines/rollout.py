@@ -1,18 +1,27 @@
 """Attention rollout (Abnar and Zuidema 2020). It is the same for every class."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from attriflow.methods.baselines.observing import attention_pass, readout_map
-from attriflow.methods.examples import ImageExample
+from attriflow.methods.baselines.observing import attention_pass, layers_from, readout_map, readout_scores
+from attriflow.methods.examples import ImageExample, Model, TextExample
 
 
-def explain(clf: Any, example: ImageExample, *, rng: Any, start_layer: int) -> np.ndarray:
+def explain(clf: Model, example: ImageExample | TextExample, *, rng: object, start_layer: int) -> np.ndarray:
+    if isinstance(example, TextExample):
+        inside = example.inside()
+        return readout_scores(_rolled_out(layers_from(start_layer, inside.attention)), inside, example)
     with torch.no_grad():
         _, layers = attention_pass(example, "rollout", start_layer)
-    relevance = torch.eye(layers[0].shape[-1], device=clf.device)
-    for weights in layers:
-        relevance = (relevance + weights.flatten(0, -3).float().mean(0) @ relevance) / 2
-    return readout_map(relevance, example)
+    return readout_map(_rolled_out(layers), example)
+
+
+def _rolled_out(layers: Iterable[Tensor]) -> Tensor:
+    means = [weights.flatten(0, -3).float().mean(0) for weights in layers]
+    relevance = torch.eye(len(means[0]), device=means[0].device)
+    for weights in means:
+        relevance = (relevance + weights @ relevance) / 2
+    return relevance

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from attriflow.data.inputs import Input
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import TextExample, as_array
 from attriflow.methods.explanation import Scores
@@ -15,10 +16,10 @@ from attriflow.seeding import seeded_globals
 def fit_surrogate(method: Any, example: TextExample, rng: np.random.Generator, budget: int, **settings: Any) -> Scores:
     count = len(example.words)
     if count == 1:
-        return Scores(example.output - example.outputs([""]), details={"queries": 1})
+        return Scores(example.output - example.outputs([example.keeping([])]), details={"queries": 1})
     if budget <= count:
         raise AttriflowError(f"A budget of {budget} queries cannot fit {count} words. Raise 'budget' above {count}.")
-    asked: set[str] = set()
+    asked: set[Input] = set()
 
     def forward(present: torch.Tensor) -> torch.Tensor:
         texts = [example.keeping(row.nonzero().flatten().tolist()) for row in present]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from attriflow.data.inputs import Input
 from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
 from attriflow.methods.dmdintel.states import recalibrate as recalibrate
@@ -60,7 +61,7 @@ def _score(
 
 def calibrate(
     clf: TextClassifier,
-    texts: Sequence[str],
+    texts: Sequence[Input],
     options: dict[str, Any],
     quality: Callable[[list[dict]], list[float]] | None,
 ) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from attriflow.data.inputs import Input
 from attriflow.errors import AttriflowError, UnsupportedError
 from attriflow.methods.examples import TextExample
-from attriflow.models.prompting import Encoded
+from attriflow.models.encoded import Encoded
 from attriflow.models.runtime import ComputeIn, checked_logits, hooked
 from attriflow.models.text import TextClassifier
 
@@ -33,7 +34,7 @@ class Trajectory:
     states: np.ndarray
     """h_t: (tokens, width)."""
     steps: np.ndarray
-    """h_t - h_(t-1)."""
+    """h_t - h_(t-1), for the units' tokens."""
     layer: int
 
 
@@ -73,7 +74,9 @@ def read_layers(
     projections, found = down_projections(clf), {}
     # Steps are small differences between states, and half precision's rounding would reorder them.
     dtype = torch.promote_types(clf.dtype, torch.float32) if precision == "full" else clf.dtype
-    prefix = clf.prefix_state(dtype) if clf.skipped(batch) else None  # Its own pass must not run under the hooks.
+    prefix = (
+        clf.prefix_state(dtype) if clf.shared_prefix_length(batch) else None
+    )  # Its own pass must not run under the hooks.
 
     def reader(layer: int) -> Any:
         def hook(module: Any, inputs: Any, output: torch.Tensor) -> None:
@@ -91,8 +94,8 @@ def read_layers(
 
 def _own_rows(states: np.ndarray, example: TextExample) -> np.ndarray:
     """Of a prompt's states (tokens, width): that of the token before the text, if there is one, and the text's."""
-    own = example.token_slice
-    return states[max(own.start - 1, 0) : own.stop]
+    encoded, shared = example.encoded, example.clf.shared_prefix_length([example.encoded])
+    return states[max(encoded.start - shared - 1, 0) : encoded.stop - shared]
 
 
 def instruction_bias(example: TextExample, rows: np.ndarray, layer: int, bias: str, precision: str) -> np.ndarray:
@@ -101,12 +104,12 @@ def instruction_bias(example: TextExample, rows: np.ndarray, layer: int, bias: s
     if bias == "before_text" and example.encoded.start:
         return rows[0]
     if ("bias", precision) not in clf.calibrations:
-        found, _ = read_layers(clf, [clf.prompter.encode("")], range(len(down_projections(clf))), precision)
+        found, _ = read_layers(clf, [clf.probe("")], range(len(down_projections(clf))), precision)
         clf.calibrations["bias", precision] = {number: states[0, -1] for number, states in found.items()}
     return clf.calibrations["bias", precision][layer]
 
 
-def layer_cosines(clf: TextClassifier, texts: Sequence[str], bias: str, precision: str) -> dict[int, float]:
+def layer_cosines(clf: TextClassifier, texts: Sequence[Input], bias: str, precision: str) -> dict[int, float]:
     """From the middle layer on, the mean cosine between the texts' states and the instruction bias."""
     key = ("cosines", bias, precision, *texts)
     if key not in clf.calibrations:
@@ -115,7 +118,7 @@ def layer_cosines(clf: TextClassifier, texts: Sequence[str], bias: str, precisio
 
         def cosine(example: TextExample, states: np.ndarray, layer: int) -> float:
             b = instruction_bias(example, _own_rows(states, example), layer, bias, precision)
-            return _cosine(states[example.token_slice], b)
+            return _cosine(states[example.computed_positions], b)
 
         def cosines(batch: list[TextExample]) -> list[list[float]]:
             found, _ = read_layers(clf, [example.encoded for example in batch], layers, precision)
@@ -164,7 +167,8 @@ def trajectories(
     """The text's states in one layer. They stay with the example, so that variants share one pass."""
     depth = len(down_projections(clf))
     if layer is None:
-        layer = choose_layer(layer_cosines(clf, CALIBRATION_SENTENCES, bias, precision), threshold)
+        sentences = [clf.prompter.filled(sentence) for sentence in CALIBRATION_SENTENCES]
+        layer = choose_layer(layer_cosines(clf, sentences, bias, precision), threshold)
     elif layer >= depth:
         raise AttriflowError(f"The option 'layer' is {layer}, but this model has the layers 0 to {depth - 1}.")
     chosen = min(max(layer + layer_offset, 0), depth - 1)
@@ -175,7 +179,7 @@ def trajectories(
         # With the logits known, the tokens after the text are not needed either.
         encoded = [e.encoded if with_logits else e.encoded.up_to_text_end() for e in batch]
         found, logits = read_layers(clf, encoded, [chosen], precision, with_logits)
-        skipped = clf.skipped(encoded)
+        skipped = clf.shared_prefix_length(encoded)
         for row, (example, one) in enumerate(zip(batch, encoded, strict=True)):
             own = found[chosen][row, max(one.start - skipped - 1, 0) : one.stop - skipped]
             example.cache[key] = own.copy()
@@ -190,7 +194,9 @@ def trajectories(
         states = rows - instruction_bias(example, rows, chosen, bias, precision) if debias else rows
         if not np.isfinite(states).all():
             raise AttriflowError("The model's hidden states are not finite. Load it with dtype float32 or bfloat16.")
-        if len(states) == len(example.word_of_token):  # Nothing precedes the text.
+        if not example.encoded.start:  # Nothing precedes the text.
             states = np.vstack([np.zeros_like(states[:1]), states])
-        results.append(Trajectory(states[1:], np.diff(states, axis=0), chosen))
+        # The modes are fitted to all the states from the first field to the last, and only the units' steps are scored.
+        own = example.token_positions - example.encoded.start
+        results.append(Trajectory(states[1:], np.diff(states, axis=0)[own], chosen))
     return results

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.methods.examples import ImageExample, TextExample, output_weights
+from attriflow.methods.examples import TextExample, output_weights
 from attriflow.methods.explanation import Scores
 from attriflow.methods.omenn.engine import Placed, decompose_checked
 from attriflow.models.runtime import checked_logits
@@ -18,8 +18,9 @@ def explain_batch(clf: Any, examples: Sequence[Any], batch_size: int | None, **o
         result = _decompose(clf, batch, clf.dtype, **options)
         for example, logits in zip(batch, checked_logits(result.logits), strict=True):
             example.logits = logits  # So that the output is the one that was decomposed.
-        score = _word_scores if clf.inputs == "text" else _pixel_scores
-        return [score(example, result, row) for row, example in enumerate(batch)]
+        if clf.inputs == "image":
+            return [_pixel_scores(result, row) for row in range(len(batch))]
+        return [_word_scores(example, result, row) for row, example in enumerate(batch)]
 
     if clf.inputs == "text":
         return clf.map(run, examples, [example.encoded for example in examples], batch_size)
@@ -36,7 +37,7 @@ def _decompose(clf: Any, batch: list[Any], dtype: torch.dtype, product: str, pre
         if clf.inputs == "image":
             return clf.forward
         # The prefix cannot see the text, so its keys and values are constants, and their share goes to `rest`.
-        prefix = clf.prefix_state(dtype) if clf.skipped(encoded) else None
+        prefix = clf.prefix_state(dtype) if clf.shared_prefix_length(encoded) else None
         return lambda embeddings: clf.forward(encoded, embeddings, prefix)
 
     if clf.inputs == "text":
@@ -59,13 +60,13 @@ def _word_scores(example: TextExample, result: Placed, row: int) -> Scores:
     weight = result.weight[row].sum(-1, dtype=torch.float64).cpu().numpy()
     bias = result.bias_map[row, :, 0].cpu().numpy()
     outside = np.ones(len(weight), bool)
-    outside[example.token_slice] = False
+    outside[example.computed_positions] = False
     parts = {"weight": example.pool(weight[~outside]), "bias": example.pool(bias[~outside])}
     rest = float((weight + bias)[outside].sum() + float(result.bias_unplaced[row]))
     return Scores(parts["weight"] + parts["bias"], rest, parts)
 
 
-def _pixel_scores(example: ImageExample, result: Placed, row: int) -> Scores:
+def _pixel_scores(result: Placed, row: int) -> Scores:
     weight = result.weight[row].sum(0, dtype=torch.float64).cpu().numpy()
     bias = result.bias_map[row].cpu().numpy() + float(result.bias_unplaced[row]) / weight.size
     return Scores(weight + bias, 0.0, {"weight": weight, "bias": bias})

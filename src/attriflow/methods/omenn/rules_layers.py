@@ -91,6 +91,19 @@ def _product_cells(call: Call, left: Tensor, right: Tensor) -> Tensor | None:
     return None if own is None else aligned(own, max(left.ndim, right.ndim))
 
 
+@rule("_grouped_mm grouped_mm")
+def grouped_product(call: Call) -> Any:
+    """A mixture of experts: each run of rows is multiplied by its own expert's weights."""
+    cells, ends = _merged(call, call.input, [-1]), call.get(2, "offs")
+    weights = call.get(1, "mat2", call.kwargs.get("mat_b"))
+    if not _only_input_is_signal(call) or ends is None or call.input.ndim != 2 or call.kwargs.get("bias") is not None:
+        return call.frozen(Role.NO_RULE, cells)
+    # Plain products, since the fused kernel has no double precision and needs its gradient laid out just so.
+    *runs, unrouted = call.input.tensor_split(ends.tolist())
+    products = [run @ own for run, own in zip(runs, weights, strict=True) if len(run)]
+    return mark(torch.cat([*products, unrouted.new_zeros(len(unrouted), weights.shape[-1])]), cells)
+
+
 @rule("addmm baddbmm", multiplies=True)
 def add_matrix_product(call: Call) -> Any:
     added, left, right = call.input, call.get(1, "batch1"), call.get(2, "batch2")

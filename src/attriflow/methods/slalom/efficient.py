@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from attriflow.data.words import is_unspaced
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
 from attriflow.methods.slalom.fitting import deletions, distinct_words, fit_and_score, held_out_size, require_budget
@@ -19,7 +18,7 @@ def explain(clf: Any, example: TextExample, *, rng: np.random.Generator, budget:
     held_out = deletions(len(example.words), spare, rng)
     queries: list[tuple[int, ...]] = [(word,) for word in range(len(vocabulary))]
     queries += islice(_pairs(len(vocabulary), rng), budget - len(held_out) - len(queries))
-    texts = [_joined([vocabulary[word] for word in query]) for query in queries]
+    texts = [example.arranged([vocabulary[word] for word in query]) for query in queries]
     return fit_and_score(example, queries, texts, held_out, score)
 
 
@@ -28,7 +27,3 @@ def _pairs(size: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
     order = rng.permutation(size).tolist()
     for distance in range(1, size):
         yield from ((order[at], order[(at + distance) % size]) for at in range(size))
-
-
-def _joined(words: list[str]) -> str:
-    return ("" if all(map(is_unspaced, words)) else " ").join(words)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from attriflow.data.inputs import Input
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
@@ -83,11 +84,12 @@ def held_out_size(budget: int) -> int:
     return min(max(budget // 10, 1), 10)
 
 
-def distinct_words(example: TextExample) -> tuple[list[str], np.ndarray]:
-    """The vocabulary, and each position's index in it. Repeats of a word share their parameters."""
-    vocabulary = list(dict.fromkeys(example.words))
-    index = {word: position for position, word in enumerate(vocabulary)}
-    return vocabulary, np.array([index[word] for word in example.words])
+def distinct_words(example: TextExample) -> tuple[list[int], np.ndarray]:
+    """Each distinct word's first position, and each position's word. Repeats in one field share their parameters."""
+    keys = list(zip(example.fields, example.words, strict=True))
+    index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    word_at = np.array([index[key] for key in keys])
+    return np.unique(word_at, return_index=True)[1].tolist(), word_at
 
 
 def count_rows(queries: Sequence[Any], size: int) -> np.ndarray:
@@ -97,7 +99,7 @@ def count_rows(queries: Sequence[Any], size: int) -> np.ndarray:
 def fit_and_score(
     example: TextExample,
     queries: Sequence[Sequence[int]],
-    texts: Sequence[str],
+    texts: Sequence[Input],
     held_out: Sequence[Sequence[int]],
     score: str,
 ) -> Scores:

@@ -1,0 +1,12 @@
+"""Raw attention from the positions that are read, averaged over heads. It is the same for every class."""
+
+import numpy as np
+
+from attriflow.methods.baselines.observing import layers_from, readout_scores
+from attriflow.methods.examples import Model, TextExample
+
+
+def explain(clf: Model, example: TextExample, *, rng: object, layer: int | None) -> np.ndarray:
+    inside = example.inside()
+    layers = inside.attention if layer is None else layers_from(layer, inside.attention)[:1]
+    return readout_scores(layers.mean((0, 1)), inside, example)

@@ -1,0 +1,22 @@
+"""The linear datamodeling score: how well the sum of the kept units' scores ranks the outputs of random subsets."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from attriflow.metrics.cases import Case, Context, Results, spearman
+
+
+def evaluate(cases: Iterable[Case], context: Context, *, masks: int) -> Results:
+    for case in filter(context.judges_faithfulness, cases):
+        example = case.example
+        kept = context.rng("datamodeling", case).random((masks, len(example.words))) < 0.5
+        inputs = [example.keeping(np.flatnonzero(row).tolist(), context.settings.replacement) for row in kept]
+        outputs, log_probabilities = example.measure(inputs)
+        for key, explanation in case.explanations.items():
+            predicted = (kept * explanation.scores).sum(1)
+            yield (
+                case,
+                key,
+                {"lds": spearman(predicted, outputs), "lds_log_probability": spearman(predicted, log_probabilities)},
+            )
