@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import attriflow
+from attriflow import Explanation
 from attriflow.data.config import Dataset
 from attriflow.data.records import Record
 from attriflow.data.sources import photos, vader
@@ -105,6 +106,24 @@ def text(count: int = 64) -> Iterator[Pair]:
     yield Pair(
         f"DMDIntel, {count} texts", "one batched forward pass", ours("dmdintel", texts), forward, _same_outputs, 1.0
     )
+
+
+def generation(tokens: int = 1024) -> Iterator[Pair]:
+    prompt = "Context: {context}\nQuestion: {question}\nAnswer:"
+    lm = attriflow.load_language_model("HuggingFaceTB/SmolLM2-135M-Instruct", prompt=prompt, device="cpu")
+    corpus = " ".join(record.text or "" for record in sentences(300, "train"))
+    context = lm.prompter.tokenizer.decode(lm.prompter.tokenizer.encode(corpus, add_special_tokens=False)[:tokens])
+    inputs = [{"context": context, "question": "What do the buyers complain about?"}]
+
+    def side(method: str) -> Callable[[], list[Explanation]]:
+        settings = {"response": "The battery does not last.", "unit": "sentence", "fields": ["context"]}
+        return lambda: attriflow.explain(lm, inputs, method=method, **settings)
+
+    def agree(ours: list[Explanation], theirs: list[Explanation]) -> str:
+        return _same_outputs(ours, [found.output for found in theirs])
+
+    work = f"OMENN, a response after {tokens:,} tokens, SmolLM2"
+    yield Pair(work, "`context_cite`, 64 masks", side("omenn"), side("context_cite"), agree, 1 / 12)
 
 
 def _image_pair(title: str, name: str) -> Pair:
@@ -240,4 +259,11 @@ def training(count: int = 160) -> Iterator[Pair]:
     yield Pair(f"LoRA, {count} texts, SmolLM2", "Trainer with PEFT", ours, trainer, agree, 1 / 1.5)
 
 
-GROUPS = {"text": text, "images": images, "slalom": slalom, "quantus": quantus, "training": training}
+GROUPS = {
+    "text": text,
+    "generation": generation,
+    "images": images,
+    "slalom": slalom,
+    "quantus": quantus,
+    "training": training,
+}

@@ -4,7 +4,7 @@ datasets:
   squad:
     source: squad
     prompt: "Context: {context}\nQuestion: {question}\nAnswer with a few words from the context."
-    max_words: 200
+    max_words: 110                   # short paragraphs, so that two cores suffice
     test: 100
 
 models:

@@ -14,5 +14,13 @@ def slurm_jobs():
     return sorted(jobs, key=lambda job: int(job["JobId"]))
 
 
+ON_GPU = ("rank", "finetune", "settle", "explain", "evaluate")
+
+
+def kind_of(job):
+    """A rule's name, or the first part of a group's."""
+    return re.match(r"rule_([a-z]+(?:_without_model)?)", job["Comment"])[1]
+
+
 def gpus_of(job):
     return re.findall(r"gpu:(\d+)", " ".join(value for key, value in job.items() if key.startswith("TresPer")))

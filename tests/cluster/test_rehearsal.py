@@ -10,10 +10,8 @@ import mocks
 import pandas as pd
 import papers
 import pytest
-from slurm import POLL_OFTEN, gpus_of, slurm_jobs
+from slurm import ON_GPU, POLL_OFTEN, gpus_of, kind_of, slurm_jobs
 from studies import ROOT
-
-from attriflow.study.jobs import GPU_STAGES
 
 pytestmark = pytest.mark.cluster
 MAKE = ["make", "-f", ROOT / "Makefile", f"BIN={Path(sys.executable).parent}", "INSTALLED="]
@@ -67,7 +65,7 @@ def test_all_three_papers_reach_their_reports(site):
             pd.read_csv(results / "missing.csv").empty and pd.read_csv(results / "rehearsal.csv")["gpu_hours"].sum() > 0
         )
     for job in slurm_jobs()[before:]:
-        on_gpu = re.match(r"rule_([a-z]+)", job["Comment"])[1] in GPU_STAGES
+        on_gpu = kind_of(job) in ON_GPU
         assert (job["Partition"], gpus_of(job), job["Account"]) == (("cpu", "gpu")[on_gpu], ["1"] * on_gpu, "lab")
     assert [path for _, path in hub.requests + api.requests if path.startswith("/from-node")] == []
     fetched = [path for verb, path in hub.requests if verb == "GET" and path.endswith(".parquet")]

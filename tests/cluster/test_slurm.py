@@ -1,20 +1,24 @@
-import re
+import os
 import subprocess
 
 import pandas as pd
 import pytest
-from slurm import POLL_OFTEN, gpus_of, slurm_jobs
+from slurm import ON_GPU, POLL_OFTEN, gpus_of, kind_of, slurm_jobs
 from studies import Study
+
+from attriflow.study.provenance import read_record
 
 pytestmark = pytest.mark.cluster
 
 
 def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_path_factory, models):
-    cluster, local = (Study.small(tmp_path_factory.mktemp(name), models) for name in ("cluster", "local"))
+    settings = {"methods": ["omenn", "occlusion"], "metrics": ["faithfulness", "agreement"]}
+    cluster, local = (Study.small(tmp_path_factory.mktemp(name), models, **settings) for name in ("cluster", "local"))
     (cluster.folder / "cluster.yaml").write_text("gpu_partition: gpu")
     before = len(slurm_jobs())
     command = cluster.command("run", "study.yaml", "--workflow-profile", "slurm", *POLL_OFTEN.split())
-    with subprocess.Popen(command, cwd=cluster.folder) as process:
+    # A node has no warm server.
+    with subprocess.Popen(command, cwd=cluster.folder, env=os.environ | {"ATTRIFLOW_WARM_SOCKET": ""}) as process:
         cancelled = None
         while cancelled is None:
             with pytest.raises(subprocess.TimeoutExpired):
@@ -25,20 +29,21 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
         subprocess.run(["scancel", cancelled["JobId"]], check=True)
         assert process.wait(1200) == 0
 
-    jobs = [(re.match(r"rule_([a-z]+)", job["Comment"])[1], job) for job in slurm_jobs()[before:]]
-    assert {rule for rule, _ in jobs} == {
-        "prepare",
-        "finetune",
-        "predict",
-        "explain",
-        "evaluate",
-        "aggregate",
-        "report",
-    }
-    for rule, job in jobs:
-        assert gpus_of(job) == ["1"] * (rule in ("finetune", "predict", "explain", "evaluate")), job
+    jobs = [(kind_of(job), job) for job in slurm_jobs()[before:]]
+    # Two methods share one allocation, and so do the two controls.
+    once = ["settle", "explain", "explain_without_model", "evaluate", "evaluate_without_model", "aggregate", "report"]
+    assert sorted(kind for kind, _ in jobs) == sorted([*["prepare"] * 3, *["finetune"] * 2, *once])
+    for kind, job in jobs:
+        assert gpus_of(job) == ["1"] * (kind in ON_GPU), job
+    (shared,) = (job for kind, job in jobs if kind == "explain")
+    assert (shared["MinMemoryNode"], shared["TimeLimit"], shared["NumCPUs"]) == ("48000M", "02:00:00", "1")
+    first, second = sorted(
+        (read_record(cluster.results / f"runs/d/llama/seed-0/explain/{name}/0") for name in settings["methods"]),
+        key=lambda record: record.started,
+    )
+    assert first.started + first.seconds < second.started
     trainings = [(job["JobState"], job["MinMemoryNode"]) for rule, job in jobs if rule == "finetune"]
     assert trainings == [("CANCELLED", "48000M"), ("COMPLETED", "96000M")]
-    assert len(cluster.tracked()[1]) == 5
+    assert len(cluster.tracked()[1]) == 6
     local.run("--", "results/study/aggregate")
     pd.testing.assert_frame_equal(cluster.metrics(), local.metrics(), check_exact=True)
