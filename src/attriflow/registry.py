@@ -62,6 +62,7 @@ class Registry(Generic[E]):
         self.kind = kind
         self.built_in = tuple(built_in)
         self._entries = {entry.name: entry for entry in self.built_in}
+        self._looked_for: set[str] = set()
 
     def add(self, entry: E) -> None:
         if not isinstance(entry.name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", entry.name):
@@ -73,7 +74,9 @@ class Registry(Generic[E]):
         self._entries[entry.name] = entry
 
     def get(self, name: str) -> E:
-        if name not in self._entries or self._entries[name].is_replaceable:
+        # Looking for entry points reads every installed package, so a name that is known is looked for once.
+        if name not in self._entries or (self._entries[name].is_replaceable and name not in self._looked_for):
+            self._looked_for.add(name)
             self._load_entry_points(name)
         if name not in self._entries:
             self._load_entry_points()

@@ -40,7 +40,7 @@ def study(tmp_path_factory, models):
         methods=[
             "omenn",
             {"method": "dmdintel", "variants": {"no_debias": {"debias": False}, "high": {"threshold": 0.9}}},
-            {"name": "rollout_again", "method": "rollout"},
+            {"name": "rollout_again", "method": "rollout", "datasets": ["birds"]},
         ],
         metrics=["agreement", "faithfulness", "funnybirds"],
     )

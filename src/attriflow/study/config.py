@@ -1,5 +1,6 @@
 """The config of a study."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -115,7 +116,7 @@ class Study(Settings):
             ("methods", [choice.label for choice in self.methods]),
             ("metrics", [choice.label for choice in self.metrics]),
         ):
-            for repeated in {name for name in names if names.count(name) > 1}:  # type: ignore[arg-type]
+            for repeated in (name for name, count in Counter(names).items() if count > 1):
                 remedy = "Remove one" if key == "seeds" else "Remove one, or give it its own 'name'"
                 raise ValueError(f"'{key}' lists '{repeated}' twice. {remedy}.")
         users: dict[str, Any] = {f"models.{name}": model for name, model in self.models.items()}

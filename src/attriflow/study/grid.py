@@ -26,6 +26,7 @@ def build_plan(
     _keep_paid_models(study, root)
     plan = Plan(root, study, hashes or Hashes(root), left_out=_left_out(study), rehearses=rehearses)
     data = DataJobs(plan)
+    data.require_room(_fewest_jobs(plan))
     for model_name, model in study.models.items():
         for name in model.datasets or study.datasets:
             if name in plan.left_out:
@@ -38,6 +39,20 @@ def build_plan(
         raise AttriflowError(" ".join(plan.left_out.values()))
     _add_closing_jobs(data)
     return plan
+
+
+def _fewest_jobs(plan: Plan) -> int:
+    """Each run predicts, and explains with each method. So a huge grid is refused before it is built."""
+    study, fewest = plan.study, 0
+    for model in study.models.values():
+        for name in set(model.datasets or study.datasets) - plan.left_out.keys():
+            dataset = study.datasets[name]
+            methods = [METHODS.get(choice.method) for choice in study.methods if choice.runs_on(name)]
+            fitting = sum(
+                not (one.why_not(dataset.inputs, dataset.generates) or one.needs_structure) for one in methods
+            )
+            fewest += (len(study.seeds) if model.finetune else 1) * (1 + fitting)
+    return fewest
 
 
 def _keep_paid_models(study: Study, root: Path) -> None:
