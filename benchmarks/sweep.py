@@ -133,8 +133,7 @@ def from_text(name: str) -> Case:
     }
     own |= {"attention_types": [[["global", "local"], 1]]} if name == "gpt_neo" else {}
     kind = transformers.AutoModelForCausalLM if name in DECODERS else transformers.AutoModelForSequenceClassification
-    experts = {"experts_implementation": "eager"} if name in ("mixtral", "qwen3_moe") else {}
-    model = like_trained(kind.from_config(transformers.AutoConfig.for_model(name, **own), **experts))
+    model = like_trained(kind.from_config(transformers.AutoConfig.for_model(name, **own)))
 
     def logits(embeddings: torch.Tensor) -> torch.Tensor:
         output = model(inputs_embeds=embeddings).logits

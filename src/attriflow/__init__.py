@@ -11,7 +11,7 @@ from attriflow.errors import AttriflowError
 if TYPE_CHECKING:
     from attriflow.methods.explain import explain
     from attriflow.methods.explanation import Explanation
-    from attriflow.methods.omenn.engine import decompose
+    from attriflow.methods.onepass.engine import decompose
     from attriflow.methods.registry import register_method
     from attriflow.metrics.registry import register_metric
     from attriflow.models.image_loading import load_image_classifier
@@ -33,7 +33,7 @@ __all__ = [
 # Loaded on first use, so that importing the package costs no torch.
 _HOMES = {
     "Explanation": "methods.explanation",
-    "decompose": "methods.omenn.engine",
+    "decompose": "methods.onepass.engine",
     "explain": "methods.explain",
     "load_image_classifier": "models.image_loading",
     "load_language_model": "models.text_loading",

@@ -66,7 +66,9 @@ def test_half_precision_and_three_classes_give_finite_scores(load, method):
     assert found.target == 2 and found.scores.shape == (4,) and np.isfinite(found.scores).all()
 
 
-@pytest.mark.parametrize("method", ["omenn", "dmdintel", "integrated_gradients", "occlusion"])
+@pytest.mark.parametrize(
+    "method", ["omenn", "omenn_layers", "attnlrp", "dmdintel", "integrated_gradients", "occlusion"]
+)
 def test_the_shared_prefix_changes_no_score(load, method):
     clf = load(dtype="float64")
     assert clf.shared_prefix_length([clf.prompter.encode("great")]) > 2

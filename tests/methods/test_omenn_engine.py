@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from attriflow import AttriflowError, decompose
-from attriflow.methods.omenn import cells
-from attriflow.methods.omenn.engine import decompose_checked
+from attriflow.methods.onepass import cells
+from attriflow.methods.onepass.engine import Pass, decompose_checked
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def double_precision():
 
 def placed(function, x, axes):
     return decompose_checked(
-        lambda _: function, x, lambda out: F.one_hot(out.new_zeros(len(out)).long(), out.shape[1]), axes=axes
+        lambda _: function, x, lambda out: F.one_hot(out.new_zeros(len(out)).long(), out.shape[1]), Pass(axes=axes)
     )
 
 

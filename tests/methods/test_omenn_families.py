@@ -36,11 +36,15 @@ def test_image_families_are_exact_in_float64(name):
     plain = getattr(plain, "logits", plain)[[0, 1], [0, 1]]
     torch.testing.assert_close(result.weight.sum((1, 2, 3)) + result.bias, plain, atol=1e-9, rtol=1e-9)
     assert result.weight.abs().sum() > 0 and result.bias.abs().min() > 0
+    clf = attriflow.load_image_classifier(model, preprocess=lambda picture: x[0])
+    (layers,) = attriflow.explain(clf, [tiny.picture(0)], method="omenn_layers", target=0)
+    assert layers.scores.sum() + layers.rest == pytest.approx(plain[0].item(), abs=1e-8) and layers.details["cuts"] > 1
 
 
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_text_families_are_exact_in_float64_under_both_attentions(load, family, lora):
+@pytest.mark.parametrize("method", ["omenn", "omenn_layers"])
+def test_text_families_are_exact_in_float64_under_both_attentions(load, family, lora, method):
     clf = load(family, dtype="float64")
     if lora:
         config = peft.LoraConfig(r=2, target_modules="all-linear", fan_in_fan_out=family == "gpt2")
@@ -48,7 +52,7 @@ def test_text_families_are_exact_in_float64_under_both_attentions(load, family, 
     logits, by_attention = clf.logits(tiny.TEXTS), []
     for attention in ("sdpa", "eager"):
         clf.model.set_attn_implementation(attention)
-        found = attriflow.explain(clf, tiny.TEXTS, target=1)
+        found = attriflow.explain(clf, tiny.TEXTS, method=method, target=1)
         np.testing.assert_allclose([e.scores.sum() + e.rest for e in found], logits[:, 1] - logits[:, 0], atol=1e-5)
         assert max(abs(e.residual) for e in found) < 1e-6
         by_attention.append(np.concatenate([e.scores for e in found]))
@@ -76,7 +80,7 @@ def test_half_precision_is_exact_by_default_and_honest_on_request(load, dtype):
 
 
 def test_rows_that_miss_are_redone_without_disturbing_the_others(load, monkeypatch):
-    from attriflow.methods.omenn.engine import TOLERANCE
+    from attriflow.methods.onepass.engine import TOLERANCE
 
     clf = load()
     plain = attriflow.explain(clf, tiny.TEXTS)

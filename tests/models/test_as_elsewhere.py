@@ -106,9 +106,42 @@ def test_decoders_get_their_own_logits_and_omenn_is_exact_on_them(tmp_path, fami
     positive = expected[:, clf.label_ids[1]]
     for found, values in (
         (attriflow.explain(clf, TEXTS, target=1), positive - expected[:, clf.label_ids[0]]),
+        (attriflow.explain(lm, TEXTS, response=" positive", method="omenn_layers"), positive - expected.mean(1)),
         (attriflow.explain(lm, TEXTS, response=" positive"), positive - expected.mean(1)),
     ):
         np.testing.assert_allclose([one.scores.sum() + one.rest for one in found], values, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["bart", "t5"])
+def test_an_encoder_decoders_head_gets_its_own_logits_and_both_readings_of_a_word_count(tmp_path, family):
+    stacks = {
+        f"{side}_{key}": size
+        for side in ("encoder", "decoder")
+        for key, size in (("layers", 2), ("attention_heads", 2), ("ffn_dim", 32))
+    }
+    sizes = (
+        stacks | {"init_std": 0.2}
+        if family == "bart"
+        else {"d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 0}
+    )
+    folder = saved(
+        tmp_path,
+        family,
+        sizes | {"d_model": 16, "vocab_size": 420, "pad_token_id": 0, "num_labels": 3},
+        tokenizer=tiny.pair_tokenizer(False),
+    )
+    clf, inputs = attriflow.load_text_classifier(folder, device="cpu", dtype="float64"), [*TEXTS, *PAIRS]
+    expected = own_logits(*loaded(folder), inputs)
+    np.testing.assert_allclose(clf.logits(inputs), expected, atol=1e-4)
+    found = attriflow.explain(clf, inputs, target=1)
+    np.testing.assert_allclose([one.scores.sum() + one.rest for one in found], expected @ [-0.5, 1, -0.5], atol=1e-4)
+    # Scaling a word's row of the shared table reaches both stacks, and the slope of that is gradient times input.
+    (found,) = attriflow.explain(clf, [TEXTS[2]], method="gradient_x_input", target=1)
+    model, tokenizer = loaded(folder)
+    logits, table = model(**tokenizer(TEXTS[2], return_tensors="pt")).logits[0], model.get_input_embeddings().weight
+    (token,) = tokenizer.encode(" phone", add_special_tokens=False)
+    slope = (torch.autograd.grad(logits[1] - logits[::2].mean(), table)[0] * table)[token].sum()
+    assert found.scores[1] == pytest.approx(slope.item(), rel=1e-2, abs=1e-5)
 
 
 def test_each_family_reads_as_many_tokens_as_it_has_positions(tmp_path):

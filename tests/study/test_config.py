@@ -78,7 +78,7 @@ def test_a_change_touches_only_the_jobs_that_it_affects(plan):
     ("file", "methods"),
     [
         ("methods/baselines/occlusion.py", {"occlusion"}),
-        ("methods/omenn/rules_shape.py", {"omenn"}),
+        ("methods/onepass/rules_shape.py", {"omenn"}),
         ("methods/dmdintel/modes.py", {"dmdintel"}),
         ("methods/dmdintel/states.py", {"dmdintel", "pca"}),
         ("methods/registry.py", set()),

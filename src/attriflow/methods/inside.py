@@ -56,6 +56,10 @@ class Inside:
 
 
 def look_inside(clf: TextModel, encoded: Encoded, tokens: np.ndarray, explained: Callable[[Tensor], Tensor]) -> Inside:
+    if clf.model.config.is_encoder_decoder:
+        raise UnsupportedError(
+            "An encoder-decoder has two stacks and three kinds of attention. Use another method for it."
+        )
     size = len(encoded.ids)
     with replaced(clf, "share_prefix", False), torch.enable_grad():
         embeddings = clf.embed([encoded]).requires_grad_()

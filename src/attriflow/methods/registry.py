@@ -60,6 +60,16 @@ class Omenn(Settings):
     """Explain half-precision models in float32, or in their own precision with a warning."""
 
 
+class Attnlrp(Settings):
+    precision: Literal["full", "model"] = "full"
+    """Explain half-precision models in float32, or in their own precision."""
+
+
+class Reslrp(Attnlrp):
+    gamma: float = Field(default=1.0, ge=0)
+    """How much more weight a branch of a residual sum gets where it agrees with the sum in sign."""
+
+
 class Smoothed(Omenn):
     quantile: float = Field(default=0.99, gt=0, le=1)
     """Where to clip."""
@@ -157,6 +167,12 @@ METHODS = Registry("method", [
     _built_in("omenn", "OMENN", "omenn.method", "text image", "The exact affine decomposition", options=Omenn),
     _built_in("omenn_smoothed", "OMENN, smoothed", "omenn.smoothed", "image", "OMENN's display version",
               options=Smoothed, signed=False, diagnostics=(_DISCARDED,)),
+    _built_in("omenn_layers", "OMENN, over blocks", "omenn.layers", "text image",
+              "The mean of OMENN's decompositions at each block", options=Omenn, is_replaceable=True),
+    _built_in("attnlrp", "AttnLRP", "baselines.attnlrp", "text image", "LRP that also follows the attention weights",
+              options=Attnlrp, is_replaceable=True),
+    _built_in("reslrp", "ResLRP", "baselines.reslrp", "image", "AttnLRP with a gamma rule at residual sums",
+              options=Reslrp, is_replaceable=True),
     _built_in("dmdintel", "DMDIntel", "dmdintel.method", "text", "Dynamic modes of hidden states",
               options=Dmdintel, signed=False, fits="decoders", calibrated=True, chosen_options=("delay", "ranking"),
               diagnostics=(_RECONSTRUCTION,), report="report.dmdintel", not_for_responses=_READS_THE_PROMPT,

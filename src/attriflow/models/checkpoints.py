@@ -75,7 +75,8 @@ class Checkpoint:
     ) -> "PreTrainedModel":
         """Only a head that is about to be trained may start from random weights."""
         torch_device, torch_dtype = pick_device(device), pick_dtype(dtype)
-        require_one_stack(config, self.name)
+        if not has_head:
+            require_one_stack(config, self.name)
         network, missing = read_weights(
             _loader(config, has_head),
             self.folder,
@@ -146,7 +147,7 @@ def is_decoder(config: "PreTrainedConfig") -> bool:
 def require_one_stack(config: "PreTrainedConfig", name: str) -> None:
     if config.is_encoder_decoder:
         raise AttriflowError(
-            f"'{name}' is an encoder-decoder, which reads each word twice. Use an encoder or a decoder."
+            f"'{name}' is an encoder-decoder without a classification head. Use one with a head, or a decoder."
         )
 
 

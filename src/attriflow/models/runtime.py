@@ -101,6 +101,8 @@ class ComputeIn(torch.overrides.TorchFunctionMode):
         name = func.__name__
         if self.wide == self.narrow or name.endswith("_"):
             return func(*args, **(kwargs or {}))
+        if name == "embedding":  # Only the rows that are looked up, and not the whole table.
+            return self._widen(func(*args, **(kwargs or {})))
         args, kwargs = torch.utils._pytree.tree_map(self._widen, (args, kwargs or {}))
         return self._widen(func(*args, **kwargs))
 

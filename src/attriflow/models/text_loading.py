@@ -190,7 +190,8 @@ def _check_in_memory(
         )
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
         raise AttriflowError("This adapter adds virtual tokens, which have no words to explain. Use a LoRA adapter.")
-    require_one_stack(model.config, type(model).__name__)
+    if without_adapter(model).can_generate():
+        require_one_stack(model.config, type(model).__name__)
     as_given(model, device, dtype)
     return tokenizer
 

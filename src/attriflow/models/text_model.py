@@ -14,12 +14,13 @@ from torch.nn import functional
 from transformers import DynamicCache
 
 from attriflow.data.inputs import Input, listed_inputs
-from attriflow.errors import AttriflowError, UnsupportedError
+from attriflow.errors import AttriflowError
 from attriflow.models.batching import Batcher
+from attriflow.models.embeddings import swapped_embeddings
 from attriflow.models.encoded import Encoded
 from attriflow.models.objectives import ClassObjective
 from attriflow.models.prompting import PROBE, Prompter
-from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, hooked, lent, replaced
+from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, lent, replaced
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -109,8 +110,10 @@ class TextModel(ABC):
         """`run` on batches of items of similar length."""
         found: dict[int, R] = {}
         # Chats may open in different ways, and all the rows of a batch must share the prefix or none.
-        for shares in (True, False):
-            own = [at for at, one in enumerate(encoded) if bool(self.shared_prefix_length([one])) == shares]
+        # An encoder-decoder's head also wants as many end tokens in each row, which a pair and a text have not.
+        kinds = [(self.shared_prefix_length([one]), one.parts.kind == "pair") for one in encoded]
+        for kind in set(kinds):
+            own = [at for at, own_kind in enumerate(kinds) if own_kind == kind]
             costs = [self.cost(encoded[at]) for at in own]
             results = self.batcher.map(run, [items[at] for at in own], costs, self.tokens_a_batch, size, self._pads)
             found |= dict(zip(own, results, strict=True))
@@ -156,13 +159,8 @@ class TextModel(ABC):
         if embeddings is None:
             return self._read(batch, arguments, lengths)
 
-        def swap(module: torch.nn.Module, inputs: object, output: Tensor) -> Tensor:
-            if output.shape != embeddings.shape:
-                raise UnsupportedError("This model pads or reorders its tokens itself, so they cannot be traced.")
-            return embeddings
-
         # Swapping the lookup's output leaves the ids to the model, which needs them for positions and pooling.
-        with hooked([self.model.get_input_embeddings().register_forward_hook(swap)]):
+        with swapped_embeddings(self.model, embeddings):
             return self._read(batch, arguments, lengths)
 
     def _arguments(self, batch: Sequence[Encoded], prefix: PrefixState | None = None) -> tuple[Arguments, Tensor]:

@@ -46,7 +46,7 @@ def down_projections(clf: TextClassifier) -> list[torch.nn.Module]:
         lists = [module for module in clf.model.modules() if isinstance(module, torch.nn.ModuleList)]
         blocks: Any = next((found for found in lists if len(found) == config.num_hidden_layers), [])
         projections = [_down_projection(block, config.hidden_size) for block in blocks]
-        if not causal or not projections or None in projections:
+        if not causal or clf.model.config.is_encoder_decoder or not projections or None in projections:
             raise UnsupportedError("DMDIntel and PCA need a decoder with one MLP in each layer.")
         clf.calibrations["projections"] = projections
     return clf.calibrations["projections"]

@@ -7,19 +7,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from attriflow.errors import AttriflowError, UnsupportedError
-from attriflow.methods.omenn import rules_elementwise, rules_layers, rules_shape  # noqa: F401 (they fill RULES)
-from attriflow.methods.omenn.call import MULTIPLIES, RULES, Call
-from attriflow.methods.omenn.trace import (
+from attriflow.methods.onepass import cuts, rules_elementwise, rules_layers, rules_shape  # noqa: F401 (they fill RULES)
+from attriflow.methods.onepass.call import MULTIPLIES, RULES, Call
+from attriflow.methods.onepass.trace import (
     Role,
     Trace,
     cells_of,
+    depth_of,
     is_signal,
     map_tensors,
     mark,
     note_of,
     role_of,
+    set_depth,
     tensors_in,
 )
+from attriflow.methods.onepass.widening import widened
 from attriflow.models.runtime import unwrapped
 
 
@@ -37,14 +40,17 @@ _DROPOUTS = _names("dropout dropout1d dropout2d dropout3d alpha_dropout feature_
 _COMPOSITES = _names("multi_head_attention_forward")
 _CASTS = _names("to type type_as float double half bfloat16")
 _GATE_MAKERS = _names("softmax sigmoid")
+_HAS_WEIGHTS = ("linear", "conv", "addmm")
 _REFLECTED = {"radd": "add", "rmul": "mul", "rsub": "rsub", "iadd": "add", "isub": "sub", "imul": "mul"}
 _REFLECTED |= {"itruediv": "div", "idiv": "div", "ipow": "pow"}
 _EVAL_REMEDY = "Call model.eval() first."
 
 
-def no_rule(cause: str) -> UnsupportedError:
+def no_rule(cause: str, trace: Trace) -> UnsupportedError:
     hint = "If the model ends in it, explain the logits instead" if "softmax" in cause else "Use another method for it"
-    return UnsupportedError(f"OMENN has no rule for the operation '{cause}' where this model uses it. {hint}.")
+    return UnsupportedError(
+        f"{trace.rules.name} has no rule for the operation '{cause}' where this model uses it. {hint}."
+    )
 
 
 class Linearise(TorchFunctionMode):
@@ -79,14 +85,23 @@ class Linearise(TorchFunctionMode):
                 self.counters.append((args[0], args[0].clone()))
             return call.run()
         if name in _LEAVES_TORCH or raw == "__float__":
-            raise no_rule(name)
+            raise no_rule(name, self.trace)
         if name in _DROPOUTS:
             return call.input
+        if not self.trace.rules.conserves and any(map(_is_untraced, call.dependent)):
+            raise no_rule("TorchScript or compiled code", self.trace)  # No residual would show it.
+        depth = (
+            max(map(depth_of, call.dependent)) + name.startswith(_HAS_WEIGHTS) if self.trace.rules.residual_gamma else 0
+        )
         with torch.enable_grad():
             if in_place or _take_inplace_flag(call):
                 self._in_place(call)
-                return None if name == "setitem" else args[0]
-            return self._apply(call)
+                result = args[0]
+            else:
+                result = self._apply(call)
+        if depth:
+            set_depth(result, depth)
+        return None if name == "setitem" else result
 
     def _apply(self, call: Call) -> Any:
         dependent = call.dependent
@@ -105,7 +120,9 @@ class Linearise(TorchFunctionMode):
         assert worst is not None
         shapes_only = call.name.endswith("_as") or call.name == "to"
         if worst.role >= Role.FROZEN_GATE and not shapes_only:
-            if call.name in _GATE_MAKERS:
+            # Where softmax passes a gradient, what came before it needs a rule too.
+            is_followed = call.name == "softmax" and self.trace.rules.follows_attention and worst.role == Role.NO_RULE
+            if call.name in _GATE_MAKERS and not is_followed:
                 return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
             mixed = any(map(is_signal, dependent)) and call.name not in MULTIPLIES
             only_weights = call.name == "scaled_dot_product_attention" and is_signal(call.get(2, "value"))
@@ -117,7 +134,7 @@ class Linearise(TorchFunctionMode):
 
     def _widen(self, tensor: Tensor) -> Tensor:
         narrow = tensor.is_floating_point() and tensor.dtype != self.dtype and not note_of(tensor)
-        return tensor.to(self.dtype) if narrow else tensor
+        return widened(tensor, self.dtype) if narrow and self.dtype else tensor
 
     def _in_place(self, call: Call) -> None:
         """Compute out of place, then write the result back, so that every alias of the destination sees it."""
@@ -126,12 +143,14 @@ class Linearise(TorchFunctionMode):
             call.run_mapped(Tensor.detach)
             return
         note = note_of(destination)
-        if call.name in ("relu", "add") and all(map(is_signal, call.args)) and not call.kwargs:
+        plain = ("relu",) if self.trace.rules.residual_gamma else ("relu", "add")
+        if call.name in plain and all(map(is_signal, call.args)) and not call.kwargs:
             # Linear as they stand, and common enough that the copies would show.
             result = destination.relu_() if call.name == "relu" else destination.add_(call.args[1])
             mark(result, cells_of(destination), Role.ACTIVATED if call.name == "relu" else Role.PLAIN)
             return
         copy = destination.clone()
+        set_depth(copy, depth_of(destination))
         if note:
             mark(copy, note.cells, note.role, note.cause)
         call.args = (copy, *call.args[1:])
@@ -146,6 +165,11 @@ class Linearise(TorchFunctionMode):
             mark(destination, written.cells, written.role, written.cause)
             if base is not destination and written.role >= Role.FROZEN_GATE:
                 mark(base, None, Role.NO_RULE if is_signal(base) else written.role, written.cause)
+
+
+def _is_untraced(tensor: Tensor) -> bool:
+    """It depends on the input through operations that this mode did not see."""
+    return "_omenn" not in tensor.__dict__ and tensor._base is None
 
 
 def _without_gradient(tensor: Tensor) -> Tensor:
@@ -184,7 +208,7 @@ def _refuse_randomness(call: Call) -> None:
         raise AttriflowError(f"The model draws random numbers with '{call.name}', as in training mode. {_EVAL_REMEDY}")
 
 
-def require_signal(output: Tensor) -> None:
+def require_signal(output: Tensor, trace: Trace) -> None:
     for tensor in tensors_in(output):
         if (note := note_of(tensor)) and note.role >= Role.FROZEN_GATE:
-            raise no_rule(note.cause)
+            raise no_rule(note.cause, trace)

@@ -2,21 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from contextlib import ExitStack
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from attriflow.errors import AttriflowError, suggest
-from attriflow.methods.omenn.cells import Grid
-from attriflow.methods.omenn.mode import Linearise, require_signal
-from attriflow.methods.omenn.trace import Trace, is_signal, mark
+from attriflow.methods.onepass.cells import Grid
+from attriflow.methods.onepass.cuts import marking_blocks
+from attriflow.methods.onepass.graph import foreign_function
+from attriflow.methods.onepass.mode import Linearise, no_rule, require_signal
+from attriflow.methods.onepass.rule_sets import OMENN, RuleSet
+from attriflow.methods.onepass.trace import Step, Trace, is_signal, mark
+from attriflow.methods.onepass.widening import keeping_weights_narrow
 from attriflow.models.runtime import full_precision
 
 PRODUCTS = ("symmetric", "gate")
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
-"""Of the residual, times max(1, |output|)."""
+"""The largest residual allowed, relative to max(1, |output|)."""
 Selector = Callable[[Tensor], Tensor]
 """From the logits (n, classes) to each class's weight in the explained output."""
 
@@ -38,6 +43,19 @@ class Placed(Decomposition):
     bias_map: Tensor
     """Biases with a position: (n, height, width) for images, (n, tokens, 1) for text."""
     bias_unplaced: Tensor
+    cuts: Tensor
+    """For each row, how many cuts the parts are a mean over. The input is one."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How one decomposition is made."""
+
+    rules: RuleSet = OMENN
+    axes: Sequence[int] = ()
+    """The input's positions: tokens, or height and width."""
+    blocks_of: torch.nn.Module | None = None
+    """The model, if the parts are to be a mean over the cuts between its blocks."""
 
 
 def decompose(
@@ -60,7 +78,9 @@ def decompose(
             raise AttriflowError(f"The target {target!r} is not among the classes 0 to {logits.shape[1] - 1}.")
         return torch.nn.functional.one_hot(classes.long().expand(len(logits)), logits.shape[1])
 
-    placed = decompose_checked(lambda dtype: function, tensor, select, product=product)
+    if product not in PRODUCTS:
+        raise AttriflowError(f"Unknown product rule '{product}'. {suggest(product, PRODUCTS)}")
+    placed = decompose_checked(lambda dtype: function, tensor, select, Pass(replace(OMENN, product=product)))
     return Decomposition(placed.weight, placed.bias, placed.output, placed.residual)
 
 
@@ -68,20 +88,19 @@ def decompose_checked(
     prepare: Callable[[torch.dtype], Callable[[Tensor], Any]],
     tensor: Tensor,
     select: Selector,
+    how: Pass,
     *,
-    axes: Sequence[int] = (),
-    product: str = "symmetric",
     keep_half: bool = False,
     redo: Callable[[int], Placed] | None = None,
 ) -> Placed:
     """Decompose, and redo in float64 what misses the tolerance: the whole batch, or each row through `redo`.
 
-    `prepare` gives the function for a precision. `axes` are the input's positions: tokens, or height and width.
+    `prepare` gives the function for a precision.
     """
-    if product not in PRODUCTS:
-        raise AttriflowError(f"Unknown product rule '{product}'. {suggest(product, PRODUCTS)}")
     dtype = tensor.dtype if tensor.dtype in TOLERANCE or keep_half else torch.float32
-    result = decompose_once(prepare(dtype), tensor, select, axes, product, dtype)
+    result = decompose_once(prepare(dtype), tensor, select, how, dtype)
+    if not how.rules.conserves:
+        return result
     if dtype not in TOLERANCE:
         if not torch.isfinite(result.residual).all():
             raise AttriflowError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
@@ -91,7 +110,7 @@ def decompose_checked(
     missed = _missed(result, dtype)
     if missed and dtype != torch.float64:
         if redo is None:
-            result = decompose_once(prepare(torch.float64), tensor, select, axes, product, torch.float64)
+            result = decompose_once(prepare(torch.float64), tensor, select, how, torch.float64)
         for row in missed if redo else ():
             _replace_row(result, row, redo(row))  # type: ignore[misc]
         missed = [row for row in _missed(result, torch.float64) if redo is None or row in missed]
@@ -121,36 +140,44 @@ def decompose_once(
     function: Callable[[Tensor], Any],
     tensor: Tensor,
     select: Selector,
-    axes: Sequence[int],
-    product: str,
+    how: Pass,
     dtype: torch.dtype,
 ) -> Placed:
+    axes, widens = how.axes, dtype != tensor.dtype or dtype == torch.float64
     height, width, *_ = (*(tensor.shape[axis] for axis in axes), 1, 1)
     grid = Grid(len(tensor), height, width, tensor.device)
     with torch.inference_mode(False), torch.enable_grad(), full_precision():
         source = tensor.detach().to(dtype, copy=True).requires_grad_()
-        trace = Trace(grid, source, product)
-        start = mark(source.clone(), grid.of_input(source.ndim, axes))
-        with Linearise(trace, dtype if dtype != tensor.dtype or dtype == torch.float64 else None):
-            logits = function(start)
-        del start
+        trace = Trace(grid, source, how.rules)
+        trace.start = mark(source.clone(), grid.of_input(source.ndim, axes))
+        with ExitStack() as stack:
+            if widens:
+                stack.enter_context(keeping_weights_narrow())
+            if how.blocks_of is not None:
+                stack.enter_context(marking_blocks(how.blocks_of))
+            stack.enter_context(Linearise(trace, dtype if widens else None))
+            logits = function(trace.start)
         logits = getattr(logits, "logits", logits)
         if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(tensor):
             found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise AttriflowError(f"The function must return a tensor shaped ({len(tensor)}, classes), not {found}.")
-        require_signal(logits)
+        require_signal(logits, trace)
+        if not how.rules.conserves and (name := foreign_function(logits, Step)):
+            raise no_rule(name, trace)  # No residual would show it.
         if not is_signal(logits):
             logits = trace.lift(logits.detach())
+        trace.settle_cuts(logits)
         weights = select(logits.detach()).to(logits.dtype)
         (gradient,) = torch.autograd.grad(logits, source, weights, allow_unused=True, materialize_grads=True)
-    weight, logits = gradient * source.detach(), logits.detach()
-    bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2)
+    weight, logits = gradient * source.detach() * trace.cut_weights[0], logits.detach()
+    bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2, spread_whole=how.blocks_of is None)
     output, bias = (logits.double() * weights).sum(1), bias_map.sum((1, 2)) + unplaced
     residual = output - weight.reshape(len(weight), -1).sum(1, dtype=torch.float64) - bias
-    return Placed(weight, bias, output, residual, logits, bias_map, unplaced)
+    cuts = torch.full([len(weight)], sum(map(bool, trace.cut_weights)))
+    return Placed(weight, bias, output, residual, logits, bias_map, unplaced, cuts)
 
 
-def _place(trace: Trace, spread_boxes: bool) -> tuple[Tensor, Tensor]:
+def _place(trace: Trace, spread_boxes: bool, spread_whole: bool) -> tuple[Tensor, Tensor]:
     grid = trace.grid
     bias_map = torch.zeros(grid.rows, grid.height, grid.width, dtype=torch.float64, device=grid.device)
     unplaced = bias_map.new_zeros(grid.rows)
@@ -162,8 +189,10 @@ def _place(trace: Trace, spread_boxes: bool) -> tuple[Tensor, Tensor]:
     placed = torch.cat(
         [torch.full_like(own.flatten(), own.numel() > grid.rows, dtype=torch.bool) for own, _ in entries]
     )
-    row, top, bottom, _, _ = grid.unpack(cells)
+    row, top, bottom, left, right = grid.unpack(cells)
     if not spread_boxes:
         placed &= bottom - top == 1
+    if not spread_whole:  # A class token stands for the whole picture.
+        placed &= (bottom - top) * (right - left) < max(grid.height * grid.width, 2)
     trace.ledger.clear()
     return grid.spread(cells[placed], amounts[placed]), unplaced.index_add_(0, row[~placed], amounts[~placed])

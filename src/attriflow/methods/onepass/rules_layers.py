@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input
 
-from attriflow.methods.omenn.call import Call, rule
-from attriflow.methods.omenn.cells import aligned
-from attriflow.methods.omenn.rules_elementwise import broadcast_affine, product
-from attriflow.methods.omenn.trace import Role, Step, cells_of, is_signal, mark, note_of
+from attriflow.methods.onepass.call import Call, rule
+from attriflow.methods.onepass.cells import aligned
+from attriflow.methods.onepass.rules_elementwise import broadcast_affine, product
+from attriflow.methods.onepass.trace import Role, Step, cells_of, is_signal, mark, note_of, role_of
 
 
 def _finish(call: Call, result: Tensor, bias: Tensor | None, cells: Tensor | None) -> Tensor:
@@ -152,12 +152,25 @@ def einsum(call: Call) -> Any:
 def attention(call: Call) -> Any:
     query, key, value = (call.get(index, name) for index, name in enumerate(("query", "key", "value")))
     cells = _merged(call, query, [-1]) if note_of(query) else _merged(call, value, [-2, -1])
+    if call.trace.rules.follows_attention and (broken := [t for t in (query, key) if role_of(t) == Role.NO_RULE]):
+        return call.frozen(Role.NO_RULE, cells, getattr(note_of(broken[0]), "cause", None))
     if not is_signal(value):
         return call.frozen(Role.NO_RULE, cells, "attention over values that are not affine in the input")
     rest = [item.detach() if isinstance(item, Tensor) else item for item in call.args[3:]]
     options = {k: v.detach() if isinstance(v, Tensor) else v for k, v in call.kwargs.items()}
     options = {name: option for name, option in options.items() if name not in ("query", "key", "value")}
-    return mark(call.func(query.detach(), key.detach(), value, *rest, **options), cells)
+    if not call.trace.rules.follows_attention or not (is_signal(query) or is_signal(key)):
+        return mark(call.func(query.detach(), key.detach(), value, *rest, **options), cells)
+    # Each product of two signals gives half to either: weights times values, and before that queries times keys.
+    share = 1 / 4 if is_signal(query) and is_signal(key) else 1 / 2
+    parts = (_passing(query, share), _passing(key, share), _passing(value, 1 / 2))
+    return mark(call.func(*parts, *rest, **options), cells)
+
+
+def _passing(tensor: Tensor, share: float) -> Tensor:
+    return (
+        Step.apply(tensor, tensor.detach(), lambda gradient: gradient * share) if is_signal(tensor) else tensor.detach()
+    )
 
 
 @rule("layer_norm")

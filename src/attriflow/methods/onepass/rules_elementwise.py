@@ -5,8 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attriflow.methods.omenn.call import Call, rule
-from attriflow.methods.omenn.trace import Role, Step, cells_of, finest_cells, is_signal, mark, note_of, role_of
+from attriflow.methods.onepass.call import Call, rule
+from attriflow.methods.onepass.trace import (
+    Role,
+    Step,
+    cells_of,
+    depth_of,
+    finest_cells,
+    is_signal,
+    mark,
+    note_of,
+    role_of,
+)
 
 _GATE_ROLES = {
     **dict.fromkeys(("sigmoid", "special_expit", "hardsigmoid", "erf", "erfc", "special_ndtr", "exp"), Role.GATE),
@@ -32,6 +42,8 @@ def broadcast_affine(call: Call) -> Any:
     if not is_signal(dependent[0]):
         return _frozen_like(call, cells)
     role = min(map(role_of, dependent))
+    if _is_residual_sum(call):
+        return mark(_residual_sum(dependent[0], dependent[1], call.trace.rules.residual_gamma), cells, role)
     if len(dependent) == 2 or call.name.startswith("neg"):
         return mark(call.run(), cells, role)
     if call.name == "add" and not call.kwargs:
@@ -43,12 +55,28 @@ def broadcast_affine(call: Call) -> Any:
     return mark(call.trace.enter(call.run(), offset, cells), cells, role)
 
 
+def _is_residual_sum(call: Call) -> bool:
+    """Two signals of which one has passed more layers. The two terms of a rotary embedding have passed as many."""
+    if not call.trace.rules.residual_gamma or call.name != "add" or call.kwargs or len(call.dependent) != 2:
+        return False
+    a, b = call.dependent
+    return a.shape == b.shape and depth_of(a) != depth_of(b)
+
+
+def _residual_sum(a: Tensor, b: Tensor, gamma: float) -> Tensor:
+    """ResLRP: g_a = g y w_a / (w_a a + w_b b), with w_a = 1 + gamma [a y > 0]. It keeps a g_a + b g_b = y g."""
+    y = a.detach() + b.detach()
+    w_a, w_b = (1 + gamma * (part.detach() * y > 0).to(y.dtype) for part in (a, b))
+    ratio = torch.where(y == 0, 1, y / (w_a * a.detach() + w_b * b.detach()))
+    return Step.apply(a, a.detach(), torch.mul, ratio * w_a) + Step.apply(b, b.detach(), torch.mul, ratio * w_b)
+
+
 def product(call: Call, left: Any, right: Any, multiply: Any) -> tuple[Tensor, Role]:
     """`multiply(left, right)`, with the gate held fixed, or with half for each of two signals."""
     if not (note_of(left) and note_of(right)):
         return multiply(left, right), max(role_of(left), role_of(right))
     low, high = sorted((role_of(left), role_of(right)))
-    if low != high and (high > Role.ACTIVATED or call.trace.product == "gate"):
+    if low != high and (high > Role.ACTIVATED or call.trace.rules.product == "gate"):
         operands = (left.detach(), right) if role_of(left) == high else (left, right.detach())
         # x times a function of x is an activation written by hand.
         by_hand = low == Role.PLAIN and Role.ACTIVATED < high < Role.FROZEN_GATE and left.shape == right.shape
@@ -138,10 +166,18 @@ def power(call: Call) -> Any:
     return gate_only(call) if not note_of(exponent) else call.frozen(Role.NO_RULE)
 
 
-@rule("rsqrt sqrt reciprocal rtruediv rdiv log log2 sign sgn softmax softmin log_softmax detach data")
+@rule("rsqrt sqrt reciprocal rtruediv rdiv log log2 sign sgn softmin log_softmax detach data")
 def gate_only(call: Call) -> Any:
     """No affine form: the result can only scale a signal."""
     return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
+
+
+@rule("softmax")
+def softmax(call: Call) -> Any:
+    """A gate, or under AttnLRP a signal with its true gradient."""
+    if call.trace.rules.follows_attention and is_signal(call.input):
+        return mark(call.run(), cells_of(call.input))
+    return gate_only(call)
 
 
 @rule("glu")

@@ -11,8 +11,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
-from attriflow.methods.omenn.cells import Grid, aligned
+from attriflow.methods.onepass.cells import Grid, aligned
+from attriflow.methods.onepass.graph import bottlenecks
+from attriflow.methods.onepass.rule_sets import RuleSet
 
 
 class Role(IntEnum):
@@ -65,6 +68,16 @@ def role_of(value: Any) -> Role:
     return note.role if note else Role.PLAIN
 
 
+def depth_of(value: Tensor) -> int:
+    """How many layers with weights lie between the input and this tensor. Only a rule for residual sums counts them."""
+    return value.__dict__.get("_depth", 0)
+
+
+def set_depth(value: Any, depth: int) -> None:
+    for tensor in tensors_in(value):
+        tensor.__dict__["_depth"] = depth
+
+
 def finest_cells(values: Any, ndim: int) -> Tensor | None:
     known = [cells for cells in map(cells_of, values) if cells is not None and cells.ndim <= ndim]
     return aligned(max(known, key=Tensor.numel), ndim) if known else None
@@ -107,22 +120,48 @@ class Step(torch.autograd.Function):
 class Trace:
     """The state of one decomposition."""
 
-    def __init__(self, grid: Grid, source: Tensor, product: str) -> None:
-        self.grid, self.source, self.product = grid, source, product
+    def __init__(self, grid: Grid, source: Tensor, rules: RuleSet) -> None:
+        self.grid, self.source, self.rules = grid, source, rules
         self.ledger: dict[int, tuple[Tensor, Tensor]] = {}
         """For each set of cells, what constants have contributed there."""
+        self.start: Tensor | None = None
+        self._cuts: list[Node] = []
+        self._lifted: list[Node] = []
+        self.cut_weights = [1.0]
+        """Each cut's weight in the mean over cuts, the input's first. One that the signal can bypass has none."""
 
     def enter(self, signal: Tensor, offset: Any, cells: Tensor | None) -> Tensor:
         """Record that `signal` includes the constant `offset`. Its share is reduced as the backward pass goes by."""
-        if offset is None or (isinstance(offset, int | float) and offset == 0) or not signal.numel():
+        is_zero = offset is None or (isinstance(offset, int | float) and offset == 0)
+        if is_zero or not signal.numel() or not self.rules.conserves:
             return signal
+        # A constant belongs to the sum of each cut before it.
+        return self._recording(signal, offset, cells, slice(len(self._cuts) + 1))
+
+    def cut(self, signal: Tensor, cells: Tensor | None) -> Tensor:
+        """Record x * g here, should this turn out to be a cut."""
+        number = len(self._cuts) + 1
+        result = self._recording(signal, signal.detach().clone(), cells, slice(number, number + 1))
+        assert result.grad_fn is not None
+        self._cuts.append(result.grad_fn)
+        return result
+
+    def is_cut(self, signal: Tensor) -> bool:
+        return signal is self.start or signal.grad_fn in self._cuts[-1:]
+
+    def settle_cuts(self, output: Tensor) -> None:
+        valid = [True, *(bottlenecks(output, self._cuts, self._lifted) if self._cuts else ())]
+        self.cut_weights = [is_valid / sum(valid) for is_valid in valid]
+        self.start, self._cuts, self._lifted = None, [], []  # The graph refers to this trace, so this would be a cycle.
+
+    def _recording(self, signal: Tensor, offset: Any, cells: Tensor | None, cuts: slice) -> Tensor:
         constant = torch.as_tensor(offset, dtype=signal.dtype, device=signal.device).detach()
         where = self._rows_only(signal) if cells is None else cells
 
         def pull(gradient: Tensor, constant: Tensor) -> Tensor:
-            amounts = _share(gradient, constant, where.shape).double()
-            _, earlier = self.ledger.get(id(where), (where, 0))
-            self.ledger[id(where)] = (where, amounts + earlier)
+            if weight := sum(self.cut_weights[cuts]):
+                _, earlier = self.ledger.get(id(where), (where, 0))
+                self.ledger[id(where)] = (where, weight * _share(gradient, constant, where.shape).double() + earlier)
             return gradient
 
         return Step.apply(signal, signal.detach(), pull, constant)
@@ -130,6 +169,7 @@ class Trace:
     def lift(self, constant: Tensor) -> Tensor:
         """A constant as a signal, for a buffer that signals are about to be written into."""
         signal = Step.apply(self.source, constant.clone(), lambda gradient: None)
+        self._lifted.append(signal.grad_fn)
         return self.enter(signal, constant.clone(), None) if constant.any() else signal
 
     def _rows_only(self, signal: Tensor) -> Tensor:

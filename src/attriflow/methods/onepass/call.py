@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attriflow.methods.omenn.trace import Role, Trace, is_signal, map_tensors, mark, note_of, tensors_in
+from attriflow.methods.onepass.trace import Role, Trace, is_signal, map_tensors, mark, note_of, tensors_in
 
 
 @dataclass(slots=True)

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attriflow.methods.omenn import cells as geometry
-from attriflow.methods.omenn.call import Call, rule
-from attriflow.methods.omenn.rules_elementwise import activation, broadcast_affine
-from attriflow.methods.omenn.trace import Role, cells_of, is_signal, mark, note_of, role_of, tensors_in
+from attriflow.methods.onepass import cells as geometry
+from attriflow.methods.onepass.call import Call, rule
+from attriflow.methods.onepass.rules_elementwise import activation, broadcast_affine
+from attriflow.methods.onepass.trace import Role, cells_of, is_signal, mark, note_of, role_of, tensors_in
 
 
 def _like(result: Any, source: Tensor, cells: Any) -> Any:

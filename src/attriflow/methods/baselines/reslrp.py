@@ -1,0 +1,16 @@
+"""ResLRP (arXiv 2609.17152): AttnLRP with a gamma rule at each residual sum."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from attriflow.methods.examples import Example, Model
+from attriflow.methods.explanation import Scores
+from attriflow.methods.onepass.examples import one_pass
+from attriflow.methods.onepass.rule_sets import RESLRP
+
+
+def explain_batch(
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, gamma: float, precision: str
+) -> list[Scores]:
+    rules = replace(RESLRP, residual_gamma=gamma)
+    return [Scores(parts.weight) for parts in one_pass(clf, examples, batch_size, rules, precision)]

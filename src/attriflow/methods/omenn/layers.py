@@ -1,0 +1,19 @@
+"""The mean of OMENN's decompositions at the input of each block. It still sums to the output.
+
+The idea is that of Libra FullGrad+ (Mehri et al., arXiv 2411.16760); keeping it exact is ours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from attriflow.methods.examples import Example, Model
+from attriflow.methods.explanation import Scores
+from attriflow.methods.onepass.examples import one_pass
+from attriflow.methods.onepass.rule_sets import OMENN
+
+
+def explain_batch(
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str
+) -> list[Scores]:
+    found = one_pass(clf, examples, batch_size, replace(OMENN, product=product), precision, over_blocks=True)
+    return [Scores(parts.weight + parts.bias, parts.rest, {"cuts": parts.cuts}) for parts in found]

@@ -1,0 +1,1 @@
+"""The engine behind every method that takes one forward and one backward pass with changed rules."""

@@ -1,0 +1,26 @@
+"""The choices in which one-pass methods differ. The forward pass is the model's own under all of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """How the gradient passes the operations that are not affine."""
+
+    name: str
+    conserves: bool
+    """Whether the input's part and the constants' parts sum to the output. Then that is checked on every example."""
+    product: str = "symmetric"
+    """A product of two signals gives half to each, or with `gate` holds the activated factor fixed."""
+    follows_attention: bool = False
+    """Whether softmax passes its true gradient on to queries and keys. Otherwise its weights are held fixed."""
+    residual_gamma: float = 0.0
+    """At a residual sum, how much more weight a branch gets where it agrees with the sum in sign."""
+
+
+OMENN = RuleSet("OMENN", conserves=True)
+"""Every layer as an affine map (Wróbel et al., arXiv 2412.02399)."""
+ATTNLRP = RuleSet("AttnLRP", conserves=False, follows_attention=True)
+"""OMENN's rules, but with relevance also flowing through the attention weights (Achtibat et al., arXiv 2402.05602)."""
+RESLRP = RuleSet("ResLRP", conserves=False, follows_attention=True, residual_gamma=1.0)
+"""AttnLRP, with a gamma rule at each residual sum (arXiv 2609.17152)."""

@@ -1,0 +1,42 @@
+"""Computing in a wider precision than the weights have, without keeping a wide copy of each for the backward pass."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def widened(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    wide = weight.to(dtype)
+    wide.__dict__["_narrow"] = weight
+    return wide
+
+
+@dataclass
+class _Recipe:
+    """How to make a view of a widened weight again."""
+
+    narrow: Tensor
+    dtype: torch.dtype
+    size: torch.Size
+    stride: tuple[int, ...]
+    offset: int
+
+
+def _pack(tensor: Tensor) -> Tensor | _Recipe:
+    narrow = (tensor if tensor._base is None else tensor._base).__dict__.get("_narrow")
+    if narrow is None:
+        return tensor.detach()
+    return _Recipe(narrow, tensor.dtype, tensor.size(), tensor.stride(), int(tensor.storage_offset()))
+
+
+def _unpack(saved: Tensor | _Recipe) -> Tensor:
+    if isinstance(saved, Tensor):
+        return saved
+    return saved.narrow.to(saved.dtype).as_strided(saved.size, saved.stride, saved.offset)
+
+
+def keeping_weights_narrow() -> AbstractContextManager[None]:
+    """The backward pass widens each weight again when it gets there."""
+    return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
