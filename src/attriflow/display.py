@@ -117,7 +117,8 @@ def terminal_text(explanation: Explanation, colour: bool) -> Any:
         ).append(after)
         text.append("\u2026" * explanation.details["response_cut"])
         text.append(f", and not {printable(foil).strip()}" if (foil := explanation.details["foil"]) else "")
-    text.append(f" ({explanation.method}, output {explanation.output:.3f})\n")
+    rest = f", rest {explanation.rest:.3f}" if explanation.rest else ""
+    text.append(f" ({explanation.method}, output {explanation.output:.3f}{rest})\n")
     if explanation.words is None:
         pixels = heat_pixels(explanation)
         step = max(1, pixels.shape[1] // 56)

@@ -37,7 +37,7 @@ def read(path, content=None, **settings):
             "No. 5 won!",
         ],
         ["the film is dull .", "it drags ."],
-        ["A line that is\nonly wrapped", "A heading"],
+        ["A line that is so very long that the editor has\nonly wrapped it", "A heading", "apples", "pears"],
         ["今天很好。", "明天呢\uff1f"],
     ],
 )

@@ -47,14 +47,15 @@ def test_scores_and_rest_sum_to_the_plain_value_for_a_response_a_span_and_a_foil
     logits, own = plain_logits(lm, RESPONSE)
     centred = logits[range(3), own] - logits.mean(1)
     (foil,) = lm.prompter.tokenizer.encode(" great", add_special_tokens=False)
-    expected = [centred.sum(), centred[1], logits[1, own[1]] - logits[1, foil], logits[1, own[1]] - logits[1, foil]]
-    spans, foils = [None, (9, 11), None, (7, 12)], [None, None, " really great", " great"]
-    found = attriflow.explain(lm, [INPUT] * 4, response=RESPONSE, span=spans, foil=foils)
+    expected = [centred.sum(), centred[1], *[logits[1, own[1]] - logits[1, foil]] * 5]
+    spans = [None, (9, 11), None, (7, 12), (8, 12), (8, 12), (8, 12)]
+    foils = [None, None, " really great", " great", "great", " great", " really great phone"]
+    found = attriflow.explain(lm, [INPUT] * 7, response=RESPONSE, span=spans, foil=foils)
     for explanation, value in zip(found, expected, strict=True):
         assert explanation.output == pytest.approx(float(value), abs=1e-5)
         assert explanation.scores.sum() + explanation.rest == pytest.approx(float(value), abs=1e-5)
         assert explanation.response == RESPONSE
-    assert [one.details["span"] for one in found] == [(0, 20), (7, 12), (7, 12), (7, 12)]
+    assert [one.details["span"] for one in found] == [(0, 20), *[(7, 12)] * 6] and found[-1].details["foil"] == " great"
     assert [INPUT[field][a:b] for field, (a, b) in zip(found[0].fields, found[0].spans, strict=True)] == " ".join(
         INPUT.values()
     ).split()
@@ -75,6 +76,15 @@ def test_a_generated_response_is_the_greedy_one_and_its_own_tokens_are_explained
         found.output == pytest.approx(float((logits[range(7), own] - logits.mean(1)).sum()))
         and found.details["response_cut"]
     )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"foil": "great"}, "only one follows a space"), ({"response": " poor</s>"}, "plain text")],
+)
+def test_a_response_that_may_not_mean_what_it_says_gets_a_warning(language, settings, message):
+    with pytest.warns(UserWarning, match=message):
+        attriflow.explain(language(), [INPUT], **{"response": " poor"} | settings)
 
 
 def test_no_logits_are_built_for_the_prompts_positions(language):
@@ -152,6 +162,7 @@ def test_a_long_context_loses_its_end_on_record_and_keeps_the_question(language)
         (INPUT, {"response": ["a", "b"]}, "2 responses for 1 inputs"),
         (INPUT, {"response": " poor", "foil": " poor phone"}, "differ in no token"),
         (INPUT, {"response": " poor" * 200}, "the model takes 128"),
+        (INPUT, {"response": RESPONSE, "span": (0, 7), "foil": " really great"}, "' poor', outside the span"),
         (INPUT, {"target": 0}, "no 'target'"),
         (INPUT, {"unit": "token"}, "Unknown unit"),
         (INPUT, {"fields": ["contxt"]}, "Did you mean 'context'"),

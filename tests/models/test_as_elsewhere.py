@@ -287,6 +287,13 @@ def test_a_data_frame_gives_its_rows_and_braces_that_name_no_field_stay_text(loa
         clf.logits([{"role": "user", "content": "a"}])
 
 
+def test_a_pair_of_fields_is_never_read_in_two_orders(load):
+    clf = load("bert")
+    np.testing.assert_array_equal(clf.logits([{"text_pair": "poor", "text": "great"}]), clf.logits([("great", "poor")]))
+    with pytest.raises(AttriflowError, match="both orders"):
+        clf.logits([{"a": "great", "b": "poor"}, {"b": "poor", "a": "great"}])
+
+
 def test_a_special_token_in_a_text_stays_text_with_one_warning(load):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

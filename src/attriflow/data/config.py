@@ -241,7 +241,7 @@ class Dataset(Settings):
         if self.labels or self.label_values or self.scored_classes:
             raise ValueError("'task: generate' has no classes. Remove 'labels', 'label_values' and 'scored_classes'.")
         if self.columns.foil and not self.gives_responses:
-            raise ValueError("'columns.foil' needs a given response to differ from. Set 'columns.response'.")
+            raise ValueError("'columns.foil' needs 'columns.response', and cannot go with 'response: generated'.")
         for kind in {one.kind for one in self.references.values()} & {"lexicon", "naive_bayes", "gpt", "open_model"}:
             raise ValueError(f"a '{kind}' reference is evidence for a class, and 'task: generate' has none.")
 

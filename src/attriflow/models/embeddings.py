@@ -13,7 +13,7 @@ from attriflow.models.runtime import hooked
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-_UNTRACEABLE = "This model pads or reorders its tokens itself, so they cannot be traced."
+_UNTRACEABLE = "This model pads or reorders its tokens itself, so no gradient reaches them. Use occlusion or LIME."
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A language model, whose response is explained. The response is fixed, and fed in as if the model had written it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,11 +12,11 @@ from torch import Tensor
 
 from attriflow.data.inputs import GivenInput, Input, Parts
 from attriflow.data.words import Span
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.encoded import Encoded
 from attriflow.models.objectives import ClassObjective, Response, ResponseObjective
 from attriflow.models.pretrained import quiet
-from attriflow.models.prompting import Prompter
+from attriflow.models.prompting import PROBE, Prompter
 from attriflow.models.runtime import checked_logits
 from attriflow.models.text_model import Arguments, TextModel
 
@@ -40,6 +41,9 @@ class LanguageModel(TextModel):
     def __init__(self, model: "PreTrainedModel", prompter: Prompter) -> None:
         super().__init__(model, prompter, is_prompted=True)
         self.labels, self.objective = ["response"], ClassObjective("independent")
+        probe = prompter.encode(prompter.filled(PROBE))
+        if not prompter.uses_chat and probe.ids[-1] == prompter.tokenizer.eos_token_id:
+            _warn("This tokenizer ends each prompt with its end-of-text token, so the response follows that token.")
 
     def generate(self, inputs: Sequence[GivenInput], *, max_new_tokens: int = MAX_NEW_TOKENS) -> list[str]:
         """The greedy response to each input."""
@@ -64,6 +68,7 @@ class LanguageModel(TextModel):
         if text is None:
             whole, offsets = self._generate(self._prompt(source, max_new_tokens, 1), max_new_tokens)
         else:
+            self.prompter.warn_of_special_tokens([text])
             tokens = self.prompter.continuation(parts, text)
             whole, offsets = (
                 Response(text, (0, len(text)), tuple(i for i, _ in tokens), len(tokens)),
@@ -71,28 +76,31 @@ class LanguageModel(TextModel):
             )
         if not whole.ids or not whole.text.strip():
             remedy = "Give one that has words" if text is not None else "Give one as 'response', or change the prompt"
-            raise EmptyResponseError(f"the response is empty, so there is nothing to explain. {remedy}.")
+            raise EmptyResponseError(
+                f"the response is empty or only whitespace, so there is nothing to explain. {remedy}."
+            )
         if span and not 0 <= span[0] < span[1] <= len(whole.text):
             raise AttriflowError(
                 f"the span {span} is not within the response {whole.text[:60]!r} of {len(whole.text)} characters."
             )
         if foil is not None:
-            return self._against(parts, whole, offsets, span[0] if span else 0, foil)
+            return self._against(parts, whole, offsets, span or whole.span, foil)
         return _narrowed(whole, offsets, span) if span else whole
 
-    def _against(self, parts: Parts, whole: Response, offsets: list[Span], start: int, foil: str) -> Response:
-        """The foil takes the response's place from `start` on. The first token in which they differ is explained."""
-        other = [token for token, _ in self.prompter.continuation(parts, whole.text[:start] + foil)]
-        at = next((at for at, pair in enumerate(zip(whole.ids, other, strict=False)) if pair[0] != pair[1]), None)
-        if at is None:
-            raise AttriflowError(
-                f"the foil {foil!r} and the response differ in no token that both have. Lengthen the shorter."
+    def _against(self, parts: Parts, whole: Response, offsets: list[Span], span: Span, foil: str) -> Response:
+        """The foil takes the span's place. The first token in which the two responses differ is explained."""
+        tokens = self.prompter.continuation(parts, text := _in_place_of(whole.text[: span[0]], foil))
+        pairs = enumerate(zip(whole.ids, tokens, strict=False))
+        if (at := next((at for at, (own, (other, _)) in pairs if own != other), None)) is None:
+            raise AttriflowError(f"the foil {foil!r} and the response differ in no token that both have. Lengthen one.")
+        own, other = whole.text[slice(*offsets[at])], text[slice(*tokens[at][1])]
+        if offsets[at][1] <= span[0] or offsets[at][0] >= span[1]:
+            raise AttriflowError(f"the foil first differs in the token {own!r}, outside the span. Change one of them.")
+        if whole.text[span[0] :][:1].isspace() != text[span[0] :][:1].isspace():
+            _warn(
+                f"The token {own!r} is set against {other!r}, and only one follows a space. Check the foil's spacing."
             )
-        if offsets[at][1] <= start:
-            raise AttriflowError(
-                "the foil changes a token before the span. Start the span and the foil at the space before."
-            )
-        return replace(whole, span=offsets[at], ids=whole.ids[: at + 1], explained=1, foil=foil, foil_id=other[at])
+        return replace(whole, span=offsets[at], ids=whole.ids[: at + 1], explained=1, foil=other, foil_id=tokens[at][0])
 
     def encode(self, source: Input, response: Response) -> Encoded:
         return self._prompt(source, len(response.ids) - 1, len(response.ids) - 1).answered(response)
@@ -107,7 +115,7 @@ class LanguageModel(TextModel):
         if max(sizes) - sizes[-1] < len(whole.ids) + reserved - limit:
             raise AttriflowError(
                 f"the input and its response need {len(whole.ids) + needed:,} tokens, and the model takes {limit:,}. "
-                "Shorten them."
+                f"Shorten '{whole.parts.names[-1]}' or the response: the last field is never cut."
             )
         return self.prompter.encode(source, reserved)
 
@@ -169,6 +177,17 @@ class LanguageModel(TextModel):
     ) -> tuple[ResponseObjective, Tensor]:
         objective = ResponseObjective([one.response for one in batch if one.response], self.device)
         return objective, self._logits_at(arguments, lengths[:, None] - objective.from_end)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AttriflowWarning, stacklevel=3)
+
+
+def _in_place_of(before: str, foil: str) -> str:
+    """The other response: `before` and then the foil, unless the foil repeats that beginning itself."""
+    if before.strip() and foil.startswith(before):
+        return foil
+    return before + (foil.lstrip(" ") if before.endswith(" ") else foil)
 
 
 def _shared_length(whole: str, start: str) -> int:

@@ -45,6 +45,7 @@ class Response:
     explained: int
     """How many of those, counted from the end, are explained."""
     foil: str | None = None
+    """The text of the one token that the explained one is set against."""
     foil_id: int | None = None
     is_cut: bool = False
     """Whether generating stopped at the limit, and not at the response's own end."""

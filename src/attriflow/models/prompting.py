@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from attriflow.data.inputs import TEXT, Input, Parts, fields_of, placeholders, read_input
+from attriflow.data.inputs import PAIR, TEXT, Input, Parts, fields_of, placeholders, read_input
 from attriflow.data.words import Span, word_spans
 from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.encoded import Encoded, FieldTokens
@@ -55,7 +55,7 @@ class Prompter:
         texts = [source if isinstance(source, str) else source.joined for source in inputs]
         if special := next((token for token in self._special_strings if any(token in text for text in texts)), None):
             warnings.warn(
-                f"An input holds '{special}', which is read as plain text and not as the model's special token. "
+                f"A text holds '{special}', which is read as plain text and not as the model's special token. "
                 "Give two texts as a pair, and a chat as a list of messages.",
                 AttriflowWarning,
                 stacklevel=4,
@@ -88,6 +88,8 @@ class Prompter:
                 f"{place}: nothing says how to join the fields {fields}. Load the model with a prompt that names those "
                 "it is to read. Without one, a model with a head reads one text or a pair."
             )
+        if found.names == PAIR[::-1]:
+            return Parts("pair", PAIR, found.texts[::-1])
         return replace(found, kind="pair")
 
     def _fields_in_prompt(self, given: Mapping[str, object], place: str) -> Parts:

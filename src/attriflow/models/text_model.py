@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import DynamicCache
 
-from attriflow.data.inputs import Input, listed_inputs
+from attriflow.data.inputs import Input, Parts, listed_inputs
 from attriflow.errors import AttriflowError
 from attriflow.models.batching import Batcher
 from attriflow.models.embeddings import swapped_embeddings
@@ -73,6 +73,11 @@ class TextModel(ABC):
     def checked(self, inputs: object) -> list[Input]:
         rows = enumerate(listed_inputs(inputs))
         fitted = [self.prompter.fit(given, f"Row {row} (counting from 0)") for row, given in rows]
+        orders = {one.names for one in fitted if isinstance(one, Parts) and one.kind == "pair"}
+        for first, second in (names for names in orders if names[::-1] in orders):
+            raise AttriflowError(
+                f"'{first}' and '{second}' come in both orders, and a pair is read in its order. Use one."
+            )
         self.prompter.warn_of_special_tokens(fitted)
         return fitted
 

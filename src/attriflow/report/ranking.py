@@ -79,8 +79,7 @@ def closing_text(content: Content) -> str:
             lines.append(f"{dataset}{illustration}: {metric}, {content.metrics[dataset][metric].direction} is better")
             for model in content.models(dataset):
                 found = standings(content, dataset, model, metric)
-                shown = found[:3] + [standing for standing in found[3:] if standing.verdict == "control"]
-                ranking = ", ".join(f"{s.method} {number(s.mean)}{'*' * (s.verdict == 'beats')}" for s in shown)
+                ranking = ", ".join(f"{s.method} {number(s.mean)}{'*' * (s.verdict == 'beats')}" for s in found)
                 lines.append(f"  {model}: {ranking}")
     lines.append("* beats every control, with Holm's correction at the 5% level")
     lines += [
