@@ -176,6 +176,27 @@ def test_ctrl_c_stops_at_once_and_only_the_same_weights_resume_from_the_checkpoi
     assert "resuming from its checkpoint" in study.run(*target)[1]
 
 
+def test_a_file_that_is_edited_during_a_run_and_put_back_leaves_no_result(study):
+    for name in ("scaled", "occlusion"):
+        shutil.rmtree(study.results / RUN / "explain" / name)
+    files = {path: path.read_bytes() for path in (study.folder / "helper.py", study.folder / "model/config.json")}
+    # The first job to start makes the edits, after the plan and before the other job.
+    (study.folder / "plugin.py").write_text(
+        PLUGIN.replace(
+            "    return [",
+            "    open('helper.py', 'a').write(' '), open('model/config.json', 'a').write(' ')\n    return [",
+        )
+    )
+    first, second = (f"results/study/{RUN}/explain/{name}/0" for name in ("scaled", "occlusion"))
+    output = study.attriflow(
+        "run", "study.yaml", "--cores", "1", "--prioritize", first, "--", first, second, succeeds=False
+    )
+    assert output.count("has changed since this run began") >= 2 and "done in" not in output
+    for path, content in files.items():
+        path.write_bytes(content)
+    assert {f"{RUN}/explain/scaled/0", f"{RUN}/explain/occlusion/0"} <= study.waiting()
+
+
 def test_a_full_disk_is_named_and_costs_no_result(original, study):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))

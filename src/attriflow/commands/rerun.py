@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> int:
     command = snakemake_command(config, options, restore_from=folder / "restored")
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
     if subprocess.run(command, cwd=folder, env=environment).returncode:
-        raise AttriflowError(f"The rerun in {folder} failed; its errors are above.")
+        raise AttriflowError(f"The rerun in {folder} failed. Its errors are above, with paths that start there.")
     result = compare_runs(tracked, folder / results, arguments.tolerance)
     write_json(folder / "rerun.json", result.model_dump())
     for artifact in result.artifacts:

@@ -112,7 +112,10 @@ def attach(model: Any, folder: Path, base: str) -> Any:
             *((ours[name], theirs[name]) for name in ours.keys() & theirs),
         ]
         if not all(_is_same(*pair) for pair in pairs):
-            raise other_base
+            raise AttriflowError(
+                f"The adapter {folder} was trained for other weights than '{base}' has now: those of '{card['base']}' "
+                "at the time. Load it with its own base model."
+            )
     elif card["base"] and _short_name(card["base"]) != _short_name(base):
         raise other_base
     try:

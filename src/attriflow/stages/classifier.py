@@ -32,7 +32,7 @@ def load_classifier(
     settings: RunSettings, inputs: ModelInputs, split: Result, job: Run, for_training: bool = False
 ) -> Classifier:
     pick_device(settings.machine.device)  # A missing GPU shows before gigabytes of weights are read.
-    base = BaseWeights.of(inputs.weights)
+    base = BaseWeights.of(inputs.weights, settings.reads, settings.machine)
     build = _text if settings.classifier.inputs == "text" else _image
     classifier = build(settings, inputs, base, split, for_training)
     note_model(job, base, classifier.device)

@@ -13,6 +13,7 @@ from attriflow.models.hub import BUILT_LOCALLY, locate, revision_of
 from attriflow.stages.runner import NoInputs, Run
 from attriflow.study.finished import Result
 from attriflow.study.stage_settings import DownloadModelSettings, Machine
+from attriflow.study.watch import changed
 
 _ADAPTER_FILES = (
     "adapter_",
@@ -36,7 +37,11 @@ class BaseWeights(BaseModel):
     """The hashes of its local files. Through them, a change to those files reaches every later job."""
 
     @classmethod
-    def of(cls, download: Result) -> "BaseWeights":
+    def of(cls, download: Result, reads: dict[str, str], machine: Machine) -> "BaseWeights":
+        """A cluster's node plans for itself, so what it found must also be what the download job had recorded."""
+        for path in (machine.folder, machine.checkpoint):
+            if path in reads and reads[path] not in download.record.spec.values():
+                raise changed(path)
         return cls.model_validate(download.read("model.json"))
 
     @property

@@ -18,7 +18,7 @@ class RankInputs:
 
 
 def run(settings: RankSettings, inputs: RankInputs, job: Run) -> None:
-    base = BaseWeights.of(inputs.weights)
+    base = BaseWeights.of(inputs.weights, settings.reads, settings.machine)
     ranker = load_ranker(base.find(settings.machine), base.id, settings.machine.device, settings.dtype)
     note_model(job, base, ranker.model.device)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]

@@ -22,6 +22,7 @@ from attriflow.study import provenance
 from attriflow.study.finished import Result
 from attriflow.study.freshness import difference
 from attriflow.study.stage_settings import StageSettings
+from attriflow.study.watch import unchanged_files
 
 _PROGRESS_SECONDS = 20
 Given = dict[str, list[Result]]
@@ -106,7 +107,8 @@ def run_job(
         job = Run(root, key, Path(scratch), terminal)
         if settings.uses_torch():
             _set_up_torch(threads)
-        stage.run(settings, _typed_inputs(stage, given), job)
+        with unchanged_files(settings, root):
+            stage.run(settings, _typed_inputs(stage, given), job)
         if settings.model_device():
             job.facts.peak_gpu_memory_mb = _peak_gpu_memory_mb()
         record = {

@@ -10,7 +10,7 @@ from attriflow.methods.registry import METHODS
 from attriflow.models.adapters import is_adapter_alone, read_card
 from attriflow.models.config import Model
 from attriflow.study import stage_settings as stages
-from attriflow.study.fingerprints import code_hash
+from attriflow.study.fingerprints import code_hash, package_hash
 from attriflow.study.jobs import Job, Plan
 from attriflow.study.provenance import Place
 
@@ -20,8 +20,13 @@ class DataJobs:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.study, self.content_hash = plan, plan.study, plan.hashes.of_content
+        self._package = package_hash("")
 
-    def add(self, job: Job) -> str:
+    def add(self, job: Job, *reads: str | Path | None) -> str:
+        """`reads` are the user's files that the job opens. What is not a local path among them is passed over."""
+        paths = [str(path) for path in reads if path and Path(path).is_absolute()]
+        job.settings.reads = {path: found for path in paths if (found := self.content_hash(path))}
+        job.settings.package = self._package if hasattr(job.settings, "code") else None
         self.plan.jobs.setdefault(job.key, job)
         self.require_room(0)
         return job.key
@@ -86,13 +91,13 @@ class DataJobs:
         needs = self.source(name)
         if split == "test" and dataset.length_buckets and (tokenizer := dataset.length_buckets.tokenizer):
             needs["tokenizer"] = self._tokenizer(name, tokenizer)
-        return self.add(Job(key, settings, needs, local_files({f"datasets.{name}.path": dataset.path})))
+        return self.add(Job(key, settings, needs, local_files({f"datasets.{name}.path": dataset.path})), dataset.path)
 
     def _tokenizer(self, name: str, model: str) -> str:
         known_by = self.content_hash(f"{model}/tokenizer.json") if Path(model).is_absolute() else model
         settings = stages.DownloadTokenizerSettings(at=Place(dataset=name), model=model, id=known_by)
         files = local_files({f"datasets.{name}.length_buckets.tokenizer": model})
-        return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files))
+        return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files), f"{model}/tokenizer.json")
 
     def reference(self, dataset_name: str, name: str) -> str:
         dataset, at = self.study.datasets[dataset_name], Place(dataset=dataset_name, reference=name)
@@ -117,7 +122,11 @@ class DataJobs:
             code=code_hash("stages.rationales"),
         )
         files = local_files({f"datasets.{dataset_name}.references.{name}.path": reference.path})
-        return self.add(Job(f"references/{dataset_name}/{name}", settings, needs, files))
+        return self.add(
+            Job(f"references/{dataset_name}/{name}", settings, needs, files),
+            path,
+            dataset.path if reference.reads_columns else None,
+        )
 
     def _label(self, at: Place, reference: Reference) -> str:
         # Rankings that the user has brought are not asked for again.
@@ -135,7 +144,7 @@ class DataJobs:
         settings = stages.RankSettings(
             at=at, machine=self.machine(ranker), max_words=reference.max_words, dtype=reference.dtype
         )
-        return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs))
+        return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs), settings.machine.folder)
 
     def weights(self, name: str) -> str:
         model = self.study.models[name]
@@ -148,7 +157,7 @@ class DataJobs:
         settings = stages.DownloadModelSettings(
             at=at, model=model, contents=contents, version=2 if model.adapter or _base_of_adapter(model) else 1
         )
-        return self.add(Job(f"downloads/models/{name}", settings, files=files))
+        return self.add(Job(f"downloads/models/{name}", settings, files=files), *parts.values())
 
     def machine(self, model: Model) -> stages.Machine:
         base = _base_of_adapter(model) or model.id

@@ -41,8 +41,13 @@ def package_hash(*folders: str) -> str:
     return sha256_json([sha256_file(path) for path in files])[:16]
 
 
-def plugin_hash(entry: Entry) -> str:
-    """The hash of a plug-in's files, with the user's modules that they import. Empty for a built-in."""
+def plugin_files(entry: Entry) -> set[Path]:
+    """A plug-in's files, with the user's modules that they import."""
     files = {Path(name) for name in (entry.registered_by, entry.plugin_file) if name and Path(name).is_file()}
-    files |= {module for file in files for module in own_modules(file)}
+    return files | {module for file in files for module in own_modules(file)}
+
+
+def plugin_hash(entry: Entry) -> str:
+    """Empty for a built-in."""
+    files = plugin_files(entry)
     return sha256_json(sorted(map(sha256_file, files)))[:16] if files else ""

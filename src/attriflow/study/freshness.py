@@ -70,7 +70,8 @@ def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | 
     if changed := _changed_keys(record.spec, spec):
         return f"{_MEANINGS.get(changed[0], repr(changed[0]))} has changed"
     if changed := _changed_keys(record.inputs, inputs):
-        return f"its input {changed[0]} has changed"
+        fate = "is new" if changed[0] not in record.inputs else "has changed" if changed[0] in inputs else "was removed"
+        return f"its input {changed[0]} {fate}"
     return None
 
 

@@ -37,16 +37,23 @@ class Hashes:
             return None
         if name not in self._contents:
             path = Path(name)
-            files = [path] if path.is_file() else self._files_below(path)
+            files = self._files_of(path)
             names = "\0".join(["content", *(str(file.relative_to(path)) for file in files)])
             self._contents[name] = self._remembered(files, names, lambda: hash_files(path, files))
             self.sources[self._contents[name]] = path
         return self._contents[name]
 
+    def state_of(self, name: str) -> str | None:
+        """What any write to the file or folder changes, even one that puts the old content back."""
+        return _state(self._files_of(Path(name)), "") if Path(name).exists() else None
+
     def save(self) -> None:
         if self.root.is_dir() and self._used != self._stored:
             with suppress(AttriflowError):  # The study may lie in an archive that is read-only.
                 write_json(self.root / _CACHE, self._used)
+
+    def _files_of(self, path: Path) -> list[Path]:
+        return [path] if path.is_file() else self._files_below(path)
 
     def _files_below(self, folder: Path) -> list[Path]:
         """Hidden files and the study's own results are left out. Links are followed, each folder once."""
@@ -62,14 +69,18 @@ class Hashes:
         return sorted(file for file in files if file.is_file())
 
     def _remembered(self, files: list[Path], names: str, compute: Callable[[], str]) -> str:
-        """A program can set a file's size and time back to what they were, but not the time of its last change."""
-        states = [file.stat() for file in files]
-        key = sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
-        is_settled = all(time.time() - state.st_ctime > _SETTLED_SECONDS for state in states)
+        key = _state(files, names)
+        is_settled = all(time.time() - file.stat().st_ctime > _SETTLED_SECONDS for file in files)
         found = self._used.get(key) or self._stored.get(key) or compute()
         if is_settled:
             self._used[key] = found
         return found
+
+
+def _state(files: list[Path], names: str) -> str:
+    """A program can set a file's size and time back to what they were, but not the time of its last change."""
+    states = [file.stat() for file in files]
+    return sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
 
 
 def hash_files(top: Path, files: list[Path]) -> str:

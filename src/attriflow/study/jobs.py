@@ -74,6 +74,7 @@ class Plan:
     """The data sets that wait for a manual download, each with what to do about it."""
     rehearses: "Plan | None" = None
     """In a rehearsal, the plan of the full study."""
+    is_rerun: bool = False
 
     def select(self, stage: str | None = None, **at: object) -> list[Job]:
         return [job for job in self.jobs.values() if stage in (None, job.stage) and job.at.is_at(**at)]

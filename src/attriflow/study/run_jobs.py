@@ -1,6 +1,7 @@
 """The jobs of one run: a model on a data set, with one seed."""
 
 import math
+from pathlib import Path
 from typing import TypeVar
 
 from attriflow.methods.registry import METHODS, Method
@@ -9,7 +10,7 @@ from attriflow.registry import Entry, Options
 from attriflow.study import stage_settings as stages
 from attriflow.study.config import MethodChoice, MetricChoice
 from attriflow.study.data_jobs import DataJobs, local_files
-from attriflow.study.fingerprints import code_hash, plugin_hash
+from attriflow.study.fingerprints import code_hash, plugin_files, plugin_hash
 from attriflow.study.jobs import Job
 from attriflow.study.provenance import Place
 
@@ -64,6 +65,10 @@ class RunJobs:
             self.data.plan.skipped.append(row)
         return False
 
+    def _add(self, job: Job, *reads: str | Path | None) -> str:
+        model = (self.machine.folder, self.machine.checkpoint) if job.settings.model_device() else ()
+        return self.data.add(job, *model, *reads)
+
     def _settings(self, kind: type[R], at: dict[str, str] | None = None, **own: object) -> R:
         shared = {"classifier": self.classifier, "units": self.units, "seed": self.at.seed, "machine": self.machine}
         return kind.model_validate(shared | own | {"at": self.at.model_copy(update=at)})
@@ -84,14 +89,14 @@ class RunJobs:
             training = training.model_copy(update={"epochs": self.dataset.epochs or training.epochs})
             settings = self._settings(stages.FinetuneSettings, finetune=training)
             needs = self.model_inputs | {split: self.data.split(self.name, split) for split in ("train", "validation")}
-            self.model_inputs["trained"] = self.data.add(Job(f"{self.folder}/model", settings, needs))
+            self.model_inputs["trained"] = self._add(Job(f"{self.folder}/model", settings, needs))
 
     def _predict(self) -> str:
         writes = self.dataset.generates and not self.dataset.gives_responses
         limit = self.dataset.max_new_tokens if writes else None
         settings = self._settings(stages.PredictSettings, max_new_tokens=limit, code=self._code("predict"))
         needs = self.model_inputs | {"test": self.data.split(self.name, "test")}
-        return self.data.add(Job(f"{self.folder}/predict", settings, needs, group=self._group("settle")))
+        return self._add(Job(f"{self.folder}/predict", settings, needs, group=self._group("settle")))
 
     def _calibrate(self, choice: MethodChoice, method: Method, options: Options) -> str:
         settings = self._settings(
@@ -107,7 +112,7 @@ class RunJobs:
         )
         needs = self.model_inputs | {"validation": self.data.split(self.name, "validation")}
         key = f"{self.folder}/calibrate/{choice.label}"
-        return self.data.add(Job(key, settings, needs, group=self._group("settle")))
+        return self._add(Job(key, settings, needs, group=self._group("settle")))
 
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
         method = METHODS.get(choice.method)
@@ -132,10 +137,10 @@ class RunJobs:
             plugins=_plugins(method),
             code=self._code(rule, method),
         )
-        keys = []
+        keys, files = [], plugin_files(method)
         for shard, rows in enumerate(self.shards):
             key, own = f"{self.folder}/explain/{choice.label}/{shard}", settings.model_copy(update={"rows": rows})
-            keys.append(self.data.add(Job(key, own, needs, group=self._group(rule, group, shard))))
+            keys.append(self._add(Job(key, own, needs, group=self._group(rule, group, shard)), *files))
         return keys
 
     def _evaluate(self, choice: MetricChoice, group: str, methods: list[list[str]]) -> None:
@@ -158,12 +163,13 @@ class RunJobs:
             code=self._code(rule, family),
         )
         needs, files = self._inputs_of(family), local_files({f"datasets.{self.name}.path": path})
+        plugins = plugin_files(family).union(*(plugin_files(METHODS.get(one.method)) for one in explainers))
         everything = list(range(len(self.shards)))
         for shards in [[n] for n in everything] if family.sharded else [everything]:
             key = f"{self.folder}/evaluate/{choice.label}/{group}/{shards[0]}"
             own = settings.model_copy(update={"rows": (self.shards[shards[0]][0], self.shards[shards[-1]][1])})
             explanations = {"explanations": [keys[n] for keys in methods for n in shards]}
-            self.data.add(Job(key, own, needs | explanations, files, self._group(rule, group, *shards[:1])))
+            self._add(Job(key, own, needs | explanations, files, self._group(rule, group, *shards[:1])), path, *plugins)
 
     def _inputs_of(self, family: Family) -> dict[str, str | list[str]]:
         needs: dict[str, str | list[str]] = {"test": self.data.split(self.name, "test")}

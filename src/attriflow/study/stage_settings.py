@@ -21,6 +21,10 @@ class StageSettings(Settings):
 
     stage: str
     at: Place = Place()
+    reads: dict[str, str] = {}
+    """The planned hash of each of the user's files and folders that the job opens."""
+    package: str | None = None
+    """The same for attriflow itself, if the spec holds a hash of its code."""
     LOCAL: ClassVar[set[str]] = set()
     """The fields that may differ between machines without changing the result: paths, mostly."""
     KEEPS_RESULT: ClassVar[bool] = True
@@ -28,7 +32,7 @@ class StageSettings(Settings):
 
     def spec(self) -> Spec:
         """All that decides the job's result besides its inputs. A change here reruns it."""
-        return self.model_dump(mode="json", exclude={"stage", "at", *self.LOCAL})
+        return self.model_dump(mode="json", exclude={*StageSettings.model_fields, *self.LOCAL})
 
     def model_device(self) -> str | None:
         """Where the job runs a model, if it runs one."""
@@ -283,7 +287,7 @@ class SummarySettings(StageSettings):
 
     def spec(self) -> Spec:
         """A path counts by its last name alone, since the jobs before have hashed what it holds."""
-        local = {"study": {"tracking", "threads", "device"}, "stage": True, "at": True}
+        local = {"study": {"tracking", "threads", "device"}, **dict.fromkeys(StageSettings.model_fields, True)}
         return self.model_dump(mode="json", exclude=local, context=lambda path: Path(path).name)  # type: ignore[arg-type]
 
 

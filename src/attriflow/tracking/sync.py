@@ -50,7 +50,9 @@ def sync(
             return _Mirror(store.client(uri), settings.study.name, file).sync(runs, progress)
     except Exception as error:
         cause = first_line(error).replace(uri, without_password(uri))
-        raise AttriflowError(f"MLflow at {without_password(uri)} failed ({cause}).") from None
+        is_damaged = file and any(sign in cause for sign in ("not a database", "malformed"))
+        remedy = f" Move the damaged {file} aside, and a new store is made." if is_damaged else ""
+        raise AttriflowError(f"MLflow at {without_password(uri)} failed ({cause}).{remedy}") from None
 
 
 def _create_database(path: Path) -> None:

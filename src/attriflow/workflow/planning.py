@@ -38,6 +38,7 @@ def plan_from(config_files: list[Path], overrides: Options) -> Plan:
 
 def _restore(plan: Plan, tracked: Path) -> None:
     """A job whose output a rerun has fetched from MLflow copies it, and needs nothing."""
+    plan.is_rerun = True
     for key, job in plan.jobs.items():
         if (tracked / key).is_dir():
             settings = RestoreSettings(

@@ -114,6 +114,8 @@ class Progress:
         if self._is_interrupted:
             say(_STOPPED)
             raise SystemExit(130)
+        if self.plan.is_rerun:
+            return  # It is worth nothing unless it is whole, and must not make a store of its own.
         from attriflow.workflow.salvage import salvage
 
         self._settle()

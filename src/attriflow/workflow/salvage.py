@@ -23,7 +23,7 @@ def salvage(plan: Plan, state: Freshness, say: Callable[[str], None]) -> None:
     finished = Finished(state.current[key] for key in keys if key in state.current)
     causes = {key: state.reasons[key] for key in keys if key in state.reasons}
     waiting = {key: f"needs {state.blocked[key]}" for key in plan.jobs["aggregate"].inputs if key in state.blocked}
-    say(f"\nThe study is incomplete: {len(causes) + len(waiting)} jobs have no result.")
+    say(f"\nThe study is incomplete. Jobs without a result: {len(causes) + len(waiting)}.")
     for key in list(causes)[:_CAUSES_SHOWN]:
         say(f"  {key}: {_last_words(plan.root, key) or causes[key]}")
     if finished.select("predict") or finished.select("finetune"):
