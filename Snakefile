@@ -14,7 +14,7 @@ outputflags:
     update,
 
 
-# Each allocation of a cluster has one `turn`, so the jobs of a group run one after another on its GPU.
+# On a cluster, the jobs of a group take turns, so their allocation needs one GPU and the sum of their times.
 resource_scopes:
     turn="local",
 

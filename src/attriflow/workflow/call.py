@@ -4,6 +4,8 @@ import argparse
 import sys
 from dataclasses import dataclass
 
+TURN_LOCK = "ATTRIFLOW_TURN_LOCK"
+"""On a cluster's node, this names the lock by which the jobs of one allocation take turns."""
 _INPUTS = (
     *("source", "tokenizer", "train", "validation", "test", "label", "references"),
     *("weights", "trained", "predictions", "calibration", "explanations", "results", "tables", "report"),

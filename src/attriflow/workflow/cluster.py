@@ -15,7 +15,7 @@ from attriflow.study.yamlfile import read_yaml
 FILE = Path("cluster.yaml")
 """In the working directory, for all the studies that run there."""
 TURN = "turn"
-"""A resource of which each allocation has one, so that the jobs that share it run one after another."""
+"""A resource of which each allocation has one, so that it is sized for one of its jobs at a time."""
 _SET = "--set-resources"
 _SubmittedRule = Literal[
     "prepare",

@@ -13,6 +13,7 @@ from snakemake.workflow import Workflow
 from attriflow.study.jobs import Job
 from attriflow.study.stage_settings import RestoreSettings, RunSettings
 from attriflow.workflow import cluster, internals
+from attriflow.workflow.call import TURN_LOCK
 from attriflow.workflow.planning import plan_from
 from attriflow.workflow.progress import Progress, stopping_on_errors
 
@@ -34,6 +35,9 @@ class StudyWorkflow:
         self.program = shlex.join([python, "-P", str(Path(__file__).with_name("__main__.py"))])
         """The start of each job's command."""
         os.environ["ATTRIFLOW_LOCK"] = str(Path(workflow.basedir, "envs", "requirements.lock"))
+        if workflow.remote_exec:
+            # Snakemake sizes an allocation for one job at a time, but then starts all the jobs of its group at once.
+            os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
         self.progress = Progress(workflow, self.plan)
         internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
 
