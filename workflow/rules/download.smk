@@ -9,10 +9,11 @@ rule download_data:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} download_data"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} download_data"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule download_model:
@@ -25,10 +26,11 @@ rule download_model:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} download_model"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} download_model"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule download_tokenizer:
@@ -42,7 +44,8 @@ rule download_tokenizer:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} download_tokenizer"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} download_tokenizer"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

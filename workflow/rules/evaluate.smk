@@ -25,13 +25,14 @@ rule evaluate:
         **study.cluster.resources(gpu=True),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} evaluate --weights {input.weights:q} --trained {input.trained:q}"
+        "{params.program} evaluate --weights {input.weights:q} --trained {input.trained:q}"
         " --predictions {input.predictions:q}"
         " --test {input.test:q} --explanations {input.explanations:q} --references {input.references:q}"
         " --source {input.source:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule evaluate_without_model:
@@ -56,11 +57,12 @@ rule evaluate_without_model:
         **study.cluster.resources(gpu=False),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} evaluate_without_model --test {input.test:q} --explanations {input.explanations:q}"
+        "{params.program} evaluate_without_model --test {input.test:q} --explanations {input.explanations:q}"
         " --references {input.references:q} --source {input.source:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 ruleorder: evaluate_without_model > evaluate
@@ -78,7 +80,8 @@ rule synthetic_experiment:
     resources:
         **study.cluster.resources(gpu=False),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} synthetic"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} synthetic"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

@@ -23,11 +23,12 @@ rule predict:
         **study.cluster.resources(gpu=True),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} predict --weights {input.weights:q} --trained {input.trained:q}"
+        "{params.program} predict --weights {input.weights:q} --trained {input.trained:q}"
         " --test {input.test:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule calibrate:
@@ -50,11 +51,12 @@ rule calibrate:
         **study.cluster.resources(gpu=True),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} calibrate --weights {input.weights:q} --trained {input.trained:q}"
+        "{params.program} calibrate --weights {input.weights:q} --trained {input.trained:q}"
         " --validation {input.validation:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule explain:
@@ -78,11 +80,12 @@ rule explain:
         **study.cluster.resources(gpu=True),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} explain --weights {input.weights:q} --trained {input.trained:q}"
+        "{params.program} explain --weights {input.weights:q} --trained {input.trained:q}"
         " --test {input.test:q} --predictions {input.predictions:q} --calibration {input.calibration:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule explain_without_model:
@@ -103,10 +106,11 @@ rule explain_without_model:
         **study.cluster.resources(gpu=False),
         turn=1,
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} explain_without_model --predictions {input.predictions:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} explain_without_model --predictions {input.predictions:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 ruleorder: explain_without_model > explain

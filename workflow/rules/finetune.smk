@@ -18,8 +18,9 @@ rule finetune:
     resources:
         **study.cluster.resources(gpu=True),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} finetune --weights {input.weights:q} --train {input.train:q}"
+        "{params.program} finetune --weights {input.weights:q} --train {input.train:q}"
         " --validation {input.validation:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

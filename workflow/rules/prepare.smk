@@ -17,7 +17,8 @@ rule prepare:
     resources:
         **study.cluster.resources(gpu=False),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} prepare --source {input.source:q} --tokenizer {input.tokenizer:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} prepare --source {input.source:q} --tokenizer {input.tokenizer:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

@@ -17,10 +17,11 @@ rule label:
         "../../envs/attriflow.yaml"
     threads: 0
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} label --test {input.test:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} label --test {input.test:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule rank:
@@ -38,10 +39,11 @@ rule rank:
     resources:
         **study.cluster.resources(gpu=True),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} rank --test {input.test:q} --weights {input.weights:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} rank --test {input.test:q} --weights {input.weights:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule rationales:
@@ -59,8 +61,9 @@ rule rationales:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} rationales --test {input.test:q} --train {input.train:q} --source {input.source:q}"
+        "{params.program} rationales --test {input.test:q} --train {input.train:q} --source {input.source:q}"
         " --label {input.label:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

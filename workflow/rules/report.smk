@@ -12,10 +12,11 @@ rule aggregate:
     resources:
         **study.cluster.resources(gpu=False),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} aggregate --results @<(printf '%s\\n' {input.results:q})"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} aggregate --results @<(printf '%s\\n' {input.results:q})"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule report:
@@ -34,7 +35,8 @@ rule report:
     resources:
         **study.cluster.resources(gpu=False),
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} report --tables {input.tables:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} report --tables {input.tables:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

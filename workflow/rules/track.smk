@@ -11,10 +11,11 @@ rule track:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} track --tables {input.tables:q} --report {input.report:q}"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} track --tables {input.tables:q} --report {input.report:q}"
+        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 rule restore:
@@ -29,10 +30,10 @@ rule restore:
     conda:
         "../../envs/attriflow.yaml"
     params:
+        program=study.program,
         settings=study.settings,
     shell:
-        "{study.program} restore"
-        " --out {output.folder:q} --log {log:q} --threads {threads} --study {study.root:q} <<< {params.settings:q}"
+        "{params.program} restore" " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 ruleorder: restore > download_model > prepare > rationales > finetune > explain

@@ -31,15 +31,17 @@ class StudyWorkflow:
             self.plan = plan_from([Path(file) for file in given.configfiles], dict(given.config))
             self.cluster = cluster.read_cluster()
         self.root, self.threads = self.plan.root.as_posix(), self.plan.study.threads
-        python = "python" if internals.uses_conda(workflow) else sys.executable
-        self.program = shlex.join([python, "-P", str(Path(__file__).with_name("__main__.py"))])
-        """The start of each job's command."""
+        self._python = "python" if internals.uses_conda(workflow) else sys.executable
         os.environ["ATTRIFLOW_LOCK"] = str(Path(workflow.basedir, "envs", "requirements.lock"))
         if workflow.remote_exec:
             # Snakemake sizes an allocation for one job at a time, but then starts all the jobs of its group at once.
             os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
         self.progress = Progress(workflow, self.plan)
         internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
+
+    def program(self, wildcards: Wildcards) -> str:
+        """The start of each job's command."""
+        return shlex.join([self._python, "-P", str(Path(__file__).with_name("__main__.py")), "--study", self.root])
 
     def settings(self, wildcards: Wildcards, output: OutputFiles) -> str:
         """The job's typed settings, as JSON."""
