@@ -1,4 +1,3 @@
-import pkgutil
 import sys
 
 import numpy as np
@@ -13,6 +12,7 @@ from torchvision.transforms.functional import to_tensor
 import attriflow
 from attriflow.methods import timing
 from attriflow.methods.examples import TextExample
+from attriflow.methods.slalom.model import Slalom
 from attriflow.models import funnybirds
 from attriflow.models.image import ImageClassifier, Preprocessing
 from attriflow.models.image_loading import build_image_classifier
@@ -147,26 +147,17 @@ def test_gradcam_takes_funnybirds_own_layers(architecture, layer):
     assert one(clf, tiny.picture(0, (64, 64)), "gradcam").details["layer"] == layer
 
 
-@pytest.mark.parametrize(
-    ("method", "diagnostic"),
-    [
-        ("dmdintel", "attriflow.methods.dmdintel.method.reconstruction_errors"),
-        ("slalom_eff", "attriflow.methods.slalom.model.Slalom.predict"),
-    ],
-)
-def test_a_methods_time_leaves_out_our_diagnostics(load, monkeypatch, method, diagnostic):
-    clock, real = [0.0], pkgutil.resolve_name(diagnostic)
+def test_a_methods_time_leaves_out_our_diagnostics(load, monkeypatch):
+    clock, real = [0.0], Slalom.predict
 
-    def slow(*arguments):
-        clock[0] += 100 * (
-            sys._getframe(1).f_code.co_name in ("_score", "fit_and_score") and np.ndim(arguments[1]) != 1
-        )
-        return real(*arguments)
+    def slow(model, counts):
+        clock[0] += 100 * (sys._getframe(1).f_code.co_name == "fit_and_score" and np.ndim(counts) != 1)
+        return real(model, counts)
 
     clf = load()
     clf.model.register_forward_pre_hook(lambda *_: clock.__setitem__(0, clock[0] + 1))
-    monkeypatch.setattr(diagnostic, slow)
+    monkeypatch.setattr(Slalom, "predict", slow)
     monkeypatch.setattr(timing, "_now", lambda: clock[0])
     with timing.timed() as watch:
-        one(clf, tiny.TEXTS[2], method, **({"layer": 2} if method == "dmdintel" else {"budget": 30}))
+        one(clf, tiny.TEXTS[2], "slalom_eff", budget=30)
     assert clock[0] > 100 > watch.seconds > 0

@@ -1,10 +1,13 @@
+import pickle
+
 import numpy as np
 import pytest
 import tiny
 import torch
-from pydmd import HankelDMD
+from pydmd import DMD, HankelDMD
 
 import attriflow
+from attriflow.methods.dmdintel import method
 from attriflow.methods.dmdintel.method import VARIANTS
 from attriflow.methods.dmdintel.modes import fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import choose_layer, down_projections, layer_cosines
@@ -37,7 +40,7 @@ def test_planted_modes_are_recovered(delay):
     # The large mode dies fast, so the two rankings disagree.
     assert alignment(fit.top(1, "amplitude")[:, 0], modes[:, 1]) == pytest.approx(1)
     assert alignment(fit.top(1, "time_averaged")[:, 0], modes[:, 2]) == pytest.approx(1)
-    errors = reconstruction_errors(states, delay, fit)
+    errors = reconstruction_errors(fit.states, states.shape[1], delay, 4)
     assert errors["reconstruction_error/exact"] < 1e-8 < 0.1 < errors["reconstruction_error/noise_exact"]
 
 
@@ -164,3 +167,20 @@ def test_stopping_early_reads_the_same_states(load):
 def test_short_texts_fall_back_and_say_so(load, text, fallback):
     (found,) = attriflow.explain(load(), [text], method="dmdintel", options={"delay": "auto", "layer": 2})
     assert found.details["fallback"] == fallback and found.scores.min() > 0
+
+
+def test_reconstruction_errors_are_computed_once_and_only_when_details_are_read(load, monkeypatch):
+    clf, calls = load(dtype="float64"), []
+    monkeypatch.setattr(
+        method, "reconstruction_errors", lambda *given: calls.append(1) or reconstruction_errors(*given)
+    )
+    (found,) = attriflow.explain(clf, [LONG], method="dmdintel", options={"layer": 2})
+    copied = pickle.loads(pickle.dumps(found))
+    assert found.scores.any() and not calls
+    h, start, stop = own_states(clf, LONG, 2)
+    states = (h[start:stop] - h[start - 1]).T
+    plain = DMD(svd_rank=-1, exact=True).fit(states)
+    expected = np.linalg.norm(states - plain.reconstructed_data) / np.linalg.norm(states)
+    assert found.details["reconstruction_error/exact"] == pytest.approx(expected)
+    assert type(found.details) is dict and found.details["layer"] == 2 and len(calls) == 1
+    assert copied.to_dict() == found.to_dict()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import attriflow
+from attriflow.methods.slalom.counts import Counts
 from attriflow.methods.slalom.model import Slalom, recover
 from attriflow.methods.slalom.synthetic import additive
 
@@ -79,3 +80,13 @@ def test_constant_models_are_finite_and_poor_fits_show(standing_in, method):
 def test_only_the_bag_of_words_model_adds_up_repeats():
     rises = {model: value for model, metric, value in additive(0, 60) if metric == "share_of_additive_rise"}
     assert rises.pop("bag_of_words") > 0.15 > max(map(abs, rises.values()))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_sparse_counts_multiply_as_the_matrix_does(share):
+    rng = np.random.default_rng(0)
+    matrix = (rng.random((40, 7)) < share) * rng.integers(1, 3, 7).astype(float)
+    counts, x, y = Counts(matrix), rng.normal(size=7), rng.random(40)
+    np.testing.assert_allclose(counts.times(x), matrix @ x, atol=1e-12)
+    np.testing.assert_allclose(counts.transposed_times(y), y @ matrix, atol=1e-12)
+    np.testing.assert_allclose(counts.gram(y), matrix.T @ np.diag(y) @ matrix, atol=1e-12)

@@ -1,11 +1,14 @@
 """What a method returns, and what the user gets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from attriflow.files import plain
+
+Diagnostics = dict[str, float | None]
 
 
 @dataclass
@@ -13,8 +16,10 @@ class Scores:
     values: np.ndarray
     rest: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
-    diagnostics: dict[str, float | None] = field(default_factory=dict)
+    diagnostics: Diagnostics = field(default_factory=dict)
     """Numbers about the method's own fit. They join `details`, and a study reports them as metrics."""
+    costly_diagnostics: Callable[[], Diagnostics] | None = None
+    """More of them, which are computed only if someone reads `details`."""
 
 
 @dataclass
@@ -53,7 +58,23 @@ class Explanation:
     """A language model's whole response. `details["span"]` is the part of it that is explained."""
     _label: str = field(default="", repr=False)
     _picture: np.ndarray | None = field(default=None, repr=False)
-    _diagnostics: dict[str, float | None] = field(default_factory=dict, repr=False)
+    _diagnostics: Diagnostics = field(default_factory=dict, repr=False)
+
+    def _defer(self, measure: Callable[[], Diagnostics]) -> None:
+        """Take `details` away until it is read, and add these numbers then."""
+        vars(self)["_waiting"] = (vars(self).pop("details"), vars(self).pop("_diagnostics"), measure)
+
+    if not TYPE_CHECKING:  # A type checker would take any attribute to exist.
+
+        def __getattr__(self, name: str) -> object:
+            if name not in ("details", "_diagnostics") or "_waiting" not in vars(self):
+                raise AttributeError(f"'Explanation' object has no attribute '{name}'")
+            details, diagnostics, measure = self._waiting
+            more = measure()
+            vars(self).setdefault("details", details | more)
+            self._diagnostics = diagnostics | more
+            del self._waiting
+            return getattr(self, name)
 
     def to_dict(self) -> dict[str, Any]:
         """The public fields in JSON's types."""

@@ -53,14 +53,19 @@ class Method(Entry):
         return None
 
 
-class Omenn(Settings):
+class OnePass(Settings):
+    recompute: bool = False
+    """Run each block again in the backward pass. That takes longer, and far less memory on long inputs."""
+
+
+class Omenn(OnePass):
     product: Literal["symmetric", "gate"] = "symmetric"
     """A product of two signals gives each half, or holds the activated factor fixed."""
     precision: Literal["full", "model"] = "full"
     """Explain half-precision models in float32, or in their own precision with a warning."""
 
 
-class Attnlrp(Settings):
+class Attnlrp(OnePass):
     precision: Literal["full", "model"] = "full"
     """Explain half-precision models in float32, or in their own precision."""
 

@@ -87,7 +87,7 @@ def _explanation(method: Method, example: Any, result: Any) -> Explanation:
         explained = example.explained
         details |= {"span": explained.span, "foil": explained.foil, "response_cut": explained.is_cut}
         label = explained.text[slice(*explained.span)]
-    return Explanation(
+    found = Explanation(
         method=method.name,
         signed=method.signed,
         words=list(example.words) if is_text else None,
@@ -104,3 +104,6 @@ def _explanation(method: Method, example: Any, result: Any) -> Explanation:
         _picture=None if is_text else example.clf.picture(example.pixels),
         _diagnostics=scores.diagnostics,
     )
+    if scores.costly_diagnostics:
+        found._defer(scores.costly_diagnostics)
+    return found

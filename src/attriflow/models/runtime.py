@@ -72,6 +72,12 @@ def hooked(handles: Sequence[Any]) -> Iterator[None]:
             handle.remove()
 
 
+def has_foreign_hooks(module: torch.nn.Module) -> bool:
+    """Whether anything but transformers and PEFT watches this module's forward pass."""
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """CUDA's default TF32 convolutions keep ten bits, too few for a decomposition that must add up."""

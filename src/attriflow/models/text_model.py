@@ -18,9 +18,10 @@ from attriflow.errors import AttriflowError
 from attriflow.models.batching import Batcher
 from attriflow.models.embeddings import swapped_embeddings
 from attriflow.models.encoded import Encoded
+from attriflow.models.last_layer import only_where_read
 from attriflow.models.objectives import ClassObjective
 from attriflow.models.prompting import PROBE, Prompter
-from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, lent, replaced
+from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, has_foreign_hooks, lent, replaced
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -46,9 +47,9 @@ class TextModel(ABC):
         self.model, self.prompter, self.is_prompted = model, prompter, is_prompted
         self.share_prefix = is_prompted
         # Models that ship their own code still use the older name.
-        self._cache_keyword = (
-            "cache" if "cache" in signature(without_adapter(model).forward).parameters else "past_key_values"
-        )
+        keywords = signature(without_adapter(model).forward).parameters
+        self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"
+        self._has_cache = is_prompted or "use_cache" in keywords
         self.calibrations: dict[Hashable, Any] = {}
         """What methods have measured about this model during one call."""
         self._prefix_states: dict[torch.dtype, PrefixState] = {}
@@ -84,7 +85,7 @@ class TextModel(ABC):
     @contextmanager
     def ready(self) -> Iterator[None]:
         """The span of one call. Nothing computed from the weights enters or leaves it, since they may change unseen."""
-        was_hooked, self._is_hooked = self._is_hooked, _has_users_hooks(self.model)
+        was_hooked, self._is_hooked = self._is_hooked, any(map(has_foreign_hooks, self.model.modules()))
         if was_hooked or self._is_hooked:  # A hook may count positions, which our shortcuts shift.
             for verdict in self._VERDICTS:
                 vars(self).pop(verdict, None)
@@ -172,7 +173,7 @@ class TextModel(ABC):
         (ids, lengths), shared = self.token_ids(batch), self.shared_prefix_length(batch)
         mask = torch.arange(shared + ids.shape[1], device=self.device) < (shared + lengths)[:, None]
         arguments: Arguments = {"input_ids": ids, "attention_mask": mask.long()}
-        if self.is_prompted:
+        if self._has_cache:
             arguments["use_cache"] = bool(shared)
         if shared:
             arguments |= self._cache(prefix or self.prefix_state(self.dtype), len(batch))
@@ -207,11 +208,11 @@ class TextModel(ABC):
         """A decoder's logits (rows, steps, tokens). Its output layer computes no others; any later scaling runs."""
         head = self.model.get_output_embeddings()
         whole, calls = head.forward, []
+        own_rows = (torch.arange(len(positions), device=positions.device) if rows is None else rows)[:, None]
 
         def forward(hidden: Tensor) -> Tensor:
             calls.append(hidden.shape)
-            own_rows = torch.arange(len(hidden), device=hidden.device) if rows is None else rows
-            states = hidden[own_rows[:, None], positions]
+            states = hidden[own_rows, positions]
             if token_ids is None:
                 return whole(states)
             if type(head) is not torch.nn.Linear:
@@ -220,7 +221,7 @@ class TextModel(ABC):
             bias = None if head.bias is None else head.bias[token_ids].double()
             return functional.linear(states.double(), head.weight[token_ids].double(), bias)
 
-        with replaced(head, "forward", forward):
+        with replaced(head, "forward", forward), only_where_read(without_adapter(self.model), own_rows, positions):
             logits = self.model(**arguments, return_dict=True).logits
         if len(calls) != 1:
             raise AttriflowError(
@@ -263,8 +264,3 @@ class TextModel(ABC):
 
 def without_adapter(model: "PreTrainedModel") -> "PreTrainedModel":
     return model.get_base_model() if hasattr(model, "get_base_model") else model
-
-
-def _has_users_hooks(model: torch.nn.Module) -> bool:
-    hooks = (hook for m in model.modules() for hook in (*m._forward_hooks.values(), *m._forward_pre_hooks.values()))
-    return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)

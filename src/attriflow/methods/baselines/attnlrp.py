@@ -8,5 +8,8 @@ from attriflow.methods.onepass.examples import one_pass
 from attriflow.methods.onepass.rule_sets import ATTNLRP
 
 
-def explain_batch(clf: Model, examples: Sequence[Example], batch_size: int | None, *, precision: str) -> list[Scores]:
-    return [Scores(parts.weight) for parts in one_pass(clf, examples, batch_size, ATTNLRP, precision)]
+def explain_batch(
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, precision: str, recompute: bool
+) -> list[Scores]:
+    found = one_pass(clf, examples, batch_size, ATTNLRP, precision=precision, recompute=recompute)
+    return [Scores(parts.weight) for parts in found]

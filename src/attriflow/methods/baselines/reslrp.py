@@ -10,7 +10,8 @@ from attriflow.methods.onepass.rule_sets import RESLRP
 
 
 def explain_batch(
-    clf: Model, examples: Sequence[Example], batch_size: int | None, *, gamma: float, precision: str
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, gamma: float, precision: str, recompute: bool
 ) -> list[Scores]:
     rules = replace(RESLRP, residual_gamma=gamma)
-    return [Scores(parts.weight) for parts in one_pass(clf, examples, batch_size, rules, precision)]
+    found = one_pass(clf, examples, batch_size, rules, precision=precision, recompute=recompute)
+    return [Scores(parts.weight) for parts in found]

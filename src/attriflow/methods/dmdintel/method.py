@@ -1,18 +1,20 @@
 """DMDIntel as an attribution method."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+import torch
+from threadpoolctl import ThreadpoolController
 
 from attriflow.data.inputs import Input
 from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import Trajectory, choose_layer, layer_cosines, trajectories
 from attriflow.methods.dmdintel.states import recalibrate as recalibrate
 from attriflow.methods.examples import TextExample
-from attriflow.methods.explanation import Scores
-from attriflow.methods.timing import untimed
+from attriflow.methods.explanation import Diagnostics, Scores
 from attriflow.models.text import TextClassifier
 
 VARIANTS = {
@@ -34,9 +36,9 @@ def explain_batch(
     **state_options: Any,
 ) -> list[Scores]:
     found = zip(examples, trajectories(clf, examples, batch_size, **state_options), strict=True)
-    # On matrices this small, BLAS threads only compete with torch's.
-    with threadpool_limits(1, "blas"):
-        return [_score(example, one, delay, ranking, mode_kind, modes) for example, one in found]
+    # On matrices this small, a thread for each text is faster than several for one.
+    with _blas().limit(limits=1), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(lambda pair: _score(*pair, delay, ranking, mode_kind, modes), found))
 
 
 def _score(
@@ -52,11 +54,21 @@ def _score(
             details |= {"delay": used, "fallback": None if used == wanted else "plain DMD"}
             details["modes_kept"] = min(count, len(eigenvalues))
             details |= {"eigenvalues_real": eigenvalues.real, "eigenvalues_imaginary": eigenvalues.imag}
-            with untimed():
-                errors = reconstruction_errors(trajectory.states, used, modes, exact)
-            return Scores(example.pool(scores, signed=False), details=details, diagnostics=errors)
+            errors = partial(_errors, modes.states, len(modes.basis), used, len(eigenvalues))
+            return Scores(example.pool(scores, signed=False), details=details, costly_diagnostics=errors)
     details |= {"delay": None, "fallback": "step norm"}
     return Scores(example.pool(np.linalg.norm(trajectory.steps, axis=1), signed=False), details=details)
+
+
+def _errors(states: np.ndarray, width: int, delay: int, rank: int) -> Diagnostics:
+    with _blas().limit(limits=1):
+        return reconstruction_errors(states, width, delay, rank)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes longer than a short text's fit."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def calibrate(

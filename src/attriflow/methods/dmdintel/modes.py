@@ -1,10 +1,11 @@
 """Dynamic modes of a sequence of states, through PyDMD."""
 
-import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from pydmd import DMD
+from pydmd.dmdoperator import DMDOperator
+from scipy.linalg import lstsq
 
 _NEGLIGIBLE = 1e-5
 """Singular values below this share of the largest are float32 rounding from the model."""
@@ -12,22 +13,31 @@ _NEGLIGIBLE = 1e-5
 
 @dataclass
 class Modes:
-    vectors: np.ndarray
-    """(width, modes)."""
+    """A fit, in an orthonormal basis (width, span) of the states' span."""
+
+    basis: np.ndarray
+    coordinates: np.ndarray
+    """The modes: (span, modes)."""
     eigenvalues: np.ndarray
     amplitudes: np.ndarray
-    length: int
+    states: np.ndarray
+    """(tokens, span)."""
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """(width, modes)."""
+        return self.basis @ self.coordinates
 
     def strength(self, ranking: str) -> np.ndarray:
         """Amplitudes depend on each mode's scale, so both rankings multiply by its norm."""
-        size = np.abs(self.amplitudes) * np.linalg.norm(self.vectors, axis=0)
+        size = np.abs(self.amplitudes) * np.linalg.norm(self.coordinates, axis=0)
         return size if ranking == "amplitude" else size * np.abs(self._powers()).mean(axis=1)
 
     def order(self, ranking: str) -> np.ndarray:
         return np.argsort(-self.strength(ranking), kind="stable")
 
     def top(self, count: int, ranking: str) -> np.ndarray:
-        return self.vectors[:, self.order(ranking)[:count]]
+        return self.basis @ self.coordinates[:, self.order(ranking)[:count]]
 
     def rollout(self) -> np.ndarray:
         """The states (tokens, width) predicted from the first snapshot."""
@@ -35,7 +45,7 @@ class Modes:
 
     def _powers(self) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.eigenvalues[:, None] ** np.arange(self.length)
+            return self.eigenvalues[:, None] ** np.arange(len(self.states))
 
 
 def auto_delay(tokens: int) -> int:
@@ -54,11 +64,12 @@ def fit_modes(states: np.ndarray, delay: int, exact: bool = True) -> Modes | Non
     rank = int((singular > _NEGLIGIBLE * singular[0]).sum())
     if not rank:
         return None
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Input data condition number")
-        fitted = DMD(svd_rank=rank, exact=exact).fit(snapshots)
-    physical = basis @ fitted.modes[: len(coordinates)]
-    return Modes(physical, fitted.eigs.astype(complex), fitted.amplitudes, len(states))
+    # PyDMD's `DMD.fit` would add two more SVDs, for a warning and for the amplitudes.
+    operator = DMDOperator(rank, exact, False, None, False, None)
+    operator.compute_operator(snapshots[:, :-1], snapshots[:, 1:])
+    modes, cutoff = operator.modes, np.finfo(float).eps * len(snapshots)
+    amplitudes = lstsq(modes, snapshots[:, 0], cutoff, lapack_driver="gelsy")[0]
+    return Modes(basis, modes[: len(coordinates)], operator.eigenvalues.astype(complex), amplitudes, coordinates.T)
 
 
 def project_steps(steps: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -73,17 +84,23 @@ def relative_error(states: np.ndarray, estimate: np.ndarray) -> float | None:
     return error if np.isfinite(error) else None
 
 
-def reconstruction_errors(
-    states: np.ndarray, delay: int, known: Modes, is_exact: bool = True
-) -> dict[str, float | None]:
-    """The rollout's error for both kinds of mode, beside white noise of the same shape and PCA at the same rank."""
-    noise = np.random.default_rng(states.shape).standard_normal(states.shape)
-    errors = {}
-    for source, data in (("", states), ("noise_", noise)):
-        for kind in ("exact", "projected"):
-            exact = kind == "exact"
-            fit = known if data is states and exact == is_exact else fit_modes(data, delay, exact)
-            errors[f"reconstruction_error/{source}{kind}"] = fit and relative_error(data, fit.rollout())
+def reconstruction_errors(states: np.ndarray, width: int, delay: int, rank: int) -> dict[str, float | None]:
+    """The rollout's error for both kinds of mode, beside white noise of the same shape and PCA at the same rank.
+
+    The states may be in any orthonormal basis. `width` is the model's.
+    """
     energy = np.linalg.svd(states, compute_uv=False) ** 2
-    errors["reconstruction_error/pca"] = float(np.sqrt(energy[len(known.eigenvalues) :].sum() / energy.sum()))
-    return errors  # type: ignore[return-value]
+    errors = _rollout_errors(states, delay) | _errors_on_noise((len(states), width), delay)
+    errors["pca"] = float(np.sqrt(energy[rank:].sum() / energy.sum()))
+    return {f"reconstruction_error/{kind}": error for kind, error in errors.items()}
+
+
+def _rollout_errors(states: np.ndarray, delay: int) -> dict[str, float | None]:
+    fits = {kind: fit_modes(states, delay, kind == "exact") for kind in ("exact", "projected")}
+    return {kind: relative_error(states, fit.rollout()) if fit else None for kind, fit in fits.items()}
+
+
+@lru_cache(1024)
+def _errors_on_noise(shape: tuple[int, int], delay: int) -> dict[str, float | None]:
+    noise = np.random.default_rng(shape).standard_normal(shape)
+    return {f"noise_{kind}": error for kind, error in _rollout_errors(noise, delay).items()}

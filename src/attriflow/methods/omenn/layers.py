@@ -13,7 +13,8 @@ from attriflow.methods.onepass.rule_sets import OMENN
 
 
 def explain_batch(
-    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str, recompute: bool
 ) -> list[Scores]:
-    found = one_pass(clf, examples, batch_size, replace(OMENN, product=product), precision, over_blocks=True)
+    rules = replace(OMENN, product=product)
+    found = one_pass(clf, examples, batch_size, rules, precision=precision, recompute=recompute, over_blocks=True)
     return [Scores(parts.weight + parts.bias, parts.rest, {"cuts": parts.cuts}) for parts in found]

@@ -10,9 +10,11 @@ from attriflow.methods.onepass.rule_sets import OMENN
 
 
 def explain_batch(
-    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str, recompute: bool
 ) -> list[Scores]:
-    found = one_pass(clf, examples, batch_size, replace(OMENN, product=product), precision)
+    found = one_pass(
+        clf, examples, batch_size, replace(OMENN, product=product), precision=precision, recompute=recompute
+    )
     return [_scores(parts, is_image=clf.inputs == "image") for parts in found]
 
 

@@ -35,11 +35,11 @@ def marking_blocks(model: nn.Module) -> Iterator[None]:
     def before(module: nn.Module, args: tuple[object, ...]) -> tuple[object, ...]:
         return (block_input(args[0]), *args[1:]) if args and isinstance(args[0], Tensor) else args
 
-    with hooked([block.register_forward_pre_hook(before) for block in _blocks(model)]):
+    with hooked([block.register_forward_pre_hook(before) for block in blocks(model)]):
         yield
 
 
-def _blocks(model: nn.Module) -> set[nn.Module]:
+def blocks(model: nn.Module) -> set[nn.Module]:
     """Members with several layers. A plain stack such as VGG has none, and is cut before each convolution."""
     members = {
         member for owner in model.modules() if isinstance(owner, nn.ModuleList | nn.Sequential) for member in owner

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from attriflow.methods.onepass.cells import Grid
 from attriflow.methods.onepass.cuts import marking_blocks
 from attriflow.methods.onepass.graph import foreign_function
 from attriflow.methods.onepass.mode import Linearise, no_rule, require_signal
+from attriflow.methods.onepass.recomputing import recomputing_blocks, refusing_changed_blocks
 from attriflow.methods.onepass.rule_sets import OMENN, RuleSet
 from attriflow.methods.onepass.trace import Step, Trace, is_signal, mark
 from attriflow.methods.onepass.widening import keeping_weights_narrow
@@ -56,6 +58,8 @@ class Pass:
     """The input's positions: tokens, or height and width."""
     blocks_of: torch.nn.Module | None = None
     """The model, if the parts are to be a mean over the cuts between its blocks."""
+    recomputed: torch.nn.Module | None = None
+    """The model, if its blocks are to run again in the backward pass, which saves keeping their insides."""
 
 
 def decompose(
@@ -150,12 +154,15 @@ def decompose_once(
         source = tensor.detach().to(dtype, copy=True).requires_grad_()
         trace = Trace(grid, source, how.rules)
         trace.start = mark(source.clone(), grid.of_input(source.ndim, axes))
+        rules = partial(Linearise, trace, dtype if widens else None)
         with ExitStack() as stack:
             if widens:
                 stack.enter_context(keeping_weights_narrow())
             if how.blocks_of is not None:
                 stack.enter_context(marking_blocks(how.blocks_of))
-            stack.enter_context(Linearise(trace, dtype if widens else None))
+            if how.recomputed is not None:
+                stack.enter_context(recomputing_blocks(how.recomputed, rules))
+            stack.enter_context(rules())
             logits = function(trace.start)
         logits = getattr(logits, "logits", logits)
         if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(tensor):
@@ -168,7 +175,8 @@ def decompose_once(
             logits = trace.lift(logits.detach())
         trace.settle_cuts(logits)
         weights = select(logits.detach()).to(logits.dtype)
-        (gradient,) = torch.autograd.grad(logits, source, weights, allow_unused=True, materialize_grads=True)
+        with refusing_changed_blocks():
+            (gradient,) = torch.autograd.grad(logits, source, weights, allow_unused=True, materialize_grads=True)
     weight, logits = gradient * source.detach() * trace.cut_weights[0], logits.detach()
     bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2, spread_whole=how.blocks_of is None)
     output, bias = (logits.double() * weights).sum(1), bias_map.sum((1, 2)) + unplaced

@@ -12,7 +12,7 @@ from attriflow.methods.examples import ImageExample, Model, TextExample, output_
 from attriflow.methods.onepass.engine import Pass, Placed, decompose_checked
 from attriflow.methods.onepass.rule_sets import RuleSet
 from attriflow.models.image import ImageClassifier
-from attriflow.models.runtime import checked_logits
+from attriflow.models.runtime import checked_logits, replaced
 
 
 @dataclass
@@ -33,10 +33,13 @@ def one_pass(
     examples: Sequence[Any],
     batch_size: int | None,
     rules: RuleSet,
+    *,
     precision: str,
+    recompute: bool,
     over_blocks: bool = False,
 ) -> list[Pooled]:
-    how = Pass(rules, [2, 3] if isinstance(clf, ImageClassifier) else [1], clf.model if over_blocks else None)
+    axes = [2, 3] if isinstance(clf, ImageClassifier) else [1]
+    how = Pass(rules, axes, clf.model if over_blocks else None, clf.model if recompute else None)
 
     def run(batch: list[Any]) -> list[Pooled]:
         result = _decompose(clf, batch, clf.dtype, how, keep_half=precision == "model")
@@ -46,7 +49,9 @@ def one_pass(
 
     if isinstance(clf, ImageClassifier):
         return clf.map(run, examples, batch_size)
-    return clf.map(run, examples, [example.encoded for example in examples], batch_size)
+    # A block that ran twice would add to the prefix's cache twice.
+    with replaced(clf, "share_prefix", clf.share_prefix and not recompute):
+        return clf.map(run, examples, [example.encoded for example in examples], batch_size)
 
 
 def _decompose(clf: Model, batch: list[Any], dtype: torch.dtype, how: Pass, keep_half: bool) -> Placed:

@@ -32,7 +32,8 @@ def _names(text: str) -> frozenset[str]:
 
 _READS_NO_VALUES = _names(
     "shape size dim ndim dtype device layout numel len stride is_contiguous is_floating_point is_cuda is_nested "
-    "requires_grad grad_fn zeros_like ones_like empty_like full_like new_zeros new_ones new_full new_empty new_tensor"
+    "requires_grad grad_fn _version zeros_like ones_like empty_like full_like new_zeros new_ones new_full new_empty "
+    "new_tensor"
 )
 _LEAVES_TORCH = _names("item tolist numpy array dlpack")
 _RANDOM = _names("bernoulli rand rand_like randn randn_like normal uniform multinomial gumbel_softmax")

@@ -16,6 +16,7 @@ from attriflow.methods.onepass.trace import (
     mark,
     note_of,
     role_of,
+    tensors_in,
 )
 
 _GATE_ROLES = {
@@ -140,22 +141,36 @@ def activation(call: Call) -> Any:
     role = Role.CLIPPED_GATE if clipped else _GATE_ROLES.get(call.name, Role.ACTIVATED)
     if not is_signal(x):
         return call.frozen(Role.FROZEN_GATE, cells) if role > Role.ACTIVATED else _frozen_like(call, cells)
-    zero = x.new_zeros(1).requires_grad_()
-    at_zero = call.run_on(zero)
-    slope_at_zero = torch.autograd.grad(at_zero.mean(), zero)[0]
-    at_zero = at_zero.detach()
-    through_origin = not at_zero.any()
-    # Below this size the quotient is rounding noise, unless there is nothing to cancel.
-    tiny = torch.finfo(x.dtype).tiny if through_origin else torch.finfo(x.dtype).eps ** 0.5
+    at_zero, slope_at_zero = _at_zero(call)
     # The backward pass must not keep the call, whose arguments would keep the graph alive.
     function = Call(call.trace, call.name, call.func, (None, *call.args[1:]), {**call.kwargs}).run_on
+    is_silu = call.name == "silu"
 
     def pull(gradient: Tensor, x: Tensor) -> Tensor:
-        rise = function(x) if through_origin else function(x).sub_(at_zero)
-        return torch.where(x.abs() < tiny, slope_at_zero, rise.div_(x)).mul_(gradient)
+        if is_silu:
+            return x.sigmoid().mul_(gradient)
+        if at_zero is None:
+            return function(x).div_(x).nan_to_num_(slope_at_zero, torch.inf, -torch.inf).mul_(gradient)
+        # Below this size the quotient is rounding noise.
+        is_tiny = x.abs() < torch.finfo(x.dtype).eps ** 0.5
+        return function(x).sub_(at_zero).div_(x).masked_fill_(is_tiny, slope_at_zero).mul_(gradient)
 
     result = Step.apply(x, call.run_on(x.detach()), pull, x.detach())
-    return mark(call.trace.enter(result, None if through_origin else at_zero, cells), cells, role)
+    return mark(call.trace.enter(result, at_zero, cells), cells, role)
+
+
+def _at_zero(call: Call) -> tuple[Tensor | None, float]:
+    """f(0), or None if that is zero, and f'(0). Each function is asked once a pass."""
+    options, x = (*call.args[1:], *call.kwargs.items()), call.input
+    key = (call.func, x.dtype, x.device, repr(options)) if not [*tensors_in(options)] else None
+    if key is None or key not in call.trace.at_zero:
+        # A recomputed block must save the same tensors as before, so these stay out of its sight.
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            zero = x.new_zeros(1).requires_grad_()
+            value = call.run_on(zero)
+            slope = float(torch.autograd.grad(value.mean(), zero)[0])
+        call.trace.at_zero[key] = (value.detach() if value.any() else None, slope)
+    return call.trace.at_zero[key]
 
 
 @rule("pow")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input
 
+from attriflow.methods.onepass import frozen_attention
 from attriflow.methods.onepass.call import Call, rule
 from attriflow.methods.onepass.cells import aligned
 from attriflow.methods.onepass.rules_elementwise import broadcast_affine, product
@@ -160,7 +161,12 @@ def attention(call: Call) -> Any:
     options = {k: v.detach() if isinstance(v, Tensor) else v for k, v in call.kwargs.items()}
     options = {name: option for name, option in options.items() if name not in ("query", "key", "value")}
     if not call.trace.rules.follows_attention or not (is_signal(query) or is_signal(key)):
-        return mark(call.func(query.detach(), key.detach(), value, *rest, **options), cells)
+        query, key, mask = query.detach(), key.detach(), call.get(3, "attn_mask")
+        if not frozen_attention.fits(query, key, value):
+            return mark(call.func(query, key, value, *rest, **options), cells)
+        pull = frozen_attention.to_values(call.get(5, "is_causal", False), call.get(6, "scale"))
+        saved = (query, key) if mask is None else (query, key, mask.detach())
+        return mark(Step.apply(value, call.func(query, key, value.detach(), *rest, **options), pull, *saved), cells)
     # Each product of two signals gives half to either: weights times values, and before that queries times keys.
     share = 1 / 4 if is_signal(query) and is_signal(key) else 1 / 2
     parts = (_passing(query, share), _passing(key, share), _passing(value, 1 / 2))

@@ -4,9 +4,10 @@ A tensor that depends on the input is either a *signal*, whose autograd graph is
 because it has none. A frozen gate may multiply a signal. Anything frozen that reaches the output is an error.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import torch
@@ -124,6 +125,8 @@ class Trace:
         self.grid, self.source, self.rules = grid, source, rules
         self.ledger: dict[int, tuple[Tensor, Tensor]] = {}
         """For each set of cells, what constants have contributed there."""
+        self.at_zero: dict[Hashable, tuple[Tensor | None, float]] = {}
+        """Each activation's value and slope at zero."""
         self.start: Tensor | None = None
         self._cuts: list[Node] = []
         self._lifted: list[Node] = []
@@ -136,12 +139,15 @@ class Trace:
         if is_zero or not signal.numel() or not self.rules.conserves:
             return signal
         # A constant belongs to the sum of each cut before it.
-        return self._recording(signal, offset, cells, slice(len(self._cuts) + 1))
+        constant = torch.as_tensor(offset, dtype=signal.dtype, device=signal.device).detach()
+        return Step.apply(signal, signal.detach(), self._recorder(signal, cells, slice(len(self._cuts) + 1)), constant)
 
     def cut(self, signal: Tensor, cells: Tensor | None) -> Tensor:
         """Record x * g here, should this turn out to be a cut."""
         number = len(self._cuts) + 1
-        result = self._recording(signal, signal.detach().clone(), cells, slice(number, number + 1))
+        # The value is not saved through autograd, so that a block can be recomputed without its cuts.
+        pull = partial(self._recorder(signal, cells, slice(number, number + 1)), constant=signal.detach().clone())
+        result = Step.apply(signal, signal.detach(), pull)
         assert result.grad_fn is not None
         self._cuts.append(result.grad_fn)
         return result
@@ -154,8 +160,7 @@ class Trace:
         self.cut_weights = [is_valid / sum(valid) for is_valid in valid]
         self.start, self._cuts, self._lifted = None, [], []  # The graph refers to this trace, so this would be a cycle.
 
-    def _recording(self, signal: Tensor, offset: Any, cells: Tensor | None, cuts: slice) -> Tensor:
-        constant = torch.as_tensor(offset, dtype=signal.dtype, device=signal.device).detach()
+    def _recorder(self, signal: Tensor, cells: Tensor | None, cuts: slice) -> Callable[..., Tensor]:
         where = self._rows_only(signal) if cells is None else cells
 
         def pull(gradient: Tensor, constant: Tensor) -> Tensor:
@@ -164,12 +169,13 @@ class Trace:
                 self.ledger[id(where)] = (where, weight * _share(gradient, constant, where.shape).double() + earlier)
             return gradient
 
-        return Step.apply(signal, signal.detach(), pull, constant)
+        return pull
 
     def lift(self, constant: Tensor) -> Tensor:
         """A constant as a signal, for a buffer that signals are about to be written into."""
         signal = Step.apply(self.source, constant.clone(), lambda gradient: None)
-        self._lifted.append(signal.grad_fn)
+        if self.start is not None:  # Otherwise this is a recomputation, whose graph is not used.
+            self._lifted.append(signal.grad_fn)
         return self.enter(signal, constant.clone(), None) if constant.any() else signal
 
     def _rows_only(self, signal: Tensor) -> Tensor:

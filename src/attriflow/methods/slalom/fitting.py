@@ -1,16 +1,18 @@
 """Fitting a SLALOM to a model's answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from threadpoolctl import threadpool_limits
 
 from attriflow.data.inputs import Input
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
+from attriflow.methods.slalom.counts import Counts
 from attriflow.methods.slalom.model import Slalom
 from attriflow.methods.timing import untimed
 
@@ -28,36 +30,47 @@ def fit_slalom(counts: np.ndarray, targets: np.ndarray) -> Slalom:
     """
     centre, scale = float(targets.mean()), float(targets.std()) or 1.0
     scaled, fold = (targets - centre) / scale, np.arange(len(targets)) % _FOLDS
+    # An empty query attends to nothing, whatever the parameters.
+    asked = counts.any(axis=1)
 
-    def validation_error(ridge: float) -> float:
-        fits = ((_fit(counts[fold != n], scaled[fold != n], ridge, 40), fold == n) for n in range(_FOLDS))
-        return sum(float(((fit.predict(counts[out]) - scaled[out]) ** 2).sum()) for fit, out in fits)
+    def fitter(used: np.ndarray) -> Callable[[float, int], Slalom]:
+        return partial(_fit, Counts(counts[used & asked]), scaled[used & asked])
 
     with threadpool_limits(1, "blas"):
-        ridge = min(_RIDGES, key=validation_error) if len(targets) >= 2 * _FOLDS else _RIDGES[0]
-        best = _fit(counts, scaled, ridge, 300)
+        errors = np.zeros(len(_RIDGES))
+        for out in (fold == n for n in range(_FOLDS if len(targets) >= 2 * _FOLDS else 0)):
+            fit = fitter(~out)
+            errors += [((fit(ridge, 40).predict(counts[out]) - scaled[out]) ** 2).sum() for ridge in _RIDGES]
+        best = fitter(asked)(_RIDGES[errors.argmin()], 300)
     return Slalom(best.values * scale + centre, best.importances - best.importances.mean())
 
 
-def _fit(counts: np.ndarray, targets: np.ndarray, ridge: float, steps: int) -> Slalom:
-    """Alternate until convergence: each step on the importances is followed by the exact values for them."""
-    size = counts.shape[1]
+def _fit(counts: Counts, targets: np.ndarray, ridge: float, steps: int) -> Slalom:
+    """Alternate until convergence: each step on the importances is followed by the exact values for them.
+
+    With w = exp(importances) and z = C w, the attention is diag(1 / z) C diag(w). It is never written out.
+    """
+    size = len(counts.usual)
     penalty = ridge * len(targets) / size
 
-    def value_step(importances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        attention = Slalom(importances, importances).attention(counts)
-        return attention, np.linalg.solve(attention.T @ attention + penalty * np.eye(size), attention.T @ targets)
+    def value_step(importances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        w = np.exp(importances)
+        z = counts.times(w)
+        normal = counts.gram(z**-2) * np.outer(w, w)
+        normal.flat[:: size + 1] += penalty
+        return w, z, np.linalg.solve(normal, w * counts.transposed_times(targets / z))
 
     def objective(importances: np.ndarray) -> tuple[float, np.ndarray]:
-        attention, values = value_step(importances)
-        predicted = attention @ values
+        w, z, values = value_step(importances)
+        predicted = counts.times(w * values) / z
         error = predicted - targets
-        gradient = values * (error @ attention) - (error * predicted) @ attention + penalty * importances
+        pulls = values * counts.transposed_times(error / z) - counts.transposed_times(error * predicted / z)
+        gradient = w * pulls + penalty * importances
         return error @ error + penalty * (values @ values + importances @ importances), 2 * gradient
 
-    bounds, stopping = [(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND)] * size, {"maxiter": steps, "ftol": 1e-10}
+    bounds, stopping = Bounds(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND), {"maxiter": steps, "ftol": 1e-10}
     importances = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds, options=stopping).x
-    return Slalom(value_step(importances)[1], importances)
+    return Slalom(value_step(importances)[2], importances)
 
 
 def deletions(words: int, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 _EQUAL = 1e-9
 
@@ -16,10 +15,9 @@ class Slalom:
 
     def attention(self, counts: np.ndarray) -> np.ndarray:
         """For rows of word counts (texts, words). An empty text attends to nothing, so its F is 0."""
-        with np.errstate(divide="ignore"):
-            logits = self.importances + np.log(counts)
-        filled = counts.any(axis=-1, keepdims=True)
-        return softmax(np.where(filled, logits, 0), axis=-1) * filled
+        weights = counts * np.exp(self.importances - self.importances.max())
+        totals = weights.sum(axis=-1, keepdims=True)
+        return weights / np.where(totals > 0, totals, 1)
 
     def predict(self, counts: np.ndarray) -> np.ndarray:
         return self.attention(counts) @ self.values
