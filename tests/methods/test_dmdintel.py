@@ -7,7 +7,7 @@ import torch
 from pydmd import DMD, HankelDMD
 
 import attriflow
-from attriflow.methods.dmdintel import method
+from attriflow.methods.dmdintel import companion, method
 from attriflow.methods.dmdintel.method import VARIANTS
 from attriflow.methods.dmdintel.modes import fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import choose_layer, down_projections, layer_cosines
@@ -50,6 +50,26 @@ def test_the_reduced_fit_equals_pydmd_on_the_full_states():
     strength = np.abs(plain.amplitudes) * np.linalg.norm(plain.modes[:40], axis=0)
     np.testing.assert_allclose(np.sort(ours.strength("amplitude")), np.sort(strength))
     np.testing.assert_allclose(project_steps(states, ours.vectors), project_steps(states, plain.modes[:40]))
+
+
+@pytest.mark.parametrize(("delay", "exact"), [(1, True), (1, False), (4, True), (4, False)])
+@pytest.mark.parametrize("drift", [0, 1])
+def test_a_long_texts_fit_equals_pydmd(monkeypatch, delay, exact, drift):
+    monkeypatch.delattr(np, "roots")  # The slow way out must not be needed.
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((150, 200))
+    states = (noise + drift * noise.cumsum(0)) * rng.lognormal(size=(150, 1))
+    ours, plain = fit_modes(states, delay, exact), HankelDMD(svd_rank=-1, d=delay, exact=exact).fit(states.T)
+    strength = np.abs(plain.amplitudes) * np.linalg.norm(plain.modes[:200], axis=0)
+    assert np.abs(ours.eigenvalues).min() < 1 < np.abs(ours.eigenvalues).max()
+    np.testing.assert_allclose(np.sort(ours.strength("amplitude")), np.sort(strength), rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(np.sort(np.abs(ours.eigenvalues)), np.sort(np.abs(plain.eigs)))
+    np.testing.assert_allclose(project_steps(states, ours.vectors), project_steps(states, plain.modes[:200]))
+
+
+def test_roots_that_do_not_settle_are_left_to_numpy(monkeypatch):
+    monkeypatch.setattr(companion, "_MOST_STEPS", 1)
+    np.testing.assert_allclose(np.sort(companion._roots(np.array([-30.0, 31, -10, 1]))), [2, 3, 5])
 
 
 def test_the_layer_with_the_steepest_rise_below_the_threshold_is_chosen():

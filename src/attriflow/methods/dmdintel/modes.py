@@ -7,6 +7,9 @@ import numpy as np
 from pydmd.dmdoperator import DMDOperator
 from scipy.linalg import lstsq
 
+from attriflow.methods.dmdintel.companion import companion_fit
+
+_LONG = 64
 _NEGLIGIBLE = 1e-5
 """Singular values below this share of the largest are float32 rounding from the model."""
 
@@ -64,12 +67,20 @@ def fit_modes(states: np.ndarray, delay: int, exact: bool = True) -> Modes | Non
     rank = int((singular > _NEGLIGIBLE * singular[0]).sum())
     if not rank:
         return None
-    # PyDMD's `DMD.fit` would add two more SVDs, for a warning and for the amplitudes.
+    is_long_and_independent = rank == count - 1 >= _LONG
+    modes, eigenvalues, amplitudes = (
+        companion_fit(snapshots, exact) if is_long_and_independent else _general_fit(snapshots, rank, exact)
+    )
+    return Modes(basis, modes[: len(coordinates)], eigenvalues, amplitudes, coordinates.T)
+
+
+def _general_fit(snapshots: np.ndarray, rank: int, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """PyDMD's `DMD.fit` would add two more SVDs, for a warning and for the amplitudes."""
     operator = DMDOperator(rank, exact, False, None, False, None)
     operator.compute_operator(snapshots[:, :-1], snapshots[:, 1:])
-    modes, cutoff = operator.modes, np.finfo(float).eps * len(snapshots)
-    amplitudes = lstsq(modes, snapshots[:, 0], cutoff, lapack_driver="gelsy")[0]
-    return Modes(basis, modes[: len(coordinates)], operator.eigenvalues.astype(complex), amplitudes, coordinates.T)
+    cutoff = np.finfo(float).eps * len(snapshots)
+    amplitudes = lstsq(operator.modes, snapshots[:, 0], cutoff, lapack_driver="gelsy")[0]
+    return operator.modes, operator.eigenvalues.astype(complex), amplitudes
 
 
 def project_steps(steps: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -187,7 +187,7 @@ def trajectories(
         return [None] * len(batch)
 
     waiting = [example for example in examples if key not in example.cache]
-    clf.map(read, waiting, [example.encoded for example in waiting], batch_size)
+    clf.map(read, waiting, [example.encoded for example in waiting], batch_size, is_watched=True)
     results = []
     for example in examples:
         rows = example.cache[key]
