@@ -33,6 +33,7 @@ PrefixState = list[tuple[Tensor, Tensor]]
 Arguments = dict[str, object]
 """The keyword arguments of one call of the network."""
 _TOKENS_A_BATCH = {"cpu": 384, "cuda": 8192}
+_STATES_A_BATCH = 40_000_000
 
 
 class TextModel(ABC):
@@ -111,9 +112,15 @@ class TextModel(ABC):
             return self.map(lambda batch: list(checked_logits(self.forward(batch))), encoded, encoded, batch_size)
 
     def map(
-        self, run: Callable[[list[T]], Sequence[R]], items: Sequence[T], encoded: Sequence[Encoded], size: int | None
+        self,
+        run: Callable[[list[T]], Sequence[R]],
+        items: Sequence[T],
+        encoded: Sequence[Encoded],
+        size: int | None,
+        is_watched: bool = False,
     ) -> list[R]:
-        """`run` on batches of items of similar length."""
+        """`run` on batches of items of similar length. A watched pass has a fixed cost, so its batches are larger."""
+        budget = self._tokens_a_watched_batch if is_watched else self.tokens_a_batch
         found: dict[int, R] = {}
         # Chats may open in different ways, and all the rows of a batch must share the prefix or none.
         # An encoder-decoder's head also wants as many end tokens in each row, which a pair and a text have not.
@@ -121,13 +128,22 @@ class TextModel(ABC):
         for kind in set(kinds):
             own = [at for at, own_kind in enumerate(kinds) if own_kind == kind]
             costs = [self.cost(encoded[at]) for at in own]
-            results = self.batcher.map(run, [items[at] for at in own], costs, self.tokens_a_batch, size, self._pads)
+            results = self.batcher.map(run, [items[at] for at in own], costs, budget, size, self._pads)
             found |= dict(zip(own, results, strict=True))
         return [found[at] for at in range(len(items))]
 
     @property
     def tokens_a_batch(self) -> int:
         return _TOKENS_A_BATCH.get(self.device.type, 384)
+
+    @property
+    def _tokens_a_watched_batch(self) -> int:
+        """Up to six times as many on a CPU, as far as a model of this size keeps its activations in about 2 GB."""
+        config = self.model.config.get_text_config()
+        states = getattr(config, "num_hidden_layers", 32) * getattr(config, "hidden_size", 4096)
+        if self.device.type != "cpu":
+            return self.tokens_a_batch
+        return int(np.clip(_STATES_A_BATCH // states, self.tokens_a_batch, 6 * self.tokens_a_batch))
 
     def cost(self, encoded: Encoded) -> int:
         """The number of tokens that `forward` computes for this prompt."""

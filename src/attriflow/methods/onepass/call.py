@@ -27,7 +27,7 @@ class Call:
 
     @property
     def dependent(self) -> list[Tensor]:
-        return [tensor for tensor in tensors_in((self.args, self.kwargs)) if note_of(tensor)]
+        return [tensor for tensor in tensors_in((*self.args, *self.kwargs.values())) if note_of(tensor)]
 
     def run(self) -> Any:
         return self.func(*self.args, **self.kwargs)

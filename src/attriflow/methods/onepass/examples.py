@@ -51,7 +51,7 @@ def one_pass(
         return clf.map(run, examples, batch_size)
     # A block that ran twice would add to the prefix's cache twice.
     with replaced(clf, "share_prefix", clf.share_prefix and not recompute):
-        return clf.map(run, examples, [example.encoded for example in examples], batch_size)
+        return clf.map(run, examples, [example.encoded for example in examples], batch_size, is_watched=not recompute)
 
 
 def _decompose(clf: Model, batch: list[Any], dtype: torch.dtype, how: Pass, keep_half: bool) -> Placed:

@@ -42,9 +42,9 @@ def _transposed_weights_times(
         own = gradient[:, :, block]
         if offsets is not None:
             # torch gives zeros to a query that sees no key.
-            is_blind = offsets.isneginf().all(-1, keepdim=True)
-            logits.view(rows, heads, -1, seen).add_(offsets.masked_fill(is_blind, 0))
-            own = own.masked_fill(is_blind, 0)
+            if (is_blind := offsets.isneginf().all(-1, keepdim=True)).any():
+                offsets, own = offsets.masked_fill(is_blind, 0), own.masked_fill(is_blind, 0)
+            logits.view(rows, heads, -1, seen).add_(offsets)
         total[:, :, :seen] += logits.softmax(-1).mT @ own.reshape(rows, shared, -1, own.shape[-1])
     return total
 

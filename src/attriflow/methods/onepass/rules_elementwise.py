@@ -162,7 +162,7 @@ def activation(call: Call) -> Any:
 def _at_zero(call: Call) -> tuple[Tensor | None, float]:
     """f(0), or None if that is zero, and f'(0). Each function is asked once a pass."""
     options, x = (*call.args[1:], *call.kwargs.items()), call.input
-    key = (call.func, x.dtype, x.device, repr(options)) if not [*tensors_in(options)] else None
+    key = (call.func, x.dtype, x.device, repr(options)) if not tensors_in(options) else None
     if key is None or key not in call.trace.at_zero:
         # A recomputed block must save the same tensors as before, so these stay out of its sight.
         with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):

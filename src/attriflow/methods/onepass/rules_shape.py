@@ -140,7 +140,7 @@ def reduce(call: Call) -> Any:
     if isinstance(call.get(1, "other"), Tensor):
         return select_between(call)
     result = call.run()
-    values = next(tensors_in(result))
+    values = tensors_in(result)[0]
     note = note_of(call.input)
     assert note is not None
     cells = reduced_cells(call, values, call.get(1, "dim", call.kwargs.get("axis")))
@@ -161,7 +161,7 @@ def select_between(call: Call) -> Any:
 def spread(call: Call) -> Any:
     result = call.frozen(Role.FROZEN_GATE)
     axes = call.get(2 if "norm" in call.name else 1, "dim")
-    first = next(tensors_in(result))
+    first = tensors_in(result)[0]
     cells = reduced_cells(call, first, None if isinstance(axes, bool) else axes)
     mark(first, cells, Role.FROZEN_GATE, call.name)
     if call.name.endswith("_mean"):
@@ -174,7 +174,7 @@ def along_axis(call: Call) -> Any:
     result, cells = call.run(), cells_of(call.input)
     if cells is not None and call.name in ("topk", "sort"):
         cells = call.trace.grid.merge(cells, [call.get(2 if call.name == "topk" else 1, "dim", -1)])
-    _like(next(tensors_in(result)), call.input, cells)
+    _like(tensors_in(result)[0], call.input, cells)
     return result
 
 
@@ -184,6 +184,6 @@ def along_axis(call: Call) -> Any:
 )
 def pool(call: Call) -> Any:
     result, cells = call.run(), cells_of(call.input)
-    values = next(tensors_in(result))
+    values = tensors_in(result)[0]
     _like(values, call.input, None if cells is None else call.trace.grid.resample(cells, values.shape))
     return result

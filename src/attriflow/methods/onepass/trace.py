@@ -4,7 +4,7 @@ A tensor that depends on the input is either a *signal*, whose autograd graph is
 because it has none. A frozen gate may multiply a signal. Anything frozen that reaches the output is an error.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -17,6 +17,8 @@ from torch.autograd.graph import Node
 from attriflow.methods.onepass.cells import Grid, aligned
 from attriflow.methods.onepass.graph import bottlenecks
 from attriflow.methods.onepass.rule_sets import RuleSet
+
+_CONTAINERS = (list, tuple, dict)
 
 
 class Role(IntEnum):
@@ -84,19 +86,24 @@ def finest_cells(values: Any, ndim: int) -> Tensor | None:
     return aligned(max(known, key=Tensor.numel), ndim) if known else None
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+def tensors_in(value: Any) -> list[Tensor]:
+    if not isinstance(value, _CONTAINERS):
+        return [value] if isinstance(value, Tensor) else []
+    found = []
+    # This runs several times for each of a model's operations, so it calls itself only where it must.
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, Tensor):
+            found.append(item)
+        elif isinstance(item, _CONTAINERS):
+            found += tensors_in(item)
+    return found
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     if isinstance(value, Tensor):
         return function(value)
     if type(value) in (list, tuple):
-        return type(value)(map_tensors(function, item) for item in value)
+        return type(value)([map_tensors(function, item) for item in value])
     return {key: map_tensors(function, item) for key, item in value.items()} if type(value) is dict else value
 
 
