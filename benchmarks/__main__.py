@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import aggregation, growth
+from benchmarks import aggregation, growth, one_pass
 from benchmarks.pairs import GROUPS
 from benchmarks.timing import measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-everything = [*GROUPS, "growth", "aggregation"]
+everything = [*GROUPS, "memory", "growth", "aggregation"]
 parser.add_argument("--only", nargs="+", choices=everything, default=everything)
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--threads", type=int, default=2)
@@ -21,6 +21,8 @@ print("| Work | Against | Ours, s | Theirs, s | Result | Target | Check |\n" + "
 for name in arguments.only:
     for pair in GROUPS[name]() if name in GROUPS else ():
         print(measure(pair, arguments.repeats), flush=True)
+if "memory" in arguments.only:
+    print("", *one_pass.memory(), sep="\n")
 if "growth" in arguments.only:
     print("", *growth.with_examples(), "", *growth.with_length(), sep="\n")
 if "aggregation" in arguments.only:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import attriflow
-from benchmarks.pairs import sentences, smollm2
+from benchmarks.inputs import sentences, smollm2
 
 # A child starts with its parent's peak memory on record, so a small process stands in between.
 _LAUNCHER = """

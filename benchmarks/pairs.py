@@ -4,8 +4,6 @@ import io
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,61 +11,18 @@ import torch
 
 import attriflow
 from attriflow import Explanation
-from attriflow.data.config import Dataset
 from attriflow.data.records import Record
-from attriflow.data.sources import photos, vader
-from attriflow.data.splits import draw_split
 from attriflow.methods.examples import ImageExample, TextExample
 from attriflow.metrics import quantus_metrics, removal_error
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.registry import Evaluation
 from attriflow.models import lora
 from attriflow.models.config import Finetune
+from attriflow.models.runtime import replaced
 from attriflow.seeding import seeded_globals
+from benchmarks import one_pass, slalom_fit
+from benchmarks.inputs import SMOLLM2, pictures, plain_margin, same_outputs, sentences, smollm2
 from benchmarks.timing import Pair, peak_tensor_bytes
-
-
-@cache
-def _corpus() -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        vader.download(Path(folder), Dataset(source="vader_amazon"))
-        return vader.read(Path(folder), Dataset(source="vader_amazon"))
-
-
-def sentences(count: int, split: str = "test", words: tuple[int, int] = (6, 16)) -> list[Record]:
-    settings = Dataset(source="vader_amazon", min_words=words[0], max_words=words[1], **{split: count})
-    return draw_split(_corpus(), settings, split)[0]
-
-
-def smollm2() -> Any:
-    name, labels = "HuggingFaceTB/SmolLM2-135M-Instruct", ["negative", "positive"]
-    return attriflow.load_text_classifier(name, prompt="Review: {text}\nSentiment:", labels=labels, device="cpu")
-
-
-def _pictures(count: int) -> list[Any]:
-    from attriflow.data.images import load_picture
-
-    return [
-        load_picture(record.image, record.id)
-        for record in photos.read(Path(), Dataset(source="skimage")).records[:count]
-    ]
-
-
-def _plain_batch(clf: Any, texts: list[str]) -> dict[str, torch.Tensor]:
-    """Whole prompts, padded on the left, as transformers' own examples batch them."""
-    rows = [clf.prompter.encode(text).ids for text in texts]
-    batch = clf.prompter.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
-    return {**batch, "position_ids": (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)}
-
-
-def _plain_margin(clf: Any, **batch: Any) -> torch.Tensor:
-    logits = clf.model(**batch, logits_to_keep=1, use_cache=False).logits[:, -1, clf.label_ids]
-    return logits[:, 1] - logits[:, 0]
-
-
-def _same_outputs(explanations: list[Any], outputs: Any) -> str:
-    np.testing.assert_allclose([found.output for found in explanations], outputs, atol=2e-3)
-    return "equal outputs"
 
 
 def text(count: int = 64) -> Iterator[Pair]:
@@ -76,41 +31,33 @@ def text(count: int = 64) -> Iterator[Pair]:
     clf, texts = smollm2(), [record.text or "" for record in sentences(count)]
     lookup = clf.model.get_input_embeddings()
 
-    def gradient() -> torch.Tensor:
-        batch = _plain_batch(clf, texts)
-        embeddings = lookup(batch.pop("input_ids")).requires_grad_()
-        margin = _plain_margin(clf, inputs_embeds=embeddings, **batch)
-        torch.autograd.grad(margin.sum(), embeddings)
-        return margin.detach()
-
-    def forward() -> torch.Tensor:
-        with torch.no_grad():
-            return _plain_margin(clf, **_plain_batch(clf, texts))
-
     def captum() -> list[float]:
         outputs = []
         for one in texts[:8]:
             ids = torch.tensor([clf.prompter.encode(one).ids])
-            LayerIntegratedGradients(lambda ids: _plain_margin(clf, input_ids=ids), lookup).attribute(ids, n_steps=20)
-            outputs.append(float(_plain_margin(clf, input_ids=ids)))
+            LayerIntegratedGradients(lambda ids: plain_margin(clf, input_ids=ids), lookup).attribute(ids, n_steps=20)
+            outputs.append(float(plain_margin(clf, input_ids=ids)))
         return outputs
 
     def ours(method: str, inputs: list[str]) -> Any:
         return lambda: attriflow.explain(clf, inputs, method=method, target=1)
 
-    yield Pair(
-        f"OMENN, {count} texts, SmolLM2", "one batched gradient", ours("omenn", texts), gradient, _same_outputs, 1.0
-    )
+    def without_sharing() -> list[Explanation]:
+        with replaced(clf, "share_prefix", False):
+            return ours("omenn", texts)()
+
+    def agree(first: list[Explanation], second: list[Explanation]) -> str:
+        return same_outputs(first, [found.output for found in second])
+
+    work = f"OMENN with a shared chat prefix, {count} texts, SmolLM2"
+    yield Pair(work, "the same without sharing", ours("omenn", texts), without_sharing, agree, None)
     # Captum takes one text at a time, so a few show its rate.
-    yield Pair("OMENN, 8 texts", "Captum's layer IG, 20 steps", ours("omenn", texts[:8]), captum, _same_outputs, 1 / 20)
-    yield Pair(
-        f"DMDIntel, {count} texts", "one batched forward pass", ours("dmdintel", texts), forward, _same_outputs, 1.0
-    )
+    yield Pair("OMENN, 8 texts", "Captum's layer IG, 20 steps", ours("omenn", texts[:8]), captum, same_outputs, 1 / 20)
 
 
 def generation(tokens: int = 1024) -> Iterator[Pair]:
     prompt = "Context: {context}\nQuestion: {question}\nAnswer:"
-    lm = attriflow.load_language_model("HuggingFaceTB/SmolLM2-135M-Instruct", prompt=prompt, device="cpu")
+    lm = attriflow.load_language_model(SMOLLM2, prompt=prompt, device="cpu")
     corpus = " ".join(record.text or "" for record in sentences(300, "train"))
     context = lm.prompter.tokenizer.decode(lm.prompter.tokenizer.encode(corpus, add_special_tokens=False)[:tokens])
     inputs = [{"context": context, "question": "What do the buyers complain about?"}]
@@ -120,34 +67,35 @@ def generation(tokens: int = 1024) -> Iterator[Pair]:
         return lambda: attriflow.explain(lm, inputs, method=method, **settings)
 
     def agree(ours: list[Explanation], theirs: list[Explanation]) -> str:
-        return _same_outputs(ours, [found.output for found in theirs])
+        return same_outputs(ours, [found.output for found in theirs])
 
     work = f"OMENN, a response after {tokens:,} tokens, SmolLM2"
     yield Pair(work, "`context_cite`, 64 masks", side("omenn"), side("context_cite"), agree, 1 / 12)
 
 
-def _image_pair(title: str, name: str) -> Pair:
-    clf, pictures = attriflow.load_image_classifier(name, device="cpu"), _pictures(4)
+def _image_pair(title: str, name: str, method: str, most: float) -> Pair:
+    clf, photos = attriflow.load_image_classifier(name, device="cpu"), pictures(4)
 
     def ours() -> list[Any]:
-        return attriflow.explain(clf, pictures, target=0)
+        return attriflow.explain(clf, photos, method=method, target=0)
 
     def gradient() -> torch.Tensor:
-        pixels = torch.stack([clf.pixels(picture, "") for picture in pictures]).requires_grad_()
+        pixels = torch.stack([clf.pixels(picture, "") for picture in photos]).requires_grad_()
         logits = clf.forward(pixels)[:, 0]
         torch.autograd.grad(logits.sum(), pixels)
         return logits.detach()
 
     def agree(explanations: list[Any], outputs: torch.Tensor) -> str:
         memory = peak_tensor_bytes(ours) / peak_tensor_bytes(gradient)
-        return f"{_same_outputs(explanations, outputs)}; {memory:.2f}x the peak memory (target 1.3x)"
+        return f"{same_outputs(explanations, outputs)}; {memory:.2f}x the peak memory"
 
-    return Pair(f"OMENN, 4 photos, {title}", "one batched gradient", ours, gradient, agree, 1.15)
+    return Pair(f"`{method}`, 4 photos, {title}", "one batched gradient", ours, gradient, agree, most)
 
 
 def images() -> Iterator[Pair]:
-    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224")
-    yield _image_pair("ResNet-50", "timm/resnet50.a1_in1k")
+    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn", 1.15)
+    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn_layers", 1.05)
+    yield _image_pair("ResNet-50", "timm/resnet50.a1_in1k", "omenn", 1.15)
 
 
 def slalom(count: int = 3) -> Iterator[Pair]:
@@ -188,7 +136,7 @@ def slalom(count: int = 3) -> Iterator[Pair]:
 
 def quantus(runs: int = 10) -> Iterator[Pair]:
     clf = attriflow.load_image_classifier("timm/resnet50.a1_in1k", device="cpu")
-    pixels, maps = clf.pixels(_pictures(1)[0], ""), np.random.default_rng(0).normal(size=(8, 224, 224))
+    pixels, maps = clf.pixels(pictures(1)[0], ""), np.random.default_rng(0).normal(size=(8, 224, 224))
     explanations = {
         (str(n), "main"): attriflow.Explanation("m", True, None, None, m, 0, 0.0) for n, m in enumerate(maps)
     }
@@ -261,9 +209,13 @@ def training(count: int = 160) -> Iterator[Pair]:
 
 GROUPS = {
     "text": text,
+    "omenn": one_pass.omenn,
+    "attnlrp": one_pass.attnlrp,
+    "dmdintel": one_pass.dmdintel,
     "generation": generation,
     "images": images,
     "slalom": slalom,
+    "slalom_fit": slalom_fit.pairs,
     "quantus": quantus,
     "training": training,
 }

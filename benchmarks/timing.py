@@ -17,8 +17,8 @@ class Pair:
     theirs: Callable[[], Any]
     agree: Callable[[Any, Any], str]
     """Raises if the two results disagree; else returns a remark for the table."""
-    most: float
-    """The target: ours over theirs, in time."""
+    most: float | None
+    """The target, if there is one: ours over theirs, in time."""
 
 
 def _spread(seconds: list[float]) -> str:
@@ -35,11 +35,12 @@ def measure(pair: Pair, repeats: int) -> str:
             side()
             own.append(time.perf_counter() - started)
     ratio = statistics.median(seconds[0]) / statistics.median(seconds[1])
-    result, target = (
-        f"{value:.2f}x the time" if pair.most >= 1 else f"{1 / value:.1f}x faster" for value in (ratio, pair.most)
-    )
-    verdict = "met" if ratio <= pair.most else "**missed**"
-    cells = [pair.work, pair.against, *map(_spread, seconds), result, f"{target}: {verdict}", remark]
+
+    def shown(value: float) -> str:
+        return f"{value:.2f}x the time" if (pair.most or 1) > 0.9 else f"{1 / value:.1f}x faster"
+
+    target = f"{shown(pair.most)}: {'met' if ratio <= pair.most else '**missed**'}" if pair.most else ""
+    cells = [pair.work, pair.against, *map(_spread, seconds), shown(ratio), target, remark]
     return f"| {' | '.join(cells)} |"
 
 

@@ -1,0 +1,85 @@
+"""The benchmarks' models and inputs, and the plain computations that several of them are set against."""
+
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+import attriflow
+from attriflow import Explanation
+from attriflow.data.config import Dataset
+from attriflow.data.images import load_picture
+from attriflow.data.records import Corpus, Record
+from attriflow.data.sources import photos, vader
+from attriflow.data.splits import draw_split
+from attriflow.models.text import TextClassifier
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@cache
+def _corpus() -> Corpus:
+    with tempfile.TemporaryDirectory() as folder:
+        vader.download(Path(folder), Dataset(source="vader_amazon"))
+        return vader.read(Path(folder), Dataset(source="vader_amazon"))
+
+
+def sentences(count: int, split: str = "test", words: tuple[int, int] = (6, 16)) -> list[Record]:
+    settings = Dataset(source="vader_amazon", min_words=words[0], max_words=words[1], **{split: count})
+    return draw_split(_corpus(), settings, split)[0]
+
+
+def pictures(count: int) -> list[Image.Image]:
+    records = photos.read(Path(), Dataset(source="skimage")).records[:count]
+    return [load_picture(record.image, record.id) for record in records]
+
+
+def smollm2(has_prefix: bool = True, dtype: str = "float32") -> TextClassifier:
+    """With its chat template, or with nothing at all before the text."""
+    prompt, labels = "Review: " * has_prefix + "{text}\nSentiment:", ["negative", "positive"]
+    return attriflow.load_text_classifier(
+        SMOLLM2, prompt=prompt, labels=labels, chat_template=has_prefix, device="cpu", dtype=dtype
+    )
+
+
+def texts_of_length(clf: TextClassifier, tokens: int, count: int) -> list[str]:
+    """Stretches of reviews, each of which makes a prompt of about so many tokens."""
+    tokenizer, own = clf.prompter.tokenizer, tokens - len(clf.probe("").ids)
+    ids = tokenizer.encode(" ".join(record.text or "" for record in sentences(300, "train")), add_special_tokens=False)
+    return [tokenizer.decode(ids[n * own : (n + 1) * own]).strip() for n in range(count)]
+
+
+def plain_batch(clf: TextClassifier, texts: list[str]) -> dict[str, Tensor]:
+    """Whole prompts, padded on the left, as transformers' own examples batch them."""
+    rows = [clf.prompter.encode(text).ids for text in texts]
+    batch = clf.prompter.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
+    return {**batch, "position_ids": (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)}
+
+
+def plain_margin(clf: TextClassifier, **batch: Tensor) -> Tensor:
+    logits = clf.model(**batch, logits_to_keep=1, use_cache=False).logits[:, -1, clf.label_ids]
+    return logits[:, 1] - logits[:, 0]
+
+
+def plain_forward(clf: TextClassifier, texts: list[str]) -> Tensor:
+    with torch.no_grad():
+        return plain_margin(clf, **plain_batch(clf, texts))
+
+
+def plain_gradient(clf: TextClassifier, texts: list[str]) -> tuple[Tensor, Tensor]:
+    """The margins, and each token's embedding times its gradient."""
+    batch = plain_batch(clf, texts)
+    embeddings = clf.model.get_input_embeddings()(batch.pop("input_ids")).requires_grad_()
+    margins = plain_margin(clf, inputs_embeds=embeddings, **batch)
+    (gradient,) = torch.autograd.grad(margins.sum(), embeddings)
+    return margins.detach(), (gradient * embeddings.detach()).sum(-1)
+
+
+def same_outputs(explanations: list[Explanation], outputs: Sequence[float] | Tensor) -> str:
+    np.testing.assert_allclose([found.output for found in explanations], outputs, atol=2e-3)
+    return "equal outputs"
