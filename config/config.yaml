@@ -41,6 +41,8 @@ models:
 
 methods:
   - omenn
+  - omenn_layers
+  - attnlrp
   - dmdintel
   - {method: slalom_eff, options: {budget: 50}}
   - pca
@@ -49,6 +51,7 @@ methods:
   - gradient_x_input
   - occlusion
   - omenn_smoothed
+  - reslrp
   - gradcam
   - fullgrad
 

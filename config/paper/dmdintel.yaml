@@ -83,6 +83,9 @@ methods:
   - pca
   - {method: integrated_gradients, options: {steps: 50}}
   - gradient_shap
+  # These rivals are ours to add. The paper does not have them, and its claims are judged without them.
+  - omenn_layers
+  - attnlrp
 
 metrics: [agreement, faithfulness]
 evaluation: {replacement: " "}

@@ -34,6 +34,10 @@ methods:
   - lrp
   - {method: rollout, options: {start_layer: 1}}
   - {method: chefer, options: {start_layer: 1}}
+  # These rivals are ours to add. The paper does not have them, and its claims are judged without them.
+  - omenn_layers
+  - attnlrp
+  - reslrp
 
 metrics:
   - {metric: quantus, datasets: [imagenet]}

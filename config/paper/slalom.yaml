@@ -40,7 +40,10 @@ methods:
   - {method: kernel_shap, options: *budget}
   - {method: integrated_gradients, options: {steps: 30}}
   - gradient_x_input
+  # These rivals are ours to add.
   - omenn
+  - omenn_layers
+  - attnlrp
 
 metrics:
   - agreement
