@@ -35,10 +35,11 @@ def explain_batch(
     modes: int,
     **state_options: Any,
 ) -> list[Scores]:
-    found = zip(examples, trajectories(clf, examples, batch_size, **state_options), strict=True)
+    found = trajectories(clf, examples, batch_size, **state_options)
+    score = partial(_score, delay=delay, ranking=ranking, mode_kind=mode_kind, count=modes)
     # On matrices this small, a thread for each text is faster than several for one.
     with _blas().limit(limits=1), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(lambda pair: _score(*pair, delay, ranking, mode_kind, modes), found))
+        return list(pool.map(score, examples, found))
 
 
 def _score(

@@ -31,7 +31,7 @@ def fit_slalom(counts: np.ndarray, targets: np.ndarray) -> Slalom:
     centre, scale = float(targets.mean()), float(targets.std()) or 1.0
     scaled, fold = (targets - centre) / scale, np.arange(len(targets)) % _FOLDS
     # An empty query attends to nothing, whatever the parameters.
-    asked = counts.any(axis=1)
+    asked = np.count_nonzero(counts, axis=1) > 0
 
     def fitter(used: np.ndarray) -> Callable[[float, int], Slalom]:
         return partial(_fit, Counts(counts[used & asked]), scaled[used & asked])
