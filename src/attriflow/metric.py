@@ -1,13 +1,13 @@
 """What a metric says about itself. Families of metrics declare theirs, and methods their diagnostics."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from attriflow.settings import Settings
 
 Direction = Literal["higher", "lower", "neither"]
-Role = Literal["headline", "minor", "curve", "diagnostic"]
+Role = Literal["headline", "minor", "curve", "check", "diagnostic"]
 _PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
 
 
@@ -25,11 +25,13 @@ class Metric(Settings):
     description: str
     role: Role = "headline"
     """A headline gets a figure and a verdict, for the smallest k only. A minor metric gets a table. A curve is drawn
-    over k. A diagnostic describes a method's own work, and judges no explanation."""
+    over k. A check is passed or failed. A diagnostic describes a method's own work, and judges no explanation."""
     lead: int = 0
     """Of a data set's headlines, the one with the highest number opens the report."""
     k_label: str = ""
     """For a curve, what k counts."""
+    bound: float = 0.0
+    """A check is passed if its interval lies within this distance of zero."""
 
     def match(self, name: str) -> dict[str, str] | None:
         """What the placeholders stand for in this name. `alias` is the ending of a family that a study renamed."""
@@ -51,6 +53,20 @@ def declaration(name: str, metrics: Iterable[Metric]) -> Metric | None:
     return min(matches, key=lambda match: match[0])[1] if matches else None
 
 
+def headlines(declared: Mapping[str, Metric]) -> list[str]:
+    """Of these metrics, those that get a figure, the leading one first.
+
+    Of one metric at several k it is the smallest, where chance does least.
+    """
+    own = {name: metric for name, metric in declared.items() if metric.role == "headline"}
+
+    def least_k(metric: Metric) -> int:
+        return min(metric.k_in(name) for name in own if own[name] == metric)
+
+    names = [name for name, metric in own.items() if metric.k_in(name) == least_k(metric)]
+    return sorted(names, key=lambda name: (-own[name].lead, name))
+
+
 def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:
     return Metric(
         name=name, label=label, direction="lower", range=(0, most), description=description, role="diagnostic"
@@ -58,8 +74,11 @@ def diagnostic(name: str, label: str, description: str, most: float | None = Non
 
 
 SECONDS = diagnostic("seconds", "seconds", "The method's time for one example.")
+RELATIVE_RESIDUAL = diagnostic(
+    "relative_completeness_error", "relative residual", "The residual, relative to max(1, |output|)."
+)
 COMMON_DIAGNOSTICS = (
     SECONDS,
     diagnostic("completeness_error", "residual", "How far a complete method's scores miss the output."),
-    diagnostic("relative_completeness_error", "relative residual", "That error, relative to max(1, |output|)."),
+    RELATIVE_RESIDUAL,
 )

@@ -15,8 +15,16 @@ def _metric(
     lead: int = 0,
     k_label: str = "",
 ) -> Metric:
-    about = {"description": description, "k_label": k_label}
-    return Metric(name=name, label=label, direction=direction, range=ends, role=role, lead=lead, **about)
+    return Metric(
+        name=name,
+        label=label,
+        direction=direction,
+        range=ends,
+        role=role,
+        lead=lead,
+        description=description,
+        k_label=k_label,
+    )
 
 
 # fmt: off
@@ -26,7 +34,7 @@ AGREEMENT = (
     _metric("recall_at_{k}/{reference}", "recall at {k}, {reference}", "higher", _SHARE, "headline",
             "The share of the reference's words among the top k."),
     _metric("recall_cut_first_at_{k}/{reference}", "recall at {k} (cut first), {reference}", "higher", _SHARE,
-            "headline", "Recall, where stop words take up places among the top k."),
+            "minor", "Recall, where stop words take up places among the top k."),
     _metric("rbo/{reference}", "RBO, {reference}", "higher", _SHARE, "headline",
             "The rank-biased overlap of the method's ranking with the reference's."),
     _metric("rbo_at_{k}/{reference}", "RBO at {k}, {reference}", "higher", _SHARE, "minor",
@@ -42,7 +50,7 @@ FAITHFULNESS = (
     _metric("comprehensiveness", "comprehensiveness", "higher", _SIGNED, "headline",
             "How far the predicted class's probability falls when the top words are removed.", lead=2),
     _metric("sufficiency", "sufficiency", "lower", _SIGNED, "headline",
-            "How far the predicted class's probability falls when only the top words are kept."),
+            "How far the predicted class's probability falls when only the top words are kept.", lead=1),
     _metric("accuracy_drop_at_{k}", "accuracy drop at {k}", "higher", _SIGNED, "minor",
             "How far the accuracy falls when the top k words are removed."),
     _metric("confidence_drop_at_{k}", "confidence drop at {k}", "higher", _SIGNED, "minor",
@@ -81,6 +89,20 @@ CURVES = (
             "The insertion curve, at k percent of the words.", k_label="% of words kept"),
     _metric("deletion_at_{k}", "1 - probability", "higher", _SHARE, "curve",
             "The deletion curve, at k percent of the words.", k_label="% of words kept"),
+)
+SRG = (
+    _metric("srg", "SRG", "higher", (None, None), "headline",
+            "The mean gap in the explained output between removing the worst units first and the best first.", lead=1),
+)
+NORMALISED = (
+    _metric("normalised_comprehensiveness", "normalised comprehensiveness", "higher", _SHARE, "headline",
+            "The fall in probability, removing the best words first: 0 for the worst order there is, 1 for the best."),
+    _metric("normalised_sufficiency", "normalised sufficiency", "lower", _SHARE, "headline",
+            "The same, removing the worst words first: 0 for the best order there is, 1 for the worst."),
+)
+RANDOMISATION = (
+    Metric(name="randomisation", label="randomisation", direction="neither", range=_SIGNED, role="check", bound=0.5,
+           description="The rank correlation of the scores with those for the same model with redrawn weights."),
 )
 QUANTUS = (
     _metric("faithfulness_correlation", "correlation", "higher", _SIGNED, "headline",

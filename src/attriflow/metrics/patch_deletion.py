@@ -10,11 +10,16 @@ from attriflow.metrics.cases import Case, Context, Results, is_uninformative
 from attriflow.metrics.faithfulness import fraction_sizes
 
 
+def patch_numbers(shape: tuple[int, ...], patch: int) -> np.ndarray:
+    """Each pixel's patch."""
+    rows, columns = (np.arange(size) // patch for size in shape)
+    return rows[:, None] * (columns[-1] + 1) + columns
+
+
 def evaluate(cases: Iterable[Case], context: Context, *, patch: int, fractions: list[float]) -> Results:
     for case in cases:
         pixels = case.example.pixels
-        rows, columns = (np.arange(size) // patch for size in case.example.shape)
-        patch_at = rows[:, None] * (columns[-1] + 1) + columns
+        patch_at = patch_numbers(case.example.shape, patch)
         before = softmax(context.clf.query([pixels])[0])[case.predicted]
         for key, explanation in case.explanations.items():
             if is_uninformative(explanation.scores):

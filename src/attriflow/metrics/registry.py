@@ -98,6 +98,22 @@ class Datamodeling(Settings):
     """Random subsets of the units, the same for all methods."""
 
 
+class Srg(Settings):
+    steps: int = Field(default=10, ge=2)
+    """Into how many equal parts the units are cut. A shorter text goes word by word."""
+    patch: PositiveInt = 16
+    """Images: the side of a patch, in pixels."""
+
+
+class Normalised(Settings):
+    exact_words: int = Field(default=8, ge=1, le=16)
+    """Up to this many words, the limits are exact. That asks the model about every subset."""
+    beam: PositiveInt = 5
+    """The width of the search on longer texts. It asks about this many times the square of the words."""
+    max_words: PositiveInt = 40
+    """Longer texts get no value."""
+
+
 class Quantus(Settings):
     model_config = ConfigDict(extra="allow")
     metric: str = "FaithfulnessCorrelation"
@@ -125,7 +141,8 @@ def _check_quantus(options: Options) -> None:
 
 def _built_in(name: str, inputs: str, summary: str, settings: str = "", **rest: Any) -> Family:
     module = f"metrics.{rest.pop('module', name)}"
-    return Family(name=name, module=module, inputs=(inputs,), summary=summary, settings=tuple(settings.split()), **rest)
+    kinds = tuple(inputs.split())
+    return Family(name=name, module=module, inputs=kinds, summary=summary, settings=tuple(settings.split()), **rest)
 
 
 # fmt: off
@@ -147,6 +164,13 @@ METRICS = Registry("metric", [
               metrics=declared.REMOVAL_ERROR, options=RemovalError, by_default=False),
     _built_in("curves", "text", "Insertion and deletion curves", "rank_by replacement faithfulness_on",
               metrics=declared.CURVES, options=Curves, by_default=False),
+    _built_in("srg", "text image", "Symmetric relevance gain", "rank_by replacement faithfulness_on",
+              metrics=declared.SRG, options=Srg, tasks=_ANY_TASK, by_default=False, is_replaceable=True),
+    _built_in("normalised", "text", "Normalised comprehensiveness and sufficiency",
+              "rank_by replacement faithfulness_on",
+              metrics=declared.NORMALISED, options=Normalised, by_default=False, is_replaceable=True),
+    _built_in("randomisation", "text image", "Whether scores change when the model's weights are redrawn", "rank_by",
+              metrics=declared.RANDOMISATION, tasks=_ANY_TASK, by_default=False, is_replaceable=True),
     _built_in("quantus", "image", "Faithfulness correlation, or any other Quantus metric",
               metrics=declared.QUANTUS, options=Quantus, module="quantus_metrics", check_options=_check_quantus),
     _built_in("patch_deletion", "image", "The fall in probability when the top patches are deleted", "rank_by",

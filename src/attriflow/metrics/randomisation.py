@@ -1,0 +1,41 @@
+"""The randomisation check (Adebayo et al. 2018): scores that survive redrawn weights say nothing about the model."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from attriflow.metrics.cases import Case, Context, Results, spearman
+from attriflow.models.text_model import TextModel
+from attriflow.seeding import derive_seed
+
+
+def evaluate(cases: Iterable[Case], context: Context) -> Results:
+    assert context.explainer is not None
+    with _redrawn(context.clf.model, derive_seed(context.seed, "randomisation")):
+        if isinstance(context.clf, TextModel):
+            context.clf.forget()
+        for case in cases:
+            for key, explanation in case.explanations.items():
+                pair = (explanation.scores, context.explainer(key, case.example))
+                yield case, key, {"randomisation": spearman(*(context.ranked_scores(one).ravel() for one in pair))}
+
+
+@contextmanager
+def _redrawn(model: nn.Module, seed: int) -> Iterator[None]:
+    """Every matrix and kernel becomes normal noise of its own spread. Lookup tables, biases and norms stay."""
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
+    weights: list[Tensor] = [
+        weight for weight in model.parameters() if weight.squeeze().ndim > 1 and id(weight) not in tables
+    ]
+    # A head with one output is a matrix too.
+    weights += [one.weight for one in model.modules() if isinstance(one, nn.Linear) and one.out_features == 1]
+    generator, kept = torch.Generator().manual_seed(seed), [weight.data.to("cpu", copy=True) for weight in weights]
+    try:
+        for weight, own in zip(weights, kept, strict=True):
+            weight.data.copy_(torch.randn(own.shape, generator=generator) * own.float().std())
+        yield
+    finally:
+        for weight, own in zip(weights, kept, strict=True):
+            weight.data.copy_(own)
