@@ -15,6 +15,7 @@ from attriflow.study.loading import load_study, merged
 from attriflow.study.projection import projection
 from attriflow.study.rehearsal import rehearsal_plan
 
+MANY = list(range(1, 999))
 MINIMAL = {"datasets": {"d": {"source": "vader_amazon"}}, "models": {"m": {"id": "org/m", "finetune": {}}}}
 
 
@@ -52,6 +53,15 @@ def changed(old, new):
         ({"datasets": {"d": {"references": {"r": {"kind": "open_model"}}}}}, "needs a 'model'"),
         ({"datasets": {"d": {"test": 10**11}}}, "50,000 jobs"),
         ({"seeds": list(range(9000))}, "50,000 jobs"),
+        ({"models": {"m": {"finetune": {"rank": MANY, "epochs": MANY, "alpha": MANY}}}}, "50,000 jobs"),
+        (
+            {"methods": [{"method": "dmdintel", "options": {"layer": MANY, "modes": MANY}}]},
+            "50,000",
+        ),
+        ({"models": {"m": {"finetune": {"rank": [4, 4]}}}}, "'rank' of 'm' lists no value, or one twice"),
+        ({"models": {"m": {"finetune": {"rank": []}}}}, "'rank' of 'm' lists no value"),
+        ({"models": {"m": {"finetune": {"rank": [4, 0]}}}}, "finetune.rank' cannot be 0"),
+        ({"methods": [{"method": "lime", "options": {"budgt": [1, 2]}}]}, "Did you mean 'budget'"),
     ],
 )
 def test_a_wrong_config_is_refused_with_the_key_and_the_nearest_name(plan, changes, message):
@@ -63,6 +73,22 @@ def test_a_repeated_key_is_refused_with_its_line(tmp_path):
     (tmp_path / "s.yaml").write_text("seeds: [0]\nseeds: [1]\n")
     with pytest.raises(AttriflowError, match="line 2: the key 'seeds' appears twice"):
         load_study(tmp_path / "s.yaml")
+
+
+def test_a_sweep_has_a_run_for_each_value_and_a_new_value_touches_only_its_own(plan):
+    def swept(ranks, **more):
+        methods = [{"method": "lime", "options": {"budget": [20, 40]}}]
+        return plan(models={"m": {"finetune": {"rank": ranks, "target_modules": ["q", "v"]} | more}}, methods=methods)
+
+    base = swept([4, 8])
+    trained = {job.at.model: job.settings.finetune for job in base.select("finetune")}
+    assert {name: (own.rank, own.target_modules) for name, own in trained.items()} == {
+        "m.rank-4": (4, ["q", "v"]),
+        "m.rank-8": (8, ["q", "v"]),
+    }
+    assert base.select("explain", method="lime.budget-40")[0].settings.options == {"budget": 40}
+    assert all("m.rank-2" in key for key in changed(base, swept([2, 4, 8])))
+    assert len(swept([4, 8], target_modules={"sweep": [["q"], ["q", "v"]]}).select("finetune")) == 4
 
 
 def test_a_change_touches_only_the_jobs_that_it_affects(plan):

@@ -2,13 +2,23 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic.config import JsonDict
 
 from attriflow.data.names import IdOrFolder, LocalPath
 from attriflow.settings import Settings
 
 
+def _allow_sweeps(schema: JsonDict) -> None:
+    """A sweep is expanded before validation, so only an editor's schema needs to know of it."""
+    properties = schema["properties"]
+    assert isinstance(properties, dict)
+    for name, one in properties.items():
+        properties[name] = {"anyOf": [one, {"type": "array", "items": one}, {"type": "object", "required": ["sweep"]}]}
+
+
 class Finetune(Settings):
+    model_config = ConfigDict(json_schema_extra=_allow_sweeps)
     epochs: PositiveInt = 1
     """Passes over the training split."""
     learning_rate: float = Field(default=5e-4, gt=0)
@@ -42,6 +52,17 @@ class Finetune(Settings):
         return self
 
 
+class Swept(Settings):
+    """A model's or a method's place in a sweep."""
+
+    of: str
+    """The name that the config gives the whole sweep."""
+    setting: str
+    """What is swept."""
+    value: str
+    """This member's value."""
+
+
 class Model(Settings):
     id: IdOrFolder
     """A Hub id or a folder. With `checkpoint`, an architecture: `timm:NAME` or `torchvision:NAME`."""
@@ -65,3 +86,5 @@ class Model(Settings):
     """The precision of the weights."""
     trust_remote_code: bool = False
     """Run code that ships with the model."""
+    swept: Swept | None = None
+    """Filled in for the members of a [sweep](../docs/sweeps.md)."""

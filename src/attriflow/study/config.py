@@ -9,7 +9,7 @@ from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
 from attriflow.metrics.registry import METRICS, Evaluation
-from attriflow.models.config import Model
+from attriflow.models.config import Model, Swept
 from attriflow.settings import Settings
 
 Experiment = Literal["additive", "recovery"]
@@ -33,6 +33,8 @@ class MethodChoice(Choice):
     """A built-in method or a plug-in."""
     variants: dict[Name, dict[str, Any]] = {}
     """Further options to try, each on top of the main ones: ablations. They fill the `variant` column."""
+    swept: Swept | None = None
+    """Filled in for the members of a [sweep](../docs/sweeps.md)."""
 
     @property
     def label(self) -> str:
@@ -89,6 +91,8 @@ class Study(Settings):
     """Names, or mappings. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
     """Choices that could pick the winner. They are the same for all methods, and the report shows them."""
+    display_names: dict[str, str] = {}
+    """What the overview and the LaTeX tables call a method, metric, model or data set, by its name in the results."""
     plugins: list[LocalPath] = []
     """Python files that register methods or metrics."""
     calibration_texts: PositiveInt = 32

@@ -6,16 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from attriflow.data.names import LocalPath
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
 from attriflow.registry import Entry, Registry
-from attriflow.settings import validate
+from attriflow.settings import Settings, validate
 from attriflow.study.config import MethodChoice, Study
+from attriflow.study.sweeps import expand_sweeps
 from attriflow.study.yamlfile import read_yaml
 
 E = TypeVar("E", bound=Entry)
+
+
+class _Plugins(Settings):
+    plugins: list[LocalPath]
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -26,12 +32,15 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     """The study, with its plug-ins loaded, its controls added and every option checked."""
     values = merged({"name": re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"}, read_yaml(path))
-    study = validate(Study, merged(values, overrides or {}), str(path), {"folder": path.resolve().parent})
+    values = merged(values, overrides or {})
+    context = {"folder": path.resolve().parent}
+    # Plug-ins come first, since a list is a sweep only for a built-in method.
+    for plugin in validate(_Plugins, {"plugins": values.get("plugins", [])}, str(path), context).plugins:
+        load_plugin(Path(plugin))
+    study = validate(Study, expand_sweeps(values, str(path)), str(path), context)
     for dataset in study.datasets.values():
         if dataset.origin.manual and not dataset.path and dataset.origin.manual_folder.exists():
             dataset.path = str(dataset.origin.manual_folder)
-    for plugin in study.plugins:
-        load_plugin(Path(plugin))
     study.methods = [
         choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label
     ]

@@ -64,7 +64,7 @@ class DownloadModelSettings(StageSettings):
     """2 for an adapter, whose tokenizer is kept too."""
 
     def spec(self) -> Spec:
-        unused = {"finetune", "datasets", "chat_template", "dtype", "layers"}
+        unused = {"finetune", "datasets", "chat_template", "dtype", "layers", "swept"}
         return self.model.model_dump(exclude=unused, exclude_defaults=True) | self.contents | {"version": self.version}
 
 
