@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from attriflow.metrics.registry import register_metric
     from attriflow.models.image_loading import load_image_classifier
     from attriflow.models.text_loading import load_language_model, load_text_classifier
+    from attriflow.stored import load_study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "explain",
     "load_image_classifier",
     "load_language_model",
+    "load_study",
     "load_text_classifier",
     "register_method",
     "register_metric",
@@ -37,6 +39,7 @@ _HOMES = {
     "explain": "methods.explain",
     "load_image_classifier": "models.image_loading",
     "load_language_model": "models.text_loading",
+    "load_study": "stored",
     "load_text_classifier": "models.text_loading",
     "register_method": "methods.registry",
     "register_metric": "metrics.registry",

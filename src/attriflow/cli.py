@@ -82,6 +82,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     explain.add_argument("--json", action="store_true", help="print one JSON object a line")
     explain.add_argument("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    explain.add_argument("--latex", type=Path, metavar="FILE", help="write the coloured texts as LaTeX")
     explain.add_argument("--seed", type=int, default=0)
     explain.add_argument("--batch-size", type=int)
     explain.add_argument("--device", help="cpu or cuda (default: CUDA where there is one)")

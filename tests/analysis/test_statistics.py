@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from planted import declared
 from scipy import stats
 
 from attriflow.analysis import claims, published
@@ -74,7 +75,7 @@ def tables(means, metric="recall_at_3/r", direction="higher"):
         for seed in range(4)
         for n in range(40)
     ]
-    return list(split_tables(pd.DataFrame(rows, columns=METRIC_COLUMNS), {metric: direction}))
+    return list(split_tables(pd.DataFrame(rows, columns=METRIC_COLUMNS), {metric: declared(metric, direction)}))
 
 
 def test_summaries_count_undefined_values_and_comparisons_are_paired():
@@ -122,7 +123,7 @@ def test_a_claim_is_judged_for_each_scored_class():
         for method, lead in (("dmdintel", 1), ("pca", 0))
         for n in range(40)
     ]
-    found = list(split_tables(pd.DataFrame(rows, columns=METRIC_COLUMNS), {"recall_at_3/r": "higher"}))
+    found = list(split_tables(pd.DataFrame(rows, columns=METRIC_COLUMNS), {"recall_at_3/r": declared("recall_at_3/r")}))
 
     def verdicts(scored):
         subjects = claims.Subjects({"m": "m"}, {"d": "table"}, {"dmdintel": "dmdintel", "pca": "pca"}, scored)

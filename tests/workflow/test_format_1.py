@@ -7,6 +7,8 @@ import pandas as pd
 import yaml
 from studies import Study
 
+import attriflow
+
 
 def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
@@ -14,6 +16,9 @@ def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_
     study = Study(tmp_path / "project", yaml.safe_load((tmp_path / "project/study.yaml").read_text()))
     old_values, old_runs = study.metrics(), {run.info.run_name: run for run in study.tracked()[1]}
     assert old_runs["omenn"].data.tags["attriflow.format_version"] == "1"
+
+    stored = attriflow.load_study(study.results)
+    assert set(stored.explanations(method="omenn")["example_id"]) == set(stored.metrics["example_id"])
 
     ran, _ = study.run()
     assert "aggregate" in ran and not [key for key in ran if key.endswith("/model") or key.startswith(("data", "down"))]

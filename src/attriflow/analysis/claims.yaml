@@ -6,14 +6,33 @@
 #   within   each of its `variants` differs from it by at most `bound`
 #   between  a synthetic experiment's mean lies between `low` and `high`
 # A claim `by_class` is judged for each of a data set's `scored_classes`.
+# A verdict says so if the study does not meet the claim's `conditions`.
 papers:
   dmdintel: "Joshi, Mukherjee and Utyuzhnikov, arXiv 2608.13048"
   omenn: "Wróbel, Janusz, Zieliński and Rymarczyk, arXiv 2412.02399, as quoted by reviews"
   slalom: "Leemann et al., arXiv 2405.13536, from the outputs stored in the authors' notebooks"
 
+conditions:
+  dmdintel: &dmdintel
+    models: ["(?i)(Llama-3.2-3B|Qwen3-4B|Mistral-7B)[^,]*$", "Llama-3.2-3B, Qwen3-4B and Mistral-7B"]
+    sources: [amazon_polarity|hatexplain|fakeddit, "Amazon Polarity, HateXplain and Fakeddit"]
+    references: [gpt, "a GPT model's rankings"]
+  omenn: &omenn
+    models: [vit.(base.patch|b.)16|vgg16, ViT-B/16 and VGG-16]
+    sources: [image_hub|image_folder|funnybirds, ImageNet and FunnyBirds]
+  slalom: &slalom
+    models: ["(bert|gpt2).*, first 2 layers", "BERT, DistilBERT and GPT-2 of two layers"]
+    sources: [imdb|yelp_hat, IMDB and Yelp-HAT]
+    least_words: 100
+    least_options: {budget: 1000}
+  slalom_on_yelp: &slalom_on_yelp
+    models: ["(bert|gpt2).*, first 6 layers|distilbert-base[^,]*$", "BERT, DistilBERT and GPT-2 of six layers"]
+    least_options: {budget: 1000}
+
 claims:
   - &agreement
     id: dmdintel-matched
+    conditions: *dmdintel
     claim: DMDIntel matches the most reference words
     published: "Llama: 5.35 on negative reviews, 6.12 on positive, 2.77 on HateXplain, 5.46 on Fakeddit. Mistral on HateXplain: 2.82, behind PCA's 2.95"
     test: ahead
@@ -38,6 +57,7 @@ claims:
     metric: accuracy_drop_at_\d+
     behind: 1
   - id: dmdintel-fit
+    conditions: *dmdintel
     claim: The linear fit is accurate
     published: relative reconstruction error 0.06 to 0.13
     test: at_most
@@ -46,6 +66,7 @@ claims:
     bound: 0.13
     by_class: true
   - id: dmdintel-layer
+    conditions: *dmdintel
     claim: The layer matters little
     published: recall moves by at most 0.02 one layer up or down
     test: within
@@ -56,6 +77,7 @@ claims:
     by_class: true
   - &ablation
     id: dmdintel-debias
+    conditions: *dmdintel
     claim: DMDIntel is worse without debiasing
     published: worse
     test: ahead
@@ -66,6 +88,7 @@ claims:
   - {<<: *ablation, id: dmdintel-threshold, claim: DMDIntel is worse with threshold 0.5, variants: [threshold_0.5]}
   - {<<: *ablation, id: dmdintel-modes, claim: DMDIntel is worse with 7 modes, variants: [modes_7]}
   - id: dmdintel-cheap
+    conditions: *dmdintel
     claim: DMDIntel is cheaper than the gradient methods
     published: "Llama: 1.03 s a text, against 9.07 s for IG and 2.62 s for SHAP"
     test: ahead
@@ -83,6 +106,7 @@ claims:
     each: true
   - &faithful
     id: omenn-vit
+    conditions: *omenn
     claim: OMENN has the best faithfulness correlation on ViT-B/16
     published: about twice the runner-up
     test: ahead
@@ -104,6 +128,7 @@ claims:
 
   - &surrogate
     id: slalom-removal
+    conditions: *slalom
     claim: SLALOM-fidel best predicts the effect of deleting several words
     published: "error at 10 words, read from plots: fidel about 0.06, LRP 0.11, eff 0.15, gradients above 1"
     test: ahead
@@ -135,6 +160,7 @@ claims:
     metric: spearman/.*
   - <<: *efficient
     id: slalom-human
+    conditions: *slalom_on_yelp
     claim: SLALOM is first or second beside LIME and SHAP in predicting Yelp-HAT's marks
     published: "AUROC of SLALOM / LIME / SHAP: BERT 0.801 / 0.805 / 0.800, DistilBERT 0.686 / 0.702 / 0.668, GPT-2 0.683 / 0.632 / 0.671"
     metric: auroc/.*

@@ -1,12 +1,14 @@
 """95% intervals for a mean over seeds and examples, taken as crossed random effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 MIN_SEEDS = 3
 """With fewer, an interval is over examples alone, and holds for those trained models only."""
+LEVEL = 0.05
+Range = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,29 @@ class Estimate:
     n_examples: int = 0
     seed_sd: float = np.nan
     """The standard deviation of the seeds' means."""
+    variances: tuple[float, float, float] = (np.nan,) * 3
+    """What seeds, examples and the remainder each add to the squared standard error."""
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    """The least and the most that the mean can be. The interval ends there."""
+
+    def within(self, ends: Range) -> "Estimate":
+        least, most = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+        # A mean outside its declared range shows that the declaration is wrong.
+        slack = 1e-9
+        is_outside = self.mean < least - slack or self.mean > most + slack
+        return self if is_outside else replace(self, limits=(min(least, self.mean), max(most, self.mean)))
 
     @property
     def low(self) -> float:
-        return self.mean - self._margin
+        return float(np.maximum(self.mean - self._margin, self.limits[0]))
 
     @property
     def high(self) -> float:
-        return self.mean + self._margin
+        return float(np.minimum(self.mean + self._margin, self.limits[1]))
 
     @property
     def _margin(self) -> float:
-        return float(stdtrit(self.df, 0.975) * self.error)
+        return float(stdtrit(self.df, 1 - LEVEL / 2) * self.error)
 
     @property
     def p_value(self) -> float:
@@ -91,14 +104,15 @@ def estimate(cells: np.ndarray) -> Estimate:
         if examples < 2:
             return Estimate(mean, np.nan, np.nan, seeds, examples, seed_sd)
         variance = (np.nansum(cells - mean, axis=0) ** 2).sum() / total**2 * examples / (examples - 1)
-        return Estimate(mean, float(np.sqrt(variance)), examples - 1, seeds, examples, seed_sd)
+        return Estimate(mean, float(np.sqrt(variance)), examples - 1, seeds, examples, seed_sd, (0, variance, 0))
     weights = np.array([(present.sum(axis=1) ** 2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
     terms = weights @ parts.to_variances * parts.squares
     # Negative components are kept, since cutting them off widens intervals; the remainder alone is the floor.
     variance = max(terms.sum(), parts.squares[2] / total)
     df = variance**2 / (terms**2 / parts.df).sum() if terms.any() else parts.df[:2].min()
     df = float(np.clip(df, parts.df[:2].min(), total - 1))
-    return Estimate(mean, float(np.sqrt(variance)), df, seeds, examples, seed_sd)
+    by_seeds, by_examples, by_remainder = weights * parts.deviations**2
+    return Estimate(mean, float(np.sqrt(variance)), df, seeds, examples, seed_sd, (by_seeds, by_examples, by_remainder))
 
 
 def t_interval(values: np.ndarray) -> Estimate:

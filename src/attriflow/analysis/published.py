@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-from attriflow.analysis.claims import Subjects
+from attriflow.analysis.papers import Subjects
 
 COLUMNS = [
     *("dataset", "class", "published_model", "method", "quantity", "published"),

@@ -33,7 +33,7 @@ def agreement_between(
             # Words that the ranking leaves out tie for the last place.
             scores = np.array([-ranking.index(word) if word in ranking else -len(ranking) for word in words])
             values["auroc"].append(mark_scores(scores, np.isin(words, marked))["auroc"])
-    return {metric: t_interval(np.array(found, float)) for metric, found in values.items()}
+    return {metric: t_interval(np.array(found, float)).within((0, 1)) for metric, found in values.items()}
 
 
 def jaccard_by_chance(words: int, first: int, second: int) -> float:

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from attriflow.analysis.intervals import components, observed
-from attriflow.analysis.tables import SIGNS, Table
-from attriflow.metric import SECONDS
+from attriflow.analysis.tables import Table
 
 COLUMNS = [
     *("dataset", "model", "method", "metric", "n_seeds", "sd_seeds", "sd_examples", "sd_remainder"),
@@ -20,9 +19,7 @@ COLUMNS = [
 
 def seed_variance(tables: list[Table], similarity: dict[tuple[str, str, str], float]) -> pd.DataFrame:
     rows = []
-    for table in tables:
-        if table.direction not in SIGNS or table.metric == SECONDS.name:
-            continue
+    for table in (table for table in tables if table.is_compared):
         means = {key: pd.DataFrame(table.cells[key]).mean(axis=1).to_numpy() for key in table.mains}
         for key in table.mains:
             cells = observed(table.cells[key])

@@ -1,14 +1,16 @@
 """Summaries and paired comparisons of the per-example metrics."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from attriflow.analysis.intervals import MIN_SEEDS, Estimate, estimate, holm
-from attriflow.metric import SECONDS
+from attriflow.analysis.intervals import LEVEL, MIN_SEEDS, Estimate, estimate, holm
+from attriflow.analysis.power import Advice
+from attriflow.metric import SECONDS, Metric
 
 Key = tuple[str, str]
 METRIC_COLUMNS = [
@@ -29,10 +31,14 @@ SUMMARY_COLUMNS = [
 ]
 COMPARISON_COLUMNS = [
     *("dataset", "model", "metric", "method_a", "variant_a", "method_b", "variant_b", "difference", "ci_low"),
-    *("ci_high", "p_value", "p_adjusted", "better", "n_examples", "n_seeds", "interval_over"),
+    *("ci_high", "p_value", "p_adjusted", "better", "n_examples", "n_seeds", "interval_over", "flag"),
 ]
 _MOST_CLASSES = 20
 SIGNS = {"higher": 1, "lower": -1}
+ROUNDING = 1e-6
+"""Relative to max(1, the values' mean size)."""
+MIN_EXAMPLES = 10
+TOO_FEW = "too few examples"
 
 
 @dataclass
@@ -42,11 +48,25 @@ class Table:
     dataset: str
     model: str
     metric: str
-    direction: str
+    declared: Metric
     cells: dict[Key, np.ndarray]
     scored: dict[Key, np.ndarray]
     """Where a value was attempted. NaN there is undefined; NaN elsewhere is an example that the metric does not use."""
     labels: np.ndarray
+    examples: np.ndarray
+    seeds: list[int]
+    n_explained: int
+    """How many examples the model was explained on, of which this metric may use only some."""
+    flags: dict[Key, str] = field(default_factory=dict)
+    """Why a method's values here can give no verdict."""
+
+    @property
+    def direction(self) -> str:
+        return self.declared.direction
+
+    @property
+    def is_compared(self) -> bool:
+        return self.direction in SIGNS and self.metric != SECONDS.name
 
     @property
     def mains(self) -> list[Key]:
@@ -55,13 +75,37 @@ class Table:
     def of_class(self, label: str) -> "Table":
         chosen = self.labels == label
         cells, scored = ({key: rows[:, chosen] for key, rows in part.items()} for part in (self.cells, self.scored))
-        return replace(self, cells=cells, scored=scored, labels=self.labels[chosen])
+        return replace(self, cells=cells, scored=scored, labels=self.labels[chosen], examples=self.examples[chosen])
 
     def difference(self, first: Key, second: Key) -> Estimate:
-        return estimate(self.cells[first] - self.cells[second])
+        return paired(self.cells[first], self.cells[second], self.declared)
+
+    def mean(self, key: Key) -> Estimate:
+        return estimate(self.cells[key]).within(self.declared.range)
+
+    def flag(self, first: Key, *others: Key) -> str:
+        """Why these methods cannot be judged against each other, if there is a reason."""
+        keys = (first, *others)
+        usable = (~np.isnan(sum(self.cells[key] for key in keys))).any(axis=0).sum()
+        return next((self.flags[key] for key in keys if key in self.flags), TOO_FEW if usable < MIN_EXAMPLES else "")
+
+    def examples_for(self, advice: Advice) -> int:
+        """Rounded up to two digits, since it is rough."""
+        count = math.ceil(advice.growth * self.n_explained)
+        step = 10 ** max(len(str(count)) - 2, 0)
+        return count if count == self.n_explained else math.ceil(count / step) * step
 
 
-def split_tables(metrics: pd.DataFrame, directions: dict[str, str]) -> Iterator[Table]:
+def paired(first: np.ndarray, second: np.ndarray, metric: Metric) -> Estimate:
+    """The mean difference. One that rounding could have made is zero, however steady it is."""
+    found, (least, most) = estimate(first - second), metric.range
+    if found.n_examples and abs(found.mean) <= ROUNDING * max(1, float(np.nanmean(np.abs(first)))):
+        found = replace(found, mean=0.0)
+    return found if least is None or most is None else found.within((least - most, most - least))
+
+
+def split_tables(metrics: pd.DataFrame, declared: dict[str, Metric]) -> Iterator[Table]:
+    explained = metrics.groupby(["dataset", "model"], observed=True)["example_id"].nunique()
     for (dataset, model, metric), rows in metrics.groupby(["dataset", "model", "metric"], observed=True):
         (methods, method_at), (variants, variant_at) = _distinct(rows["method"]), _distinct(rows["variant"])
         pairs, key_at = np.unique(method_at * len(variants) + variant_at, return_inverse=True)
@@ -71,8 +115,9 @@ def split_tables(metrics: pd.DataFrame, directions: dict[str, str]) -> Iterator[
         scored, labels = np.zeros(cells.shape, bool), np.empty(len(examples), object)
         cells[key_at, seed_at, example_at], scored[key_at, seed_at, example_at] = rows["value"], True
         labels[example_at] = rows["label"]
-        by_key = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
-        yield Table(dataset, model, metric, directions.get(metric, "lower"), *by_key, labels)  # type: ignore[call-arg, arg-type]
+        values, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
+        ids, count = np.array(examples, object), int(explained[dataset, model])
+        yield Table(dataset, model, metric, declared[metric], values, attempts, labels, ids, seeds, count)
 
 
 def _distinct(values: pd.Series) -> tuple[list, np.ndarray]:
@@ -90,7 +135,7 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
             classes += [(f"{name} (label)" if name == "all" else name, table.labels == name) for name in names]
         for key, cells in table.cells.items():
             for name, chosen in classes:
-                found = estimate(cells[:, chosen])
+                found = estimate(cells[:, chosen]).within(table.declared.range)
                 undefined = int((table.scored[key] & np.isnan(cells))[:, chosen].sum())
                 numbers = (found.mean, found.low, found.high, found.seed_sd, found.n_examples, found.n_seeds, undefined)
                 rows.append((table.dataset, table.model, *key, name, table.metric, *numbers))
@@ -100,16 +145,17 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
 def compare(tables: list[Table]) -> pd.DataFrame:
     """Every pair of methods, and each variant against its own method, with Holm's correction within a table."""
     rows = []
-    for table in tables:
-        if table.direction not in SIGNS or table.metric == SECONDS.name:
-            continue
+    for table in (table for table in tables if table.is_compared):
         pairs = list(combinations(table.mains, 2))
         pairs += [((m, "main"), (m, v)) for m, v in table.cells if v != "main" and (m, "main") in table.cells]
         differences = [table.difference(*pair) for pair in pairs]
         adjusted = holm(np.array([found.p_value for found in differences]))
         for (a, b), found, p in zip(pairs, differences, adjusted, strict=True):
-            better = ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < 0.05 else "undecided"
+            flag = table.flag(a, b)
+            better = (
+                ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL and not flag else "undecided"
+            )
             over = "seeds and examples" if found.n_seeds >= MIN_SEEDS else "examples"
             numbers = (found.mean, found.low, found.high, found.p_value, p, better, found.n_examples, found.n_seeds)
-            rows.append((table.dataset, table.model, table.metric, *a, *b, *numbers, over))
+            rows.append((table.dataset, table.model, table.metric, *a, *b, *numbers, over, flag))
     return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)

@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -34,12 +35,17 @@ def main(arguments: Namespace) -> int:
     if reason := method.why_not(kind, _generates(arguments)):
         raise AttriflowError(f"{reason} See `attriflow list`.")
     arguments.prompt = arguments.prompt and arguments.prompt.replace("\\n", "\n")
-    if arguments.html and arguments.html.is_dir():
-        raise AttriflowError(f"{arguments.html} is a folder. Give --html a file name.")
+    for option, path in (("--html", arguments.html), ("--latex", arguments.latex)):
+        if path and path.is_dir():
+            raise AttriflowError(f"{path} is a folder. Give {option} a file name.")
+    if arguments.latex and arguments.image:
+        raise AttriflowError("--latex is for texts. Use --html for a heat map.")
     # A first pass finds a bad row before the model loads, and before half the output is printed.
     if not sum(1 for _ in requests(arguments)):
         raise AttriflowError(f"{arguments.input} holds no texts. Add rows below its header.")
     explanations = _printed(_explanations(arguments, _load(arguments), options), arguments.json)
+    if arguments.latex:
+        explanations = _written_as_latex(explanations, arguments.latex)
     if arguments.html:
         page = templates().get_template("explanations.html").generate(model=arguments.model, explanations=explanations)
         with atomic_path(arguments.html) as scratch, scratch.open("w", encoding="utf-8") as stream:
@@ -101,6 +107,13 @@ def _spaced(model: Any, request: Request, answer: str | None, column: str | None
     if answer is None or column is None:
         return answer
     return model.prompter.spaced(model.prompter.parts_of(model.prompter.fit(request.source, "--input")), answer)
+
+
+def _written_as_latex(explanations: Iterator[Explanation], path: Path) -> Iterator[Explanation]:
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+        for explanation in explanations:
+            print(explanation.to_latex(), file=stream)
+            yield explanation
 
 
 def _printed(explanations: Iterator[Explanation], as_json: bool) -> Iterator[Explanation]:

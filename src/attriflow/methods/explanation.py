@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from attriflow.errors import AttriflowError
 from attriflow.files import plain
 
 Diagnostics = dict[str, float | None]
@@ -79,6 +80,14 @@ class Explanation:
     def to_dict(self) -> dict[str, Any]:
         """The public fields in JSON's types."""
         return {f.name: plain(getattr(self, f.name)) for f in fields(self) if not f.name.startswith("_")}
+
+    def to_latex(self) -> str:
+        """A text's coloured words as a LaTeX paragraph, which needs xcolor."""
+        from attriflow import latex
+
+        if self.words is None:
+            raise AttriflowError("Only a text's explanation has LaTeX. Draw a picture's from its 'scores'.")
+        return latex.with_needs(latex.paragraph(latex.coloured_text(self)), "xcolor")
 
     def _repr_html_(self) -> str:
         from attriflow.display import notebook_html

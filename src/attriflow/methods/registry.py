@@ -33,6 +33,8 @@ class Method(Entry):
     """Why it cannot explain generated text."""
     shared_settings: tuple[str, ...] = ()
     """Its options that a study's `evaluation` sets for all methods alike."""
+    if_not_converged: str | None = None
+    """For a method whose residual shrinks only with more work: what to do about a large one."""
     calibrated: bool = False
     """Its module's `calibrate` settles some options on validation texts, and `recalibrate` adapts them to a variant."""
     chosen_options: tuple[str, ...] = ()
@@ -190,7 +192,8 @@ METHODS = Registry("method", [
               options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES,
               not_for_responses=_READS_THE_PROMPT),
     _built_in("integrated_gradients", "Integrated gradients", "baselines.integrated_gradients", "text image",
-              "Integrated gradients (Captum)", options=IntegratedGradients, shared_settings=("baseline",)),
+              "Integrated gradients (Captum)", options=IntegratedGradients, shared_settings=("baseline",),
+              if_not_converged="Raise its 'steps', or try `evaluation: {baseline: mean}`."),
     _built_in("gradient_shap", "GradientSHAP", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)",
               options=GradientShap, shared_settings=("baseline",)),
     _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",

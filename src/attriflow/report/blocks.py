@@ -7,6 +7,9 @@ import pandas as pd
 from attriflow.report.content import number
 from attriflow.report.figures import Picture
 
+View = dict[str, object]
+"""What one part of the template shows, under the names that it uses."""
+
 
 @dataclass
 class Grid:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attriflow.methods.explanation import Explanation
-from attriflow.metric import Metric, Role
+from attriflow.methods.registry import METHODS
+from attriflow.metric import Metric, Role, headlines
 from attriflow.study.config import Study
 from attriflow.study.finished import Finished
 
@@ -17,6 +18,10 @@ class Sample:
     dataset: str
     model: str
     id: str
+    label: str
+    """The true one."""
+    rationales: dict[str, str]
+    """Each reference's words."""
     explanations: dict[str, Explanation]
 
 
@@ -56,17 +61,26 @@ class Content:
         return sorted(names, key=lambda name: (-declared[name].lead, name))
 
     def headline_metrics(self, dataset: str) -> list[str]:
-        """Those that get a figure. Of one metric at several k, the smallest, where chance does least."""
-        with_values = set(self.summary(dataset).dropna(subset="mean")["metric"])
-        declared, names = (
-            self.metrics[dataset],
-            [name for name in self.named(dataset, "headline") if name in with_values],
-        )
+        """Those that get a figure, the leading one first."""
+        with_values = self.summary(dataset).dropna(subset="mean")["metric"].unique()
+        return headlines({name: self.metrics[dataset][name] for name in with_values})
 
-        def least_k(metric: Metric) -> int:
-            return min(metric.k_in(name) for name in names if declared[name] == metric)
+    def rows(self, table: str, **at: str) -> pd.DataFrame:
+        rows = self.tables[table]
+        return rows[(rows[list(at)] == list(at.values())).all(axis="columns")]
 
-        return [name for name in names if declared[name].k_in(name) == least_k(declared[name])]
+    def means(self, **at: str) -> pd.DataFrame:
+        """The summary's rows for each method's main variant, over all classes."""
+        return self.rows("summary", variant="main", **{"class": "all"}, **at).dropna(subset="mean")
+
+    def shown(self, name: str) -> str:
+        """What the user, or else attriflow, calls a method, a model or a data set."""
+        labels = {method.name: method.label for method in METHODS.built_in}
+        return self.study.display_names.get(name) or labels.get(name, name)
+
+    def metric_shown(self, dataset: str, name: str) -> str:
+        label = self.metrics[dataset][name].label_of(name)
+        return self.study.display_names.get(name) or label[:1].upper() + label[1:]
 
     def first_explanations(self, dataset: str, methods: list[str]) -> list[tuple[str, str, Explanation]]:
         """The model, the method and the explanation, for the data set's first example."""
@@ -84,6 +98,10 @@ def number(value: float) -> str:
     if pd.isna(value):
         return "\u2013"
     return f"{value:.3f}" if value == 0 or 5e-4 <= abs(value) < 100 else f"{value:.3g}"
+
+
+def listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def with_interval(value: float, low: float, high: float) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from attriflow.display import data_uri
 from attriflow.methods.registry import CONTROLS
@@ -60,7 +61,7 @@ def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
     height = 0.85 + 0.23 * max(rows, 4) if rows else 2.9
     left = 0.37 if rows else 0.15
     axes = Figure((4.2, height)).add_axes((left, 0.5 / height, 0.96 - left, 1 - 0.82 / height))
-    axes.set(title=title[:40], xlabel=xlabel, ylabel=ylabel)
+    axes.set(title=shortened(title, 40), xlabel=xlabel, ylabel=ylabel)
     axes.locator_params(nbins=5)
     return axes
 
@@ -71,15 +72,49 @@ def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits
     colours = [GREY if method in CONTROLS else BLUE for method in rows["method"]]
     at = np.arange(len(rows))
     axes.hlines(at, rows["ci_low"], rows["ci_high"], colors=colours, linewidth=1.6)
-    axes.scatter(rows["mean"], at, c=colours, s=22, zorder=3)
+    axes.scatter(rows["mean"], at, c=np.where(rows["is_flagged"], "white", colours), edgecolors=colours, s=22, zorder=3)
     for mean in rows[rows["method"].isin(CONTROLS)]["mean"]:
         axes.axvline(mean, color=GREY, linewidth=0.8, linestyle=":")
-    axes.set_yticks(at, [method[:22] for method in rows["method"]])
+    axes.set_yticks(at, list(map(shortened, rows["method"])))
     margin = 0.04 * (limits[1] - limits[0]) or 0.1
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)
     axes.xaxis.label.set(x=1, horizontalalignment="right")
     return axes
+
+
+def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
+    """Names stand in a column at the right, in the order of their points, so that none covers another."""
+    axes, is_control = new_axes(title, "seconds an example", label), rows["method"].isin(CONTROLS)
+    axes.set_position((0.15, 0.17, 0.47, 0.72))
+    for mean in rows[is_control]["mean"]:
+        axes.axhline(mean, color=GREY, linewidth=0.8, linestyle=":")
+    methods = rows[~is_control]
+    axes.vlines(methods["seconds"], methods["ci_low"], methods["ci_high"], color=BLUE, linewidth=0.8, alpha=0.5)
+    faces = np.where(methods["is_flagged"], "white", BLUE)
+    axes.scatter(methods["seconds"], methods["mean"], c=faces, edgecolors=BLUE, s=22, zorder=3)
+    axes.set_xscale("log")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    rows = rows.sort_values("mean")
+    for row, height in zip(rows.itertuples(), np.linspace(0.03, 0.97, len(rows)), strict=True):
+        is_line = row.method in CONTROLS
+        axes.annotate(
+            shortened(row.name),
+            xy=(1 if is_line else row.seconds, row.mean),
+            xycoords=("axes fraction" if is_line else "data", "data"),
+            xytext=(1.1, height),
+            textcoords="axes fraction",
+            arrowprops={"arrowstyle": "-", "color": "#b9bec5", "linewidth": 0.5, "relpos": (0, 0.5)},
+            fontsize=8,
+            verticalalignment="center",
+            color=GREY if is_line else "black",
+        )
+    return axes
+
+
+def shortened(name: str, most: int = 22) -> str:
+    """A sweep's members differ at their ends, so the middle goes."""
+    return name if len(name) <= most else f"{name[: most // 3]}\u2026{name[most // 3 + 1 - most :]}"
 
 
 def curve(title: str, rows: pd.DataFrame, metric: Metric) -> Axes:
@@ -103,9 +138,9 @@ def losses(title: str, by_seed: dict[int | None, list[float]]) -> Axes:
 def seed_spread(title: str, rows: pd.DataFrame) -> Axes:
     axes = new_axes(title, "standard deviation", rows=len(rows) + 1)
     at = np.arange(len(rows))
-    axes.barh(at + 0.18, rows["sd_seeds"], 0.36, color=ORANGE, label="seeds")
-    axes.barh(at - 0.18, rows["sd_examples"], 0.36, color=BLUE, label="examples")
-    axes.set_yticks(at, [method[:22] for method in rows["method"]])
+    for shift, part, colour in ((0.26, "seeds", ORANGE), (0, "examples", BLUE), (-0.26, "remainder", GREY)):
+        axes.barh(at + shift, rows[f"sd_{part}"], 0.26, color=colour, label=part)
+    axes.set_yticks(at, list(map(shortened, rows["method"])))
     axes.set_ylim(-0.6, len(rows) + 0.6)
-    axes.legend(ncols=2, loc="upper right", borderaxespad=0)
+    axes.legend(ncols=3, loc="upper right", borderaxespad=0, handlelength=1, columnspacing=1)
     return axes

@@ -1,5 +1,6 @@
 """Laying out the report, with its figures and LaTeX tables."""
 
+import re
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -8,18 +9,20 @@ import matplotlib
 import pandas as pd
 
 from attriflow.analysis.intervals import MIN_SEEDS
+from attriflow.analysis.papers import published
 from attriflow.display import templates
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.report import figures as draw
-from attriflow.report.blocks import Grid, Panel
+from attriflow.report import sweeps
+from attriflow.report.answers import answer, opening
+from attriflow.report.blocks import Grid, Panel, View
 from attriflow.report.content import Content, with_interval
-from attriflow.report.exports import latex_table, read_csv
-from attriflow.report.figures import Figures, Picture, file_name
+from attriflow.report.exports import read_csv
+from attriflow.report.figures import Figures, Picture
+from attriflow.report.overview import overview
+from attriflow.report.paper import write_latex
 from attriflow.report.provenance import provenance_grids
-from attriflow.report.ranking import answer_sentence, standings
-
-View = dict[str, object]
-"""What one part of the template shows, under the names that it uses."""
+from attriflow.report.ranking import advice
 
 
 def write_report(content: Content, folder: Path) -> None:
@@ -27,7 +30,7 @@ def write_report(content: Content, folder: Path) -> None:
     (folder / "tables").mkdir()
     with matplotlib.rc_context(draw.STYLE):
         sections = [_section(content, dataset, figures, folder / "tables") for dataset in content.datasets()]
-    claims = content.tables["claims"]
+    claims = _own_claims(content)
     is_tested = claims["verdict"] != "not tested"
     skipped = content.tables["skipped"].groupby(["dataset", "method", "reason"])["model"].agg(", ".join)
     view = {
@@ -61,8 +64,12 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
     models, headline, summary = content.models(dataset), content.headline_metrics(dataset), content.summary(dataset)
     variance = own_rows("seed_variance")
     variance = variance[variance["metric"].isin(headline[:1])]
-    grids = {metric: _metric_grid(content, dataset, metric) for metric in content.named(dataset, "headline", "minor")}
-    _write_latex(content, dataset, grids, tables)
+    grids = {
+        metric: _metric_grid(content, dataset, metric)
+        for metric in content.named(dataset, "headline", "minor", "check")
+    }
+    overviews = [one for model in models if (one := overview(content, dataset, model))]
+    write_latex(content, dataset, overviews, grids, tables)
     splits = content.finished.select("prepare", dataset=dataset)
     return {
         "name": dataset,
@@ -71,7 +78,10 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
         "examples": int(summary["n_examples"].max()),
         "seeds": int(summary["n_seeds"].max()),
         "over_seeds": summary["n_seeds"].max() >= MIN_SEEDS,
-        "answers": [_answer(content, dataset, metric, figures) for metric in headline],
+        "title": content.shown(dataset),
+        "opening": opening(content, dataset, overviews, figures),
+        "sweeps": list(sweeps.panels(content, dataset, figures)),
+        "answers": [answer(content, dataset, metric, figures) for metric in headline],
         "curves": list(_curves(content, dataset, figures)),
         "grids": [
             *grids.values(),
@@ -93,14 +103,6 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
     }
 
 
-def _write_latex(content: Content, dataset: str, grids: dict[str, Grid], folder: Path) -> None:
-    warning = " The study is incomplete; see missing.csv." if len(content.tables["missing"]) else ""
-    warning += " A rehearsal, not evidence." if content.is_rehearsal else ""
-    for metric, grid in grids.items():
-        caption = f"{dataset}: {grid.caption}. Means with 95% intervals.{warning}"
-        (folder / f"{file_name(dataset, metric)}.tex").write_text(latex_table(grid.header, grid.rows, caption), "utf-8")
-
-
 def _methods_panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
     """What the study's methods add themselves, each through its declared `report` module."""
     modules = {method.name: method.report for method in METHODS.built_in}
@@ -112,36 +114,8 @@ def _methods_panels(content: Content, dataset: str, figures: Figures) -> Iterato
         yield from import_module(f"attriflow.{module}").panels(content, dataset, methods, figures)
 
 
-def _answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
-    by_model = [{s.method: s for s in standings(content, dataset, model, metric)} for model in content.models(dataset)]
-    methods = dict.fromkeys(method for found in by_model for method in found if method not in CONTROLS)
-    return {
-        "metric": metric,
-        "about": content.metrics[dataset][metric].description,
-        "sentence": answer_sentence(content, dataset, metric),
-        "rows": [(method, [found.get(method) for found in by_model]) for method in methods],
-        "pictures": list(_interval_plots(content, dataset, metric, figures)),
-    }
-
-
-def _mains(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["variant"] == "main") & (rows["class"] == "all")]
-
-
-def _interval_plots(content: Content, dataset: str, metric: str, figures: Figures) -> Iterator[Picture]:
-    declared, rows = content.metrics[dataset][metric], _mains(content.summary(dataset))
-    rows = rows[rows["metric"] == metric]
-    ends = rows[["mean", "ci_low", "ci_high"]]
-    limits = (ends.min().min(), ends.max().max())
-    for model in content.models(dataset):
-        axes = draw.intervals(
-            model, rows[rows["model"] == model], declared.label_of(metric), declared.direction, limits
-        )
-        yield figures.save(axes, dataset, model, metric)
-
-
 def _curves(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    declared, rows = content.metrics[dataset], _mains(content.summary(dataset))
+    declared, rows = content.metrics[dataset], content.means(dataset=dataset)
     curves = {name: name.replace(f"_at_{declared[name].k_in(name)}", "", 1) for name in content.named(dataset, "curve")}
     for (curve, model), own in rows.assign(curve=rows["metric"].map(curves)).groupby(["curve", "model"]):
         yield figures.save(draw.curve(f"{model}: {curve}", own, declared[own["metric"].iloc[0]]), dataset, model, curve)
@@ -174,4 +148,25 @@ def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
 def _claim(rows: pd.DataFrame) -> View:
     ours = [with_interval(row.ours, row.ci_low, row.ci_high) for row in rows.itertuples()]
     shown = rows[["dataset", "class", "tested_on", "metric", "measured"]].assign(ours=ours, verdict=rows["verdict"])
-    return rows.iloc[0].to_dict() | {"grid": Grid.of(shown), "counts": rows["verdict"].value_counts().to_dict()}
+    to_settle = [
+        advice(row) if row["verdict"] == "inconclusive" and pd.notna(row["method"]) else ""
+        for _, row in rows.iterrows()
+    ]
+    shown = shown.assign(flag=rows["flag"].fillna(""), to_settle=to_settle, caveat=rows["caveat"].fillna(""))
+    shown = shown.loc[:, (shown != "").any()]
+    is_outside = rows["caveat"].fillna("").str.startswith("Outside")
+    verdicts = rows["verdict"].where(~is_outside, rows["verdict"] + ", outside the paper's conditions")
+    return rows.iloc[0].to_dict() | {"grid": Grid.of(shown), "counts": verdicts.value_counts().to_dict()}
+
+
+def _own_claims(content: Content) -> pd.DataFrame:
+    """Those about the study's methods and experiments."""
+    methods = {choice.method for choice in content.study.methods}
+    own = [
+        claim.id
+        for claim in published().claims
+        if claim.experiment in content.study.synthetic.experiments
+        or any(re.fullmatch(claim.method, name) for name in methods)
+    ]
+    claims = content.tables["claims"]
+    return claims[claims["claim_id"].isin(own)]

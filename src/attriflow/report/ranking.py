@@ -1,88 +1,95 @@
-"""The answer: which methods beat the controls, and by how much."""
-
-from dataclasses import dataclass
+"""The answer in words: which methods beat the controls, what is flagged, and what would settle the rest."""
 
 import pandas as pd
 
-from attriflow.analysis.tables import SIGNS
+from attriflow.analysis.power import MOST_GROWTH
+from attriflow.analysis.tables import SIGNS, TOO_FEW
+from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
-from attriflow.report.content import Content, number, with_interval
+from attriflow.report.content import Content, listed, number
 
-
-@dataclass
-class Standing:
-    method: str
-    mean: float
-    verdict: str
-    """`beats` every control, is `worse` than one, is `unclear`, or is a `control`."""
-    lead: str = ""
-    """The paired lead over the stronger control, with its interval. Positive is better."""
-
-
-def standings(content: Content, dataset: str, model: str, metric: str) -> list[Standing]:
-    """Best first."""
-    sign, rows = SIGNS[content.metrics[dataset][metric].direction], content.summary(dataset, model)
-    rows = rows[(rows["metric"] == metric) & (rows["variant"] == "main") & (rows["class"] == "all")].dropna(
-        subset="mean"
-    )
-    pairs = content.tables["comparisons"]
-    pairs = pairs[(pairs["dataset"] == dataset) & (pairs["model"] == model) & (pairs["metric"] == metric)]
-    ordered = rows.sort_values("mean", ascending=sign < 0, kind="stable")
-    return [_standing(row.method, row.mean, pairs, sign) for row in ordered.itertuples()]
-
-
-def _standing(method: str, mean: float, pairs: pd.DataFrame, sign: int) -> Standing:
-    if method in CONTROLS:
-        return Standing(method, mean, "control")
-    leads, outcomes = [], []
-    for row in pairs.dropna(subset="difference").itertuples():
-        for own, other, side, turn in (
-            (row.method_a, row.method_b, "a", sign),
-            (row.method_b, row.method_a, "b", -sign),
-        ):
-            if own == method and other in CONTROLS:
-                leads.append((turn * row.difference, *sorted((turn * row.ci_low, turn * row.ci_high))))
-                outcomes.append("unclear" if row.better == "undecided" else "beats" if row.better == side else "worse")
-    verdict = "worse" if "worse" in outcomes else "beats" if set(outcomes) == {"beats"} else "unclear"
-    return Standing(method, mean, verdict, with_interval(*min(leads)) if leads else "")
+_MARKS = {"beats": "*", NO_VERDICT: "!"}
 
 
 def answer_sentence(content: Content, dataset: str, metric: str) -> str:
-    models = content.models(dataset)
-    wins: dict[str, list[str]] = {}
-    for model in models:
-        for standing in standings(content, dataset, model, metric):
-            if standing.verdict == "beats":
-                wins.setdefault(standing.method, []).append(model)
-    if not wins:
-        return "No method is shown to beat the controls."
+    models, verdicts = content.models(dataset), content.rows("verdicts", dataset=dataset, metric=metric)
+    judged = verdicts[verdicts["verdict"] != NO_VERDICT]
+    if judged.empty:
+        return "No verdict" + (f": {listed(list(verdicts['flag'].unique()))}." if len(verdicts) else ".")
+    wins = judged[judged["verdict"] == "beats"].groupby("method")["model"].agg(list)
     groups: dict[str, list[str]] = {}
     for method, won in sorted(wins.items(), key=lambda item: -len(item[1])):
-        groups.setdefault("every model" if len(won) == len(models) > 1 else _listed(won), []).append(method)
-    clauses = [
-        f"{_listed(names)} beat{'s' * (len(names) == 1)} the controls on {where}" for where, names in groups.items()
-    ]
-    return "; ".join(clauses) + "."
+        where = "every model" if len(won) == len(models) > 1 else listed([name for name in models if name in won])
+        groups.setdefault(where, []).append(str(method))
+    clauses = [f"{listed(names)} beat{'s' * (len(names) == 1)} the controls on {on}" for on, names in groups.items()]
+    sentence = "; ".join(clauses) + "." if clauses else "No method is shown to beat the controls."
+    unjudged = [name for name in models if name in set(verdicts["model"]) - set(judged["model"])]
+    return sentence + (f" There is no verdict on {listed(unjudged)}." if unjudged else "")
 
 
-def _listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+def flag_lines(content: Content, dataset: str, model: str) -> list[str]:
+    """Those that bear on the headline metrics and the checks. `flags.csv` has all."""
+    rows = content.rows("flags", dataset=dataset, model=model)
+    metrics = [*content.named(dataset, "check"), *content.headline_metrics(dataset)]
+    rows = rows[(rows["metric"].isna() | rows["metric"].isin(metrics)) & rows["variant"].fillna("main").eq("main")]
+    rows = rows[~rows["method"].isin(CONTROLS)].fillna("")
+    # A fault of the whole model makes the others moot.
+    of_model = rows[(rows["method"] == "") & (rows["metric"] == "")]
+    rows = of_model if len(of_model) else rows
+    lines = []
+    for (flag, method, message), own in rows.groupby(["flag", "method", "message"], sort=False):
+        subject = " by ".join(filter(None, (method, listed(list(own["metric"])) if flag == TOO_FEW else "")))
+        lines.append(f"{flag.capitalize()}{f' ({subject})' if subject else ''}: {message}")
+    return lines
+
+
+def advice(row: pd.Series) -> str:
+    """For a row of the verdicts or the claims that is still open."""
+    if pd.isna(row["examples_needed"]):
+        return f"not with {MOST_GROWTH} times the examples"
+    seeds = int(row["seeds_needed"])
+    return f"about {int(row['examples_needed']):,} examples" + f" and {seeds} seeds" * (seeds > 1)
 
 
 def closing_text(content: Content) -> str:
     lines = ["A rehearsal: these numbers show that the study runs, and nothing else."] if content.is_rehearsal else []
     for dataset in content.datasets():
-        if not content.headline_metrics(dataset):
-            lines.append(f"{dataset}: no metric has a value. Some need a reference and correctly classified texts.")
-        for metric in content.headline_metrics(dataset)[:1]:
+        metrics = content.headline_metrics(dataset)
+        if metrics:
             illustration = ", an illustration" if content.study.datasets[dataset].illustration else ""
-            lines.append(f"{dataset}{illustration}: {metric}, {content.metrics[dataset][metric].direction} is better")
-            for model in content.models(dataset):
-                found = standings(content, dataset, model, metric)
-                ranking = ", ".join(f"{s.method} {number(s.mean)}{'*' * (s.verdict == 'beats')}" for s in found)
-                lines.append(f"  {model}: {ranking}")
+            direction = content.metrics[dataset][metrics[0]].direction
+            lines.append(f"{dataset}{illustration}: {metrics[0]}, {direction} is better")
+        else:
+            lines.append(f"{dataset}: no metric has a value. Some need a reference and correctly classified texts.")
+        for model in content.models(dataset):
+            lines += [f"  {model}: {_ranking(content, dataset, model, metrics[0])}"] if metrics else []
+            lines += [f"    ! {line}" for line in flag_lines(content, dataset, model)]
+            lines += [f"    {line}" for metric in metrics[:1] for line in _open(content, dataset, model, metric)]
     lines.append("* beats every control, with Holm's correction at the 5% level")
+    lines += ["! is flagged, and gets no verdict"] if any(line.startswith("    !") for line in lines) else []
     lines += [
         f"Warning for {f'{model} on ' if model else ''}{dataset}: {text}" for dataset, model, text in content.warnings()
     ]
     return "\n".join(lines) + "\n"
+
+
+def _ranking(content: Content, dataset: str, model: str, metric: str) -> str:
+    """Every method that ran on the model is named, with a value or without."""
+    at = {"dataset": dataset, "model": model}
+    sign, means = SIGNS[content.metrics[dataset][metric].direction], content.means(**at, metric=metric)
+    verdicts = content.rows("verdicts", **at, metric=metric).set_index("method")["verdict"]
+    ranked = [
+        f"{row.method} {number(row.mean)}{_MARKS.get(verdicts.get(row.method), '')}"
+        for row in means.sort_values("mean", ascending=sign < 0, kind="stable").itertuples()
+    ]
+    skipped = set(content.rows("skipped", **at)["method"])
+    ran = dict.fromkeys(job.record.method for job in content.finished.select("explain", **at))
+    without = [name for name in ran if name not in set(means["method"]) and name not in CONTROLS]
+    return ", ".join([*ranked, *(f"{name} ({'skipped' if name in skipped else 'no value'})" for name in without)])
+
+
+def _open(content: Content, dataset: str, model: str, metric: str) -> list[str]:
+    rows = content.rows("verdicts", dataset=dataset, model=model, metric=metric, verdict="unclear")
+    within_reach = rows.dropna(subset="examples_needed").sort_values("examples_needed")
+    sides = {True: "ahead of the controls", False: "behind a control"}
+    return [f"To show {r['method']} {sides[r['lead'] > 0]}, if it is: {advice(r)}" for _, r in within_reach.iterrows()]

@@ -11,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from attriflow.analysis import claims, published, seeds
+from attriflow.analysis import checks, claims, concordance, published, seeds, sweeps, verdicts
+from attriflow.analysis.papers import Subjects
 from attriflow.analysis.references import agreement_between
 from attriflow.analysis.tables import METRIC_COLUMNS, Table, compare, split_tables, summarise
 from attriflow.data.config import Dataset
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.methods.registry import CONTROLS
+from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metric import SECONDS, Metric, declaration, diagnostic
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.report.exports import write_csv
 from attriflow.stages import results
 from attriflow.stages.runner import Run
+from attriflow.stages.subjects import answers_of, subjects_of
 from attriflow.study.config import Study
 from attriflow.study.finished import Finished, Result
 from attriflow.study.stage_settings import SummarySettings
@@ -63,9 +65,10 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
             frame = values.to_pandas(strings_to_categorical=True)
             declared = _declarations(list(frame["metric"].unique()), settings.metrics[dataset], jobs)
             catalogue.setdefault(dataset, {}).update(declared)
-            tables += split_tables(frame, {name: metric.direction for name, metric in declared.items()})
+            tables += split_tables(frame, declared)
             models += _models(finished, frame, study.datasets[dataset])
-    subjects = _subjects(study, finished)
+    subjects = subjects_of(study, finished)
+    flags = pd.DataFrame(_flag(tables, finished, study, subjects), columns=checks.COLUMNS)
     synthetic = {job.record.experiment: pd.read_csv(job.folder / "summary.csv") for job in finished.select("synthetic")}
     evidence = [table for table in tables if not study.datasets[table.dataset].illustration]
     if settings.is_rehearsal:
@@ -74,7 +77,15 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
     without_classes = [name for name, dataset in study.datasets.items() if dataset.generates]
     summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(without_classes)]
     skipped = [*_skipped(finished), *(row.model_dump() for row in settings.skipped)]
+    method_ranks, metric_agreement = concordance.between_metrics(tables, CONTROLS)
+    swept_models = {name: model.swept for name, model in study.models.items() if model.swept}
+    swept_methods = {choice.label: choice.swept for choice in study.methods if choice.swept}
     frames = {
+        "flags": flags,
+        "verdicts": verdicts.against_controls(tables, CONTROLS),
+        "method_ranks": method_ranks,
+        "metric_agreement": metric_agreement,
+        "sweeps": sweeps.compare_values(tables, swept_models, swept_methods),
         "summary": summary,
         "published": published.beside_ours(summary, subjects, labels),
         "comparisons": compare(tables),
@@ -103,18 +114,12 @@ def _declarations(names: list[str], declared: list[Metric], jobs: list[Result]) 
     return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
 
 
-def _subjects(study: Study, finished: Finished) -> claims.Subjects:
-    ids = {}
-    for name, model in study.models.items():
-        for job in finished.select("download_model", model=name):
-            ids[name] = job.read("model.json")["id"] + (f", first {model.layers} layers" if model.layers else "")
-    return claims.Subjects(
-        ids,
-        {name: dataset.source for name, dataset in study.datasets.items()},
-        {job.record.method: job.record.spec["method"] for job in finished.select("explain")},
-        {name: dataset.scored_classes or [] for name, dataset in study.datasets.items()},
-        [name for name, model in study.models.items() if (model.finetune or model.adapter) and not model.layers],
-    )
+def _flag(tables: list[Table], finished: Finished, study: Study, subjects: Subjects) -> Iterator[checks.Row]:
+    built_in = {method.name: method.if_not_converged for method in METHODS.built_in}
+    remedies = {name: remedy for name, method in subjects.methods.items() if (remedy := built_in.get(method))}
+    for (dataset, model), own in groupby(tables, lambda table: (table.dataset, table.model)):
+        answers = [] if study.datasets[dataset].generates else answers_of(finished, dataset, model)
+        yield from checks.flag_tables(list(own), checks.model_fault(answers), remedies)
 
 
 def _by_dataset_and_model(jobs: list[Result]) -> Iterator[tuple[str, list[Result]]]:

@@ -1,9 +1,12 @@
 """Gather what the report shows, and write it."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
+from attriflow.data.rationales import Rationale
+from attriflow.data.records import Record
 from attriflow.files import write_text
 from attriflow.metric import Metric
 from attriflow.report.content import Content, Sample
@@ -48,9 +51,32 @@ def gather(settings: SummarySettings, finished: Finished, folder: Path, catalogu
 def _samples(finished: Finished, seed: int) -> list[Sample]:
     """The first examples of the split under the first seed: fixed in advance, not picked by how they look."""
     samples: dict[tuple[str, str, str], Sample] = {}
+    truths = cache(partial(_truths, finished))
     for job in finished.select("explain", seed=seed):
         if job.record.spec["rows"][0] == 0:
             for name, rows in islice(results.read_attributions(job.folder), _SAMPLES_SHOWN):
                 key = (job.record.dataset, job.record.model, name)
-                samples.setdefault(key, Sample(*key, {})).explanations[job.record.method] = rows[0][2]
+                sample = samples.setdefault(key, Sample(*key, *truths(job.record.dataset)[name], {}))
+                sample.explanations[job.record.method] = rows[0][2]
     return list(samples.values())
+
+
+def _truths(finished: Finished, dataset: str) -> dict[str, tuple[str, dict[str, str]]]:
+    """Each test example's label, and its words in each reference."""
+    (test,) = finished.select("prepare", dataset=dataset, split="test")
+    labels = test.read("split.json")["labels"]
+    jobs = finished.select("rationales", dataset=dataset)
+    references = {job.record.reference: results.read_rationales(job.folder) for job in jobs}
+
+    def words(record: Record) -> dict[str, str]:
+        found = {
+            name: _words(own[record.id], record.text or "") for name, own in references.items() if record.id in own
+        }
+        return {name: text for name, text in found.items() if text}
+
+    return {record.id: (labels[record.label], words(record)) for record in test.examples()}
+
+
+def _words(rationale: Rationale, text: str) -> str:
+    graded = [f"{text[start:end]} ({score:.2g})" for start, end, score in rationale.graded or () if score]
+    return ", ".join(rationale.ranked or graded or [text[start:end] for start, end in rationale.marked or ()])

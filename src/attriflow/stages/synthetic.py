@@ -3,7 +3,7 @@
 import pandas as pd
 
 from attriflow.analysis.intervals import t_interval
-from attriflow.methods.slalom.synthetic import EXPERIMENTS
+from attriflow.methods.slalom.synthetic import EXPERIMENTS, range_of
 from attriflow.stages.runner import NoInputs, Run
 from attriflow.study.stage_settings import SyntheticSettings
 
@@ -18,7 +18,7 @@ def run(settings: SyntheticSettings, inputs: NoInputs, job: Run) -> None:
     values.to_csv(job.out / "values.csv", index=False)
     summary = []
     for (model, metric), group in values.groupby(["model", "metric"], sort=False):
-        found = t_interval(group["value"].to_numpy())
+        found = t_interval(group["value"].to_numpy()).within(range_of(str(metric)))
         summary.append((model, metric, found.mean, found.low, found.high, len(group)))
     table = pd.DataFrame(summary, columns=["model", "metric", "mean", "ci_low", "ci_high", "n_seeds"])
     table.to_csv(job.out / "summary.csv", index=False)

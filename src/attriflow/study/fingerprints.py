@@ -10,7 +10,9 @@ from attriflow.registry import Entry
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # What these hold reaches a job through its resolved settings, so adding a method or a key reruns nothing.
-_NOT_FOLLOWED = re.compile(r"\.(registry|config|errors|limits|display|metric)$|^attriflow\.(study|stages\.runner)")
+_NOT_FOLLOWED = re.compile(
+    r"\.(registry|config|errors|limits|display|latex|metric)$|^attriflow\.(study|stages\.runner)"
+)
 _IMPORT = re.compile(r"^\s*from (attriflow[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 

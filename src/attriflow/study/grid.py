@@ -93,10 +93,10 @@ def _add_closing_jobs(data: DataJobs) -> None:
         skipped=plan.skipped,
         left_out=list(plan.left_out),
         is_rehearsal=plan.rehearses is not None,
-        code=code_hash("stages.aggregate") + package_hash("analysis"),
+        code=code_hash("stages.aggregate", "metric") + package_hash("analysis"),
     )
     data.add(Job("aggregate", summary, {"results": results}))
-    code = code_hash("stages.report", "display", "metric") + package_hash("report", "templates")
+    code = code_hash("stages.report", "display", "latex", "metric") + package_hash("report", "templates")
     data.add(Job("report", summary.model_copy(update={"stage": "report", "code": code}), {"tables": "aggregate"}))
     tracking = stages.TrackSettings(
         study=study,

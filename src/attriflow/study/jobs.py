@@ -13,6 +13,7 @@ from attriflow.study.provenance import FORMAT_VERSION, Place, require_known_form
 from attriflow.study.stage_settings import Skipped, StageSettings
 
 PLAN_FILE = "study.json"
+OUT_OF_DATE = "OUT_OF_DATE.txt"
 TABLES = (
     "metrics.parquet",
     "summary.csv",
@@ -24,6 +25,11 @@ TABLES = (
     "skipped.csv",
     "missing.csv",
     "published.csv",
+    "verdicts.csv",
+    "flags.csv",
+    "method_ranks.csv",
+    "metric_agreement.csv",
+    "sweeps.csv",
 )
 PAGES = ("report.html", "tables", "figures")
 Needs = Mapping[str, str | list[str]]

@@ -17,15 +17,14 @@ from attriflow.errors import AttriflowError, describe_os_error
 from attriflow.files import write_text
 from attriflow.study import store_address
 from attriflow.study.freshness import Freshness
-from attriflow.study.jobs import Job, Plan
+from attriflow.study.jobs import OUT_OF_DATE, Job, Plan
 from attriflow.study.preflight import missing_access, missing_device
 from attriflow.tracking import database, store
 from attriflow.workflow import cluster, internals, warm
 from attriflow.workflow.job import FORCED
 from attriflow.workflow.planning import state_of
 
-MARKER = "OUT_OF_DATE.txt"
-_MARKER_TEXT = (
+_OUT_OF_DATE_TEXT = (
     "The tables and the report in this folder are from an earlier run. Run the study to its end to renew them."
 )
 _STOPPED = "Stopped. Finished jobs are kept, and the same command resumes the study."
@@ -105,7 +104,7 @@ class Progress:
             closing = (report.folder / "closing.txt").read_text(encoding="utf-8")
             say(f"\n{closing}\nReport: {self.plan.root / 'report.html'}")
             say(store.where_to_look(self.uri, self.plan.root.parent, is_synced="tracking" in self.state.current))
-        elif (self.plan.root / MARKER).exists():
+        elif (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} are still from an earlier run.")
         self._project()
 
@@ -120,7 +119,7 @@ class Progress:
 
         self._settle()
         salvage(self.plan, self.state, say)
-        if (self.plan.root / MARKER).exists():
+        if (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
 
     def _output(self, key: str) -> str:
@@ -166,9 +165,9 @@ class Progress:
         """Old tables stay until new ones replace them, but must not pass for current ones."""
         root = self.plan.root
         if any(key not in self.state.current and (root / key).exists() for key in ("aggregate", "report")):
-            write_text(root / MARKER, "\n".join([_MARKER_TEXT, *self.state.changes(), ""]))
+            write_text(root / OUT_OF_DATE, "\n".join([_OUT_OF_DATE_TEXT, *self.state.changes(), ""]))
         else:
-            (root / MARKER).unlink(missing_ok=True)
+            (root / OUT_OF_DATE).unlink(missing_ok=True)
 
     def _settle(self) -> None:
         """Find out what the jobs have achieved."""

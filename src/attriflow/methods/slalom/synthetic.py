@@ -126,4 +126,10 @@ def recovery(seed: int, steps: int, size: int = 16) -> Iterator[Result]:
         yield "distilbert", f"{name}_correlation", float(np.corrcoef(found, true)[0, 1])
 
 
+def range_of(metric: str) -> tuple[float | None, float | None]:
+    """The least and the most that one of the experiments' results can be."""
+    ranges = {"correlation": (-1, 1), "accuracy": (0, 1), "mse": (0, None), "rmse": (0, None)}
+    return ranges.get(metric.rpartition("_")[2], (None, None))
+
+
 EXPERIMENTS: dict[str, Callable[[int, int], Iterator[Result]]] = {"additive": additive, "recovery": recovery}

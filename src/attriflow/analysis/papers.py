@@ -1,0 +1,94 @@
+"""What the papers claim, and under which conditions. `claims.yaml` holds both."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import yaml
+from pydantic import ConfigDict
+
+from attriflow.registry import Options
+from attriflow.settings import Settings
+
+
+@dataclass
+class Subjects:
+    """What the names in a study stand for."""
+
+    model_ids: dict[str, str]
+    sources: dict[str, str]
+    methods: dict[str, str]
+    scored_classes: dict[str, list[str]] = field(default_factory=dict)
+    """For the data sets that name them, the classes on which a claim `by_class` is judged apart."""
+    whole_and_tuned: Collection[str] | None = None
+    """The models that are fine-tuned and keep all their layers; None for all."""
+    options: dict[str, Options] = field(default_factory=dict)
+    """Each method's."""
+    words: dict[str, float] = field(default_factory=dict)
+    """For each data set of texts, the median length of those explained."""
+    reference_kinds: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By data set and reference."""
+
+
+class Conditions(Settings):
+    """What a paper tested on. Each pair is a pattern and its description."""
+
+    models: tuple[str, str] = ("", "")
+    sources: tuple[str, str] = ("", "")
+    references: tuple[str, str] = ("", "")
+    least_words: int = 0
+    least_options: dict[str, int] = {}
+
+    def unmet(self, subjects: Subjects, dataset: str, model: str, method: str, metric: str) -> list[str]:
+        """What the paper has that this part of the study lacks."""
+        reference = subjects.reference_kinds.get((dataset, metric.partition("/")[2].partition("/")[0]))
+        own = ((self.models, subjects.model_ids[model]), (self.sources, subjects.sources[dataset]))
+        checked = (*own, (self.references, reference)) if reference else own
+        lacks = [f"it uses {about}" for (pattern, about), name in checked if not re.search(pattern, name)]
+        if subjects.words.get(dataset, self.least_words) < self.least_words:
+            lacks.append(f"its texts have {self.least_words} words or more")
+        options = subjects.options.get(method, {})
+        too_small = {name: least for name, least in self.least_options.items() if options.get(name, least) < least}
+        return lacks + [f"its {name} is at least {least:,}" for name, least in too_small.items()]
+
+
+class Claim(Settings):
+    """The head of `claims.yaml` explains the fields."""
+
+    model_config = ConfigDict(allow_inf_nan=True)
+    id: str
+    claim: str
+    published: str
+    test: Literal["ahead", "at_most", "within", "between"]
+    metric: str
+    conditions: Conditions = Conditions()
+    method: str = ""
+    models: str = ""
+    sources: str = ""
+    rivals: list[str] = []
+    variants: list[str] = []
+    behind: int = 0
+    bound: float = 0.0
+    each: bool = False
+    by_class: bool = False
+    experiment: str = ""
+    low: float = 0.0
+    high: float = 0.0
+
+    @property
+    def paper(self) -> str:
+        return self.id.split("-")[0]
+
+
+class Papers(Settings):
+    papers: dict[str, str]
+    conditions: dict[str, Conditions]
+    claims: list[Claim]
+
+
+@cache
+def published() -> Papers:
+    return Papers(**yaml.safe_load((files("attriflow.analysis") / "claims.yaml").read_text(encoding="utf-8")))

@@ -1,0 +1,62 @@
+"""Each value of a sweep against its first one, paired by example and seed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from attriflow.analysis.intervals import LEVEL, holm
+from attriflow.analysis.tables import MIN_EXAMPLES, SIGNS, TOO_FEW, Key, Table, paired
+from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.models.config import Swept
+
+COLUMNS = [
+    *("dataset", "swept", "model", "method", "metric", "setting", "value", "mean", "ci_low", "ci_high", "against"),
+    *("difference", "difference_low", "difference_high", "p_value", "p_adjusted", "verdict", "flag", "n_examples"),
+]
+
+
+@dataclass
+class _Member:
+    swept: Swept
+    table: Table
+    key: Key
+
+    def cells_at(self, other: Table) -> np.ndarray:
+        """Its values for the other table's seeds and examples."""
+        own = pd.DataFrame(self.table.cells[self.key], self.table.seeds, self.table.examples)
+        return own.reindex(index=other.seeds, columns=other.examples).to_numpy()
+
+
+def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Mapping[str, Swept]) -> pd.DataFrame:
+    """`models` and `methods` hold the sweeps' members, in the config's order."""
+    sweeps: dict[tuple[str, ...], list[_Member]] = defaultdict(list)
+    order = {name: at for at, name in enumerate(models)}
+    for table in sorted(tables, key=lambda table: order.get(table.model, -1)):
+        if table.direction not in SIGNS:
+            continue
+        if swept := models.get(table.model):
+            for key in table.mains:
+                sweeps[table.dataset, "model", swept.of, key[0], table.metric].append(_Member(swept, table, key))
+        for name, own in methods.items():
+            if (key := (name, "main")) in table.cells:
+                sweeps[table.dataset, "method", table.model, own.of, table.metric].append(_Member(own, table, key))
+    return pd.DataFrame([(*place, *row) for place, own in sweeps.items() for row in _rows(own)], columns=COLUMNS)
+
+
+def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
+    first, table = members[0], members[0].table
+    differences = [paired(one.cells_at(table), table.cells[first.key], table.declared) for one in members]
+    adjusted = holm(np.array([np.nan, *(found.p_value for found in differences[1:])]))
+    for one, found, p in zip(members, differences, adjusted, strict=True):
+        mean, flag = one.table.mean(one.key), one.table.flag(one.key)
+        own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high)
+        if one is first:
+            yield *own, *[None] * 7, flag, mean.n_examples
+            continue
+        flag = flag or table.flag(first.key) or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
+        outcome = "unclear" if not p < LEVEL else "better" if found.mean * SIGNS[table.direction] > 0 else "worse"
+        numbers = (found.mean, found.low, found.high, found.p_value, p)
+        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, flag, found.n_examples

@@ -1,0 +1,84 @@
+"""LaTeX in which users' text stays text: escaping, and coloured words."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from typing import TYPE_CHECKING
+
+from attriflow.display import Word, coloured_fields, response_parts
+
+if TYPE_CHECKING:
+    from attriflow.methods.explanation import Explanation
+
+_SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "\\": r"\textbackslash{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"{\ttfamily\char34}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",
+    "\u2013": "--",
+    "\u2014": "---",
+}
+_LONGEST_BOX = 16
+"""A coloured box cannot break, so a longer word is cut into several."""
+# pdfLaTeX's default encoding has these accented letters, quotation marks and the ellipsis.
+_BEYOND_PDFLATEX = re.compile("[^\0-\x7f\xc0-\xcf\xd1-\xdd\xdf-\xef\xf1-\xfd\xff\u2018\u2019\u201c\u201d\u2026]")
+
+
+def escaped(text: str) -> str:
+    plain = (" " if unicodedata.category(one) in ("Cc", "Zl", "Zp", "Zs") else one for one in text)
+    # Two hyphens would become a dash.
+    return "{}".join(part.translate(str.maketrans(_SPECIAL)) for part in re.split("(?<=-)(?=-)", "".join(plain)))
+
+
+def with_needs(body: str, *packages: str) -> str:
+    """A file's text, under comments that say what it takes to compile."""
+    needs = f"% Needs \\usepackage{{{', '.join(packages)}}}.\n"
+    if _BEYOND_PDFLATEX.search(body):
+        needs += "% Compile with LuaLaTeX or XeLaTeX, and a font that has all these characters.\n"
+    return needs + body
+
+
+def coloured_text(explanation: Explanation) -> str:
+    """The words on their colours, as lines of a paragraph."""
+    lines = [
+        (rf"\textit{{{escaped(field)}:}} " if field else "") + "".join(map(_coloured, words)).strip()
+        for field, words in coloured_fields(explanation).items()
+    ]
+    fixed = explanation.details.get("fixed", {})
+    lines += [rf"\textit{{{escaped(field)}:}} {breakable(text)}" for field, text in fixed.items()]
+    if explanation.response is not None:
+        before, inside, after = map(breakable, response_parts(explanation))
+        lines.append(rf"\textit{{response:}} {before}\textbf{{{inside}}}{after}")
+    return "\\newline\n".join(lines)
+
+
+def paragraph(text: str) -> str:
+    return f"{{\\raggedright\\setlength{{\\fboxsep}}{{1pt}}\\noindent\n{text}\\par}}\n"
+
+
+def breakable(text: str) -> str:
+    """Escaped, with places to break within long words."""
+    return " ".join(r"\allowbreak{}".join(map(escaped, _pieces(word))) for word in re.split(r"\s", text))
+
+
+def _pieces(word: str) -> list[str]:
+    return textwrap.wrap(word, _LONGEST_BOX, break_on_hyphens=False)
+
+
+def _coloured(unit: Word) -> str:
+    text, colour, _, is_spaced = unit
+
+    def boxes(word: str) -> str:
+        return "".join(
+            rf"\colorbox[HTML]{{{colour[1:].upper()}}}{{\strut{{}}{escaped(piece)}}}\allowbreak{{}}"
+            for piece in _pieces(word)
+        )
+
+    return "\n" * is_spaced + "\n".join(map(boxes, text.split()))

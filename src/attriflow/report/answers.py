@@ -1,0 +1,94 @@
+"""The top of the report: for each data set the answer, the overviews, and quality against cost."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.methods.registry import CONTROLS
+from attriflow.metric import SECONDS
+from attriflow.report import figures as draw
+from attriflow.report.blocks import Grid, View
+from attriflow.report.content import Content, with_interval
+from attriflow.report.figures import Figures, Picture
+from attriflow.report.overview import Overview
+from attriflow.report.ranking import advice, answer_sentence, flag_lines
+
+
+def opening(content: Content, dataset: str, overviews: list[Overview], figures: Figures) -> View:
+    by_model = {one.model: one for one in overviews}
+    return {
+        "models": [
+            {"name": content.shown(model), "table": by_model.get(model), "flags": flag_lines(content, dataset, model)}
+            for model in content.models(dataset)
+        ],
+        "costs": list(_costs(content, dataset, figures)),
+        "checks": [_check(content, dataset, metric) for metric in content.named(dataset, "check")],
+        "ranks": Grid.of(content.rows("method_ranks", dataset=dataset).drop(columns="dataset")),
+        "agreement": Grid.of(content.rows("metric_agreement", dataset=dataset).drop(columns="dataset")),
+    }
+
+
+def answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
+    verdicts, models = content.rows("verdicts", dataset=dataset, metric=metric), content.models(dataset)
+    leads: dict[str, dict[str, View]] = {}
+    for _, row in verdicts.sort_values("lead", ascending=False, kind="stable").iterrows():
+        note = {"unclear": f"to settle: {advice(row)}", NO_VERDICT: f"no verdict: {row['flag']}"}.get(row["verdict"])
+        lead = with_interval(row["lead"], row["ci_low"], row["ci_high"])
+        leads.setdefault(row["method"], {})[row["model"]] = {"lead": lead, "verdict": row["verdict"], "note": note}
+    return {
+        "metric": metric,
+        "about": content.metrics[dataset][metric].description,
+        "sentence": answer_sentence(content, dataset, metric),
+        "rows": [(method, [own.get(model) for model in models]) for method, own in leads.items()],
+        "pictures": list(_interval_plots(content, dataset, metric, figures)),
+    }
+
+
+def _interval_plots(content: Content, dataset: str, metric: str, figures: Figures) -> Iterator[Picture]:
+    declared, rows = content.metrics[dataset][metric], content.means(dataset=dataset, metric=metric)
+    ends = rows[["mean", "ci_low", "ci_high"]]
+    limits = (ends.min().min(), ends.max().max())
+    for model in content.models(dataset):
+        own = _with_flags(content, rows[rows["model"] == model])
+        yield figures.save(
+            draw.intervals(model, own, declared.label_of(metric), declared.direction, limits), dataset, model, metric
+        )
+
+
+def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
+    place = ["dataset", "model", "metric", "method"]
+    rows = means.merge(content.tables["verdicts"][[*place, "verdict"]], "left", place)
+    return rows.assign(is_flagged=rows["verdict"] == NO_VERDICT)
+
+
+def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
+    for metric in content.headline_metrics(dataset)[:1]:
+        declared = content.metrics[dataset][metric]
+        for model in content.models(dataset):
+            at = {"dataset": dataset, "model": model}
+            seconds = content.means(**at, metric=SECONDS.name).set_index("method")["mean"]
+            rows = _with_flags(content, content.means(**at, metric=metric))
+            if not rows["method"].isin(CONTROLS).all():
+                rows = rows.assign(seconds=rows["method"].map(seconds), name=rows["method"].map(content.shown))
+                label = f"{declared.label_of(metric)} ({declared.direction} is better)"
+                yield figures.save(draw.quality_and_cost(content.shown(model), rows, label), dataset, model, "cost")
+
+
+def _check(content: Content, dataset: str, metric: str) -> View:
+    declared, models = content.metrics[dataset][metric], content.models(dataset)
+    cells: dict[str, dict[str, str]] = {}
+    for row in content.means(dataset=dataset, metric=metric).itertuples():
+        flags = content.rows("flags", dataset=dataset, model=row.model)
+        about_it = (flags["method"].fillna(row.method) == row.method) & (flags["metric"].fillna(metric) == metric)
+        outcome = "unclear"
+        if (about_it & flags["variant"].fillna("main").eq("main")).any():
+            outcome = NO_VERDICT
+        elif max(-row.ci_low, row.ci_high) <= declared.bound:
+            outcome = "passes"
+        elif max(row.ci_low, -row.ci_high) > declared.bound:
+            outcome = "fails"
+        cells.setdefault(row.method, {})[row.model] = f"{with_interval(row.mean, row.ci_low, row.ci_high)} {outcome}"
+    rows = [[content.shown(method), *(own.get(model, "\u2013") for model in models)] for method, own in cells.items()]
+    about = f"{declared.description} A method passes if its interval lies within \u00b1{declared.bound:g}."
+    return {"name": declared.label, "about": about, "grid": Grid("", ["method", *models], rows)}

@@ -1,0 +1,78 @@
+"""One model's methods against the headline metrics: the table that opens the report, and goes into a paper."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from attriflow.analysis.tables import ROUNDING, SIGNS
+from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.methods.registry import CONTROLS
+from attriflow.report.content import Content
+
+
+@dataclass
+class Cell:
+    mean: float
+    low: float
+    high: float
+    verdict: str
+    """`beats`, `worse`, `unclear` or `no verdict`; empty for a control."""
+    examples: int
+    is_best: bool = False
+
+
+@dataclass
+class Column:
+    label: str
+    direction: str
+    cells: dict[str, Cell]
+    """By method."""
+
+    @property
+    def examples(self) -> str:
+        least, most = (end(cell.examples for cell in self.cells.values()) for end in (min, max))
+        return str(most) if least == most else f"{least}\u2013{most}"
+
+    def shown(self, value: float) -> str:
+        """With the same digits throughout the column: two decimals for values about one."""
+        largest = max(abs(cell.mean) for cell in self.cells.values())
+        if largest >= 1e4 or 1e3 * ROUNDING > largest > ROUNDING:
+            return f"{value:.1e}"
+        return f"{value:z.{0 if largest >= 100 else 1 if largest >= 10 else 3 if largest < 0.1 else 2}f}"
+
+
+@dataclass
+class Overview:
+    dataset: str
+    model: str
+    methods: dict[str, str]
+    """Each one's display name: the best by the first metric first, and the controls last."""
+    columns: list[Column]
+    seeds: int
+
+
+def overview(content: Content, dataset: str, model: str) -> Overview | None:
+    means = content.means(dataset=dataset, model=model)
+    metrics = [name for name in content.headline_metrics(dataset) if name in set(means["metric"])]
+    if not metrics:
+        return None
+    columns = [_column(content, means[means["metric"] == name]) for name in metrics]
+    methods = sorted(dict.fromkeys(name for column in columns for name in column.cells), key=CONTROLS.__contains__)
+    return Overview(
+        dataset, model, {name: content.shown(name) for name in methods}, columns, int(means["n_seeds"].max())
+    )
+
+
+def _column(content: Content, means: pd.DataFrame) -> Column:
+    dataset, model, metric = means[["dataset", "model", "metric"]].iloc[0]
+    direction = content.metrics[dataset][metric].direction
+    verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]
+    cells = {
+        row.method: Cell(row.mean, row.ci_low, row.ci_high, verdicts.get(row.method, ""), row.n_examples)
+        for row in means.sort_values("mean", ascending=SIGNS.get(direction, 1) < 0, kind="stable").itertuples()
+    }
+    # Where no method gets a verdict, none is the best, and neither is a control.
+    sound = [cell for cell in cells.values() if cell.verdict != NO_VERDICT]
+    for cell in sound if any(cell.verdict for cell in sound) else ():
+        cell.is_best = abs(cell.mean - sound[0].mean) <= ROUNDING
+    return Column(content.metric_shown(dataset, metric), direction, cells)

@@ -1,0 +1,50 @@
+"""Each sweep's plot and paired comparison, by the leading metric."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from attriflow.methods.registry import CONTROLS
+from attriflow.report.blocks import Grid, Panel
+from attriflow.report.content import Content, with_interval
+from attriflow.report.figures import Figures, new_axes, shortened
+
+_NOTE = (
+    "Means with 95% intervals. Each value is set against the first, paired by example and seed, with Holm's correction "
+    "over the values. These are test examples, so a value that is picked here is tuned on them. "
+    "sweeps.csv has every metric."
+)
+
+
+def panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
+    for metric in content.headline_metrics(dataset)[:1]:
+        rows, label = content.rows("sweeps", dataset=dataset, metric=metric), content.metric_shown(dataset, metric)
+        for kind, other in (("model", "method"), ("method", "model")):
+            for name, own in rows[rows["swept"] == kind].groupby(kind, sort=False):
+                picture = figures.save(_plot(str(name), own, other, label), dataset, kind, str(name), "sweep")
+                yield Panel(f"Sweep of {name}: {own['setting'].iloc[0]}", _NOTE, [picture], _table(own, other))
+
+
+def _plot(title: str, rows: pd.DataFrame, lines: str, label: str) -> Axes:
+    axes, values = new_axes(title, rows["setting"].iloc[0], label), list(rows["value"].unique())
+    groups = rows.groupby(lines, sort=False)
+    for shift, (name, own) in zip(np.linspace(-0.15, 0.15, len(groups) + 2)[1:], groups, strict=False):
+        at, style = own["value"].map(values.index) + shift, ":" if name in CONTROLS else "-"
+        (line,) = axes.plot(at, own["mean"], marker="o", markersize=3, linestyle=style, label=shortened(str(name)))
+        axes.vlines(at, own["ci_low"], own["ci_high"], color=line.get_color(), linewidth=1)
+    axes.set_xticks(range(len(values)), values, fontsize=8 if len(values) < 7 else 6)
+    axes.set_position((0.15, 0.17, 0.47, 0.72))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2, fontsize=7)
+    return axes
+
+
+def _table(rows: pd.DataFrame, lines: str) -> Grid:
+    shown = rows[[lines, "value"]].assign(
+        mean=[with_interval(row.mean, row.ci_low, row.ci_high) for row in rows.itertuples()],
+        minus_the_first=[with_interval(r.difference, r.difference_low, r.difference_high) for r in rows.itertuples()],
+        verdict=rows["verdict"].fillna(""),
+        flag=rows["flag"].fillna(""),
+    )
+    return Grid.of(shown)

@@ -1,0 +1,150 @@
+"""A study with sweeps, a collapsed model and the further checks: its verdicts, its LaTeX and its data frames."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from studies import Study, doc_example
+
+import attriflow
+from attriflow.errors import AttriflowError, AttriflowWarning
+
+NAME = '[R&D] 100% #1 a_b ~^\\ {x} "é" -- <WWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWW>'
+PLUGIN = """
+import attriflow
+
+@attriflow.register_method("flat")
+def flat(clf, example, *, rng, levels):
+    return [sum(levels)] * len(example.words)
+"""
+ACL = r"""\documentclass[11pt,twocolumn]{article}
+\usepackage[a4paper,margin=2.5cm,columnsep=0.6cm]{geometry}
+\usepackage{times,booktabs,graphicx,xcolor}
+\begin{document}
+%s
+\end{document}
+"""
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, models):
+    folder = tmp_path_factory.mktemp("paper")
+    (folder / "plugin.py").write_text(PLUGIN)
+    collapsed = tiny.text_model("llama")
+    collapsed.lm_head.weight.data *= 1e-12
+    collapsed.save_pretrained(folder / "collapsed")
+    tiny.family_tokenizer("llama").save_pretrained(folder / "collapsed")
+    study = Study.small(
+        folder,
+        models,
+        datasets={"d": {"test": 14}},
+        models={
+            "llama": {"finetune": {"epochs": [1, 40], "learning_rate": 0.02, "batch_size": 32}},
+            "collapsed": {"id": "./collapsed"},
+        },
+        plugins=["plugin.py"],
+        methods=[
+            "occlusion",
+            {"method": "integrated_gradients", "options": {"steps": [2, 4]}},
+            {"method": "flat", "options": {"levels": [1, 2]}},
+        ],
+        metrics=["agreement", "faithfulness", "srg", "randomisation"],
+        display_names={"occlusion": NAME, "srg": "Gain"},
+    )
+    pd.DataFrame(tiny.reviews(200)).to_csv(folder / "data.csv", index=False)
+    study.output = study.run()[1]
+    study.stored = attriflow.load_study(study.results)
+    return study
+
+
+def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
+    verdicts = study.stored.table("verdicts").query("metric == 'comprehensiveness'").set_index(["model", "method"])
+    assert verdicts.loc["llama.epochs-40", "occlusion"]["verdict"] == "beats"
+    assert verdicts.loc["llama.epochs-40", "integrated_gradients.steps-2"]["flag"] == "not converged"
+    assert set(study.stored.table("verdicts").query("model == 'collapsed'")["verdict"]) == {"no verdict"}
+    assert set(study.stored.table("comparisons").query("model == 'collapsed'")["better"]) == {"undecided"}
+    opening = (study.results / "report.html").read_text().partition('id="data-d"')[0]
+    for text in (study.output, opening):
+        assert "gives the same output for every example" in text and "Not converged (integrated_gradients" in text
+    assert "flat (no value)" in study.output and "1.000 [1.000, 1.000] fails" in opening
+
+
+def test_the_report_shows_labels_and_rationales_and_no_claim_about_other_methods(study):
+    page = (study.results / "report.html").read_text()
+    assert "labelled <b>" in page and "reference: rationale" in page and "DMDIntel" not in page and "SLALOM" not in page
+    assert {"d--llama.epochs-40--cost.pdf", "d--model--llama--sweep.pdf"} <= {
+        path.name for path in (study.results / "figures").iterdir()
+    }
+
+
+def test_a_sweep_is_compared_pair_by_pair(study):
+    rows = study.stored.table("sweeps").query("metric == 'srg' and method == 'occlusion'")
+    values = study.stored.metrics.query("metric == 'srg' and method == 'occlusion'")
+    wide = values.pivot(index="example_id", columns="model", values="value")
+    assert rows["value"].tolist() == ["1", "40"]
+    assert rows["difference"].iloc[1] == pytest.approx((wide["llama.epochs-40"] - wide["llama.epochs-1"]).mean())
+
+
+def test_the_data_frames_hold_the_texts_labels_and_scores_and_need_no_torch(study):
+    rows = study.stored.explanations(model="llama.epochs-40", method="occlusion")
+    data = pd.read_csv(study.folder / "data.csv").set_index("id").loc[rows["example_id"]]
+    assert len(rows) == 14 and set(rows["seed"]) == {0}
+    assert rows[["text", "label"]].to_numpy().tolist() == data[["text", "label"]].to_numpy().tolist()
+    clf = attriflow.load_text_classifier(study.results / "runs/d/llama.epochs-40/seed-0/model/adapter", device="cpu")
+    (again,) = attriflow.explain(clf, [rows["text"][0]], method="occlusion")
+    np.testing.assert_allclose(rows["scores"][0], again.scores, atol=1e-3)
+    with pytest.raises(AttriflowError, match="Did you mean 'occlusion'"):
+        study.stored.explanations(method="oclusion")
+    code = doc_example("docs/library.md", "python", "load_study").replace("results/default", "results/study")
+    code = code.replace('"smollm2"', '"collapsed"').replace('"omenn"', '"occlusion"')
+    subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys\nassert 'torch' not in sys.modules"], cwd=study.folder, check=True
+    )
+
+
+def test_a_study_that_is_not_whole_is_not_passed_off_as_one(study, tmp_path):
+    copy = study.copied(tmp_path / "copy", ".snakemake", "mlruns", "artifacts").results
+    with pytest.raises(AttriflowError, match="holds no finished study"):
+        attriflow.load_study(copy.parent)
+    (copy / "OUT_OF_DATE.txt").touch()
+    with pytest.warns(AttriflowWarning, match="earlier run"):
+        stored = attriflow.load_study(copy)
+    job = "runs/d/{}/seed-0/explain/occlusion"
+    shutil.copytree(copy / job.format("llama.epochs-1"), copy / job.format("collapsed"), dirs_exist_ok=True)
+    with pytest.raises(AttriflowError, match="newer than the study's tables"):
+        stored.explanations(method="occlusion")
+
+
+def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
+    text = (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()
+    means = study.stored.summary.query(
+        "model == 'llama.epochs-40' and metric == 'comprehensiveness' and `class` == 'all'"
+    )
+    best = means.set_index("method")["mean"]["occlusion"]
+    assert rf"\textbf{{{best:.2f}}}" in text and "$^{*}$" in text and r"$^{\dagger}$" in text and "Gain" in text
+    assert "$n$ & 14" in text and r"\label{tab:d-llama-epochs-40}" in text
+    assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_all_the_latex_compiles_in_an_acl_column_without_an_overfull_box(study, load, tmp_path):
+    (found,) = attriflow.explain(load(), [f"{NAME[:60]} see example.org/{'a1' * 15}"], method="word_length")
+    files = [path.read_text() for path in sorted((study.results / "tables").iterdir())]
+    (tmp_path / "paper.tex").write_text(ACL % "\\clearpage\n".join([*files, found.to_latex()]))
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
+
+
+def test_latex_in_another_script_names_its_engine(load):
+    plain, greek = (attriflow.explain(load(), [text], method="random")[0].to_latex() for text in ("café", "καλό"))
+    assert "LuaLaTeX" in greek and "LuaLaTeX" not in plain
