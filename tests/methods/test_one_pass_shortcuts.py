@@ -120,3 +120,30 @@ def test_a_layer_that_is_used_twice_runs_whole(load):
     model = load().model
     model.model.layers[-1].mlp = model.model.layers[0].mlp
     assert last_layer._last_mlp(model) is None
+
+
+def test_a_models_own_checkpointing_is_named():
+    model = timm.create_model("test_vit").eval()
+    model.set_grad_checkpointing(True)
+    clf = attriflow.load_image_classifier(model, preprocess=lambda picture: torch.ones(3, 160, 160))
+    with pytest.raises(UnsupportedError, match=r"^A model's own gradient checkpointing"):
+        attriflow.explain(clf, [tiny.picture(0)])
+
+
+@pytest.mark.parametrize("family", ["phi3", "llama"])
+def test_positions_that_depend_on_the_length_are_those_of_each_input_alone(family):
+    texts = [" ".join(tiny.FILLER[:count]) for count in (2, 3, 9, 10)]
+    tokenizer, factors = tiny.family_tokenizer(family), {"short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    plain = attriflow.load_text_classifier(
+        tiny.text_model(family), tokenizer=tokenizer, prompt=tiny.PROMPT, labels=tiny.LABELS
+    )
+    rows = [plain.prompter.encode(text).ids for text in texts]
+    switch = {"original_max_position_embeddings": len(rows[2]) - 1}
+    rope = {"rope_type": "longrope", "rope_theta": 10000.0, "factor": 4.0, **factors, **switch}
+    model = tiny.text_model(family, rope_parameters=rope, **switch)
+    clf = attriflow.load_text_classifier(model, tokenizer=tokenizer, prompt=tiny.PROMPT, labels=tiny.LABELS)
+    expected = np.array([model(torch.tensor([ids])).logits[0, -1, clf.label_ids].tolist() for ids in rows])
+    np.testing.assert_allclose(clf.logits(texts), expected, atol=1e-5)
+    for method in ("omenn", "gradient_x_input", "dmdintel"):
+        outputs = [found.output for found in attriflow.explain(clf, texts, method=method, target=1)]
+        np.testing.assert_allclose(outputs, expected @ [-1, 1], atol=1e-5)

@@ -107,8 +107,19 @@ def test_a_block_that_the_signal_can_bypass_is_no_cut():
             first, _, last = self.states(pixels)
             return self.head((first + last).flatten(1))
 
-    found = explained(Bypassed(), "omenn_layers")
+    with pytest.warns(UserWarning, match="gives OMENN's parts"):
+        found = explained(Bypassed(), "omenn_layers")
     assert found.details["cuts"] == 1 and abs(found.residual) < 1e-12
+
+
+def test_a_wrapped_stack_and_blocks_of_one_convolution_are_cut():
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    stack = nn.Sequential(*(Residual(nn.Conv2d(3, 3, 1), nn.GELU()) for _ in range(3)))
+    found = explained(nn.Sequential(nn.Conv2d(3, 3, 1), stack, nn.Flatten(), nn.Linear(12, 2)), "omenn_layers")
+    assert found.details["cuts"] == 4 and abs(found.residual) < 1e-12
 
 
 class Cube(torch.autograd.Function):

@@ -74,7 +74,7 @@ class TextClassifier(TextModel):
 
     def _trees(self, encoded: Sequence[Encoded]) -> list[packing.Tree]:
         """The prompts packed by their shared beginnings, if that saves a tenth of their tokens."""
-        if not self.share_beginnings or len(encoded) < 2:
+        if not self.share_beginnings or len(encoded) < 2 or any(map(self.is_long, encoded)):
             return []
         shared = self.shared_prefix_length(encoded)
         prompts, limit = [one.ids[shared:] for one in encoded], packing.row_limit(self.model.config, shared)

@@ -24,7 +24,7 @@ from attriflow.models.prompting import PROBE, Prompter
 from attriflow.models.runtime import ComputeIn, checked_logits, evaluating, has_foreign_hooks, lent, replaced
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,6 +50,7 @@ class TextModel(ABC):
         # Models that ship their own code still use the older name.
         keywords = signature(without_adapter(model).forward).parameters
         self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"
+        self._longest_short = _longest_short(model.config.get_text_config())
         self._has_cache = is_prompted or "use_cache" in keywords
         self.calibrations: dict[Hashable, Any] = {}
         """What methods have measured about this model during one call."""
@@ -124,7 +125,7 @@ class TextModel(ABC):
         found: dict[int, R] = {}
         # Chats may open in different ways, and all the rows of a batch must share the prefix or none.
         # An encoder-decoder's head also wants as many end tokens in each row, which a pair and a text have not.
-        kinds = [(self.shared_prefix_length([one]), one.parts.kind == "pair") for one in encoded]
+        kinds = [(self.shared_prefix_length([one]), one.parts.kind == "pair", self.is_long(one)) for one in encoded]
         for kind in set(kinds):
             own = [at for at, own_kind in enumerate(kinds) if own_kind == kind]
             costs = [self.cost(encoded[at]) for at in own]
@@ -155,7 +156,12 @@ class TextModel(ABC):
     def shared_prefix_length(self, batch: Sequence[Encoded]) -> int:
         """How many leading tokens `forward` takes from the shared prefix instead of computing them."""
         prefix = self._prefix if self.share_prefix else []
-        return len(prefix) if all(e.start > len(prefix) and e.ids[: len(prefix)] == prefix for e in batch) else 0
+        shares = (e.start > len(prefix) and e.ids[: len(prefix)] == prefix and not self.is_long(e) for e in batch)
+        return len(prefix) if all(shares) else 0
+
+    def is_long(self, encoded: Encoded) -> bool:
+        """Whether the model encodes this prompt's positions unlike a short one's, so that they can share no pass."""
+        return len(encoded.ids) > self._longest_short
 
     def _filler_id(self, batch: Sequence[Encoded]) -> int:
         return self.prompter.filler_id
@@ -276,6 +282,14 @@ class TextModel(ABC):
             return False
         noise = max(1e-4, 8 * torch.finfo(self.dtype).eps) * max(1.0, float(plain.abs().max()))
         return float((plain - found).abs().max()) <= noise
+
+
+def _longest_short(config: "PreTrainedConfig") -> float:
+    """LongRoPE switches its frequencies by the length of the whole pass."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    kinds = [own for own in (rope, *rope.values()) if isinstance(own, dict) and own.get("rope_type") == "longrope"]
+    name = "original_max_position_embeddings"
+    return min((own.get(name) or getattr(config, name) for own in kinds), default=np.inf)
 
 
 def without_adapter(model: "PreTrainedModel") -> "PreTrainedModel":

@@ -177,7 +177,7 @@ def trajectories(
     def read(batch: list[TextExample]) -> list[None]:
         with_logits = any(example.logits is None for example in batch)
         # With the logits known, the tokens after the text are not needed either.
-        encoded = [e.encoded if with_logits else e.encoded.up_to_text_end() for e in batch]
+        encoded = [e.encoded if with_logits or clf.is_long(e.encoded) else e.encoded.up_to_text_end() for e in batch]
         found, logits = read_layers(clf, encoded, [chosen], precision, with_logits)
         skipped = clf.shared_prefix_length(encoded)
         for row, (example, one) in enumerate(zip(batch, encoded, strict=True)):

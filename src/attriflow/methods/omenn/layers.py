@@ -3,9 +3,11 @@
 The idea is that of Libra FullGrad+ (Mehri et al., arXiv 2411.16760); keeping it exact is ours.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
+from attriflow.errors import AttriflowWarning
 from attriflow.methods.examples import Example, Model
 from attriflow.methods.explanation import Scores
 from attriflow.methods.onepass.examples import one_pass
@@ -17,4 +19,9 @@ def explain_batch(
 ) -> list[Scores]:
     rules = replace(OMENN, product=product)
     found = one_pass(clf, examples, batch_size, rules, precision=precision, recompute=recompute, over_blocks=True)
+    if any(parts.cuts == 1 for parts in found):
+        message = (
+            "omenn_layers finds no block that this model's whole signal passes through, so it gives OMENN's parts."
+        )
+        warnings.warn(message, AttriflowWarning, stacklevel=2)
     return [Scores(parts.weight + parts.bias, parts.rest, {"cuts": parts.cuts}) for parts in found]

@@ -7,7 +7,6 @@ which the graph shows. So no architecture needs code of its own.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import wrap_torch_function
 
@@ -40,9 +39,11 @@ def marking_blocks(model: nn.Module) -> Iterator[None]:
 
 
 def blocks(model: nn.Module) -> set[nn.Module]:
-    """Members with several layers. A plain stack such as VGG has none, and is cut before each convolution."""
+    """Members with several layers. Failing those, as in VGG's plain stack, the members that hold one convolution."""
     members = {
         member for owner in model.modules() if isinstance(owner, nn.ModuleList | nn.Sequential) for member in owner
     }
     composite = {member for member in members if sum(hasattr(part, "weight") for part in member.modules()) > 1}
-    return composite or {member for member in members if isinstance(member, torch.nn.Conv2d)}
+    single = {one for one in members - composite if any(isinstance(part, nn.Conv2d) for part in one.modules())}
+    # One composite member is only a wrapper around the real stack.
+    return single if len(composite) < 2 <= len(single) else composite

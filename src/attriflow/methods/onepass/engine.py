@@ -175,7 +175,7 @@ def decompose_once(
             logits = trace.lift(logits.detach())
         trace.settle_cuts(logits)
         weights = select(logits.detach()).to(logits.dtype)
-        with refusing_changed_blocks():
+        with refusing_changed_blocks(how.recomputed is not None):
             (gradient,) = torch.autograd.grad(logits, source, weights, allow_unused=True, materialize_grads=True)
     weight, logits = gradient * source.detach() * trace.cut_weights[0], logits.detach()
     bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2, spread_whole=how.blocks_of is None)

@@ -1,5 +1,6 @@
 """Keeping only each block's input, and running the block again when the backward pass reaches it."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 from torch import nn
 from torch.utils.checkpoint import CheckpointError, checkpoint
 
-from attriflow.errors import UnsupportedError
+from attriflow.errors import AttriflowWarning, UnsupportedError
 from attriflow.methods.onepass.cuts import blocks
 from attriflow.methods.onepass.trace import map_tensors, tensors_in
 from attriflow.models.runtime import replaced
@@ -17,11 +18,18 @@ Rules = Callable[[], AbstractContextManager[object]]
 _NOT_REPEATABLE = (
     "A block of this model changes its own input or state, so it cannot run twice. Leave the option 'recompute' out."
 )
+_OWN_CHECKPOINTS = (
+    "A model's own gradient checkpointing bypasses the rules. If it is on, switch it off, as with "
+    "model.set_grad_checkpointing(False), and use the option 'recompute' instead."
+)
 
 
 @contextmanager
 def recomputing_blocks(model: nn.Module, rules: Rules) -> Iterator[None]:
-    found = blocks(model)
+    if not (found := blocks(model)):
+        warnings.warn(
+            "This model has no list of blocks, so 'recompute' saves no memory.", AttriflowWarning, stacklevel=2
+        )
     inner = {part for block in found for part in block.modules() if part is not block}
     with ExitStack() as stack:
         for block in found - inner:
@@ -50,9 +58,9 @@ def _checkpointed(forward: Callable[..., object], rules: Rules, /, *args: object
 
 
 @contextmanager
-def refusing_changed_blocks() -> Iterator[None]:
+def refusing_changed_blocks(is_recomputed: bool) -> Iterator[None]:
     """For the backward pass, in which torch compares each block's two runs."""
     try:
         yield
     except CheckpointError:
-        raise UnsupportedError(_NOT_REPEATABLE) from None
+        raise UnsupportedError(f"{_NOT_REPEATABLE} {_OWN_CHECKPOINTS}" if is_recomputed else _OWN_CHECKPOINTS) from None
