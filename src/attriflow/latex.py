@@ -60,7 +60,7 @@ def coloured_text(explanation: Explanation) -> str:
 
 
 def paragraph(text: str) -> str:
-    return f"{{\\raggedright\\setlength{{\\fboxsep}}{{1pt}}\\noindent\n{text}\\par}}\n"
+    return f"{{\\raggedright\\setlength{{\\fboxsep}}{{0pt}}\\noindent\n{text}\\par}}\n"
 
 
 def breakable(text: str) -> str:
@@ -76,9 +76,10 @@ def _coloured(unit: Word) -> str:
     text, colour, _, is_spaced = unit
 
     def boxes(word: str) -> str:
-        return "".join(
-            rf"\colorbox[HTML]{{{colour[1:].upper()}}}{{\strut{{}}{escaped(piece)}}}\allowbreak{{}}"
-            for piece in _pieces(word)
-        )
+        """Only the word's ends are padded, so that its pieces join without a gap."""
+        pieces = list(map(escaped, _pieces(word)))
+        pieces[0] = r"\kern1pt{}" + pieces[0]
+        pieces[-1] += r"\kern1pt"
+        return "".join(rf"\colorbox[HTML]{{{colour[1:].upper()}}}{{\strut{{}}{one}}}\allowbreak{{}}" for one in pieces)
 
     return "\n" * is_spaced + "\n".join(map(boxes, text.split()))

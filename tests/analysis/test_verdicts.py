@@ -203,6 +203,8 @@ def test_the_metrics_agreement_is_spearmans_over_the_methods():
     ranks, pairs = between_metrics(tables, CONTROLS)
     assert pairs["rank_correlation"].item() == pytest.approx(-stats.spearmanr(first, second).statistic)
     assert ranks.set_index("method")["mean_rank"].to_dict() == {"d": 1, "b": 2.5, "c": 2.5, "a": 4}
+    tables[0].cells["c", "main"] = tables[0].cells["d", "main"] + 1e-8
+    assert between_metrics(tables, CONTROLS)[0].set_index("method")["mean_rank"]["d"] == 1.25
 
 
 def test_a_sweep_pairs_its_values_by_example():

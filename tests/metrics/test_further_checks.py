@@ -104,6 +104,7 @@ def test_randomisation_tells_a_method_that_reads_the_model_from_one_that_does_no
     with clf.ready():
         for case, key, own in randomisation.evaluate(cases, Context(clf, Evaluation(), 0, explainer=explainer)):
             assert own["randomisation"] == pytest.approx(spearmanr(case.explanations[key].scores, again[key]).statistic)
-            correlations[key[0]].append(own["randomisation"])
-    assert abs(np.mean(correlations["omenn"])) < 0.5 and np.mean(correlations["word_length"]) == pytest.approx(1)
+            assert own["randomisation_size"] == abs(own["randomisation"])
+            correlations[key[0]].append(own["randomisation_size"])
+    assert np.mean(correlations["omenn"]) < 0.5 and np.mean(correlations["word_length"]) == pytest.approx(1)
     np.testing.assert_array_equal(clf.logits(texts), before)

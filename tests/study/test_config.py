@@ -52,6 +52,8 @@ def changed(old, new):
         ({"datasets": {"d": {"length_buckets": {"edges": [40, 15]}}}}, "must rise"),
         ({"datasets": {"d": {"references": {"r": {"kind": "open_model"}}}}}, "needs a 'model'"),
         ({"datasets": {"d": {"test": 10**11}}}, "50,000 jobs"),
+        ({"display_names": {"omen": "X"}}, "Did you mean 'omenn'"),
+        ({"display_names": {"omenn": "Random"}}, "two methods 'Random'"),
         ({"seeds": list(range(9000))}, "50,000 jobs"),
         ({"models": {"m": {"finetune": {"rank": MANY, "epochs": MANY, "alpha": MANY}}}}, "50,000 jobs"),
         (

@@ -53,7 +53,7 @@ def study(tmp_path_factory, models):
             {"method": "flat", "options": {"levels": [1, 2]}},
         ],
         metrics=["agreement", "faithfulness", "srg", "randomisation"],
-        display_names={"occlusion": NAME, "srg": "Gain"},
+        display_names={"occlusion": NAME, "srg": "Gain", "integrated_gradients": "IG"},
     )
     pd.DataFrame(tiny.reviews(200)).to_csv(folder / "data.csv", index=False)
     study.output = study.run()[1]
@@ -126,7 +126,7 @@ def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
     )
     best = means.set_index("method")["mean"]["occlusion"]
     assert rf"\textbf{{{best:.2f}}}" in text and "$^{*}$" in text and r"$^{\dagger}$" in text and "Gain" in text
-    assert "$n$ & 14" in text and r"\label{tab:d-llama-epochs-40}" in text
+    assert "IG (steps: 2)" in text and "$n$ & 14" in text and r"\label{tab:d-llama-epochs-40}" in text
     assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
 
 

@@ -6,7 +6,7 @@ from itertools import combinations, groupby
 import numpy as np
 import pandas as pd
 
-from attriflow.analysis.tables import SIGNS, Table
+from attriflow.analysis.tables import ROUNDING, SIGNS, Table
 from attriflow.metric import headlines
 
 RANK_COLUMNS = ["dataset", "model", "method", "mean_rank", "sd_rank", "best_rank", "worst_rank", "n_metrics"]
@@ -42,5 +42,13 @@ def _means(tables: dict[str, Table], controls: Collection[str]) -> pd.DataFrame:
     for name in headlines({name: table.declared for name, table in tables.items()}):
         table = tables[name]
         sound = [key for key in table.mains if key[0] not in controls and not table.flag(key)]
-        columns[name] = {key[0]: SIGNS[table.direction] * round(table.mean(key).mean, 9) for key in sound}
-    return pd.DataFrame({name: column for name, column in columns.items() if column}, dtype=float)
+        columns[name] = {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in sound}
+    return pd.DataFrame({name: _with_ties(column) for name, column in columns.items() if column}, dtype=float)
+
+
+def _with_ties(means: dict[str, float]) -> dict[str, float]:
+    """Means that differ only by rounding become equal."""
+    tied, level = {}, -np.inf
+    for method, mean in sorted(means.items(), key=lambda item: item[1]):
+        level = tied[method] = mean if mean - level > ROUNDING * max(1, abs(mean)) else level
+    return tied

@@ -13,8 +13,9 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.models.config import Swept
 
 COLUMNS = [
-    *("dataset", "swept", "model", "method", "metric", "setting", "value", "mean", "ci_low", "ci_high", "against"),
-    *("difference", "difference_low", "difference_high", "p_value", "p_adjusted", "verdict", "flag", "n_examples"),
+    *("dataset", "swept", "model", "method", "metric", "setting", "value", "mean", "ci_low", "ci_high", "flag"),
+    *("against", "difference", "difference_low", "difference_high", "p_value", "p_adjusted", "verdict"),
+    "n_examples",
 ]
 
 
@@ -49,14 +50,17 @@ def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Ma
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
     first, table = members[0], members[0].table
     differences = [paired(one.cells_at(table), table.cells[first.key], table.declared) for one in members]
-    adjusted = holm(np.array([np.nan, *(found.p_value for found in differences[1:])]))
-    for one, found, p in zip(members, differences, adjusted, strict=True):
-        mean, flag = one.table.mean(one.key), one.table.flag(one.key)
-        own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high)
+    flags = [
+        one.table.flag(one.key) or table.flag(first.key) or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
+        for one, found in zip(members, differences, strict=True)
+    ]
+    p_values = [np.nan if flag else found.p_value for found, flag in zip(differences, flags, strict=True)]
+    for one, found, p, flag in zip(members, differences, holm(np.array([np.nan, *p_values[1:]])), flags, strict=True):
+        mean = one.table.mean(one.key)
+        own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high, one.table.flag(one.key))
         if one is first:
-            yield *own, *[None] * 7, flag, mean.n_examples
+            yield *own, *[None] * 7, mean.n_examples
             continue
-        flag = flag or table.flag(first.key) or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
         outcome = "unclear" if not p < LEVEL else "better" if found.mean * SIGNS[table.direction] > 0 else "worse"
         numbers = (found.mean, found.low, found.high, found.p_value, p)
-        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, flag, found.n_examples
+        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, found.n_examples

@@ -149,12 +149,10 @@ def compare(tables: list[Table]) -> pd.DataFrame:
         pairs = list(combinations(table.mains, 2))
         pairs += [((m, "main"), (m, v)) for m, v in table.cells if v != "main" and (m, "main") in table.cells]
         differences = [table.difference(*pair) for pair in pairs]
-        adjusted = holm(np.array([found.p_value for found in differences]))
-        for (a, b), found, p in zip(pairs, differences, adjusted, strict=True):
-            flag = table.flag(a, b)
-            better = (
-                ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL and not flag else "undecided"
-            )
+        flags = [table.flag(*pair) for pair in pairs]
+        adjusted = holm(np.where(list(map(bool, flags)), np.nan, [found.p_value for found in differences]))
+        for (a, b), found, p, flag in zip(pairs, differences, adjusted, flags, strict=True):
+            better = ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL else "undecided"
             over = "seeds and examples" if found.n_seeds >= MIN_SEEDS else "examples"
             numbers = (found.mean, found.low, found.high, found.p_value, p, better, found.n_examples, found.n_seeds)
             rows.append((table.dataset, table.model, table.metric, *a, *b, *numbers, over, flag))

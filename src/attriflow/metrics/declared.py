@@ -101,8 +101,10 @@ NORMALISED = (
             "The same, removing the worst words first: 0 for the best order there is, 1 for the worst."),
 )
 RANDOMISATION = (
-    Metric(name="randomisation", label="randomisation", direction="neither", range=_SIGNED, role="check", bound=0.5,
-           description="The rank correlation of the scores with those for the same model with redrawn weights."),
+    _metric("randomisation", "signed randomisation", "neither", _SIGNED, "minor",
+            "The rank correlation of the scores with those for the same model with redrawn weights."),
+    Metric(name="randomisation_size", label="randomisation", direction="neither", range=_SHARE, role="check", bound=0.5,
+           description="The size of the scores' rank correlation with those for the model with redrawn weights."),
 )
 QUANTUS = (
     _metric("faithfulness_correlation", "correlation", "higher", _SIGNED, "headline",

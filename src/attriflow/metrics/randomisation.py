@@ -19,7 +19,9 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
         for case in cases:
             for key, explanation in case.explanations.items():
                 pair = (explanation.scores, context.explainer(key, case.example))
-                yield case, key, {"randomisation": spearman(*(context.ranked_scores(one).ravel() for one in pair))}
+                found = spearman(*(context.ranked_scores(one).ravel() for one in pair))
+                # Scores that only change their sign have survived too, and signs would cancel between classes.
+                yield case, key, {"randomisation": found, "randomisation_size": found and abs(found)}
 
 
 @contextmanager

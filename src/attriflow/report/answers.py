@@ -52,14 +52,19 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
     for model in content.models(dataset):
         own = _with_flags(content, rows[rows["model"] == model])
         yield figures.save(
-            draw.intervals(model, own, declared.label_of(metric), declared.direction, limits), dataset, model, metric
+            draw.intervals(
+                content.shown(model), own, content.metric_shown(dataset, metric), declared.direction, limits
+            ),
+            dataset,
+            model,
+            metric,
         )
 
 
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
     place = ["dataset", "model", "metric", "method"]
     rows = means.merge(content.tables["verdicts"][[*place, "verdict"]], "left", place)
-    return rows.assign(is_flagged=rows["verdict"] == NO_VERDICT)
+    return rows.assign(is_flagged=rows["verdict"] == NO_VERDICT, name=rows["method"].map(content.shown))
 
 
 def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
@@ -70,8 +75,8 @@ def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture
             seconds = content.means(**at, metric=SECONDS.name).set_index("method")["mean"]
             rows = _with_flags(content, content.means(**at, metric=metric))
             if not rows["method"].isin(CONTROLS).all():
-                rows = rows.assign(seconds=rows["method"].map(seconds), name=rows["method"].map(content.shown))
-                label = f"{declared.label_of(metric)} ({declared.direction} is better)"
+                rows = rows.assign(seconds=rows["method"].map(seconds))
+                label = f"{content.metric_shown(dataset, metric)} ({declared.direction} is better)"
                 yield figures.save(draw.quality_and_cost(content.shown(model), rows, label), dataset, model, "cost")
 
 
@@ -90,5 +95,5 @@ def _check(content: Content, dataset: str, metric: str) -> View:
             outcome = "fails"
         cells.setdefault(row.method, {})[row.model] = f"{with_interval(row.mean, row.ci_low, row.ci_high)} {outcome}"
     rows = [[content.shown(method), *(own.get(model, "\u2013") for model in models)] for method, own in cells.items()]
-    about = f"{declared.description} A method passes if its interval lies within \u00b1{declared.bound:g}."
+    about = f"{declared.description} A method passes if its interval lies within {declared.bound:g} of zero."
     return {"name": declared.label, "about": about, "grid": Grid("", ["method", *models], rows)}

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attriflow.methods.explanation import Explanation
-from attriflow.methods.registry import METHODS
 from attriflow.metric import Metric, Role, headlines
 from attriflow.study.config import Study
 from attriflow.study.finished import Finished
@@ -74,9 +73,7 @@ class Content:
         return self.rows("summary", variant="main", **{"class": "all"}, **at).dropna(subset="mean")
 
     def shown(self, name: str) -> str:
-        """What the user, or else attriflow, calls a method, a model or a data set."""
-        labels = {method.name: method.label for method in METHODS.built_in}
-        return self.study.display_names.get(name) or labels.get(name, name)
+        return self.study.shown(name)
 
     def metric_shown(self, dataset: str, name: str) -> str:
         label = self.metrics[dataset][name].label_of(name)

@@ -75,7 +75,7 @@ def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits
     axes.scatter(rows["mean"], at, c=np.where(rows["is_flagged"], "white", colours), edgecolors=colours, s=22, zorder=3)
     for mean in rows[rows["method"].isin(CONTROLS)]["mean"]:
         axes.axvline(mean, color=GREY, linewidth=0.8, linestyle=":")
-    axes.set_yticks(at, list(map(shortened, rows["method"])))
+    axes.set_yticks(at, list(map(shortened, rows["name"])))
     margin = 0.04 * (limits[1] - limits[0]) or 0.1
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)

@@ -70,7 +70,8 @@ def _overview_table(overview: Overview, title: str) -> str:
     verdicts = {cell.verdict for column in overview.columns for cell in column.cells.values()}
     marks = [f"${_MARKS[name]}$~{meaning}" for name, meaning in _MEANINGS.items() if name in verdicts]
     caption = rf"{title} Means $\pm$ their 95\% intervals over {over}, from $n$ examples and {overview.seeds} "
-    caption += f"seed{'s' * (overview.seeds != 1)}. The best mean is bold."
+    caption += f"seed{'s' * (overview.seeds != 1)}."
+    caption += " The best mean is bold." * any(cell.is_best for one in overview.columns for cell in one.cells.values())
     caption += f" A method marked {'; '.join(marks)}." if marks else ""
     caption += r" Tests are paired, with Holm's correction at 5\%." if verdicts & {"beats", "worse"} else ""
     tabulars = [_tabular("l" + "r" * len(part), list(_overview_rows(overview, part))) for part in parts]

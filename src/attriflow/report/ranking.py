@@ -19,11 +19,15 @@ def answer_sentence(content: Content, dataset: str, metric: str) -> str:
     wins = judged[judged["verdict"] == "beats"].groupby("method")["model"].agg(list)
     groups: dict[str, list[str]] = {}
     for method, won in sorted(wins.items(), key=lambda item: -len(item[1])):
-        where = "every model" if len(won) == len(models) > 1 else listed([name for name in models if name in won])
-        groups.setdefault(where, []).append(str(method))
+        where = (
+            "every model"
+            if len(won) == len(models) > 1
+            else listed([content.shown(one) for one in models if one in won])
+        )
+        groups.setdefault(where, []).append(content.shown(str(method)))
     clauses = [f"{listed(names)} beat{'s' * (len(names) == 1)} the controls on {on}" for on, names in groups.items()]
     sentence = "; ".join(clauses) + "." if clauses else "No method is shown to beat the controls."
-    unjudged = [name for name in models if name in set(verdicts["model"]) - set(judged["model"])]
+    unjudged = [content.shown(name) for name in models if name in set(verdicts["model"]) - set(judged["model"])]
     return sentence + (f" There is no verdict on {listed(unjudged)}." if unjudged else "")
 
 

@@ -14,7 +14,7 @@ from attriflow.report.figures import Figures, new_axes, shortened
 _NOTE = (
     "Means with 95% intervals. Each value is set against the first, paired by example and seed, with Holm's correction "
     "over the values. These are test examples, so a value that is picked here is tuned on them. "
-    "sweeps.csv has every metric."
+    "Hollow points are flagged. sweeps.csv has every metric."
 )
 
 
@@ -23,17 +23,24 @@ def panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
         rows, label = content.rows("sweeps", dataset=dataset, metric=metric), content.metric_shown(dataset, metric)
         for kind, other in (("model", "method"), ("method", "model")):
             for name, own in rows[rows["swept"] == kind].groupby(kind, sort=False):
-                picture = figures.save(_plot(str(name), own, other, label), dataset, kind, str(name), "sweep")
+                axes = _plot(content.shown(str(name)), own, own[other].map(content.shown), label)
+                picture = figures.save(axes, dataset, kind, str(name), "sweep")
                 yield Panel(f"Sweep of {name}: {own['setting'].iloc[0]}", _NOTE, [picture], _table(own, other))
 
 
-def _plot(title: str, rows: pd.DataFrame, lines: str, label: str) -> Axes:
+def _plot(title: str, rows: pd.DataFrame, names: pd.Series, label: str) -> Axes:
+    """One line for each name. Numbers stand in their order, evenly spaced."""
     axes, values = new_axes(title, rows["setting"].iloc[0], label), list(rows["value"].unique())
-    groups = rows.groupby(lines, sort=False)
+    if pd.to_numeric(rows["value"], errors="coerce").notna().all():
+        values.sort(key=float)
+    rows = rows.assign(name=names, at=rows["value"].map(values.index)).sort_values("at", kind="stable")
+    groups = rows.groupby("name", sort=False)
     for shift, (name, own) in zip(np.linspace(-0.15, 0.15, len(groups) + 2)[1:], groups, strict=False):
-        at, style = own["value"].map(values.index) + shift, ":" if name in CONTROLS else "-"
-        (line,) = axes.plot(at, own["mean"], marker="o", markersize=3, linestyle=style, label=shortened(str(name)))
+        at, style = own["at"] + shift, ":" if own["method"].isin(CONTROLS).all() else "-"
+        (line,) = axes.plot(at, own["mean"], linestyle=style, linewidth=1, label=shortened(str(name)))
         axes.vlines(at, own["ci_low"], own["ci_high"], color=line.get_color(), linewidth=1)
+        faces = ["white" if pd.notna(flag) else line.get_color() for flag in own["flag"]]
+        axes.scatter(at, own["mean"], s=16, c=faces, edgecolors=line.get_color(), zorder=3)
     axes.set_xticks(range(len(values)), values, fontsize=8 if len(values) < 7 else 6)
     axes.set_position((0.15, 0.17, 0.47, 0.72))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2, fontsize=7)

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
+from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
 from attriflow.settings import Settings
@@ -91,8 +92,8 @@ class Study(Settings):
     """Names, or mappings. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
     """Choices that could pick the winner. They are the same for all methods, and the report shows them."""
-    display_names: dict[str, str] = {}
-    """What the overview and the LaTeX tables call a method, metric, model or data set, by its name in the results."""
+    display_names: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    """What the overviews and the main figures call a method, metric, model or data set, by its name in the results."""
     plugins: list[LocalPath] = []
     """Python files that register methods or metrics."""
     calibration_texts: PositiveInt = 32
@@ -107,6 +108,14 @@ class Study(Settings):
     """Experiments on generated data."""
     tracking: Tracking = Tracking()
     """Where MLflow keeps the study."""
+
+    def shown(self, name: str) -> str:
+        """What the user, or else attriflow, calls a method, a model or a data set."""
+        members = {key: model.swept for key, model in self.models.items()} | {m.label: m.swept for m in self.methods}
+        if name not in self.display_names and (swept := members.get(name)) and swept.of != name:
+            return f"{self.shown(swept.of)} ({swept.setting}: {swept.value})"
+        labels = {method.name: method.label for method in METHODS.built_in}
+        return self.display_names.get(name) or labels.get(name, name)
 
     def metrics_for(self, name: str) -> list[MetricChoice]:
         """The chosen families of metrics that fit this data set."""

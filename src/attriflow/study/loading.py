@@ -1,14 +1,16 @@
 """Reading a study's YAML file, and checking it before any job starts."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from attriflow.data.names import LocalPath
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, suggest
 from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.metric import declaration
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
 from attriflow.registry import Entry, Registry
@@ -64,7 +66,26 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
             family.metrics_named(wanted.label)
             if family.check_options:
                 family.check_options(options)
+    with _naming(path):
+        _check_display_names(study)
     return study
+
+
+def _check_display_names(study: Study) -> None:
+    members = [model.swept for model in study.models.values()] + [choice.swept for choice in study.methods]
+    sweeps = [swept.of for swept in members if swept]
+    known = [*study.datasets, *study.models, *(choice.label for choice in study.methods), *sweeps]
+    families = [(METRICS.get(choice.metric), choice.label) for choice in study.metrics]
+    metrics = [metric for family, label in families for metric in family.metrics_named(label)]
+    # Such a family's metrics are named by its options, which only its job can read.
+    is_open = any(family.check_options and label != family.name for family, label in families)
+    for name in study.display_names:
+        if not (name in known or declaration(name, metrics) or is_open):
+            nearest = suggest(name, [*known, *(metric.name for metric in metrics)])
+            raise AttriflowError(f"'display_names' has '{name}', which is not in the study. {nearest}")
+    shown = Counter(study.shown(choice.label) for choice in study.methods)
+    for name in (name for name in study.display_names.values() if shown[name] > 1):
+        raise AttriflowError(f"'display_names' makes two methods '{name}'. Rename one.")
 
 
 def _look_up(registry: Registry[E], name: str, path: Path) -> E:

@@ -28,6 +28,9 @@ class Point(NamedTuple):
     time: float
 
 
+_OF_THE_WHOLE_STUDY = {"synthetic", "tracking", "display_names"}
+
+
 @dataclass(kw_only=True)
 class TrackedRun:
     """One run, as the store should have it."""
@@ -167,7 +170,7 @@ def _study_of_its_own(settings: TrackSettings, at: Place) -> Spec:
     }
     return {
         "format_version": FORMAT_VERSION,
-        "config": study.model_copy(update=alone).model_dump(context=portable, exclude={"synthetic", "tracking"}),
+        "config": study.model_copy(update=alone).model_dump(context=portable, exclude=_OF_THE_WHOLE_STUDY),
         "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
         "plugin_modules": modules,
     }
