@@ -51,9 +51,12 @@ def answers_of(finished: Finished, dataset: str, model: str) -> list[Answers]:
         labels, predicted = ([one[key] for one in about] for key in ("label", "predicted"))
         names = test.read("split.json")["labels"]
         answers = Answers(job.record.seed or 0, len(names), labels, predicted, outlines["output"].to_numpy())
-        for trained in finished.select("finetune", dataset=dataset, model=model, seed=job.record.seed):
-            (validation,) = finished.select("prepare", dataset=dataset, split="validation")
-            answers.validation_labels = [names[record.label] for record in validation.examples()]
+        trainings = finished.select("finetune", dataset=dataset, model=model, seed=job.record.seed)
+        # A rerun from a tracked adapter has no validation split.
+        for trained, split in zip(
+            trainings, finished.select("prepare", dataset=dataset, split="validation"), strict=False
+        ):
+            answers.validation_labels = [names[record.label] for record in split.examples()]
             answers.validation_accuracy = trained.read("training.json")["accuracy_after"]
         by_seed.append(answers)
     return by_seed

@@ -18,6 +18,8 @@ from attriflow.study.jobs import PAGES, PLAN_FILE, TABLES
 from attriflow.study.provenance import FORMAT_VERSION, Place, Spec
 from attriflow.study.stage_settings import TrackSettings
 
+_OF_THE_WHOLE_STUDY = {"synthetic", "tracking", "display_names"}
+
 
 class Point(NamedTuple):
     """One value of a metric."""
@@ -26,9 +28,6 @@ class Point(NamedTuple):
     value: float
     step: int
     time: float
-
-
-_OF_THE_WHOLE_STUDY = {"synthetic", "tracking", "display_names"}
 
 
 @dataclass(kw_only=True)
