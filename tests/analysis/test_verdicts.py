@@ -211,7 +211,7 @@ def test_a_sweep_pairs_its_values_by_example():
     values = noisy(np.random.default_rng(0), {"low": 0, "same": 0, "high": 0.3}, noise=0.1)
     tables = [table({"omenn": own}, model=name) for name, own in sorted(values.items())]
     tables[0].cells["omenn", "main"], tables[0].examples = values["high"][:, :0:-1], tables[0].examples[:0:-1]
-    members = {name: Swept(of="m", setting="rate", value=name) for name in values}
+    members = {name: Swept(of="m", setting="rate", value=name, position=at) for at, name in enumerate(values)}
     found = compare_values(tables, members, {}).set_index("value")
     assert found["verdict"].dropna().to_dict() == {"same": "unclear", "high": "better"}
     assert found.loc["high", "p_value"] == pytest.approx(

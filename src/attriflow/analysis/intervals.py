@@ -1,6 +1,7 @@
 """95% intervals for a mean over seeds and examples, taken as crossed random effects."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -41,11 +42,11 @@ class Estimate:
     def high(self) -> float:
         return float(np.minimum(self.mean + self._margin, self.limits[1]))
 
-    @property
+    @cached_property
     def _margin(self) -> float:
         return float(stdtrit(self.df, 1 - LEVEL / 2) * self.error)
 
-    @property
+    @cached_property
     def p_value(self) -> float:
         """Two-sided, against a mean of zero."""
         if self.error == 0:
@@ -70,7 +71,7 @@ class Components:
 def observed(cells: np.ndarray) -> np.ndarray:
     """(seeds, examples), without the seeds and examples that are NaN throughout."""
     present = ~np.isnan(cells)
-    return cells[present.any(axis=1)][:, present.any(axis=0)]
+    return cells if present.all() else cells[present.any(axis=1)][:, present.any(axis=0)]
 
 
 def components(cells: np.ndarray) -> Components | None:
@@ -79,12 +80,16 @@ def components(cells: np.ndarray) -> Components | None:
     df = np.array([seeds - 1, examples - 1, total - seeds - examples + 1])
     if df.min() < 1:
         return None
-    within_example = np.nan_to_num(cells - np.nanmean(cells, axis=0))
-    within_seed = np.nan_to_num(cells - np.nanmean(cells, axis=1, keepdims=True))
-    # The seed effects' normal equations, with the example effects absorbed.
-    normal = np.diag(present.sum(axis=1)) - (present / present.sum(axis=0)) @ present.T
+    filled = np.where(present, cells, 0)  # NumPy's nanmean would take most of a large study's aggregation.
+    within_example, within_seed = (
+        (filled - filled.sum(axis, keepdims=True) / present.sum(axis, keepdims=True)) * present for axis in (0, 1)
+    )
     totals = within_example.sum(axis=1)
-    by_seeds = totals @ np.linalg.lstsq(normal, totals, rcond=1e-10)[0]
+    by_seeds = totals @ totals / examples
+    if total < cells.size:
+        # The seed effects' normal equations, with the example effects absorbed.
+        normal = np.diag(present.sum(axis=1)) - (present / present.sum(axis=0)) @ present.T
+        by_seeds = totals @ np.linalg.lstsq(normal, totals, rcond=1e-10)[0]
     remainder = max((within_example**2).sum() - by_seeds, 0)
     squares = np.array([by_seeds, (within_seed**2).sum() - remainder, remainder]).clip(min=0) / df
     a, b = df[0] / (total - examples), df[1] / (total - seeds)
@@ -97,15 +102,16 @@ def estimate(cells: np.ndarray) -> Estimate:
     if not cells.size:
         return Estimate(np.nan)
     present, (seeds, examples) = ~np.isnan(cells), cells.shape
-    mean, total = float(np.nanmean(cells)), present.sum()
-    seed_sd = float(np.nanmean(cells, axis=1).std(ddof=1)) if seeds > 1 else np.nan
+    sums, counts = np.where(present, cells, 0).sum(axis=1), present.sum(axis=1)
+    mean, total = float(sums.sum() / counts.sum()), counts.sum()
+    seed_sd = float((sums / counts).std(ddof=1)) if seeds > 1 else np.nan
     parts = components(cells) if seeds >= MIN_SEEDS else None
     if parts is None:
         if examples < 2:
             return Estimate(mean, np.nan, np.nan, seeds, examples, seed_sd)
         variance = (np.nansum(cells - mean, axis=0) ** 2).sum() / total**2 * examples / (examples - 1)
         return Estimate(mean, float(np.sqrt(variance)), examples - 1, seeds, examples, seed_sd, (0, variance, 0))
-    weights = np.array([(present.sum(axis=1) ** 2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
+    weights = np.array([(counts**2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
     terms = weights @ parts.to_variances * parts.squares
     # Negative components are kept, since cutting them off widens intervals; the remainder alone is the floor.
     variance = max(terms.sum(), parts.squares[2] / total)

@@ -1,6 +1,5 @@
 """How much a result depends on the training seed."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -52,12 +51,12 @@ def explanation_similarity(by_seed: Sequence[dict[str, tuple[int, np.ndarray]]])
 
 def _unit_ranks(scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Centred ranks of length one, whose dot product is Spearman's correlation. Constant scores are left out."""
-    by_length = defaultdict(list)
-    for name, own in scores.items():
-        by_length[len(own)].append(name)
-    found: dict[str, np.ndarray] = {}
-    for length, names in by_length.items():
-        ranks = rankdata([scores[name] for name in names], axis=1) - (length + 1) / 2
-        norms = np.linalg.norm(ranks, axis=1)
-        found |= {name: row / norm for name, row, norm in zip(names, ranks, norms, strict=True) if norm > 0}
-    return found
+    if not scores:
+        return {}
+    lengths = np.array([len(own) for own in scores.values()])
+    is_used = np.arange(lengths.max()) < lengths[:, None]
+    padded = np.full(is_used.shape, np.inf)  # Padding ranks last, and so moves no other rank.
+    padded[is_used] = np.concatenate(list(scores.values()))
+    ranks = (rankdata(padded, axis=1) - (lengths[:, None] + 1) / 2) * is_used
+    rows = zip(scores, ranks, lengths, np.linalg.norm(ranks, axis=1), strict=True)
+    return {name: row[:length] / norm for name, row, length, norm in rows if norm > 0}

@@ -32,12 +32,9 @@ class _Member:
 
 
 def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Mapping[str, Swept]) -> pd.DataFrame:
-    """`models` and `methods` hold the sweeps' members, in the config's order."""
+    """`models` and `methods` hold the sweeps' members."""
     sweeps: dict[tuple[str, ...], list[_Member]] = defaultdict(list)
-    order = {name: at for at, name in enumerate(models)}
-    for table in sorted(tables, key=lambda table: order.get(table.model, -1)):
-        if table.direction not in SIGNS:
-            continue
+    for table in (table for table in tables if table.direction in SIGNS):
         if swept := models.get(table.model):
             for key in table.mains:
                 sweeps[table.dataset, "model", swept.of, key[0], table.metric].append(_Member(swept, table, key))
@@ -48,6 +45,7 @@ def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Ma
 
 
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
+    members = sorted(members, key=lambda one: one.swept.position)
     first, table = members[0], members[0].table
     differences = [paired(one.cells_at(table), table.cells[first.key], table.declared) for one in members]
     flags = [

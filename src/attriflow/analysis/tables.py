@@ -99,7 +99,7 @@ class Table:
 def paired(first: np.ndarray, second: np.ndarray, metric: Metric) -> Estimate:
     """The mean difference. One that rounding could have made is zero, however steady it is."""
     found, (least, most) = estimate(first - second), metric.range
-    if found.n_examples and abs(found.mean) <= ROUNDING * max(1, float(np.nanmean(np.abs(first)))):
+    if found.n_examples and abs(found.mean) <= ROUNDING * max(1, float(np.abs(first[~np.isnan(first)]).mean())):
         found = replace(found, mean=0.0)
     return found if least is None or most is None else found.within((least - most, most - least))
 
@@ -112,9 +112,12 @@ def split_tables(metrics: pd.DataFrame, declared: dict[str, Metric]) -> Iterator
         keys = [(methods[pair // len(variants)], variants[pair % len(variants)]) for pair in pairs]
         (seeds, seed_at), (examples, example_at) = _distinct(rows["seed"]), _distinct(rows["example_id"])
         cells = np.full((len(keys), len(seeds), len(examples)), np.nan)
-        scored, labels = np.zeros(cells.shape, bool), np.empty(len(examples), object)
+        scored = np.zeros(cells.shape, bool)
         cells[key_at, seed_at, example_at], scored[key_at, seed_at, example_at] = rows["value"], True
-        labels[example_at] = rows["label"]
+        names, name_at = _distinct(rows["label"])
+        label_at = np.zeros(len(examples), int)
+        label_at[example_at] = name_at
+        labels = np.array(names, object)[label_at]
         values, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
         ids, count = np.array(examples, object), int(explained[dataset, model])
         yield Table(dataset, model, metric, declared[metric], values, attempts, labels, ids, seeds, count)

@@ -61,6 +61,8 @@ class Swept(Settings):
     """What is swept."""
     value: str
     """This member's value."""
+    position: int
+    """Its place in the list. The others are compared with the first."""
 
 
 class Model(Settings):

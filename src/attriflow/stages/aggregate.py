@@ -57,12 +57,12 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
     catalogue: Catalogue = {}
     tables: list[Table] = []
     models: list[dict[str, object]] = []
-    with pq.ParquetWriter(folder / "metrics.parquet", _read_values([]).schema) as writer:
+    with pq.ParquetWriter(folder / "metrics.parquet", _SCHEMA, store_schema=False) as writer:
         # One data set and model at a time, since a paper's millions of rows would take gigabytes at once.
         for dataset, jobs in _by_dataset_and_model([*finished.select("explain"), *finished.select("evaluate")]):
             values = _read_values(jobs)
             writer.write_table(values)
-            frame = values.to_pandas(strings_to_categorical=True)
+            frame = values.to_pandas()
             declared = _declarations(list(frame["metric"].unique()), settings.metrics[dataset], jobs)
             catalogue.setdefault(dataset, {}).update(declared)
             tables += split_tables(frame, declared)
@@ -129,23 +129,31 @@ def _by_dataset_and_model(jobs: list[Result]) -> Iterator[tuple[str, list[Result
     return ((dataset, list(own)) for (dataset, _), own in groupby(sorted(jobs, key=place), place))
 
 
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_SCHEMA = pa.schema({name: {"seed": pa.int64(), "value": pa.float64()}.get(name, _TEXT) for name in METRIC_COLUMNS})
+
+
 def _read_values(jobs: list[Result]) -> pa.Table:
-    place = {"dataset": pa.string(), "model": pa.string(), "seed": pa.int64()}
-    parts = [pa.schema([*place.items(), *results.VALUE_SCHEMA]).empty_table().select(METRIC_COLUMNS)]
+    """Sorted. Text stays a dictionary's codes throughout, which is several times faster than strings."""
+    texts, parts = [field.name for field in _SCHEMA if field.type == _TEXT], []
     for job in jobs:
-        values = pq.read_table(job.folder / results.VALUES)
-        for name, kind in place.items():
-            values = values.append_column(name, pa.repeat(pa.scalar(getattr(job.record, name), kind), len(values)))
+        values = pq.read_table(job.folder / results.VALUES, read_dictionary=texts)
+        for name in ("dataset", "model", "seed"):
+            own = pa.array([getattr(job.record, name)], _SCHEMA.field(name).type)
+            values = values.append_column(name, own.take(np.zeros(len(values), np.int32)))
         parts.append(values.select(METRIC_COLUMNS))
-    values = pa.concat_tables(parts)
-    keys = [_ranks(values[name]) for name in METRIC_COLUMNS if name not in ("label", "predicted", "value")]
-    return values.take(np.lexsort(keys[::-1]))
+    values = pa.concat_tables(parts).combine_chunks()
+    columns = {name: values[name].combine_chunks() for name in METRIC_COLUMNS}
+    columns |= {name: _in_sorted_order(columns[name]) for name in texts}
+    keys = [columns[name].indices.to_numpy() for name in ("metric", "example_id", "variant", "method")]
+    keys = [key.astype(np.min_scalar_type(key.max(initial=0))) for key in (*keys, columns["seed"].to_numpy())]
+    return pa.table(columns, schema=_SCHEMA).take(np.lexsort(keys))
 
 
-def _ranks(column: pa.ChunkedArray) -> np.ndarray:
-    """Small numbers that sort as the column's values do, and several times faster than strings."""
-    distinct = column.unique().sort()
-    return pc.index_in(column, distinct).to_numpy().astype(np.min_scalar_type(len(distinct)))
+def _in_sorted_order(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """With codes that sort as the values do."""
+    names = column.dictionary.sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(column.dictionary, names).take(column.indices), names)
 
 
 _MODEL_COLUMNS = [

@@ -130,10 +130,13 @@ def read_first_scores(folder: Path) -> Iterator[tuple[str, int, np.ndarray]]:
     for batch in pq.ParquetFile(folder / ATTRIBUTIONS).iter_batches(
         256, columns=["example_id", "target", "shape", "scores"]
     ):
-        for index, name in enumerate(batch["example_id"].to_pylist()):
+        scores, ends = batch["scores"].values.to_numpy(), batch["scores"].offsets.to_numpy()
+        sizes, size_ends = batch["shape"].values.to_numpy(), batch["shape"].offsets.to_numpy()
+        names, targets = (batch[name].to_numpy(zero_copy_only=False).tolist() for name in ("example_id", "target"))
+        for at, name in enumerate(names):
             if name != last:
-                last, scores = name, batch["scores"][index].values.to_numpy()
-                yield name, batch["target"][index].as_py(), scores.reshape(batch["shape"][index].as_py()).copy()
+                last, shape = name, sizes[size_ends[at] : size_ends[at + 1]]
+                yield name, targets[at], scores[ends[at] : ends[at + 1]].reshape(shape).copy()
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:

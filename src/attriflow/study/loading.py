@@ -66,8 +66,9 @@ def load_study(path: Path, overrides: dict[str, Any] | None = None) -> Study:
             family.metrics_named(wanted.label)
             if family.check_options:
                 family.check_options(options)
-    with _naming(path):
-        _check_display_names(study)
+    if study.display_names:
+        with _naming(path):
+            _check_display_names(study)
     return study
 
 

@@ -81,11 +81,11 @@ def _members(
     for key, values in lists.items():
         if len(set(map(_slug, values))) < max(len(values), 1):
             raise AttriflowError(f"{place}: '{key}' of '{name}' lists no value, or one twice. List each value once.")
-    for combination in product(*lists.values()):
+    for position, combination in enumerate(product(*lists.values())):
         chosen = dict(zip(lists, combination, strict=True))
         own_name = ".".join([str(name), *(f"{key}-{_slug(value)}" for key, value in chosen.items())])
         about = {"of": str(name), "setting": ", ".join(map(str, lists)), "value": ", ".join(map(str, combination))}
-        yield own_name, settings | {part: settings[part] | chosen, "swept": about}
+        yield own_name, settings | {part: settings[part] | chosen, "swept": about | {"position": position}}
 
 
 def _slug(value: object) -> str:
