@@ -39,24 +39,27 @@ def order_changes(own: np.ndarray, others: Sequence[np.ndarray]) -> float:
 
 def explanation_similarity(by_seed: Sequence[dict[str, tuple[int, np.ndarray]]]) -> float:
     """The mean rank correlation of one example's scores under two seeds, where both explain the same class."""
-    ranked = [_unit_ranks({name: scores for name, (_, scores) in seed.items()}) for seed in by_seed]
-    correlations = [
-        first[name] @ second[name]
-        for (first, a), (second, b) in combinations(zip(ranked, by_seed, strict=True), 2)
-        for name in first
-        if name in second and a[name][0] == b[name][0]
-    ]
-    return float(np.mean(correlations)) if correlations else np.nan
+    lengths = {name: len(scores) for seed in by_seed for name, (_, scores) in seed.items()}
+    if not lengths:
+        return np.nan
+    ranked = [_unit_ranks(seed, lengths) for seed in by_seed]
+    correlations = np.concatenate(
+        [np.einsum("ij,ij->i", first, second)[a == b] for (a, first), (b, second) in combinations(ranked, 2)]
+    )
+    defined = correlations[~np.isnan(correlations)]
+    return float(defined.mean()) if len(defined) else np.nan
 
 
-def _unit_ranks(scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Centred ranks of length one, whose dot product is Spearman's correlation. Constant scores are left out."""
-    if not scores:
-        return {}
-    lengths = np.array([len(own) for own in scores.values()])
-    is_used = np.arange(lengths.max()) < lengths[:, None]
-    padded = np.full(is_used.shape, np.inf)  # Padding ranks last, and so moves no other rank.
-    padded[is_used] = np.concatenate(list(scores.values()))
-    ranks = (rankdata(padded, axis=1) - (lengths[:, None] + 1) / 2) * is_used
-    rows = zip(scores, ranks, lengths, np.linalg.norm(ranks, axis=1), strict=True)
-    return {name: row[:length] / norm for name, row, length, norm in rows if norm > 0}
+def _unit_ranks(explained: dict[str, tuple[int, np.ndarray]], lengths: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's class, and its centred ranks of length one, whose dot product is Spearman's correlation.
+
+    Scores that are constant or absent give NaN.
+    """
+    sizes = np.array(list(lengths.values()))
+    targets, padded = np.full(len(sizes), -1), np.full((len(sizes), sizes.max()), np.inf)
+    for row, (name, size) in enumerate(lengths.items()):
+        targets[row], padded[row, :size] = explained.get(name, (-1, 0.0))
+    # Padding ranks last, and so moves no other rank.
+    ranks = (rankdata(padded, axis=1) - (sizes[:, None] + 1) / 2) * (np.arange(sizes.max()) < sizes[:, None])
+    with np.errstate(invalid="ignore"):
+        return targets, ranks / np.linalg.norm(ranks, axis=1, keepdims=True)

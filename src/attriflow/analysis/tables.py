@@ -105,8 +105,13 @@ def paired(first: np.ndarray, second: np.ndarray, metric: Metric) -> Estimate:
 
 
 def split_tables(metrics: pd.DataFrame, declared: dict[str, Metric]) -> Iterator[Table]:
-    explained = metrics.groupby(["dataset", "model"], observed=True)["example_id"].nunique()
-    for (dataset, model, metric), rows in metrics.groupby(["dataset", "model", "metric"], observed=True):
+    for (dataset, model), own in metrics.groupby(["dataset", "model"], observed=True):
+        yield from _tables_of_model(dataset, model, own.drop(columns=["dataset", "model", "predicted"]), declared)
+
+
+def _tables_of_model(dataset: str, model: str, values: pd.DataFrame, declared: dict[str, Metric]) -> Iterator[Table]:
+    count = values["example_id"].nunique()
+    for metric, rows in values.groupby("metric", observed=True):
         (methods, method_at), (variants, variant_at) = _distinct(rows["method"]), _distinct(rows["variant"])
         pairs, key_at = np.unique(method_at * len(variants) + variant_at, return_inverse=True)
         keys = [(methods[pair // len(variants)], variants[pair % len(variants)]) for pair in pairs]
@@ -118,9 +123,9 @@ def split_tables(metrics: pd.DataFrame, declared: dict[str, Metric]) -> Iterator
         label_at = np.zeros(len(examples), int)
         label_at[example_at] = name_at
         labels = np.array(names, object)[label_at]
-        values, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
-        ids, count = np.array(examples, object), int(explained[dataset, model])
-        yield Table(dataset, model, metric, declared[metric], values, attempts, labels, ids, seeds, count)
+        by_key, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
+        ids = np.array(examples, object)
+        yield Table(dataset, model, metric, declared[metric], by_key, attempts, labels, ids, seeds, count)
 
 
 def _distinct(values: pd.Series) -> tuple[list, np.ndarray]:
