@@ -172,9 +172,9 @@ _RECONSTRUCTION = diagnostic(
 # fmt: off
 METHODS = Registry("method", [
     _built_in("omenn", "OMENN", "omenn.method", "text image", "The exact affine decomposition", options=Omenn),
-    _built_in("omenn_smoothed", "OMENN, smoothed", "omenn.smoothed", "image", "OMENN's display version",
+    _built_in("omenn_smoothed", "OMENN smoothed", "omenn.smoothed", "image", "OMENN's display version",
               options=Smoothed, signed=False, diagnostics=(_DISCARDED,)),
-    _built_in("omenn_layers", "OMENN, over blocks", "omenn.layers", "text image",
+    _built_in("omenn_layers", "OMENN over blocks", "omenn.layers", "text image",
               "The mean of OMENN's decompositions at each block", options=Omenn, is_replaceable=True),
     _built_in("attnlrp", "AttnLRP", "baselines.attnlrp", "text image", "LRP that also follows the attention weights",
               options=Attnlrp, is_replaceable=True),
