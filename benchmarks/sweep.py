@@ -136,10 +136,13 @@ def from_text(name: str) -> Case:
     model = like_trained(kind.from_config(transformers.AutoConfig.for_model(name, **own)))
 
     def logits(embeddings: torch.Tensor) -> torch.Tensor:
+        if name in ("mixtral", "qwen3_moe"):
+            # OMENN gets the default experts. Their kernel has no float64, so the plain pass takes the eager ones.
+            model.set_experts_implementation("grouped_mm" if embeddings.requires_grad else "eager")
         output = model(inputs_embeds=embeddings).logits
         return output[:, -1] if name in DECODERS else output
 
-    return logits, model.get_input_embeddings()(torch.randint(3, 99, (2, 7)))
+    return logits, model.get_input_embeddings()(torch.randint(3, 99, (2, 7))).detach()
 
 
 def from_vision(name: str) -> Case:
