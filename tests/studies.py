@@ -101,7 +101,8 @@ class Study:
         done = subprocess.run(
             self.command(*arguments), cwd=self.folder, env=os.environ | environment, capture_output=True, text=True
         )
-        output = done.stdout + done.stderr
+        # Snakemake writes its progress and the line's end apart, so a job's line can land between them.
+        output = re.sub(r"(%\) done)(?=\S)", r"\1\n", done.stdout + done.stderr)
         assert (done.returncode == 0) == succeeds and "Traceback" not in output, output
         return output
 
