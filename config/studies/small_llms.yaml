@@ -1,17 +1,21 @@
-# DMDIntel's study, scaled down to three small LLMs on two CPU cores, with the planted-trigger task added.
-# Its three seeds also serve SLALOM's synthetic experiments.
+# DMDIntel's protocol for HateXplain, on three LLMs that two CPU cores can train, and a planted trigger.
+# Unlike the paper, it trains with LoRA on about 1,000 posts, and compares with people's marks, not with GPT's rankings.
 name: small_llms
 seeds: [0, 1, 2]
 datasets:
   hatexplain:
     source: hatexplain
     path: ../../data/hatexplain # Remove this line to download it.
-    prompt: "Post: {text}\nHate speech or normal:"
-    min_words: 5
-    max_words: 16
-    train: 256
-    validation: 32
-    test: 20
+    labels: [normal, hateful]
+    system: You detect hate speech in posts. Reply with one word, hateful or normal, and nothing else.
+    prompt: "Is this post hateful or normal? Post: {text}"
+    plain_text: true
+    train: 1000
+    validation: 160
+    test: 100
+    length_buckets: {edges: [15, 40, 70], tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct}
+    scored_classes: [hateful]
+    k: [10]
     references:
       human: {kind: marked, description: "words that half or more of the crowd workers marked (Mathew et al. 2021)"}
   trigger:
@@ -19,46 +23,32 @@ datasets:
     prompt: "Text: {text}\nAnimal:"
     min_words: 7
     max_words: 12
-    train: 192
-    validation: 32
-    test: 12
+    train: 800
+    validation: 60
+    test: 30
+    k: [1]
     references:
       planted: {kind: marked, description: the inserted word that alone decides the label}
-  fakeddit:
-    source: fakeddit
-    path: ../../data/fakeddit
-    prompt: "Title: {text}\nFake or true:"
-    min_words: 5
-    max_words: 16
-    train: 512
-    validation: 80
-    test: 24
 models:
   smollm2:
     id: HuggingFaceTB/SmolLM2-135M-Instruct
-    datasets: [hatexplain, trigger]
-    chat_template: false
     finetune: &lora {batch_size: 8, learning_rate: 1e-3}
-  pythia:
-    id: EleutherAI/pythia-70m
-    finetune: *lora
-  distilgpt2:
-    id: distilbert/distilgpt2
-    datasets: [hatexplain, trigger]
-    finetune: *lora
+  pythia: {id: EleutherAI/pythia-70m, finetune: *lora}
+  distilgpt2: {id: distilbert/distilgpt2, finetune: *lora}
 methods:
-  - {method: omenn, variants: {gate: {product: gate}}}
   - method: dmdintel
-    options: {bias: empty_prompt, mode_kind: exact} # What docs/results.md reports; the paper's differ.
     variants:
       layer_minus_1: {layer_offset: -1}
       layer_plus_1: {layer_offset: 1}
       no_debias: {debias: false}
       threshold_0.5: {threshold: 0.5}
       modes_7: {modes: 7}
-  - {method: pca, options: {bias: empty_prompt}}
-  - {method: integrated_gradients, options: {steps: 6}}
-  - {method: gradient_shap, options: {samples: 6}}
-evaluation: {k: [3], fractions: [0.2]}
-calibration_texts: 8
-synthetic: {experiments: [additive, recovery]}
+  - pca
+  - {method: gradient_shap, options: {samples: 5}}
+  - omenn
+  - attnlrp
+metrics: [agreement, faithfulness]
+evaluation: {replacement: " ", fractions: [0.2], baseline: mean}
+calibration_texts: 16
+synthetic: {experiments: [additive, recovery]} # SLALOM's, here because they need the three seeds.
+display_names: {smollm2: SmolLM2-135M, pythia: Pythia-70M, distilgpt2: DistilGPT-2, hatexplain: HateXplain, trigger: Planted trigger}
