@@ -91,7 +91,8 @@ def test_a_sweep_has_a_run_for_each_value_and_a_new_value_touches_only_its_own(p
     assert base.select("explain", method="lime.budget-40")[0].settings.options == {"budget": 40}
     assert all("m.rank-2" in key for key in changed(base, swept([2, 4, 8])))
     assert base.jobs["aggregate"].settings.spec() != swept([8, 4]).jobs["aggregate"].settings.spec()
-    assert len(swept([4, 8], target_modules={"sweep": [["q"], ["q", "v"]]}).select("finetune")) == 4
+    for modules in ([["q"], ["q", "v"]], {"sweep": [["q"], ["q", "v"]]}):
+        assert len(swept([4, 8], target_modules=modules).select("finetune")) == 4
 
 
 def test_a_change_touches_only_the_jobs_that_it_affects(plan):

@@ -55,9 +55,14 @@ def _lists(settings: Options, takes_bare_lists: bool) -> dict[str, list[object]]
     for name, value in settings.items():
         if isinstance(value, dict) and list(value) == ["sweep"] and isinstance(value["sweep"], list):
             found[name] = value["sweep"]
-        elif isinstance(value, list) and takes_bare_lists and name not in _TAKES_A_LIST:
+        elif isinstance(value, list) and takes_bare_lists and not _is_one_value(name, value):
             found[name] = value
     return found
+
+
+def _is_one_value(name: str, values: list[object]) -> bool:
+    """A setting that takes a list is swept by a list of lists."""
+    return name in _TAKES_A_LIST and not (values and all(isinstance(value, list) for value in values))
 
 
 def _size(lists: dict[str, list[object]]) -> int:
