@@ -73,6 +73,14 @@ def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
     assert "flat (no value)" in study.output and "1.000 [1.000, 1.000] fails" in opening
 
 
+def test_a_table_of_one_metric_marks_what_is_flagged_and_prints_no_rounding_noise(study):
+    text = (study.results / "tables/d--comprehensiveness.tex").read_text()
+    rows = {cells[1]: cells[3:] for line in text.splitlines() if (cells := line.split(" & "))[0] == "{all}"}
+    _, trained, collapsed = rows["{occlusion}"]
+    assert "flagged" not in trained and collapsed.startswith("{0.000 {[}0.000, 0.000] (flagged)}")
+    assert "flagged" in rows[r"{integrated\_gradients.steps-2}"][1]
+
+
 def test_the_report_shows_labels_and_rationales_and_no_claim_about_other_methods(study):
     page = (study.results / "report.html").read_text()
     assert "labelled <b>" in page and "reference: rationale" in page and "DMDIntel" not in page and "SLALOM" not in page

@@ -84,10 +84,8 @@ def _check(content: Content, dataset: str, metric: str) -> View:
     declared, models = content.metrics[dataset][metric], content.models(dataset)
     cells: dict[str, dict[str, str]] = {}
     for row in content.means(dataset=dataset, metric=metric).itertuples():
-        flags = content.rows("flags", dataset=dataset, model=row.model)
-        about_it = (flags["method"].fillna(row.method) == row.method) & (flags["metric"].fillna(metric) == metric)
         outcome = "unclear"
-        if (about_it & flags["variant"].fillna("main").eq("main")).any():
+        if content.is_flagged(dataset, row.model, row.method, "main", metric):
             outcome = NO_VERDICT
         elif max(-row.ci_low, row.ci_high) <= declared.bound:
             outcome = "passes"

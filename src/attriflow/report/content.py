@@ -72,6 +72,12 @@ class Content:
         """The summary's rows for each method's main variant, over all classes."""
         return self.rows("summary", variant="main", **{"class": "all"}, **at).dropna(subset="mean")
 
+    def is_flagged(self, dataset: str, model: str, method: str, variant: str, metric: str) -> bool:
+        """An empty cell in `flags.csv` stands for all."""
+        flags = self.rows("flags", dataset=dataset, model=model)
+        about = {"method": method, "variant": variant, "metric": metric}
+        return bool((flags[list(about)].isna() | (flags[list(about)] == list(about.values()))).all(axis=1).any())
+
     def shown(self, name: str) -> str:
         return self.study.shown(name)
 

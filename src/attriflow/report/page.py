@@ -10,6 +10,7 @@ import pandas as pd
 
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.papers import published
+from attriflow.analysis.tables import ROUNDING
 from attriflow.display import templates
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.report import figures as draw
@@ -129,19 +130,19 @@ def _losses(content: Content, dataset: str, figures: Figures) -> Iterator[Pictur
 
 
 def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
-    rows, models = content.summary(dataset), content.models(dataset)
+    declared, models = content.metrics[dataset][metric], content.models(dataset)
+    rows = content.rows("summary", dataset=dataset, metric=metric)
+    is_score = declared.role != "diagnostic"  # A diagnostic, such as a residual, may be tiny and still mean something.
     cells: dict[tuple[str, str, str], dict[str, str]] = {}
-    for row in rows[rows["metric"] == metric].to_dict("records"):
-        undefined = f" ({row['n_undefined']} undefined)" if row["n_undefined"] else ""
-        key = (row["class"], row["method"], row["variant"])
-        cells.setdefault(key, {})[row["model"]] = with_interval(row["mean"], row["ci_low"], row["ci_high"]) + undefined
+    for row in rows.to_dict("records"):
+        ends = [0 if is_score and abs(row[end]) <= ROUNDING else row[end] for end in ("mean", "ci_low", "ci_high")]
+        text = with_interval(*ends) + (f" ({row['n_undefined']} undefined)" if row["n_undefined"] else "")
+        if is_score and content.is_flagged(dataset, row["model"], row["method"], row["variant"], metric):
+            text += " (flagged)"
+        cells.setdefault((row["class"], row["method"], row["variant"]), {})[row["model"]] = text
     ordered = sorted(cells, key=lambda key: (key[0] != "all", key[0], key[1] in CONTROLS, key[1], key[2] != "main"))
     body = [[*key, *(cells[key].get(model, "\u2013") for model in models)] for key in ordered]
-    declared = content.metrics[dataset][metric]
-    direction = declared.direction
-    caption = (
-        f"{metric} ({direction} is better)" if direction != "neither" and declared.role != "diagnostic" else metric
-    )
+    caption = f"{metric} ({declared.direction} is better)" if declared.direction != "neither" and is_score else metric
     return Grid(caption, ["class", "method", "variant", *models], body)
 
 

@@ -40,9 +40,7 @@ def write_latex(
     warning += " An illustration, not evidence." if content.study.datasets[dataset].illustration else ""
     files = {}
     for metric, grid in grids.items():
-        flagged = content.rows("flags", dataset=dataset)["metric"].fillna(metric).eq(metric).any()
         caption = f"{dataset}: {grid.caption}. Means with 95% intervals.{warning}"
-        caption += " Some of these values are flagged; see flags.csv." if flagged else ""
         files[file_name(dataset, metric)] = _plain_table(grid, breakable(caption), _label(dataset, metric))
     for one in overviews:
         title = breakable(f"{content.shown(one.model)} on {content.shown(dataset)}.{warning}")
