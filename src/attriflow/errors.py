@@ -22,7 +22,7 @@ class NotRepeatableWarning(AttriflowWarning):
 
 def suggest(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest valid name, or all of them."""
-    names = sorted(map(str, known))
+    names = sorted(set(map(str, known)))
     if near := get_close_matches(str(name), names, n=1, cutoff=0.6):
         return f"Did you mean '{near[0]}'?"
     if not names:

@@ -138,6 +138,21 @@ def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
     assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
 
 
+def test_a_flagged_model_says_so_in_all_its_latex_and_a_method_without_values_keeps_its_row(study):
+    for kind in ("overview", "examples"):
+        sound, collapsed = (
+            (study.results / f"tables/d--{model}--{kind}.tex").read_text() for model in ("llama.epochs-40", "collapsed")
+        )
+        assert "flagged as collapsed" in collapsed and "flagged as" not in sound
+    assert "{flat} & -- & --" in (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()
+
+
+def test_a_sweep_says_when_its_first_value_stops_the_verdicts(study):
+    rows = study.stored.table("sweeps").query("metric == 'srg' and method == 'occlusion'")
+    assert pd.isna(rows["flag"].iloc[1]) and rows["verdict"].iloc[1] == "no verdict"
+    assert rows["why_no_verdict"].iloc[1] == f"the first value is flagged: {rows['flag'].iloc[0]}"
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_all_the_latex_compiles_in_an_acl_column_without_an_overfull_box(study, load, tmp_path):
     (found,) = attriflow.explain(load(), [f"{NAME[:60]} see example.org/{'a1' * 15}"], method="word_length")

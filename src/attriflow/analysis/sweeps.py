@@ -15,7 +15,7 @@ from attriflow.models.config import Swept
 COLUMNS = [
     *("dataset", "swept", "model", "method", "metric", "setting", "value", "mean", "ci_low", "ci_high", "flag"),
     *("against", "difference", "difference_low", "difference_high", "p_value", "p_adjusted", "verdict"),
-    "n_examples",
+    *("n_examples", "why_no_verdict"),
 ]
 
 
@@ -48,8 +48,9 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
     members = sorted(members, key=lambda one: one.swept.position)
     first, table = members[0], members[0].table
     differences = [paired(one.cells_at(table), table.cells[first.key], table.declared) for one in members]
+    of_first = table.flag(first.key) and f"the first value is flagged: {table.flag(first.key)}"
     flags = [
-        one.table.flag(one.key) or table.flag(first.key) or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
+        one.table.flag(one.key) or of_first or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
         for one, found in zip(members, differences, strict=True)
     ]
     p_values = [np.nan if flag else found.p_value for found, flag in zip(differences, flags, strict=True)]
@@ -57,8 +58,8 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
         mean = one.table.mean(one.key)
         own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high, one.table.flag(one.key))
         if one is first:
-            yield *own, *[None] * 7, mean.n_examples
+            yield *own, *[None] * 7, mean.n_examples, ""
             continue
         outcome = "unclear" if not p < LEVEL else "better" if found.mean * SIGNS[table.direction] > 0 else "worse"
         numbers = (found.mean, found.low, found.high, found.p_value, p)
-        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, found.n_examples
+        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, found.n_examples, flag

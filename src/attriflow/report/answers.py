@@ -64,7 +64,10 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
     place = ["dataset", "model", "metric", "method"]
     rows = means.merge(content.tables["verdicts"][[*place, "verdict"]], "left", place)
-    return rows.assign(is_flagged=rows["verdict"] == NO_VERDICT, name=rows["method"].map(content.shown))
+    # Controls have no verdict to read it from.
+    checked = [content.is_flagged(row.dataset, row.model, row.method, "main", row.metric) for row in rows.itertuples()]
+    is_flagged = (rows["verdict"] == NO_VERDICT) | pd.Series(checked, rows.index, bool)
+    return rows.assign(is_flagged=is_flagged, name=rows["method"].map(content.shown))
 
 
 def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:

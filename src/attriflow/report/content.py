@@ -78,6 +78,11 @@ class Content:
         about = {"method": method, "variant": variant, "metric": metric}
         return bool((flags[list(about)].isna() | (flags[list(about)] == list(about.values()))).all(axis=1).any())
 
+    def fault(self, dataset: str, model: str) -> str:
+        """The flag of the whole model, if it has one."""
+        flags = self.rows("flags", dataset=dataset, model=model)
+        return next(iter(flags[flags["method"].isna() & flags["metric"].isna()]["flag"]), "")
+
     def shown(self, name: str) -> str:
         return self.study.shown(name)
 

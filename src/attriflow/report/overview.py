@@ -57,7 +57,10 @@ def overview(content: Content, dataset: str, model: str) -> Overview | None:
     if not metrics:
         return None
     columns = [_column(content, means[means["metric"] == name]) for name in metrics]
-    methods = sorted(dict.fromkeys(name for column in columns for name in column.cells), key=CONTROLS.__contains__)
+    scored = content.summary(dataset, model)
+    # A method whose values are all undefined keeps its row, or it would seem not to have run.
+    names = [*(name for column in columns for name in column.cells), *scored[scored["metric"].isin(metrics)]["method"]]
+    methods = sorted(dict.fromkeys(names), key=CONTROLS.__contains__)
     return Overview(
         dataset, model, {name: content.shown(name) for name in methods}, columns, int(means["n_seeds"].max())
     )

@@ -43,13 +43,19 @@ def write_latex(
         caption = f"{dataset}: {grid.caption}. Means with 95% intervals.{warning}"
         files[file_name(dataset, metric)] = _plain_table(grid, breakable(caption), _label(dataset, metric))
     for one in overviews:
-        title = breakable(f"{content.shown(one.model)} on {content.shown(dataset)}.{warning}")
+        fault = _fault_sentence(content, dataset, one.model)
+        title = breakable(f"{content.shown(one.model)} on {content.shown(dataset)}.{warning}{fault}")
         files[file_name(dataset, one.model, "overview")] = _overview_table(one, title)
     for model in content.models(dataset):
         if samples := [one for one in content.samples if (one.dataset, one.model) == (dataset, model)]:
             files |= {file_name(dataset, model, "examples"): text for text in _examples(content, samples)}
     for name, text in files.items():
         (folder / f"{name}.tex").write_text(text, "utf-8")
+
+
+def _fault_sentence(content: Content, dataset: str, model: str) -> str:
+    fault = content.fault(dataset, model)
+    return f" The model is flagged as {fault}, and gives no verdict." if fault else ""
 
 
 def _label(*names: str) -> str:
@@ -96,7 +102,8 @@ def _cell(column: Column, cell: Cell | None) -> str:
     text = rf"\textbf{{{mean}}}" if cell.is_best else mean
     # An interval is cut at the metric's range, so its longer side is the margin.
     margin = max(cell.mean - cell.low, cell.high - cell.mean)
-    text += "" if np.isnan(margin) else rf"{{\scriptsize$\pm${column.shown(margin).removeprefix('0') or '0'}}}"
+    if not np.isnan(margin):
+        text += rf"{{\scriptsize$\pm${column.shown(margin).removeprefix('0').replace('-', '$-$') or '0'}}}"
     return text + rf"\makebox[4pt][l]{{$^{{{_MARKS.get(cell.verdict, '')}}}$}}"
 
 
@@ -151,7 +158,8 @@ def _plain_table(grid: Grid, caption: str, label: str) -> str:
 
 def _examples(content: Content, samples: list[Sample]) -> Iterator[str]:
     """Nothing for pictures."""
-    paragraphs = []
+    fault = _fault_sentence(content, samples[0].dataset, samples[0].model)
+    paragraphs = [paragraph(breakable(fault.strip()))] if fault else []
     for sample in samples:
         first = next(iter(sample.explanations.values()))
         if first.words is None:

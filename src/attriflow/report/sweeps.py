@@ -1,5 +1,6 @@
 """Each sweep's plot and paired comparison, by the leading metric."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -37,7 +38,9 @@ def _plot(title: str, rows: pd.DataFrame, names: pd.Series, label: str) -> Axes:
     groups = rows.groupby("name", sort=False)
     for shift, (name, own) in zip(np.linspace(-0.15, 0.15, len(groups) + 2)[1:], groups, strict=False):
         at, style = own["at"] + shift, ":" if own["method"].isin(CONTROLS).all() else "-"
-        (line,) = axes.plot(at, own["mean"], linestyle=style, linewidth=1, label=shortened(str(name)))
+        (line,) = axes.plot(
+            at, own["mean"], linestyle=style, linewidth=1, label=textwrap.fill(shortened(str(name), 60), 22)
+        )
         axes.vlines(at, own["ci_low"], own["ci_high"], color=line.get_color(), linewidth=1)
         faces = ["white" if pd.notna(flag) else line.get_color() for flag in own["flag"]]
         axes.scatter(at, own["mean"], s=16, c=faces, edgecolors=line.get_color(), zorder=3)
@@ -52,6 +55,6 @@ def _table(rows: pd.DataFrame, lines: str) -> Grid:
         mean=[with_interval(row.mean, row.ci_low, row.ci_high) for row in rows.itertuples()],
         minus_the_first=[with_interval(r.difference, r.difference_low, r.difference_high) for r in rows.itertuples()],
         verdict=rows["verdict"].fillna(""),
-        flag=rows["flag"].fillna(""),
+        flag=rows["flag"].fillna(rows["why_no_verdict"]).fillna(""),
     )
     return Grid.of(shown)

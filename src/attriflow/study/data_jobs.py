@@ -34,7 +34,8 @@ class DataJobs:
     def require_room(self, more_jobs: int) -> None:
         if len(self.plan.jobs) + more_jobs > limits.JOBS:
             raise AttriflowError(
-                f"The study needs more than {limits.JOBS:,} jobs, which is the limit. Split it, or raise 'shard_size'."
+                f"The study needs more than {limits.JOBS:,} jobs, which is the limit. Jobs multiply with data sets, "
+                "models, seeds, methods and a sweep's values. List fewer, or raise 'shard_size' for many examples."
             )
 
     def source(self, name: str) -> dict[str, str]:
