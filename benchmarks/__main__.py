@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import aggregation, growth, one_pass
+from benchmarks import aggregation, growth, large_study, one_pass
 from benchmarks.pairs import GROUPS
 from benchmarks.timing import measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-everything = [*GROUPS, "memory", "growth", "aggregation"]
+everything = [*GROUPS, "memory", "growth", "aggregation", "large_study"]
 parser.add_argument("--only", nargs="+", choices=everything, default=everything)
 parser.add_argument("--repeats", type=int, default=3, help="0 times only the pass that checks the results")
 parser.add_argument("--threads", type=int, default=2)
@@ -30,4 +30,6 @@ if "growth" in arguments.only:
     print("", *growth.with_examples(), "", *growth.with_length(), sep="\n")
 if "aggregation" in arguments.only:
     print("", *map(aggregation.at_the_papers_size, (None, "standard")), sep="\n")
+if "large_study" in arguments.only:
+    print("", *large_study.measure(), sep="\n")
 print(f"\n{growth.study_overhead(Path('results/default'))}")

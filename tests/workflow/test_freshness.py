@@ -68,6 +68,12 @@ def add_comment(path):
     path.write_text(f"# A note.\n{path.read_text()}")
 
 
+def change_rationale(study, rng):
+    rows = pd.read_csv(study.folder / "data.csv")
+    rows["why"] = [rng.choice(text.split()) for text in rows["text"]]
+    rows.to_csv(study.folder / "data.csv", index=False)
+
+
 def change_last_layer(study):
     file = study.folder / "model/model.safetensors"
     weights = load_file(file)
@@ -114,6 +120,42 @@ def test_new_names_notes_and_a_sweep_repeat_no_work_on_a_model(original, study):
     values = pd.read_parquet(study.folder / "results/thesis/metrics.parquet").query("metric != 'seconds'")
     kept = values[~values["model"].isin(new)]
     assert set(kept["dataset"]) == {"reviews"} and kept["value"].tolist() == original.metrics()["value"].tolist()
+
+
+def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, study):
+    rows = pd.read_csv(study.folder / "data.csv")
+    rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
+    assert study.run(*TABLES)[0] == {"data/d/train", "data/d/validation", "data/d/test", "aggregate"}
+    for key in ("data/d/train", "data/d/test"):
+        assert read_record(study.results / key).digest != read_record(original.results / key).digest
+    assert study.waiting() <= CLOSING
+
+
+def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_path):
+    study = Study.small(tmp_path, models, shard_size=3, metrics=["faithfulness", "agreement"])
+    study.run()
+    study.config["datasets"]["d"]["test"] = 8
+    ran = study.run()[0]
+    assert {key for key in ran if re.search("omenn|evaluate", key)} == {
+        f"{RUN}/{job}/2" for job in ("explain/omenn", "evaluate/faithfulness/built-in", "evaluate/agreement/built-in")
+    }
+    before, old_runs = study.metrics(), {run.info.run_id for run in study.tracked()[1]}
+
+    study.config["methods"] += ["occlusion"]
+    assert study.run()[1].count("keeps the values of omenn") == 6
+    values = study.metrics()
+    pd.testing.assert_frame_equal(
+        values.query("method != 'occlusion'").reset_index(drop=True), before, check_exact=True, check_categorical=False
+    )
+    runs = {run.info.run_name: run.info.run_id for run in study.tracked()[1] if run.data.tags["current"] == "true"}
+    assert {name for name, run in runs.items() if run not in old_runs} == {"occlusion", "study"}
+    output = study.attriflow("rerun", runs["d/llama/seed-0"], "--output", "again")
+    assert "Reproduced. The largest difference in a metric is 0." in output
+    rounds = read_record(tmp_path / "again/results/study" / RUN / "evaluate/faithfulness/built-in/0").rounds
+    assert len(rounds) == 2 and rounds[1] == ["occlusion"]
+    clean = study.copied(tmp_path / "clean", "results", ".snakemake", "again", "clean")
+    clean.run(*TABLES)
+    pd.testing.assert_frame_equal(values, clean.metrics(), atol=1e-5)
 
 
 def test_other_training_code_or_libraries_are_named_and_can_be_accepted(study):
@@ -275,6 +317,7 @@ def disturb(study, rng, places, harmless=False):
         "shuffle the times": lambda: [os.utime(path, (t := rng.randrange(2**32), t)) for path in files],
         "comment": lambda: add_comment(study.folder / rng.choice(["plugin.py", "helper.py", "by_path.py"])),
         "note": lambda: (study.folder / "model" / rng.choice(["README.md", "train.log"])).write_text(str(file)),
+        "rationale": lambda: change_rationale(study, rng),
         "rename": lambda: study.config.update(models={f"m{rng.randrange(1000)}": model}),
     }
     with_effect = {
@@ -311,4 +354,5 @@ def test_any_sequence_of_edits_copies_moves_and_deletions_ends_with_a_clean_runs
     assert not [key for key in study.run(*TABLES)[0] if key.startswith("runs/")]
     clean = study.copied(next(places), "results", ".snakemake")
     clean.run(*TABLES)
-    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), check_exact=True)
+    # A method that was added later was scored in batches of its own.
+    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), rtol=0, atol=1e-5)

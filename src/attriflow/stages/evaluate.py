@@ -13,7 +13,7 @@ from attriflow.plugins import load_plugin
 from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
 from attriflow.stages.runner import Run
-from attriflow.stages.scoring import ScoringInputs, make_context, read_cases, score
+from attriflow.stages.scoring import ScoringInputs, make_context, score
 from attriflow.study.plan.stage_settings import EvaluateSettings
 from attriflow.study.records.finished import Result
 
@@ -42,10 +42,4 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     context = make_context(settings, inputs)
     context.clf, context.explainer = model, explain_again
     with model.ready():
-        score(
-            settings,
-            map(with_example, read_cases(settings, inputs, job)),
-            context,
-            class_names(model, inputs.test),
-            job,
-        )
+        score(settings, inputs, context, class_names(model, inputs.test), job, with_example)

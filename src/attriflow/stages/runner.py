@@ -18,6 +18,7 @@ from typing import TextIO, get_origin, get_type_hints
 
 from attriflow.errors import AttriflowWarning
 from attriflow.files import plain
+from attriflow.stages.portions import portion_of
 from attriflow.stages.twins import copy_twin
 from attriflow.study.plan.freshness import difference
 from attriflow.study.plan.stage_settings import StageSettings
@@ -46,6 +47,9 @@ class Run:
         self.out.mkdir()
         self.published.mkdir()
         self.facts = provenance.Facts(compute_seconds=0.0)
+        self.portion: provenance.Portion | None = None
+        self.earlier: Result | None = None
+        """Its last result, if that differs from the coming one only in the explanations that it scores."""
         self._spoke_at = time.monotonic()
 
     def say(self, message: str) -> None:
@@ -108,6 +112,32 @@ def is_unchanged(folder: Path, settings: StageSettings, given: Given) -> bool:
     )
 
 
+def keep(settings: StageSettings, given: Given, root: Path, key: str) -> bool:
+    """Keep the job's result if its inputs have changed only outside its own portion of them."""
+    if not (earlier := _earlier(settings, root, key)) or earlier.record.portion != portion_of(settings, given):
+        return False
+    update = {"spec": plain(settings.spec()), "inputs": _digests(given)}
+    earlier.record.model_copy(update=update).save(earlier.folder)
+    return True
+
+
+def _earlier(settings: StageSettings, root: Path, key: str) -> Result | None:
+    """The job's last result, if its settings still hold. A shard's limits do not count, since its examples do."""
+    record = provenance.find_record(root / key)
+    if not record or not record.portion or record.spec | {"rows": None} != plain(settings.spec()) | {"rows": None}:
+        return None
+    return None if changed_file(record.opened) or record.damage(root / key) else Result(key, root / key, record)
+
+
+def _to_build_on(settings: StageSettings, job: Run) -> Result | None:
+    """One record must stand for the old values and the new, so both need the same libraries and device."""
+    earlier = _earlier(settings, job.root, job.key)
+    if not earlier or not (record := earlier.record).portion or not job.portion:
+        return None
+    then = record.portion.shared, record.packages, record.device_asked
+    return earlier if then == (job.portion.shared, provenance.installed_packages(), settings.model_device()) else None
+
+
 def reuse(settings: StageSettings, given: Given, root: Path, key: str) -> Path | None:
     """Take the result of a job that differs from this one only in names, and return that job's folder."""
     with _scratch(root) as scratch:
@@ -129,11 +159,20 @@ def _scratch(root: Path) -> Iterator[Path]:
 
 
 def run_job(
-    stage: ModuleType, settings: StageSettings, given: Given, root: Path, key: str, threads: int, terminal: TextIO
+    stage: ModuleType,
+    settings: StageSettings,
+    given: Given,
+    root: Path,
+    key: str,
+    threads: int,
+    terminal: TextIO,
+    anew: bool = False,
 ) -> None:
     started = time.time()
     with _scratch(root) as scratch:
         job = Run(root, key, scratch, terminal)
+        job.portion = portion_of(settings, given)
+        job.earlier = None if anew else _to_build_on(settings, job)
         if settings.uses_torch():
             _set_up_torch(threads)
         with unchanged_files(settings, root), noting_reads(root.parent) as opened:
@@ -146,9 +185,10 @@ def run_job(
             **settings.at.model_dump(exclude_defaults=True),
             "spec": plain(settings.spec()),
             "inputs": _digests(given),
+            "portion": job.portion,
             "outputs": provenance.hash_outputs(job.out),
             "published": provenance.hash_outputs(job.published),
-            "opened": opened,
+            "opened": (job.earlier.record.opened if job.earlier else {}) | opened,
             "code_files": code_files(*settings.costly_code(), with_training=settings.stage == "finetune"),
             "device_asked": settings.model_device(),
             **job.facts.model_dump(exclude_unset=True),

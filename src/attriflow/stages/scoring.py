@@ -1,9 +1,11 @@
 """Scoring explanations with one family of metrics, whether or not that takes a model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+
+import pyarrow.parquet as pq
 
 from attriflow.declarations.metric import declaration
 from attriflow.files import write_json
@@ -31,11 +33,9 @@ def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
     return Context(None, Evaluation(**settings.evaluation), settings.seed, references, source, unit=settings.units.unit)
 
 
-def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> Iterator[Case]:
-    """One example at a time, reading all methods' files side by side."""
-    shards: dict[str, list[Result]] = {}
-    for result in inputs.explanations:
-        shards.setdefault(result.record.method, []).append(result)
+def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, methods: list[str], job: Run) -> Iterator[Case]:
+    """One example at a time, reading these methods' files side by side."""
+    shards = {method: [one for one in inputs.explanations if one.record.method == method] for method in methods}
     readers = {
         method: chain.from_iterable(results.read_attributions(shard.folder) for shard in own)
         for method, own in shards.items()
@@ -53,20 +53,60 @@ def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> I
         yield case
 
 
-def score(settings: EvaluateSettings, cases: Iterable[Case], context: Context, labels: list[str], job: Run) -> None:
+def _kept_rounds(settings: EvaluateSettings, job: Run) -> list[list[str]]:
+    """Those of the job's last result that still hold. A round stands or falls whole, so that a rerun can repeat it."""
+    # A family that is not sharded notes findings on all its methods together.
+    if not job.earlier or not METRICS.get(settings.metric).sharded:
+        return []
+    assert job.earlier.record.portion and job.portion
+    then, now = job.earlier.record.portion.explanations, job.portion.explanations
+    return [methods for methods in job.earlier.record.rounds if all(then[one] == now.get(one) for one in methods)]
+
+
+def _rounds_left(settings: EvaluateSettings, inputs: ScoringInputs, kept: list[str]) -> list[list[str]]:
+    left = [method for method in dict.fromkeys(one.record.method for one in inputs.explanations) if method not in kept]
+    tracked = [[method for method in methods if method in left] for methods in settings.rounds]
+    others = [method for method in left if method not in chain(*tracked)]
+    return [methods for methods in (*tracked, others) if methods]
+
+
+def _kept_rows(job: Run, file: str, kept: list[str]) -> list[results.ValueRow]:
+    return (
+        pq.read_table(job.earlier.folder / file, filters=[("method", "in", kept)]).to_pylist()
+        if job.earlier and kept
+        else []
+    )
+
+
+def score(
+    settings: EvaluateSettings,
+    inputs: ScoringInputs,
+    context: Context,
+    labels: list[str],
+    job: Run,
+    completed: Callable[[Case], Case] = lambda case: case,
+) -> None:
     """Write the values, and note which metrics they belong to."""
     family, name = METRICS.get(settings.metric), settings.at.metric
     # A built-in family under another name marks its metrics with that name.
     ending = "" if family.plugin or name == family.name else f"/{name}"
     files = [results.VALUES, *map(results.ALTERNATIVE_VALUES.format, range(len(settings.alternatives)))]
-    rows: list[list[results.ValueRow]] = [[] for _ in files]
-    metrics = set()
-    with job.computing():
-        for choice, case, key, values in judge(family, name, settings.options, settings.alternatives, cases, context):
-            metrics |= set(values)
-            named = {metric + ending: value for metric, value in values.items()}
-            classes = labels[case.record.label], labels[case.predicted]
-            rows[choice] += results.value_rows(key, case.record.id, *classes, named)
+    job.facts.rounds = _kept_rounds(settings, job)
+    kept = list(chain(*job.facts.rounds))
+    rows = [_kept_rows(job, file, kept) for file in files]
+    if kept:
+        job.say(f"keeps the values of {', '.join(kept)}")
+    for methods in _rounds_left(settings, inputs, kept):
+        job.facts.rounds.append(methods)
+        cases = map(completed, read_cases(settings, inputs, methods, job))
+        with job.computing():
+            for choice, case, key, found in judge(
+                family, name, settings.options, settings.alternatives, cases, context
+            ):
+                named = {metric + ending: value for metric, value in found.items()}
+                classes = labels[case.record.label], labels[case.predicted]
+                rows[choice] += results.value_rows(key, case.record.id, *classes, named)
+    metrics = {str(row["metric"]).removesuffix(ending) for row in chain(*rows)}
     for file, own in zip(files, rows, strict=True):
         results.write_values(job.out, own, file)
     undeclared = [metric for metric in sorted(metrics) if not declaration(metric, family.metrics_named(name))]

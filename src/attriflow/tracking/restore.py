@@ -6,13 +6,16 @@ from pathlib import Path
 import yaml
 
 from attriflow.errors import AttriflowError
-from attriflow.files import read_json, write_text
+from attriflow.files import read_json, write_json, write_text
 from attriflow.methods.registry import METHODS
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, Study
 from attriflow.study.records.provenance import read_record
-from attriflow.tracking.fetch import Tracked
+from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
+
+ROUNDS = "rounds.json"
+"""For each evaluate job of a rerun, the methods that were scored together."""
 
 
 def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: bool) -> Study:
@@ -54,6 +57,8 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
         if damage := read_record(source).damage(source):
             raise AttriflowError(f"Mismatch: an artifact was altered in the store: {damage}. Track the study again.")
         shutil.copytree(source, folder / "restored" / key)
+    rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}
+    write_json(folder / "restored" / ROUNDS, rounds)
     write_text(folder / "study.yaml", yaml.safe_dump(study.model_dump(), default_style='"', sort_keys=False))
     return folder / "study.yaml"
 

@@ -56,15 +56,16 @@ def _run(call: Call, key: str, terminal: TextIO) -> str:
     root, stage = Path(call.study), import_module(f"attriflow.stages.{call.stage}")
     settings = runner.read_settings(stage, call.settings)
     given = {name: [Result.checked(root, Path(path)) for path in paths] for name, paths in call.inputs.items()}
-    if settings.KEEPS_RESULT and not os.environ.get(FORCED):
-        if runner.is_unchanged(root / key, settings, given):
+    anew = bool(os.environ.get(FORCED))
+    if settings.KEEPS_RESULT and not anew:
+        if runner.is_unchanged(root / key, settings, given) or runner.keep(settings, given, root, key):
             return "unchanged"
         if twin := runner.reuse(settings, given, root, key):
             return f"copied from {twin}, which has the same settings and inputs"
     shared = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
     with gpus.claim(shared.split(",") if shared else [], root.parent / ".gpus"):
         started = time.time()
-        runner.run_job(stage, settings, given, root, key, call.threads, terminal)
+        runner.run_job(stage, settings, given, root, key, call.threads, terminal, anew)
     return f"done in {time.time() - started:.0f} s"
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from attriflow.errors import AttriflowError
+from attriflow.files import read_json
 from attriflow.registry import Options
 from attriflow.study.config import store_address
 from attriflow.study.config.loading import load_config, merged
@@ -13,8 +14,9 @@ from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
-from attriflow.study.plan.stage_settings import RestoreSettings
+from attriflow.study.plan.stage_settings import EvaluateSettings, RestoreSettings
 from attriflow.tracking import database
+from attriflow.tracking.restore import ROUNDS
 from attriflow.workflow import workflow_folder
 
 
@@ -51,8 +53,11 @@ def plan_from(config_files: list[Path], overrides: Options) -> Plan:
 def _restore(plan: Plan, tracked: Path) -> None:
     """A job whose output a rerun has fetched from MLflow copies it, and needs nothing."""
     plan.is_rerun = True
+    rounds = read_json(tracked / ROUNDS) if (tracked / ROUNDS).exists() else {}
     for key, job in plan.jobs.items():
-        if (tracked / key).is_dir():
+        if isinstance(job.settings, EvaluateSettings):
+            job.settings.rounds = rounds.get(key, [])
+        elif (tracked / key).is_dir():
             settings = RestoreSettings(
                 stage=job.stage, at=job.at, source=str(tracked / key), planned=job.settings.spec()
             )

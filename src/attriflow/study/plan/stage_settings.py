@@ -280,7 +280,9 @@ class EvaluateSettings(RunSettings):
     """The local copy of the source, for a family that reads its files."""
     content: str | None = None
     code: str
-    LOCAL = {*RunSettings.LOCAL, "path"}
+    rounds: list[list[str]] = []
+    """In a rerun, the methods that the tracked job scored together."""
+    LOCAL = {*RunSettings.LOCAL, "path", "rounds"}
 
 
 class SyntheticSettings(StageSettings):

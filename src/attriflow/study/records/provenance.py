@@ -45,6 +45,14 @@ class Place(BaseModel):
         return all(getattr(self, name) == value for name, value in coordinates.items())
 
 
+class Portion(BaseModel):
+    """Hashes of what a job takes from its inputs."""
+
+    shared: str
+    explanations: dict[str, str] = {}
+    """For an evaluate job, by method."""
+
+
 class Facts(BaseModel):
     """What a stage finds out while it runs."""
 
@@ -58,6 +66,8 @@ class Facts(BaseModel):
     model_revision: str | None = None
     device: str | None = None
     peak_gpu_memory_mb: int | None = None
+    rounds: list[list[str]] = []
+    """The methods that an evaluate job has scored in shared batches, which shows in the last digits."""
 
 
 class Provenance(Facts, Place):
@@ -70,6 +80,7 @@ class Provenance(Facts, Place):
     """What an earlier release wrote, if that hashed local files in another way."""
     inputs: dict[str, str]
     """The digest of each input job, by its key."""
+    portion: Portion | None = None
     outputs: dict[str, str]
     """The SHA-256 of each file in the folder."""
     published: dict[str, str]

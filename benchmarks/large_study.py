@@ -1,0 +1,81 @@
+"""The cost of watching, resuming and tracking a study of about 3,000 jobs.
+
+One seed really runs, and its results are copied for the others. The tables, the report and the tracking are real.
+"""
+
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir
+from pathlib import Path
+
+import yaml
+
+from attriflow.files import plain
+from attriflow.study.plan.jobs import Plan
+from attriflow.study.records.finished import Result
+from attriflow.study.records.provenance import read_record
+from attriflow.workflow.planning import plan_from
+
+_CONFIG = Path("study.yaml")
+_STUDY = """
+device: cpu
+shard_size: 2
+calibration_texts: 4
+datasets:
+  d: {source: vader_amazon, prompt: "Review: {text} Sentiment:", max_words: 10, train: 64, validation: 8, test: 12}
+models:
+  m: {id: EleutherAI/pythia-70m, finetune: {epochs: 1}}
+methods: [omenn, dmdintel, attnlrp, gradient_x_input, occlusion]
+metrics: [faithfulness]
+"""
+_SEEDS = 60
+
+
+def measure() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        _plan(seeds=1)
+        _cpu_seconds("run", _CONFIG, "--", "results/study/aggregate")
+        (few, short), (many, long) = _track(_SEEDS // 3), _track(_SEEDS)
+        jobs = len(_plan(_SEEDS).jobs)
+        yield f"| On a finished study of {jobs:,} jobs | CPU seconds | Target |\n| --- | --- | --- |"
+        yield f"| `status` | {_cpu_seconds('status', expecting='finished'):.1f} | 5 |"
+        yield f"| `run`, with nothing to do | {_cpu_seconds('run', _CONFIG, expecting='Nothing to'):.1f} | 15 |"
+        yield f"\nTracking took {short:.0f} s for {few} runs and {long:.0f} s for {many}: {long / short:.1f}x."
+
+
+def _track(seeds: int) -> tuple[int, float]:
+    """Finish a study of so many seeds with a fresh store. Return its MLflow runs and the seconds that they took."""
+    plan = _plan(seeds)
+    _copy_first_seed(plan)
+    for path in plan.root.parent.glob("ml*"):
+        (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+    _cpu_seconds("run", _CONFIG, expecting="Running the jobs: 3.")
+    tracking = Result.checked(plan.root, plan.root / "tracking")
+    return len(tracking.read("status.json")["runs"]), tracking.record.seconds
+
+
+def _plan(seeds: int) -> Plan:
+    _CONFIG.write_text(yaml.safe_dump(yaml.safe_load(_STUDY) | {"seeds": list(range(seeds))}))
+    return plan_from([_CONFIG], {})
+
+
+def _copy_first_seed(plan: Plan) -> None:
+    for job in plan.jobs.values():
+        if job.at.seed and not (folder := plan.root / job.key).exists():
+            shutil.copytree(plan.root / re.sub(r"seed-\d+", "seed-0", job.key), folder)
+            inputs = {key: read_record(plan.root / key).digest for key in job.inputs}
+            own = {"seed": job.at.seed, "spec": plain(job.settings.spec()), "inputs": inputs}
+            read_record(folder).model_copy(update=own).save(folder)
+
+
+def _cpu_seconds(*arguments: str | Path, expecting: str = "") -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run([sys.executable, "-m", "attriflow", *arguments], capture_output=True, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert done.returncode == 0 and expecting in done.stdout + done.stderr, done.stdout + done.stderr
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
