@@ -122,6 +122,19 @@ def test_new_names_notes_and_a_sweep_repeat_no_work_on_a_model(original, study):
     assert set(kept["dataset"]) == {"reviews"} and kept["value"].tolist() == original.metrics()["value"].tolist()
 
 
+def test_a_renamed_method_keeps_its_explanations_and_values(original, study):
+    names = {"omenn": "theirs", "scaled": "ours"}
+    study.config["methods"] = ["occlusion", *({"method": method, "name": name} for method, name in names.items())]
+    ran, output = study.run(*TABLES)
+    assert not [key for key in ran if "explain" in key] and output.count("keeps the values of") == 2
+    assert all(read_record(study.results / key).compute_seconds == 0 for key in ran - {"aggregate"})
+    by_row = ["method", "example_id", "metric"]
+    before, after = (one.metrics().astype({"method": str}) for one in (original, study))
+    assert after.set_index(by_row)["value"].equals(
+        before.replace({"method": names}).set_index(by_row)["value"].reindex(after.set_index(by_row).index)
+    )
+
+
 def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, study):
     rows = pd.read_csv(study.folder / "data.csv")
     rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)

@@ -131,11 +131,18 @@ def _earlier(settings: StageSettings, root: Path, key: str) -> Result | None:
 
 def _to_build_on(settings: StageSettings, job: Run) -> Result | None:
     """One record must stand for the old values and the new, so both need the same libraries and device."""
-    earlier = _earlier(settings, job.root, job.key)
-    if not earlier or not (record := earlier.record).portion or not job.portion:
+    if not job.portion or not job.portion.explanations:
         return None
-    then = record.portion.shared, record.packages, record.device_asked
-    return earlier if then == (job.portion.shared, provenance.installed_packages(), settings.model_device()) else None
+    now = job.portion.shared, provenance.installed_packages(), settings.model_device()
+    # A plug-in's group is named after it, so its values may lie under its former name.
+    own = Path(job.key)
+    others = sorted((job.root / own.parents[1]).glob(f"*/{own.name}"))
+    for key in (job.key, *(folder.relative_to(job.root).as_posix() for folder in others)):
+        if (earlier := _earlier(settings, job.root, key)) and (then := earlier.record.portion):
+            has_any = set(then.explanations.values()) & set(job.portion.explanations.values())
+            if has_any and (then.shared, earlier.record.packages, earlier.record.device_asked) == now:
+                return earlier
+    return None
 
 
 def reuse(settings: StageSettings, given: Given, root: Path, key: str) -> Path | None:

@@ -53,14 +53,21 @@ def read_cases(settings: EvaluateSettings, inputs: ScoringInputs, methods: list[
         yield case
 
 
-def _kept_rounds(settings: EvaluateSettings, job: Run) -> list[list[str]]:
-    """Those of the job's last result that still hold. A round stands or falls whole, so that a rerun can repeat it."""
+def _kept_rounds(settings: EvaluateSettings, job: Run) -> list[dict[str, str]]:
+    """Those of the job's last result that still hold, with each method's name then and now.
+
+    A round stands or falls whole, so that a rerun can repeat it.
+    """
     # A family that is not sharded notes findings on all its methods together.
     if not job.earlier or not METRICS.get(settings.metric).sharded:
         return []
     assert job.earlier.record.portion and job.portion
     then, now = job.earlier.record.portion.explanations, job.portion.explanations
-    return [methods for methods in job.earlier.record.rounds if all(then[one] == now.get(one) for one in methods)]
+    names = {method: method for method, digest in then.items() if now.get(method) == digest}
+    new = {digest: method for method, digest in now.items() if method not in names}
+    names |= {method: new.pop(digest) for method, digest in then.items() if method not in names and digest in new}
+    rounds = [methods for methods in job.earlier.record.rounds if names.keys() >= set(methods)]
+    return [{method: names[method] for method in methods} for methods in rounds]
 
 
 def _rounds_left(settings: EvaluateSettings, inputs: ScoringInputs, kept: list[str]) -> list[list[str]]:
@@ -70,12 +77,9 @@ def _rounds_left(settings: EvaluateSettings, inputs: ScoringInputs, kept: list[s
     return [methods for methods in (*tracked, others) if methods]
 
 
-def _kept_rows(job: Run, file: str, kept: list[str]) -> list[results.ValueRow]:
-    return (
-        pq.read_table(job.earlier.folder / file, filters=[("method", "in", kept)]).to_pylist()
-        if job.earlier and kept
-        else []
-    )
+def _kept_rows(job: Run, file: str, names: dict[str, str]) -> list[results.ValueRow]:
+    rows = pq.read_table(job.earlier.folder / file).to_pylist() if job.earlier and names else []
+    return [row | {"method": names[row["method"]]} for row in rows if row["method"] in names]
 
 
 def score(
@@ -91,9 +95,10 @@ def score(
     # A built-in family under another name marks its metrics with that name.
     ending = "" if family.plugin or name == family.name else f"/{name}"
     files = [results.VALUES, *map(results.ALTERNATIVE_VALUES.format, range(len(settings.alternatives)))]
-    job.facts.rounds = _kept_rounds(settings, job)
-    kept = list(chain(*job.facts.rounds))
-    rows = [_kept_rows(job, file, kept) for file in files]
+    rounds = _kept_rounds(settings, job)
+    names = {then: now for methods in rounds for then, now in methods.items()}
+    job.facts.rounds, kept = [list(methods.values()) for methods in rounds], list(names.values())
+    rows = [_kept_rows(job, file, names) for file in files]
     if kept:
         job.say(f"keeps the values of {', '.join(kept)}")
     for methods in _rounds_left(settings, inputs, kept):
@@ -111,5 +116,5 @@ def score(
         results.write_values(job.out, own, file)
     undeclared = [metric for metric in sorted(metrics) if not declaration(metric, family.metrics_named(name))]
     described = [family.load().describe(metric).model_dump() for metric in undeclared]
-    names = sorted(metric + ending for metric in metrics)
-    write_json(job.out / "notes.json", {"metrics": names, "described": described, **context.notes})
+    yielded = sorted(metric + ending for metric in metrics)
+    write_json(job.out / "notes.json", {"metrics": yielded, "described": described, **context.notes})

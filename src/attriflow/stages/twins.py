@@ -1,4 +1,4 @@
-"""Finding a job's result under another name: that of a model, a data set or a study in the same `results/`."""
+"""Finding a job's result under another name in `results/`: that of a model, a data set, a method or a study."""
 
 import glob
 import re
@@ -6,12 +6,16 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from attriflow.files import plain
+import pyarrow.parquet as pq
+
+from attriflow.files import plain, sha256_file
+from attriflow.stages import results
 from attriflow.study.plan.stage_settings import StageSettings
 from attriflow.study.records.opened import changed_file
 from attriflow.study.records.provenance import Provenance, find_record
 
 _NAMES = re.compile(r"^(runs/[^/]+|data|references|downloads/\w+)/[^/]+")
+_METHOD = re.compile(r"(?<=/seed-)(\d+/(?:explain|calibrate))/[^/]+")
 _COSTLY = ("runs", "ranking")
 """In these folders, two levels of names come first. The jobs elsewhere are cheap, or have a cache of their own."""
 
@@ -31,7 +35,7 @@ def copy_twin(
         try:
             shutil.copytree(folder, out, copy_function=shutil.copyfile)
             if not record.damage(out):
-                return folder, record
+                return folder, _under_own_name(record, settings.at.method, out)
         except OSError:
             pass  # Its own study has just replaced it.
         shutil.rmtree(out, ignore_errors=True)
@@ -41,10 +45,18 @@ def copy_twin(
 def _namesakes(root: Path, key: str) -> Iterator[Path]:
     top, *below = key.split("/")
     if top in _COSTLY:
-        pattern = "/".join([top, "*", "*", *map(glob.escape, below[2:])])
+        pattern = _METHOD.sub(r"\1/*", "/".join([top, "*", "*", *map(glob.escape, below[2:])]))
         yield from (folder for folder in sorted(root.parent.glob(f"*/{pattern}")) if folder != root / key)
 
 
 def _roles(inputs: dict[str, str]) -> list[tuple[str, str]]:
-    """Each input's digest, with its key less the names of the data set and the model."""
-    return sorted((_NAMES.sub("", key), digest) for key, digest in inputs.items())
+    """Each input's digest, with its key less the names of the data set, the model and the method."""
+    return sorted((_METHOD.sub(r"\1", _NAMES.sub("", key)), digest) for key, digest in inputs.items())
+
+
+def _under_own_name(record: Provenance, method: str, out: Path) -> Provenance:
+    """Of a method's files, only the values have its name in them."""
+    if record.method == method or results.VALUES not in record.outputs:
+        return record
+    results.write_values(out, (row | {"method": method} for row in pq.read_table(out / results.VALUES).to_pylist()))
+    return record.model_copy(update={"outputs": record.outputs | {results.VALUES: sha256_file(out / results.VALUES)}})
