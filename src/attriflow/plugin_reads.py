@@ -1,7 +1,7 @@
 """Watching the files that a user's code opens, through Python's audit hook.
 
-Import lines do not show a helper that is loaded by its path, or a data file. Code in C that opens a file by itself, as
-safetensors does, is not seen.
+Import lines do not show a helper that is loaded by its path, a data file, or a folder that is listed. Code in C that
+opens a file by itself, as safetensors does, is seen only if Python has first asked whether the file is there.
 """
 
 import os
@@ -11,11 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 _PACKAGE = Path(__file__).resolve().parent
-_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/run/user", "/usr/lib", "/usr/share", "~/.cache", "~/.config")
-Listener = Callable[[Path, bool], None]
-"""It is told a file, just before that is opened, and whether for writing."""
+_SYSTEM = (
+    "/proc /sys /dev /etc /run/user /bin /lib /usr/bin /usr/lib /usr/local/bin /usr/share ~/.cache ~/.config".split()
+)
+Use = Literal["read", "write", "look for", "list"]
+Listener = Callable[[Path, Use], None]
+"""It is told of each use of a file or folder, just beforehand."""
+_stat = os.stat
 _listeners: list[Listener] = []
 _calls: list[None] = []
 """One item for each call of a user's code that is under way. It is global, since that code may start threads."""
@@ -25,10 +30,20 @@ _calls: list[None] = []
 def in_users_code() -> Iterator[None]:
     _install()
     _calls.append(None)
+    os.stat = _noted_stat  # type: ignore[assignment]
     try:
         yield
     finally:
         _calls.pop()
+        if not _calls:
+            os.stat = _stat
+
+
+def _noted_stat(path: object, **options: object) -> os.stat_result:
+    """`exists` and `is_file` come here. Python has no audit event for them."""
+    if options.get("dir_fd") is None:
+        _tell(path, "look for")
+    return _stat(path, **options)  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -52,20 +67,26 @@ def _not_the_users() -> tuple[str, ...]:
 
 
 def _on_event(event: str, arguments: tuple[object, ...]) -> None:
-    if event != "open" or not _calls:
+    if not _calls:
         return
-    name, _, flags = arguments
-    if not isinstance(name, str | bytes | os.PathLike) or not isinstance(flags, int):
+    if event == "open" and isinstance(flags := arguments[2], int):
+        # The mode `r+` counts as reading, since `numpy.memmap` uses it unless told otherwise.
+        _tell(arguments[0], "write" if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC) else "read")
+    # An import lists the folders on its path, and then opens what counts.
+    elif event in ("os.listdir", "os.scandir") and "importlib" not in sys._getframe(1).f_code.co_filename:
+        _tell(arguments[0] or ".", "list")
+
+
+def _tell(name: object, use: Use) -> None:
+    if not isinstance(name, str | bytes | os.PathLike):
         return
     file = Path(os.fsdecode(name)).absolute()
-    if str(file).startswith(_not_the_users()) or "site-packages" in file.parts:
+    if f"{file}{os.sep}".startswith(_not_the_users()) or "site-packages" in file.parts:
         return
-    # The mode `r+` counts as reading, since `numpy.memmap` uses it unless told otherwise.
-    is_written = bool(flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
-    if file.parent.name == "__pycache__":
+    if "__pycache__" in file.parts:
         # Python trusts bytecode by its source's size and second, which a quick edit can leave the same.
-        if file.suffix == ".pyc" and not is_written:
+        if file.suffix == ".pyc" and use == "read":
             raise FileNotFoundError(file)  # It then reads the source.
         return
     for listener in _listeners:
-        listener(file, is_written)
+        listener(file, use)

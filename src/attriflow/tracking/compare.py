@@ -1,6 +1,7 @@
 """Comparing a rerun with the run that was tracked."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ from attriflow.declarations.metric import SECONDS
 from attriflow.files import sha256_file
 from attriflow.study.config.study import Study
 from attriflow.study.records.file_hashes import Hashes
+from attriflow.study.records.opened import Opened
 from attriflow.study.records.provenance import Provenance, read_record
 from attriflow.study.records.upgrade import has_value
 from attriflow.tracking.fetch import Tracked, evaluations
@@ -113,6 +115,7 @@ def _drift(pairs: list[Pair], hashes: Hashes) -> dict[str, list[str]]:
     for key, old, new in pairs:
         if any(old.spec.get(name) != new.spec.get(name) for name in ("code", "version")):
             drift["code"].add(f"{old.stage} {old.method or old.metric}".strip())
+        drift["code"] |= {f"{name}, which a plug-in reads" for name in _edited(old.opened, new.opened)}
         if old.stage == "prepare" and old.outputs != new.outputs:
             drift["data"].add(f"{key} holds other examples")
         if _has_changed(old, new, "content", hashes):
@@ -124,6 +127,12 @@ def _drift(pairs: list[Pair], hashes: Hashes) -> dict[str, list[str]]:
             f"{n} {v} to {after[n]}" for n, v in before.items() if v and after.get(n) not in (None, v)
         }
     return {kind: sorted(changes) for kind, changes in drift.items()}
+
+
+def _edited(old: Opened, new: Opened) -> Iterator[str]:
+    """A rerun has another working directory, so files are known by their last names."""
+    now = {(Path(name).name, found) for name, found in new.items()}
+    return (name for name, found in old.items() if (Path(name).name, found) not in now)
 
 
 def _has_changed(old: Provenance, new: Provenance, name: str, hashes: Hashes) -> bool:

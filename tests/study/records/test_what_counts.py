@@ -142,3 +142,25 @@ def test_a_data_file_beyond_the_limit_is_refused_before_it_is_hashed(tmp_path, m
     )
     with pytest.raises(AttriflowError, match=r"data.csv holds .* and the limit is"):
         build_plan(load_config(tmp_path / "study.yaml"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nos.path.exists('lists/new.txt')",
+        "import pathlib\npathlib.Path('lists/new.txt').is_file()",
+        "import glob\nglob.glob('lists/*.txt')",
+        "import pathlib\nlist(pathlib.Path('lists').iterdir())",
+    ],
+)
+def test_a_file_that_a_plugin_would_have_found_counts_when_it_appears(tmp_path, code):
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "beside.py").touch()
+    (tmp_path / "plugin.py").write_text(f"import beside\n{code}")
+    with noting_reads(tmp_path / "results") as opened:
+        load_plugin(tmp_path / "plugin.py")
+    for harmless in ("lists/README.md", "lists/.new.txt.swp", "other.txt"):
+        (tmp_path / harmless).touch()
+    assert changed_file(opened) is None and os.stat in os.supports_fd
+    (tmp_path / "lists/new.txt").touch()
+    assert "lists" in changed_file(opened)
