@@ -96,10 +96,11 @@ def _generate(plan: Plan, job: Job, rng: np.random.Generator) -> int:
     for file in files:
         pq.write_table(pa.table([*columns, rng.random(len(key))], schema=results.VALUE_SCHEMA), folder / file)
     if job.stage == "explain":
-        lengths = [(str(n), 15 + n % 60) for n in examples.tolist() for _ in keys]
+        lengths = [(str(n), variant, 15 + n % 60) for n in examples.tolist() for _, variant in keys.tolist()]
         rows = [
-            {"example_id": name, "target": 0, "words": ["word"] * size, "shape": [size], "scores": rng.random(size)}
-            for name, size in lengths
+            {"example_id": name, "variant": variant, "target": 0, "words": ["word"] * size}
+            | {"shape": [size], "scores": rng.random(size)}
+            for name, variant, size in lengths
         ]
         pq.write_table(pa.Table.from_pylist(rows, results.ATTRIBUTION_SCHEMA), folder / results.ATTRIBUTIONS)
     return len(key) * len(files)

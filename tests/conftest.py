@@ -16,6 +16,7 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 # `make test-quick` leaves these out: whole studies, simulations, and sweeps over every method or model.
 SLOW = (
     *("workflow/", "report/", "cluster/", "analysis/test_verdicts", "analysis/test_statistics", "study/"),
+    *("analysis/test_seed_study", "comparing/"),
     *("methods/test_conformance", "methods/slalom/", "methods/baselines/test_baselines", "methods/onepass/test_one_"),
     *("methods/onepass/test_omenn_families", "models/running/test_gpu", "models/training/test_training"),
     *("models/loading/test_as_elsewhere", "tasks/test_true_tokens", "commands/test_command_line"),

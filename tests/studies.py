@@ -22,11 +22,30 @@ from attriflow.tracking import store
 from attriflow.workflow import workflow_folder
 
 ROOT = workflow_folder()
+ACL = r"""\documentclass[11pt,twocolumn]{article}
+\usepackage[a4paper,margin=2.5cm,columnsep=0.6cm]{geometry}
+\usepackage{times,booktabs,graphicx,xcolor}
+\begin{document}
+%s
+\end{document}
+"""
 
 
 def doc_example(page, language, containing):
     blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return next(block for block in blocks if containing in block)
+
+
+def compile_at_acl_width(texts, folder):
+    (folder / "paper.tex").write_text(ACL % "\\clearpage\n".join(texts))
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "paper"],
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
 
 
 def free_port():

@@ -139,6 +139,26 @@ def build_parser() -> argparse.ArgumentParser:
         "--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)"
     )
 
+    runs = command("runs", "List the MLflow runs, with the ids that `rerun` takes.")
+    runs.add_argument("config", nargs="?", type=Path, help="by default, every study in the store")
+    runs.add_argument("--all", action="store_true", help="also those that later runs have replaced")
+    runs.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+
+    compare = command("compare", "Show what differs between two studies, and which numbers moved beyond noise.")
+    for name in "ab":
+        compare.add_argument(name, type=Path, metavar=name.upper(), help="a study's folder, or its archive")
+    compare.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each mean")
+
+    export = command("export", "Write a finished study's archive, from which others can check and repeat it.")
+    export.add_argument("config", nargs="?", type=Path, help="by default, the study that was run in this folder")
+    export.add_argument("--output", type=Path, metavar="FILE.zip", required=True)
+    export.add_argument("--anonymous", action="store_true", help="leave out users, hosts, paths and commits")
+    export.add_argument("--with-texts", action="store_true", help="add the data and the explanations")
+    export.add_argument("--with-weights", action="store_true", help="add the trained weights")
+
+    verify = command("verify", "Check an archive's hashes, and compute its tables again from its values.")
+    verify.add_argument("archive", type=Path, metavar="FILE.zip", help="or the folder that it was unpacked in")
+
     ui = command("ui", "Open MLflow's UI on this project's store, also after the project has moved.")
     ui.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
     ui.add_argument("--port", type=int, default=5000, help="default: 5000")

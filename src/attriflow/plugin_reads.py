@@ -30,7 +30,7 @@ _calls: list[None] = []
 def in_users_code() -> Iterator[None]:
     _install()
     _calls.append(None)
-    os.stat = _noted_stat  # type: ignore[assignment]
+    os.stat = _noted_stat
     try:
         yield
     finally:

@@ -16,6 +16,16 @@ def derive_rng(*coordinates: object) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*coordinates))
 
 
+def repeat_names(repeats: int) -> list[str]:
+    """The variants that hold a method's further draws. Its first draw is `main`."""
+    return [f"repeat-{number}" for number in range(2, repeats + 1)]
+
+
+def seed_of_draw(seed: int, variant: str, repeats: int) -> int:
+    """Other variants share the first draw, so that only their options differ."""
+    return derive_seed(seed, variant) if variant in repeat_names(repeats) else seed
+
+
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators that Captum, Quantus and dropout draw from, and restore them afterwards."""

@@ -9,7 +9,6 @@ from scipy import stats
 from attriflow.analysis import claims, published
 from attriflow.analysis.intervals import components, estimate, holm
 from attriflow.analysis.references import agreement_between, jaccard_by_chance
-from attriflow.analysis.seeds import explanation_similarity, order_changes
 from attriflow.analysis.tables import METRIC_COLUMNS, compare, split_tables, summarise
 from attriflow.data.references.rationales import Rationale
 
@@ -109,13 +108,6 @@ def test_verdicts_follow_the_intervals_and_name_the_model(metric, rivals, claim,
     assert row["verdict"] == verdict and (row["tested_on"] == "org/model") == (verdict != "not tested")
 
 
-def test_seed_stability():
-    assert order_changes(np.array([1.0, 1, 1]), [np.array([0.0, 0, 2])]) == pytest.approx(2 / 3)
-    rising = np.arange(4.0)
-    by_seed = [{"a": (0, rising), "b": (0, rising)}, {"a": (0, rising**2), "b": (1, -rising)}]
-    assert explanation_similarity(by_seed) == pytest.approx(1)
-
-
 def test_a_claim_is_judged_for_each_scored_class():
     rng = np.random.default_rng(0)
     rows = [
@@ -160,14 +152,3 @@ def test_references_agree_beside_chance():
     found = agreement_between({"a": ranked}, {"a": marked}, {"a": "one two three four the"}, True, 0.9)
     expected = {"jaccard": 1 / 2, "jaccard_by_chance": 1 / 4, "auroc": 2 / 3}
     assert {name: estimate.mean for name, estimate in found.items()} == pytest.approx(expected)
-
-
-def test_explanation_similarity_is_the_mean_of_scipys_correlations():
-    rng = np.random.default_rng(0)
-    by_seed = [
-        {str(n): (int(rng.random() < 0.2), rng.integers(0, 3, 1 + n % 6).astype(float)) for n in range(seed, 60)}
-        for seed in range(3)
-    ]
-    pairs = [(a[name], b[name]) for a, b in combinations(by_seed, 2) for name in a.keys() & b.keys()]
-    expected = [stats.spearmanr(x, y)[0] for (i, x), (j, y) in pairs if i == j and np.ptp(x) and np.ptp(y)]
-    assert explanation_similarity(by_seed) == pytest.approx(np.mean(expected))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from studies import Study, doc_example
+from studies import Study, compile_at_acl_width, doc_example
 
 import attriflow
 from attriflow.errors import AttriflowError, AttriflowWarning
@@ -29,13 +29,6 @@ def flipping(clf, example, *, rng):
         return [0] * len(example.words)
     deciding = ("great", "lovely", "superb", "awful", "broken", "poor")
     return [0.1 if word in deciding else -1 - rng.random() for word in example.words]
-"""
-ACL = r"""\documentclass[11pt,twocolumn]{article}
-\usepackage[a4paper,margin=2.5cm,columnsep=0.6cm]{geometry}
-\usepackage{times,booktabs,graphicx,xcolor}
-\begin{document}
-%s
-\end{document}
 """
 
 
@@ -196,15 +189,7 @@ def test_a_sweep_says_when_its_first_value_stops_the_verdicts(study):
 def test_all_the_latex_compiles_in_an_acl_column_without_an_overfull_box(study, load, tmp_path):
     (found,) = attriflow.explain(load(), [f"{NAME[:60]} see example.org/{'a1' * 15}"], method="word_length")
     files = [path.read_text() for path in sorted((study.results / "tables").iterdir())]
-    (tmp_path / "paper.tex").write_text(ACL % "\\clearpage\n".join([*files, found.to_latex()]))
-    done = subprocess.run(
-        ["pdflatex", "-interaction=nonstopmode", "paper"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout
+    compile_at_acl_width([*files, found.to_latex()], tmp_path)
 
 
 def test_latex_in_another_script_names_its_engine(load):

@@ -22,7 +22,10 @@ def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_
     stored = attriflow.load_study(study.results)
     assert set(stored.explanations(method="omenn")["example_id"]) == set(stored.metrics["example_id"])
 
-    ran, _ = study.run()
+    ran, output = study.run()
+    assert "The earlier numbers are kept" in output and "Moved beyond noise" not in output, output
+    (earlier,) = (study.results / "earlier").iterdir()
+    pd.testing.assert_frame_equal(attriflow.load_study(earlier).metrics, stored.metrics)
     assert "aggregate" in ran and not [key for key in ran if key.endswith("/model") or key.startswith(("data", "down"))]
     values = study.metrics()
     pd.testing.assert_frame_equal(

@@ -4,6 +4,7 @@ A t interval is too narrow where most values are the same, and where a few large
 widened, never narrowed, and the p-value follows it.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -52,6 +53,11 @@ class Estimate:
     @property
     def high(self) -> float:
         return float(np.minimum(self.mean + self._margin(1), self.limits[1]))
+
+    @property
+    def effective_error(self) -> float:
+        """The standard error that would give the longer side of the interval, however that was widened."""
+        return float(np.maximum(self._margin(-1), self._margin(1)) / self._critical)
 
     @cached_property
     def _critical(self) -> float:
@@ -211,4 +217,13 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     adjusted = np.full(len(p_values), np.nan)
     order = np.argsort(p_values)[: int((~np.isnan(p_values)).sum())]
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def holm_within(families: Sequence[Hashable], p_values: np.ndarray) -> np.ndarray:
+    """The same for each family of tests by itself. `families` names that of each p-value."""
+    adjusted = np.full(len(p_values), np.nan)
+    for family in set(families):
+        chosen = np.array([own == family for own in families])
+        adjusted[chosen] = holm(p_values[chosen])
     return adjusted

@@ -1,7 +1,7 @@
 """What the papers claim, and under which conditions. `claims.yaml` holds both."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -24,13 +24,13 @@ class Subjects:
     methods: dict[str, str]
     scored_classes: dict[str, list[str]] = field(default_factory=dict)
     """For the data sets that name them, the classes on which a claim `by_class` is judged apart."""
-    whole_and_tuned: Collection[str] | None = None
+    whole_and_tuned: list[str] | None = None
     """The models that are fine-tuned and keep all their layers; None for all."""
     options: dict[str, Options] = field(default_factory=dict)
     """Each method's."""
     words: dict[str, float] = field(default_factory=dict)
     """For each data set of texts, the median length of those explained."""
-    reference_kinds: dict[tuple[str, str], str] = field(default_factory=dict)
+    reference_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
     """By data set and reference."""
 
 
@@ -47,7 +47,7 @@ class Conditions(Settings):
 
     def unmet(self, subjects: Subjects, dataset: str, model: str, metric: str) -> list[str]:
         """What the paper has that this part of the study lacks."""
-        reference = subjects.reference_kinds.get((dataset, metric.partition("/")[2].partition("/")[0]))
+        reference = subjects.reference_kinds.get(dataset, {}).get(metric.partition("/")[2].partition("/")[0])
         own = ((self.models, subjects.model_ids[model]), (self.sources, subjects.sources[dataset]))
         checked = (*own, (self.references, reference)) if reference else own
         lacks = [f"it uses {about}" for (pattern, about), name in checked if not re.search(pattern, name)]

@@ -1,17 +1,18 @@
 """Summaries and paired comparisons of the per-example metrics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from attriflow.analysis.intervals import LEVEL, MIN_SEEDS, Estimate, estimate, holm
+from attriflow.analysis.intervals import LEVEL, MIN_SEEDS, Estimate, estimate, holm_within
 from attriflow.analysis.power import Advice
 from attriflow.declarations.metric import SECONDS, Metric
 from attriflow.registry import Options
+from attriflow.seeding import repeat_names
 
 Key = tuple[str, str]
 METRIC_COLUMNS = [
@@ -70,6 +71,10 @@ class Table:
     """The evaluation's settings and the family's options, under which the values were computed."""
     alternatives: dict[str, "Table"] = field(default_factory=dict)
     """The same explanations, judged under each alternative that applies to this metric."""
+    repeats: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    """For each method with repeats, the values of its further draws. Only the seed study reads them."""
+    ablations: Collection[str] = ()
+    """The methods that are a sweep's later values."""
 
     def __post_init__(self) -> None:
         if self.is_judged:
@@ -85,6 +90,13 @@ class Table:
         is_lacking = np.isnan(sum(rows.values()))
         self.cells = self.cells | {key: np.where(is_lacking, np.nan, cells) for key, cells in rows.items()}
         self.as_random = self.as_random | {key: own for key in failed if (own := failed[key] & ~is_lacking).any()}
+
+    def set_aside(self, repeats: Mapping[str, int], ablations: Collection[str]) -> None:
+        """Keep what is no contender out of the comparison of the methods, and out of its corrections."""
+        self.ablations = ablations
+        for method, count in repeats.items():
+            if keys := [(method, name) for name in repeat_names(count) if (method, name) in self.cells]:
+                self.repeats[method] = [self.cells.pop(key) for key in keys]
 
     @property
     def direction(self) -> str:
@@ -103,6 +115,10 @@ class Table:
     def mains(self) -> list[Key]:
         return [key for key in self.cells if key[1] == "main"]
 
+    @property
+    def contenders(self) -> list[Key]:
+        return [key for key in self.mains if key[0] not in self.ablations]
+
     def of_class(self, label: str) -> "Table":
         chosen = self.labels == label
         cells, scored, as_random = (
@@ -115,6 +131,7 @@ class Table:
             as_random=as_random,
             labels=self.labels[chosen],
             examples=self.examples[chosen],
+            repeats={},
             alternatives={name: table.of_class(label) for name, table in self.alternatives.items()},
         )
 
@@ -200,14 +217,19 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
 
 
 def compare(tables: list[Table]) -> pd.DataFrame:
-    """Every pair of methods, and each variant against its own method, with Holm's correction within a table."""
+    """Every pair of methods, and each variant against its own method.
+
+    Holm's correction applies within a table, to three families: the contenders, sweeps' later values, and variants.
+    """
     rows = []
     for table in (table for table in tables if table.is_compared):
         pairs = list(combinations(table.mains, 2))
         pairs += [((m, "main"), (m, v)) for m, v in table.cells if v != "main" and (m, "main") in table.cells]
         differences = [table.difference(*pair) for pair in pairs]
         flags = [table.flag(*pair) for pair in pairs]
-        adjusted = holm(np.where(list(map(bool, flags)), np.nan, [found.p_value for found in differences]))
+        families = [(b[1] != "main", b[1] == "main" and not {a, b} <= set(table.contenders)) for a, b in pairs]
+        p_values = np.where(list(map(bool, flags)), np.nan, [found.p_value for found in differences])
+        adjusted = holm_within(families, p_values)
         for (a, b), found, p, flag in zip(pairs, differences, adjusted, flags, strict=True):
             better = ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL else "undecided"
             over = "seeds and examples" if found.n_seeds >= MIN_SEEDS else "examples"

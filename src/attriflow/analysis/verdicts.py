@@ -18,15 +18,21 @@ NO_VERDICT = "no verdict"
 
 def against_controls(tables: list[Table], controls: Collection[str]) -> pd.DataFrame:
     judged = (table for table in tables if table.is_judged)
-    rows = pd.DataFrame([row for table in judged for row in _judge(table, controls)], columns=COLUMNS)
+    families = ((table, keys) for table in judged for keys in _families(table))
+    rows = pd.DataFrame([row for table, keys in families for row in _judge(table, keys, controls)], columns=COLUMNS)
     return rows.astype({"examples_needed": "Int64", "seeds_needed": "Int64"})
 
 
-def _judge(table: Table, controls: Collection[str]) -> Iterator[tuple[object, ...]]:
+def _families(table: Table) -> tuple[list[Key], list[Key]]:
+    """A sweep's later values are corrected apart, so that adding one changes no other method's verdict."""
+    return table.contenders, [key for key in table.mains if key not in table.contenders]
+
+
+def _judge(table: Table, keys: list[Key], controls: Collection[str]) -> Iterator[tuple[object, ...]]:
     # A control that is seldom defined, such as word overlap without shared words, would stop every verdict.
     present = [key for key in table.mains if key[0] in controls and table.own_examples(key)]
     rivals = [key for key in present if table.own_examples(key) >= MIN_EXAMPLES] or present
-    leads = {key: _leads(table, key, rivals) for key in table.mains if key[0] not in controls}
+    leads = {key: _leads(table, key, rivals) for key in keys if key[0] not in controls}
     leads = {key: own for key, own in leads.items() if own}
     flags = {key: next(filter(None, (table.flag(key, rival) for rival in rivals)), "") for key in leads}
     ahead, behind = (np.array([np.nan if flags[key] else p(own) for key, own in leads.items()]) for p in _TESTS)

@@ -59,6 +59,8 @@ def check(config: Path, rehearse: bool = False) -> int:
     for line in state.changes():
         print(line)
     _name_drift(state)
+    for warning in study.idle_seeds():
+        print(f"Warning: {warning}")
     for remedy in plan.left_out.values():
         print(f"Left out: {remedy}")
     for job in plan.select("label"):

@@ -1,5 +1,6 @@
 """`attriflow status`: what is done, running, queued and failed, and the time still needed."""
 
+import gc
 import time
 from argparse import Namespace
 from collections import Counter
@@ -16,6 +17,7 @@ _SHOWN = 8
 
 
 def main(arguments: Namespace) -> int:
+    gc.disable()  # Thousands of records would be searched for garbage again and again, in a process that ends at once.
     for number, plan in enumerate(plans_to_show(arguments.config, arguments.rehearse)):
         print("\n" * bool(number) + "\n".join(_describe(plan)), flush=True)
     return 0

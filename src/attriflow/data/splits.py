@@ -149,10 +149,12 @@ def _image_bytes(record: Record) -> bytes:
 
 
 def load_split(folder: Path, start: int = 0, stop: int | None = None) -> list[Record]:
-    import datasets
+    """Arrow reads it by itself, which spares a process the seconds that importing `datasets` takes."""
+    import pyarrow as pa
 
-    stored = datasets.Dataset.load_from_disk(str(folder))
-    columns = stored[start : min(stop or len(stored), len(stored))]
+    files = sorted(folder.glob("data-*.arrow"))
+    stored = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(file))).read_all() for file in files)
+    columns = stored[start : min(stop or len(stored), len(stored))].to_pydict()
     kind = "text" if "text" in columns else "image"
     return [
         Record(name, label, extra=json.loads(extra), **{kind: content})

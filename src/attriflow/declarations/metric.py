@@ -9,6 +9,7 @@ from attriflow.settings import Settings
 Direction = Literal["higher", "lower", "neither"]
 Role = Literal["headline", "minor", "curve", "check", "diagnostic"]
 _PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
+_CHOSEN_LEAD = 1000
 
 
 class Metric(Settings):
@@ -32,6 +33,10 @@ class Metric(Settings):
     """For a curve, what k counts."""
     bound: float = 0.0
     """A check is passed if its interval lies within this distance of zero."""
+
+    @property
+    def can_lead(self) -> bool:
+        return self.role in ("headline", "minor") and self.direction != "neither"
 
     def match(self, name: str) -> dict[str, str] | None:
         """What the placeholders stand for in this name. `alias` is the ending of a family that a study renamed."""
@@ -65,6 +70,18 @@ def headlines(declared: Mapping[str, Metric]) -> list[str]:
 
     names = [name for name, metric in own.items() if metric.k_in(name) == least_k(metric)]
     return sorted(names, key=lambda name: (-own[name].lead, name))
+
+
+def is_named(name: str, lead: str) -> bool:
+    """`auprc` names `auprc/human` too, since each data set calls its reference what it likes."""
+    return f"{name}/".startswith(f"{lead}/")
+
+
+def with_lead(declared: Mapping[str, Metric], lead: str | None) -> dict[str, Metric]:
+    """The same metrics, with the one that the study has chosen ahead of all headlines."""
+    chosen = {name: one for name, one in declared.items() if lead and is_named(name, lead) and one.can_lead}
+    ahead = {"role": "headline", "lead": _CHOSEN_LEAD}
+    return dict(declared) | {name: metric.model_copy(update=ahead) for name, metric in chosen.items()}
 
 
 def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:

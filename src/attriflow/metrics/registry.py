@@ -34,6 +34,8 @@ _USUAL_QUANTUS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black
 
 
 class Evaluation(Settings):
+    lead: str | None = None
+    """The metric that opens the report and orders the tables, such as `sufficiency` or `auprc/human`."""
     k: list[PositiveInt] = Field(default=[3, 5], min_length=1)
     """How many top words the `_at_k` metrics take."""
     fractions: Fractions = [0.1, 0.2, 0.5]

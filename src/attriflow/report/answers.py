@@ -25,9 +25,13 @@ def opening(content: Content, dataset: str, overviews: list[Overview], figures: 
         ],
         "costs": list(_costs(content, dataset, figures)),
         "checks": [_check(content, dataset, metric) for metric in content.named(dataset, "check")],
-        "ranks": Grid.of(content.rows("method_ranks", dataset=dataset).drop(columns="dataset")),
-        "agreement": Grid.of(content.rows("metric_agreement", dataset=dataset).drop(columns="dataset")),
+        "ranks": own_grid(content, "method_ranks", dataset),
+        "agreement": own_grid(content, "metric_agreement", dataset),
     }
+
+
+def own_grid(content: Content, table: str, dataset: str) -> Grid:
+    return Grid.of(content.displayed(content.rows(table, dataset=dataset).drop(columns="dataset"), dataset))
 
 
 def answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
@@ -40,10 +44,10 @@ def answer(content: Content, dataset: str, metric: str, figures: Figures) -> Vie
         cell = {"lead": lead, "verdict": row["verdict"], "note": note, "mark": stands[row["model"]].get(row["method"])}
         leads.setdefault(row["method"], {})[row["model"]] = cell
     return {
-        "metric": metric,
+        "metric": content.metric_shown(dataset, metric),
         "about": content.metrics[dataset][metric].description,
         "sentence": answer_sentence(content, dataset, metric),
-        "rows": [(method, [own.get(model) for model in models]) for method, own in leads.items()],
+        "rows": [(content.shown(method), [own.get(model) for model in models]) for method, own in leads.items()],
         "pictures": list(_interval_plots(content, dataset, metric, figures)),
     }
 
@@ -100,4 +104,4 @@ def _check(content: Content, dataset: str, metric: str) -> View:
         cells.setdefault(row.method, {})[row.model] = f"{with_interval(row.mean, row.ci_low, row.ci_high)} {outcome}"
     rows = [[content.shown(method), *(own.get(model, "\u2013") for model in models)] for method, own in cells.items()]
     about = f"{declared.description} A method passes if its interval lies within {declared.bound:g} of zero."
-    return {"name": declared.label, "about": about, "grid": Grid("", ["method", *models], rows)}
+    return {"name": declared.label, "about": about, "grid": Grid("", ["method", *map(content.shown, models)], rows)}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from attriflow.report.content import number
+from attriflow.report.content import MINUS, number
 from attriflow.report.figures import Picture
 
 View = dict[str, object]
@@ -38,5 +38,5 @@ class Panel:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else number(value)
+        return str(int(value)).replace("-", MINUS) if value.is_integer() else number(value)
     return str(value)

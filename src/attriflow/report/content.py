@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
-from attriflow.declarations.metric import Metric, Role, headlines
+from attriflow.declarations.metric import Metric, Role, headlines, is_named
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
 from attriflow.study.records import drift
 from attriflow.study.records.finished import Finished
+
+MINUS = "\u2212"
+_NAME_COLUMNS = ("dataset", "model", "method", "control", "against")
+_METRIC_COLUMNS = ("metric", "metric_a", "metric_b")
 
 
 @dataclass
@@ -66,7 +70,22 @@ class Content:
         for row in self.rows("flags", flag=NOT_CONVERGED, variant="main").itertuples() if self.is_rehearsal else ():
             expected = f"The full study will likely flag {row.method} as not converged, and give it no verdict."
             warnings.add((row.dataset, row.model, f"{expected} {row.message}"))
+        warnings |= {("the study", "", text) for text in (*self.study.idle_seeds(), *self._absent_lead())}
         return sorted(warnings)
+
+    def _absent_lead(self) -> list[str]:
+        lead, names = self.study.evaluation.lead, (self.headline_metrics(name)[:1] for name in self.datasets())
+        if lead is None or any(is_named(name, lead) for first in names for name in first):
+            return []
+        return [f"'evaluation.lead' is '{lead}', which has no values. Another metric leads in its place."]
+
+    def caveats(self, dataset: str | None = None) -> str:
+        """What a table's caption must add, since the table will stand alone."""
+        text = " The study is incomplete; see missing.csv." if len(self.tables["missing"]) else ""
+        text += " A rehearsal, not evidence." if self.is_rehearsal else ""
+        return text + (
+            " An illustration, not evidence." if dataset and self.study.datasets[dataset].illustration else ""
+        )
 
     def named(self, dataset: str, *roles: Role) -> list[str]:
         """The data set's metrics in these roles, the leading one first."""
@@ -102,8 +121,15 @@ class Content:
         return self.study.shown(name)
 
     def metric_shown(self, dataset: str, name: str) -> str:
-        label = self.metrics[dataset][name].label_of(name)
+        declared = self.metrics.get(dataset, {}).get(name)
+        label = declared.label_of(name) if declared else name
         return self.study.display_names.get(name) or label[:1].upper() + label[1:]
+
+    def displayed(self, rows: pd.DataFrame, dataset: str) -> pd.DataFrame:
+        """The same rows of a data set, with display names in place of the results' own."""
+        maps = dict.fromkeys(_NAME_COLUMNS, self.shown)
+        maps |= dict.fromkeys(_METRIC_COLUMNS, lambda name: self.metric_shown(dataset, name))
+        return rows.assign(**{name: rows[name].map(show, "ignore") for name, show in maps.items() if name in rows})
 
     def first_explanations(self, dataset: str, methods: list[str]) -> list[tuple[str, str, Explanation]]:
         """The model, the method and the explanation, for the data set's first example."""
@@ -120,7 +146,9 @@ class Content:
 def number(value: float) -> str:
     if pd.isna(value):
         return "\u2013"
-    return f"{value:.3f}" if value == 0 or 5e-4 <= abs(value) < 100 else f"{value:.3g}"
+    size = abs(value)
+    digits = ".2g" if 0 < size < 5e-4 or size >= 1e6 else "z.3f" if size < 10 else ".1f" if size < 1000 else ".0f"
+    return format(value, digits).replace("-", MINUS)
 
 
 def listed(names: list[str]) -> str:

@@ -28,14 +28,18 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
         for method in methods:
             jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
             if seeds := [job for job in jobs if "cosines" in job.read("calibration.json")]:
-                pictures.append(figures.save(_cosines(model, seeds), dataset, model, method, "cosines"))
+                axes = _cosines(content.shown(model), seeds)
+                pictures.append(figures.save(axes, dataset, model, method, "cosines"))
     for model, method, explanation in content.first_explanations(dataset, methods):
         if "eigenvalues_real" in explanation.details:
-            pictures.append(figures.save(_eigenvalues(model, explanation), dataset, model, method, "eigenvalues"))
+            axes = _eigenvalues(content.shown(model), explanation)
+            pictures.append(figures.save(axes, dataset, model, method, "eigenvalues"))
     if pictures:
         yield Panel("DMDIntel: layers and modes", _MODES, pictures)
     if len(rows := _published_rows(content, dataset)):
-        yield Panel("DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(rows))
+        yield Panel(
+            "DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(content.displayed(rows, dataset))
+        )
 
 
 def _cosines(model: str, seeds: list[Result]) -> Axes:

@@ -8,7 +8,8 @@ from attriflow.views.spreadsheet import FORMULA, guarded
 
 _TEXT_COLUMNS = (
     "dataset model method variant class metric method_a variant_a method_b variant_b reference against job "
-    "control metric_a metric_b setting alternative depends_on weakened_by instead robustness judged_under"
+    "control metric_a metric_b setting alternative depends_on weakened_by instead robustness judged_under "
+    "seed_ranks"
 )
 
 

@@ -121,7 +121,8 @@ def curve(title: str, rows: pd.DataFrame, metric: Metric) -> Axes:
     axes = new_axes(title, metric.k_label, metric.label)
     rows = rows.assign(k=[metric.k_in(name) for name in rows["metric"]]).sort_values("k")
     for method, own in rows.groupby("method"):
-        (line,) = axes.plot(own["k"], own["mean"], label=method, linestyle=":" if method in CONTROLS else "-")
+        style = ":" if method in CONTROLS else "-"
+        (line,) = axes.plot(own["k"], own["mean"], label=shortened(own["name"].iloc[0]), linestyle=style)
         axes.fill_between(own["k"], own["ci_low"], own["ci_high"], color=line.get_color(), alpha=0.1, linewidth=0)
     axes.legend(ncols=2)
     return axes
@@ -132,15 +133,4 @@ def losses(title: str, by_seed: dict[int | None, list[float]]) -> Axes:
     for seed, own in by_seed.items():
         axes.plot(own, label=f"seed {seed}", linewidth=1)
     axes.legend()
-    return axes
-
-
-def seed_spread(title: str, rows: pd.DataFrame) -> Axes:
-    axes = new_axes(title, "standard deviation", rows=len(rows) + 1)
-    at = np.arange(len(rows))
-    for shift, part, colour in ((0.26, "seeds", ORANGE), (0, "examples", BLUE), (-0.26, "remainder", GREY)):
-        axes.barh(at + shift, rows[f"sd_{part}"], 0.26, color=colour, label=part)
-    axes.set_yticks(at, list(map(shortened, rows["method"])))
-    axes.set_ylim(-0.6, len(rows) + 0.6)
-    axes.legend(ncols=3, loc="upper right", borderaxespad=0, handlelength=1, columnspacing=1)
     return axes

@@ -1,6 +1,7 @@
 """One model's methods against the headline metrics: the table that opens the report, and goes into a paper."""
 
 from dataclasses import dataclass
+from statistics import median
 
 import pandas as pd
 
@@ -8,8 +9,11 @@ from attriflow.analysis.standing import DEPENDS
 from attriflow.analysis.tables import ROUNDING, SIGNS
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
-from attriflow.report.content import Content
+from attriflow.report.content import MINUS, Content
 from attriflow.report.robustness import Mark, letters, marks
+
+BEHIND_OURS, AHEAD_OF_OURS = "behind ours", "ahead of ours"
+"""In the main table of a study with `ours`, these take the place of the verdicts against the controls."""
 
 
 @dataclass
@@ -42,11 +46,14 @@ class Column:
         return str(most) if least == most else f"{least}\u2013{most}"
 
     def shown(self, value: float) -> str:
-        """With the same digits throughout the column: two decimals for values about one."""
+        """With the same digits throughout the column: two decimals near one, or more for narrow intervals."""
         largest = max(abs(cell.mean) for cell in self.cells.values())
         if largest >= 1e4 or 1e3 * ROUNDING > largest > ROUNDING:
-            return f"{value:.1e}"
-        return f"{value:z.{0 if largest >= 100 else 1 if largest >= 10 else 3 if largest < 0.1 else 2}f}"
+            return f"{value:.1e}".replace("-", MINUS)
+        decimals = 0 if largest >= 100 else 1 if largest >= 10 else 3 if largest < 0.1 else 2
+        margins = [margin for cell in self.cells.values() if (margin := (cell.high - cell.low) / 2) > ROUNDING]
+        decimals += sum(median(margins) < 10 ** -(decimals + more) for more in (0, 1)) if margins else 0
+        return f"{value:z.{decimals}f}".replace("-", MINUS)
 
 
 @dataclass
@@ -70,7 +77,7 @@ def overview(content: Content, dataset: str, model: str) -> Overview | None:
     metrics = [name for name in content.headline_metrics(dataset) if name in set(means["metric"])]
     if not metrics:
         return None
-    columns = [_column(content, means[means["metric"] == name]) for name in metrics]
+    columns = [column_of(content, means[means["metric"] == name]) for name in metrics]
     scored = content.summary(dataset, model)
     # A method whose values are all undefined keeps its row, or it would seem not to have run.
     names = [*(name for column in columns for name in column.cells), *scored[scored["metric"].isin(metrics)]["method"]]
@@ -79,7 +86,8 @@ def overview(content: Content, dataset: str, model: str) -> Overview | None:
     return Overview(dataset, model, shown, columns, int(means["n_seeds"].max()), letters(content, dataset))
 
 
-def _column(content: Content, means: pd.DataFrame) -> Column:
+def column_of(content: Content, means: pd.DataFrame) -> Column:
+    """For the summary's rows of one data set, model and metric."""
     dataset, model, metric = means[["dataset", "model", "metric"]].iloc[0]
     direction = content.metrics[dataset][metric].direction
     verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]

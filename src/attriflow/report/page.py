@@ -14,9 +14,9 @@ from attriflow.analysis.papers import published
 from attriflow.analysis.standing import DEPENDS, WEAKENS
 from attriflow.analysis.tables import ROUNDING
 from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.report import ablations, main_table, robustness, seed_study, setup, sweeps
 from attriflow.report import figures as draw
-from attriflow.report import robustness, sweeps
-from attriflow.report.answers import answer, opening
+from attriflow.report.answers import answer, opening, own_grid
 from attriflow.report.blocks import Grid, Panel, View
 from attriflow.report.content import Content, with_interval
 from attriflow.report.exports import read_csv
@@ -35,16 +35,23 @@ def write_report(content: Content, folder: Path) -> None:
         sections = [_section(content, dataset, figures, folder / "tables") for dataset in content.datasets()]
     claims = _own_claims(content)
     is_tested = claims["verdict"] != "not tested"
-    skipped = content.tables["skipped"].groupby(["dataset", "method", "reason"])["model"].agg(", ".join)
+    skipped = (
+        content.displayed(content.tables["skipped"], "")
+        .groupby(["dataset", "method", "reason"])["model"]
+        .agg(", ".join)
+    )
     view = {
         "name": content.study.name,
+        "shown": content.shown,
+        "main_table": main_table.section(content, folder / "tables"),
+        "setup": setup.section(content, folder / "tables"),
         "sections": sections,
         "controls": [name for name in CONTROLS if name in set(content.tables["summary"]["method"])],
         "is_rehearsal": content.is_rehearsal,
         "left_out": content.left_out,
         "warnings": content.warnings(),
         "drift": content.drift(),
-        "claims": [_claim(rows) for _, rows in claims[is_tested].groupby("claim_id", sort=False)],
+        "claims": [_claim(content, rows) for _, rows in claims[is_tested].groupby("claim_id", sort=False)],
         "untested": claims[~is_tested]["claim"].tolist(),
         "synthetic": [
             Grid.of(
@@ -61,13 +68,7 @@ def write_report(content: Content, folder: Path) -> None:
 
 
 def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> View:
-    def own_rows(table: str) -> pd.DataFrame:
-        rows = content.tables[table]
-        return rows[rows["dataset"] == dataset].drop(columns="dataset")
-
     models, headline, summary = content.models(dataset), content.headline_metrics(dataset), content.summary(dataset)
-    variance = own_rows("seed_variance")
-    variance = variance[variance["metric"].isin(headline[:1])]
     grids = {
         metric: _metric_grid(content, dataset, metric)
         for metric in content.named(dataset, "headline", "minor", "check")
@@ -96,14 +97,11 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
             model: [s for s in content.samples if (s.dataset, s.model) == (dataset, model)] for model in models
         },
         "panels": list(_methods_panels(content, dataset, figures)),
-        "accuracy": Grid.of(own_rows("models")),
+        "accuracy": own_grid(content, "models", dataset),
         "losses": list(_losses(content, dataset, figures)),
-        "spread": [
-            figures.save(draw.seed_spread(str(model), rows), dataset, str(model), "seeds")
-            for model, rows in variance.groupby("model", sort=False)
-        ],
-        "variance": Grid.of(variance),
-        "references": Grid.of(own_rows("references")),
+        "seed_study": seed_study.section(content, dataset, figures, tables),
+        "ablations": ablations.section(content, dataset, tables),
+        "references": own_grid(content, "references", dataset),
         "overlaps": {job.record.split: len(job.read("split.json")["also_in_train"]) for job in splits},
     }
 
@@ -123,14 +121,15 @@ def _curves(content: Content, dataset: str, figures: Figures) -> Iterator[Pictur
     declared, rows = content.metrics[dataset], content.means(dataset=dataset)
     curves = {name: name.replace(f"_at_{declared[name].k_in(name)}", "", 1) for name in content.named(dataset, "curve")}
     for (curve, model), own in rows.assign(curve=rows["metric"].map(curves)).groupby(["curve", "model"]):
-        yield figures.save(draw.curve(f"{model}: {curve}", own, declared[own["metric"].iloc[0]]), dataset, model, curve)
+        named, metric = own.assign(name=own["method"].map(content.shown)), declared[own["metric"].iloc[0]]
+        yield figures.save(draw.curve(f"{content.shown(model)}: {curve}", named, metric), dataset, model, curve)
 
 
 def _losses(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
     for model in content.models(dataset):
         if trainings := content.finished.select("finetune", dataset=dataset, model=model):
             by_seed = {job.record.seed: job.read("training.json")["losses"] for job in trainings}
-            yield figures.save(draw.losses(model, by_seed), dataset, model, "loss")
+            yield figures.save(draw.losses(content.shown(model), by_seed), dataset, model, "loss")
 
 
 def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
@@ -146,14 +145,19 @@ def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
             text += " (flagged)"
         cells.setdefault((row["class"], row["method"], row["variant"]), {})[row["model"]] = text
     ordered = sorted(cells, key=lambda key: (key[0] != "all", key[0], key[1] in CONTROLS, key[1], key[2] != "main"))
-    body = [[*key, *(cells[key].get(model, "\u2013") for model in models)] for key in ordered]
-    caption = f"{metric} ({declared.direction} is better)" if declared.direction != "neither" and is_score else metric
-    return Grid(caption, ["class", "method", "variant", *models], body)
+    body = [
+        [key[0], content.shown(key[1]), key[2], *(cells[key].get(one, "\u2013") for one in models)] for key in ordered
+    ]
+    caption = content.metric_shown(dataset, metric)
+    caption += f" ({declared.direction} is better)" if declared.direction != "neither" and is_score else ""
+    return Grid(caption, ["class", "method", "variant", *map(content.shown, models)], body)
 
 
-def _claim(rows: pd.DataFrame) -> View:
+def _claim(content: Content, rows: pd.DataFrame) -> View:
     ours = [with_interval(row.ours, row.ci_low, row.ci_high) for row in rows.itertuples()]
     shown = rows[["dataset", "class", "tested_on", "metric", "measured"]].assign(ours=ours, verdict=rows["verdict"])
+    shown["metric"] = list(map(content.metric_shown, rows["dataset"], rows["metric"]))
+    shown["dataset"] = rows["dataset"].map(content.shown)
     to_settle = [
         advice(row) if row["verdict"] == "inconclusive" and pd.notna(row["method"]) else ""
         for _, row in rows.iterrows()

@@ -13,19 +13,23 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
     settings = [
         [name, "delete the word" if value is None else "whitespace" if value == " " else str(value)]
         for name, value in content.study.evaluation
-        if name != "alternatives"
+        if name not in ("alternatives", "lead")
     ]
     yield Grid("Choices that could pick the winner, the same for all methods", ["setting", "value"], settings)
 
     options = {
         (r.stage, r.metric or r.method): r.spec["options"] for r in records if r.stage in ("explain", "evaluate")
     }
-    rows = [[name, _listed(own)] for (_, name), own in options.items() if own]
+    rows = [[content.shown(name), listed_options(own)] for (_, name), own in options.items() if own]
     yield Grid("Options of methods and metrics", ["name", "options"], rows)
 
     calibrations = [(job.record, job.read("calibration.json")) for job in finished.select("calibrate")]
     rows = [
-        [r.dataset, r.model, str(r.seed), r.method, _listed(found["options"]), found.get("chosen", "")]
+        [
+            *map(content.shown, (r.dataset, r.model, str(r.seed), r.method)),
+            listed_options(found["options"]),
+            found.get("chosen", ""),
+        ]
         for r, found in calibrations
         if found["options"]
     ]
@@ -33,13 +37,20 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
 
     splits = [(job.record, job.read("split.json")) for job in finished.select("prepare")]
     rows = [
-        [r.dataset, r.split, str(split["examples"]), "; ".join(f"{n} {why}" for why, n in split["left_out"].items())]
+        [
+            content.shown(r.dataset),
+            r.split,
+            str(split["examples"]),
+            "; ".join(f"{n} {why}" for why, n in split["left_out"].items()),
+        ]
         for r, split in splits
     ]
     yield Grid("Data", ["dataset", "split", "examples", "left out"], rows)
 
     models = {
-        (r.model or r.reference, r.model_id, r.model_revision or "local", r.device or "") for r in records if r.model_id
+        (content.shown(r.model or r.reference), r.model_id, r.model_revision or "local", r.device or "")
+        for r in records
+        if r.model_id
     }
     yield Grid("Models", ["name", "id", "revision", "device"], [list(row) for row in sorted(models)])
 
@@ -50,5 +61,5 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
     yield Grid("Software", ["name", "version"], [[name, ", ".join(sorted(found))] for name, found in versions.items()])
 
 
-def _listed(options: Options) -> str:
+def listed_options(options: Options) -> str:
     return ", ".join(f"{name}={value}" for name, value in options.items())

@@ -7,7 +7,7 @@ from attriflow.analysis.tables import SIGNS, TOO_FEW
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import robustness
-from attriflow.report.content import Content, listed, number
+from attriflow.report.content import MINUS, Content, listed, number
 
 _MARKS = {"beats": "*", NO_VERDICT: "!"}
 
@@ -90,7 +90,7 @@ def _ranking(content: Content, dataset: str, model: str, metric: str) -> str:
     sign, means = SIGNS[content.metrics[dataset][metric].direction], content.means(**at, metric=metric)
     verdicts = content.rows("verdicts", **at, metric=metric).set_index("method")["verdict"]
     ranked = [
-        f"{row.method} {number(row.mean)}{_MARKS.get(verdicts.get(row.method), '')}"
+        f"{row.method} {number(row.mean).replace(MINUS, '-')}{_MARKS.get(verdicts.get(row.method), '')}"
         for row in means.sort_values("mean", ascending=sign < 0, kind="stable").itertuples()
     ]
     skipped = set(content.rows("skipped", **at)["method"])

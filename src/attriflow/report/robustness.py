@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from attriflow.analysis.robustness import MAIN
-from attriflow.analysis.standing import DEPENDS, HOLDS, WEAKENS, choices_in
+from attriflow.analysis.standing import DEPENDS, HOLDS, SEPARATOR, WEAKENS, choices_in
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.blocks import View
@@ -40,10 +40,11 @@ def letters(content: Content, dataset: str) -> dict[str, str]:
 def marks(content: Content, dataset: str, model: str, metric: str, about: str) -> dict[str, Mark]:
     """By method, for the verdicts or the winners."""
     letter, by_method = letters(content, dataset), {}
-    for _, row in content.rows("robustness", dataset=dataset, model=model, metric=metric, about=about).iterrows():
+    rows = content.rows("robustness", dataset=dataset, model=model, metric=metric, about=about)
+    for method, (_, row) in zip(rows["method"], _with_display_names(content, rows).iterrows(), strict=True):
         own = [letter[name].upper() for name in choices_in(row["depends_on"])]
         own += [letter[name] for name in choices_in(row["weakened_by"])]
-        by_method[row["method"]] = Mark(row["robustness"], ",".join(sorted(own, key=str.lower)), phrase(row))
+        by_method[method] = Mark(row["robustness"], ",".join(sorted(own, key=str.lower)), phrase(row))
     return by_method
 
 
@@ -59,9 +60,10 @@ def phrase(row: pd.Series) -> str:
     return ", and ".join(f"{verb} {listed(names)}" for verb, names in parts.items() if names)
 
 
-def model_lines(content: Content, dataset: str, model: str, metric: str) -> list[str]:
+def model_lines(content: Content, dataset: str, model: str, metric: str, for_page: bool = False) -> list[str]:
     """The winner, and the verdicts that do not hold throughout, with methods of the same fate in one sentence."""
     rows = content.rows("robustness", dataset=dataset, model=model, metric=metric)
+    rows = _with_display_names(content, rows) if for_page else rows
     lines = [f"That {row['method']} is best {phrase(row)}." for _, row in rows.query("about == 'winner'").iterrows()]
     verdicts = rows.query("about == 'verdict'")
     groups: dict[tuple[str, str], list[str]] = {}
@@ -78,6 +80,15 @@ def model_lines(content: Content, dataset: str, model: str, metric: str) -> list
     if usual:
         lines.append(f"Each {'other ' if groups else ''}verdict {usual}.")
     return lines
+
+
+def _with_display_names(content: Content, rows: pd.DataFrame) -> pd.DataFrame:
+    """For a winner, `instead` names the methods that win in its place."""
+    instead = [
+        SEPARATOR.join(", ".join(map(content.shown, names.split(", "))) for names in choices_in(cell))
+        for cell in rows["instead"]
+    ]
+    return rows.assign(method=rows["method"].map(content.shown), instead=instead)
 
 
 def wins_sentence(content: Content, dataset: str, metric: str) -> str:
@@ -123,12 +134,13 @@ def section(content: Content, dataset: str, figures: Figures) -> View:
     """For the first headline metric that has alternatives."""
     ranks, letter = content.rows("alternatives", dataset=dataset), letters(content, dataset)
     metric = next((name for name in content.headline_metrics(dataset) if name in set(ranks["metric"])), None)
-    view: View = {"letters": letter, "skipped": skipped_lines(content, dataset), "metric": metric}
+    view: View = {"letters": letter, "skipped": skipped_lines(content, dataset), "metric": None}
     if metric:
         ranks = ranks[ranks["metric"] == metric]
         models = [model for model in content.models(dataset) if model in set(ranks["model"])]
         by_model = {model: ranks[ranks["model"] == model] for model in models}
-        view["models"] = [(content.shown(model), model_lines(content, dataset, model, metric)) for model in models]
+        view["metric"] = content.metric_shown(dataset, metric)
+        view["models"] = [(content.shown(one), model_lines(content, dataset, one, metric, True)) for one in models]
         view["picture"] = figures.save(
             _ranks_figure(content, by_model, letter),
             dataset,

@@ -17,7 +17,7 @@ _WORDS_NAMED = 12
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
     pictures = [
-        figures.save(_scatter(f"{model}: {method}", explanation), dataset, model, method)
+        figures.save(_scatter(f"{content.shown(model)}: {content.shown(method)}", explanation), dataset, model, method)
         for model, method, explanation in content.first_explanations(dataset, methods)
     ]
     if pictures:

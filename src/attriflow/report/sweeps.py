@@ -26,7 +26,8 @@ def panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
             for name, own in rows[rows["swept"] == kind].groupby(kind, sort=False):
                 axes = _plot(content.shown(str(name)), own, own[other].map(content.shown), label)
                 picture = figures.save(axes, dataset, kind, str(name), "sweep")
-                yield Panel(f"Sweep of {name}: {own['setting'].iloc[0]}", _NOTE, [picture], _table(own, other))
+                title = f"Sweep of {content.shown(str(name))}: {own['setting'].iloc[0]}"
+                yield Panel(title, _NOTE, [picture], _table(content.displayed(own, dataset), other))
 
 
 def _plot(title: str, rows: pd.DataFrame, names: pd.Series, label: str) -> Axes:

@@ -2,30 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations, groupby
+from itertools import combinations
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from attriflow.analysis import checks, claims, concordance, published, robustness, seeds, sweeps, verdicts
-from attriflow.analysis.papers import Subjects
+from attriflow.analysis import robustness
 from attriflow.analysis.references import agreement_between
-from attriflow.analysis.tables import Table, compare, split_tables, summarise
+from attriflow.analysis.statistics import Statistics
 from attriflow.data.config import Dataset
-from attriflow.declarations.metric import SECONDS, Metric, declaration, diagnostic
-from attriflow.errors import AttriflowError
+from attriflow.declarations.metric import SECONDS, Metric
 from attriflow.files import write_json
-from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.report.exports import write_csv
 from attriflow.stages import results
 from attriflow.stages.cut_evidence import cut_evidence
+from attriflow.stages.measuring import design_of, measurements
 from attriflow.stages.runner import Run
-from attriflow.stages.subjects import answers_of, subjects_of
-from attriflow.stages.values import SCHEMA, add_choices, read_values
-from attriflow.study.config.study import Study
+from attriflow.stages.values import SCHEMA
 from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.records.finished import Finished, Result
 
@@ -53,51 +49,19 @@ def aggregated(root: Path, tables: Result) -> Finished:
 
 
 def write_tables(settings: SummarySettings, finished: Finished, folder: Path, missing: dict[str, str]) -> Catalogue:
-    study = settings.study
+    study, statistics = settings.study, Statistics(design_of(settings, finished))
     catalogue: Catalogue = {}
-    tables: list[Table] = []
     models: list[dict[str, object]] = []
     with pq.ParquetWriter(folder / "metrics.parquet", SCHEMA, store_schema=False) as writer:
-        # One data set and model at a time, since a paper's millions of rows would take gigabytes at once.
-        for dataset, jobs in _by_dataset_and_model([*finished.select("explain"), *finished.select("evaluate")]):
-            values = read_values((job, job.folder / results.VALUES) for job in jobs)
-            writer.write_table(values)
-            frame = values.to_pandas()
-            declared = _declarations(list(frame["metric"].unique()), settings.metrics[dataset], jobs)
-            catalogue.setdefault(dataset, {}).update(declared)
-            own = list(split_tables(frame, declared))
-            add_choices(own, [job for job in jobs if job.record.stage == "evaluate"], declared)
-            tables += own
-            models += _models(finished, frame, study.datasets[dataset])
-    subjects = subjects_of(study, finished)
-    flags = pd.DataFrame(_flag(tables, finished, study, subjects), columns=checks.COLUMNS)
-    synthetic = {job.record.experiment: pd.read_csv(job.folder / "summary.csv") for job in finished.select("synthetic")}
-    evidence = [table for table in tables if not study.datasets[table.dataset].illustration]
-    if settings.is_rehearsal:
-        evidence, synthetic = [], {}
-    summary, labels = summarise(tables), {name: dataset.labels or [] for name, dataset in study.datasets.items()}
-    without_classes = [name for name, dataset in study.datasets.items() if not dataset.kind.has_classes]
-    summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(without_classes)]
+        for measured in measurements(settings, finished):
+            dataset = measured.setting.dataset
+            writer.write_table(measured.values)
+            statistics.add(measured)
+            catalogue.setdefault(dataset, {}).update(measured.setting.declared)
+            models += _models(finished, measured.values.to_pandas(), study.datasets[dataset])
     skipped = [*_skipped(finished), *(row.model_dump() for row in settings.skipped)]
-    skipped += robustness.without_values(tables)
-    method_ranks, metric_agreement = concordance.between_metrics(tables, CONTROLS)
-    swept_models = {name: model.swept for name, model in study.models.items() if model.swept}
-    swept_methods = {choice.label: choice.swept for choice in study.methods if choice.swept}
-    judged_claims = claims.judge(evidence, synthetic, subjects)
-    standings, ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
-    frames = {
-        "flags": flags,
-        "verdicts": verdicts.against_controls(tables, CONTROLS),
-        "method_ranks": method_ranks,
-        "metric_agreement": metric_agreement,
-        "sweeps": sweeps.compare_values(tables, swept_models, swept_methods),
-        "summary": summary,
-        "published": published.beside_ours(summary, subjects, labels),
-        "comparisons": compare(tables),
-        "claims": judged_claims,
-        "robustness": standings,
-        "alternatives": ranks,
-        "seed_variance": seeds.seed_variance(tables, _similarities(finished)),
+    skipped += robustness.without_values(statistics.tables)
+    frames = statistics.frames() | {
         "models": pd.DataFrame(models, columns=_MODEL_COLUMNS),
         "references": pd.DataFrame(_references(finished, study.evaluation), columns=_REFERENCE_COLUMNS),
         "skipped": pd.DataFrame(skipped, columns=["dataset", "model", "method", "reason"]).drop_duplicates(),
@@ -106,34 +70,6 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
     for name, table in frames.items():
         write_csv(table, folder / f"{name}.csv")
     return catalogue
-
-
-def _declarations(names: list[str], declared: list[Metric], jobs: list[Result]) -> dict[str, Metric]:
-    """Two families must not yield the same name, or one's values would pass for the other's."""
-    owners: dict[str, str] = {}
-    for job in (job for job in jobs if job.record.stage == "evaluate"):
-        notes = job.read("notes.json")
-        declared = [*declared, *map(Metric.model_validate, notes["described"])]
-        for name in notes["metrics"]:
-            if owners.setdefault(name, job.record.metric) != job.record.metric:
-                both = f"'{owners[name]}' and '{job.record.metric}'"
-                raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
-    return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
-
-
-def _flag(tables: list[Table], finished: Finished, study: Study, subjects: Subjects) -> Iterator[checks.Row]:
-    built_in = {method.name: method.if_not_converged for method in METHODS.built_in}
-    remedies = {name: remedy for name, method in subjects.methods.items() if (remedy := built_in.get(method))}
-    for (dataset, model), own in groupby(tables, lambda table: (table.dataset, table.model)):
-        answers = answers_of(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
-        yield from checks.flag_tables(list(own), checks.model_fault(answers), remedies)
-
-
-def _by_dataset_and_model(jobs: list[Result]) -> Iterator[tuple[str, list[Result]]]:
-    def place(job: Result) -> tuple[str, str]:
-        return job.record.dataset, job.record.model
-
-    return ((dataset, list(own)) for (dataset, _), own in groupby(sorted(jobs, key=place), place))
 
 
 _MODEL_COLUMNS = [
@@ -187,23 +123,3 @@ def _skipped(finished: Finished) -> Iterator[dict[str, str]]:
     for job in finished.select("explain"):
         if reason := job.read("notes.json")["skipped"]:
             yield job.record.model_dump(include={"dataset", "model", "method"}) | {"reason": reason}
-
-
-def _similarities(finished: Finished) -> dict[tuple[str, str, str], float]:
-    groups: dict[tuple[str, str, str], dict[int | None, list[Result]]] = {}
-    for job in finished.select("explain"):
-        by_seed = groups.setdefault((job.record.dataset, job.record.model, job.record.method), {})
-        by_seed.setdefault(job.record.seed, []).append(job)
-    return {
-        key: seeds.explanation_similarity([_main_scores(shards) for shards in by_seed.values()])
-        for key, by_seed in groups.items()
-        if len(by_seed) > 1
-    }
-
-
-def _main_scores(shards: list[Result]) -> dict[str, tuple[int, np.ndarray]]:
-    """Pixel maps are thinned to every eighth row and column, which a rank correlation can afford."""
-    firsts = (row for shard in shards for row in results.read_first_scores(shard.folder))
-    return {
-        name: (target, scores if scores.ndim == 1 else scores[::8, ::8].flatten()) for name, target, scores in firsts
-    }

@@ -10,6 +10,7 @@ from attriflow.methods.registry import METHODS
 from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Key
 from attriflow.plugins import load_plugin
+from attriflow.seeding import seed_of_draw
 from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
 from attriflow.stages.runner import Run
@@ -29,6 +30,7 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     model = load_model(settings, inputs, inputs.test, job)
     examples = Examples.settled(model, settings.units, inputs.predictions)
     notes = {result.record.method: result.read("notes.json") for result in inputs.explanations}
+    repeats = {result.record.method: result.record.spec.get("repeats", 1) for result in inputs.explanations}
 
     def with_example(case: Case) -> Case:
         case.example = examples.of(case.record)
@@ -37,7 +39,7 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     def explain_again(key: Key, example: Example) -> np.ndarray:
         label, variant = key
         method, options = METHODS.get(notes[label]["method"]), notes[label]["variants"][variant]
-        return run_method(method, [example], options, settings.seed)[0].scores
+        return run_method(method, [example], options, seed_of_draw(settings.seed, variant, repeats[label]))[0].scores
 
     context = make_context(settings, inputs)
     context.clf, context.explainer = model, explain_again

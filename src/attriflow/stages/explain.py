@@ -16,6 +16,7 @@ from attriflow.methods.running import CHUNK, caveat, run_method
 from attriflow.methods.timing import timed
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
+from attriflow.seeding import repeat_names, seed_of_draw
 from attriflow.stages import results
 from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
@@ -66,13 +67,13 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
 
 
 def _variants(settings: ExplainSettings, method: Method, calibrated: Result | None) -> dict[str, Options]:
-    """Each variant's whole options: the main one, those that calibration adds, and the config's."""
+    """Each variant's whole options: the main one, those that calibration adds, the config's, and repeats."""
     calibration = calibrated.read("calibration.json") if calibrated else {"options": {}}
     main = settings.options | calibration["options"]
     variants = {"main": main} | {name: main | own for name, own in calibration.get("variants", {}).items()}
     for name, changes in settings.variants.items():
         variants[name] = main | (method.load().recalibrate(calibration, changes) if calibration["options"] else changes)
-    return variants
+    return variants | dict.fromkeys(repeat_names(settings.repeats), main)
 
 
 @dataclass
@@ -91,19 +92,20 @@ class _Explainer:
         examples = [self.examples.of(record) for record in records]
         explained: list[results.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
+            seed = seed_of_draw(self.settings.seed, variant, self.settings.repeats)
             with timed() as watch:
-                explanations = run_method(self.method, examples, options, self.settings.seed)
+                explanations = run_method(self.method, examples, options, seed)
             for record, example, found, own in zip(records, examples, explanations, explained, strict=True):
                 self._note(record, variant, found, watch.seconds / len(records))
-                own += [(variant, one) for one in (found, *self._for_further_targets(record, example, options))]
+                own += [(variant, one) for one in (found, *self._for_further_targets(record, example, options, seed))]
         return explained
 
-    def _for_further_targets(self, record: Record, example: Example, options: Options) -> list[Explanation]:
+    def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
         targets = results.further_targets(record, example.target)
         others = [self.examples.of(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
-        return run_method(self.method, others, options, self.settings.seed) if others else []
+        return run_method(self.method, others, options, seed) if others else []
 
     def _note(self, record: Record, variant: str, found: Explanation, seconds: float) -> None:
         # Later variants reuse the first one's forward pass, so their time would mislead.

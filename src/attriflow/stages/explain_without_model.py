@@ -8,7 +8,7 @@ from attriflow.files import write_json
 from attriflow.methods.explanation import Explanation, Outline
 from attriflow.methods.registry import METHODS, Method
 from attriflow.registry import Options
-from attriflow.seeding import derive_rng
+from attriflow.seeding import derive_rng, repeat_names, seed_of_draw
 from attriflow.stages import results
 from attriflow.stages.runner import Run
 from attriflow.study.plan.stage_settings import ExplainSettings
@@ -23,6 +23,7 @@ class OutlineInputs:
 def run(settings: ExplainSettings, inputs: OutlineInputs, job: Run) -> None:
     method = METHODS.get(settings.method)
     variants = {"main": settings.options} | {name: settings.options | own for name, own in settings.variants.items()}
+    variants |= dict.fromkeys(repeat_names(settings.repeats), settings.options)
     outlines = results.read_attributions(inputs.predictions.folder, results.OUTLINES)
     values = []
     with job.computing(), results.AttributionWriter(job.out / results.ATTRIBUTIONS) as writer:
@@ -32,7 +33,7 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: Run) -> None:
             if about["row"] not in range(*settings.rows):
                 continue
             explained = [
-                (variant, _filled(blank, method, options, settings.seed))
+                (variant, _filled(blank, method, options, seed_of_draw(settings.seed, variant, settings.repeats)))
                 for variant, options in variants.items()
                 for _, _, blank in rows
             ]

@@ -46,8 +46,13 @@ def portion_of(settings: StageSettings, given: dict[str, list[Result]]) -> Porti
 
 
 def _example(record: Record) -> list[object]:
+    return [record.id, record.label, *content_of(record)]
+
+
+def content_of(record: Record) -> list[object]:
+    """All that a model is given, or asked about."""
     content = hashlib.sha256(record.image).hexdigest() if record.text is None else record.text
-    return [record.id, record.label, content, {key: one for key, one in record.extra.items() if key not in _RATIONALES}]
+    return [content, {key: one for key, one in record.extra.items() if key not in _RATIONALES}]
 
 
 def _rationales(reference: Result, ids: list[str]) -> list[object]:

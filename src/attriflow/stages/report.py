@@ -45,13 +45,13 @@ def gather(settings: SummarySettings, finished: Finished, folder: Path, catalogu
         finished=finished,
         tables={Path(name).stem: read_csv(folder / name) for name in TABLES if name.endswith(".csv")},
         metrics=catalogue,
-        samples=_samples(finished, settings.study),
+        samples=samples_of(finished, settings.study),
         left_out=settings.left_out,
         is_rehearsal=settings.is_rehearsal,
     )
 
 
-def _samples(finished: Finished, study: Study) -> list[Sample]:
+def samples_of(finished: Finished, study: Study) -> list[Sample]:
     """The first examples of the split under the first seed: fixed in advance, not picked by how they look."""
     samples: dict[tuple[str, str, str], Sample] = {}
     truths = cache(partial(_truths, finished, study))

@@ -133,19 +133,17 @@ def read_attributions(
         yield example_id, [(row["variant"], row["predicted"], _explanation(row)) for row in rows]
 
 
-def read_first_scores(folder: Path) -> Iterator[tuple[str, int, np.ndarray]]:
-    """Each example's id, and the target and scores of its main explanation, without decoding anything else."""
-    last = None
-    for batch in pq.ParquetFile(folder / ATTRIBUTIONS).iter_batches(
-        256, columns=["example_id", "target", "shape", "scores"]
-    ):
+def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, int, np.ndarray]]:
+    """The id, variant, target and scores of each example's own class, without decoding anything else."""
+    last, keys = None, ("example_id", "variant", "target")
+    for batch in pq.ParquetFile(folder / ATTRIBUTIONS).iter_batches(256, columns=[*keys, "shape", "scores"]):
         scores, ends = batch["scores"].values.to_numpy(), batch["scores"].offsets.to_numpy()
         sizes, size_ends = batch["shape"].values.to_numpy(), batch["shape"].offsets.to_numpy()
-        names, targets = (batch[name].to_numpy(zero_copy_only=False).tolist() for name in ("example_id", "target"))
-        for at, name in enumerate(names):
-            if name != last:
-                last, shape = name, sizes[size_ends[at] : size_ends[at + 1]]
-                yield name, targets[at], scores[ends[at] : ends[at + 1]].reshape(shape).copy()
+        columns = (batch[name].to_numpy(zero_copy_only=False).tolist() for name in keys)
+        for at, (name, variant, target) in enumerate(zip(*columns, strict=True)):
+            if variant in variants and (name, variant) != last:
+                last, shape = (name, variant), sizes[size_ends[at] : size_ends[at + 1]]
+                yield name, variant, target, scores[ends[at] : ends[at + 1]].reshape(shape).copy()
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -33,9 +33,8 @@ def subjects_of(study: Study, finished: Finished) -> Subjects:
         options={name: spec["options"] for name, spec in specs.items()},
         words={name: float(np.median(lengths)) for name, lengths in words.items() if len(lengths)},
         reference_kinds={
-            (name, label): reference.kind
+            name: {label: reference.kind for label, reference in dataset.references.items()}
             for name, dataset in study.datasets.items()
-            for label, reference in dataset.references.items()
         },
     )
 

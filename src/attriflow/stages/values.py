@@ -1,6 +1,5 @@
-"""The jobs' values for one data set and model, as the tables that the statistics work on."""
+"""The jobs' values for one data set and model, as one table."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,11 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from attriflow.analysis.tables import METRIC_COLUMNS, Table, split_tables
-from attriflow.declarations.metric import Metric
-from attriflow.metrics.alternatives import Alternative
-from attriflow.stages import results
-from attriflow.study.config.choices import as_choices
+from attriflow.analysis.tables import METRIC_COLUMNS
 from attriflow.study.records.finished import Result
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -41,26 +36,3 @@ def _in_sorted_order(column: pa.DictionaryArray) -> pa.DictionaryArray:
     """With codes that sort as the values do."""
     names = column.dictionary.sort()
     return pa.DictionaryArray.from_arrays(pc.index_in(column.dictionary, names).take(column.indices), names)
-
-
-def add_choices(tables: list[Table], evaluations: list[Result], declared: dict[str, Metric]) -> None:
-    """Tell each table the choices that it was computed under, and give it the tables of its alternatives."""
-    by_metric = {table.metric: table for table in tables}
-    files: dict[str, list[tuple[Result, Path]]] = defaultdict(list)
-    alternatives: dict[str, Alternative] = {}
-    for job in evaluations:
-        spec = job.record.spec
-        for metric in by_metric.keys() & job.read("notes.json")["metrics"]:
-            choices = as_choices(spec["metric"], spec["evaluation"], spec["options"])
-            # Of the study's list of k, a metric has at most one.
-            by_metric[metric].choices = choices | {"k": declared[metric].k_in(metric) or None}
-        for number, alternative in enumerate(map(Alternative.model_validate, spec["alternatives"])):
-            alternatives[alternative.name] = alternative
-            files[alternative.name].append((job, job.folder / results.ALTERNATIVE_VALUES.format(number)))
-    for name, alternative in alternatives.items():
-        values = read_values(files[name]).to_pandas()
-        for other in split_tables(values[values["metric"].isin(by_metric)], declared):
-            main = by_metric[other.metric]
-            other.choices = main.choices | {alternative.setting: alternative.value}
-            other.n_explained = main.n_explained
-            main.alternatives[name] = other

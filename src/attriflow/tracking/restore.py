@@ -10,12 +10,10 @@ from attriflow.files import read_json, write_json, write_text
 from attriflow.methods.registry import METHODS
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, Study
+from attriflow.study.plan.jobs import ROUNDS
 from attriflow.study.records.provenance import read_record
 from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
-
-ROUNDS = "rounds.json"
-"""For each evaluate job of a rerun, the methods that were scored together."""
 
 
 def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: bool) -> Study:

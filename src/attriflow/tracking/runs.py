@@ -22,7 +22,7 @@ from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.study.records.finished import Finished, Result
 from attriflow.study.records.provenance import FORMAT_VERSION, Place, Spec
 
-_OF_THE_WHOLE_STUDY = {"synthetic", "tracking", "display_names"}
+_OF_THE_WHOLE_STUDY = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 _ANY_SCORE = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
 
 
@@ -204,7 +204,7 @@ def _study_of_its_own(settings: TrackSettings, at: Place) -> Spec:
     }
     return {
         "format_version": FORMAT_VERSION,
-        "config": study.model_copy(update=alone).model_dump(context=portable, exclude=_OF_THE_WHOLE_STUDY),
+        "config": study.model_copy(update=alone).model_dump(context=portable, exclude=_OF_THE_WHOLE_STUDY),  # type: ignore[arg-type]
         "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
         "plugin_modules": modules,
     }

@@ -4,6 +4,7 @@ import os
 import shlex
 import socket
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from attriflow.tracking import database
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 
 def open_existing(uri: str | None) -> str:
@@ -64,6 +66,15 @@ def client(uri: str) -> "MlflowClient":
     uri = for_mlflow(uri)
     mlflow.set_tracking_uri(uri)  # A server's artifact addresses are resolved against this global.
     return mlflow.MlflowClient(uri)
+
+
+def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
+    token = None
+    while True:
+        page = client.search_runs([experiment_id], max_results=1000, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
 
 
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:

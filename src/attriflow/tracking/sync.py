@@ -9,7 +9,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,16 +88,8 @@ class _Mirror:
             client.restore_experiment(experiment.experiment_id)
         artifacts = file and (file.parent / database.ARTIFACTS / name).as_uri()
         self.experiment = experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
-        self.stored = [run for run in self._all_runs() if "attriflow.key" in run.data.tags]
+        self.stored = [run for run in store.all_runs(client, self.experiment) if "attriflow.key" in run.data.tags]
         self.by_key = {run.data.tags["attriflow.key"]: run for run in self.stored}
-
-    def _all_runs(self) -> Iterator["Run"]:
-        token = None
-        while True:
-            page = self.client.search_runs([self.experiment], max_results=1000, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
 
     def _find(self, wanted: TrackedRun) -> "Run | None":
         return self.by_key.get(wanted.key) or self.by_key.get(wanted.former_key)

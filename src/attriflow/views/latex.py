@@ -18,6 +18,8 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     '"': r"{\ttfamily\char34}",
     "`": r"\textasciigrave{}",
     "[": "{[}",
+    "\u2212": "$-$",
+    "\u00b1": r"$\pm$",
     "\u2013": "--",
     "\u2014": "---",
 }
@@ -35,7 +37,7 @@ def escaped(text: str) -> str:
 
 def with_needs(body: str, *packages: str) -> str:
     """A file's text, under comments that say what it takes to compile."""
-    needs = f"% Needs \\usepackage{{{', '.join(packages)}}}.\n"
+    needs = f"% Needs \\usepackage{{{', '.join(packages)}}}.\n" if packages else ""
     if _BEYOND_PDFLATEX.search(body):
         needs += "% Compile with LuaLaTeX or XeLaTeX, and a font that has all these characters.\n"
     return needs + body

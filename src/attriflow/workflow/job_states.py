@@ -8,7 +8,6 @@ from statistics import fmean
 from attriflow.errors import AttriflowError
 from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.jobs import Job, Plan
-from attriflow.study.plan.projection import measured_costs
 from attriflow.workflow import slurm
 from attriflow.workflow.activity import Activity, Attempt
 
@@ -54,6 +53,8 @@ def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> Jo
 
 def expected_seconds(plan: Plan, state: Freshness, jobs: list[Job]) -> dict[str, float]:
     """From the finished jobs that are most like each one, or else from a rehearsal. A job with neither is left out."""
+    from attriflow.study.plan.projection import measured_costs  # It loads pandas, which a finished study is spared.
+
     seen = defaultdict(list)
     for key, result in state.current.items():
         for kind in _kinds(plan.jobs[key]):

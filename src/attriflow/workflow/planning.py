@@ -11,12 +11,11 @@ from attriflow.study.config.loading import load_config, merged
 from attriflow.study.config.yamlfile import read_yaml
 from attriflow.study.plan.freshness import Freshness, assess
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import ROUNDS, Job, Plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
 from attriflow.study.plan.stage_settings import EvaluateSettings, RestoreSettings
 from attriflow.tracking import database
-from attriflow.tracking.restore import ROUNDS
 from attriflow.workflow import workflow_folder
 
 

@@ -33,6 +33,8 @@ class Progress:
         self.uri = store_address.tracking_uri(plan.study, plan.root.parent)
         self.state = Freshness()
         self._scheduled: list[Job] = []
+        self._earlier: Path | None = None
+        """Where the numbers are kept that this run replaces."""
         self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
         if workflow.is_main_process:
             self._interruption.listen()
@@ -43,6 +45,11 @@ class Progress:
             self._folder.take_over()
         self.state = state_of(self.plan)
         return [self._output(key) for key in self.plan.jobs if key not in self.state.current]
+
+    def leaves_alone(self, key: str) -> bool:
+        """Whether this run is sure to run neither that job nor any before it."""
+        is_plain_run = internals.executes(self.workflow) and not internals.forces_jobs(self.workflow)
+        return is_plain_run and key in self.state.current
 
     def begin(self) -> None:
         if self.workflow.executor_plugin is None:
@@ -55,6 +62,8 @@ class Progress:
             return
         self._require_all()
         self._folder.take_over()
+        if any(job.key == "aggregate" for job in self._scheduled) and not self.plan.rehearses:
+            self._earlier = self._folder.keep_tables()
         self._folder.open(self.state, self.uri)
         self._folder.activity.begin(self._config_files, self._overrides)
         if self.state.has_partial_hashes:
@@ -73,6 +82,8 @@ class Progress:
         )
 
     def start(self) -> None:
+        for warning in self.plan.study.idle_seeds():
+            say(f"Warning: {warning}")
         for remedy in self.plan.left_out.values():
             say(f"Left out: {remedy} A later run then adds it, and redoes nothing else.")
         if problem := store.unreachable(self.uri):
@@ -92,6 +103,10 @@ class Progress:
             say(store.where_to_look(self.uri, self.plan.root.parent, is_synced="tracking" in self.state.current))
         elif (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} are still from an earlier run.")
+        if self._earlier and "aggregate" in self.state.current:
+            from attriflow.comparing.earlier import since
+
+            say(f"\n{since(self._earlier, self.plan.root)}")
         self._project()
 
     def fail(self) -> None:

@@ -70,7 +70,11 @@ class StudyWorkflow:
         """The input of that name for the job with this output, where no pattern can say what it is."""
 
         def paths(wildcards: Wildcards) -> list[str]:
-            return [f"{self.root}/{key}" for key in self._job(output, wildcards).needed_as(name)]
+            job = self._job(output, wildcards)
+            # Snakemake would take most of a run with nothing to do to go through the jobs behind current tables.
+            if job.key == "aggregate" and self.progress.leaves_alone(job.key):
+                return []
+            return [f"{self.root}/{key}" for key in job.needed_as(name)]
 
         return paths
 

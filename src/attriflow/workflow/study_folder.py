@@ -1,6 +1,7 @@
 """A study's folder while a run owns it: its lock, its upgrade, and the mark on tables that are out of date."""
 
 import shutil
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -38,6 +39,14 @@ class StudyFolder:
 
     def close(self) -> None:
         self._lock.release()
+
+    def keep_tables(self) -> Path | None:
+        """Copy the numbers that this run is to replace, if there are any, and return the copy's folder."""
+        if not (self.root / "aggregate").exists():
+            return None
+        from attriflow.comparing.earlier import keep
+
+        return keep(self.root)
 
     def open(self, state: Freshness, tracking_uri: str) -> None:
         """Bring the folder up to this release and this place, and clear what an earlier run left behind."""

@@ -1,20 +1,20 @@
 """Reading a study's YAML file, and checking it before any job starts."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from attriflow.data.names import LocalPath
-from attriflow.declarations.metric import declaration
-from attriflow.errors import AttriflowError, suggest
+from attriflow.errors import AttriflowError
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
 from attriflow.registry import Entry, Registry
+from attriflow.seeding import repeat_names
 from attriflow.settings import Settings, validate
+from attriflow.study.config.naming import check_names
 from attriflow.study.config.study import MethodChoice, Study
 from attriflow.study.config.sweeps import expand_sweeps
 from attriflow.study.config.yamlfile import read_yaml
@@ -43,20 +43,26 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     for dataset in study.datasets.values():
         if dataset.origin.manual and not dataset.path and dataset.origin.manual_folder.exists():
             dataset.path = str(dataset.origin.manual_folder)
+    most_repeats = max((choice.repeats for choice in study.methods), default=1)
     study.methods = [
         choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label
     ]
     for name in {choice.label for choice in study.methods} & set(CONTROLS):
         raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
     has_structure = any(dataset.has_structure for dataset in study.datasets.values())
+    # The random control is repeated too, since it shows how alike two draws are by chance.
     study.methods += [
-        MethodChoice(method=name) for name in CONTROLS if has_structure or not METHODS.get(name).needs_structure
+        MethodChoice(method=name, repeats=most_repeats if name == "random" else 1)
+        for name in CONTROLS
+        if has_structure or not METHODS.get(name).needs_structure
     ]
     for choice in study.methods:
         place = f"{path}, method '{choice.label}'"
         method = _look_up(METHODS, choice.method, path)
         if "main" in choice.variants:
             raise AttriflowError(f"{place}: 'main' is the name of the default variant. Choose another.")
+        for name in choice.variants.keys() & repeat_names(choice.repeats):
+            raise AttriflowError(f"{place}: '{name}' is the name of one of its repeats. Choose another.")
         for changes in ({}, *choice.variants.values()):
             method.resolve_options(choice.options | changes, place)
     for wanted in study.metrics:
@@ -66,27 +72,9 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
             family.metrics_named(wanted.label)
             if family.check_options:
                 family.check_options(options)
-    if study.display_names:
-        with _naming(path):
-            _check_display_names(study)
+    with _naming(path):
+        check_names(study)
     return study
-
-
-def _check_display_names(study: Study) -> None:
-    members = [model.swept for model in study.models.values()] + [choice.swept for choice in study.methods]
-    sweeps = [swept.of for swept in members if swept]
-    known = [*study.datasets, *study.models, *(choice.label for choice in study.methods), *sweeps]
-    families = [(METRICS.get(choice.metric), choice.label) for choice in study.metrics]
-    metrics = [metric for family, label in families for metric in family.metrics_named(label)]
-    # Such a family's metrics are named by its options, which only its job can read.
-    is_open = any(family.check_options and label != family.name for family, label in families)
-    for name in study.display_names:
-        if not (name in known or declaration(name, metrics) or is_open):
-            nearest = suggest(name, [*known, *(metric.name for metric in metrics)])
-            raise AttriflowError(f"'display_names' has '{name}', which is not in the study. {nearest}")
-    shown = Counter(study.shown(choice.label) for choice in study.methods)
-    for name in (name for name in study.display_names.values() if shown[name] > 1):
-        raise AttriflowError(f"'display_names' makes two methods '{name}'. Rename one.")
 
 
 def _look_up(registry: Registry[E], name: str, path: Path) -> E:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from attriflow import limits
 from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
@@ -34,6 +35,8 @@ class MethodChoice(Choice):
     """A built-in method or a plug-in."""
     variants: dict[Name, dict[str, Any]] = {}
     """Further options to try, each on top of the main ones: ablations. They fill the `variant` column."""
+    repeats: int = Field(default=1, ge=1, le=limits.REPEATS)
+    """How often to explain each example, with other draws, for [the seed study](../docs/seeds.md)."""
     swept: Swept | None = None
     """Filled in for the members of a [sweep](../docs/sweeps.md)."""
 
@@ -77,7 +80,7 @@ class Study(Settings):
     name: Name = "default"
     """Names `results/<name>/` and the MLflow experiment. By default the config file's name."""
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
-    """Each fine-tuned model is trained and explained once for each seed."""
+    """Each fine-tuned model is trained and explained once for each seed. Other models take the first."""
     datasets: dict[Name, Dataset] = Field(min_length=1)
     """The data sets, by name."""
     models: dict[Name, Model] = Field(min_length=1)
@@ -92,8 +95,10 @@ class Study(Settings):
     """Names, or mappings. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
     """Choices that could pick the winner. They are the same for all methods, and the report shows them."""
+    ours: str | None = None
+    """The method that [the main table](../docs/paper.md) tests against each of the others."""
     display_names: dict[str, Annotated[str, Field(min_length=1)]] = {}
-    """What the overviews and the main figures call a method, metric, model or data set, by its name in the results."""
+    """What the tables and figures call a method, metric, model or data set, by its name in the results."""
     plugins: list[LocalPath] = []
     """Python files that register methods or metrics."""
     calibration_texts: PositiveInt = 32
@@ -116,6 +121,23 @@ class Study(Settings):
             return f"{self.shown(swept.of)} ({swept.setting}: {swept.value})"
         labels = {method.name: method.label for method in METHODS.built_in}
         return self.display_names.get(name) or labels.get(name, name)
+
+    @property
+    def own_method(self) -> str | None:
+        """The name in the results of the method that `ours` names. A sweep's is that of its first value."""
+        contenders = [choice for choice in self.methods if not (choice.swept and choice.swept.position)]
+        named = (one.label for one in contenders if self.ours in (one.label, one.swept.of if one.swept else one.label))
+        return next(named, None)
+
+    def idle_seeds(self) -> list[str]:
+        """A warning, if there are seeds that can change nothing."""
+        untrained = [f"'{name}'" for name, model in self.models.items() if not model.finetune]
+        if len(self.seeds) == 1 or not untrained:
+            return []
+        return [
+            f"Without 'finetune', only the first of the {len(self.seeds)} seeds runs for {', '.join(untrained)}. "
+            "To see how much a method's own sampling matters, give it 'repeats', as in {method: lime, repeats: 3}."
+        ]
 
     def metrics_for(self, name: str) -> list[MetricChoice]:
         """The chosen families of metrics that fit this data set."""

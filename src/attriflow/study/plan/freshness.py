@@ -60,7 +60,7 @@ def _assess_result(plan: Plan, job: Job, result: Result, state: Freshness) -> No
     if is_adopted:
         state.has_partial_hashes |= record.format_version == 1
         record.former_spec, record.spec, record.format_version = record.first_spec, spec, FORMAT_VERSION
-    inputs = {key: state.current[key].record.digest for key in job.inputs}
+    inputs = {key: state.current[key].digest for key in job.inputs}
     reason = difference(record, spec, inputs) or changed_file(record.opened, plan.hashes.of_file)
     if reason := reason or record.damage(result.folder, plan.hashes.of_file):
         state.reasons[job.key] = reason
@@ -71,6 +71,8 @@ def _assess_result(plan: Plan, job: Job, result: Result, state: Freshness) -> No
 
 def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | None:
     """How a job with this spec and these inputs differs from the recorded one."""
+    if (record.spec, record.inputs) == (spec, inputs):
+        return None
     if changed := _changed_keys(record.spec, spec):
         return f"{_MEANINGS.get(changed[0], repr(changed[0]))} has changed"
     if changed := _changed_keys(record.inputs, inputs):

@@ -95,7 +95,7 @@ def _add_closing_jobs(data: DataJobs) -> None:
         skipped=plan.skipped,
         left_out=list(plan.left_out),
         is_rehearsal=plan.rehearses is not None,
-        code=code_hash("stages.aggregate", "declarations.metric") + package_hash("analysis"),
+        code=statistics_code(),
     )
     data.add(Job("aggregate", summary, {"results": results}))
     code = code_hash("stages.report", "declarations.metric") + package_hash("report", "views", "templates")
@@ -108,6 +108,10 @@ def _add_closing_jobs(data: DataJobs) -> None:
         plugin_modules={file: list(map(str, own_modules(Path(file)))) for file in study.plugins},
     )
     data.add(Job("tracking", tracking, {"tables": "aggregate", "report": "report"}))
+
+
+def statistics_code() -> str:
+    return code_hash("stages.aggregate", "declarations.metric") + package_hash("analysis")
 
 
 def _declared_metrics(study: Study, dataset: str) -> list[Metric]:

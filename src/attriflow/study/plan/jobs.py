@@ -15,6 +15,8 @@ from attriflow.study.records.provenance import FORMAT_VERSION, Place, require_kn
 PLAN_FILE = "study.json"
 OUT_OF_DATE = "OUT_OF_DATE.txt"
 PARTIAL = "partial"
+ROUNDS = "rounds.json"
+"""For each evaluate job of a rerun, the methods that were scored together."""
 TABLES = (
     "metrics.parquet",
     "summary.csv",
@@ -33,6 +35,10 @@ TABLES = (
     "sweeps.csv",
     "robustness.csv",
     "alternatives.csv",
+    "stability.csv",
+    "rank_stability.csv",
+    "main_table.csv",
+    "ours.csv",
 )
 PAGES = ("report.html", "tables", "figures")
 Needs = Mapping[str, str | list[str]]

@@ -136,6 +136,7 @@ class RunJobs:
             method=method.name,
             options=options,
             variants=variants,
+            repeats=choice.repeats,
             signed=method.signed,
             rows=self.shards[0],
             needs_model=method.needs_model,

@@ -261,6 +261,7 @@ class ExplainSettings(RunSettings):
     method: str
     options: Options
     variants: dict[str, Options]
+    repeats: int = 1
     signed: bool
     rows: tuple[int, int]
     """The shard's first test example, and the one after its last."""

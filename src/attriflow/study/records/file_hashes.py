@@ -76,8 +76,10 @@ class Hashes:
 
     def _remembered(self, files: list[Path], names: str, compute: Callable[[], str]) -> str:
         key = _state(files, names)
+        if key in self._stored:
+            return self._used.setdefault(key, self._stored[key])
         is_settled = all(time.time() - file.stat().st_ctime > _SETTLED_SECONDS for file in files)
-        found = self._used.get(key) or self._stored.get(key) or compute()
+        found = self._used.get(key) or compute()
         if is_settled:
             self._used[key] = found
         return found

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,11 @@ class Result:
     @classmethod
     def checked(cls, root: Path, folder: Path) -> "Result":
         return cls(folder.relative_to(root).as_posix(), folder, verify(folder))
+
+    @cached_property
+    def digest(self) -> str:
+        """Its record's, which every later job asks for."""
+        return self.record.digest
 
     def read(self, name: str) -> Any:
         """One of its JSON files."""

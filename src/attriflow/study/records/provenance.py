@@ -1,8 +1,10 @@
 """The record that each job leaves beside its outputs, and checking files against it."""
 
 import platform
+import re
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -98,6 +100,7 @@ class Provenance(Facts, Place):
     commit: str | None
     python: str
     packages: dict[str, str]
+    processor: str | None = None
     threads: int
     started: float
     seconds: float
@@ -168,8 +171,16 @@ def installed_packages() -> dict[str, str]:
 
 
 def software() -> dict[str, object]:
-    packages = installed_packages()
-    return {"attriflow": __version__, "commit": _commit(), "python": platform.python_version(), "packages": packages}
+    versions = {"attriflow": __version__, "commit": _commit(), "python": platform.python_version()}
+    return versions | {"packages": installed_packages(), "processor": _processor()}
+
+
+def _processor() -> str:
+    """On Linux, Python itself knows only the architecture."""
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()
 
 
 def _commit() -> str | None:

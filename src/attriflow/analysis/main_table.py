@@ -1,0 +1,83 @@
+"""The methods on all data sets and models at once, and the study's own method against each rival."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from attriflow.analysis.concordance import with_ties
+from attriflow.analysis.intervals import LEVEL, holm_within
+from attriflow.analysis.tables import SIGNS, Table
+from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.declarations.metric import headlines
+
+COLUMNS = [
+    *("dataset", "model", "metric", "method", "mean", "ci_low", "ci_high", "n_examples", "n_seeds", "flag"),
+    *("rank", "mean_rank"),
+]
+OURS_COLUMNS = [
+    *("dataset", "model", "metric", "method", "against", "lead", "ci_low", "ci_high", "p_value", "p_adjusted"),
+    *("verdict", "flag", "n_examples", "n_seeds"),
+]
+
+
+def main_table(tables: list[Table], illustrations: list[str]) -> pd.DataFrame:
+    """By each data set's leading metric. A rank is among the methods that have an unflagged value wherever any has."""
+    leading = _leading(tables)
+    rows = pd.DataFrame([row for table in leading for row in _means(table)], columns=COLUMNS[:-2])
+    merits = {
+        (table.dataset, table.model): with_ties(sound)
+        for table in leading
+        if table.dataset not in illustrations and (sound := _sound_merits(table))
+    }
+    ranks = pd.DataFrame(merits, dtype=float).dropna().rank(ascending=False)
+    by_place = ranks.to_dict() if len(ranks) > 1 else {}
+    own = [by_place.get((row.dataset, row.model), {}).get(row.method, np.nan) for row in rows.itertuples()]
+    rows["rank"] = pd.Series(own, dtype=float)
+    return rows.assign(mean_rank=rows.groupby("method")["rank"].transform("mean"))
+
+
+def _leading(tables: list[Table]) -> list[Table]:
+    judged = [one for one in tables if one.is_judged and any(map(one.own_examples, one.mains))]
+    leads = {
+        dataset: headlines({table.metric: table.declared for table in judged if table.dataset == dataset})[:1]
+        for dataset in {table.dataset for table in judged}
+    }
+    return [table for table in judged if [table.metric] == leads[table.dataset]]
+
+
+def _means(table: Table) -> Iterator[tuple[object, ...]]:
+    for key in table.contenders:
+        found = table.mean(key)
+        numbers = found.mean, found.low, found.high, found.n_examples, found.n_seeds
+        yield table.dataset, table.model, table.metric, key[0], *numbers, table.flag(key)
+
+
+def _sound_merits(table: Table) -> dict[str, float]:
+    return {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in table.contenders if not table.flag(key)}
+
+
+def against_rivals(tables: list[Table], ours: str | None) -> pd.DataFrame:
+    """A metric's tests are one family for Holm's correction: all rivals, on all data sets and models."""
+    judged = [table for table in tables if table.is_judged and (ours, "main") in table.cells]
+    rows = pd.DataFrame([row for table in judged for row in _leads(table, str(ours))], columns=OURS_COLUMNS)
+    # The main table's tests belong together, also where its data sets have different metrics.
+    leading = {(table.dataset, table.metric) for table in _leading(tables)} if judged else set()
+    families = ["" if (row.dataset, row.metric) in leading else row.metric for row in rows.itertuples()]
+    tested = rows["p_value"].astype(float).where(rows["flag"] == "")
+    rows["p_adjusted"] = holm_within(families, tested.to_numpy())
+    rows["verdict"] = [
+        NO_VERDICT if row.flag else "unclear" if not row.p_adjusted < LEVEL else "better" if row.lead > 0 else "worse"
+        for row in rows.itertuples()
+    ]
+    return rows
+
+
+def _leads(table: Table, ours: str) -> Iterator[tuple[object, ...]]:
+    """Positive is better."""
+    key = ours, "main"
+    for rival in (rival for rival in table.contenders if rival != key):
+        lead = table.difference(key, rival) if table.direction == "higher" else table.difference(rival, key)
+        numbers = lead.mean, lead.low, lead.high, lead.p_value, np.nan
+        place = table.dataset, table.model, table.metric, ours, rival[0]
+        yield *place, *numbers, "", table.flag(key, rival), lead.n_examples, lead.n_seeds

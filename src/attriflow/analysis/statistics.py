@@ -1,0 +1,95 @@
+"""From the per-example values to every table that is computed from them."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from attriflow.analysis import checks, claims, concordance, published, robustness, seeds, stability, sweeps, verdicts
+from attriflow.analysis.main_table import against_rivals, main_table
+from attriflow.analysis.measured import Design, Measured
+from attriflow.analysis.rank_stability import rank_stability
+from attriflow.analysis.tables import Table, compare, split_tables, summarise
+from attriflow.methods.registry import CONTROLS
+
+
+class Statistics:
+    """It takes one model at a time, since a paper's millions of rows would take gigabytes at once."""
+
+    def __init__(self, design: Design, measured: Iterable[Measured] = ()) -> None:
+        self.design = design
+        self.tables: list[Table] = []
+        self._flags: list[checks.Row] = []
+        self._similarities: list[pd.DataFrame] = []
+        for one in measured:
+            self.add(one)
+
+    def add(self, measured: Measured) -> None:
+        tables = _with_alternatives(measured)
+        ablations = _later_members(self.design, of_models=False)
+        for table in (own for main in tables for own in (main, *main.alternatives.values())):
+            table.set_aside(self.design.repeats, ablations)
+        if tables:
+            self._flags += checks.flag_tables(tables, measured.setting.fault, self.design.remedies)
+        self.tables += tables
+        self._similarities += [measured.similarities] if len(measured.similarities) else []
+
+    def similarities(self) -> pd.DataFrame:
+        return pd.concat(self._similarities or [pd.DataFrame(columns=stability.EXAMPLE_COLUMNS)], ignore_index=True)
+
+    def frames(self) -> dict[str, pd.DataFrame]:
+        """By the names of their files, less `.csv`."""
+        design, tables = self.design, self.tables
+        summary = summarise(tables)
+        summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(design.without_classes)]
+        method_ranks, metric_agreement = concordance.between_metrics(tables, CONTROLS)
+        judged_claims = self._claims()
+        standings, ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
+        alike = stability.summarise(self.similarities())
+        of_main_models = [table for table in tables if table.model not in _later_members(design, of_models=True)]
+        return {
+            "flags": pd.DataFrame(self._flags, columns=checks.COLUMNS),
+            "verdicts": verdicts.against_controls(tables, CONTROLS),
+            "method_ranks": method_ranks,
+            "metric_agreement": metric_agreement,
+            "sweeps": sweeps.compare_values(tables, design.swept_models, design.swept_methods),
+            "summary": summary,
+            "published": published.beside_ours(summary, design.subjects, design.labels),
+            "comparisons": compare(tables),
+            "claims": judged_claims,
+            "robustness": standings,
+            "alternatives": ranks,
+            "seed_variance": seeds.seed_variance(tables, alike),
+            "stability": alike.astype({"k": "Int64"}),
+            "rank_stability": rank_stability(tables, CONTROLS),
+            "main_table": main_table(of_main_models, design.illustrations),
+            "ours": against_rivals(of_main_models, design.ours),
+        }
+
+    def _claims(self) -> pd.DataFrame:
+        design = self.design
+        if design.is_rehearsal:
+            return claims.judge([], {}, design.subjects)
+        evidence = [table for table in self.tables if table.dataset not in design.illustrations]
+        synthetic = {name: pd.DataFrame(rows).fillna(float("nan")) for name, rows in design.synthetic.items()}
+        return claims.judge(evidence, synthetic, design.subjects)
+
+
+def _later_members(design: Design, of_models: bool) -> set[str]:
+    """A sweep's first value was chosen beforehand, and stands for it. The others are ablations."""
+    members = design.swept_models if of_models else design.swept_methods
+    return {name for name, swept in members.items() if swept.position}
+
+
+def _with_alternatives(measured: Measured) -> list[Table]:
+    setting = measured.setting
+    tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared)}
+    for metric, table in tables.items():
+        table.choices = setting.choices.get(metric, {})
+    for alternative, stored in zip(setting.alternatives, measured.under_alternatives, strict=True):
+        values = stored.to_pandas()
+        for other in split_tables(values[values["metric"].isin(tables)], setting.declared):
+            main = tables[other.metric]
+            other.choices = main.choices | {alternative.setting: alternative.value}
+            other.n_explained = main.n_explained
+            main.alternatives[alternative.name] = other
+    return list(tables.values())

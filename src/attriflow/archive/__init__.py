@@ -1,0 +1,1 @@
+"""Handing a study to others: writing its archive, and checking one."""

@@ -1,0 +1,116 @@
+"""Writing a finished study's archive, which is an RO-Crate."""
+
+import mimetypes
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from shutil import copyfileobj
+
+from attriflow.archive.identity import Identity
+from attriflow.archive.project import CONFIG, LOCK, README, Layout, Project
+from attriflow.archive.readme import readme
+from attriflow.archive.recorded import Recorded
+from attriflow.archive.scrubbing import Scrubber
+from attriflow.archive.wishes import Wishes
+from attriflow.errors import AttriflowError
+from attriflow.files import atomic_path, sha256_file, write_text
+from attriflow.stages.aggregate import aggregated
+from attriflow.stored.origins import Origins
+from attriflow.stored.unpacking import RECORDED, require_within_limits
+from attriflow.study.config.study import Study
+from attriflow.study.plan.freshness import assess
+from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.records.finished import Finished
+
+
+def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str]) -> list[str]:
+    """Return what the user should know about the archive."""
+    state = assess(plan)
+    if not (tables := state.current.get("aggregate")):
+        fault = "is out of date" if (plan.root / "aggregate").exists() else "has not finished"
+        raise AttriflowError(
+            "\n".join([f"The study '{plan.study.name}' {fault}. Run it to its end.", *state.changes()])
+        )
+    finished = aggregated(plan.root, tables)
+    layout, everything = Layout(plan.study, finished), Finished(state.current.values())
+    known = [*hosts, *_recorded_names(plan.study, everything)]
+    identity = Identity.find(layout.places, known) if wishes.anonymous else Identity([], [])
+    scrubber = Scrubber(layout.places, identity.names, wishes.anonymous)
+    with atomic_path(output) as partial, tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
+        project = Project(folder := Path(scratch), layout, scrubber, wishes)
+        project.write(plan.study, everything)
+        settings = plan.settings("aggregate", SummarySettings)
+        origins = Recorded(folder / RECORDED, settings, finished, scrubber, wishes).write(tables)
+        write_text(folder / LOCK, locked := lock.read_text("utf-8"))
+        write_text(folder / README, readme(origins, project, locked))
+        _describe(folder, origins)
+        _pack(folder, partial, str(output))
+    return list(_notes(project, identity))
+
+
+def _recorded_names(study: Study, finished: Finished) -> Iterator[str]:
+    yield from {job.record.commit.removesuffix("-dirty") for job in finished.select() if job.record.commit}
+    endpoints = [one.endpoint for dataset in study.datasets.values() for one in dataset.references.values()]
+    yield from (address.split("/")[2].partition(":")[0] for address in endpoints if address)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def _describe(folder: Path, origins: Origins) -> None:
+    from rocrate.model import ContextEntity
+    from rocrate.rocrate import ROCrate
+
+    crate, made = ROCrate(), origins.jobs["aggregate"]
+    crate.name, crate.license = f"The attriflow study {origins.config['name']}", "Its authors have stated no licence."
+    crate.description = f"A comparison of attribution methods. {README} says how to check and repeat it."
+    for file in _files(folder):
+        about = {"name": file.name, "sha256": sha256_file(file), "contentSize": str(file.stat().st_size)}
+        about["encodingFormat"] = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        crate.add_file(file, file.relative_to(folder), properties=about)
+    tool = {"@type": "SoftwareApplication", "name": "attriflow", "version": made.attriflow}
+    run = crate.add_action(
+        crate.add(ContextEntity(crate, "#attriflow", tool)),
+        "#run",
+        object=[crate.get(CONFIG)],
+        result=[crate.get(f"{RECORDED}/{name}") for name in origins.files],
+    )
+    crate.root_dataset["mentions"] = run
+    crate.metadata.write(folder)
+
+
+def _pack(folder: Path, archive: Path, place: str) -> None:
+    """Without the files' times, which would tell the author's time zone."""
+    files = _files(folder)
+    require_within_limits(len(files), sum(file.stat().st_size for file in files), place)
+    with zipfile.ZipFile(archive, "w") as packed:
+        for file in files:
+            member = zipfile.ZipInfo(file.relative_to(folder).as_posix())
+            member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+            member.file_size = file.stat().st_size
+            with file.open("rb") as source, packed.open(member, "w") as destination:
+                copyfileobj(source, destination)
+
+
+def _notes(project: Project, identity: Identity) -> Iterator[str]:
+    wishes = project.wishes
+    if project.copied:
+        yield f"Plug-ins, and the files that they read: {', '.join(project.copied)}."
+    if project.lacking:
+        yield f"Not in it, so that a reader must bring them: {', '.join(project.lacking)}."
+    if wishes.with_texts or wishes.with_weights:
+        yield "Check that the licences of the data and the models let you share them."
+    if not wishes.anonymous:
+        return
+    if project.altered:
+        yield f"A name or a path was replaced in {', '.join(project.altered)}. Check that the study still runs so."
+    yield "What cannot be judged, and is yours to read:"
+    yield f"  - {CONFIG}: the names, descriptions, prompts and Hub ids in it; and the examples' ids and labels"
+    yield from (f"  - {place}: its name, its comments and any other text in it" for place in project.copied)
+    yield from ["  - the data sets' texts, and the model's responses"] * wishes.with_texts
+    yield from ["  - the tokenizer beside the weights"] * wishes.with_weights
+    if identity.ordinary:
+        yield f"  - {', '.join(map(repr, identity.ordinary))}: an ordinary word, which is taken only out of paths"

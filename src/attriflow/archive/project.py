@@ -1,0 +1,177 @@
+"""The part of an archive from which the study runs again: its config, its plug-ins, and where its inputs belong."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from attriflow.archive.scrubbing import Scrubber
+from attriflow.archive.wishes import Wishes
+from attriflow.errors import AttriflowError
+from attriflow.files import portable, write_text
+from attriflow.methods.registry import CONTROLS
+from attriflow.plugins import own_modules
+from attriflow.stored.unpacking import CRATE, RECORDED, require_within_limits
+from attriflow.study.config.study import Study
+from attriflow.study.records.finished import Finished
+from attriflow.study.records.provenance import Spec
+
+CONFIG, README, LOCK = "study.yaml", "README.md", "requirements.lock"
+_TAKEN = (CONFIG, README, LOCK, CRATE, RECORDED, "results", "inputs", "code")
+_LARGEST_HELPER_BYTES = 2**20
+
+
+class Layout:
+    """Where each of the user's files and folders lies in the archive: as in the project, if it lies in that."""
+
+    def __init__(self, study: Study, finished: Finished) -> None:
+        named: list[str] = []
+        study.model_dump(context=lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
+        datasets = study.datasets.values()
+        references = [reference for dataset in datasets for reference in dataset.references.values()]
+        paths = [dataset.path for dataset in datasets] + [reference.path for reference in references]
+        self.data = list(dict.fromkeys(Path(path) for path in paths if path))
+        self.models = [
+            path for path in dict.fromkeys(map(Path, named)) if path not in self.data and str(path) not in study.plugins
+        ]
+        opened = {name for job in finished.select() for name, found in job.record.opened.items() if found}
+        read = sorted(path for name in opened if (path := Path(name).resolve()).is_file())
+        plugins = [file for plugin in map(Path, study.plugins) for file in (plugin, *own_modules(plugin))]
+        self.code = [
+            file
+            for file in dict.fromkeys([*plugins, *read])
+            if not any(map(file.is_relative_to, (*self.data, *self.models))) or file in plugins
+        ]
+        """The plug-ins, and the other files that they read."""
+        self._homes = [Path(plugin).parent for plugin in study.plugins]
+        self.places: dict[str, str] = {}
+        for path in (*self.data, *self.models, *self.code):
+            self.places[str(path)] = self._place_of(path)
+
+    def _place_of(self, path: Path) -> str:
+        below = path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) and Path.cwd().name else ()
+        if below and below[0] not in _TAKEN:
+            return "/".join(below)
+        # A plug-in finds its helpers from its own folder.
+        for number, home in enumerate(self._homes if path in self.code else (), 1):
+            if path.is_relative_to(home):
+                return f"code/{number}/{path.relative_to(home).as_posix()}"
+        is_free = f"inputs/{path.name}" not in self.places.values()
+        return f"inputs/{path.name}" if is_free else f"inputs/{len(self.places)}/{path.name}"
+
+
+@dataclass
+class Project:
+    """Writes that part, and notes what it could not."""
+
+    folder: Path
+    layout: Layout
+    scrubber: Scrubber
+    wishes: Wishes
+    lacking: list[str] = field(default_factory=list)
+    """The places of the inputs that a reader must bring."""
+    copied: list[str] = field(default_factory=list)
+    altered: list[str] = field(default_factory=list)
+    unbought: list[str] = field(default_factory=list)
+    """The references whose rankings a reader would have to pay for."""
+
+    def write(self, study: Study, finished: Finished) -> None:
+        self._write_config(study, finished)
+        for file in self.layout.code:
+            self._copy_code(file)
+        for path in self.layout.data:
+            self._copy_data(path)
+        self.lacking += map(self._place, self.layout.models)
+
+    def _place(self, path: Path) -> str:
+        return self.scrubber.text(self.layout.places[str(path)])
+
+    def _write_config(self, study: Study, finished: Finished) -> None:
+        config = study.model_dump(mode="json", exclude_unset=True, exclude={"tracking"})
+        config["methods"] = [one for one in config["methods"] if (one.get("name") or one["method"]) not in CONTROLS]
+        for job in finished.select("download_model"):
+            model, weights = config["models"].get(job.record.model), job.read("model.json")
+            if model and weights["revision"] and weights["id"] == model["id"]:
+                model["revision"] = weights["revision"]
+        for job in finished.select("label"):
+            reference = config["datasets"][job.record.dataset]["references"][job.record.reference]
+            words = job.read("rankings.json")["words"] if "rankings.json" in job.record.outputs else None
+            self._without_consent(reference, f"{job.record.dataset}-{job.record.reference}", words)
+        writer = YAML(typ="safe", pure=True)
+        writer.default_flow_style, writer.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
+        writer.dump(self.scrubber.json(config), self.folder / CONFIG)
+        names = [text for text in _texts(config) if not Path(text).is_absolute()]
+        self.altered += [CONFIG] * any(self.scrubber.text(text) != text for text in names)
+
+    def _without_consent(self, reference: Spec, name: str, words: dict[str, list[str]] | None) -> None:
+        """The author's consent to pay for rankings is not the reader's, and an endpoint names a host."""
+        reference.pop("submit_batch", None)
+        reference.pop("endpoint", None)
+        if words is not None and self.wishes.with_texts:
+            reference["path"] = self.scrubber.text(f"./inputs/{name}.jsonl")
+            rows = (json.dumps({"id": key, "words": own}, ensure_ascii=False) + "\n" for key, own in words.items())
+            write_text(self.folder / reference["path"], "".join(rows))
+        elif words is not None:
+            self.unbought.append(self.scrubber.text(name))
+
+    def _copy_code(self, file: Path) -> None:
+        place, is_small = self._place(file), file.suffix == ".py" or file.stat().st_size <= _LARGEST_HELPER_BYTES
+        text = _text_of(file) if is_small and self.wishes.anonymous else None
+        if not is_small or (self.wishes.anonymous and text is None):
+            self.lacking.append(place)
+        elif text is not None and (scrubbed := self.scrubber.text(text)) != text:
+            write_text(self.folder / place, scrubbed)
+            self.copied.append(place)
+            self.altered.append(place)
+        else:
+            _copy(file, self.folder / place)
+            self.copied.append(place)
+
+    def _copy_data(self, path: Path) -> None:
+        """Data are never altered, since the numbers would no longer be theirs."""
+        files = list(_files_of(path)) if self.wishes.with_texts else []
+        require_within_limits(len(files), sum(file.stat().st_size for file in files), portable(str(path)))
+        for file in files if self.wishes.anonymous else ():
+            if (text := _text_of(file)) is None:
+                files = []  # A spreadsheet or a photo can name its author where we do not look.
+                break
+            require_nameless(f"{file.relative_to(path)} {text}", portable(str(file)), self.scrubber)
+        for file in files:
+            _copy(file, self.folder / self._place(path) / file.relative_to(path))
+        self.lacking += [] if files else [self._place(path)]
+
+
+def require_nameless(text: str, place: str, scrubber: Scrubber) -> None:
+    if name := scrubber.name_in(text):
+        raise AttriflowError(f"{place} has '{name}' in it, and data are never altered. Export without --with-texts.")
+
+
+def _files_of(path: Path) -> Iterator[Path]:
+    for file in [path] if path.is_file() else sorted(path.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+        if file.is_file() and not is_hidden and not file.is_relative_to(Path("results").resolve()):
+            yield file
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for item in (*value, *value.values()) if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _texts(item)
+
+
+def _text_of(file: Path) -> str | None:
+    """None for a file that is not UTF-8 text."""
+    try:
+        text = file.read_bytes().decode()
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)

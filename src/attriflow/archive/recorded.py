@@ -1,0 +1,136 @@
+"""The results in an archive. The tables and the report are made anew from what it holds, and so hold nothing more."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attriflow.archive.project import require_nameless
+from attriflow.archive.scrubbing import Scrubber
+from attriflow.archive.values import statistics_of, write_values
+from attriflow.archive.wishes import Wishes
+from attriflow.files import sha256_file, write_text
+from attriflow.report.content import Content, Sample
+from attriflow.report.exports import read_csv, write_csv
+from attriflow.report.page import write_report
+from attriflow.stages import results
+from attriflow.stages.measuring import design_of, measurements
+from attriflow.stages.report import samples_of
+from attriflow.stored.origins import Origins
+from attriflow.stored.study import TEXTS
+from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.records.finished import Finished, Result
+
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json")
+"""These have common names among their tokens."""
+
+
+@dataclass(frozen=True)
+class _Scrubbed(Result):
+    """A job as the archive's report sees it."""
+
+    scrubber: Scrubber
+
+    def read(self, name: str) -> Any:
+        return self.scrubber.json(super().read(name))
+
+
+@dataclass
+class Recorded:
+    """Writes them into `folder`."""
+
+    folder: Path
+    settings: SummarySettings
+    finished: Finished
+    scrubber: Scrubber
+    wishes: Wishes
+
+    def write(self, tables: Result) -> Origins:
+        self.folder.mkdir()
+        self._write_tables(tables)
+        if self.wishes.with_texts:
+            self._write_texts()
+        for job in self.finished.select("finetune") if self.wishes.with_weights else ():
+            self._copy_weights(job)
+        origins = self._origins(tables)
+        origins.save(self.folder)
+        self._write_report(origins)
+        return origins
+
+    def _write_tables(self, tables: Result) -> None:
+        design, measured = design_of(self.settings, self.finished), measurements(self.settings, self.finished)
+        write_values(self.folder, design, measured, self.scrubber)
+        computed = statistics_of(self.folder).frames()
+        for name in (name for name in tables.record.published if name.endswith(".csv")):
+            if (table := computed.get(name.removesuffix(".csv"))) is not None:
+                write_csv(table, self.folder / name)
+            else:
+                write_text(self.folder / name, self.scrubber.text((tables.folder.parent / name).read_text("utf-8")))
+
+    def _write_texts(self) -> None:
+        rows = []
+        for job in self.finished.select("prepare"):
+            labels, place = job.read("split.json")["labels"], {"dataset": job.record.dataset, "split": job.record.split}
+            for record in job.examples():
+                require_nameless(f"{record.id} {record.text}", f"The example '{record.id}'", self.scrubber)
+                own = {"id": record.id, "label": labels[record.label], "text": record.text}
+                rows.append({name: self.scrubber.text(value) for name, value in place.items()} | own)
+        pq.write_table(pa.Table.from_pylist(rows), self.folder / TEXTS, compression="zstd")
+        for job in self.finished.select("explain"):
+            (copy := self.folder / self.scrubber.text(job.key)).mkdir(parents=True)
+            explained = pq.read_table(job.folder / results.ATTRIBUTIONS)
+            for name in ("method", "variant"):
+                scrubbed = self.scrubber.table(explained.select([name]))[name]
+                explained = explained.set_column(explained.column_names.index(name), name, scrubbed)
+            pq.write_table(explained, copy / results.ATTRIBUTIONS, compression="zstd")
+            pq.write_table(self.scrubber.table(pq.read_table(job.folder / results.VALUES)), copy / results.VALUES)
+
+    def _copy_weights(self, job: Result) -> None:
+        for name in job.record.outputs:
+            source, copy = job.folder / name, self.folder / self.scrubber.text(job.key) / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.suffix in (".json", ".md") and source.name not in _VOCABULARIES:
+                write_text(copy, self.scrubber.text(source.read_text("utf-8")))
+            else:
+                shutil.copyfile(source, copy)
+
+    def _origins(self, tables: Result) -> Origins:
+        origins = Origins.of_study(tables.folder.parent, tables.record).model_copy(deep=True)
+        for record in origins.jobs.values():
+            record.reused_from = None  # It names a folder of another study.
+            record.commit = None if self.wishes.anonymous else record.commit
+        origins.files = {file.name: sha256_file(file) for file in sorted(self.folder.iterdir()) if file.is_file()}
+        return self.scrubber.model(origins)
+
+    def _write_report(self, origins: Origins) -> None:
+        keys = {key: self.scrubber.text(key) for key in self.finished.by_key}
+        jobs = [
+            _Scrubbed(keys[key], job.folder, origins.jobs[keys[key]], self.scrubber)
+            for key, job in self.finished.by_key.items()
+        ]
+        samples = samples_of(self.finished, self.settings.study) if self.wishes.with_texts else []
+        content = Content(
+            study=self.scrubber.model(self.settings.study),
+            finished=Finished(jobs),
+            tables={file.stem: read_csv(file) for file in self.folder.glob("*.csv")},
+            metrics=origins.metrics,
+            samples=list(map(self._renamed, samples)),
+            left_out=list(map(self.scrubber.text, self.settings.left_out)),
+            is_rehearsal=self.settings.is_rehearsal,
+        )
+        write_report(content, self.folder)
+        for picture in self.folder.glob("figures/*.png"):
+            picture.unlink()  # The page has them, and the PDFs stay.
+
+    def _renamed(self, sample: Sample) -> Sample:
+        new = self.scrubber.text
+        return replace(
+            sample,
+            dataset=new(sample.dataset),
+            model=new(sample.model),
+            rationales={new(name): words for name, words in sample.rationales.items()},
+            explanations={new(name): explanation for name, explanation in sample.explanations.items()},
+        )

@@ -1,0 +1,75 @@
+"""Taking this machine's paths, and on request the author's names, out of all that goes into an archive."""
+
+import re
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from attriflow.errors import AttriflowError
+from attriflow.files import plain
+
+M = TypeVar("M", bound=BaseModel)
+_FOLDERS = re.compile(r"(?<![\w.:/~)}\]*-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
+"""The folders of any whole path, up to its last name."""
+
+
+class Scrubber:
+    """Each name gets a stand-in of its own, so that what was named apart stays apart."""
+
+    def __init__(self, places: dict[str, str], names: list[str], is_anonymous: bool) -> None:
+        """`places` says where each of the user's files and folders lies in the archive."""
+        self._is_anonymous = is_anonymous
+        self._places = {path: f"./{place}" for path, place in places.items()}
+        self._places |= {str(Path.cwd()): "."} if Path.cwd().name else {}
+        self._paths = re.compile(f"(?<![\\w.])(?:{_any_of(list(self._places))})(?![\\w.-])")
+        self._stand_ins = {name: f"anonymous{number}" for number, name in enumerate(names, 1)}
+        # A short name like `ada` can occur by chance within a hash.
+        in_hashes = [name for name in names if re.fullmatch("[0-9a-f]{,6}", name)]
+        commits = [name for name in names if re.fullmatch("[0-9a-f]{7,}", name)]
+        words = [name for name in names if name not in (*in_hashes, *commits)]
+        self._names = re.compile(
+            f"(?<![a-z])({_any_of(words)})(?![a-z])|(?<![a-z0-9])(?:({_any_of(in_hashes)})(?![a-z0-9])|({_any_of(commits)})[0-9a-f]*)",
+            re.IGNORECASE,
+        )
+
+    def text(self, text: str) -> str:
+        text = self._paths.sub(lambda found: self._places[found[0]], text)
+        if not self._is_anonymous:
+            return text
+        return self._names.sub(
+            lambda found: self._stand_ins[found[found.lastindex or 0].lower()], _FOLDERS.sub("./", text)
+        )
+
+    def name_in(self, text: str) -> str | None:
+        found = self._names.search(text)
+        return found[0] if found else None
+
+    def json(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {self.text(key): self.json(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.json, value))
+        return self.text(value) if isinstance(value, str) else value
+
+    def model(self, model: M) -> M:
+        return type(model).model_validate(self.json(plain(model.model_dump(exclude_unset=True))))
+
+    def table(self, table: pa.Table) -> pa.Table:
+        """Its columns of text."""
+        for at, field in enumerate(table.schema):
+            if pa.types.is_dictionary(field.type) or field.type in (pa.string(), pa.large_string()):
+                column = table[at].cast(pa.string()).combine_chunks().dictionary_encode()
+                names = [self.text(name) for name in column.dictionary.to_pylist()]
+                if len(set(names)) < len(names):
+                    raise AttriflowError(
+                        f"Without paths and names, two values of '{field.name}' are the same. Rename one."
+                    )
+                table = table.set_column(at, field.name, pa.array(names, pa.string()).take(column.indices))
+        return table.replace_schema_metadata()
+
+
+def _any_of(texts: list[str]) -> str:
+    """The longest first, since one may begin with another."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"

@@ -1,0 +1,1 @@
+"""Setting two studies, or two runs of one, side by side."""

@@ -1,0 +1,102 @@
+"""The two studies of a comparison, and which of their data sets, models and methods belong together."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from attriflow.analysis.tables import Table, split_tables
+from attriflow.declarations.metric import SECONDS, diagnostic
+from attriflow.settings import validate
+from attriflow.stored.study import StoredStudy
+from attriflow.study.config.study import Study
+from attriflow.study.records.provenance import Provenance, Spec
+
+Names = dict[str, str]
+"""From the names in the first study to those in the second."""
+
+
+class Side:
+    """One of the two studies."""
+
+    def __init__(self, stored: StoredStudy, name: str) -> None:
+        self.name, self.origins, self._stored = name, stored._origins, stored
+        self.means = stored.summary.query("`class` == 'all' and metric != @SECONDS.name")
+        self.verdicts = self.table("verdicts", ["dataset", "model", "metric", "method", "verdict"])
+
+    @cached_property
+    def config(self) -> Spec:
+        """With today's defaults for the keys that its release lacked. No plug-in is loaded."""
+        study = validate(Study, self.origins.config, f"The config of {self._stored._place}")
+        return study.model_dump(mode="json", context=lambda path: Path(path).name)
+
+    def table(self, name: str, columns: list[str]) -> pd.DataFrame:
+        """Empty where an earlier release had no such table."""
+        return (self._stored.table(name) if f"{name}.csv" in self.origins.files else pd.DataFrame()).reindex(
+            columns=columns
+        )
+
+    def records(self, stage: str, **at: object) -> list[Provenance]:
+        return [record for record in self.origins.jobs.values() if record.is_at(stage=stage, **at)]
+
+    def names(self, column: str) -> list[str]:
+        return list(self.means[column].unique())
+
+    def tables(self, dataset: str, model: str) -> dict[str, Table]:
+        """By metric. Times differ at each run, and are left out."""
+        own = [("dataset", "=", dataset), ("model", "=", model), ("metric", "!=", SECONDS.name)]
+        values = pq.read_table(self._stored._current() / "metrics.parquet", filters=own)
+        frame, known = values.to_pandas(strings_to_categorical=True), self.origins.metrics.get(dataset, {})
+        declared = {name: known.get(name) or diagnostic(name, name, "") for name in frame["metric"].unique()}
+        return {table.metric: table for table in split_tables(frame, declared)}
+
+    def contents(self, dataset: str) -> set[str]:
+        return set(self.origins.examples.get(dataset, {}).values())
+
+    def method(self, name: str) -> list[object]:
+        """What the method is, whatever its name."""
+        return [[one.spec["method"], one.spec["options"]] for one in self.records("explain", method=name)[:1]]
+
+
+@dataclass
+class Matches:
+    datasets: Names
+    models: Names
+    methods: Names
+
+    @classmethod
+    def of(cls, a: Side, b: Side) -> "Matches":
+        """By name first. Of the rest, those that hold the same; and a data set or a model that is left alone."""
+
+        def weights(side: Side, model: str) -> list[object]:
+            return [one.spec for one in side.records("download_model", model=model)]
+
+        datasets = _paired(a.names("dataset"), b.names("dataset"), lambda x, y: bool(a.contents(x) & b.contents(y)))
+        models = _paired(a.names("model"), b.names("model"), lambda x, y: weights(a, x) == weights(b, y))
+        methods = _paired(a.names("method"), b.names("method"), lambda x, y: a.method(x) == b.method(y) != [])
+        return cls(_with_last(datasets, a, b, "dataset"), _with_last(models, a, b, "model"), methods)
+
+    def by_column(self) -> dict[str, Names]:
+        return {"dataset": self.datasets, "model": self.models, "method": self.methods}
+
+    def renamed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The first study's rows that have a match, under the second's names."""
+        columns = {name: names for name, names in self.by_column().items() if name in rows}
+        return rows.assign(**{name: rows[name].map(names) for name, names in columns.items()}).dropna(subset=[*columns])
+
+
+def _paired(first: Iterable[str], second: list[str], is_same: Callable[[str, str], bool]) -> Names:
+    names = {name: name for name in first if name in second}
+    for name in (name for name in first if name not in second):
+        if other := next((other for other in second if other not in names.values() and is_same(name, other)), None):
+            names[name] = other
+    return names
+
+
+def _with_last(names: Names, a: Side, b: Side, column: str) -> Names:
+    """Only where nothing else matches, since a model that replaces one of several is rarely meant as the same."""
+    first, second = a.names(column), b.names(column)
+    return names or ({first[0]: second[0]} if len(first) == len(second) == 1 else {})

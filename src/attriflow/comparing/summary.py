@@ -1,0 +1,79 @@
+"""A comparison in words."""
+
+from collections.abc import Iterator
+
+from attriflow.comparing import causes, findings
+from attriflow.comparing.numbers import EQUAL, MOVED, PLACE, TOLERANCE, UNTESTED, compare_means
+from attriflow.comparing.sides import Matches, Side
+from attriflow.report.content import MINUS, number, with_interval
+from attriflow.stored.study import StoredStudy
+
+
+class Comparison:
+    def __init__(self, first: StoredStudy, second: StoredStudy, names: tuple[str, str] = ("A", "B")) -> None:
+        self._a, self._b = a, b = Side(first, names[0]), Side(second, names[1])
+        matches = Matches.of(a, b)
+        self.means = compare_means(a, b, matches)
+        self._parts = {
+            "Settings": list(causes.settings(a, b, matches)),
+            "Code": list(causes.code(a, b, matches)),
+            "Data and weights": list(causes.data(a, b, matches)),
+            "Versions and hardware": list(causes.versions(a, b)),
+            "Moved beyond noise": list(self._moved()),
+            "Leaders": list(findings.leaders(a, b, matches)),
+            "Verdicts against the controls": list(findings.verdicts(a, b, matches)),
+            "Claims": list(findings.claims(a, b, matches)),
+        }
+
+    @property
+    def is_equal(self) -> bool:
+        return len(self._a.means) == len(self._b.means) == len(self.means) == (self.means["change"] == EQUAL).sum()
+
+    @property
+    def is_same(self) -> bool:
+        """Whether nothing differs at all."""
+        return self.is_equal and not any(self._parts.values())
+
+    def lines(self, most: int) -> Iterator[str]:
+        """With at most so many lines for each kind of difference."""
+        for title, lines in self._parts.items():
+            if lines:
+                yield f"{title}:"
+                yield from (f"  {_printable(line)}" for line in lines[:most])
+                yield from [f"  ... and {len(lines) - most} more."] * (len(lines) > most)
+        if same := [title.lower() for title, lines in self._parts.items() if not lines and "noise" not in title]:
+            yield f"No difference in: {'; '.join(same)}."
+        yield " ".join(self._outcome())
+
+    def _moved(self) -> Iterator[str]:
+        rows = self.means[self.means["change"] == MOVED]
+        for row in sorted(rows.itertuples(), key=lambda row: findings.prominence(self._b, row.dataset, row.metric)):
+            place = ", ".join(getattr(row, name) for name in PLACE).removesuffix(", main")
+            by = with_interval(row.difference, row.ci_low, row.ci_high) + ", unpaired" * (not row.paired)
+            yield f"{place}: {number(row.mean_a)} -> {number(row.mean_b)}, by {by}".replace(MINUS, "-")
+
+    def _outcome(self) -> Iterator[str]:
+        rows, counts = self.means, self.means["change"].value_counts()
+        if rows.empty:
+            yield "No numbers can be compared, since the two have no data set, model, method and metric in common."
+            return
+        if counts.get(EQUAL) == len(rows):
+            subject = "The numbers" if self.is_equal else f"The {len(rows):,} means that both have"
+            yield f"{subject} are equal: no value differs by more than {rows['largest_difference'].max():.1g}."
+        else:
+            equal, moved, untested = (counts.get(change, 0) for change in (EQUAL, MOVED, UNTESTED))
+            yield f"Of the {len(rows):,} means that both have, {equal:,} are equal and {moved:,} moved beyond noise."
+            yield from [f"{untested:,} differ, but are diagnostics or have too few examples for a test."] * bool(
+                untested
+            )
+            if rows["n_values_paired"].any() and rows["largest_difference"].max() <= TOLERANCE:
+                yield "On the examples and seeds that both have, all values are equal."
+            if (rows["interval_over"] == "examples").any():
+                yield "With fewer than three seeds, the noise of training is not allowed for."
+        for side in (self._a, self._b):
+            yield from [f"{len(side.means) - len(rows):,} are only in {side.name}."] * (len(side.means) > len(rows))
+
+
+def _printable(line: str) -> str:
+    """An archive's names must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in line)

@@ -1,0 +1,102 @@
+"""A paragraph on the set-up, from what the jobs have recorded."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from attriflow.methods.registry import CONTROLS
+from attriflow.models.config import Finetune
+from attriflow.report.content import Content, listed
+from attriflow.report.provenance import listed_options
+from attriflow.views.latex import breakable, with_needs
+
+_LIBRARIES = ("torch", "transformers", "peft", "captum")
+_IMAGE_LIBRARIES = ("timm", "quantus")
+
+
+def section(content: Content, tables: Path) -> str:
+    """Its LaTeX is written too."""
+    parts = (_data, _models, _methods, _evaluation, _machines)
+    text = " ".join(sentence for part in parts for sentence in part(content)) + content.caveats()
+    (tables / "setup.tex").write_text(with_needs(f"{{\\sloppy {breakable(text)}\\par}}\n"), "utf-8")
+    return text
+
+
+def _distinct(values: Iterable[object]) -> list[str]:
+    return list(dict.fromkeys(str(value) for value in values if value is not None))
+
+
+def _data(content: Content) -> Iterator[str]:
+    for name in content.datasets():
+        dataset, splits = content.study.datasets[name], content.finished.select("prepare", dataset=name)
+        sizes = [f"{job.read('split.json')['examples']:,} {job.record.split}" for job in splits]
+        source = dataset.id or ("" if dataset.source == "table" else dataset.source)
+        yield f"From {content.shown(name)}{f' ({source})' * bool(source)} we use {listed(sizes)} examples."
+
+
+def _models(content: Content) -> Iterator[str]:
+    by_training: dict[str, list[str]] = {}
+    for name, model in content.study.models.items():
+        for weights in (job.read("model.json") for job in content.finished.select("download_model", model=name)):
+            about = [weights["id"], *([f"revision {weights['revision'][:7]}"] if weights["revision"] else [])]
+            about += [f"first {model.layers} layers"] * bool(model.layers) + ["with an adapter"] * bool(model.adapter)
+            described = f"{content.shown(name)} ({', '.join([*about, model.dtype])})"
+            by_training.setdefault(_training(content, name), []).append(described)
+    for training, models in by_training.items():
+        yield f"{listed(models)} {'is' if len(models) == 1 else 'are'} {training}."
+
+
+def _training(content: Content, model: str) -> str:
+    records = [job.record for job in content.finished.select("finetune", model=model)]
+    if not records:
+        return "not fine-tuned"
+    first, is_text = Finetune(**records[0].spec["finetune"]), records[0].spec["classifier"]["inputs"] == "text"
+    layers = ", ".join(first.target_modules or ["all linear layers"])
+    lora = f"with LoRA (rank {first.rank}, alpha {first.alpha:g}, dropout {first.dropout:g}, on {layers})"
+    by_dataset = {record.dataset: record.spec["finetune"]["epochs"] for record in records}
+    epochs = [f"{count} epoch{'s' * (count > 1)}" for count in by_dataset.values()]
+    if len(set(epochs)) > 1:
+        epochs = [f"{text} on {content.shown(name)}" for text, name in zip(epochs, by_dataset, strict=True)]
+    seeds = _distinct(record.seed for record in records)
+    return (
+        f"fine-tuned {lora if is_text and first.method == 'lora' else 'whole'} for {listed(_distinct(epochs))}, by "
+        f"AdamW with a peak rate of {first.learning_rate:g}, weight decay {first.weight_decay:g} and "
+        f"{first.batch_size * first.accumulation} examples an update, under the seed{'s' * (len(seeds) > 1)} "
+        f"{listed(seeds)}"
+    )
+
+
+def _methods(content: Content) -> Iterator[str]:
+    specs = {job.record.method: job.record.spec for job in content.finished.select("explain")}
+    methods = []
+    for name, spec in ((name, spec) for name, spec in specs.items() if name not in CONTROLS):
+        options = {key: value for key, value in spec["options"].items() if value is not None}
+        about = [listed_options(options)] * bool(options) + [f"{spec['repeats']} repeats"] * (spec["repeats"] > 1)
+        about += ["calibrated on validation texts"] * bool(content.finished.select("calibrate", method=name))
+        methods.append(content.shown(name) + f" ({'; '.join(about)})" * bool(about))
+    if methods:
+        yield f"We explain with {listed(methods)}."
+    if controls := [content.shown(name) for name in specs if name in CONTROLS]:
+        yield f"The controls, which never read the model, are {listed(controls)}."
+
+
+def _evaluation(content: Content) -> Iterator[str]:
+    choices: dict[str, list[str]] = {}
+    for job in content.finished.select("evaluate"):
+        for name, value in (job.record.spec["evaluation"] | job.record.spec["options"]).items():
+            text = "deletion" if name == "replacement" and value is None else value
+            choices[name] = _distinct([*choices.get(name, ()), text])
+    if used := {name: " or ".join(values) for name, values in choices.items() if values}:
+        yield f"All are evaluated alike ({listed_options(dict(used))})."
+
+
+def _machines(content: Content) -> Iterator[str]:
+    records = [job.record for job in content.finished.select() if job.record.device]
+    if not records:
+        return
+    has_images = any(dataset.inputs == "image" for dataset in content.study.datasets.values())
+    versions = {"attriflow": [one.attriflow for one in records], "Python": [one.python for one in records]}
+    for name in (*_LIBRARIES, *_IMAGE_LIBRARIES * has_images):
+        versions[name] = [one.packages[name] for one in records if name in one.packages]
+    software = [f"{name} {' or '.join(_distinct(own))}" for name, own in versions.items() if own]
+    hardware = _distinct(one.processor or "a CPU" if one.device == "cpu" else one.device for one in records)
+    yield f"The models ran on {listed(hardware)}, with {listed(software)}."

@@ -1,0 +1,97 @@
+"""Reading from the finished jobs what the statistics are computed from."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+import pandas as pd
+
+from attriflow.analysis import checks
+from attriflow.analysis.measured import Design, Measured, Setting
+from attriflow.declarations.metric import Metric, declaration, diagnostic, with_lead
+from attriflow.errors import AttriflowError
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.alternatives import Alternative
+from attriflow.registry import Options
+from attriflow.stages import results
+from attriflow.stages.similarities import similarities_of
+from attriflow.stages.subjects import answers_of, subjects_of
+from attriflow.stages.values import read_values
+from attriflow.study.config.choices import as_choices
+from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.records.finished import Finished, Result
+
+
+def design_of(settings: SummarySettings, finished: Finished) -> Design:
+    study, subjects = settings.study, subjects_of(settings.study, finished)
+    remedies = {method.name: method.if_not_converged for method in METHODS.built_in}
+    experiments = {job.record.experiment: job.folder / "summary.csv" for job in finished.select("synthetic")}
+    return Design(
+        subjects=subjects,
+        synthetic={name: pd.read_csv(file).to_dict("records") for name, file in experiments.items()},
+        is_rehearsal=settings.is_rehearsal,
+        illustrations=[name for name, dataset in study.datasets.items() if dataset.illustration],
+        without_classes=[name for name, dataset in study.datasets.items() if not dataset.kind.has_classes],
+        labels={name: dataset.labels or [] for name, dataset in study.datasets.items()},
+        swept_models={name: model.swept for name, model in study.models.items() if model.swept},
+        swept_methods={choice.label: choice.swept for choice in study.methods if choice.swept},
+        repeats={choice.label: choice.repeats for choice in study.methods},
+        remedies={name: remedy for name, method in subjects.methods.items() if (remedy := remedies.get(method))},
+        ours=study.own_method,
+    )
+
+
+def measurements(settings: SummarySettings, finished: Finished) -> Iterator[Measured]:
+    def place(job: Result) -> tuple[str, str]:
+        return job.record.dataset, job.record.model
+
+    jobs = sorted([*finished.select("explain"), *finished.select("evaluate")], key=place)
+    for (dataset, model), own in groupby(jobs, place):
+        yield _measured(settings, finished, dataset, model, list(own))
+
+
+def _measured(settings: SummarySettings, finished: Finished, dataset: str, model: str, jobs: list[Result]) -> Measured:
+    study, evaluations = settings.study, [job for job in jobs if job.record.stage == "evaluate"]
+    values = read_values((job, job.folder / results.VALUES) for job in jobs)
+    declared = _declarations(values["metric"].unique().to_pylist(), settings.metrics[dataset], evaluations)
+    alternatives: dict[str, Alternative] = {}
+    files: dict[str, list[tuple[Result, Path]]] = defaultdict(list)
+    for job in evaluations:
+        for number, alternative in enumerate(map(Alternative.model_validate, job.record.spec["alternatives"])):
+            alternatives[alternative.name] = alternative
+            files[alternative.name].append((job, job.folder / results.ALTERNATIVE_VALUES.format(number)))
+    answers = answers_of(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
+    setting = Setting(
+        dataset=dataset,
+        model=model,
+        declared=with_lead(declared, study.evaluation.lead),
+        choices=_choices(evaluations, declared),
+        alternatives=list(alternatives.values()),
+        fault=checks.model_fault(answers),
+    )
+    explained = [job for job in jobs if job.record.stage == "explain"]
+    return Measured(setting, values, map(read_values, files.values()), similarities_of(explained, study))
+
+
+def _declarations(names: list[str], declared: list[Metric], evaluations: list[Result]) -> dict[str, Metric]:
+    """Two families must not yield the same name, or one's values would pass for the other's."""
+    owners: dict[str, str] = {}
+    for job in evaluations:
+        notes = job.read("notes.json")
+        declared = [*declared, *map(Metric.model_validate, notes["described"])]
+        for name in notes["metrics"]:
+            if owners.setdefault(name, job.record.metric) != job.record.metric:
+                both = f"'{owners[name]}' and '{job.record.metric}'"
+                raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
+    return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
+
+
+def _choices(evaluations: list[Result], declared: dict[str, Metric]) -> dict[str, Options]:
+    by_metric = {}
+    for job in evaluations:
+        choices = as_choices(*(job.record.spec[name] for name in ("metric", "evaluation", "options")))
+        for metric in sorted(declared.keys() & job.read("notes.json")["metrics"]):
+            # Of the study's list of k, a metric has at most one.
+            by_metric[metric] = choices | {"k": declared[metric].k_in(metric) or None}
+    return by_metric

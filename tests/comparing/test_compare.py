@@ -1,0 +1,110 @@
+"""Comparing two studies, whose values are planted."""
+
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from studies import write_record
+
+import attriflow
+from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
+from attriflow.analysis.verdicts import against_controls
+from attriflow.comparing.summary import Comparison
+from attriflow.declarations.metric import Metric
+from attriflow.report.exports import write_csv
+from attriflow.stored.origins import Origins
+from attriflow.study.records.provenance import hash_outputs, read_record
+
+SCORE = {"score": Metric(name="score", label="Score", direction="higher", description="")}
+
+
+@pytest.fixture
+def kept(tmp_path):
+    numbers = count()
+
+    def kept(values, texts=None, seeds=None, dataset="d", ids="r{}", **config):
+        """`values` has each method's (seeds, examples), and `texts` says which text each example is."""
+        (folder := tmp_path / str(next(numbers))).mkdir()
+        rows = [
+            (dataset, "m", (seeds or range(99))[seed], method, "main", ids.format(at), "x", "x", "score", value)
+            for method, cells in values.items()
+            for (seed, at), value in np.ndenumerate(cells)
+        ]
+        (frame := pd.DataFrame(rows, columns=METRIC_COLUMNS)).to_parquet(folder / "metrics.parquet")
+        tables = list(split_tables(frame, SCORE))
+        write_csv(summarise(tables), folder / "summary.csv")
+        write_csv(against_controls(tables, ["random"]), folder / "verdicts.csv")
+        files = hash_outputs(folder)
+        write_record(folder, stage="aggregate")
+        texts = range(frame["example_id"].nunique()) if texts is None else texts
+        study = {"datasets": {dataset: {"source": "vader_amazon"}}, "models": {"m": {"id": "org/m"}}} | config
+        Origins(
+            config=study,
+            jobs={"aggregate": read_record(folder)},
+            examples={dataset: {ids.format(at): f"text {text}" for at, text in enumerate(texts)}},
+            metrics={dataset: SCORE},
+            files=files,
+        ).save(folder)
+        return attriflow.load_study(folder)
+
+    return kept
+
+
+def noise(seed, shape=(1, 40)):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def said(comparison):
+    return "\n".join(comparison.lines(40))
+
+
+def test_the_same_texts_pair_under_other_ids_in_another_order_and_another_name(kept):
+    first = kept({"a": noise(0), "random": noise(1)})
+    second = kept({"a": noise(0)[:, ::-1], "random": noise(1)[:, ::-1]}, range(39, -1, -1), dataset="e", ids="x{}")
+    comparison = Comparison(first, second)
+    assert comparison.is_equal and "The dataset 'd' is compared with 'e'" in said(comparison)
+
+
+def test_a_small_steady_shift_is_found_by_pairing_and_changes_the_leader_and_a_verdict(kept):
+    hard, shifted = 10 * noise(0), 0.1 * noise(3) + 0.5
+    before = {"a": hard + 0.1 * noise(1), "b": hard + 0.1 * noise(2) + 0.2, "random": hard + 0.1 * noise(1) + 0.1}
+    after = before | {"a": before["a"] + shifted}
+    comparison = Comparison(kept(before), kept(after, evaluation={"rank_by": "magnitude"}))
+    rows, text = comparison.means.set_index("method"), said(comparison)
+    assert rows["change"].to_dict() == {"a": "moved", "b": "equal", "random": "equal"}
+    assert rows.loc["a", "p_value"] == pytest.approx(stats.ttest_1samp(shifted[0], 0).pvalue, rel=1e-6, abs=0)
+    assert "d, m, score: b -> a" in text and "d, m, score, a: worse -> beats" in text
+    assert 'evaluation.rank_by: "value" -> "magnitude"' in text and "noise of training is not allowed for" in text
+
+
+def test_without_a_shared_example_it_says_so_and_does_not_pair_equal_ids(kept):
+    old, new = noise(0), noise(1) + 2
+    comparison = Comparison(kept({"a": old}), kept({"a": new}, range(100, 140)))
+    (row,) = comparison.means.itertuples()
+    assert "no test example is the same" in said(comparison) and (row.change, row.paired) == ("moved", False)
+    assert row.p_value == pytest.approx(stats.ttest_ind(new[0], old[0], equal_var=False).pvalue, rel=1e-6, abs=0)
+
+
+def test_more_examples_or_another_method_are_not_equal_though_the_rest_is(kept):
+    values = noise(0)
+    more = Comparison(kept({"a": values[:, :20]}), kept({"a": values}))
+    assert not more.is_equal and "seeds that both have, all values are equal" in said(more)
+    added = Comparison(kept({"a": values}), kept({"a": values, "b": noise(1)}))
+    assert not added.is_equal and "1 are only in B" in said(added)
+
+
+def test_other_seeds_of_the_same_study_seldom_seem_to_move(kept):
+    rng, alarms = np.random.default_rng(0), 0
+    by_example = rng.normal(size=(6, 1, 20))
+    for _ in range(30):
+        first, second = (
+            kept(
+                dict(zip("abcdef", by_example + rng.normal(size=(6, 5, 1)) + rng.normal(size=(6, 5, 20)), strict=True)),
+                seeds=seeds,
+            )
+            for seeds in (range(5), range(5, 10))
+        )
+        alarms += (Comparison(first, second).means["change"] == "moved").any()
+    assert alarms <= 4
