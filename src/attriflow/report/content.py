@@ -156,4 +156,8 @@ def listed(names: list[str]) -> str:
 
 
 def with_interval(value: float, low: float, high: float) -> str:
-    return number(value) if pd.isna(low) else f"{number(value)} [{number(low)}, {number(high)}]"
+    if pd.isna(low):
+        return number(value)
+    if high - low >= 0.01:  # Digits far below the interval's width say nothing.
+        value, low, high = (round(one, 3) for one in (value, low, high))
+    return f"{number(value)} [{number(low)}, {number(high)}]"

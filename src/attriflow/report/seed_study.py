@@ -66,7 +66,7 @@ def _grid(rows: pd.DataFrame) -> Grid:
         return rows[name].map(written, "ignore")
 
     shown = {"Method": rows["name"]} | {title: column(name, "{:.0%}".format) for name, (title, _) in SOURCES.items()}
-    shown["SD of seeds' means"] = column("sd_of_seed_means", number)
+    shown["SD of seeds' means"] = column("sd_of_seed_means", lambda sd: number(round(sd, 3)))
     for between in (between for between in ("seeds", "repeats") if f"{between} top_overlap k" in rows):
         shown[f"Rank corr., {between}"] = _with_margin(rows, f"{between} rank_correlation")
         shown[f"Top {rows[f'{between} top_overlap k'].max():.0f}, {between}"] = _with_margin(

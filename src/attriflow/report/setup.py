@@ -7,8 +7,9 @@ from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Finetune
 from attriflow.report.content import Content, listed
 from attriflow.report.provenance import listed_options
-from attriflow.views.latex import breakable, with_needs
+from attriflow.views.latex import breakable, escaped, with_needs
 
+_LONGEST_WORD = 45
 _LIBRARIES = ("torch", "transformers", "peft", "captum")
 _IMAGE_LIBRARIES = ("timm", "quantus")
 
@@ -17,7 +18,9 @@ def section(content: Content, tables: Path) -> str:
     """Its LaTeX is written too."""
     parts = (_data, _models, _methods, _evaluation, _machines)
     text = " ".join(sentence for part in parts for sentence in part(content)) + content.caveats()
-    (tables / "setup.tex").write_text(with_needs(f"{{\\sloppy {breakable(text)}\\par}}\n"), "utf-8")
+    latex = " ".join(breakable(word) if len(word) > _LONGEST_WORD else escaped(word) for word in text.split())
+    latex = latex.replace("/", r"/\allowbreak{}").replace("=", r"=\allowbreak{}")
+    (tables / "setup.tex").write_text(with_needs(f"{{\\sloppy {latex}\\par}}\n"), "utf-8")
     return text
 
 
@@ -37,7 +40,9 @@ def _models(content: Content) -> Iterator[str]:
     by_training: dict[str, list[str]] = {}
     for name, model in content.study.models.items():
         for weights in (job.read("model.json") for job in content.finished.select("download_model", model=name)):
-            about = [weights["id"], *([f"revision {weights['revision'][:7]}"] if weights["revision"] else [])]
+            is_local = weights["id"].startswith(("/", "./"))
+            about = [f"the local model {Path(weights['id']).name}" if is_local else weights["id"]]
+            about += [f"revision {weights['revision'][:7]}"] if weights["revision"] else []
             about += [f"first {model.layers} layers"] * bool(model.layers) + ["with an adapter"] * bool(model.adapter)
             described = f"{content.shown(name)} ({', '.join([*about, model.dtype])})"
             by_training.setdefault(_training(content, name), []).append(described)
