@@ -10,9 +10,9 @@ datasets:
     train: 480
     validation: 100
     test: 30
-  tweets:
+  trigger:
     <<: *sentences
-    source: vader_tweets
+    source: planted_trigger
 
 models:
   pythia: {id: EleutherAI/pythia-70m, finetune: {}}
@@ -24,6 +24,6 @@ methods:
   - occlusion
   - {method: kernel_shap, options: {samples: 32}, repeats: 3}
 
-metrics: [faithfulness]
+metrics: [faithfulness, agreement]
 ours: omenn
-display_names: {amazon: Amazon, tweets: Tweets, pythia: Pythia-70M, minilm: MiniLM}
+display_names: {amazon: Amazon, trigger: Planted trigger, pythia: Pythia-70M, minilm: MiniLM}
