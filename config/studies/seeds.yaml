@@ -22,7 +22,7 @@ methods:
   - omenn
   - gradient_x_input
   - occlusion
-  - {method: kernel_shap, options: {samples: 32}, repeats: 3}
+  - {method: kernel_shap, options: {budget: 32}, repeats: 3}
 
 metrics: [faithfulness, agreement]
 ours: omenn
