@@ -51,6 +51,7 @@ def take_over_freshness(
 
     patch(workflow, "_build_dag", build_with_our_verdict)
     logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+    logger.addFilter(lambda record: "provenance/metadata" not in str(record.msg))  # Its own notes do not count here.
 
 
 def _ignore_times_and_notes(workflow: Workflow) -> None:
@@ -61,7 +62,6 @@ def _ignore_times_and_notes(workflow: Workflow) -> None:
     patch(workflow.dag, "check_output_mtime", nothing)
     patch(workflow.dag_settings, "rerun_triggers", frozenset())
     patch(workflow.dag, "ignore_incomplete", True)
-    patch(workflow, "log_metadata_info", lambda *arguments: None)
 
 
 def _leave_outputs_alone(workflow: Workflow) -> None:
