@@ -89,6 +89,18 @@ def test_a_copy_of_the_project_reruns_nothing(original, tmp_path):
     assert {f"{RUN}/explain/omenn/0", f"{RUN}/explain/occlusion/0", "report"} <= copy.waiting("-R", "explain")
 
 
+def test_a_read_only_project_can_be_dry_run(study):
+    study.config["models"]["llama"]["finetune"]["epochs"] = 4
+    # Root may write anywhere, until it gives that up.
+    as_user = ["setpriv", "--bounding-set", "-dac_override", "--inh-caps", "-dac_override"] * (os.getuid() == 0)
+    command = [*as_user, *study.command("run", "study.yaml", "--dry-run")]
+    subprocess.run(["chmod", "-R", "a-w", study.folder], check=True)
+    done = subprocess.run(command, cwd=study.folder, capture_output=True, text=True)
+    subprocess.run(["chmod", "-R", "u+w", study.folder], check=True)
+    assert done.returncode == 0 and "'finetune.epochs' has changed" in done.stderr, done.stderr
+    assert not (study.folder / ".snakemake").exists()
+
+
 @pytest.mark.parametrize("change", ["prompt", "epochs", "data", "module", "opened file"])
 def test_what_changed_in_a_copy_reruns_and_nothing_else(original, study, change):
     expected = {key for key in original.everything if key.startswith("runs/")} | CLOSING

@@ -6,6 +6,8 @@ public way to be told what is out of date, so we tell it here.
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import chdir
+from tempfile import TemporaryDirectory
 
 from snakemake.jobs import GroupJob, Job
 from snakemake.logging import logger
@@ -52,6 +54,22 @@ def take_over_freshness(
     patch(workflow, "_build_dag", build_with_our_verdict)
     logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
     logger.addFilter(lambda record: "provenance/metadata" not in str(record.msg))  # Its own notes do not count here.
+
+
+def allow_read_only(workflow: Workflow) -> None:
+    """Even a dry run makes `.snakemake/` in the working directory, and refuses outputs that it could not replace."""
+    require(workflow, "_prepare_dag")
+    prepare_dag, scratch = workflow._prepare_dag, TemporaryDirectory()
+
+    def prepare_in_scratch(*arguments: object, **options: object) -> None:
+        with chdir(scratch.name):
+            prepare_dag(*arguments, **options)
+
+    async def nothing(job: Job) -> None:
+        return None
+
+    patch(workflow, "_prepare_dag", prepare_in_scratch)
+    patch(Job, "check_protected_output", nothing)
 
 
 def _ignore_times_and_notes(workflow: Workflow) -> None:

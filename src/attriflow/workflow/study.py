@@ -45,6 +45,8 @@ class StudyWorkflow:
         self.progress = Progress(workflow, self.plan, files, overrides)
         with stopping_on_errors():
             internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
+            if not os.access(".", os.W_OK):
+                internals.allow_read_only(workflow)
 
     def program(self, wildcards: Wildcards, input: InputFiles) -> str:
         """The start of each job's command. It hands over the rule's inputs under their names, which are the stage's."""
