@@ -31,7 +31,7 @@ class Identity:
         ]
         given = [*_accounts(), *homes, socket.gethostname(), os.environ.get("HOSTNAME", ""), *known, *_from_git()]
         # A host also goes by its first label, and a commit by its first characters.
-        short = [name.partition(".")[0] for name in given if re.fullmatch(r"[\w-]+(\.[\w-]+){2,}", name)]
+        short = [name.partition(".")[0] for name in given if re.fullmatch(r"[\w-]+(\.[\w-]+)+", name)]
         short += [name[:7] for name in given if re.fullmatch(r"[0-9a-f]{8,}", name)]
         names, words = sorted({name.strip().lower() for name in (*given, *short)} - {""}), _own_words()
         ordinary = [name for name in names if name in words or len(name) < _SHORTEST_NAME or name.isdecimal()]

@@ -11,7 +11,7 @@ from attriflow.errors import AttriflowError
 from attriflow.files import plain
 
 M = TypeVar("M", bound=BaseModel)
-_FOLDERS = re.compile(r"(?<![\w.:/~)}\]*-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
+_FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
 """The folders of any whole path, up to its last name."""
 
 
@@ -39,8 +39,13 @@ class Scrubber:
         if not self._is_anonymous:
             return text
         return self._names.sub(
-            lambda found: self._stand_ins[found[found.lastindex or 0].lower()], _FOLDERS.sub("./", text)
+            lambda found: self._stand_ins[found[found.lastindex or 0].lower()],
+            _FOLDERS.sub(self._without_folders, text),
         )
+
+    def _without_folders(self, found: re.Match[str]) -> str:
+        """In `HERE + "/lists/a.txt"`, the folders are the archive's own, and no whole path."""
+        return found[0] if any(found[0] in place for place in self._places.values()) else "./"
 
     def name_in(self, text: str) -> str | None:
         found = self._names.search(text)

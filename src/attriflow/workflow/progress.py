@@ -62,7 +62,8 @@ class Progress:
             return
         self._require_all()
         self._folder.take_over()
-        if any(job.key == "aggregate" for job in self._scheduled) and not self.plan.rehearses:
+        outdates_tables = "aggregate" not in self.state.current or self._output("aggregate") in outputs
+        if self._scheduled and outdates_tables and not self.plan.rehearses:
             self._earlier = self._folder.keep_tables()
         self._folder.open(self.state, self.uri)
         self._folder.activity.begin(self._config_files, self._overrides)

@@ -131,7 +131,9 @@ class Study(Settings):
 
     def idle_seeds(self) -> list[str]:
         """A warning, if there are seeds that can change nothing."""
-        untrained = [f"'{name}'" for name, model in self.models.items() if not model.finetune]
+        evidence = {name for name, dataset in self.datasets.items() if not dataset.illustration}
+        judged = {name: model for name, model in self.models.items() if evidence & set(model.datasets or evidence)}
+        untrained = [f"'{name}'" for name, model in judged.items() if not model.finetune]
         if len(self.seeds) == 1 or not untrained:
             return []
         return [
