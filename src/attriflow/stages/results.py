@@ -57,7 +57,7 @@ class AttributionWriter:
     """Writes explanations example by example, since a shard of pixel maps would fill the memory."""
 
     def __init__(self, path: Path) -> None:
-        # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero. No digit is lost.
+        # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero.
         self._writer = pq.ParquetWriter(
             path,
             ATTRIBUTION_SCHEMA,
@@ -120,9 +120,17 @@ def _attribution_row(
         "target_label": found._label,
         "details": json.dumps(plain(details)),
         "shape": found.scores.shape,
-        "scores": found.scores.ravel(),
+        "scores": _as_stored(found.scores).ravel(),
         "picture": picture.getvalue() or None,
     }
+
+
+def _as_stored(scores: np.ndarray) -> np.ndarray:
+    """A pixel map keeps float32's 24 bits at any scale, and so takes half the room. Its sum moves by about 1e-7."""
+    if scores.ndim == 1:
+        return scores
+    fractions, exponents = np.frexp(scores)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
 def read_attributions(
