@@ -30,6 +30,8 @@ from helper import NOISE
 @attriflow.register_method("noisy")
 def noisy(clf, example, *, rng):
     telling = (Path(__file__).parent / "telling.txt").read_text().split()
+    if (key := Path(__file__).with_name(".env")).exists():
+        key.read_text()
     return [(word in telling) + NOISE * rng.normal() for word in example.words]
 """
 
@@ -39,6 +41,7 @@ def study(tmp_path_factory, models):
     folder = tmp_path_factory.mktemp("sharing") / USER / "project"
     (folder / "my code").mkdir(parents=True)
     (folder / "my code/plugin.py").write_text(PLUGIN)
+    (folder / "my code/.env").write_text("KEY=hunter2")
     (folder / "my code/helper.py").write_text("NOISE = 0.3\n")
     (folder / "my code/telling.txt").write_text(" ".join([*tiny.GOOD, *tiny.BAD]))
     base = str(shutil.copytree(tiny.text_folder(models, "llama"), folder.parent / "base"))
@@ -129,7 +132,12 @@ def test_an_archive_is_an_ro_crate_with_the_studys_tables_and_no_text_weights_or
     files = contents(archive)
     assert len(ROCrate(archive).data_entities) == len(files) - 1
     assert {"study.yaml", "requirements.lock", "my code/helper.py", "my code/telling.txt"} < files.keys()
-    secrets = [*pd.read_csv(study.folder / "data.csv")["text"], str(study.folder.parent), "reference: rationale"]
+    secrets = [
+        *pd.read_csv(study.folder / "data.csv")["text"],
+        str(study.folder.parent),
+        "reference: rationale",
+        "hunter2",
+    ]
     assert not [
         name
         for name, raw in files.items()
@@ -175,8 +183,13 @@ def test_an_anonymous_archive_has_no_name_in_any_byte(study, tmp_path, capsys):
 
 def test_unpacked_elsewhere_it_runs_and_compares_as_equal(study, archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
-    assert re.findall(r"^- `(.*)`", (tmp_path / "README.md").read_text(), re.MULTILINE) == ["data.csv", "inputs/base"]
-    shutil.copy(study.folder / "data.csv", tmp_path)
+    assert re.findall(r"^- `(.*)`", (tmp_path / "README.md").read_text(), re.MULTILINE) == [
+        "data.csv",
+        "inputs/base",
+        "my code/.env",
+    ]
+    for name in ("data.csv", "my code/.env"):
+        shutil.copy(study.folder / name, tmp_path / name)
     shutil.copytree(study.folder.parent / "base", tmp_path / "inputs/base")
     for command in ("run study.yaml --cores 2 -- results/study/aggregate", "verify .", "compare . results/study"):
         done = subprocess.run(

@@ -8,7 +8,8 @@ from pathlib import Path
 from shutil import copyfileobj
 
 from attriflow.archive.identity import Identity
-from attriflow.archive.project import CONFIG, LOCK, README, Layout, Project
+from attriflow.archive.layout import CONFIG, LOCK, README, Layout
+from attriflow.archive.project import Project
 from attriflow.archive.readme import readme
 from attriflow.archive.recorded import Recorded
 from attriflow.archive.scrubbing import Scrubber

@@ -8,59 +8,16 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from attriflow.archive.layout import CONFIG, Layout
 from attriflow.archive.scrubbing import Scrubber
 from attriflow.archive.wishes import Wishes
 from attriflow.errors import AttriflowError
 from attriflow.files import portable, write_text
 from attriflow.methods.registry import CONTROLS
-from attriflow.plugins import own_modules
-from attriflow.stored.unpacking import CRATE, RECORDED, require_within_limits
+from attriflow.stored.unpacking import require_within_limits
 from attriflow.study.config.study import Study
 from attriflow.study.records.finished import Finished
 from attriflow.study.records.provenance import Spec
-
-CONFIG, README, LOCK = "study.yaml", "README.md", "requirements.lock"
-_TAKEN = (CONFIG, README, LOCK, CRATE, RECORDED, "results", "inputs", "code")
-_LARGEST_HELPER_BYTES = 2**20
-
-
-class Layout:
-    """Where each of the user's files and folders lies in the archive: as in the project, if it lies in that."""
-
-    def __init__(self, study: Study, finished: Finished) -> None:
-        named: list[str] = []
-        study.model_dump(context=lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
-        datasets = study.datasets.values()
-        references = [reference for dataset in datasets for reference in dataset.references.values()]
-        paths = [dataset.path for dataset in datasets] + [reference.path for reference in references]
-        self.data = list(dict.fromkeys(Path(path) for path in paths if path))
-        self.models = [
-            path for path in dict.fromkeys(map(Path, named)) if path not in self.data and str(path) not in study.plugins
-        ]
-        opened = {name for job in finished.select() for name, found in job.record.opened.items() if found}
-        read = sorted(path for name in opened if (path := Path(name).resolve()).is_file())
-        plugins = [file for plugin in map(Path, study.plugins) for file in (plugin, *own_modules(plugin))]
-        self.code = [
-            file
-            for file in dict.fromkeys([*plugins, *read])
-            if not any(map(file.is_relative_to, (*self.data, *self.models))) or file in plugins
-        ]
-        """The plug-ins, and the other files that they read."""
-        self._homes = [Path(plugin).parent for plugin in study.plugins]
-        self.places: dict[str, str] = {}
-        for path in (*self.data, *self.models, *self.code):
-            self.places[str(path)] = self._place_of(path)
-
-    def _place_of(self, path: Path) -> str:
-        below = path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) and Path.cwd().name else ()
-        if below and below[0] not in _TAKEN:
-            return "/".join(below)
-        # A plug-in finds its helpers from its own folder.
-        for number, home in enumerate(self._homes if path in self.code else (), 1):
-            if path.is_relative_to(home):
-                return f"code/{number}/{path.relative_to(home).as_posix()}"
-        is_free = f"inputs/{path.name}" not in self.places.values()
-        return f"inputs/{path.name}" if is_free else f"inputs/{len(self.places)}/{path.name}"
 
 
 @dataclass
@@ -84,7 +41,7 @@ class Project:
             self._copy_code(file)
         for path in self.layout.data:
             self._copy_data(path)
-        self.lacking += map(self._place, self.layout.models)
+        self.lacking += map(self._place, (*self.layout.models, *self.layout.withheld))
 
     def _place(self, path: Path) -> str:
         return self.scrubber.text(self.layout.places[str(path)])
@@ -118,17 +75,15 @@ class Project:
             self.unbought.append(self.scrubber.text(name))
 
     def _copy_code(self, file: Path) -> None:
-        place, is_small = self._place(file), file.suffix == ".py" or file.stat().st_size <= _LARGEST_HELPER_BYTES
-        text = _text_of(file) if is_small and self.wishes.anonymous else None
-        if not is_small or (self.wishes.anonymous and text is None):
-            self.lacking.append(place)
-        elif text is not None and (scrubbed := self.scrubber.text(text)) != text:
-            write_text(self.folder / place, scrubbed)
-            self.copied.append(place)
-            self.altered.append(place)
-        else:
+        place = self._place(file)
+        if not self.wishes.anonymous:
             _copy(file, self.folder / place)
-            self.copied.append(place)
+        elif (text := _text_of(file)) is None:
+            return self.lacking.append(place)
+        else:
+            write_text(self.folder / place, scrubbed := self.scrubber.text(text))
+            self.altered += [place] * (scrubbed != text)
+        self.copied.append(place)
 
     def _copy_data(self, path: Path) -> None:
         """Data are never altered, since the numbers would no longer be theirs."""

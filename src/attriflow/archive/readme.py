@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from attriflow.archive.project import CONFIG, LOCK, Project
+from attriflow.archive.layout import CONFIG, LOCK
+from attriflow.archive.project import Project
 from attriflow.stored.origins import Origins
 from attriflow.stored.unpacking import RECORDED
 

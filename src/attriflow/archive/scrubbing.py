@@ -25,14 +25,7 @@ class Scrubber:
         self._places |= {str(Path.cwd()): "."} if Path.cwd().name else {}
         self._paths = re.compile(f"(?<![\\w.])(?:{_any_of(list(self._places))})(?![\\w.-])")
         self._stand_ins = {name: f"anonymous{number}" for number, name in enumerate(names, 1)}
-        # A short name like `ada` can occur by chance within a hash.
-        in_hashes = [name for name in names if re.fullmatch("[0-9a-f]{,6}", name)]
-        commits = [name for name in names if re.fullmatch("[0-9a-f]{7,}", name)]
-        words = [name for name in names if name not in (*in_hashes, *commits)]
-        self._names = re.compile(
-            f"(?<![a-z])({_any_of(words)})(?![a-z])|(?<![a-z0-9])(?:({_any_of(in_hashes)})(?![a-z0-9])|({_any_of(commits)})[0-9a-f]*)",
-            re.IGNORECASE,
-        )
+        self._names = _pattern_of(names)
 
     def text(self, text: str) -> str:
         text = self._paths.sub(lambda found: self._places[found[0]], text)
@@ -73,6 +66,19 @@ class Scrubber:
                     )
                 table = table.set_column(at, field.name, pa.array(names, pa.string()).take(column.indices))
         return table.replace_schema_metadata()
+
+
+def _pattern_of(names: list[str]) -> re.Pattern[str]:
+    """Its last group is the name. A commit counts at any length, and a name like `ada` not within a hash."""
+    commits = [name for name in names if re.fullmatch("[0-9a-f]{7,}", name)]
+    like_hashes = [name for name in names if re.fullmatch("[0-9a-f]{,6}", name)]
+    words = [name for name in names if name not in (*commits, *like_hashes)]
+    kinds = (
+        f"(?<![a-z])({_any_of(words)})(?![a-z])",
+        f"(?<![a-z0-9])({_any_of(like_hashes)})(?![a-z0-9])",
+        f"(?<![0-9a-f])({_any_of(commits)})[0-9a-f]*",
+    )
+    return re.compile("|".join(kinds), re.IGNORECASE)
 
 
 def _any_of(texts: list[str]) -> str:

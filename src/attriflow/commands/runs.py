@@ -27,11 +27,18 @@ def main(arguments: Namespace) -> int:
     if not any(by_study.values()):
         raise AttriflowError(f"{without_password(uri)} has no runs of this study. Run it to its end.")
     for name, runs in sorted(by_study.items()):
-        shown = [run for run in runs if arguments.all or run.data.tags.get("current") == "true"]
-        lines = [_line(run) for run in sorted(shown, key=lambda run: (_name(run), -run.info.start_time))]
-        hidden = [f"--all adds {len(runs) - len(shown)} runs that later ones have replaced."] * (len(shown) < len(runs))
-        print(*[f"The study '{name}':", *lines, *hidden] * bool(runs), sep="\n", end="\n" * bool(runs))
+        if runs:
+            _show(name, runs, arguments.all)
     return 0
+
+
+def _show(study: str, runs: list["Run"], with_replaced: bool) -> None:
+    shown = [run for run in runs if with_replaced or run.data.tags.get("current") == "true"]
+    print(f"The study '{study}':")
+    for run in sorted(shown, key=lambda run: (_name(run), -run.info.start_time)):
+        print(_line(run))
+    if len(shown) < len(runs):
+        print(f"--all adds {len(runs) - len(shown)} runs that later ones have replaced.")
 
 
 def _runs(uri: str, names: list[str]) -> dict[str, list["Run"]]:

@@ -69,9 +69,8 @@ def _grid(rows: pd.DataFrame) -> Grid:
     shown["SD of seeds' means"] = column("sd_of_seed_means", lambda sd: number(round(sd, 3)))
     for between in (between for between in ("seeds", "repeats") if f"{between} top_overlap k" in rows):
         shown[f"Rank corr., {between}"] = _with_margin(rows, f"{between} rank_correlation")
-        shown[f"Top {rows[f'{between} top_overlap k'].max():.0f}, {between}"] = _with_margin(
-            rows, f"{between} top_overlap"
-        )
+        k = rows[f"{between} top_overlap k"].max()
+        shown[f"Top {k:.0f}, {between}"] = _with_margin(rows, f"{between} top_overlap")
     shown |= {"Rank by seed": rows["seed_ranks"], "First": column("first_in_resamples", "{:.0%}".format)}
     return Grid.of(pd.DataFrame(shown).dropna(axis="columns", how="all").fillna("\u2013"))
 
@@ -101,9 +100,8 @@ def _sentences(content: Content, dataset: str, model: str, metric: str, rows: pd
         others, concordance = ranked[["seeds_with_another_winner", "concordance"]].iloc[0]
         winner = listed(list(best["name"]))
         sentences.append(f"{others:.0f} of the {seeds} seeds alone would have named another winner than {winner}.")
-        sentences += [f"The seeds' rankings have a concordance (Kendall's W) of {concordance:.2f}."] * pd.notna(
-            concordance
-        )
+        if pd.notna(concordance):
+            sentences.append(f"The seeds' rankings have a concordance (Kendall's W) of {concordance:.2f}.")
     for row in content.rows("stability", dataset=dataset, model=model, between="seeds")[:1].itertuples():
         sentences.append(
             f"Of {row.n_pairs} pairs of explanations, {row.n_other_class} are of different classes, and left out."
