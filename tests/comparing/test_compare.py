@@ -90,7 +90,7 @@ def test_without_a_shared_example_it_says_so_and_does_not_pair_equal_ids(kept):
 def test_more_examples_or_another_method_are_not_equal_though_the_rest_is(kept):
     values = noise(0)
     more = Comparison(kept({"a": values[:, :20]}), kept({"a": values}))
-    assert not more.is_equal and "seeds that both have, all values are equal" in said(more)
+    assert not more.is_equal and "1 are equal on the examples and seeds that both have" in said(more)
     added = Comparison(kept({"a": values}), kept({"a": values, "b": noise(1)}))
     assert not added.is_equal and "1 are only in B" in said(added)
 

@@ -13,6 +13,7 @@ from studies import Study, compile_at_acl_width, doc_example
 
 import attriflow
 from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.views.latex import escaped
 
 NAME = '[R&D] 100% #1 a_b ~^\\ {x} "é" -- <WWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWW>'
 PLUGIN = """
@@ -80,9 +81,9 @@ def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
 def test_a_table_of_one_metric_marks_what_is_flagged_and_prints_no_rounding_noise(study):
     text = (study.results / "tables/d--comprehensiveness.tex").read_text()
     rows = {cells[1]: cells[3:] for line in text.splitlines() if (cells := line.split(" & "))[0] == "{all}"}
-    _, trained, collapsed = rows["{occlusion}"]
+    _, trained, collapsed = rows[f"{{{escaped(NAME)}}}"]
     assert "flagged" not in trained and re.match(r"{0.000 .* \(flagged\)}", collapsed)
-    assert "flagged" in rows[r"{integrated\_gradients.steps-2}"][1]
+    assert "flagged" in rows["{IG (steps: 2)}"][1]
 
 
 def test_the_report_shows_labels_and_rationales_and_no_claim_about_other_methods(study):

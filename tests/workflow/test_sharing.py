@@ -22,6 +22,7 @@ from attriflow import AttriflowError, cli, limits
 USER, HOST = "qwendolyn", "zorblax"
 PLUGIN = f"""
 # By {USER.title()}, on {HOST}.cluster.example.org, in /scratch/lab7/notes.txt
+# Write to {USER}@far-university.example
 from pathlib import Path
 
 import attriflow
@@ -168,6 +169,10 @@ def test_an_anonymous_archive_has_no_name_in_any_byte(study, tmp_path, capsys):
     assert "replaced in study.yaml, my code/plugin.py" in told and "my code/helper.py: its name, its comments" in told
     commit = json.loads((study.results / "aggregate/provenance.json").read_text())["commit"] or USER
     secrets = (USER, HOST, commit[:7], "/scratch/lab7", study.folder.parents[1].name)
+    secrets += (
+        "far-university",
+        sha256((study.results / "downloads/models/llama/model.json").read_bytes()).hexdigest(),
+    )
     files = contents(archive)
     assert not [
         (name, one) for name, raw in files.items() for one in secrets if one.encode() in name.encode() + raw.lower()

@@ -43,7 +43,7 @@ def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str
         project = Project(folder := Path(scratch), layout, scrubber, wishes)
         project.write(plan.study, everything)
         settings = plan.settings("aggregate", SummarySettings)
-        origins = Recorded(folder / RECORDED, settings, finished, scrubber, wishes).write(tables)
+        origins = Recorded(folder / RECORDED, settings, finished, scrubber, wishes, project.altered).write(tables)
         write_text(folder / LOCK, locked := lock.read_text("utf-8"))
         write_text(folder / README, readme(origins, project, locked))
         _describe(folder, origins)
@@ -102,12 +102,15 @@ def _notes(project: Project, identity: Identity) -> Iterator[str]:
         yield f"Plug-ins, and the files that they read: {', '.join(project.copied)}."
     if project.lacking:
         yield f"Not in it, so that a reader must bring them: {', '.join(project.lacking)}."
+    if project.with_paths:
+        yield f"Warning: {', '.join(project.with_paths)} names a whole path of this machine, which a reader must mend."
     if wishes.with_texts or wishes.with_weights:
         yield "Check that the licences of the data and the models let you share them."
     if not wishes.anonymous:
         return
     if project.altered:
         yield f"A name or a path was replaced in {', '.join(project.altered)}. Check that the study still runs so."
+        yield "A data set, model or method with such a name is renamed in the results too."
     yield "What cannot be judged, and is yours to read:"
     yield f"  - {CONFIG}: the names, descriptions, prompts and Hub ids in it; and the examples' ids and labels"
     yield from (f"  - {place}: its name, its comments and any other text in it" for place in project.copied)

@@ -32,6 +32,8 @@ class Project:
     """The places of the inputs that a reader must bring."""
     copied: list[str] = field(default_factory=list)
     altered: list[str] = field(default_factory=list)
+    with_paths: list[str] = field(default_factory=list)
+    """The copied files that find another by its whole path on this machine."""
     unbought: list[str] = field(default_factory=list)
     """The references whose rankings a reader would have to pay for."""
 
@@ -75,10 +77,11 @@ class Project:
             self.unbought.append(self.scrubber.text(name))
 
     def _copy_code(self, file: Path) -> None:
-        place = self._place(file)
+        place, text = self._place(file), _text_of(file)
         if not self.wishes.anonymous:
             _copy(file, self.folder / place)
-        elif (text := _text_of(file)) is None:
+            self.with_paths += [place] * (text is not None and self.scrubber.text(text) != text)
+        elif text is None:
             return self.lacking.append(place)
         else:
             write_text(self.folder / place, scrubbed := self.scrubber.text(text))

@@ -72,6 +72,11 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
     if project.lacking:
         yield "These inputs are not in the archive. Put your copies in their places:"
         yield "\n".join(f"- `{place}`" for place in project.lacking)
+    if project.with_paths:
+        names = ", ".join(f"`{place}`" for place in project.with_paths)
+        yield f"Point the whole paths in {names} at the files in this folder."
+    if project.altered:
+        yield "Names and paths were taken out of some files, so `compare` does not compare those files' hashes."
     if project.unbought:
         names = ", ".join(project.unbought)
         yield f"The GPT rankings ({names}) are not here. To buy them again, set `submit_batch: true`."

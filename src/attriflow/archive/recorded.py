@@ -13,6 +13,8 @@ from attriflow.archive.scrubbing import Scrubber
 from attriflow.archive.values import statistics_of, write_values
 from attriflow.archive.wishes import Wishes
 from attriflow.files import sha256_file, write_text
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.registry import METRICS
 from attriflow.report.content import Content, Sample
 from attriflow.report.exports import read_csv, write_csv
 from attriflow.report.page import write_report
@@ -23,6 +25,7 @@ from attriflow.stored.origins import Origins
 from attriflow.stored.study import TEXTS
 from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.records.finished import Finished, Result
+from attriflow.study.records.provenance import Provenance
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json")
 """These have common names among their tokens."""
@@ -47,6 +50,8 @@ class Recorded:
     finished: Finished
     scrubber: Scrubber
     wishes: Wishes
+    altered: list[str]
+    """The user's files in which a name or a path was replaced."""
 
     def write(self, tables: Result) -> Origins:
         self.folder.mkdir()
@@ -101,9 +106,30 @@ class Recorded:
         origins = Origins.of_study(tables.folder.parent, tables.record).model_copy(deep=True)
         for record in origins.jobs.values():
             record.reused_from = None  # It names a folder of another study.
-            record.commit = None if self.wishes.anonymous else record.commit
+            if self.wishes.anonymous:
+                self._forget_telling_hashes(record)
         origins.files = {file.name: sha256_file(file) for file in sorted(self.folder.iterdir()) if file.is_file()}
         return self.scrubber.model(origins)
+
+    def _forget_telling_hashes(self, record: Provenance) -> None:
+        """The hash of a file that had a name or a path in it would confirm a guess at the author."""
+        record.commit, record.portion, record.inputs, record.published = None, None, {}, {}
+        if record.stage not in ("prepare", "rationales"):
+            record.outputs = {name: one for name, one in record.outputs.items() if name.endswith(".safetensors")}
+        altered = {Path(place).name for place in self.altered}
+        record.opened = {
+            name: one for name, one in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
+        }
+        if (
+            record.stage in ("explain", "evaluate")
+            and self._is_plugins(record)
+            and any(one.endswith(".py") for one in altered)
+        ):
+            record.spec.pop("code")
+
+    def _is_plugins(self, record: Provenance) -> bool:
+        entry = METHODS.get(record.spec["method"]) if record.stage == "explain" else METRICS.get(record.spec["metric"])
+        return entry.plugin is not None
 
     def _write_report(self, origins: Origins) -> None:
         keys = {key: self.scrubber.text(key) for key in self.finished.by_key}

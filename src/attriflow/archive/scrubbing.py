@@ -13,6 +13,8 @@ from attriflow.files import plain
 M = TypeVar("M", bound=BaseModel)
 _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
 """The folders of any whole path, up to its last name."""
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./~-]+")
+"""Of e-mail or the web. One with a name in it goes whole, since its rest would look clean, and tell as much."""
 
 
 class Scrubber:
@@ -31,10 +33,9 @@ class Scrubber:
         text = self._paths.sub(lambda found: self._places[found[0]], text)
         if not self._is_anonymous:
             return text
-        return self._names.sub(
-            lambda found: self._stand_ins[found[found.lastindex or 0].lower()],
-            _FOLDERS.sub(self._without_folders, text),
-        )
+        text = _ADDRESS.sub(lambda found: "anonymous" if self.name_in(found[0]) else found[0], text)
+        text = _FOLDERS.sub(self._without_folders, text)
+        return self._names.sub(lambda found: self._stand_ins[found[found.lastindex or 0].lower()], text)
 
     def _without_folders(self, found: re.Match[str]) -> str:
         """In `HERE + "/lists/a.txt"`, the folders are the archive's own, and no whole path."""

@@ -63,12 +63,16 @@ def _first(lines: list[str]) -> list[str]:
 
 def _time_left(left: list[Job], expected: dict[str, float], states: JobStates) -> str:
     if not expected:
-        return "Time left: unknown, since no job like those that are left has finished." if left else "Time left: none."
+        return (
+            "Time left: unknown, since no job like those that are left has a current result."
+            if left
+            else "Time left: none."
+        )
     remaining = [max(0, seconds - states.running.get(key, 0)) for key, seconds in expected.items()]
     at_once, unknown = max(1, len(states.running)), len(left) - len(expected)
     total = _duration(max(sum(remaining) / at_once, *remaining))
     pace = "one job at a time" if at_once == 1 else f"{at_once} jobs at a time, as now"
-    rest = f" That leaves out {unknown} jobs, whose like has not run yet." * bool(unknown)
+    rest = f" That leaves out {unknown} jobs, for which no current result gives a time." * bool(unknown)
     return f"Time left: about {total} at {pace}, without any wait in a queue.{rest}"
 
 

@@ -12,6 +12,7 @@ _LONGEST_VALUE = 70
 _NO_SETTINGS = ("name", "tracking", "device", "threads")
 _SAID_ELSEWHERE = ("revision", "path", "name", "swept")
 """The data say which files and revisions were read, wherever those lay."""
+_READ = "files that plug-ins read"
 _ABSENT = object()
 
 
@@ -55,6 +56,11 @@ def code(a: Side, b: Side, matches: Matches) -> Iterator[str]:
     by_kind: dict[str, list[str]] = defaultdict(list)
     for kind, name in (key for key in old if key in new and old[key] != new[key]):
         by_kind[kind].append(name)
+    # An anonymous archive lacks the hashes of the files that it has altered, and those of its tables.
+    if all(side.origins.jobs["aggregate"].published for side in (a, b)):
+        for side, keys in ((a, old.keys() - new.keys()), (b, new.keys() - old.keys())):
+            for name in sorted(name for kind, name in keys if kind == _READ):
+                by_kind[f"{_READ}, only in {side.name}"].append(name)
     yield from (f"{kind}: {', '.join(names)}" for kind, names in by_kind.items())
 
 
@@ -66,7 +72,7 @@ def _code(side: Side, methods: Names) -> dict[tuple[str, str], set[object]]:
         for file, digest in record.code_files.items():
             hashes["attriflow's splits and training", file].add(digest)
         for file, found in record.opened.items():
-            hashes["files that plug-ins read", Path(file).name].add(found)
+            hashes[_READ, Path(file).name].add(found)
     return hashes
 
 

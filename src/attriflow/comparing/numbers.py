@@ -13,6 +13,7 @@ from attriflow.comparing.sides import Matches, Side
 TOLERANCE = 1e-4
 """Values this close, relative to max(1, their size), are equal: other batches move the last digits."""
 EQUAL, WITHIN_NOISE, MOVED, UNTESTED = "equal", "within noise", "moved", "not tested"
+EQUAL_WHERE_PAIRED = "equal where paired"
 PLACE = ["dataset", "model", "metric", "method", "variant"]
 COLUMNS = [
     *(*PLACE, "mean_a", "mean_b", "change", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"),
@@ -75,7 +76,8 @@ def _row(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing) -> dict[
     row: dict[str, object] = dict(zip(("n_values_a", "n_values_b", "n_values_paired"), counts, strict=True))
     row |= {"largest_difference": largest, "p_adjusted": np.nan}
     is_whole = len(set(counts)) == 1
-    if is_whole and not (gaps > TOLERANCE * np.maximum(1, np.abs(old))).any():
+    is_equal = not (gaps > TOLERANCE * np.maximum(1, np.abs(old))).any()
+    if is_whole and is_equal:
         return row | {"change": EQUAL}
     # Examples that only one study has can shift its mean, which the paired ones would not show.
     tests = {True: paired(new, old, b.declared)} | (
@@ -83,11 +85,12 @@ def _row(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing) -> dict[
     )
     tests = {how: test for how, test in tests.items() if test.n_examples >= MIN_EXAMPLES and not np.isnan(test.p_value)}
     if not tests or not b.is_judged:
-        return row | {"change": UNTESTED}
+        return row | {"change": EQUAL_WHERE_PAIRED if is_equal and counts[2] else UNTESTED}
     is_paired, test = min(tests.items(), key=lambda item: item[1].p_value)
     row |= {"difference": test.mean, "ci_low": test.low, "ci_high": test.high, "paired": is_paired}
     over = "seeds and examples" if test.n_seeds >= MIN_SEEDS else "examples"
-    return row | {"p_value": min(1.0, len(tests) * test.p_value), "interval_over": over, "change": WITHIN_NOISE}
+    row["change"] = EQUAL_WHERE_PAIRED if is_equal and counts[2] else WITHIN_NOISE
+    return row | {"p_value": min(1.0, len(tests) * test.p_value), "interval_over": over}
 
 
 def _unpaired(a: Estimate, b: Estimate) -> Estimate:

@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from attriflow.comparing import causes, findings
-from attriflow.comparing.numbers import EQUAL, MOVED, PLACE, TOLERANCE, UNTESTED, compare_means
+from attriflow.comparing.numbers import EQUAL, EQUAL_WHERE_PAIRED, MOVED, PLACE, UNTESTED, WITHIN_NOISE, compare_means
 from attriflow.comparing.sides import Matches, Side
-from attriflow.report.content import MINUS, number, with_interval
+from attriflow.report.content import MINUS, listed, number, with_interval
 from attriflow.stored.study import StoredStudy
+
+_CHANGES = {
+    EQUAL: "are equal",
+    EQUAL_WHERE_PAIRED: "are equal on the examples and seeds that both have",
+    MOVED: "moved beyond noise",
+    WITHIN_NOISE: "changed within noise",
+    UNTESTED: "changed, but are diagnostics or have too few examples for a test",
+}
 
 
 class Comparison:
@@ -19,7 +29,8 @@ class Comparison:
             "Code": list(causes.code(a, b, matches)),
             "Data and weights": list(causes.data(a, b, matches)),
             "Versions and hardware": list(causes.versions(a, b)),
-            "Moved beyond noise": list(self._moved()),
+            "Moved beyond noise": list(self._means(self.means["change"] == MOVED)),
+            "The leading metric, not shown to be beyond noise": list(self._means(self._other_leading_changes())),
             "Leaders": list(findings.leaders(a, b, matches)),
             "Verdicts against the controls": list(findings.verdicts(a, b, matches)),
             "Claims": list(findings.claims(a, b, matches)),
@@ -45,12 +56,17 @@ class Comparison:
             yield f"No difference in: {'; '.join(same)}."
         yield " ".join(self._outcome())
 
-    def _moved(self) -> Iterator[str]:
-        rows = self.means[self.means["change"] == MOVED]
+    def _other_leading_changes(self) -> pd.Series:
+        is_leading = [not findings.prominence(self._b, row.dataset, row.metric) for row in self.means.itertuples()]
+        return self.means["change"].isin([WITHIN_NOISE, UNTESTED]) & pd.Series(is_leading, self.means.index, bool)
+
+    def _means(self, chosen: pd.Series) -> Iterator[str]:
+        rows = self.means[chosen]
         for row in sorted(rows.itertuples(), key=lambda row: findings.prominence(self._b, row.dataset, row.metric)):
             place = ", ".join(getattr(row, name) for name in PLACE).removesuffix(", main")
-            by = with_interval(row.difference, row.ci_low, row.ci_high) + ", unpaired" * (not row.paired)
-            yield f"{place}: {number(row.mean_a)} -> {number(row.mean_b)}, by {by}".replace(MINUS, "-")
+            by = f", by {with_interval(row.difference, row.ci_low, row.ci_high)}" + ", unpaired" * (not row.paired)
+            by = "" if pd.isna(row.difference) else by
+            yield f"{place}: {number(row.mean_a)} -> {number(row.mean_b)}{by}".replace(MINUS, "-")
 
     def _outcome(self) -> Iterator[str]:
         rows, counts = self.means, self.means["change"].value_counts()
@@ -61,13 +77,9 @@ class Comparison:
             subject = "The numbers" if self.is_equal else f"The {len(rows):,} means that both have"
             yield f"{subject} are equal: no value differs by more than {rows['largest_difference'].max():.1g}."
         else:
-            equal, moved, untested = (counts.get(change, 0) for change in (EQUAL, MOVED, UNTESTED))
-            yield f"Of the {len(rows):,} means that both have, {equal:,} are equal and {moved:,} moved beyond noise."
-            yield from [f"{untested:,} differ, but are diagnostics or have too few examples for a test."] * bool(
-                untested
-            )
-            if rows["n_values_paired"].any() and rows["largest_difference"].max() <= TOLERANCE:
-                yield "On the examples and seeds that both have, all values are equal."
+            parts = [f"{counts[change]:,} {words}" for change, words in _CHANGES.items() if change in counts]
+            yield f"Of the {len(rows):,} means that both have, {listed(parts)}."
+            yield from ["None moved beyond noise."] * (MOVED not in counts)
             if (rows["interval_over"] == "examples").any():
                 yield "With fewer than three seeds, the noise of training is not allowed for."
         for side in (self._a, self._b):

@@ -15,6 +15,7 @@ from attriflow.methods.registry import CONTROLS
 from attriflow.views.display import data_uri
 
 BLUE, GREY, ORANGE = "#1f5fa8", "#7a7f87", "#c8641b"
+_NAME_THAT_FITS = 20
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -51,8 +52,13 @@ class Figures:
     def save(self, axes: Axes, *name: str) -> Picture:
         path = self.folder / file_name(*name)
         figure = axes.figure.canvas.figure
-        figure.savefig(f"{path}.pdf", metadata={"CreationDate": None})
-        figure.savefig(f"{path}.png", dpi=170)
+        legend = axes.get_legend()
+        names = [*axes.get_yticklabels(), *axes.texts, *(legend.get_texts() if legend else ())]
+        # Margins are fixed, so the picture grows where a name would not fit them.
+        is_cramped = not figure.get_layout_engine() and any(len(name.get_text()) > _NAME_THAT_FITS for name in names)
+        box = figure.get_tightbbox().padded(0.05) if is_cramped else None
+        figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
+        figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
         return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
 
 
@@ -112,7 +118,7 @@ def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
     return axes
 
 
-def shortened(name: str, most: int = 22) -> str:
+def shortened(name: str, most: int = 36) -> str:
     """A sweep's members differ at their ends, so the middle goes."""
     return name if len(name) <= most else f"{name[: most // 3]}\u2026{name[most // 3 + 1 - most :]}"
 

@@ -81,8 +81,10 @@ def _note(content: Content, rows: pd.DataFrame) -> str:
     over += f", and over seeds too where there are {MIN_SEEDS}" if seeds[0] < MIN_SEEDS <= seeds[-1] else ""
     note = f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}). "
     family = "over the whole table" if content.study.ours else "over each column's methods"
+    if ours := content.study.own_method:
+        note += f"{content.shown(ours)} is tested against each other row, and an unmarked one is not shown to differ. "
     note += f"Tests are paired, with Holm's correction at 5% {family}. "
-    note += "Ranks follow the means, among the methods that have an unflagged value in every column."
+    note += "Ranks follow the means, among the methods and controls that have an unflagged value in every column."
     columns = rows.groupby(["dataset", "model"], sort=False)["rank"].count()
     if columns.any() and (
         left_out := [f"{content.shown(m)} on {content.shown(d)}" for d, m in columns[columns == 0].index]

@@ -16,8 +16,8 @@ from attriflow.views.latex import breakable
 _ENOUGH_SEEDS = 5
 _NOTE = (
     "Shares are of the variance of one example's value. Without repeats, a method's own sampling counts as training. "
-    "Rank correlation and top-k overlap compare two explanations of one example and class, with 95% intervals over the "
-    "examples; they hold for these trained models, and Random shows chance."
+    "Rank correlation and top-k overlap compare two explanations of one example and class, \u00b1 the longer side of a "
+    "95% interval over the examples; they hold for these trained models, and Random shows chance."
 )
 _ABOUT_SEEDS = (
     " The SD of the seeds' means also holds sampling noise, which the training component does not. "

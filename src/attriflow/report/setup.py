@@ -76,6 +76,7 @@ def _methods(content: Content) -> Iterator[str]:
     for name, spec in ((name, spec) for name, spec in specs.items() if name not in CONTROLS):
         options = {key: value for key, value in spec["options"].items() if value is not None}
         about = [listed_options(options)] * bool(options) + [f"{spec['repeats']} repeats"] * (spec["repeats"] > 1)
+        about += [f"variant {variant}: {listed_options(changes)}" for variant, changes in spec["variants"].items()]
         about += ["calibrated on validation texts"] * bool(content.finished.select("calibrate", method=name))
         methods.append(content.shown(name) + f" ({'; '.join(about)})" * bool(about))
     if methods:

@@ -26,6 +26,8 @@ _COLUMNS = [*_PLACE, "variant", "example_id", "text", "label", "predicted", *_OW
 def load_study(folder: str | Path) -> "StoredStudy":
     """Open a study's folder, such as `results/default`, one in its `earlier/`, or an archive. It is only read."""
     root = Path(folder).expanduser()
+    if not root.exists():
+        raise AttriflowError(f"{root} does not exist. Name a study's folder below results/, or its archive.")
     if root.is_file():
         scratch = TemporaryDirectory(prefix="attriflow-")
         unpack(root, Path(scratch.name))

@@ -44,6 +44,8 @@ def _require_sound(members: list[zipfile.ZipInfo], place: str) -> None:
         raise damaged(place, f"{name!r} would lie outside its folder")
     if len(set(names)) < len(names):
         raise damaged(place, "it has two files of one name")
+    if CRATE not in names and any(name.endswith(f"/{CRATE}") for name in names):
+        raise AttriflowError(f"{place} was packed again inside a folder. Unpack it, and name that folder.")
     if CRATE not in names:
         raise AttriflowError(f"{place} has no {CRATE} at its top. Give an archive that `attriflow export` has written.")
 
