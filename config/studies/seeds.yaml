@@ -24,6 +24,6 @@ methods:
   - occlusion
   - {method: kernel_shap, options: {budget: 32}, repeats: 3}
 
-metrics: [faithfulness, agreement]
+metrics: [faithfulness]
 ours: omenn
 display_names: {amazon: Amazon, trigger: Planted trigger, pythia: Pythia-70M, minilm: MiniLM}
