@@ -379,5 +379,8 @@ def test_any_sequence_of_edits_copies_moves_and_deletions_ends_with_a_clean_runs
     assert not [key for key in study.run(*TABLES)[0] if key.startswith("runs/")]
     clean = study.copied(next(places), "results", ".snakemake")
     clean.run(*TABLES)
-    # A method that was added later was scored in batches of its own.
-    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), rtol=0, atol=1e-5)
+    # Only a method that was added later, and so was scored in batches of its own, may move the last digits.
+    is_exact = all(
+        len(read_record(study.results / key).rounds) <= 1 for key in read_record(study.results / "aggregate").inputs
+    )
+    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), rtol=0, atol=0 if is_exact else 1e-5)
