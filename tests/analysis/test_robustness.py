@@ -55,6 +55,14 @@ def test_a_diagnostic_is_not_filled_in_and_a_control_that_is_seldom_defined_stop
     assert against_controls([table(values)], CONTROLS)["verdict"].item() == "beats"
 
 
+def test_a_method_behind_a_control_with_few_values_of_its_own_does_not_beat_the_controls():
+    values = noisy(np.random.default_rng(0), {"a": 5, "word_length": 10, "random": 0}, examples=12)
+    values["word_length"][:, 9:] = np.nan
+    assert against_controls([table(values)], CONTROLS)[["control", "verdict"]].to_numpy().tolist() == [
+        ["word_length", "unclear"]
+    ]
+
+
 def with_alternatives(by_choice, metric="score", choices=None, **fields):
     """The first entry is the study's own. The names of the others are `setting: value`."""
     rng = np.random.default_rng(0)

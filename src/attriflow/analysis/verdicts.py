@@ -29,12 +29,12 @@ def _families(table: Table) -> tuple[list[Key], list[Key]]:
 
 
 def _judge(table: Table, keys: list[Key], controls: Collection[str]) -> Iterator[tuple[object, ...]]:
-    # A control that is seldom defined, such as word overlap without shared words, would stop every verdict.
     present = [key for key in table.mains if key[0] in controls and table.own_examples(key)]
-    rivals = [key for key in present if table.own_examples(key) >= MIN_EXAMPLES] or present
-    leads = {key: _leads(table, key, rivals) for key in keys if key[0] not in controls}
+    # A control that is seldom defined, such as word overlap, must be beaten too, but its flag would stop every verdict.
+    sound = [key for key in present if table.own_examples(key) >= MIN_EXAMPLES] or present
+    leads = {key: _leads(table, key, present) for key in keys if key[0] not in controls}
     leads = {key: own for key, own in leads.items() if own}
-    flags = {key: next(filter(None, (table.flag(key, rival) for rival in rivals)), "") for key in leads}
+    flags = {key: next(filter(None, (table.flag(key, rival) for rival in sound)), "") for key in leads}
     ahead, behind = (np.array([np.nan if flags[key] else p(own) for key, own in leads.items()]) for p in _TESTS)
     level = LEVEL / max(sum(not flag for flag in flags.values()), 1)
     for (key, own), p, p_ahead, p_behind in zip(leads.items(), ahead, holm(ahead), holm(behind), strict=True):
