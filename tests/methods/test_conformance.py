@@ -13,6 +13,7 @@ from attriflow.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore:No layer with a successor")
 TEXT, IMAGE = ([m.name for m in METHODS.all() if kind in m.inputs and not m.plugin] for kind in ("text", "image"))
+CLASSIFYING = [name for name in TEXT if not METHODS.get(name).needs_response]
 CHEAP = {"budget": 40, "steps": 4, "samples": 4}
 UNFIT = {("dmdintel", "bert"), ("pca", "bert"), ("lrp", "vit"), ("rollout", "resnet"), ("chefer", "resnet")}
 
@@ -41,13 +42,13 @@ def conforms(clf, inputs, method, model):
 
 
 @pytest.mark.parametrize("family", ["llama", "bert"])
-@pytest.mark.parametrize("method", TEXT)
+@pytest.mark.parametrize("method", CLASSIFYING)
 def test_text_scores_do_not_depend_on_batch_order_or_mode(load, method, family):
     conforms(load(family, dtype="float64"), tiny.TEXTS, method, family)
 
 
 @pytest.mark.parametrize("family", ["llama", "bert"])
-@pytest.mark.parametrize("method", TEXT)
+@pytest.mark.parametrize("method", CLASSIFYING)
 def test_every_text_method_takes_a_pair(load, method, family):
     clf = load(family, dtype="float64", **({"prompt": "Review: {a}\nand {b}\nSentiment:"} if family == "llama" else {}))
     conforms(clf, [("the phone was great", "awful phone"), ("poor", "quite poor camera today")], method, family)
@@ -109,7 +110,7 @@ def test_image_scores_do_not_depend_on_batch_order_or_mode(models, method, kind)
     conforms(clf, [tiny.picture(seed) for seed in range(3)], method, kind)
 
 
-@pytest.mark.parametrize("method", TEXT)
+@pytest.mark.parametrize("method", CLASSIFYING)
 def test_half_precision_and_three_classes_give_finite_scores(load, method):
     (found,) = run(load("gpt2", head=True, classes=3, dtype="bfloat16"), ["好吃 👍🏽 café"], method, target=2)
     assert found.target == 2 and found.scores.shape == (4,) and np.isfinite(found.scores).all()

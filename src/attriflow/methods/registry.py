@@ -10,7 +10,7 @@ from typing import Literal, TypedDict, TypeVar, Unpack
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from attriflow.declarations.metric import Metric, diagnostic
-from attriflow.declarations.task import TaskKind
+from attriflow.declarations.task import GENERATE, TaskKind
 from attriflow.methods.contracts import MethodModule
 from attriflow.registry import Entry, Registry, input_kinds, summary_of
 from attriflow.settings import Settings
@@ -33,6 +33,8 @@ class Method(Entry):
     """As a control, it runs only where an input has several fields or a response."""
     needs_classes: str | None = None
     """Why it explains nothing but a class, if that is so."""
+    needs_response: bool = False
+    """Whether it explains nothing but a generated text."""
     starts_from_blank: bool = False
     """Whether its scores measure against an input from which all ranked units are gone."""
     is_batched: bool = False
@@ -61,6 +63,8 @@ class Method(Entry):
             return f"{self.name} explains {self.inputs[0]} models only."
         if self.needs_classes and not task.has_classes:
             return f"{self.name} cannot explain {task.output}: {self.needs_classes}."
+        if self.needs_response and task != GENERATE:
+            return f"{self.name} cannot explain {task.output}: it is defined for a generated text."
         return None
 
 
@@ -197,6 +201,7 @@ class _Traits(TypedDict, total=False):
     is_control: bool
     needs_structure: bool
     needs_classes: str
+    needs_response: bool
     is_batched: bool
     starts_from_blank: bool
     shared_settings: tuple[str, ...]
@@ -233,6 +238,9 @@ METHODS = Registry("method", [
     _built_in("omenn_layers", "OMENN over blocks", "omenn.layers", "text image",
               "The mean of OMENN's decompositions at each block", options=Omenn, is_replaceable=True,
               is_batched=True),
+    _built_in("omenn_weight", "OMENN without bias", "omenn.weight", "text image",
+              "OMENN's weight part alone; the bias part goes to the rest", options=Omenn, is_replaceable=True,
+              is_batched=True),
     _built_in("attnlrp", "AttnLRP", "baselines.attnlrp", "text image", "LRP that also follows the attention weights",
               options=Attnlrp, is_replaceable=True, former_options={"image_recipe": "text"}, is_batched=True),
     _built_in("gim", "GIM", "baselines.gim", "text", "A gradient with a softer softmax, against a space's embedding",
@@ -258,6 +266,10 @@ METHODS = Registry("method", [
               options=GradientShap, shared_settings=("baseline",), starts_from_blank=True),
     _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",
               "Gradient times input", is_batched=True),
+    _built_in("gradient_norm", "Gradient norm", "baselines.gradient_norm", "text", "The L1 norm of a token's gradient",
+              signed=False, is_replaceable=True, is_batched=True),
+    _built_in("erasure", "Erasure", "baselines.erasure", "text", "The fall in probability when attention skips a word",
+              is_replaceable=True, needs_response=True),
     _built_in("occlusion", "Occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
     _built_in("lime", "LIME", "baselines.lime", "text", "LIME on deleted words",
               options=Surrogate, starts_from_blank=True, former_options={"recipe": "captum"}),

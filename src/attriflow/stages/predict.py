@@ -38,6 +38,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: Run) -> None:
         predicted = _predict(records, examples, settings, job)
         _write_outlines(predicted, examples, class_names(model, inputs.test), job)
     why = "empty" if model.kind.takes_prompt else "not in the part of their context that the model reads"
+    why += " or differ from their foil in no token" * any("foil" in record.extra for record in records)
     if not examples.predicted:
         raise AttriflowError(f"All the responses are {why}. Change the prompt or the data.")
     if empty := len(records) - len(examples.predicted):

@@ -1,10 +1,14 @@
 """What the gradient methods share: their input, their baseline and the way back to words or pixels."""
 
+from collections.abc import Callable, Iterator, Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.methods.examples import ImageExample, TextExample, as_array
+from attriflow.methods.examples import Example, ImageExample, TextExample, as_array
+from attriflow.methods.parts import part_weights
+from attriflow.models.running.runtime import checked_logits
 
 
 def differentiable_input(example: TextExample | ImageExample) -> Tensor:
@@ -24,3 +28,14 @@ def baseline_for(example: TextExample | ImageExample, inputs: Tensor, kind: str)
 def pooled(example: TextExample | ImageExample, attribution: Tensor) -> np.ndarray:
     values = as_array(attribution)[0]
     return example.pool(values.sum(-1)) if isinstance(example, TextExample) else values.sum(0)
+
+
+def part_gradients(batch: Sequence[Example], forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterator[Tensor]:
+    """The gradient for each row's first part, then for its second, and so on. One forward pass serves them all."""
+    x = inputs.to(torch.promote_types(inputs.dtype, torch.float32), copy=True).requires_grad_()
+    logits = forward(x.to(batch[0].clf.dtype))
+    for example, values in zip(batch, checked_logits(logits), strict=True):
+        example.logits = values
+    weights = part_weights(batch, [example.target for example in batch], logits.shape[1])
+    for number, chosen in enumerate(torch.from_numpy(weights).to(logits.device), 1):
+        yield torch.autograd.grad((logits.double() * chosen).sum(), x, retain_graph=number < len(weights))[0]

@@ -48,6 +48,8 @@ class Encoded:
     words_cut: int = 0
     response: Response | None = None
     """For a decoder, `ids` end with the tokens of it that precede the last one explained."""
+    masked: tuple[int, ...] = ()
+    """The positions that attention may not read."""
 
     @property
     def text(self) -> str:

@@ -160,6 +160,17 @@ class LanguageModel(TextModel):
             rows = dict(zip(distinct, self.map(run, encoded, encoded, batch_size), strict=True))
         return np.array([rows[one] for one in inputs]).reshape(len(inputs), 2, response.explained)
 
+    def probability_leads(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> np.ndarray:
+        """For rows with one response, each explained token's probability less its foil's: (rows, tokens)."""
+
+        def run(batch: list[Encoded]) -> list[np.ndarray]:
+            terms = ResponseTerms([one.response for one in batch if one.response], self.device)
+            logits = self._response_logits(batch, terms, *self._arguments(batch))
+            return list(checked_logits(terms.probability_leads(logits)))
+
+        with torch.no_grad():
+            return np.array(self.map(run, encoded, encoded, batch_size))
+
     def _read(self, batch: Sequence[Encoded], arguments: Arguments, lengths: Tensor) -> Tensor:
         terms = ResponseTerms([one.response for one in batch if one.response], self.device)
         return terms.outputs(self._response_logits(batch, terms, arguments, lengths))
@@ -204,7 +215,7 @@ def _against(whole: Response, other: Response, span: Span, foil: str) -> Respons
     """The first token in which the two responses differ is explained."""
     pairs = enumerate(zip(whole.ids, other.ids, strict=False))
     if (at := next((at for at, (own, theirs) in pairs if own != theirs), None)) is None:
-        raise AttriflowError(f"the foil {foil!r} and the response differ in no token that both have. Lengthen one.")
+        raise EmptyResponseError(f"the foil {foil!r} and the response differ in no token that both have. Lengthen one.")
     start, end = whole.offsets[at]
     own, rival = whole.text[start:end], other.text[slice(*other.offsets[at])]
     if max(end, 1) <= span[0] or start >= span[1]:

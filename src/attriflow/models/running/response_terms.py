@@ -29,6 +29,12 @@ class ResponseTerms:
         own, foil = logits.gather(2, self.tokens)[..., 0], logits.gather(2, self.foils)[..., 0]
         return (own - torch.where(self.has_foil, foil, logits.mean(2))) * self.is_used
 
+    def probability_leads(self, logits: Tensor) -> Tensor:
+        """(rows, steps): each token's probability in the whole vocabulary, less its foil's if it has one."""
+        probabilities = logits.double().softmax(2)
+        own, foil = probabilities.gather(2, self.tokens)[..., 0], probabilities.gather(2, self.foils)[..., 0]
+        return (own - foil * self.has_foil) * self.is_used
+
     def log_probabilities(self, logits: Tensor) -> Tensor:
         """(rows, steps). With a foil, it is the probability in a choice between the two tokens."""
         among_all = logits.double().log_softmax(2).gather(2, self.tokens)[..., 0]

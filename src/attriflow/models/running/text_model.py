@@ -219,6 +219,9 @@ class TextModel(ABC):
     def _arguments(self, batch: Sequence[Encoded], prefix: PrefixState | None = None) -> tuple[Arguments, Tensor]:
         (ids, lengths), shared = self.token_ids(batch), self.shared_prefix_length(batch)
         mask = torch.arange(shared + ids.shape[1], device=self.device) < (shared + lengths)[:, None]
+        for row, one in enumerate(batch):
+            if one.masked:
+                mask[row, list(one.masked)] = False
         arguments: Arguments = {"input_ids": ids, "attention_mask": mask.long()}
         if any(one.segments for one in batch):
             rows = [torch.tensor(one.segments or [0] * len(one.ids)) for one in batch]

@@ -1,0 +1,17 @@
+"""OMENN's weight part alone: the input times the frozen model's gradient. The bias part goes to `rest`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from attriflow.methods.examples import Example, Model
+from attriflow.methods.explanation import Scores
+from attriflow.methods.onepass.examples import one_pass
+from attriflow.methods.onepass.rule_sets import OMENN
+
+
+def explain_batch(
+    clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str, recompute: bool
+) -> list[Scores]:
+    rules = replace(OMENN, product=product)
+    pooled = one_pass(clf, examples, batch_size, rules, precision=precision, recompute=recompute)
+    return [Scores(parts.weight, parts.rest + float(parts.bias.sum())) for parts in pooled]
