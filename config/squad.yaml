@@ -1,8 +1,8 @@
 # Which sentence of the paragraph does an answer rest on? The model is given SQuAD's answer as its response.
-# docs/results.md has the findings. To use a local file, add `path: dev-v1.1.json`.
+# These are the questions that XQuAD took from SQuAD. `source: squad` has them all.
 datasets:
   squad:
-    source: squad
+    source: xquad
     prompt: "Context: {context}\nQuestion: {question}\nAnswer with a few words from the context."
     max_words: 110                   # short paragraphs, so that two cores suffice
     test: 100

@@ -1,4 +1,4 @@
-"""Stand-ins for the Hub and for OpenAI's Batch API, on loopback."""
+"""Stand-ins for the Hub, GitHub and OpenAI's Batch API, on loopback."""
 
 import email
 import hashlib
@@ -167,3 +167,14 @@ class BatchApi:
         words = json.dumps({"words": sorted(text.split(), key=len, reverse=True)[:3]})
         message = {"content": words} if outcome == 200 else {"content": None, "refusal": "No."}
         return {"response": {"status_code": 200, "body": {"choices": [{"finish_reason": "stop", "message": message}]}}}
+
+
+class Mirror:
+    """Serves pinned files as GitHub does: {PinnedFile: bytes}."""
+
+    def __init__(self, files):
+        self.files = files
+
+    def answer(self, verb, path, query, headers, content):
+        served = {f"/{file.repository}/{file.commit}/{file.path}": body for file, body in self.files.items()}
+        return (200, served[path], {}) if path in served else (404, b"", {})

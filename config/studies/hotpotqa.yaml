@@ -1,13 +1,8 @@
 # Which of ten passages does an answer rest on? The model is given HotpotQA's answer as its response.
-# The file is as its authors publish it. docs/results.md has the findings.
 datasets:
   hotpotqa:
-    path: ../../data/hotpotqa/dev_distractor_50.json
-    task: generate
+    source: hotpotqa_sample
     prompt: "{context}\n\nQuestion: {question}\nAnswer with a few words."
-    explained_fields: [context]
-    unit: passage
-    columns: {id: _id, response: answer, evidence: supporting_facts}
     test: 50
 
 models:

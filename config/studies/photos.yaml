@@ -1,8 +1,8 @@
-# The one-pass methods against the image baselines. It needs a folder of ImageNet photos with a labels.csv.
+# The one-pass methods against the image baselines.
 # Integrated gradients is left out: even 20 steps would cost as much as all the rest.
 name: photos
 datasets:
-  imagenet: {source: image_folder, path: ../../data/imagenet_sample, test: 100}
+  imagenet: {source: imagenet_sample, test: 100}
 models:
   vit_b16: {id: google/vit-base-patch16-224}
   resnet50: {id: timm/resnet50.a1_in1k}

@@ -5,7 +5,7 @@ seeds: [0, 1, 2]
 datasets:
   hatexplain:
     source: hatexplain
-    path: ../../data/hatexplain # Remove this line to download it.
+    subset: small
     labels: [normal, hateful]
     system: You detect hate speech in posts. Reply with one word, hateful or normal, and nothing else.
     prompt: "Is this post hateful or normal? Post: {text}"

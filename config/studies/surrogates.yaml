@@ -3,7 +3,6 @@ name: surrogates
 datasets:
   yelp_hat:
     source: yelp_hat
-    path: ../../data/yelp_hat # Remove this line to download it.
     min_words: 100
     test: 30
     references:

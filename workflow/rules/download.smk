@@ -35,7 +35,7 @@ rule download_model:
 
 
 rule download_tokenizer:
-    """Fetch the tokenizer that sorts a data set's texts into length buckets."""
+    """Fetch the tokenizer that a data set's length buckets or its benchmark need."""
     output:
         folder=directory("<study>/downloads/tokenizers/{dataset}"),
     log:

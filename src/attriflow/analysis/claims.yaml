@@ -27,7 +27,7 @@ conditions:
       gradient_shap: *from_zero
   omenn: &omenn
     models: [vit.(base.patch|b.)16|vgg16, ViT-B/16 and VGG-16]
-    sources: [image_hub|image_folder|funnybirds, ImageNet and FunnyBirds]
+    sources: [image_hub|image_folder|imagenet_sample|funnybirds, ImageNet and FunnyBirds]
     options: {integrated_gradients: *from_zero}
   slalom: &slalom
     models: ["(bert|gpt2).*, first 2 layers", "BERT, DistilBERT and GPT-2 of two layers"]

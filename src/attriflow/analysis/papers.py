@@ -32,6 +32,8 @@ class Subjects:
     """For each data set of texts, the median length of those explained."""
     reference_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
     """By data set and reference."""
+    as_benchmarked: list[str] = field(default_factory=list)
+    """The data sets of the linguistic benchmark that keep its prompt, units, responses and evidence."""
 
 
 class Conditions(Settings):

@@ -1,14 +1,16 @@
-"""DMDIntel's published tables, each figure beside ours and beside the random control."""
+"""Published tables, each figure beside ours and beside the random control."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
 import pandas as pd
 
+from attriflow.analysis import linguistic
 from attriflow.analysis.papers import Subjects
+from attriflow.analysis.tables import Table
 
 COLUMNS = [
     *("dataset", "class", "published_model", "method", "quantity", "published"),
@@ -42,9 +44,11 @@ def dmdintel_tables() -> pd.DataFrame:
     return wide.melt(place, var_name="quantity", value_name="published").dropna()
 
 
-def beside_ours(summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]]) -> pd.DataFrame:
-    """For the paper's data sets, if the study has DMDIntel. Ours stay empty for a model that the study lacks."""
-    rows: list[tuple[object, ...]] = []
+def beside_ours(
+    summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]], values: Sequence[Table] = ()
+) -> pd.DataFrame:
+    """DMDIntel's are for its data sets, if the study has it. Ours stay empty for a model that the study lacks."""
+    rows = list(linguistic.beside_ours(values, subjects))
     if "dmdintel" in subjects.methods.values():
         tables, mains = dmdintel_tables(), summary[summary["variant"] == "main"]
         for dataset, measured in mains.groupby("dataset"):

@@ -53,7 +53,7 @@ class Statistics:
             "metric_agreement": metric_agreement,
             "sweeps": sweeps.compare_values(tables, design.swept_models, design.swept_methods),
             "summary": summary,
-            "published": published.beside_ours(summary, design.subjects, design.labels),
+            "published": published.beside_ours(summary, design.subjects, design.labels, tables),
             "comparisons": compare(tables),
             "claims": judged_claims,
             "robustness": standings,

@@ -72,7 +72,7 @@ class Dataset(Settings):
     id: str | None = None
     """`hub` and `image_hub`: the data set's Hub id."""
     subset: str | None = None
-    """The Hub data set's configuration."""
+    """The Hub data set's configuration. `hatexplain`: `small` trains and validates on its validation posts alone."""
     revision: str | None = None
     """The Hub data set's commit or tag."""
     columns: Columns = Columns()
@@ -217,6 +217,8 @@ class Dataset(Settings):
             raise ValueError(f"the source '{self.source}' needs an 'id', as in stanfordnlp/imdb.")
         if self.max_words and self.max_words < self.min_words:
             raise ValueError("'max_words' is below 'min_words', so no text would be left.")
+        if self.origin.tokenizer and self.length_buckets and self.length_buckets.tokenizer:
+            raise ValueError(f"the source '{self.source}' counts in its own tokens. Remove 'length_buckets.tokenizer'.")
         if self.balanced is None:
             self.balanced = bool(self.origin.labels)
         if self.inputs == "text":
@@ -321,7 +323,7 @@ class Dataset(Settings):
                     f"a '{reference.kind}' reference needs a table as its 'path' or the data's, and no 'plain_text'."
                 )
         kinds = {reference.kind for reference in self.references.values()}
-        if self.columns.evidence and (self.plain_text or not self.origin.needs):
+        if self.columns.evidence and (self.plain_text or not (self.origin.needs or self.origin.reads_tables)):
             raise ValueError("'columns.evidence' is for a table or a Hub data set, without 'plain_text'.")
         if "marked" in kinds and not (self.origin.has_marks or self.columns.evidence):
             marked = [name for name, source in SOURCES.items() if source.has_marks]

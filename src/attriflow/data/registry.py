@@ -1,6 +1,7 @@
 """Every source of data, and what the rest of attriflow needs to know about it.
 
-A source's module defines `read(path, settings)`, and `download(folder, settings)` if it can be fetched.
+A source's module defines `read(path, settings)`, and `download(folder, settings)` if it can be fetched
+and is not `pinned`.
 """
 
 from collections.abc import Mapping
@@ -31,8 +32,11 @@ class Source:
     """The key without which it has nothing to read. A `path` always does instead of an `id`."""
     has_marks: bool = False
     """Its texts come with marked words."""
-    download: Literal["whole", "by_split", None] = "whole"
-    """With `by_split`, its `download` also takes the splits that are used, and keeps no others."""
+    download: Literal["whole", "by_split", "pinned", None] = "whole"
+    """With `by_split`, its `download` also takes the splits that are used, and keeps no others. The files of one that
+    is `pinned` are listed in `pinned.csv`."""
+    tokenizer: str | None = None
+    """The model in whose tokens a benchmark is defined. Its `read` then takes that tokenizer too."""
     shares_download_of: str | None = None
     """The source whose files it reads. They are fetched once for all the data sets of a study."""
     hub_id: str | None = None
@@ -59,6 +63,33 @@ _SQUAD = {
     "unit": "sentence",
     "references": {"answer": {"kind": "marked", "description": "the answer's place, as crowdworkers marked it"}},
 }
+_ESNLI = {
+    "fields": ["premise", "hypothesis"],
+    "columns": {"id": "pairID", "label": "gold_label"},
+    "labels": ["contradiction", "entailment", "neutral"],
+    "references": {
+        "highlights": {
+            "kind": "positions",
+            "columns": {"premise": "Sentence1_Highlighted", "hypothesis": "Sentence2_Highlighted"},
+            "description": "words that crowd workers highlighted (Camburu et al. 2018)",
+        }
+    },
+}
+_HOTPOTQA = {
+    "task": "generate",
+    "fields": ["context", "question"],
+    "explained_fields": ["context"],
+    "unit": "passage",
+    "columns": {"id": "_id", "response": "answer", "evidence": "supporting_facts"},
+}
+LINGUISTIC = {
+    "task": "generate",
+    "prompt": "{text}",
+    "unit": "token",
+    "test": None,
+    "references": {"grammar": {"kind": "marked", "description": "the words that decide it (Ferrando et al. 2023)"}},
+}
+_GPT2 = "openai-community/gpt2"
 # fmt: off
 SOURCES = {source.name: source for source in (
     Source("table", "table", reads_tables=True, needs="path", download=None),
@@ -68,11 +99,17 @@ SOURCES = {source.name: source for source in (
            shares_download_of="vader_amazon"),
     Source("amazon_polarity", "hub", labels=_SENTIMENT, download="by_split", hub_id="fancyzhx/amazon_polarity"),
     Source("imdb", "hub", labels=_SENTIMENT, download="by_split", hub_id="stanfordnlp/imdb"),
-    Source("hatexplain", "hatexplain", labels=("normal", "hate"), has_marks=True),
+    Source("hatexplain", "hatexplain", labels=("normal", "hate"), has_marks=True, download="pinned"),
     Source("fakeddit", "fakeddit", labels=("fake", "true"), download=None, manual=_GET_FAKEDDIT),
-    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, has_marks=True),
+    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, has_marks=True, download="pinned"),
     Source("squad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="by_split",
            hub_id="rajpurkar/squad"),
+    Source("xquad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="pinned"),
+    Source("hotpotqa_sample", "table", defaults=_HOTPOTQA, reads_tables=True, download="pinned"),
+    Source("esnli", "table", defaults=_ESNLI, reads_tables=True, download="pinned"),
+    *(Source(name, "linguistic", defaults=LINGUISTIC, has_answers=True, has_marks=True, download="pinned",
+             tokenizer=_GPT2) for name in ("blimp", "ioi")),
+    Source("imagenet_sample", "imagenet_sample", "image", download="pinned"),
     Source("image_folder", "image_folder", "image", needs="path", download=None),
     Source("image_hub", "hub", "image", needs="id", download="by_split"),
     Source("funnybirds", "funnybirds", "image", download="by_split", classifier_hook="models.funnybirds"),

@@ -1,9 +1,13 @@
 """Fetch and verify a source of data."""
 
+from attriflow.data import pinned
 from attriflow.stages.runner import NoInputs, Run
 from attriflow.study.plan.stage_settings import DownloadDataSettings
 
 
 def run(settings: DownloadDataSettings, inputs: NoInputs, job: Run) -> None:
+    if settings.dataset.origin.download == "pinned":
+        pinned.download(settings.dataset.source, job.out)
+        return
     only = {"splits": settings.splits} if settings.splits else {}
     settings.dataset.origin.load().download(job.out, settings.dataset, **only)

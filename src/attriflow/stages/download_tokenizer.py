@@ -1,4 +1,4 @@
-"""Fetch the tokenizer by which a data set's texts are sorted into length buckets."""
+"""Fetch the tokenizer that sorts a data set's texts into length buckets, or in whose tokens a benchmark is defined."""
 
 import shutil
 from pathlib import Path
@@ -17,5 +17,6 @@ def run(settings: DownloadTokenizerSettings, inputs: NoInputs, job: Run) -> None
         shutil.copyfile(source, job.out / "tokenizer.json")
     except Exception as error:
         raise AttriflowError(
-            f"Cannot get the tokenizer.json of '{name}' ({first_line(error)}). Check 'length_buckets.tokenizer'."
+            f"Cannot get the tokenizer.json of '{name}' ({first_line(error)}). "
+            "Check the network, and 'length_buckets.tokenizer' if the data set has one."
         ) from None

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from attriflow.data import pinned
 from attriflow.data.plain import make_plain
 from attriflow.data.splits import Length, count_words, draw_split, save_split
 from attriflow.files import write_json
 from attriflow.stages.runner import Run
 from attriflow.study.plan.stage_settings import PrepareSettings
 from attriflow.study.records.finished import Result
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 @dataclass
@@ -20,16 +25,16 @@ class PrepareInputs:
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
     split, dataset = settings.at.split, settings.for_this_split()
+    path = pinned.content_of(dataset.source, inputs.source.folder) if inputs.source else Path(dataset.path or ".")
+    tokenizer = _tokenizer(inputs.tokenizer) if inputs.tokenizer else None
     with job.passing_on_warnings():
-        corpus = dataset.origin.load().read(
-            inputs.source.folder if inputs.source else Path(dataset.path or "."), dataset
-        )
+        corpus = dataset.origin.load().read(path, dataset, *([tokenizer] if dataset.origin.tokenizer else []))
     if settings.nothing_trained:
         for record in corpus.records:
             record.split = record.split or "test"
     if dataset.plain_text:
         make_plain(corpus)
-    records, statistics = draw_split(corpus, dataset, split, _length(inputs.tokenizer))
+    records, statistics = draw_split(corpus, dataset, split, _length(tokenizer))
     job.facts.drawable = statistics.pop("drawable")
     if dataset.length_buckets and len(records) < (dataset.test or 0):
         sizes = ", ".join(f"{count} of length {bucket}" for bucket, count in statistics["available_by_length"].items())
@@ -42,12 +47,16 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
         job.say("left out " + "; ".join(f"{count} {reason}" for reason, count in left_out.items()))
 
 
-def _length(download: Result | None) -> Length:
-    if download is None:
-        return count_words
+def _tokenizer(download: Result) -> "Tokenizer":
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(download.folder / "tokenizer.json"))
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    return tokenizer
+
+
+def _length(tokenizer: "Tokenizer | None") -> Length:
+    if tokenizer is None:
+        return count_words
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))

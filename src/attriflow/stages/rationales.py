@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from attriflow.data import pinned
 from attriflow.data.plain import plain_words
 from attriflow.data.readers.rankings import Rankings, read_rankings
 from attriflow.data.records import Record
@@ -22,7 +23,7 @@ class RationalesInputs:
     train: Result | None
     """The texts whose words naive Bayes counts."""
     source: Result | None
-    """The download that holds the lexicon."""
+    """The download that holds the lexicon, or the table with the marks."""
     label: Result | None
     """A language model's rankings."""
 
@@ -35,7 +36,10 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> Non
     elif kind == "marked":
         reference = rationales.from_marks(records)
     elif settings.reference.reads_columns:
-        reference = marks.from_columns(settings.reference, settings.dataset, records)
+        dataset = settings.dataset
+        if inputs.source:
+            dataset = dataset.model_copy(update={"path": str(pinned.content_of(dataset.source, inputs.source.folder))})
+        reference = marks.from_columns(settings.reference, dataset, records)
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))
     else:

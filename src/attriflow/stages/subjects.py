@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis.checks import Answers
 from attriflow.analysis.papers import Subjects
+from attriflow.data.config import Dataset
+from attriflow.data.registry import LINGUISTIC
 from attriflow.stages import results
 from attriflow.study.config.study import Study
 from attriflow.study.records.finished import Finished
@@ -36,7 +38,15 @@ def subjects_of(study: Study, finished: Finished) -> Subjects:
             name: {label: reference.kind for label, reference in dataset.references.items()}
             for name, dataset in study.datasets.items()
         },
+        as_benchmarked=[name for name, dataset in study.datasets.items() if _is_as_benchmarked(dataset)],
     )
+
+
+def _is_as_benchmarked(dataset: Dataset) -> bool:
+    protocol = {"prompt", "system", "unit", "response", "references", "min_words", "max_words", "length_buckets"}
+    return dataset.origin.defaults is LINGUISTIC and dataset.model_dump(include=protocol) == Dataset(
+        source=dataset.source
+    ).model_dump(include=protocol)
 
 
 def answers_of(finished: Finished, dataset: str, model: str) -> list[Answers]:

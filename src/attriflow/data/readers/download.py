@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 from attriflow.errors import AttriflowError, first_line
@@ -42,16 +43,16 @@ def download_vader(folder: Path) -> None:
         )
 
 
-def download_file(url: str, path: Path, sha256: str | None = None) -> None:
+def download_file(url: str, path: Path, other_remedy: str = "") -> None:
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as stream:
             shutil.copyfileobj(response, stream)
             announced = response.headers.get("Content-Length")
         if announced and int(announced) != path.stat().st_size:
             raise OSError("the connection ended early")
-    except OSError as error:
+    except (OSError, HTTPException, ValueError) as error:
+        path.unlink(missing_ok=True)
         raise AttriflowError(
-            f"Cannot download {url} ({first_line(error)}). Check the network, or fetch it elsewhere and set 'path'."
+            f"Cannot download {url} ({first_line(error)}). "
+            f"Check the network, {other_remedy}or fetch it elsewhere and set 'path'."
         ) from None
-    if sha256:
-        verify(path, sha256)

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from attriflow.data.config import Dataset
-from attriflow.data.readers.download import download_file
 from attriflow.data.readers.textfile import read_json_file
 from attriflow.data.records import Corpus, Record, find_file, split_name
 from attriflow.errors import AttriflowError
 
-_URL = "https://raw.githubusercontent.com/hate-alert/HateXplain/01d742279dac941981f53806154481c0e15ee686/Data"
 _FILES = ("dataset.json", "post_id_divisions.json")
-
-
-def download(folder: Path, settings: Dataset) -> None:
-    for name in _FILES:
-        download_file(f"{_URL}/{name}", folder / name)
+_VALIDATION_POSTS, _SMALL_TRAINING_POSTS = 1922, 1600
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
@@ -26,8 +20,10 @@ def read(path: Path, settings: Dataset) -> Corpus:
     classes = {"normal": 0, "hatespeech": 1, "offensive": {"drop": None, "normal": 0, "hate": 1}[settings.offensive]}
     corpus = Corpus([], settings.labels or [])
     name = None
+    if settings.subset not in (None, "small"):
+        raise AttriflowError(f"HateXplain has no subset '{settings.subset}'. Write 'small', or remove the key.")
     try:
-        for split, names in divisions.items():
+        for split, names in (_small(divisions) if settings.subset else divisions).items():
             for name in names:
                 post = posts[name]
                 ((majority, votes),) = Counter(vote["label"] for vote in post["annotators"]).most_common(1)
@@ -42,6 +38,12 @@ def read(path: Path, settings: Dataset) -> Corpus:
             f"{path}, post {name}: not in HateXplain's format ({error!r}). Download it again."
         ) from None
     return corpus
+
+
+def _small(divisions: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The official validation posts, divided in two. A copy that is divided so already stays as it is."""
+    posts = [*divisions["train"], *divisions["val"]][-_VALIDATION_POSTS:]
+    return divisions | {"train": posts[:_SMALL_TRAINING_POSTS], "val": posts[_SMALL_TRAINING_POSTS:]}
 
 
 def _record(name: str, post: dict[str, Any], label: int, split: str) -> Record:

@@ -4,27 +4,15 @@ import html
 import re
 from collections import defaultdict
 from pathlib import Path
-from urllib.parse import quote
 
 from attriflow.data.config import Dataset
-from attriflow.data.readers.download import download_file
 from attriflow.data.readers.tables import read_rows
 from attriflow.data.records import Corpus, Record, label_index
 from attriflow.errors import AttriflowError
 from attriflow.files import sha256_json
 
-_URL = (
-    "https://raw.githubusercontent.com/cansusen/Human-Attention-for-Text-Classification/"
-    "205c1552bc7be7ec48623d79d85d4c6fbfe62362/raw_data"
-)
-_FILES = ("ham_part1(50words).csv", "ham_part6(100words).csv", "ham_part7.csv")
 _SPAN = re.compile(r"<span( class=\"[^\"]*\")?>(.*?)</span>", re.DOTALL)
 _HIGHLIGHT = re.compile(r"</?i\b[^>]*>")  # Left in some answers by a worker's browser extension.
-
-
-def download(folder: Path, settings: Dataset) -> None:
-    for name in _FILES:
-        download_file(f"{_URL}/{quote(name)}", folder / name)
 
 
 def read(path: Path, settings: Dataset) -> Corpus:

@@ -91,7 +91,8 @@ class DataJobs:
             nothing_trained=self._explains_all(name),
         )
         needs = self.source(name)
-        if split == "test" and dataset.length_buckets and (tokenizer := dataset.length_buckets.tokenizer):
+        buckets = dataset.length_buckets if split == "test" else None
+        if tokenizer := dataset.origin.tokenizer or (buckets and buckets.tokenizer):
             needs["tokenizer"] = self._tokenizer(name, tokenizer)
         return self.add(Job(key, settings, needs, local_files({f"datasets.{name}.path": dataset.path})), dataset.path)
 
@@ -110,6 +111,8 @@ class DataJobs:
         elif reference.kind == "lexicon" and not path:
             path = dataset.path if dataset.origin == LEXICON else None
             needs |= {} if path else self._shared_download(LEXICON)
+        elif reference.reads_columns and not path:
+            needs |= self.source(dataset_name)
         elif reference.kind == "gpt":
             needs["label"] = self._label(at, reference)
         elif reference.kind == "open_model":

@@ -1,0 +1,53 @@
+"""The mean reciprocal ranks that Ferrando et al. (arXiv 2305.12535) publish for GPT-2 small, beside ours."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from attriflow.analysis.intervals import Estimate, estimate
+from attriflow.analysis.papers import Subjects
+from attriflow.analysis.tables import Key, Table
+
+QUANTITY = "reciprocal_rank"
+_METHODS = ("random", "gradient_norm", "gradient_x_input", "erasure", "ALTI-Logit")
+# From the stored output of the authors' notebook. Nothing here is measured by attriflow.
+_PUBLISHED = {"blimp": (0.512, 0.546, 0.475, 0.625, 0.739), "ioi": (0.245, 0.860, 0.111, 0.865, 1.000)}
+_SETS = {"blimp": 9, "ioi": 1}
+_GPT2 = re.compile(r"(.*/)?gpt2")
+
+
+def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[object, ...]]:
+    """Rows of `published.csv`, where a study has the authors' model and protocol, and rows of all their sets."""
+    for table in tables:
+        source = subjects.sources[table.dataset]
+        is_their_metric = table.metric.startswith("evidence_rank/") and table.choices.get("rank_by") == "value"
+        is_their_model = _GPT2.fullmatch(subjects.model_ids[table.model]) and table.model not in (
+            subjects.whole_and_tuned or ()
+        )
+        if not (table.dataset in subjects.as_benchmarked and is_their_metric and is_their_model):
+            continue
+        sets = np.array([name.rpartition("/")[0] for name in table.examples])
+        if len(set(sets)) != _SETS[source]:
+            continue
+        figures = dict(zip(_METHODS, _PUBLISHED[source], strict=True))
+        ours = {key[0]: _mean_of_sets(table, key, sets) for key in table.mains}
+        chance = ours["random"].mean if "random" in ours else None
+        for method in dict.fromkeys([*figures, *ours]):
+            stated = (table.dataset, "all", "GPT-2 small", method, QUANTITY, figures.get(method))
+            found = ours.get(method)
+            numbers = (table.model, table.metric, found.mean, found.low, found.high, chance) if found else (None,) * 6
+            yield *stated, *numbers
+
+
+def _mean_of_sets(table: Table, key: Key, sets: np.ndarray) -> Estimate:
+    """Each set counts alike, however many of its rows are left. The sets are fixed, so only their rows vary."""
+    cells = table.cells[key]
+    members = [own for name in sorted(set(sets)) if (own := (sets == name) & ~np.isnan(cells).all(0)).any()]
+    if not members:
+        return Estimate(np.nan)
+    means, rows = [np.nanmean(cells[:, own]) for own in members], sum(own.sum() for own in members)
+    deviations = [
+        (cells[:, own] - mean) * rows / (len(members) * own.sum()) for own, mean in zip(members, means, strict=True)
+    ]
+    return estimate(np.mean(means) + np.hstack(deviations), table.declared.range)

@@ -1,0 +1,18 @@
+"""One photo of every tenth ImageNet class, from the GitHub repository EliSchwartz/imagenet-sample-images."""
+
+from pathlib import Path
+
+from attriflow.data import pinned
+from attriflow.data.config import Dataset
+from attriflow.data.records import Corpus, Record, find_file
+
+_CLASSES, _STEP = 1000, 10
+
+
+def read(path: Path, settings: Dataset) -> Corpus:
+    """A file's name begins with its class's WordNet id, by which ImageNet orders its classes."""
+    corpus = Corpus([], [str(index) for index in range(_CLASSES)], facts={"labels_are_indices": True})
+    for label, file in zip(range(0, _CLASSES, _STEP), pinned.files_of(settings.source), strict=True):
+        corpus.labels[label] = Path(file.name).stem.partition("_")[2]
+        corpus.records.append(Record(file.name, label, image=find_file(path, file.name), split="test"))
+    return corpus
