@@ -146,12 +146,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     compare = command("compare", "Show what differs between two studies, and which numbers moved beyond noise.")
     for name in "ab":
-        compare.add_argument(name, type=Path, metavar=name.upper(), help="a study's folder, or its archive")
+        compare.add_argument(
+            name, type=Path, metavar=name.upper(), help="a study's folder, archive or table of results"
+        )
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each mean")
 
     export = command("export", "Write a finished study's archive, from which others can check and repeat it.")
     export.add_argument("config", nargs="?", type=Path, help="by default, the study that was run in this folder")
-    export.add_argument("--output", type=Path, metavar="FILE.zip", required=True)
+    export.add_argument("--output", type=Path, metavar="FILE.zip", required=True, help="or FILE.csv, for the means")
     export.add_argument("--anonymous", action="store_true", help="leave out users, hosts, paths and commits")
     export.add_argument("--with-texts", action="store_true", help="add the data and the explanations")
     export.add_argument("--with-weights", action="store_true", help="add the trained weights")

@@ -11,6 +11,7 @@ from studies import write_record
 import attriflow
 from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
 from attriflow.analysis.verdicts import against_controls
+from attriflow.comparing import table
 from attriflow.comparing.summary import Comparison
 from attriflow.declarations.metric import Metric
 from attriflow.report.exports import write_csv
@@ -108,3 +109,40 @@ def test_other_seeds_of_the_same_study_seldom_seem_to_move(kept):
         )
         alarms += (Comparison(first, second).means["change"] == "moved").any()
     assert alarms <= 4
+
+
+def agreement(a, b, tmp_path):
+    """Through the first study's small table, as a file."""
+    write_csv(table.results_table(a), tmp_path / "kept.csv")
+    return table.agreement(table.read_table(tmp_path / "kept.csv"), table.results_table(b))
+
+
+def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_path):
+    noise = np.random.default_rng(0).normal(size=(2, 1, 60))
+    values = {"random": noise[0], "=ours": noise[1] + 2}
+
+    def against(change=0, **settings):
+        return agreement(kept(values), kept(values | {"=ours": values["=ours"] + change}, **settings), tmp_path)
+
+    assert against()[1] == "The two agree: all 2 means are equal, and so are the verdicts."
+    assert against(0.01)[1] == "The two agree within their intervals: 1 of the 2 means differ, and 0 of the verdicts."
+    parts, outcome = against(-2)
+    assert outcome == "The two do not agree: 1 of the 2 means are too far apart."
+    assert parts["Verdicts against the controls"] == ["d, m, score, =ours: beats -> unclear"]
+    assert against(texts=range(1, 61))[1] == "The two do not agree: they rest on other examples."
+    parts, outcome = agreement(kept(values), kept({"random": noise[0]}), tmp_path)
+    assert parts["Only in A"] == ["d, m, score, =ours"] and "agree where both have a mean" in outcome
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda rows: rows.assign(mean="high"), "line 2: 'mean' holds 'high'"),
+        (lambda rows: rows.drop(columns="examples_hash"), "examples_hash"),
+        (lambda rows: pd.concat([rows, rows]), "one row for each mean"),
+    ],
+)
+def test_a_damaged_table_of_results_is_refused(kept, tmp_path, edit, message):
+    write_csv(edit(table.results_table(kept({"random": np.arange(12.0)[None]}))), tmp_path / "kept.csv")
+    with pytest.raises(attriflow.AttriflowError, match=message):
+        table.read_table(tmp_path / "kept.csv")

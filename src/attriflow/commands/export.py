@@ -1,18 +1,26 @@
-"""`attriflow export`: one archive from which others can check and repeat a study."""
+"""`attriflow export`: an archive from which others can check and repeat a study, or its small table of results."""
 
 from argparse import Namespace
 
 from attriflow.archive.exporting import export
 from attriflow.archive.wishes import Wishes
 from attriflow.commands.watching import plans_to_show
+from attriflow.comparing.table import results_table
 from attriflow.errors import AttriflowError
+from attriflow.files import atomic_path
+from attriflow.report.exports import write_csv
+from attriflow.stored.study import load_study
+from attriflow.study.plan.freshness import assess
+from attriflow.study.plan.jobs import Plan
 from attriflow.workflow import workflow_folder
 from attriflow.workflow.activity import Activity
 
 
 def main(arguments: Namespace) -> int:
-    if arguments.output.suffix != ".zip" or arguments.output.is_dir():
-        raise AttriflowError(f"--output is {arguments.output}. Name a file that ends in .zip.")
+    if arguments.output.suffix not in (".zip", ".csv") or arguments.output.is_dir():
+        raise AttriflowError(
+            f"--output is {arguments.output}. Name a file that ends in .zip, or in .csv for the results alone."
+        )
     plan, *others = plans_to_show(arguments.config, rehearse=False)
     if others:
         names = ", ".join(one.study.name for one in (plan, *others))
@@ -20,9 +28,23 @@ def main(arguments: Namespace) -> int:
     activity = Activity(plan.root)
     if activity.is_running():
         raise AttriflowError(f"The study '{plan.study.name}' is running. Export it when it has finished.")
+    if arguments.output.suffix == ".csv":
+        return _write_table(plan, arguments)
     launch = activity.launch()
     wishes = Wishes(arguments.anonymous, arguments.with_texts, arguments.with_weights)
     lock = workflow_folder() / "envs" / "requirements.lock"
     notes = export(plan, arguments.output, wishes, lock, hosts=[launch.process.host] if launch else [])
     print(*notes, f"Wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB).", sep="\n")
+    return 0
+
+
+def _write_table(plan: Plan, arguments: Namespace) -> int:
+    if arguments.anonymous or arguments.with_texts or arguments.with_weights:
+        raise AttriflowError("--anonymous, --with-texts and --with-weights are for an archive. Name a .zip file.")
+    if "aggregate" not in assess(plan).current:
+        raise AttriflowError(f"The study '{plan.study.name}' is unfinished or out of date. Run it to its end first.")
+    table = results_table(load_study(plan.root))
+    with atomic_path(arguments.output) as scratch:
+        write_csv(table, scratch)
+    print(f"Wrote {arguments.output} ({len(table):,} means).")
     return 0

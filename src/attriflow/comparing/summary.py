@@ -47,11 +47,7 @@ class Comparison:
 
     def lines(self, most: int) -> Iterator[str]:
         """With at most so many lines for each kind of difference."""
-        for title, lines in self._parts.items():
-            if lines:
-                yield f"{title}:"
-                yield from (f"  {_printable(line)}" for line in lines[:most])
-                yield from [f"  ... and {len(lines) - most} more."] * (len(lines) > most)
+        yield from titled(self._parts, most)
         if same := [title.lower() for title, lines in self._parts.items() if not lines and "noise" not in title]:
             yield f"No difference in: {'; '.join(same)}."
         yield " ".join(self._outcome())
@@ -84,6 +80,14 @@ class Comparison:
                 yield "With fewer than three seeds, the noise of training is not allowed for."
         for side in (self._a, self._b):
             yield from [f"{len(side.means) - len(rows):,} are only in {side.name}."] * (len(side.means) > len(rows))
+
+
+def titled(parts: dict[str, list[str]], most: int) -> Iterator[str]:
+    for title, lines in parts.items():
+        if lines:
+            yield f"{title}:"
+            yield from (f"  {_printable(line)}" for line in lines[:most])
+            yield from [f"  ... and {len(lines) - most} more."] * (len(lines) > most)
 
 
 def _printable(line: str) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from attriflow.views.spreadsheet import FORMULA, guarded
+from attriflow.views.spreadsheet import guarded, unguarded
 
 _TEXT_COLUMNS = (
     "dataset model method variant class metric method_a variant_a method_b variant_b reference against job "
@@ -18,7 +18,7 @@ def _guarded(value: object) -> object:
 
 
 def _unguarded(value: object) -> object:
-    return value[1:] if isinstance(value, str) and value.startswith("'") and FORMULA.match(value) else value
+    return unguarded(value) if isinstance(value, str) else value
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

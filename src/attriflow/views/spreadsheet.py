@@ -16,6 +16,10 @@ def guarded(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
+
+
 def rows_of(explanation: Explained, number: int) -> Iterator[tuple[str | float, ...]]:
     """A row for each unit of the input with this number: for the whole, as part 0, and then for each part."""
     for part, one in enumerate((explanation, *explanation.parts)):
