@@ -154,3 +154,7 @@ def test_links_in_the_docs_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "config/README.md", ROOT / "results/README.md"]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())]
     assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_citation_is_of_this_release():
+    assert f"\nversion: {attriflow.__version__}\n" in (ROOT / "CITATION.cff").read_text()
