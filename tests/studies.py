@@ -138,6 +138,9 @@ class Study:
             assert f"; {len(keys)} are still to run" in self.attriflow("check", "study.yaml")
         return keys
 
+    def pages(self):
+        return "".join((self.results / name).read_text() for name in ("report.html", "details.html"))
+
     def metrics(self):
         return pd.read_parquet(self.results / "metrics.parquet").query("metric != 'seconds'").reset_index(drop=True)
 

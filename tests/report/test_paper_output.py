@@ -72,10 +72,26 @@ def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
     assert verdicts.loc["llama.epochs-40", "integrated_gradients.steps-2"]["flag"] == "not converged"
     assert set(study.stored.table("verdicts").query("model == 'collapsed'")["verdict"]) == {"no verdict"}
     assert set(study.stored.table("comparisons").query("model == 'collapsed'")["better"]) == {"undecided"}
-    opening = (study.results / "report.html").read_text().partition('id="data-d"')[0]
+    opening = (study.results / "report.html").read_text()
     for text in (study.output, opening):
         assert "gives the same output for every example" in text and "Not converged (integrated_gradients" in text
     assert "flat (no value)" in study.output and re.search(r"1.000 \[0.\d+, 1.000] fails", opening)
+
+
+def test_the_report_is_short_and_its_links_reach_the_other_tables(study):
+    report, details = ((study.results / name).read_text() for name in ("report.html", "details.html"))
+    assert report.count('class="numbers overview"') == 1 and details.count('class="numbers overview"') == 3
+    targets = re.findall(r'href="details.html#([^"]+)"', report)
+    assert targets and all(f'id="{target}"' in details for target in targets)
+
+
+def test_its_small_table_holds_no_text_and_agrees_with_it(study):
+    study.attriflow("export", "study.yaml", "--output", "kept.csv")
+    assert "means are equal, and so are the verdicts" in study.attriflow("compare", "kept.csv", study.results)
+    rows = pd.read_csv(study.folder / "kept.csv").set_index(["model", "metric", "method"])
+    flipping = rows.loc["llama.epochs-40", "srg", "flipping"]
+    assert flipping[["verdict", "depends_on"]].tolist() == ["beats", "rank_by: magnitude"]
+    assert "phone" not in (study.folder / "kept.csv").read_text() and "seconds" not in rows.index.levels[1]
 
 
 def test_a_table_of_one_metric_marks_what_is_flagged_and_prints_no_rounding_noise(study):
@@ -100,7 +116,7 @@ def test_a_verdict_that_flips_with_a_choice_says_so_wherever_it_stands(study):
     assert rows.loc["flipping", ["finding", "depends_on"]].tolist() == ["beats", "rank_by: magnitude"]
     assert rows.loc["occlusion", ["finding", "robustness"]].tolist() == ["beats", "holds"]
     told = "depends on rank_by: magnitude (then loses to a control)"
-    page = (study.results / "report.html").read_text()
+    page = (study.results / "details.html").read_text()
     assert re.search("for flipping, .*rank_by: magnitude", study.output) and f'title="This {told}' in page
     assert "'patch: 8' does not apply" in study.output and "<b>%" not in page and "&lt;b&gt;%" in page
     latex = (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()

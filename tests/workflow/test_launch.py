@@ -131,7 +131,7 @@ def test_a_rehearsal_works_on_while_its_batch_waits_and_attaches_again_after_a_k
     assert "will likely flag integrated_gradients as not converged" in output and "will flag d." not in output
     results = study.folder / "results/study-rehearsal"
     assert not study.results.exists() and [path.name for path in (results / "runs/d/llama").iterdir()] == ["seed-3"]
-    page = (results / "report.html").read_text()
+    page = (results / "details.html").read_text()
     assert all(
         part in page for part in ("This is a rehearsal", "model-labelled by org/judge", "cosines", "eigenvalues")
     )

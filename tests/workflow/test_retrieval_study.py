@@ -109,7 +109,7 @@ def test_an_encoder_decoders_output_equals_that_from_plain_transformers(study):
 
 
 def test_the_report_names_no_class_where_there_is_none(study):
-    page = (study.results / "report.html").read_text()
+    page = study.pages()
     assert "labelled <b>" not in page and "cosine" in page and "poor" in page
     assert "similarity: output_drop_at_1" in study.output
 

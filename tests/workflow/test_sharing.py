@@ -118,7 +118,7 @@ def test_the_main_table_follows_the_lead_and_marks_ours(study):
     assert len(wins) == text.count(r"^{\bigtriangledown") > 0
     setup = (study.results / "tables/setup.tex").read_text()
     assert all(part in setup for part in ("14 test", "rank 8", "30 epochs", "seeds 0 and 1", "3 repeats", "torch 2."))
-    page = (study.results / "report.html").read_text().partition('id="provenance"')[0]
+    page = study.pages().partition('id="provenance"')[0]
     assert ">noisy<" not in page and not re.search(r"[>\[ ]-0\.\d", page) and "\u22120." in page
 
 

@@ -104,7 +104,7 @@ def test_the_terminal_ends_with_the_ranking_and_where_to_look(study):
 
 
 def test_users_text_stays_text_and_the_plug_in_stands_beside_the_rest(study):
-    page = (study.results / "report.html").read_text()
+    page = study.pages()
     assert "<script" not in page and "&lt;script&gt;" in page and "<td>gradient_norm</td>" in page
     assert f",'{HOSTILE}," in (study.results / "summary.csv").read_text()
     assert (
@@ -172,11 +172,11 @@ def test_the_report_opens_without_errors_or_requests(study, tmp_path):
             text=True,
             timeout=120,
         )
-        assert "Which methods beat the controls?" in done.stdout
+        assert "All tables and figures" in done.stdout
         return [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
 
     # The page's content policy turns any request into a console error, as the planted one shows.
-    assert console(study.results / "report.html") == []
+    assert console(study.results / "report.html") == console(study.results / "details.html") == []
     page = (study.results / "report.html").read_text().replace("</body>", '<img src="absent.png"></body>')
     (tmp_path / "planted.html").write_text(page)
     assert "absent.png" in console(tmp_path / "planted.html")[0]

@@ -19,12 +19,13 @@ rule aggregate:
 
 
 rule report:
-    """The page, the figures and the LaTeX tables."""
+    """The two pages, the figures and the LaTeX tables."""
     input:
         tables="<study>/aggregate",
     output:
         folder=directory("<study>/report"),
         page="<study>/report.html",
+        details="<study>/details.html",
         figures=directory("<study>/figures"),
         tables=directory("<study>/tables"),
     log:

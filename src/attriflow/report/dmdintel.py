@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from attriflow.analysis import linguistic
 from attriflow.methods.explanation import Explanation
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, number, with_interval
@@ -76,7 +77,7 @@ def _eigenvalues(model: str, explanation: Explanation) -> Axes:
 
 def _published_rows(content: Content, dataset: str) -> pd.DataFrame:
     rows = content.tables["published"]
-    rows = rows[rows["dataset"] == dataset].sort_values(
+    rows = rows[(rows["dataset"] == dataset) & (rows["quantity"] != linguistic.QUANTITY)].sort_values(
         ["class", "published_model", "quantity", "metric"], kind="stable"
     )
     ours = [with_interval(row.ours, row.ci_low, row.ci_high) for row in rows.itertuples()]

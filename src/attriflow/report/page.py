@@ -1,4 +1,4 @@
-"""Laying out the report, with its figures and LaTeX tables."""
+"""Laying out the report and its page of details, with its figures and LaTeX tables."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from attriflow.analysis.papers import published
 from attriflow.analysis.standing import DEPENDS, WEAKENS
 from attriflow.analysis.tables import ROUNDING
 from attriflow.methods.registry import CONTROLS, METHODS
-from attriflow.report import ablations, main_table, robustness, seed_study, setup, sweeps
+from attriflow.report import ablations, linguistic, main_table, robustness, seed_study, setup, sweeps
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening, own_grid
 from attriflow.report.blocks import Grid, Panel, View
@@ -64,7 +64,8 @@ def write_report(content: Content, folder: Path) -> None:
         "missing": Grid.of(content.tables["missing"]),
         "provenance": list(provenance_grids(content)),
     }
-    (folder / "report.html").write_text(templates().get_template("report.html").render(view), encoding="utf-8")
+    for page in ("report.html", "details.html"):
+        (folder / page).write_text(templates().get_template(page).render(view), encoding="utf-8")
 
 
 def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> View:
@@ -86,6 +87,7 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
         "title": content.shown(dataset),
         "opening": opening(content, dataset, overviews, figures),
         "robustness": robustness.section(content, dataset, figures),
+        "published": linguistic.panel(content, dataset),
         "sweeps": list(sweeps.panels(content, dataset, figures)),
         "answers": [answer(content, dataset, metric, figures) for metric in headline],
         "curves": list(_curves(content, dataset, figures)),

@@ -1,5 +1,7 @@
 """How the findings stand under the alternatives: as letters beside a number, in sentences, and in a figure."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_lowercase
@@ -124,10 +126,17 @@ def findings(content: Content) -> dict[str, str]:
 
 
 def skipped_lines(content: Content, dataset: str) -> list[str]:
-    """A data set with results skips nothing else for all methods."""
-    return [
-        f"Skipped: {reason}" for reason in content.rows("skipped", dataset=dataset, method="all")["reason"].unique()
-    ]
+    """A data set with results skips nothing else for all methods. Alternatives with one reason share a line."""
+    lines, by_reason = [], defaultdict(list)
+    for reason in content.rows("skipped", dataset=dataset, method="all")["reason"].unique():
+        if found := re.fullmatch("The alternative ('.*') does not apply, (since .*)", reason):
+            by_reason[found[2]].append(found[1])
+        else:
+            lines.append(reason)
+    for why, names in by_reason.items():
+        subject = f"The alternatives {listed(names)} do" if names[1:] else f"The alternative {names[0]} does"
+        lines.append(f"{subject} not apply, {why}")
+    return [f"Skipped: {line}" for line in lines]
 
 
 def section(content: Content, dataset: str, figures: Figures) -> View:

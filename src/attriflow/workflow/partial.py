@@ -26,7 +26,8 @@ class Partial:
 
     def write(self) -> Path:
         settings, destination = self.plan.settings("aggregate", SummarySettings), self.plan.root / PARTIAL
-        with tempfile.TemporaryDirectory(dir=self.plan.root, prefix=".partial-") as scratch:
+        (self.plan.root / ".scratch").mkdir(exist_ok=True)  # The next run clears what a killed writer leaves there.
+        with tempfile.TemporaryDirectory(dir=self.plan.root / ".scratch") as scratch:
             folder = Path(scratch, PARTIAL)
             folder.mkdir()
             catalogue = write_tables(settings, self.finished, folder, self.missing)

@@ -18,6 +18,7 @@ from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Job, Plan
 from attriflow.study.plan.preflight import missing_access, missing_device
 from attriflow.tracking import store
 from attriflow.workflow import internals, leftovers, slurm, warm
+from attriflow.workflow.first_report import FirstReport
 from attriflow.workflow.job import FORCED
 from attriflow.workflow.planning import state_of
 from attriflow.workflow.stopping import STOPPED, Interruption, say, stopping_on_errors
@@ -35,6 +36,7 @@ class Progress:
         self._scheduled: list[Job] = []
         self._earlier: Path | None = None
         """Where the numbers are kept that this run replaces."""
+        self._first_report = FirstReport(plan, config_files)
         self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
         if workflow.is_main_process:
             self._interruption.listen()
@@ -93,6 +95,7 @@ class Progress:
             study = self.plan.study
             warm.start(study.device, study.threads, any(data.inputs == "image" for data in study.datasets.values()))
         say(f"Running the jobs: {len(self._scheduled)}.")
+        self._first_report.start(self._scheduled)
 
     def succeed(self) -> None:
         self._settle()
@@ -161,6 +164,7 @@ class Progress:
     def _settle(self) -> None:
         """Find out what the jobs have achieved."""
         atexit.unregister(self._settle)
+        self._first_report.stop()
         warm.stop()
         if not self._interruption.has_happened:
             self.state = state_of(self.plan)

@@ -40,7 +40,7 @@ TABLES = (
     "main_table.csv",
     "ours.csv",
 )
-PAGES = ("report.html", "tables", "figures")
+PAGES = ("report.html", "details.html", "tables", "figures")
 Needs = Mapping[str, str | list[str]]
 """The keys of a job's inputs, under the names that its rule gives them."""
 S = TypeVar("S", bound=StageSettings)
