@@ -1,4 +1,4 @@
-"""Which model families OMENN is exact on: `python -m benchmarks.sweep [NAME ...]` prints the table of docs/omenn.md."""
+"""Which model families OMENN is exact on: `python -m benchmarks.sweep [NAME ...]` prints a table of them."""
 
 import re
 import sys

@@ -1,4 +1,8 @@
-"""`make rehearse` takes the three paper configs to their reports, on a real SLURM whose node has no network."""
+"""`make rehearse` takes the three paper configs to their reports, on a real SLURM whose node has no network.
+
+They run on the CPU, with small models of the same families, generated data, and loopback stand-ins for the Hub and the
+Batch API.
+"""
 
 import os
 import re

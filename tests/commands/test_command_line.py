@@ -151,9 +151,17 @@ def test_the_docs_examples_run(tmp_path, models, monkeypatch):
 
 
 def test_links_in_the_docs_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "config/README.md", ROOT / "results/README.md"]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())]
-    assert links and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "config/README.md", ROOT / "results/README.md"]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())]
+
+    def leads_somewhere(page, link):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor and target.exists() else []
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        return target.exists() and anchor in ("", *anchors)
+
+    assert links and [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
 
 
 def test_the_citation_is_of_this_release():

@@ -21,7 +21,9 @@ HOSTILE = "=x <script>alert(1)</script> 5%_$a$"
 def study(tmp_path_factory, models):
     folder = tmp_path_factory.mktemp("whole") / "a folder's name"
     folder.mkdir()
-    (folder / "plugin.py").write_text(doc_example("docs/tutorial.md", "python", "register_method"))
+    # Under the name that an earlier release's tutorial gave it, which a built-in has now.
+    plugin = doc_example("docs/tutorial.md", "python", "register_method").replace("gradient_size", "gradient_norm")
+    (folder / "plugin.py").write_text(plugin)
     (folder / "metric.py").write_text(doc_example("docs/extending.md", "python", "register_metric"))
     paper = {"gradient_checkpointing": True, "accumulation": 2, "batch_size": 8, "learning_rate": 0.01}
     labels = [HOSTILE, "positive"]

@@ -1,4 +1,8 @@
-"""The study's checks on itself. What one of them flags gives no verdict."""
+"""The study's checks on itself. What one of them flags gives no verdict.
+
+The test against chance pools a fine-tuned model's validation examples with the explained ones, unless those are all of
+one class. One class for all examples is a collapse only if five examples have another.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

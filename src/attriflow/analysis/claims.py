@@ -1,4 +1,10 @@
-"""Verdicts on the papers' claims, computed from our intervals."""
+"""Verdicts on the papers' claims, computed from our intervals.
+
+A claim to be best is *supported* if every paired interval favours the method, *contradicted* if a rival is ahead after
+Holm's correction over the rivals, and otherwise *inconclusive*. Only rivals that are in the study and not flagged
+count. If the method itself is flagged, or too few rivals are left, there is *no verdict*. Without the method, metric or
+model, the claim is *not tested*. The report shows the claims about the study's own methods.
+"""
 
 import re
 from collections.abc import Iterator

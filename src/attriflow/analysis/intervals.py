@@ -2,6 +2,19 @@
 
 A t interval is too narrow where most values are the same, and where a few large ones carry the mean. It is then
 widened, never narrowed, and the p-value follows it.
+
+- Where over half of the values are the same, one more example is added at each end (Agresti and Coull 1998). The ends
+  are the metric's range; for a difference, the largest seen, either way. Without ends, equal values get no interval.
+  This covers at least 92% for every proportion from 0.005 to 0.995, with 4 to 100 examples. The plain interval falls to
+  2%.
+- Where the skewness is two standard errors from zero, Hall's (1992) transformation extends the tail's side, by no more
+  than an example at each end would. Coverage rises from 91% to 96% for 30 squared normal errors, from 87% to 92% for 30
+  log-normal values, and from 85% to 93% for 100 with sigma 1.5. No interval can allow for a tail that the sample has
+  missed: ten of those last values are covered 81% of the time, and four 68%.
+
+With three seeds, our interval can be twice as wide as that of a mixed model which drops a negative variance component,
+since we keep the seeds' two degrees of freedom. Dropping it is too bold where Holm's correction looks: with a true
+spread between seeds, 2.3% of its p-values lay below 0.005, and 1.0% of ours.
 """
 
 from collections.abc import Hashable, Sequence

@@ -1,4 +1,7 @@
-"""How large a study would have to be to settle a difference, if that is as large as it was measured to be."""
+"""How large a study would have to be to settle a difference, if that is as large as it was measured to be.
+
+The search goes up to 100 times the examples and 50 more seeds, and adds seeds only to a study that has three.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

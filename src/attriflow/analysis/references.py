@@ -1,4 +1,8 @@
-"""How far two references agree with each other, beside what chance would give."""
+"""How far two references agree with each other, beside what chance would give.
+
+Each pair is compared over the texts for which both name a word: any two by their words' overlap (`jaccard`), two
+rankings by `rbo`, and a ranking and marks by `auroc`.
+"""
 
 from collections import defaultdict
 

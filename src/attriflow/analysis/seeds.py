@@ -1,4 +1,9 @@
-"""Where the spread of a metric comes from: training, a method's own sampling, or the examples."""
+"""Where the spread of a metric comes from: training, a method's own sampling, or the examples.
+
+Training's share has two parts: `sd_seeds`, by which a seed moves all values, and `sd_remainder`, by which it moves one
+example's. A metric's own draws, such as those that break ties, count as training. `sd_seeds` is a variance component,
+cut off at zero, and so is smaller than `sd_of_seed_means`, which also holds the noise of a finite sample.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""How alike one example's explanations are: between training seeds, and between a method's repeats on one model."""
+"""How alike one example's explanations are: between training seeds, and between a method's repeats on one model.
+
+Ties share their places in the top k, and texts of at most k words are left out. So are constant scores. A pixel map is
+thinned to every eighth row and column, and its top is a tenth of that.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Taking this machine's paths, and on request the author's names, out of all that goes into an archive."""
+"""Taking this machine's paths, and on request the author's names, out of all that goes into an archive.
+
+A name that is an ordinary word, such as `max`, is taken only out of paths. The hash of a file that held a name or a
+path is dropped, since it would confirm a guess.
+"""
 
 import re
 from pathlib import Path

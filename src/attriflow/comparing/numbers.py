@@ -1,4 +1,9 @@
-"""Which means differ between two studies, and which of them by more than noise."""
+"""Which means differ between two studies, and which of them by more than noise.
+
+Examples pair by their content, whatever their ids and order, under the seeds that both have. Where not all are shared,
+Welch's unpaired test is made too, and the smaller p-value is doubled. With fewer than ten shared ones, it is the only
+test.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Texts in lower case and without punctuation, as DMDIntel's examples are."""
+"""Texts in lower case and without punctuation, as DMDIntel's examples are.
+
+Apostrophes are deleted, and other punctuation becomes spaces: `Don't pay $9.99` becomes `dont pay 9 99`.
+"""
 
 import string
 import unicodedata

@@ -1,4 +1,11 @@
-"""The FunnyBirds protocols (Hesse et al. 2023)."""
+"""The FunnyBirds protocols (Hesse et al. 2023).
+
+FunnyBirds' threshold is chosen for each model and method on the test pictures, as its protocol says. We score the last
+class like the others, and skip target sensitivity where no two rivals share disjoint parts; `official_quirks` does what
+the official code does. The combined scores' per-image values are linearised, so that their mean is the official
+combination. Their intervals take the threshold as fixed, and they are undefined for a blank map. As published, `csdc`,
+`preservation` and `deletion` reward marking everything, which only `distractibility` offsets.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable

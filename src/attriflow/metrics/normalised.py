@@ -2,6 +2,9 @@
 
 This is the normalised area over the perturbation curve of Edin et al., arXiv 2408.08137. Raw values do not compare
 between models, because those limits differ.
+
+The normalised limits are exact for up to 8 words. Longer texts take a beam search, and a method that does better than
+the beam scores 0 or 1. Where all orders are alike, or beyond `max_words`, there is no value.
 """
 
 from collections.abc import Collection, Iterable, Sequence

@@ -1,4 +1,8 @@
-"""Running a user's metric."""
+"""Running a user's metric.
+
+It returns one number, or an array or tensor of one element. A value that passes its range by up to 1e-6 is rounding,
+and counts as that bound.
+"""
 
 import math
 import reprlib

@@ -1,4 +1,16 @@
-"""Checking a Quantus metric's options before any job, and putting them in Quantus's terms."""
+"""Checking a Quantus metric's options before any job, and putting them in Quantus's terms.
+
+Options that change the meaning:
+
+- `perturb_baseline`: What replaces a value: `zero` (the default, in the model's input), `minimum` (the image's own;
+  Quantus calls it `black`), a number, `white`, `mean` or `uniform`.
+- `order: lerf`: `RegionPerturbation` replaces the worst patches first. It is then named `region_perturbation_lerf`, and
+  lower is better. `order: random` does not read the map, and is refused.
+- `abs: true`: Signs are dropped, so a map ties with its negative. The metrics of sizes and of concentration refuse
+  `abs: false`.
+- `return_auc_per_sample: true`: `PixelFlipping` gives the area under its curve, and not the mean. Lower is still
+  better.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,15 @@
-"""What Quantus 0.6 needs in order to work with our models and maps. Every use of its internals is here."""
+"""What Quantus 0.6 needs in order to work with our models and maps. Every use of its internals is here.
+
+Where we differ from Quantus 0.6:
+
+- All that take a baseline: The default is zero. `Continuity` accepts the option, but always fills with the minimum.
+- `RegionPerturbation`: It returns a fall in probability, so higher is better. Quantus declares lower.
+- `IROF`, `ROAD`: They replace whole pixels, in all channels. Quantus's own fail on colour images.
+- `MPRT`, `SmoothMPRT`: The mean over layers leaves out the map's correlation with itself.
+- `SmoothMPRT`: It smooths the study's method. Quantus's own always takes the gradient.
+- `RandomLogit`: `num_classes` is the model's.
+- `RelativeRepresentationStability`: By default it watches the layers that give a tensor.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

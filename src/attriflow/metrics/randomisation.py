@@ -1,4 +1,10 @@
-"""The randomisation check (Adebayo et al. 2018): scores that survive redrawn weights say nothing about the model."""
+"""The randomisation check (Adebayo et al. 2018): scores that survive redrawn weights say nothing about the model.
+
+Randomisation redraws every matrix and kernel from a normal distribution of its own spread, and keeps lookup tables,
+biases and norms. There is one redraw for each seed. A method passes if the interval of `randomisation_size` lies below
+0.5; that bound is ours. Chance alone gives about 0.8 / sqrt(units - 1), so texts of a few words cannot pass. The
+controls fail, as anything must that does not read the model.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,8 @@
-"""An open instruction model that ranks a text's words, and can name no others."""
+"""An open instruction model that ranks a text's words, and can name no others.
+
+The model writes its list greedily, but each token must continue a word of the text that is not yet listed, so it cannot
+invent one. The list ends where the model prefers that to a comma.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

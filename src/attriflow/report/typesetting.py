@@ -1,4 +1,9 @@
-"""The parts of a LaTeX table that fits a column of an ACL paper, or both columns if it must."""
+"""The parts of a LaTeX table that fits a column of an ACL paper, or both columns if it must.
+
+A table takes one column of an ACL paper if it fits, and else both. Metrics that do not fit even there go on below.
+Widths are estimated, so a table that is still too wide is scaled down. In a label, any run of characters other than
+letters and digits becomes a hyphen.
+"""
 
 import re
 import textwrap

@@ -1,6 +1,8 @@
 """Extractive question answering: the model points at the first and the last token of an answer in its context.
 
 The output is the answer's start logit plus its end logit, each less the mean over the context's tokens.
+
+After a deletion, the answer is read at its best remaining place; without one, the output is 0.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Comparing a rerun with the run that was tracked."""
+"""Comparing a rerun with the run that was tracked.
+
+Built-in methods are scored in shared batches, which shows in the last digits. A rerun of one method therefore takes the
+others' explanations from the store, and uses the recorded number of threads. On the same machine it matches exactly. A
+metric that the tracked run lacks is not compared.
+"""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""The MLflow runs that a study's finished jobs amount to. Nothing here opens a store."""
+"""The MLflow runs that a study's finished jobs amount to. Nothing here opens a store.
+
+Only a run's supporting artifacts, such as its config and a parent's references, are renewed in place; each method's run
+keeps the references that it was scored against.
+"""
 
 import hashlib
 import io

@@ -1,4 +1,8 @@
-"""All that a page or a notebook shows of one explanation. Its script only switches between what is computed here."""
+"""All that a page or a notebook shows of one explanation. Its script only switches between what is computed here.
+
+A field with a single unit uses the whole input's colour scale. Where scripts are stripped, as in an untrusted notebook,
+the colours are the whole response's, and every part's sources are listed.
+"""
 
 from dataclasses import dataclass
 

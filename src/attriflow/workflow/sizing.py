@@ -1,4 +1,9 @@
-"""How much time and memory an allocation asks for: the profile's guess, or what a rehearsal has measured."""
+"""How much time and memory an allocation asks for: the profile's guess, or what a rehearsal has measured.
+
+Sizes in `cluster.yaml` stand as given. A rehearsal's model jobs get 10 minutes, and 3 for each job. Those that were
+rehearsed with today's settings and code get twice their projected time on top, and twice their peak memory, or 8 GB
+above it if that is more. The margins are our own choice.
+"""
 
 import math
 from dataclasses import asdict, fields, replace

@@ -1,4 +1,15 @@
-"""Reading a picture as a person sees it."""
+"""Reading a picture as a person sees it.
+
+In greys of more than 8 bits, white is:
+
+- 16-bit PNG or TIFF: 65,535.
+- PGM: What the file states.
+- 32-bit whole numbers: 255, or 65,535 if a value is larger.
+- Floating point: 1, or 255 if a value is larger.
+
+Such a picture is refused if a value lies outside its scale, or if its brightest is under a sixteenth of white. Scale it
+yourself, and save it with 8 bits.
+"""
 
 import io
 import os

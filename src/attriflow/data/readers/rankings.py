@@ -1,4 +1,8 @@
-"""Reading ranked words from JSON Lines, tables and OpenAI Batch output."""
+"""Reading ranked words from JSON Lines, tables and OpenAI Batch output.
+
+A rank, score, position or offset that is NaN or infinite stops the job with the file and line, in rankings, marks and
+the data's own rationale column alike. So does a word without a rank, where its text's other words have one.
+"""
 
 import ast
 import json

@@ -1,4 +1,13 @@
-"""Streaming named columns from CSV, TSV, JSON Lines, Parquet and xlsx files."""
+"""Streaming named columns from CSV, TSV, JSON Lines, Parquet and xlsx files.
+
+People's files may have these:
+
+- Commas, semicolons, tabs or bars between cells; a title above the header; blank rows.
+- Tabs with no quoting, as in GLUE. Such a file is known by its stray quotes and by a whole row on each line, and its
+  quotes stay in the texts.
+- Any letter case and spacing in headers and labels, and `1.0` for `1`. `NA`, `null` and `007` stay text.
+- A text as a list of tokens, which are joined by spaces, or as UTF-8 bytes.
+"""
 
 import csv
 import re

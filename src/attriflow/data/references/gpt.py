@@ -1,4 +1,9 @@
-"""Asking a GPT-style model to rank each text's words."""
+"""Asking a GPT-style model to rank each text's words.
+
+OpenAI's reasoning models are sent `reasoning_effort: low` and `max_completion_tokens`, and cannot be made to repeat
+their answers; all others are sent `temperature: 0` and `max_tokens`. A study that already has rankings from an earlier
+default keeps them and their model, until you set `model`.
+"""
 
 import json
 import re

@@ -2,6 +2,11 @@
 
 A receipt is written before a batch is created, and removed once its replies are stored. A run that starts again
 finds the receipt, and waits for that batch instead of sending the same requests.
+
+- A text is refused, or rejected while others pass: It is counted in `references.csv`, and has no rationale.
+- Requests expire, or the server fails on them: They alone are sent again, up to three times in all.
+- The batch fails, is cancelled, or is rejected throughout: The job stops with the cause. What arrived is kept, and the
+  next run sends the rest.
 """
 
 import json

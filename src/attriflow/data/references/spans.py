@@ -1,4 +1,9 @@
-"""Marked stretches of a text, as labelling tools export them."""
+"""Marked stretches of a text, as labelling tools export them.
+
+Many labelling tools count UTF-16 units, in which an emoji counts twice. A file's spans are read in the counting under
+which each one holds its `text`, or else in the one under which fewer cut through a word. If that does not settle it, or
+a span fits neither counting or cannot be read, the job stops with the file and line.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

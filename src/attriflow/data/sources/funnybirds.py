@@ -1,4 +1,8 @@
-"""FunnyBirds in its official layout, whole or in part."""
+"""FunnyBirds in its official layout, whole or in part.
+
+Test pictures with interventions are scored. Models are fine-tuned whole, with the multi-target loss, on unnormalised
+pixels.
+"""
 
 import io
 import re

@@ -1,4 +1,9 @@
-"""Hub data sets of texts or images. Amazon polarity and IMDB also read their original files."""
+"""Hub data sets of texts or images. Amazon polarity and IMDB also read their original files.
+
+Only the Hub splits that a study draws from are downloaded. With nothing to train, that is ImageNet's validation files
+alone, and FunnyBirds' training pictures are not unpacked. Without the training split, test texts are not checked
+against it.
+"""
 
 import csv
 import errno

@@ -1,4 +1,11 @@
-"""A table's cell that lists passages, and the cell that says which of them are the evidence."""
+"""A table's cell that lists passages, and the cell that says which of them are the evidence.
+
+A flat list of texts needs `unit: passage` or `columns.evidence`; otherwise it is one text's tokens. A spreadsheet's
+cell holds its list as JSON, or as pandas writes a Python list. It stays a plain text if the unit is a word or a token
+and there is no evidence. A plain text's paragraphs are its passages, and it cannot have evidence.
+
+HotpotQA's shape was read from a sample of the real file, and the other shapes from generated ones.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

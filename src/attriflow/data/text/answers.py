@@ -1,4 +1,20 @@
-"""Whether a response holds a gold answer. docs/generation.md gives the rule and its limits."""
+"""Whether a response holds a gold answer.
+
+- Whole words count, in a row: `Broncos won.` holds `the Broncos`, and `Bronco` does not.
+- A letter must be chosen: `(A)` and `A, not B` hold `A`, and `A or B` and `A dog did it, so B` do not.
+- Numbers match by value: `5.0` and `$5` hold `5`, and `-5`, `5.5`, `1/5`, `5,000` and `5th` do not.
+- Signs and letters belong to an answer: `C` does not hold `C++`, nor `vitamin C` `vitamin A`.
+- Scripts without spaces match within the text. Common Korean particles and endings may follow.
+- An article or a mark must stand alone, in quotes, or after "Answer:".
+
+The rule reads no meaning, and has these limits:
+
+- Except for letters, a mention is enough: `not Paris` holds `Paris`, and `5 million` holds `5`.
+- `5km` is not `5`, `Paris's` is not `Paris`, `five` is not `5`, and `1/2` is not `0.5`.
+- A spreadsheet's cell that shows 50% holds `0.5`.
+- A comma before three digits separates thousands, and before one or two it is a decimal comma. `1.000` is 1.
+- Without spaces, part of a longer word matches. Runs of katakana and Chinese numerals stay whole.
+"""
 
 import re
 import string

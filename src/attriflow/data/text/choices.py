@@ -1,4 +1,12 @@
-"""Finding answers that nearly every response would hold by accident: a letter, an article or a punctuation mark."""
+"""Finding answers that nearly every response would hold by accident: a letter, an article or a punctuation mark.
+
+The chosen letter is the one alone on the first line; else the last one announced, as in "the answer is B" or "so B";
+else the one that opens the response; else the only one in it. The article "a", the pronoun "I" and rejected letters
+("not A") do not count.
+
+The cues for letters are English, apart from "the answer is" in Chinese, Japanese and Korean. `A Paris`, without a mark
+after the letter, reads as an article.
+"""
 
 import re
 

@@ -3,6 +3,15 @@
 ICU knows every script's own marks, and `sentencex` knows abbreviations. Neither can cut English alone: ICU cuts after
 "Dr.", and `sentencex` never within quotes, at a line's end, or after "me." and "ok.". So after a Latin mark, letter
 case decides where it can.
+
+A sentence ends:
+
+- With `.`, `!`, `?` or `...`: At the mark, if a space follows. It goes on after an initial or an English abbreviation,
+  and before lower case in a text that has capitals. `sentencex` decides the unclear cases, such as `Dec. 24`.
+- Chinese, Japanese, Armenian, Amharic, Urdu, Hindi, Burmese, Khmer and others: At the script's own marks, as ICU finds
+  them.
+- Thai, Lao, Tibetan: Only at a line's end or a Latin mark, with a warning.
+- Any: At a line's end, unless the line is long and the next begins in lower case.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""Words: the slices of a text that scores belong to."""
+"""Words: the slices of a text that scores belong to.
+
+`min_words`, `max_words` and `length_buckets` count the words between spaces. In a text that is mostly in a script
+without spaces, such as Chinese, Japanese or Thai, they count the words that ICU's dictionaries find.
+"""
 
 import itertools
 import re

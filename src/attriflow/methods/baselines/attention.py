@@ -1,4 +1,8 @@
-"""Raw attention from the positions that are read, averaged over heads. It is the same for every class."""
+"""Raw attention from the positions that are read, averaged over heads. It is the same for every class.
+
+Read against `hila-chefer/Transformer-Explainability`'s `ExplanationGenerator.py` for BERT. That baseline reads the last
+layer. We take the mean of all, unless `layer` names one.
+"""
 
 import numpy as np
 

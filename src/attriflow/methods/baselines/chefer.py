@@ -1,4 +1,9 @@
-"""Gradient-weighted attention relevance (Chefer, Gur and Wolf, ICCV 2021): the variant without LRP."""
+"""Gradient-weighted attention relevance (Chefer, Gur and Wolf, ICCV 2021): the variant without LRP.
+
+Read against `hila-chefer/Transformer-MM-Explainability`: LXMERT's `ExplanationGenerator.py`. The rule for
+self-attention is theirs. They zero the class token's own score; we subtract the identity, since a decoder may be read
+at a word. Decoders are our extension.
+"""
 
 from collections.abc import Iterable
 

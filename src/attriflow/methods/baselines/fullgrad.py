@@ -1,4 +1,8 @@
-"""FullGrad (Srinivas and Fleuret 2019): the input's gradient and every spatial bias's, each rescaled and summed."""
+"""FullGrad (Srinivas and Fleuret 2019): the input's gradient and every spatial bias's, each rescaled and summed.
+
+Read against `idiap/fullgrad-saliency`: `fullgrad.py`. Their upsampling aligns the corners, and ours the cells' centres.
+They add 1e-6 to each layer's range.
+"""
 
 from typing import cast
 

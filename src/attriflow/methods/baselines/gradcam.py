@@ -1,4 +1,12 @@
-"""Grad-CAM (Selvaraju et al. 2017): ReLU of a layer's channels, each weighted by its mean gradient."""
+"""Grad-CAM (Selvaraju et al. 2017): ReLU of a layer's channels, each weighted by its mean gradient.
+
+Read against `ramprs/grad-cam`: `utils.lua`, `classification.lua`. They sum the gradients where we average them, which
+only scales the map. ViTs are an extension.
+
+The layer: on the last feature map, after its activation, whether that is a module, a shared module or a function. For a
+ViT, on the norm before the last attention. On FunnyBirds, on the benchmark's layers: a ResNet's `layer4` or a VGG's
+`features`. ReLU, then bilinear upsampling; nearest for tokens and on FunnyBirds.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,8 @@
-"""GradientSHAP (Lundberg and Lee 2017), through Captum."""
+"""GradientSHAP (Lundberg and Lee 2017), through Captum.
+
+Read against `shap/shap`: `_gradient.py`. They draw baselines from background data, at 200 samples. We take one baseline
+and 20 samples by default, so this is integrated gradients at random steps.
+"""
 
 import numpy as np
 import torch

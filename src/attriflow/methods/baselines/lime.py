@@ -1,4 +1,9 @@
-"""LIME (Ribeiro et al. 2016) on deleted words, with its authors' sampling, kernel and ridge, or with Captum's."""
+"""LIME (Ribeiro et al. 2016) on deleted words, with its authors' sampling, kernel and ridge, or with Captum's.
+
+Read against `marcotcr/lime`: `lime_text.py`, `lime_base.py`. Sampling, kernel and ridge are theirs. They fit a
+probability, delete all copies of a word together, keep the best ten words, and take 5,000 queries. We score each
+position, with 500 by default.
+"""
 
 import numpy as np
 from captum.attr import Lime

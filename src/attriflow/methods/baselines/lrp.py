@@ -1,4 +1,9 @@
-"""Layer-wise relevance propagation with Zennit's epsilon-plus-flat composite."""
+"""Layer-wise relevance propagation with Zennit's epsilon-plus-flat composite.
+
+Batch norms are merged, and residual sums split in proportion. VGG's dense layers get the epsilon rule, also where timm
+writes them as convolutions. ReLU CNNs only. It is one of several published choices of rules, and is not tuned for a
+model.
+"""
 
 from typing import cast
 

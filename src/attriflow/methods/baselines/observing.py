@@ -1,4 +1,8 @@
-"""What the attention methods share: the way from a map between tokens back to words or pixels."""
+"""What the attention methods share: the way from a map between tokens back to words or pixels.
+
+Read against `hila-chefer/Transformer-Explainability`: `generate_visualizations.py`. That evaluation starts at layer 1,
+which is our `start_layer: 1`, and upsamples bilinearly. We start at 0, and each patch keeps its own score.
+"""
 
 import math
 

@@ -1,4 +1,10 @@
-"""ResLRP (arXiv 2609.17152): AttnLRP with a gamma rule at each residual sum."""
+"""ResLRP (arXiv 2609.17152): AttnLRP with a gamma rule at each residual sum.
+
+At y = a + b: g_a = g * y * w_a / (w_a a + w_b b), with w_a = 1 + gamma * [a y > 0].
+
+We found no code, so the factor y is our reading. So is what counts as a residual sum: an addition, by `+` or `add`
+without `alpha`, of two signals that have passed different numbers of layers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

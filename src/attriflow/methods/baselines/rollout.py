@@ -1,4 +1,8 @@
-"""Attention rollout (Abnar and Zuidema 2020). It is the same for every class."""
+"""Attention rollout (Abnar and Zuidema 2020). It is the same for every class.
+
+Read against `samiraabnar/attention_flow`: `compute_joint_attention`. The formula is theirs. Images and decoders are
+extensions.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,8 @@
-"""Fitting a linear surrogate on deleted words, within a budget of model queries."""
+"""Fitting a linear surrogate on deleted words, within a budget of model queries.
+
+`recipe: captum` gives `lime` and `kernel_shap` Captum's defaults. Its LIME deletes each word with probability 1/2 and
+fits a Lasso, and its KernelSHAP draws subsets singly, with repeats.
+"""
 
 import warnings
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""The hidden states that DMDIntel reads, and the choice of their layer."""
+"""The hidden states that DMDIntel reads, and the choice of their layer.
+
+Outside a study, a model's first call runs the eight sentences, which costs about as much as 120 tokens of text. Later
+calls reuse the result, unless one pass over the prompt without a text, or a sum over each embedding, shows that the
+model has changed. A model with hooks of your own is calibrated on every call. The option `layer` skips all of this.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,15 @@
-"""One forward and one backward pass that split a network's output into weight and bias parts."""
+"""One forward and one backward pass that split a network's output into weight and bias parts.
+
+A torch function mode sees each operation, so the model is left unchanged, and only one layer has code of its own. That
+is transformers' delta attention, which is taken as one operation, so that no score depends on where its chunks of 64
+tokens end. One forward and one backward pass give the weights. Each constant contributes its value times the gradient
+where it enters: biases, norm shifts, position embeddings and the class token.
+
+The residual is checked on every example. The tolerance, times max(1, |output|), is 1e-3 in float32 and 1e-6 in float64.
+A miss in float32 is redone in float64, and a miss there is an error. Half-precision models are explained in float32;
+`precision: model` keeps their own, and warns. An operation with no rule, active dropout and batch norm in training mode
+are errors that name the cause.
+"""
 
 import math
 import warnings

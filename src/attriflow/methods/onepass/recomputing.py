@@ -1,4 +1,8 @@
-"""Keeping only each block's input, and running the block again when the backward pass reaches it."""
+"""Keeping only each block's input, and running the block again when the backward pass reaches it.
+
+That costs one more forward pass, and the shared prefix. A model whose blocks change their own input is refused, and so
+is one with its own gradient checkpointing on.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator

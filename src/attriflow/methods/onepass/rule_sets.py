@@ -1,4 +1,12 @@
-"""The choices in which one-pass methods differ. The forward pass is the model's own under all of them."""
+"""The choices in which one-pass methods differ. The forward pass is the model's own under all of them.
+
+To add a rule set:
+
+- If an existing field expresses your rule, only add a value. Otherwise add a field, and read `call.trace.rules` in the
+  rule for that operation, in `methods/onepass/rules_*.py`. Its docstring says what it computes, and whose rule that is.
+- Write a method that calls `one_pass` with it, as `methods/baselines/attnlrp.py` does, and declare it in the registry.
+- Test it against explicit matrices, as `tests/methods/onepass/test_rule_sets.py` does.
+"""
 
 from dataclasses import dataclass
 

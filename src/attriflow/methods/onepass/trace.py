@@ -2,6 +2,11 @@
 
 A tensor that depends on the input is either a *signal*, whose autograd graph is its affine form, or *frozen*: detached,
 because it has none. A frozen gate may multiply a signal. Anything frozen that reaches the output is an error.
+
+- A constant does not depend on the input. It scales a factor, and added to a signal its share is a bias.
+- A signal is affine in the input, once gates are held fixed. Two in a product share the gradient equally.
+- A gate comes from a sigmoid, tanh, exp or softmax, or is a norm or a divisor. It is held fixed.
+- A dead end comes from an operation without a rule. It is an error if it reaches the output.
 """
 
 from collections.abc import Callable, Hashable, Iterable

@@ -1,4 +1,11 @@
-"""Fitting a SLALOM to a model's answers."""
+"""Fitting a SLALOM to a model's answers.
+
+- Both fits solve the same least squares: each quasi-Newton step on the importances is followed by the exact values,
+  until convergence. The authors use Adam for eff, and a single importance step for fidel.
+- Values and importances have a ridge penalty, chosen by four-fold cross-validation on the fit's own queries. Without
+  it, a converged fit gives unimportant words wild values. A text of a few words allows so few queries that this can
+  still happen, which `heldout_error` then shows. The authors use no penalty, and stop early.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

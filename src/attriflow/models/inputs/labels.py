@@ -1,4 +1,8 @@
-"""The tokens from which a decoder's class logits are read."""
+"""The tokens from which a decoder's class logits are read.
+
+Tokens that open every label become part of the prompt, and two labels that still start alike are refused. A label that
+is read from a fragment, such as `hate` from `h`, gets a warning.
+"""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""The fixed text around an input's fields: the prompt, the system message and the chat template."""
+"""The fixed text around an input's fields: the prompt, the system message and the chat template.
+
+A template that prints the date gets 26 July 2024. `enable_thinking` is off, unless the last turn holds reasoning. If
+the template still opens `<think>`, a response begins inside the block, and labels are read after an empty one.
+
+Braces that are no name, such as JSON's, stay text, and beside `{text}` so do all others if the input is a string.
+"""
 
 import json
 import re

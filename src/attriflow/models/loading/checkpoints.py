@@ -1,4 +1,15 @@
-"""A text model's network and tokenizer, from files or from memory, as their own libraries would load them."""
+"""A text model's network and tokenizer, from files or from memory, as their own libraries would load them.
+
+A checkpoint gives the logits that its own library gives, or is refused:
+
+- Weights must be safetensors, and none that is used may be left random. An adapter must bring what its base lacks.
+- An adapter names its base model. One that attriflow trained is refused on other base weights, by a sample of each
+  tensor. Other adapters are checked by the base model's name. An adapter that was saved with its tokenizer uses that
+  one.
+- Quantised layers that pass no true gradient, such as torch's dynamic int8, allow only methods that need none, such as
+  occlusion. A file of integer weights whose scales its library would not apply is refused.
+- With LongRoPE, as in Phi-3, a pass's length changes its positions. Each input gets those that it would have alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Grouping inputs into batches that fit the device."""
+"""Grouping inputs into batches that fit the device.
+
+Running out of memory halves the batch, and the job keeps the smaller size for that kind of work. Training then takes
+more passes for the same update, unless the model has batch norm, which stops it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

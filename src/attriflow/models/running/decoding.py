@@ -1,4 +1,8 @@
-"""A model's own response: at each step the token with the highest logit, until the model ends its turn."""
+"""A model's own response: at each step the token with the highest logit, until the model ends its turn.
+
+A checkpoint's penalties, sampling, beams and banned tokens are ignored. A response ends before any end token of the
+checkpoint, tokenizer or chat template, or after one of its `stop_strings`.
+"""
 
 from dataclasses import replace
 from itertools import accumulate, pairwise

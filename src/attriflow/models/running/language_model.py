@@ -1,4 +1,8 @@
-"""A language model, whose response is explained. The response is fixed, and fed in as if the model had written it."""
+"""A language model, whose response is explained. The response is fixed, and fed in as if the model had written it.
+
+A response's special tokens are shown and explained, but an end token in a given one is plain text. That gets a warning,
+as does text that the tokenizer does not know.
+"""
 
 import re
 import warnings

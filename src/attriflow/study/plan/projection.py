@@ -1,4 +1,8 @@
-"""What a rehearsal's jobs say about the memory, the hours and the disk space that the full study needs."""
+"""What a rehearsal's jobs say about the memory, the hours and the disk space that the full study needs.
+
+A projection keeps each job's measured loading time, and scales its computing time and files by the number of examples.
+It is rough: a handful of examples does not fill a batch, and the full study's longest texts need more memory.
+"""
 
 import re
 from collections.abc import Iterator

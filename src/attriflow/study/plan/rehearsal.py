@@ -1,4 +1,8 @@
-"""A study shrunk to a handful of examples and one seed, to find its faults early."""
+"""A study shrunk to a handful of examples and one seed, to find its faults early.
+
+It has three updates of training, and six validation and test examples: more, if there are more combinations of class
+and length bucket.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,8 @@
-"""Hashes of whole files and folders, remembered for as long as the files stay untouched."""
+"""Hashes of whole files and folders, remembered for as long as the files stay untouched.
+
+Hidden files in the folder of a model or a data set do not count. Nor do its `README`, `LICENSE` and files that end in
+`.md`, `.log`, `.out`, `.err`, `.pyc` or `~`.
+"""
 
 import hashlib
 import os
