@@ -1,4 +1,4 @@
-# The default study: small enough for two CPU cores. config/README.md explains every key.
+# The default study: small enough to wait for on two CPU cores. config/README.md explains every key.
 name: default
 seeds: [0, 1]
 
@@ -8,8 +8,8 @@ datasets:
     prompt: "Review: {text}\nSentiment:"
     min_words: 6
     max_words: 16
-    train: 640
-    validation: 120
+    train: 320
+    validation: 64
     test: 24
     references:
       lexicon:
@@ -18,48 +18,22 @@ datasets:
       llm:
         path: rationales/amazon_llm.jsonl
         description: model-labelled from the sentences and their labels, without sight of any attribution
-  photos:
-    source: skimage
-    illustration: true
 
+# The first model goes first, and the first report is about it.
 models:
-  smollm2:
-    id: HuggingFaceTB/SmolLM2-135M-Instruct
-    datasets: [amazon]
-    finetune: {}
-  pythia:
-    id: EleutherAI/pythia-70m
-    datasets: [amazon]
-    finetune: {}
-  distilgpt2:
-    id: distilbert/distilgpt2
-    datasets: [amazon]
-    finetune: {}
-  resnet18:
-    id: timm/resnet18.a1_in1k
-    datasets: [photos]
+  distilgpt2: {id: distilbert/distilgpt2, finetune: &lora {batch_size: 8, learning_rate: 1e-3}}
+  smollm2: {id: HuggingFaceTB/SmolLM2-135M-Instruct, finetune: *lora}
+  pythia: {id: EleutherAI/pythia-70m, finetune: *lora}
 
 methods:
   - omenn
-  - omenn_layers
-  - attnlrp
   - dmdintel
-  - {method: slalom_eff, options: {budget: 50}}
-  - pca
-  - {method: integrated_gradients, options: {steps: 12}}
-  - {method: gradient_shap, options: {samples: 12}, datasets: [amazon]}
+  - {method: slalom_eff, options: {budget: 40}}
+  - attnlrp
   - gradient_x_input
   - occlusion
-  - omenn_smoothed
-  - reslrp
-  - gradcam
-  - fullgrad
 
-metrics:
-  - agreement
-  - faithfulness
-  - {metric: quantus, options: {nr_runs: 30}}
-  - patch_deletion
-
-evaluation: {alternatives: standard}
-calibration_texts: 16
+metrics: [agreement, faithfulness]
+evaluation: {k: [3], alternatives: standard}
+calibration_texts: 8
+display_names: {amazon: Amazon, distilgpt2: DistilGPT-2, smollm2: SmolLM2-135M, pythia: Pythia-70M}
