@@ -10,6 +10,7 @@ from attriflow import AttriflowError
 from attriflow.models.loading.hub import locate
 
 FILES = ["1_Pooling/config.json", "config.json", "model.safetensors", "onnx/config.json", "pytorch_model.bin"]
+FILES += ["eval_results.json", "trainer_state.json"]
 
 
 @pytest.mark.parametrize("status", [404, 403])

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 BUILT_LOCALLY = ("timm:", "torchvision:")
 """Prefixes of ids that name an architecture, whose weights come from a checkpoint."""
 _SIDE_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
-_SUBFOLDERS = ["[!0-9]*/*"]
-"""Of these, only a sentence encoder's are needed: 1_Pooling and the like."""
+_NOT_NEEDED = ["[!0-9]*/*", "*_results.json", "trainer_state.json"]
+"""The logs of its training, and subfolders but a sentence encoder's: 1_Pooling and the like."""
 
 
 def locate(name: str | Path, revision: str | None = None, *, with_code: bool = False) -> Path:
@@ -52,7 +52,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         return Path(
             snapshot_download(
-                name, revision=revision, tqdm_class=bar, allow_patterns=patterns, ignore_patterns=_SUBFOLDERS
+                name, revision=revision, tqdm_class=bar, allow_patterns=patterns, ignore_patterns=_NOT_NEEDED
             )
         )
     except errors.LocalEntryNotFoundError as error:
@@ -61,7 +61,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             raise
         # Some mirrors serve a model's files, which is all that transformers asks for, and no listing of its tree.
         names = [file.rfilename for file in model_info(name, revision=revision).siblings or ()]
-        wanted = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_SUBFOLDERS)
+        wanted = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_NOT_NEEDED)
         if not (files := [Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar)) for file in wanted]):
             raise
         return min((file.parent for file in files), key=lambda folder: len(folder.parts))
