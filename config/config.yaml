@@ -8,7 +8,7 @@ datasets:
     prompt: "Review: {text}\nSentiment:"
     min_words: 6
     max_words: 16
-    train: 320
+    train: 256
     validation: 64
     test: 24
     references:
@@ -22,18 +22,17 @@ datasets:
 # The first model goes first, and the first report is about it.
 models:
   distilgpt2: {id: distilbert/distilgpt2, finetune: &lora {batch_size: 8, learning_rate: 1e-3}}
-  smollm2: {id: HuggingFaceTB/SmolLM2-135M-Instruct, finetune: *lora}
-  pythia: {id: EleutherAI/pythia-70m, finetune: *lora}
+  smollm2: {id: HuggingFaceTB/SmolLM2-135M-Instruct, finetune: *lora, chat_template: false}
+  pythia: {id: EleutherAI/pythia-70m, finetune: {epochs: 3}}
 
 methods:
   - omenn
   - dmdintel
-  - {method: slalom_eff, options: {budget: 40}}
-  - attnlrp
+  - {method: slalom_eff, options: {budget: 32}}
   - gradient_x_input
   - occlusion
 
 metrics: [agreement, faithfulness]
-evaluation: {k: [3], alternatives: standard}
+evaluation: {k: [3], fractions: [0.2], alternatives: standard}
 calibration_texts: 8
 display_names: {amazon: Amazon, distilgpt2: DistilGPT-2, smollm2: SmolLM2-135M, pythia: Pythia-70M}
