@@ -1,5 +1,6 @@
 PYTHON ?= python3
 PAPERS ?= $(sort $(wildcard config/paper/*.yaml))
+STUDIES ?= config/config.yaml config/squad.yaml $(filter-out %/birds.yaml,$(sort $(wildcard config/studies/*.yaml)))
 # An older torch, such as 2.9, in place of the locked one. The choice is remembered.
 LAST_TORCH := $(shell cat .venv/torch-release 2>/dev/null)
 TORCH ?= $(LAST_TORCH)
@@ -7,12 +8,19 @@ BIN := .venv/bin
 # An environment remembers its own path, so a checkout that was moved or copied installs again.
 INSTALLED := .venv/installed$(TORCH)-$(firstword $(shell pwd -P | cksum))
 
-.PHONY: run install papers rehearse test test-quick test-gpu test-install test-cluster lint format bench reference lock
+.PHONY: run install studies papers rehearse test test-quick test-gpu test-install test-cluster lint format bench reference lock
 
 run: $(INSTALLED)
 	@$(BIN)/attriflow run $(or $(CONFIG),config/config.yaml) $(ARGS)
 
 install: $(INSTALLED)
+
+# `python -m findings CONFIG` makes a study's results the ones that later runs are compared with.
+studies: $(INSTALLED)
+	@$(BIN)/attriflow launch $(STUDIES) $(ARGS)
+	@for table in findings/*/means.csv; do \
+		study=results/$$(basename $$(dirname $$table)); [ ! -d $$study ] || $(BIN)/attriflow compare $$table $$study; \
+	done
 
 papers: $(INSTALLED)
 	@$(BIN)/attriflow launch $(or $(CONFIG),$(PAPERS)) $(ARGS)

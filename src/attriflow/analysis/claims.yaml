@@ -73,7 +73,7 @@ claims:
     behind: 1
   - id: dmdintel-fit
     conditions: *dmdintel
-    claim: The linear fit is accurate
+    claim: DMDIntel's linear fit is accurate
     published: relative reconstruction error 0.06 to 0.13
     test: at_most
     method: dmdintel
@@ -82,7 +82,7 @@ claims:
     by_class: true
   - id: dmdintel-layer
     conditions: *dmdintel
-    claim: The layer matters little
+    claim: DMDIntel's layer matters little
     published: recall moves by at most 0.02 one layer up or down
     test: within
     method: dmdintel

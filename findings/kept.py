@@ -1,0 +1,67 @@
+"""One study's kept results, and the tables that the pages show of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from attriflow.analysis.standing import HOLDS
+from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.comparing.table import read_table
+from attriflow.report.exports import read_csv
+
+FOLDER = Path(__file__).parent
+_MARKS = {"beats": "*", "worse": "▽", NO_VERDICT: "†"}
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def with_interval(mean: float, low: float, high: float, digits: int = 2) -> str:
+    if pd.isna(mean):
+        return ""
+    return f"{mean:z.{digits}f}" + ("" if pd.isna(low) else f" [{low:z.{digits}f}, {high:z.{digits}f}]")
+
+
+class Kept:
+    """A keyword argument of its methods picks the rows with that value, or with one of a list."""
+
+    def __init__(self, study: str) -> None:
+        self._folder = FOLDER / study
+        self._means = read_table(self._folder / "means.csv")
+
+    def rows(self, table: str = "means", **wanted: str | list[str]) -> pd.DataFrame:
+        """A name that the table lacks is an error, so that a misspelling cannot count as no rows."""
+        rows = whole = self._means if table == "means" else read_csv(self._folder / f"{table}.csv")
+        for column, values in wanted.items():
+            values = [values] if isinstance(values, str) else values
+            if column in ("dataset", "model", "metric", "method") and (absent := set(values) - set(whole[column])):
+                raise KeyError(f"{self._folder.name} has no {column} {absent}")
+            rows = rows[rows[column].isin(values)]
+        return rows
+
+    def count(self, table: str = "means", **wanted: str | list[str]) -> int:
+        return len(self.rows(table, **wanted))
+
+    def value(self, column: str, table: str = "means", **wanted: str) -> object:
+        return self.rows(table, **wanted)[column].item()
+
+    def has(self, table: str) -> bool:
+        return (self._folder / f"{table}.csv").exists()
+
+    def table(self, title: str, by: str, columns: Mapping[str, str], digits: int = 2, **wanted: str) -> str:
+        """A row for each method, in the order of its mean over `columns`, which gives values of `by` their headers."""
+        rows = self.rows(**wanted, **{by: list(columns)})
+        cells = rows.assign(cell=[_cell(row, digits) for _, row in rows.iterrows()])
+        wide = cells.pivot(index="method", columns=by, values="cell").fillna("")
+        order = rows.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
+        return markdown([title, *columns.values()], ([f"`{name}`", *wide.loc[name, list(columns)]] for name in order))
+
+
+def _cell(row: pd.Series, digits: int) -> str:
+    text, mark = with_interval(row["mean"], row["ci_low"], row["ci_high"], digits), _MARKS.get(row["verdict"])
+    if not mark:
+        return text
+    is_steady = pd.isna(row["robustness"]) or row["robustness"] == HOLDS
+    return f"{text} {mark if is_steady else f'({mark})'}"

@@ -1,0 +1,31 @@
+"""The results page and the README's findings, from their templates here and the kept results."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from findings.kept import FOLDER, Kept, markdown, with_interval
+
+_IN_README = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- /findings -->)", re.DOTALL)
+
+
+def pages() -> dict[Path, str]:
+    """What each file must hold."""
+    templates = Environment(
+        loader=FileSystemLoader(FOLDER), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    templates.globals |= {"Kept": Kept, "markdown": markdown, "with_interval": with_interval, "since": _since}
+    results, headlines = (templates.get_template(f"{name}.md.jinja").render() for name in ("results", "headlines"))
+    readme = FOLDER.parent / "README.md"
+    with_headlines, found = _IN_README.subn(lambda _: headlines, readme.read_text(encoding="utf-8"))
+    if found != 1:
+        raise ValueError("The README has lost the marks around its findings.")
+    return {FOLDER.parent / "docs" / "results.md": results, readme: with_headlines}
+
+
+def _since(*conditions: object) -> str:
+    """It stands beside a sentence, with what must be so for that to be true."""
+    if not all(conditions):
+        raise ValueError("The results no longer bear out the sentence at this line of the template. Rewrite it.")
+    return ""

@@ -1,0 +1,37 @@
+"""The results page and the README say what the kept results say."""
+
+import shutil
+
+import pytest
+from studies import ROOT
+
+
+@pytest.fixture
+def findings(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    import findings.pages
+
+    return findings
+
+
+def test_the_pages_are_as_the_results_give_them(findings):
+    stale = [path.name for path, text in findings.pages.pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `python -m findings`"
+
+
+@pytest.fixture
+def means(findings, tmp_path, monkeypatch):
+    """The default study's table, in a copy that the pages are then written from."""
+    monkeypatch.setattr(findings.kept, "FOLDER", shutil.copytree(ROOT / "findings", tmp_path / "findings"))
+    return tmp_path / "findings/default/means.csv"
+
+
+def test_other_results_change_both_pages(findings, means):
+    means.write_text(means.read_text().replace("beats,holds", "beats,weakens"))
+    assert all(path.read_text(encoding="utf-8") != text for path, text in findings.pages.pages().items())
+
+
+def test_a_sentence_that_the_results_contradict_stops_the_page(findings, means):
+    means.write_text(means.read_text().replace(",unclear,", ",beats,"))
+    with pytest.raises(ValueError, match="no longer bear out the sentence"):
+        findings.pages.pages()
