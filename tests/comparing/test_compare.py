@@ -130,6 +130,9 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     assert outcome == "The two do not agree: 1 of the 2 means are too far apart."
     assert parts["Verdicts against the controls"] == ["d, m, score, =ours: beats -> unclear"]
     assert against(texts=range(1, 61))[1] == "The two do not agree: they rest on other examples."
+    ours = table.results_table(kept(values))
+    for edit in ({"verdict": "worse"}, {"verdict": "unclear"}, {"robustness": "weakens"}, {"n_seeds": 5}):
+        assert "do not agree" in table.agreement(ours.assign(**edit), ours)[1]
     parts, outcome = agreement(kept(values), kept({"random": noise[0]}), tmp_path)
     assert parts["Only in A"] == ["d, m, score, =ours"] and "agree where both have a mean" in outcome
 
@@ -138,6 +141,8 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     ("edit", "message"),
     [
         (lambda rows: rows.assign(mean="high"), "line 2: 'mean' holds 'high'"),
+        (lambda rows: rows.assign(mean=99), "line 2: the mean .* outside its own interval"),
+        (lambda rows: rows.assign(mean=None), "line 2: the mean is missing"),
         (lambda rows: rows.drop(columns="examples_hash"), "examples_hash"),
         (lambda rows: pd.concat([rows, rows]), "one row for each mean"),
     ],

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+from attriflow.data import pinned
 from attriflow.data.config import Dataset
 from attriflow.data.plain import make_plain
 from attriflow.data.readers.rankings import read_rankings
@@ -101,9 +102,9 @@ def _requests(plan: Plan, state: Freshness, job: Job) -> str:
 
 def _unreadable(dataset: Dataset) -> str | None:
     try:
-        if dataset.path and Path(dataset.path).exists():
-            corpus = dataset.origin.load().read(Path(dataset.path), dataset)
-            # Tokens cannot be counted before their tokenizer is downloaded.
+        # Tokens cannot be counted before their tokenizer is downloaded.
+        if dataset.path and Path(dataset.path).exists() and not dataset.origin.tokenizer:
+            corpus = dataset.origin.load().read(pinned.content_of(dataset.source, Path(dataset.path)), dataset)
             if dataset.length_buckets and not dataset.length_buckets.tokenizer:
                 if dataset.plain_text:
                     make_plain(corpus)

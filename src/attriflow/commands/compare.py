@@ -7,6 +7,7 @@ import pandas as pd
 
 from attriflow.comparing import table
 from attriflow.comparing.summary import Comparison, titled
+from attriflow.data.readers.tables import TABLE_SUFFIXES
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.report.exports import write_csv
@@ -32,7 +33,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _is_table(path: Path) -> bool:
-    return path.suffix.lower() == ".csv" and not path.is_dir()
+    return path.suffix.lower() in (*TABLE_SUFFIXES, ".txt") and not path.is_dir()
 
 
 def _as_table(path: Path) -> pd.DataFrame:

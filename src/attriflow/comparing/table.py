@@ -32,16 +32,29 @@ def results_table(stored: StoredStudy) -> pd.DataFrame:
     standing = side.table("robustness", [*PLACE, "about", *_STANDING]).query("about == 'verdict'")
     for other in (side.verdicts, standing):
         means = means.merge(other.astype(object), "left", PLACE)
-    hashes = {name: sha256_json(sorted(side.contents(name)))[:8] for name in side.names("dataset")}
+    # A spreadsheet would take a bare hash such as 12345e67 for a number.
+    hashes = {name: "x" + sha256_json(sorted(side.contents(name)))[:8] for name in side.names("dataset")}
     return means.assign(examples_hash=means["dataset"].map(hashes))[COLUMNS].round(_DIGITS)
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    rows = [[_cell(row, name) for name in COLUMNS] for row in read_rows(path, COLUMNS)]
+    remedy = "Write the table with `attriflow export --output FILE.csv`."
+    try:
+        rows = [_checked(row) for row in read_rows(path, COLUMNS)]
+    except AttriflowError as error:
+        raise AttriflowError(f"{error} {remedy}") from None
     table = pd.DataFrame(rows, columns=COLUMNS)
     if table.empty or table.duplicated(PLACE).any():
-        raise AttriflowError(f"{path} must have one row for each mean. Write it with `attriflow export`.")
-    return table
+        raise AttriflowError(f"{path} must have one row for each mean. {remedy}")
+    return table.astype(dict.fromkeys(_NUMBERS, float))
+
+
+def _checked(row: Row) -> dict[str, str | float | None]:
+    cells = {name: _cell(row, name) for name in COLUMNS}
+    mean, low, high = np.array([cells[name] for name in _NUMBERS[:3]], float)
+    if not np.isfinite(mean) or mean < low or mean > high:
+        raise AttriflowError(f"{row.place}: the mean is missing, or lies outside its own interval.")
+    return cells
 
 
 def _cell(row: Row, column: str) -> str | float | None:
@@ -51,7 +64,7 @@ def _cell(row: Row, column: str) -> str | float | None:
     try:
         return float(text.replace(",", ".") or "nan")  # A spreadsheet may have saved it with decimal commas.
     except ValueError:
-        raise AttriflowError(f"{row.place}: '{column}' holds {text[:40]!r}. Correct it to a number.") from None
+        raise AttriflowError(f"{row.place}: '{column}' holds {text[:40]!r}, which is no number.") from None
 
 
 def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], str]:
@@ -60,32 +73,43 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
     if rows.empty:
         return {}, "No numbers can be compared, since the two have no data set, model, method and metric in common."
     is_equal = (rows["mean_a"] - rows["mean_b"]).abs() <= _EQUAL * np.maximum(1, rows["mean_a"].abs())
-    overlaps = (rows["ci_low_a"] <= rows["ci_high_b"]) & (rows["ci_low_b"] <= rows["ci_high_a"])
-    others = rows[rows["examples_hash_a"] != rows["examples_hash_b"]]["dataset"].unique()
-    verdicts = rows[rows["verdict_a"].fillna("") != rows["verdict_b"].fillna("")]
+    (low_a, high_a), (low_b, high_b) = (
+        [rows[f"{end}_{side}"].fillna(rows[f"mean_{side}"]) for end in ("ci_low", "ci_high")] for side in "ab"
+    )
+    is_apart = ~is_equal & ((low_a > high_b) | (low_b > high_a))
+    others = rows[rows["examples_hash_a"] != rows["examples_hash_b"]].drop_duplicates("dataset")
+    verdict_a, verdict_b = (_verdicts(rows, side) for side in "ab")
+    changed = rows[verdict_a != verdict_b]
+    is_reversed = (rows["verdict_a"].fillna("") + rows["verdict_b"].fillna("")).isin(["beatsworse", "worsebeats"])
     parts = {
-        "Other examples": list(others),
+        "Other examples": [f"{r.dataset}: {r.examples_hash_a} -> {r.examples_hash_b}" for r in others.itertuples()],
         "Only in A": _places(a, without=b),
         "Only in B": _places(b, without=a),
-        "Intervals that do not overlap": list(_changes(rows[~is_equal & ~overlaps])),
+        "Intervals that do not overlap": list(_changes(rows[is_apart])),
         "Verdicts against the controls": [
-            f"{_place(row)}: {row['verdict_a']} -> {row['verdict_b']}" for _, row in verdicts.iterrows()
+            f"{_place(row)}: {verdict_a[at]} -> {verdict_b[at]}" for at, row in changed.iterrows()
         ],
-        "Changed, with intervals that overlap": list(_changes(rows[~is_equal & overlaps])),
+        "Changed, with intervals that overlap": list(_changes(rows[~is_equal & ~is_apart])),
     }
     faults = {
         "they rest on other examples": len(others),
-        f"{(~is_equal & ~overlaps).sum():,} of the {len(rows):,} means are too far apart": (
-            ~is_equal & ~overlaps
-        ).any(),
+        "they have other numbers of seeds": rows["n_seeds_a"].max() != rows["n_seeds_b"].max(),
+        f"{is_apart.sum():,} of the {len(rows):,} means are too far apart": is_apart.any(),
+        f"{is_reversed.sum():,} of the verdicts are reversed": is_reversed.any(),
+        "equal means have other verdicts": is_equal.all() and len(changed),
     }
     if reasons := [reason for reason, is_so in faults.items() if is_so]:
         return parts, f"The two do not agree: {listed(reasons)}."
     subject = "The two agree" + " where both have a mean" * (not len(a) == len(b) == len(rows))
-    if is_equal.all() and verdicts.empty:
+    if is_equal.all():
         return parts, f"{subject}: all {len(rows):,} means are equal, and so are the verdicts."
-    changed = f"{(~is_equal).sum():,} of the {len(rows):,} means differ, and {len(verdicts):,} of the verdicts"
-    return parts, f"{subject} within their intervals: {changed}."
+    counts = f"{(~is_equal).sum():,} of the {len(rows):,} means differ, and {len(changed):,} of the verdicts"
+    return parts, f"{subject} within their intervals: {counts}."
+
+
+def _verdicts(rows: pd.DataFrame, side: str) -> pd.Series:
+    """Each with how it stands under the alternatives."""
+    return rows[f"verdict_{side}"].fillna("none") + rows[f"robustness_{side}"].map(" ({})".format, "ignore").fillna("")
 
 
 def _place(row: pd.Series) -> str:

@@ -207,7 +207,11 @@ class Dataset(Settings):
     @classmethod
     def _with_the_sources_defaults(cls, given: Any) -> Any:
         source = SOURCES.get(str(given.get("source"))) if isinstance(given, dict) else None
-        return {**source.defaults, **given} if source else given
+        if not source:
+            return given
+        usual, own = source.defaults.get("columns"), given.get("columns")
+        both = {"columns": usual | own} if isinstance(usual, dict) and isinstance(own, dict) else {}
+        return {**source.defaults, **given, **both}
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -217,6 +221,12 @@ class Dataset(Settings):
             raise ValueError(f"the source '{self.source}' needs an 'id', as in stanfordnlp/imdb.")
         if self.max_words and self.max_words < self.min_words:
             raise ValueError("'max_words' is below 'min_words', so no text would be left.")
+        if self.source == "hatexplain" and self.subset not in (None, "small"):
+            raise ValueError(f"HateXplain has no subset '{self.subset}'. Write 'small', or remove the key.")
+        # The other two pinned sources have passed over these keys in earlier releases, whose configs must still load.
+        is_fixed = self.origin.download == "pinned" and self.source not in ("hatexplain", "yelp_hat")
+        if is_fixed and (self.id or self.subset or self.revision):
+            raise ValueError(f"the source '{self.source}' has fixed files. Remove 'id', 'subset' and 'revision'.")
         if self.origin.tokenizer and self.length_buckets and self.length_buckets.tokenizer:
             raise ValueError(f"the source '{self.source}' counts in its own tokens. Remove 'length_buckets.tokenizer'.")
         if self.balanced is None:

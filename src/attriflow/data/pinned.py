@@ -60,7 +60,7 @@ def download(source: str, folder: Path) -> None:
             fetched.replace(folder / file.name)
 
 
-def content_of(source: str, download: Path) -> Path:
-    """What a local copy's `path` would name: the one file of a source that has one, or else the folder."""
+def content_of(source: str, path: Path) -> Path:
+    """What to read of a download or a local copy: for a source of one file, that file, if `path` is its folder."""
     pinned = files_of(source)
-    return download / pinned[0].name if len(pinned) == 1 else download
+    return path / pinned[0].name if len(pinned) == 1 and (path / pinned[0].name).is_file() else path

@@ -1,7 +1,7 @@
 """A paper's main table: the methods against all data sets and models, with a mean rank."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from attriflow.report.overview import AHEAD_OF_OURS, BEHIND_OURS, Column, column
 from attriflow.views.latex import breakable, escaped, with_needs
 
 _TITLE_CHARACTERS_A_COLUMN = 14
+_UNSTEADY = "u"
 
 
 @dataclass
@@ -59,7 +60,9 @@ def _gather(content: Content, rows: pd.DataFrame) -> MainTable:
     ours = content.shown(content.study.own_method or "")
     meanings = tex.MEANINGS | {BEHIND_OURS: f"is worse than {ours}", AHEAD_OF_OURS: f"is better than {ours}"}
     used = {verdict: meaning for verdict, meaning in meanings.items() if verdict in verdicts}
-    return MainTable(groups, methods, mean_ranks, used, _note(content, rows))
+    has_marks = any(cell.mark for columns in groups.values() for column in columns for cell in column.cells.values())
+    unsteady = f"A verdict with {_UNSTEADY} does not hold under every alternative evaluation. " * has_marks
+    return MainTable(groups, methods, mean_ranks, used, unsteady + _note(content, rows))
 
 
 def _column(content: Content, rows: pd.DataFrame) -> Column:
@@ -69,7 +72,9 @@ def _column(content: Content, rows: pd.DataFrame) -> Column:
     column.label = content.shown(at["model"])
     of_ours = content.rows("ours", **at).set_index("against")["verdict"]
     for method, cell in column.cells.items():
-        cell.mark = None
+        # Each data set has its own letters, and with `ours` the marks are not about the controls.
+        is_unsteady = cell.mark and cell.mark.letters and cell.verdict in ("beats", "worse") and not content.study.ours
+        cell.mark = replace(cell.mark, letters=_UNSTEADY) if cell.mark and is_unsteady else None
         if content.study.ours and cell.verdict != NO_VERDICT:
             cell.verdict = {"better": BEHIND_OURS, "worse": AHEAD_OF_OURS}.get(of_ours.get(method), "")
     return column

@@ -25,7 +25,7 @@ class PrepareInputs:
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
     split, dataset = settings.at.split, settings.for_this_split()
-    path = pinned.content_of(dataset.source, inputs.source.folder) if inputs.source else Path(dataset.path or ".")
+    path = pinned.content_of(dataset.source, inputs.source.folder if inputs.source else Path(dataset.path or "."))
     tokenizer = _tokenizer(inputs.tokenizer) if inputs.tokenizer else None
     with job.passing_on_warnings():
         corpus = dataset.origin.load().read(path, dataset, *([tokenizer] if dataset.origin.tokenizer else []))

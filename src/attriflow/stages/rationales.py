@@ -37,8 +37,8 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> Non
         reference = rationales.from_marks(records)
     elif settings.reference.reads_columns:
         dataset = settings.dataset
-        if inputs.source:
-            dataset = dataset.model_copy(update={"path": str(pinned.content_of(dataset.source, inputs.source.folder))})
+        if path := inputs.source.folder if inputs.source else dataset.path:
+            dataset = dataset.model_copy(update={"path": str(pinned.content_of(dataset.source, Path(path)))})
         reference = marks.from_columns(settings.reference, dataset, records)
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))

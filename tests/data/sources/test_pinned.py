@@ -9,6 +9,7 @@ import mocks
 import pytest
 
 from attriflow import AttriflowError
+from attriflow.commands import check
 from attriflow.data import pinned
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.registry import SOURCES
@@ -112,3 +113,17 @@ def test_hatexplains_small_subset_is_the_same_from_the_whole_and_from_a_divided_
     shutil.copy(local / "dataset.json", tmp_path)
     expected = drawn(local, source="hatexplain")
     assert all(drawn(path, source="hatexplain", subset="small") == expected for path in (tmp_path, local))
+
+
+@pytest.mark.parametrize("source", ["xquad", "blimp", "hatexplain"])
+def test_a_subset_that_would_be_passed_over_is_refused(source):
+    with pytest.raises(ValueError, match="subset"):
+        Dataset(source=source, subset="de")
+
+
+def test_a_sources_own_columns_stay_beside_the_users():
+    assert Dataset(source="esnli", columns={"group": "premise"}).columns.label == "gold_label"
+
+
+def test_check_takes_a_local_copy_of_a_source_that_needs_a_tokenizer(tmp_path):
+    assert check._unreadable(Dataset(source="blimp", path=str(tmp_path))) is None

@@ -20,8 +20,6 @@ def read(path: Path, settings: Dataset) -> Corpus:
     classes = {"normal": 0, "hatespeech": 1, "offensive": {"drop": None, "normal": 0, "hate": 1}[settings.offensive]}
     corpus = Corpus([], settings.labels or [])
     name = None
-    if settings.subset not in (None, "small"):
-        raise AttriflowError(f"HateXplain has no subset '{settings.subset}'. Write 'small', or remove the key.")
     try:
         for split, names in (_small(divisions) if settings.subset else divisions).items():
             for name in names:

@@ -25,7 +25,7 @@ value stops the run before any job. Relative paths start at the file's folder.
 | --- | --- |
 | `config.yaml` | The default study |
 | `paper/` | The three papers' studies, for GPUs |
-| `studies/` | The CPU studies behind [the results](../docs/results.md), which download their data |
+| `studies/` | The CPU studies behind [the results](../docs/results.md); all but `birds.yaml` download their data |
 """
 
 
