@@ -176,6 +176,13 @@ class Check:
             inputs = tiny.TEXTS[:3] if pair[0].inputs == "text" else [tiny.picture(0)]
             for method in built_in(pair[0].inputs):
                 self.step(f"small {name}", f"{method} = CPU", partial(same_scores, pair, inputs, method))
+        pair = [
+            attriflow.load_language_model(tiny.text_folder(folder, "llama"), device=device, dtype="float64")
+            for device in ("cpu", self.device)
+        ]
+        self.step(
+            "small llama writing", "erasure", partial(same_scores, pair, tiny.TEXTS[:3], "erasure", response=" poor")
+        )
         self.step("small llama", "training = CPU, and repeats", partial(same_training, loaders["llama"], self.device))
 
 
@@ -196,8 +203,8 @@ def cheap(method):
     return {key: value for key, value in CHEAP.items() if key in METHODS.get(method).options.model_fields}
 
 
-def same_scores(pair, inputs, method):
-    found = [attriflow.explain(clf, inputs, method=method, options=cheap(method)) for clf in pair]
+def same_scores(pair, inputs, method, **settings):
+    found = [attriflow.explain(clf, inputs, method=method, options=cheap(method), **settings) for clf in pair]
     for a, b in zip(*found, strict=True):
         gap = np.abs(a.scores - b.scores).max() / max(1, np.abs(a.scores).max())
         assert gap < 1e-3 and a.target == b.target, f"the scores differ by {gap:.2g}"

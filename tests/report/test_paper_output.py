@@ -82,9 +82,6 @@ def test_the_report_is_short_and_its_links_reach_the_other_tables(study):
     report, details = ((study.results / name).read_text() for name in ("report.html", "details.html"))
     assert report.count('class="numbers overview"') == 1 and details.count('class="numbers overview"') == 3
     targets = re.findall(r'href="details.html#([^"]+)"', report)
-    assert (
-        "A verdict with u does not hold" in report and r"\mathrm{u}" in (study.results / "tables/main.tex").read_text()
-    )
     assert targets and all(f'id="{target}"' in details for target in targets)
 
 

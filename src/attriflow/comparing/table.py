@@ -80,7 +80,7 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
     others = rows[rows["examples_hash_a"] != rows["examples_hash_b"]].drop_duplicates("dataset")
     verdict_a, verdict_b = (_verdicts(rows, side) for side in "ab")
     changed = rows[verdict_a != verdict_b]
-    is_reversed = (rows["verdict_a"].fillna("") + rows["verdict_b"].fillna("")).isin(["beatsworse", "worsebeats"])
+    is_reversed = rows[["verdict_a", "verdict_b"]].apply(set, axis="columns") == {"beats", "worse"}
     parts = {
         "Other examples": [f"{r.dataset}: {r.examples_hash_a} -> {r.examples_hash_b}" for r in others.itertuples()],
         "Only in A": _places(a, without=b),
@@ -109,7 +109,8 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
 
 def _verdicts(rows: pd.DataFrame, side: str) -> pd.Series:
     """Each with how it stands under the alternatives."""
-    return rows[f"verdict_{side}"].fillna("none") + rows[f"robustness_{side}"].map(" ({})".format, "ignore").fillna("")
+    verdict, standing = (rows[f"{name}_{side}"].astype(object).fillna("") for name in ("verdict", "robustness"))
+    return verdict.replace("", "none") + standing.map(lambda own: own and f" ({own})")
 
 
 def _place(row: pd.Series) -> str:

@@ -74,6 +74,9 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
                 family.check_options(options)
     with _naming(path):
         check_names(study)
+    # A plug-in that has taken a built-in's name must not be shown under that one's title.
+    own = {choice.label for choice in study.methods if METHODS.get(choice.method).plugin}
+    study.display_names = {one.name: one.name for one in METHODS.built_in if one.name in own} | study.display_names
     return study
 
 
