@@ -28,7 +28,7 @@ def keep(config: Path) -> None:
     for other, rows in tables.items():
         (FOLDER / name / f"{other}.csv").unlink(missing_ok=True)
         if len(rows):
-            write_csv(rows.round(4), FOLDER / name / f"{other}.csv")
+            write_csv(rows.round(6), FOLDER / name / f"{other}.csv")
 
 
 for argument in sys.argv[1:]:

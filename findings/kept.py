@@ -1,5 +1,6 @@
 """One study's kept results, and the tables that the pages show of them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pandas as pd
 
 from attriflow.analysis.standing import HOLDS
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.comparing.table import read_table
+from attriflow.comparing.table import PLACE, read_table
 from attriflow.report.exports import read_csv
 
 FOLDER = Path(__file__).parent
@@ -57,6 +58,22 @@ class Kept:
         wide = cells.pivot(index="method", columns=by, values="cell").fillna("")
         order = rows.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
         return markdown([title, *columns.values()], ([f"`{name}`", *wide.loc[name, list(columns)]] for name in order))
+
+    def largest_gap(self) -> float:
+        """Between our figure and the published one, rounded up to three digits."""
+        rows = self.rows("published")
+        return math.ceil(1000 * (rows["ours"] - rows["published"]).abs().max()) / 1000
+
+    def beside_published(self, datasets: Mapping[str, str]) -> str:
+        """For each data set, the published figure and ours."""
+        rows = self.rows("published").merge(self._means[[*PLACE, "verdict", "robustness"]], "left", PLACE)
+        columns = {}
+        for dataset, title in datasets.items():
+            own = rows[rows["dataset"] == dataset].set_index("method").assign(mean=lambda own: own["ours"])
+            columns[f"{title}: published"] = own["published"].map("{:.3f}".format, "ignore")
+            columns[f"{title}: ours"] = own.apply(_cell, axis="columns", digits=3)
+        wide = pd.DataFrame(columns).fillna("")
+        return markdown(["Method", *wide], ([f"`{name}`", *cells] for name, cells in wide.iterrows()))
 
 
 def _cell(row: pd.Series, digits: int) -> str:

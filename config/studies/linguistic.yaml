@@ -9,5 +9,4 @@ models:
 methods: [gradient_norm, gradient_x_input, erasure, omenn, omenn_weight, attnlrp]
 metrics: [evidence]
 evaluation: {lead: evidence_rank/grammar, alternatives: standard}
-shard_size: 500
 display_names: {blimp: BLiMP, ioi: IOI, gpt2: GPT-2}
