@@ -12,7 +12,7 @@ datasets:
     plain_text: true
     train: 1000
     validation: 160
-    test: 100
+    test: 50
     length_buckets: {edges: [15, 40, 70], tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct}
     scored_classes: [hateful]
     k: [10]
@@ -25,7 +25,7 @@ datasets:
     max_words: 12
     train: 800
     validation: 60
-    test: 30
+    test: 20
     k: [1]
     references:
       planted: {kind: marked, description: the inserted word that alone decides the label}
@@ -36,19 +36,17 @@ models:
   pythia: {id: EleutherAI/pythia-70m, finetune: *lora}
   distilgpt2: {id: distilbert/distilgpt2, finetune: *lora}
 methods:
-  - method: dmdintel
-    variants:
-      layer_minus_1: {layer_offset: -1}
-      layer_plus_1: {layer_offset: 1}
-      no_debias: {debias: false}
-      threshold_0.5: {threshold: 0.5}
-      modes_7: {modes: 7}
+  - dmdintel
   - pca
+  - {method: integrated_gradients, options: {tolerance: 0.05}}
   - {method: gradient_shap, options: {samples: 5}}
+  # These rivals are ours to add. The paper's claims are judged without them.
+  - {method: gradient_shap, name: shap_from_mean, options: {samples: 5, baseline: mean}}
   - omenn
   - attnlrp
-metrics: [agreement, faithfulness]
-evaluation: {replacement: " ", fractions: [0.2], baseline: mean}
+metrics: [agreement, {metric: faithfulness, datasets: [hatexplain]}]
+evaluation: {replacement: " ", fractions: [0.2], alternatives: standard}
 calibration_texts: 16
+shard_size: 25
 synthetic: {experiments: [additive, recovery]} # SLALOM's, here because they need the three seeds.
 display_names: {smollm2: SmolLM2-135M, pythia: Pythia-70M, distilgpt2: DistilGPT-2, hatexplain: HateXplain, trigger: Planted trigger}
