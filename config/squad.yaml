@@ -12,3 +12,5 @@ models:
 
 methods: [omenn, context_cite, occlusion, gradient_x_input, attention]
 metrics: [top_k_drop, {metric: datamodeling, options: {masks: 16}}, evidence]
+evaluation: {alternatives: standard}
+shard_size: 50

@@ -8,7 +8,8 @@ datasets:
 models:
   smollm2: {id: HuggingFaceTB/SmolLM2-135M-Instruct}
 
-# With about 1,400 tokens a question, methods and metrics that delete passages would take hours on two cores.
-methods: [omenn, gradient_x_input]
+# With about 1,400 tokens a question, ContextCite and the metrics that delete passages would take hours on two cores.
+methods: [omenn, gradient_x_input, occlusion]
 metrics: [evidence, agreement]
+evaluation: {alternatives: standard}
 shard_size: 10

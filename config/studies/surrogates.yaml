@@ -22,5 +22,6 @@ methods:
   - gradient_x_input
   - omenn
 metrics: [agreement, curves, removal_error]
+evaluation: {alternatives: standard}
 shard_size: 15
 display_names: {distilbert: DistilBERT of two layers, yelp_hat: Yelp-HAT}
