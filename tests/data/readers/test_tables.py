@@ -96,6 +96,7 @@ def test_parquet_xlsx_and_hub_layouts(tmp_path):
         ("a.csv", "text,label\né,0\n".encode() + b"\xe9,1\n", "line 3: the file mixes encodings"),
         ("a.csv", b"", "is empty"),
         ("a.jsonl", b'{"text": "a", "label": 0}\n{"text"\n', "line 2: not valid JSON"),
+        ("a.json", b'{\r\n "data": [{"text": "a", "label": 0}]\r\n}', "holds an object that spans lines"),
         ("a.xlsx", b"text", "not a readable workbook"),
         ("a.parquet", b"text", "not a readable Parquet"),
         ("a.pkl", b"text", "cannot read '.pkl'"),

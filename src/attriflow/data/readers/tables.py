@@ -251,8 +251,13 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
 
 def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
     with open_text(path) as stream:
-        is_list = stream.read(4096).lstrip().startswith("[")
-    if not is_list:
+        beginning = stream.read(4096).lstrip()
+    if beginning.partition("\n")[0].strip() == "{":
+        raise AttriflowError(
+            f"{path} holds an object that spans lines. Write a list of objects, or one object a line, "
+            "or set 'source' to the data set that the file belongs to."
+        )
+    if not beginning.startswith("["):
         yield from json_lines(path)
         return
     for number, record in enumerate(read_json_file(path), 1):
