@@ -3,18 +3,23 @@
 import sys
 from pathlib import Path
 
+import pandas as pd
+
 from attriflow import load_study
 from attriflow.cli import main as attriflow
+from attriflow.comparing.table import PLACE
 from attriflow.files import write_text
-from attriflow.report.exports import write_csv
+from attriflow.report.exports import read_csv, write_csv
 from attriflow.study.config.loading import load_config
 from findings.kept import FOLDER
 from findings.pages import pages
 
 _CLAIM_COLUMNS = [
-    *("claim_id", "dataset", "model", "class", "method", "metric", "ours", "ci_low", "ci_high", "verdict"),
-    *("examples_needed", "seeds_needed", "judged_under", "robustness", "depends_on", "weakened_by"),
+    *("claim_id", "dataset", "model", "class", "method", "metric", "measured", "ours", "ci_low", "ci_high"),
+    *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
+    *("robustness", "depends_on", "weakened_by", "instead"),
 ]
+_DIAGNOSTICS = ["path_gradients", "path_residual"]
 
 
 def keep(config: Path) -> None:
@@ -22,9 +27,16 @@ def keep(config: Path) -> None:
     name = load_config(config).name
     if attriflow(["export", str(config), "--output", str(FOLDER / name / "means.csv")]):
         sys.exit(1)
-    study = load_study(Path("results", name))
+    results = Path("results", name)
+    study = load_study(results)
     tables = {other: study.table(other) for other in ("models", "published", "flags")}
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
+    standing = study.table("robustness").query("about == 'winner' or (about == 'verdict' and robustness == 'depends')")
+    tables["robustness"] = standing[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]
+    whole = study.summary[(study.summary["variant"] == "main") & (study.summary["class"] == "all")]
+    tables["diagnostics"] = whole[whole["metric"].isin(_DIAGNOSTICS)][[*PLACE, "mean", "ci_low", "ci_high"]]
+    synthetic = [read_csv(path) for path in sorted(results.glob("synthetic/*/summary.csv"))]
+    tables["synthetic"] = pd.concat(synthetic or [pd.DataFrame()])
     for other, rows in tables.items():
         (FOLDER / name / f"{other}.csv").unlink(missing_ok=True)
         if len(rows):

@@ -25,6 +25,12 @@ def with_interval(mean: float, low: float, high: float, digits: int = 2) -> str:
     return f"{mean:z.{digits}f}" + ("" if pd.isna(low) else f" [{low:z.{digits}f}, {high:z.{digits}f}]")
 
 
+def mark(row: pd.Series) -> str:
+    """The verdict against the controls, in brackets unless it holds under every alternative."""
+    sign = _MARKS.get(row["verdict"], "")
+    return sign if _is_steady(row) or not sign else f"({sign})"
+
+
 class Kept:
     """A keyword argument of its methods picks the rows with that value, or with one of a list."""
 
@@ -47,6 +53,19 @@ class Kept:
 
     def value(self, column: str, table: str = "means", **wanted: str) -> object:
         return self.rows(table, **wanted)[column].item()
+
+    def mean(self, digits: int = 2, table: str = "means", **wanted: str) -> str:
+        """One figure, with its interval."""
+        column = "ours" if table == "claims" else "mean"
+        return with_interval(*self.rows(table, **wanted)[[column, "ci_low", "ci_high"]].squeeze(), digits)
+
+    def span(self, column: str, table: str = "means", digits: int = 2, **wanted: str | list[str]) -> str:
+        values = self.rows(table, **wanted)[column]
+        return " to ".join(dict.fromkeys(f"{end:z.{digits}f}" for end in (values.min(), values.max())))
+
+    def verdicts(self, table: str = "means", **wanted: str | list[str]) -> list[str]:
+        """Those that occur, each with how it stands unless it holds: `["beats", "beats, weakens"]`."""
+        return sorted({_standing(row) for _, row in self.rows(table, **wanted).iterrows()})
 
     def has(self, table: str) -> bool:
         return (self._folder / f"{table}.csv").exists()
@@ -77,8 +96,12 @@ class Kept:
 
 
 def _cell(row: pd.Series, digits: int) -> str:
-    text, mark = with_interval(row["mean"], row["ci_low"], row["ci_high"], digits), _MARKS.get(row["verdict"])
-    if not mark:
-        return text
-    is_steady = pd.isna(row["robustness"]) or row["robustness"] == HOLDS
-    return f"{text} {mark if is_steady else f'({mark})'}"
+    return f"{with_interval(row['mean'], row['ci_low'], row['ci_high'], digits)} {mark(row)}".strip()
+
+
+def _standing(row: pd.Series) -> str:
+    return row["verdict"] if _is_steady(row) else f"{row['verdict']}, {row['robustness']}"
+
+
+def _is_steady(row: pd.Series) -> bool:
+    return pd.isna(row["robustness"]) or row["robustness"] == HOLDS
