@@ -5,12 +5,14 @@ public way to be told what is out of date, so we tell it here.
 """
 
 import logging
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
 from snakemake.jobs import GroupJob, Job
 from snakemake.logging import logger
+from snakemake.scheduling.job_scheduler import JobScheduler
 from snakemake.workflow import Workflow
 from snakemake_interface_logger_plugins.common import LogEvent
 
@@ -54,6 +56,25 @@ def take_over_freshness(
     patch(workflow, "_build_dag", build_with_our_verdict)
     logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
     logger.addFilter(lambda record: "provenance/metadata" not in str(record.msg))  # Its own notes do not count here.
+
+
+def keep_one_timer() -> None:
+    """Each pass of the scheduler sets a timer for another, and each finished job starts one more such chain.
+
+    After some hundred jobs, those passes would take a core from the study, or from a cluster's login node.
+    """
+    is_set = threading.Lock()
+
+    def wake_later(scheduler: JobScheduler, delay: float) -> None:
+        def wake() -> None:
+            is_set.release()  # First, so that the pass can set the next timer.
+            scheduler._open_jobs.release()
+
+        require(scheduler, "_open_jobs")
+        if is_set.acquire(blocking=False):
+            threading.Timer(delay, wake).start()
+
+    patch(JobScheduler, "_schedule_reevalutation", wake_later)
 
 
 def allow_read_only(workflow: Workflow) -> None:

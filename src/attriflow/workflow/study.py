@@ -45,6 +45,7 @@ class StudyWorkflow:
         self.progress = Progress(workflow, self.plan, files, overrides)
         with stopping_on_errors():
             internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
+            internals.keep_one_timer()
             if not os.access(".", os.W_OK):
                 internals.allow_read_only(workflow)
 
