@@ -151,6 +151,16 @@ def test_a_rivals_other_options_also_give_a_caveat():
     assert found["verdict"] == "contradicted under other settings" and "baseline: zero" in found["caveat"]
 
 
+@pytest.mark.parametrize(("lead", "verdict"), [(2, "contradicted"), (-2, "supported")])
+def test_a_rival_with_other_options_is_left_out_beside_the_papers_own(lead, verdict):
+    own = with_alternatives({"": {"omenn": 0, "theirs": lead, "added": 4}}, "faithfulness_correlation")
+    methods = {"omenn": "omenn", "theirs": "integrated_gradients", "added": "integrated_gradients"}
+    options = {"theirs": {"baseline": "zero"}, "added": {"baseline": "mean"}}
+    about = Subjects({"m": "google/vit-base-patch16-224"}, {"d": "image_folder"}, methods, options=options)
+    found = claims.judge([own], {}, about).set_index("claim_id").loc["omenn-vit"]
+    assert found[["verdict", "measured", "caveat"]].tolist() == [verdict, "omenn minus theirs", ""]
+
+
 def test_a_few_huge_values_do_not_save_a_claimed_bound():
     errors = table({"dmdintel": [[0.8] * 19 + [0.7] * 20 + [1e5]]}, "reconstruction_error/exact", role="diagnostic")
     found = claims.judge([errors], {}, Subjects({"m": "m"}, {"d": "table"}, {"dmdintel": "dmdintel"}))

@@ -82,11 +82,18 @@ def _measured(claim: Claim, tables: list[Table], subjects: Subjects) -> Iterator
         parts = {label: table.of_class(label) for label in classes} or {"all": table}
         for key in (key for key in table.mains if re.fullmatch(claim.method, subjects.methods[key[0]])):
             others = [(key[0], variant) for variant in claim.variants if (key[0], variant) in table.cells]
-            others += [other for other in table.mains if subjects.methods[other[0]] in claim.rivals]
+            others += _rivals(claim, table, subjects)
             place = {"dataset": table.dataset, "model": table.model, "method": key[0], "metric": table.metric}
             for label, part in parts.items():
                 if row := _under_its_settings(claim, part, key, others, subjects):
                     yield place | row | {"tested_on": model_id, "class": label}
+
+
+def _rivals(claim: Claim, table: Table, subjects: Subjects) -> list[Key]:
+    """Where the study has a rival as the paper runs it, the same method with other options is not the paper's rival."""
+    rivals = {key: subjects.methods[key[0]] for key in table.mains if subjects.methods[key[0]] in claim.rivals}
+    theirs = {key: method for key, method in rivals.items() if not claim.conditions.other_options(subjects, [key[0]])}
+    return [key for key, method in rivals.items() if key in theirs or method not in theirs.values()]
 
 
 def _under_its_settings(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects) -> Row | None:
