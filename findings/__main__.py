@@ -30,6 +30,8 @@ def keep(config: Path) -> None:
     results = Path("results", name)
     study = load_study(results)
     tables = {other: study.table(other) for other in ("models", "published", "flags")}
+    if tables["published"]["ours"].isna().all():  # The paper's models were not run.
+        tables["published"] = pd.DataFrame()
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
     standing = study.table("robustness").query("about == 'winner' or (about == 'verdict' and robustness == 'depends')")
     tables["robustness"] = standing[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]

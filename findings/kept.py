@@ -67,6 +67,11 @@ class Kept:
         """Those that occur, each with how it stands unless it holds: `["beats", "beats, weakens"]`."""
         return sorted({_standing(row) for _, row in self.rows(table, **wanted).iterrows()})
 
+    def claim(self, claim_id: str, **wanted: str) -> str:
+        """Its verdict, in brackets unless that holds under every alternative."""
+        row = self.rows("claims", claim_id=claim_id, **wanted).squeeze()
+        return row["verdict"] if _is_steady(row) else f"({row['verdict']})"
+
     def has(self, table: str) -> bool:
         return (self._folder / f"{table}.csv").exists()
 

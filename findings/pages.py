@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from findings import figure
 from findings.kept import FOLDER, Kept, markdown, with_interval
 
 _IN_README = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- /findings -->)", re.DOTALL)
@@ -21,7 +22,12 @@ def pages() -> dict[Path, str]:
     with_headlines, found = _IN_README.subn(lambda _: headlines, readme.read_text(encoding="utf-8"))
     if found != 1:
         raise ValueError("The README has lost the marks around its findings.")
-    return {FOLDER.parent / "docs" / "results.md": results, readme: with_headlines}
+    docs = FOLDER.parent / "docs"
+    return {
+        docs / "results.md": results,
+        docs / "small-llms.svg": figure.small_llms(Kept("small_llms")),
+        readme: with_headlines,
+    }
 
 
 def _since(*conditions: object) -> str:

@@ -26,8 +26,10 @@ def means(findings, tmp_path, monkeypatch):
     return tmp_path / "findings/default/means.csv"
 
 
-def test_other_results_change_both_pages(findings, means):
+def test_other_results_change_both_pages_and_the_picture(findings, means):
     means.write_text(means.read_text().replace("beats,holds", "beats,weakens"))
+    drawn = means.parent.parent / "small_llms/means.csv"
+    drawn.write_text(drawn.read_text().replace("auprc/human,pca,0.4", "auprc/human,pca,0.44"))
     assert all(path.read_text(encoding="utf-8") != text for path, text in findings.pages.pages().items())
 
 
