@@ -19,7 +19,7 @@ _CLAIM_COLUMNS = [
     *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
-_DIAGNOSTICS = ["path_gradients", "path_residual"]
+_DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected"]
 
 
 def keep(config: Path) -> None:
