@@ -25,7 +25,7 @@ def small_llms(kept: Kept) -> str:
     measures = {title: kept.rows(dataset=dataset, metric=metric) for title, (dataset, metric) in _MEASURES.items()}
     order = next(iter(measures.values())).groupby("method")["mean"].mean().sort_values().index
     heights = {method: at for at, method in enumerate(order)}
-    # Fixed ids and margins, and text that stays text, give the same file on every machine.
+    # Fixed ids and margins, and text that stays text, keep the file the same from run to run.
     with mpl.rc_context(mpl.rcParamsDefault | STYLE | {"svg.fonttype": "none", "svg.hashsalt": "findings"}):
         figure = Figure((9, 7.5))
         margins = {"left": 0.18, "right": 0.98, "top": 0.96, "bottom": 0.07, "hspace": 0.5, "wspace": 0.1}

@@ -56,8 +56,7 @@ class Kept:
 
     def mean(self, digits: int = 2, table: str = "means", **wanted: str) -> str:
         """One figure, with its interval."""
-        column = "ours" if table == "claims" else "mean"
-        return with_interval(*self.rows(table, **wanted)[[column, "ci_low", "ci_high"]].squeeze(), digits)
+        return with_interval(*self.rows(table, **wanted)[["mean", "ci_low", "ci_high"]].squeeze(), digits)
 
     def span(self, column: str, table: str = "means", digits: int = 2, **wanted: str | list[str]) -> str:
         values = self.rows(table, **wanted)[column]
