@@ -1,25 +1,25 @@
-# The one-pass methods against the image baselines.
-# Integrated gradients is left out: even 20 steps would cost as much as all the rest.
+# OMENN's claim to the best faithfulness correlation on ViT-B/16, under Quantus's defaults.
 name: photos
 datasets:
   imagenet: {source: imagenet_sample, test: 100}
 models:
   vit_b16: {id: google/vit-base-patch16-224}
-  resnet50: {id: timm/resnet50.a1_in1k}
 methods:
   - omenn
   - omenn_smoothed
+  - fullgrad
+  - gradient_x_input
+  - {method: integrated_gradients, options: {steps: 50}}  # Captum's default
+  - gradcam
+  - {method: rollout, options: {start_layer: 1}}  # as in Chefer et al.'s evaluation
+  - {method: chefer, options: {start_layer: 1}}
+  # These rivals are ours to add, and the claim is judged without them.
   - omenn_layers
   - attnlrp
   - reslrp
-  - fullgrad
-  - gradient_x_input
-  - gradcam
-  - lrp
-  - rollout
-  - chefer
 metrics:
-  - {metric: quantus, options: {nr_runs: 10}}
+  - {metric: quantus, options: {perturb_baseline: minimum, nr_runs: 100, subset_size: 224}}
   - {metric: patch_deletion, options: {fractions: [0.25]}}
-shard_size: 50
-display_names: {vit_b16: ViT-B/16, resnet50: ResNet-50, imagenet: ImageNet photos}
+evaluation: {alternatives: standard}
+shard_size: 10
+display_names: {vit_b16: ViT-B/16, imagenet: ImageNet photos}
