@@ -124,8 +124,8 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     def against(change=0, **settings):
         return agreement(kept(values), kept(values | {"=ours": values["=ours"] + change}, **settings), tmp_path)
 
-    assert against()[1] == "The two agree: all 2 means are equal, and so are the verdicts."
-    assert against(0.01)[1] == "The two agree within their intervals: 1 of the 2 means differ, and 0 of the verdicts."
+    assert against()[1] == "The two agree: all 2 means are equal; the verdicts are the same."
+    assert against(0.01)[1].startswith("The two agree: 1 of the 2 means differ, within their intervals;")
     parts, outcome = against(-2)
     assert outcome == "The two do not agree: 1 of the 2 means are too far apart."
     assert parts["Verdicts against the controls"] == ["d, m, score, =ours: beats -> unclear"]
@@ -133,8 +133,12 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     ours = table.results_table(kept(values))
     for edit in ({"verdict": "worse"}, {"verdict": "unclear"}, {"robustness": "weakens"}, {"n_seeds": 5}):
         assert "do not agree" in table.agreement(ours.assign(**edit), ours)[1]
-    parts, outcome = agreement(kept(values), kept({"random": noise[0]}), tmp_path)
-    assert parts["Only in A"] == ["d, m, score, =ours"] and "agree where both have a mean" in outcome
+    assert table.agreement(ours.assign(model_id="other"), ours)[1] == "The two do not agree: they explain other models."
+    rounded = table.agreement(ours.round(2).replace("beats", "unclear"), ours)[1]
+    assert rounded.startswith("The two agree only in part") and "1 of the verdicts differ" in rounded
+    parts, outcome = agreement(kept(values | {"more": noise[1]}), kept(values), tmp_path)
+    assert parts["Only in A"] == ["d, m, score, more"] and outcome.startswith("The two agree only in part")
+    assert "only controls in common" in agreement(kept(values), kept({"random": noise[0]}), tmp_path)[1]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from attriflow.views.spreadsheet import unguarded
 PLACE = ["dataset", "model", "metric", "method"]
 _NUMBERS = ["mean", "ci_low", "ci_high", "n_examples", "n_seeds"]
 _STANDING = ["robustness", "depends_on", "weakened_by"]
-COLUMNS = [*PLACE, *_NUMBERS, "verdict", *_STANDING, "examples_hash"]
+COLUMNS = [*PLACE, *_NUMBERS, "verdict", *_STANDING, "examples_hash", "model_id"]
 _DIGITS = 4
 _EQUAL = 2 * 10**-_DIGITS
 """Relative to max(1, the mean's size). It allows for the table's rounding."""
@@ -34,7 +34,10 @@ def results_table(stored: StoredStudy) -> pd.DataFrame:
         means = means.merge(other.astype(object), "left", PLACE)
     # A spreadsheet would take a bare hash such as 12345e67 for a number.
     hashes = {name: "x" + sha256_json(sorted(side.contents(name)))[:8] for name in side.names("dataset")}
-    return means.assign(examples_hash=means["dataset"].map(hashes))[COLUMNS].round(_DIGITS)
+    # Without the owner or the folders, so that a local copy of a model counts as that model.
+    ids = {name: Path(model["id"]).name for name, model in side.config["models"].items()}
+    means = means.assign(examples_hash=means["dataset"].map(hashes), model_id=means["model"].map(ids))
+    return means[COLUMNS].round(_DIGITS)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -72,17 +75,21 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
     rows = a.merge(b, on=PLACE, suffixes=("_a", "_b"))
     if rows.empty:
         return {}, "No numbers can be compared, since the two have no data set, model, method and metric in common."
+    are_controls = rows[["verdict_a", "verdict_b"]].isna().all(axis=None)
+    if are_controls and pd.concat([a, b])["verdict"].notna().any():
+        return {}, "No findings can be compared, since the two have only controls in common."
     is_equal = (rows["mean_a"] - rows["mean_b"]).abs() <= _EQUAL * np.maximum(1, rows["mean_a"].abs())
     (low_a, high_a), (low_b, high_b) = (
         [rows[f"{end}_{side}"].fillna(rows[f"mean_{side}"]) for end in ("ci_low", "ci_high")] for side in "ab"
     )
     is_apart = ~is_equal & ((low_a > high_b) | (low_b > high_a))
-    others = rows[rows["examples_hash_a"] != rows["examples_hash_b"]].drop_duplicates("dataset")
+    other_examples, other_models = _others(rows, "dataset", "examples_hash"), _others(rows, "model", "model_id")
     verdict_a, verdict_b = (_verdicts(rows, side) for side in "ab")
     changed = rows[verdict_a != verdict_b]
     is_reversed = rows[["verdict_a", "verdict_b"]].apply(set, axis="columns") == {"beats", "worse"}
     parts = {
-        "Other examples": [f"{r.dataset}: {r.examples_hash_a} -> {r.examples_hash_b}" for r in others.itertuples()],
+        "Other examples": other_examples,
+        "Other models": other_models,
         "Only in A": _places(a, without=b),
         "Only in B": _places(b, without=a),
         "Intervals that do not overlap": list(_changes(rows[is_apart])),
@@ -92,7 +99,8 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
         "Changed, with intervals that overlap": list(_changes(rows[~is_equal & ~is_apart])),
     }
     faults = {
-        "they rest on other examples": len(others),
+        "they rest on other examples": other_examples,
+        "they explain other models": other_models,
         "they have other numbers of seeds": rows["n_seeds_a"].max() != rows["n_seeds_b"].max(),
         f"{is_apart.sum():,} of the {len(rows):,} means are too far apart": is_apart.any(),
         f"{is_reversed.sum():,} of the verdicts are reversed": is_reversed.any(),
@@ -100,11 +108,21 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
     }
     if reasons := [reason for reason, is_so in faults.items() if is_so]:
         return parts, f"The two do not agree: {listed(reasons)}."
-    subject = "The two agree" + " where both have a mean" * (not len(a) == len(b) == len(rows))
-    if is_equal.all():
-        return parts, f"{subject}: all {len(rows):,} means are equal, and so are the verdicts."
-    counts = f"{(~is_equal).sum():,} of the {len(rows):,} means differ, and {len(changed):,} of the verdicts"
-    return parts, f"{subject} within their intervals: {counts}."
+    unmatched = len(a) + len(b) - 2 * len(rows)
+    subject = "The two agree only in part" if unmatched or len(changed) else "The two agree"
+    differing = f"{(~is_equal).sum():,} of the {len(rows):,} means differ, within their intervals"
+    facts = [
+        f"all {len(rows):,} means are equal" if is_equal.all() else differing,
+        f"{len(changed):,} of the verdicts differ" if len(changed) else "the verdicts are the same",
+        *[f"only one side has {unmatched:,} more"] * bool(unmatched),
+    ]
+    return parts, f"{subject}: {'; '.join(facts)}."
+
+
+def _others(rows: pd.DataFrame, name: str, identity: str) -> list[str]:
+    """The data sets or models that have one name on both sides, but are not the same."""
+    named = rows[[name, f"{identity}_a", f"{identity}_b"]].drop_duplicates().astype(object).fillna("")
+    return [f"{own}: {old} -> {new}" for own, old, new in named.to_numpy() if old != new]
 
 
 def _verdicts(rows: pd.DataFrame, side: str) -> pd.Series:
