@@ -13,12 +13,13 @@ QUANTITY = "reciprocal_rank"
 _METHODS = ("random", "gradient_norm", "gradient_x_input", "erasure", "ALTI-Logit")
 # From the stored output of the authors' notebook. Nothing here is measured by attriflow.
 _PUBLISHED = {"blimp": (0.512, 0.546, 0.475, 0.625, 0.739), "ioi": (0.245, 0.860, 0.111, 0.865, 1.000)}
-_SETS = {"blimp": 9, "ioi": 1}
+_ROWS = {"blimp": 8213, "ioi": 999}
+"""Those of the pinned files that the protocol keeps."""
 _GPT2 = re.compile(r"(.*/)?gpt2")
 
 
 def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[object, ...]]:
-    """Rows of `published.csv`, where a study has the authors' model and protocol, and rows of all their sets."""
+    """Rows of `published.csv`, where a study has the authors' model and protocol, and all their rows."""
     for table in tables:
         source = subjects.sources[table.dataset]
         is_their_metric = table.metric.startswith("evidence_rank/") and table.choices.get("rank_by") == "value"
@@ -27,9 +28,9 @@ def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[o
         )
         if not (table.dataset in subjects.as_benchmarked and is_their_metric and is_their_model):
             continue
-        sets = np.array([name.rpartition("/")[0] for name in table.examples])
-        if len(set(sets)) != _SETS[source]:
+        if table.n_explained != _ROWS[source]:
             continue
+        sets = np.array([name.rpartition("/")[0] for name in table.examples])
         figures = dict(zip(_METHODS, _PUBLISHED[source], strict=True))
         ours = {key[0]: _mean_of_sets(table, key, sets) for key in table.mains}
         chance = ours["random"].mean if "random" in ours else None

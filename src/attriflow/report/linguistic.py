@@ -7,8 +7,8 @@ from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, number, with_interval
 
 _NOTE = (
-    "Mean reciprocal rank of the evidence for GPT-2 small, with each set counting alike. The published figures are for "
-    "all rows, and are from the stored output of the notebook of Ferrando et al. (arXiv 2305.12535)."
+    "Mean reciprocal rank of the evidence for GPT-2 small, on all rows, with each set counting alike. The published "
+    "figures are from the stored output of the notebook of Ferrando et al. (arXiv 2305.12535)."
 )
 
 

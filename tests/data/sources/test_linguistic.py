@@ -43,7 +43,10 @@ def test_rows_without_a_contrast_or_evidence_are_counted_and_keep_the_others_num
     assert list(spans) == ["anaphor/3"] and sorted(left_out.values()) == [1, 2]
 
 
-def beside(sizes, model="openai-community/gpt2", rank_by="value", as_benchmarked=("d",)):
+SIZES = (8213 - 8 * 20, *[20] * 8)
+
+
+def beside(sizes=SIZES, model="openai-community/gpt2", rank_by="value", as_benchmarked=("d",)):
     """Set n has the values n / 10, give or take 0.05."""
     rows = [
         ("d", "m", 0, method, "main", f"set{number}/{row}", "right", "right", METRIC, number / 10 + (-1) ** row / 20)
@@ -60,9 +63,8 @@ def beside(sizes, model="openai-community/gpt2", rank_by="value", as_benchmarked
 
 
 def test_each_set_counts_alike_beside_the_published_figure():
-    sizes = np.array([400, *[20] * 8])
-    rows = beside(sizes)
-    assert rows.loc["random", ["published", "ours"]].tolist() == pytest.approx([0.512, 0.5])
+    sizes, rows = np.array(SIZES), beside()
+    assert rows.loc["random", ["published", "ours"]].tolist() == pytest.approx([0.512, 0.5], abs=1e-5)
     error = np.sqrt((0.05**2 / sizes).sum()) / 9
     assert rows.loc["omenn", "ci_high"] - 0.5 == pytest.approx(1.96 * error, rel=0.02)
     assert pd.isna(rows.loc["omenn", "published"]) and pd.isna(rows.loc["ALTI-Logit", "ours"])
@@ -70,7 +72,7 @@ def test_each_set_counts_alike_beside_the_published_figure():
 
 @pytest.mark.parametrize(
     "change",
-    [{"model": "distilbert/distilgpt2"}, {"rank_by": "magnitude"}, {"as_benchmarked": ()}, {"sizes": [20] * 8}],
+    [{"model": "distilbert/distilgpt2"}, {"rank_by": "magnitude"}, {"as_benchmarked": ()}, {"sizes": [20] * 9}],
 )
-def test_another_model_protocol_or_choice_of_sets_is_not_set_beside_it(change):
-    assert beside(**{"sizes": [20] * 9} | change).empty
+def test_another_model_protocol_or_a_sample_is_not_set_beside_it(change):
+    assert beside(**change).empty
