@@ -10,6 +10,7 @@ from attriflow.data import pinned
 from attriflow.data.config import Dataset
 from attriflow.data.plain import make_plain
 from attriflow.data.readers.rankings import read_rankings
+from attriflow.data.records import find_file
 from attriflow.data.splits import draw_split
 from attriflow.errors import AttriflowError
 from attriflow.study.config.loading import load_config
@@ -109,6 +110,9 @@ def _unreadable(dataset: Dataset) -> str | None:
                 if dataset.plain_text:
                     make_plain(corpus)
                 draw_split(corpus, dataset, "test")
+        elif dataset.path and Path(dataset.path).is_dir():
+            for file in pinned.files_of(dataset.source):
+                find_file(Path(dataset.path), file.name)
         for reference in dataset.references.values():
             if reference.kind in ("file", "gpt") and reference.path and Path(reference.path).exists():
                 read_rankings(Path(reference.path))

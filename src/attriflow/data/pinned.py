@@ -32,10 +32,7 @@ class PinnedFile:
     def name(self) -> str:
         return PurePosixPath(self.path).name
 
-    @property
-    def url(self) -> str:
-        base = os.environ.get(MIRROR) or _GITHUB
-        base = base if "://" in base else Path(base).expanduser().resolve().as_uri()
+    def url(self, base: str) -> str:
         return f"{base.rstrip('/')}/{self.repository}/{self.commit}/{quote(self.path)}"
 
 
@@ -45,19 +42,35 @@ def files_of(source: str) -> list[PinnedFile]:
 
 
 def download(source: str, folder: Path) -> None:
-    for file in files_of(source):
+    wanted, mirror = files_of(source), _mirror()
+    for file in wanted:
+        url = file.url(mirror or _GITHUB)
+        copy = f"a folder with all {len(wanted)} files, such as" if wanted[1:] else "a copy of"
+        remedy = (
+            f"{'Check the mirror' if mirror else 'Check the network, name a mirror'} in {MIRROR}, "
+            f"or set the data set's 'path' to {copy} {file.url(_GITHUB)}"
+        )
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             fetched = Path(scratch, file.name)
-            download_file(file.url, fetched, f"name a mirror in {MIRROR}, ")
+            download_file(url, fetched, remedy)
             if file.first_rows:
                 with suppress(ValueError, TypeError, KeyError):  # What is no list fails its checksum.
                     fetched.write_text(json.dumps(json.loads(fetched.read_bytes())[: int(file.first_rows)]))
             if (found := sha256_file(fetched)) != file.sha256:
                 raise AttriflowError(
-                    f"{file.url} has the checksum {found[:12]}, not {file.sha256[:12]}, and was not kept. "
-                    f"Run again, name another mirror in {MIRROR}, or set the data set's 'path' to a local copy."
+                    f"{url} has the checksum {found[:12]}, not {file.sha256[:12]}, and was not kept. {remedy}"
                 )
             fetched.replace(folder / file.name)
+
+
+def _mirror() -> str:
+    """Its URL, if one is named."""
+    named = os.environ.get(MIRROR, "")
+    if not named or "://" in named:
+        return named.replace(" ", "%20")
+    if not (folder := Path(named).expanduser()).is_dir():
+        raise AttriflowError(f"{MIRROR} names '{named}', which is no folder. Correct it; a URL begins with https://.")
+    return folder.resolve().as_uri()
 
 
 def content_of(source: str, path: Path) -> Path:

@@ -54,9 +54,15 @@ def test_a_wrong_checksum_is_refused_and_nothing_is_kept(mirror, monkeypatch, tm
 
 
 def test_a_failed_download_says_how_to_give_a_local_copy(mirror, monkeypatch, tmp_path):
-    with pytest.raises(AttriflowError, match=r"404.*ATTRIFLOW_MIRROR.*set 'path'"):
+    with pytest.raises(AttriflowError, match=r"404.*Check the mirror.*'path' to a copy of https://raw.*/absent"):
         fetch(monkeypatch, tmp_path, replace(FILE, path="absent"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_mistyped_mirror_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv(pinned.MIRROR, str(tmp_path / "absent"))
+    with pytest.raises(AttriflowError, match="absent', which is no folder"):
+        fetch(monkeypatch, tmp_path)
 
 
 def test_the_first_rows_of_a_list_can_be_pinned(mirror, monkeypatch, tmp_path):
@@ -125,5 +131,9 @@ def test_a_sources_own_columns_stay_beside_the_users():
     assert Dataset(source="esnli", columns={"group": "premise"}).columns.label == "gold_label"
 
 
-def test_check_takes_a_local_copy_of_a_source_that_needs_a_tokenizer(tmp_path):
-    assert check._unreadable(Dataset(source="blimp", path=str(tmp_path))) is None
+def test_check_names_the_file_that_a_local_copy_lacks_without_its_tokenizer(tmp_path):
+    dataset = Dataset(source="blimp", path=str(tmp_path))
+    for file in pinned.files_of("blimp"):
+        assert file.name in check._unreadable(dataset)
+        (tmp_path / file.name).touch()
+    assert check._unreadable(dataset) is None

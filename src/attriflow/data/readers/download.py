@@ -13,6 +13,7 @@ from attriflow.files import sha256_file
 
 VADER_REQUIREMENT = "vaderSentiment==3.3.2"
 VADER_SHA256 = "5d7c06e027fc8b99238edb0d53d970cf97066ef97654009890b83703849632f9"
+_FETCH_ELSEWHERE = "Check the network, or fetch it elsewhere and set 'path'."
 
 
 def verify(path: Path, expected: str) -> None:
@@ -43,7 +44,7 @@ def download_vader(folder: Path) -> None:
         )
 
 
-def download_file(url: str, path: Path, other_remedy: str = "") -> None:
+def download_file(url: str, path: Path, remedy: str = _FETCH_ELSEWHERE) -> None:
     try:
         with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as stream:
             shutil.copyfileobj(response, stream)
@@ -52,7 +53,4 @@ def download_file(url: str, path: Path, other_remedy: str = "") -> None:
             raise OSError("the connection ended early")
     except (OSError, HTTPException, ValueError) as error:
         path.unlink(missing_ok=True)
-        raise AttriflowError(
-            f"Cannot download {url} ({first_line(error)}). "
-            f"Check the network, {other_remedy}or fetch it elsewhere and set 'path'."
-        ) from None
+        raise AttriflowError(f"Cannot download {url} ({first_line(error)}). {remedy}") from None
