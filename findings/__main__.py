@@ -1,11 +1,12 @@
 """`python -m findings [CONFIG ...]` keeps those finished studies' results here, and writes the pages anew."""
 
+import argparse
 import sys
 from pathlib import Path
 
 import pandas as pd
 
-from attriflow import load_study
+from attriflow import AttriflowError, load_study
 from attriflow.cli import main as attriflow
 from attriflow.comparing.table import PLACE
 from attriflow.files import write_text
@@ -45,7 +46,12 @@ def keep(config: Path) -> None:
             write_csv(rows.round(6), FOLDER / name / f"{other}.csv")
 
 
-for argument in sys.argv[1:]:
-    keep(Path(argument))
+parser = argparse.ArgumentParser("python -m findings", description=__doc__)
+parser.add_argument("configs", nargs="*", type=Path, metavar="CONFIG")
+try:
+    for config in parser.parse_args().configs:
+        keep(config)
+except AttriflowError as error:
+    sys.exit(str(error))
 for path, text in pages().items():
     write_text(path, text)

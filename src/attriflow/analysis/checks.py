@@ -98,5 +98,5 @@ def _too_few(table: Table) -> Iterator[Row]:
     if len(few) == len(counts):
         few = {(None, None): max(counts.values())}
     for (method, variant), count in few.items():
-        message = f"A verdict needs {MIN_EXAMPLES} examples with a value. Of {table.n_explained}, there are {count}."
+        message = f"A verdict needs {MIN_EXAMPLES} examples with a value, and {count} of {table.n_explained} have one."
         yield table.dataset, table.model, method, variant, table.metric, TOO_FEW, message

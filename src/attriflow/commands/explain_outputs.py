@@ -43,6 +43,8 @@ def write_outputs(arguments: Namespace, explanations: Iterator[Explanation]) -> 
     else:
         for _ in explanations:
             pass
+        if arguments.image and not arguments.json:
+            print("--html FILE writes the heat map at full size.")
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def model_lines(content: Content, dataset: str, model: str, metric: str, for_pag
     """The winner, and the verdicts that do not hold throughout, with methods of the same fate in one sentence."""
     rows = content.rows("robustness", dataset=dataset, model=model, metric=metric)
     rows = _with_display_names(content, rows) if for_page else rows
-    lines = [f"That {row['method']} is best {phrase(row)}." for _, row in rows.query("about == 'winner'").iterrows()]
+    winners: dict[str, list[str]] = defaultdict(list)
+    for _, row in rows.query("about == 'winner'").iterrows():
+        winners[phrase(row)].append(row["method"])
+    lines = [f"That {listed(tied)} {'are' if tied[1:] else 'is'} best {how}." for how, tied in winners.items()]
     verdicts = rows.query("about == 'verdict'")
     groups: dict[tuple[str, str], list[str]] = {}
     most, usual = verdicts["n_alternatives"].max(), None

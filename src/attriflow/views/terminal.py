@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 def terminal_text(explanation: Explained, colour: bool) -> Text:
     text = _heading(explanation, colour)
     if explanation.words is None:
-        return text + (_picture(explanation) if colour else "") + "--html FILE writes the heat map at full size.\n"
+        return text + (_picture(explanation) if colour else "")
     fields = fields_of(explanation)
     text += _input(explanation, fields, colour)
     # The sources come last, where a long input has not scrolled them away.
