@@ -7,7 +7,7 @@ import torch
 
 from attriflow.methods.examples import Model
 from attriflow.models.running.devices import pick_device
-from attriflow.stages.download_model import BaseWeights
+from attriflow.stages.base_weights import BaseWeights
 from attriflow.stages.runner import Run
 from attriflow.study.plan.stage_settings import RunSettings
 from attriflow.study.records.finished import Result

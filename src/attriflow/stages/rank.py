@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from attriflow.files import write_json
 from attriflow.models.ranker import load_ranker
-from attriflow.stages.download_model import BaseWeights
+from attriflow.stages.base_weights import BaseWeights
 from attriflow.stages.model import note_model
 from attriflow.stages.runner import Run
 from attriflow.study.plan.stage_settings import RankSettings

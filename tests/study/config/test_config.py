@@ -135,6 +135,7 @@ def test_a_change_touches_only_the_jobs_that_it_affects(plan):
         ("methods/dmdintel/states.py", {"dmdintel", "pca"}),
         ("methods/registry.py", set()),
         ("models/training/loop.py", set()),
+        ("data/readers/download.py", set()),
     ],
 )
 def test_editing_a_file_reruns_the_methods_that_run_it(plan, tmp_path, monkeypatch, file, methods):
