@@ -87,7 +87,7 @@ def test_the_report_is_short_and_its_links_reach_the_other_tables(study):
 
 def test_its_small_table_holds_no_text_and_agrees_with_it(study):
     study.attriflow("export", "study.yaml", "--output", "kept.csv")
-    assert "means are equal, and so are the verdicts" in study.attriflow("compare", "kept.csv", study.results)
+    assert "means are equal; the verdicts are the same" in study.attriflow("compare", "kept.csv", study.results)
     rows = pd.read_csv(study.folder / "kept.csv").set_index(["model", "metric", "method"])
     flipping = rows.loc["llama.epochs-40", "srg", "flipping"]
     assert flipping[["verdict", "depends_on"]].tolist() == ["beats", "rank_by: magnitude"]
