@@ -75,11 +75,12 @@ class Kept:
         return (self._folder / f"{table}.csv").exists()
 
     def table(self, title: str, by: str, columns: Mapping[str, str], digits: int = 2, **wanted: str) -> str:
-        """A row for each method, in the order of its mean over `columns`, which gives values of `by` their headers."""
+        """`columns` gives values of `by` their headers. Methods are in the order of their mean over those without ↓."""
         rows = self.rows(**wanted, **{by: list(columns)})
         cells = rows.assign(cell=[_cell(row, digits) for _, row in rows.iterrows()])
         wide = cells.pivot(index="method", columns=by, values="cell").fillna("")
-        order = rows.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
+        rising = rows[["↓" not in columns[value] for value in rows[by]]]
+        order = rising.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
         return markdown([title, *columns.values()], ([f"`{name}`", *wide.loc[name, list(columns)]] for name in order))
 
     def largest_gap(self) -> float:
