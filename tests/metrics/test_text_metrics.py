@@ -51,9 +51,9 @@ def score(load, monkeypatch):
         clf, "run", lambda batch, size: [np.array([0, sum(map(WORTH.get, e.text.split()))]) for e in batch]
     )
 
-    def score(family, scores, references=None, label=1, options=None, **settings):
-        found = Explanation("m", True, TEXT.split(), word_spans(TEXT), np.array(scores, float), 1, 2.5)
-        case = Case(Record("a", label, TEXT), 1, {("m", "main"): found}, example=TextExample(clf, TEXT, 1))
+    def score(family, scores, references=None, label=1, options=None, method="m", **settings):
+        found = Explanation(method, True, TEXT.split(), word_spans(TEXT), np.array(scores, float), 1, 2.5)
+        case = Case(Record("a", label, TEXT), 1, {(method, "main"): found}, example=TextExample(clf, TEXT, 1))
         context = Context(clf, Evaluation(**settings), 0, references or {})
         return {k: v for _, _, values in family.evaluate([case], context, **options or {}) for k, v in values.items()}
 
@@ -90,6 +90,12 @@ def test_removal_error_vanishes_only_for_the_true_scores(score):
     found = score(removal_error, EXACT, options=options)
     assert found["removal_error"] == 0 and found["removal_error_at_5"] is None
     assert score(removal_error, np.add(EXACT, 1), options=options)["removal_error_at_3"] == pytest.approx(9)
+
+
+def test_removal_errors_control_predicts_no_change(score):
+    options = {"samples": 2000, "max_words": 1}
+    control = score(removal_error, [9, 1, 7, 3, 5], options=options, method="random")["removal_error"]
+    assert control == pytest.approx(np.mean(np.square(EXACT)), rel=0.1)
 
 
 def test_curves_rank_toward_the_true_label(score):

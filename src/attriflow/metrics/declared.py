@@ -78,7 +78,8 @@ DATAMODELING = (
 )
 REMOVAL_ERROR = (
     _metric("removal_error", "removal error", "lower", _POSITIVE, "headline",
-            "The squared error in predicting what deleting random words does to the output.", lead=1),
+            "The squared error in predicting what deleting random words does to the output. The random control "
+            "predicts no change.", lead=1),
     _metric("removal_error_at_{k}", "mean squared error", "lower", _POSITIVE, "curve",
             "The removal error when k words are deleted.", k_label="words deleted"),
 )

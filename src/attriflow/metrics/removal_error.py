@@ -17,9 +17,10 @@ def evaluate(cases: Iterable[Case], context: Context, *, samples: int, max_words
         kept = np.array([rng.permutation(words) >= size for size in sizes], float).reshape(-1, words)
         outputs, _ = case.measure([example.input, *(example.keeping(np.flatnonzero(row).tolist()) for row in kept)])
         for key, explanation in case.explanations.items():
-            # The random control stands here too, though its scores predict nothing.
             if explanation.signed or key[0] == "random":
-                errors = (predicted_change(explanation, kept) - (outputs[1:] - outputs[0])) ** 2
+                # Random scores have no unit, and any method beats them as they are. At their best scale they are 0.
+                predicted = 0.0 if key[0] == "random" else predicted_change(explanation, kept)
+                errors = (predicted - (outputs[1:] - outputs[0])) ** 2
                 values: Values = {"removal_error": errors.mean() if len(errors) else None}
                 for k in range(1, max_words + 1):
                     values[f"removal_error_at_{k}"] = errors[sizes == k].mean() if k < words else None
