@@ -1,4 +1,4 @@
-# SLALOM under its paper's conditions: a model of two layers, reviews of 100 words or more, and 1,000 queries.
+# SLALOM near its paper's conditions: a model of two layers, reviews of 100 words, and 1,000 queries.
 name: surrogates
 datasets:
   yelp_hat:

@@ -176,8 +176,8 @@ def test_a_flagged_rival_is_left_out_of_a_claim_and_a_flagged_method_gets_no_ver
         ({}, ""),
         ({"model_ids": {"m": "distilbert/distilbert-base-uncased"}}, "two layers"),
         ({"words": {"d": 15}}, "100 words"),
-        ({"options": {"slalom_fidel": {"budget": 120}}}, "at least 1,000"),
-        ({"sources": {"d": "vader_amazon"}}, "IMDB"),
+        ({"options": {"slalom_fidel": {"budget": 1000}}}, "at least 5,000"),
+        ({"sources": {"d": "yelp_hat"}}, "IMDB"),
     ],
 )
 def test_a_verdict_outside_the_papers_conditions_says_so(changes, caveat):

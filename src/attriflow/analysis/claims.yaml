@@ -31,14 +31,15 @@ conditions:
     options: {integrated_gradients: *from_zero}
   slalom: &slalom
     models: ["(bert|gpt2).*, first 2 layers", "BERT, DistilBERT and GPT-2 of two layers"]
-    sources: [imdb|yelp_hat, IMDB and Yelp-HAT]
+    sources: [imdb, IMDB]
     least_words: 100
     options: &linear {slalom_eff: {score: linear}, slalom_fidel: {score: linear}, integrated_gradients: *from_zero}
-    least_options: {budget: 1000}
+    least_options: {budget: 5000}
   slalom_on_yelp: &slalom_on_yelp
     models: ["(bert|gpt2).*, first 6 layers|distilbert-base[^,]*$", "BERT, DistilBERT and GPT-2 of six layers"]
+    sources: [yelp_hat, Yelp]
     options: *linear
-    least_options: {budget: 1000}
+    least_options: {budget: 5000}
 
 claims:
   - &agreement
@@ -167,6 +168,7 @@ claims:
     behind: 1
   - <<: *surrogate
     id: slalom-deletion
+    conditions: *slalom_on_yelp
     claim: SLALOM-eff is first or second in deletion
     published: "eff 0.801, LIME 0.663, SHAP 0.854, IG 0.247, gradient 0.271"
     method: slalom_eff
