@@ -177,6 +177,7 @@ def test_a_flagged_rival_is_left_out_of_a_claim_and_a_flagged_method_gets_no_ver
         ({"model_ids": {"m": "distilbert/distilbert-base-uncased"}}, "two layers"),
         ({"words": {"d": 15}}, "100 words"),
         ({"options": {"slalom_fidel": {"budget": 1000}}}, "at least 5,000"),
+        ({"options": {"integrated_gradients": {"budget": 1000}}}, ""),
         ({"sources": {"d": "yelp_hat"}}, "IMDB"),
     ],
 )
@@ -186,9 +187,8 @@ def test_a_verdict_outside_the_papers_conditions_says_so(changes, caveat):
         "sources": {"d": "imdb"},
         "words": {"d": 150},
     }
-    found = claim(
-        "slalom-removal", {"slalom_fidel": around(1), "lime": around(2, 0)}, "removal_error", **inside | changes
-    )
+    values = {"slalom_fidel": around(1), "integrated_gradients": around(2, 0)}
+    found = claim("slalom-removal", values, "removal_error", **inside | changes)
     assert found["verdict"] == "supported" and caveat in found["caveat"] and bool(found["caveat"]) == bool(caveat)
 
 

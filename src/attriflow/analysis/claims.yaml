@@ -34,12 +34,11 @@ conditions:
     sources: [imdb, IMDB]
     least_words: 100
     options: &linear {slalom_eff: {score: linear}, slalom_fidel: {score: linear}, integrated_gradients: *from_zero}
-    least_options: {budget: 5000}
+    least_options: &queries {slalom_eff: &budget {budget: 5000}, slalom_fidel: *budget, lime: *budget, kernel_shap: *budget}
   slalom_on_yelp: &slalom_on_yelp
     models: ["(bert|gpt2).*, first 6 layers|distilbert-base[^,]*$", "BERT, DistilBERT and GPT-2 of six layers"]
-    sources: [yelp_hat, Yelp]
     options: *linear
-    least_options: {budget: 5000}
+    least_options: *queries
 
 claims:
   - &agreement
@@ -168,7 +167,7 @@ claims:
     behind: 1
   - <<: *surrogate
     id: slalom-deletion
-    conditions: *slalom_on_yelp
+    conditions: {<<: *slalom_on_yelp, sources: [^hub$, Yelp polarity]}
     claim: SLALOM-eff is first or second in deletion
     published: "eff 0.801, LIME 0.663, SHAP 0.854, IG 0.247, gradient 0.271"
     method: slalom_eff
@@ -180,7 +179,7 @@ claims:
     <<: *surrogate
     id: slalom-naive-bayes
     claim: SLALOM-eff correlates better with Naive Bayes weights than LIME and SHAP
-    published: "eff / LIME / SHAP: BERT 0.626 / 0.616 / 0.554, DistilBERT 0.693 / 0.691 / 0.619, GPT-2 0.619 / 0.213 / 0.560"
+    published: "eff / LIME / SHAP, trained from scratch: BERT 0.626 / 0.616 / 0.554, DistilBERT 0.693 / 0.691 / 0.619, GPT-2 0.619 / 0.213 / 0.560"
     method: slalom_eff
     rivals: [lime, kernel_shap]
     metric: spearman/.*
@@ -189,7 +188,7 @@ claims:
     id: slalom-human
     conditions: *slalom_on_yelp
     claim: SLALOM is first or second beside LIME and SHAP in predicting Yelp-HAT's marks
-    published: "AUROC of SLALOM / LIME / SHAP: BERT 0.801 / 0.805 / 0.800, DistilBERT 0.686 / 0.702 / 0.668, GPT-2 0.683 / 0.632 / 0.671"
+    published: "AUROC of SLALOM / LIME / SHAP, trained from scratch: BERT 0.801 / 0.805 / 0.800, DistilBERT 0.686 / 0.702 / 0.668, GPT-2 0.683 / 0.632 / 0.671"
     metric: auroc/.*
     settings: {rank_by: magnitude}
     sources: yelp_hat

@@ -45,7 +45,8 @@ class Conditions(Settings):
     least_words: int = 0
     options: dict[str, Options] = {}
     """The options that each method ran with."""
-    least_options: dict[str, int] = {}
+    least_options: dict[str, dict[str, int]] = {}
+    """By method, the options that may be larger."""
 
     def unmet(self, subjects: Subjects, dataset: str, model: str, metric: str) -> list[str]:
         """What the paper has that this part of the study lacks."""
@@ -63,8 +64,9 @@ class Conditions(Settings):
         for label in dict.fromkeys(methods):
             ours, theirs = subjects.options.get(label, {}), self.options.get(subjects.methods[label], {})
             lacks += [f"{label} with {name}" for name in _differing(ours, theirs)]
-            least = (item for item in self.least_options.items() if ours.get(item[0], item[1]) < item[1])
-            lacks += [f"{label} with a {name} of at least {value:,}" for name, value in least]
+            for name, least in self.least_options.get(subjects.methods[label], {}).items():
+                if ours.get(name, least) < least:
+                    lacks.append(f"{label} with a {name} of at least {least:,}")
         return lacks
 
 
