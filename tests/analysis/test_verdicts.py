@@ -192,6 +192,13 @@ def test_a_verdict_outside_the_papers_conditions_says_so(changes, caveat):
     assert found["verdict"] == "supported" and caveat in found["caveat"] and bool(found["caveat"]) == bool(caveat)
 
 
+def test_slaloms_deletion_claim_is_for_six_layers_and_not_for_any_data_from_the_hub():
+    values = {"slalom_eff": around(3), "lime": around(2, 0), "kernel_shap": around(1, 0)}
+    study = {"model_ids": {"m": "openai-community/gpt2, first 2 layers"}, "sources": {"d": "hub"}}
+    caveat = claim("slalom-deletion", values, "deletion_aopc", **study)["caveat"]
+    assert "six layers" in caveat and "Yelp polarity" in caveat
+
+
 def test_the_metrics_agreement_is_spearmans_over_the_methods():
     first, second = [1, 2, 3, 4], [0.4, 0.2, 0.3, 0.1]
     tables = [

@@ -167,7 +167,8 @@ claims:
     behind: 1
   - <<: *surrogate
     id: slalom-deletion
-    conditions: {<<: *slalom_on_yelp, sources: [^hub$, Yelp polarity]}
+    # No source of ours is known to be that data set, so every verdict has this caveat.
+    conditions: {<<: *slalom_on_yelp, sources: [yelp_polarity, Yelp polarity]}
     claim: SLALOM-eff is first or second in deletion
     published: "eff 0.801, LIME 0.663, SHAP 0.854, IG 0.247, gradient 0.271"
     method: slalom_eff
