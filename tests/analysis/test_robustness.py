@@ -7,7 +7,7 @@ from planted import noisy, table
 
 from attriflow.analysis import checks, claims
 from attriflow.analysis.papers import Subjects
-from attriflow.analysis.robustness import judge_again, without_values
+from attriflow.analysis.robustness import idle_alternatives, judge_again
 from attriflow.analysis.standing import Outcome, standing
 from attriflow.analysis.tables import summarise
 from attriflow.analysis.verdicts import against_controls
@@ -168,12 +168,20 @@ def test_a_few_huge_values_do_not_save_a_claimed_bound():
     assert row["ci_low"] < 0.13 and row["verdict"] == "contradicted"
 
 
+def test_an_alternative_that_changes_no_value_is_said_to_show_nothing():
+    same, other = (with_alternatives({"main": {"a": 1, "random": 0}, "patch: 8": {"a": 1, "random": 0}}) for _ in "ab")
+    same.alternatives["patch: 8"].cells = dict(same.cells)
+    (row,) = idle_alternatives([same])
+    assert "'patch: 8' changes no value" in row["reason"] and "shows nothing" in row["reason"]
+    assert not list(idle_alternatives([same, other]))
+
+
 def test_an_alternative_without_any_value_is_listed_as_skipped():
     own = with_alternatives({"main": {"a": 1, "random": 0}, "patch: 8": {"a": 1, "random": 0}})
-    assert not list(without_values([own]))
+    assert not list(idle_alternatives([own]))
     for cells in own.alternatives["patch: 8"].cells.values():
         cells[:] = np.nan
-    assert [row["reason"] for row in without_values([own])] == [
+    assert [row["reason"] for row in idle_alternatives([own])] == [
         "The alternative 'patch: 8' gives no value on this data set."
     ]
 

@@ -42,15 +42,21 @@ def judge_again(
     return robustness, pd.DataFrame(ranks, columns=RANK_COLUMNS)
 
 
-def without_values(tables: list[Table]) -> Iterator[dict[str, str]]:
-    """As rows of `skipped.csv`, the alternatives under which no metric of a data set has any value."""
+def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
+    """As rows of `skipped.csv`, the alternatives that give a data set no value, or only its main values again."""
     has_values: dict[tuple[str, str], bool] = defaultdict(bool)
+    changes: dict[tuple[str, str], bool] = defaultdict(bool)
     for table in tables:
         for name, own in table.alternatives.items():
             has_values[table.dataset, name] |= any(not np.isnan(cells).all() for cells in own.cells.values())
-    for dataset, name in (place for place, has_any in has_values.items() if not has_any):
-        reason = f"The alternative '{name}' gives no value on this data set."
-        yield {"dataset": dataset, "model": "all", "method": "all", "reason": reason}
+            changes[table.dataset, name] |= not all(
+                np.array_equal(cells, table.cells.get(key, []), equal_nan=True) for key, cells in own.cells.items()
+            )
+    for (dataset, name), has_any in has_values.items():
+        if not (has_any and changes[dataset, name]):
+            reason = f"The alternative '{name}' {'changes' if has_any else 'gives'} no value on this data set."
+            reason += " That a finding holds under it shows nothing." * has_any
+            yield {"dataset": dataset, "model": "all", "method": "all", "reason": reason}
 
 
 class _Judged:

@@ -60,7 +60,7 @@ def write_tables(settings: SummarySettings, finished: Finished, folder: Path, mi
             catalogue.setdefault(dataset, {}).update(measured.setting.declared)
             models += _models(finished, measured.values.to_pandas(), study.datasets[dataset])
     skipped = [*_skipped(finished), *(row.model_dump() for row in settings.skipped)]
-    skipped += robustness.without_values(statistics.tables)
+    skipped += robustness.idle_alternatives(statistics.tables)
     frames = statistics.frames() | {
         "models": pd.DataFrame(models, columns=_MODEL_COLUMNS),
         "references": pd.DataFrame(_references(finished, study.evaluation), columns=_REFERENCE_COLUMNS),
