@@ -84,7 +84,9 @@ def _note(content: Content, rows: pd.DataFrame) -> str:
     seeds = sorted(set(rows["n_seeds"]))
     over = "seeds and examples" if seeds[0] >= MIN_SEEDS else "examples"
     over += f", and over seeds too where there are {MIN_SEEDS}" if seeds[0] < MIN_SEEDS <= seeds[-1] else ""
-    note = f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}). "
+    measured = rows[["dataset", "metric"]].to_numpy()
+    note = "".join(dict.fromkeys(_defined(content, dataset, metric) for dataset, metric in measured))
+    note += f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}). "
     family = "over the whole table" if content.study.ours else "over each column's methods"
     if ours := content.study.own_method:
         note += f"{content.shown(ours)} is tested against each other row, and an unmarked one is not shown to differ. "
@@ -96,6 +98,12 @@ def _note(content: Content, rows: pd.DataFrame) -> str:
     ):
         note += f" They leave out {listed(left_out)}, as flagged or an illustration."
     return note + content.caveats()
+
+
+def _defined(content: Content, dataset: str, metric: str) -> str:
+    """The table will stand alone, and a metric may give its control a meaning of its own."""
+    description = content.metrics[dataset][metric].description.rstrip(".")
+    return f"{content.metric_shown(dataset, metric)}: {description}. " if description else ""
 
 
 def _latex(table: MainTable) -> str:
