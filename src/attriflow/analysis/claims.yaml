@@ -30,13 +30,13 @@ conditions:
     sources: [image_hub|image_folder|imagenet_sample|funnybirds, ImageNet and FunnyBirds]
     options: {integrated_gradients: *from_zero}
   slalom: &slalom
-    models: ["(bert|gpt2).*, first 2 layers", "BERT, DistilBERT and GPT-2 of two layers"]
+    models: ["(bert|gpt2).*, first 2 layers", "base-size BERT, DistilBERT and GPT-2 of two layers"]
     sources: [imdb, IMDB]
     least_words: 100
     options: &linear {slalom_eff: {score: linear}, slalom_fidel: {score: linear}, integrated_gradients: *from_zero}
     least_options: &queries {slalom_eff: &budget {budget: 5000}, slalom_fidel: *budget, lime: *budget, kernel_shap: *budget}
   slalom_on_yelp: &slalom_on_yelp
-    models: ["(bert|gpt2).*, first 6 layers|distilbert-base[^,]*$", "BERT, DistilBERT and GPT-2 of six layers"]
+    models: ["(bert|gpt2).*, first 6 layers|distilbert-base[^,]*$", "base-size BERT, DistilBERT and GPT-2 of six layers"]
     options: *linear
     least_options: *queries
 

@@ -53,9 +53,9 @@ class Conditions(Settings):
         reference = subjects.reference_kinds.get(dataset, {}).get(metric.partition("/")[2].partition("/")[0])
         own = ((self.models, subjects.model_ids[model]), (self.sources, subjects.sources[dataset]))
         checked = (*own, (self.references, reference)) if reference else own
-        lacks = [f"it uses {about}" for (pattern, about), name in checked if not re.search(pattern, name)]
+        lacks = [f"the paper uses {about}" for (pattern, about), name in checked if not re.search(pattern, name)]
         if subjects.words.get(dataset, self.least_words) < self.least_words:
-            lacks.append(f"its texts have {self.least_words} words or more")
+            lacks.append(f"the paper's texts have {self.least_words} words or more")
         return lacks
 
     def other_options(self, subjects: Subjects, methods: Iterable[str]) -> list[str]:

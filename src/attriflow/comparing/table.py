@@ -104,7 +104,7 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
         "they have other numbers of seeds": rows["n_seeds_a"].max() != rows["n_seeds_b"].max(),
         f"{is_apart.sum():,} of the {len(rows):,} means are too far apart": is_apart.any(),
         f"{is_reversed.sum():,} of the verdicts are reversed": is_reversed.any(),
-        "equal means have other verdicts": is_equal.all() and len(changed),
+        "equal means have other verdicts": is_equal.all() and len(changed) > is_reversed.sum(),
     }
     if reasons := [reason for reason, is_so in faults.items() if is_so]:
         return parts, f"The two do not agree: {listed(reasons)}."

@@ -76,7 +76,10 @@ def closing_text(content: Content) -> str:
     lines.append("* beats every control, with Holm's correction at the 5% level")
     lines += ["! is flagged, and gets no verdict"] if any(line.startswith("    !") for line in lines) else []
     if claims := list(robustness.claim_lines(content)):
-        lines += ["The papers' claims, whose caveats are in the report:", *(f"  {line}" for line in claims)]
+        lines += [
+            "The papers' claims that have alternatives; the report has all, with their caveats:",
+            *(f"  {line}" for line in claims),
+        ]
     lines += [
         f"Warning for {f'{model} on ' if model else ''}{dataset}: {text}" for dataset, model, text in content.warnings()
     ]

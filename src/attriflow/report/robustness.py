@@ -69,7 +69,9 @@ def model_lines(content: Content, dataset: str, model: str, metric: str, for_pag
     winners: dict[str, list[str]] = defaultdict(list)
     for _, row in rows.query("about == 'winner'").iterrows():
         winners[phrase(row)].append(row["method"])
-    lines = [f"That {listed(tied)} {'are' if tied[1:] else 'is'} best {how}." for how, tied in winners.items()]
+    lines = [
+        f"That {listed(tied)} {'have' if tied[1:] else 'has'} the best mean {how}." for how, tied in winners.items()
+    ]
     verdicts = rows.query("about == 'verdict'")
     groups: dict[tuple[str, str], list[str]] = {}
     most, usual = verdicts["n_alternatives"].max(), None

@@ -1,6 +1,7 @@
 """After a failure: track the jobs that finished, and report on them in `partial/`."""
 
 import shutil
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,4 +46,4 @@ def _last_words(root: Path, key: str) -> str | None:
     if not log.exists() or log.stat().st_mtime < (root / PLAN_FILE).stat().st_mtime:
         return None  # The job did not start in this run.
     lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-    return f"{log} ends with: {lines[-1][:400]}" if lines else None
+    return f"{log} ends with: {textwrap.shorten(lines[-1], 1000)}" if lines else None

@@ -48,7 +48,7 @@ def read(path: Path, settings: Dataset) -> Corpus:
         else:
             corpus.left_out["without an answer"] += 1
     if not corpus.records:
-        raise AttriflowError(f"{path} holds no answered questions. Name a file such as dev-v1.1.json.")
+        raise AttriflowError(f"{path} holds no answered questions. Name a file such as dev-v1.1.json or xquad.en.json.")
     return corpus
 
 
