@@ -20,7 +20,7 @@ _CLAIM_COLUMNS = [
     *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
-_DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected"]
+_DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected", "discarded_share"]
 
 
 def keep(config: Path) -> None:
@@ -36,6 +36,8 @@ def keep(config: Path) -> None:
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
     standing = study.table("robustness").query("about == 'winner' or (about == 'verdict' and robustness == 'depends')")
     tables["robustness"] = standing[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]
+    alternatives = study.table("alternatives")
+    tables["baselines"] = alternatives[alternatives["alternative"].astype(str).str.startswith("perturb_baseline")]
     whole = study.summary[(study.summary["variant"] == "main") & (study.summary["class"] == "all")]
     tables["diagnostics"] = whole[whole["metric"].isin(_DIAGNOSTICS)][[*PLACE, "mean", "ci_low", "ci_high"]]
     synthetic = [read_csv(path) for path in sorted(results.glob("synthetic/*/summary.csv"))]
