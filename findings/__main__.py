@@ -36,6 +36,8 @@ def keep(config: Path) -> None:
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
     standing = study.table("robustness").query("about == 'winner' or (about == 'verdict' and robustness == 'depends')")
     tables["robustness"] = standing[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]
+    pairs = study.table("robustness").query("about == 'pair' and metric == 'patch_deletion'")
+    tables["pairs"] = pairs[[*PLACE, "against", "finding", "robustness", "depends_on", "weakened_by"]]
     alternatives = study.table("alternatives")
     tables["baselines"] = alternatives[alternatives["alternative"].astype(str).str.startswith("perturb_baseline")]
     whole = study.summary[(study.summary["variant"] == "main") & (study.summary["class"] == "all")]
