@@ -20,6 +20,7 @@ _CLAIM_COLUMNS = [
     *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
+_IMAGE_METRICS = ["faithfulness_correlation", "patch_deletion"]
 _DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected", "discarded_share"]
 
 
@@ -36,8 +37,8 @@ def keep(config: Path) -> None:
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
     standing = study.table("robustness").query("about == 'winner' or (about == 'verdict' and robustness == 'depends')")
     tables["robustness"] = standing[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]
-    pairs = study.table("robustness").query("about == 'pair' and metric == 'patch_deletion'")
-    tables["pairs"] = pairs[[*PLACE, "against", "finding", "robustness", "depends_on", "weakened_by"]]
+    pairs = study.table("robustness").query("about == 'pair' and metric in @_IMAGE_METRICS")
+    tables["pairs"] = pairs[[*PLACE, "against", "finding", "robustness", "depends_on", "weakened_by", "instead"]]
     alternatives = study.table("alternatives")
     tables["baselines"] = alternatives[alternatives["alternative"].astype(str).str.startswith("perturb_baseline")]
     whole = study.summary[(study.summary["variant"] == "main") & (study.summary["class"] == "all")]

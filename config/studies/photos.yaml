@@ -13,7 +13,7 @@ methods:
   - gradcam
   - {method: rollout, options: {start_layer: 1}}  # as in Chefer et al.'s evaluation
   - {method: chefer, options: {start_layer: 1}}
-  # These rivals are ours to add, and the claim is judged without them.
+  # The claim is judged without these three.
   - omenn_layers
   - attnlrp
   - reslrp
