@@ -18,9 +18,10 @@ PLACE = ["dataset", "model", "metric", "method"]
 _NUMBERS = ["mean", "ci_low", "ci_high", "n_examples", "n_seeds"]
 _STANDING = ["robustness", "depends_on", "weakened_by"]
 COLUMNS = [*PLACE, *_NUMBERS, "verdict", *_STANDING, "examples_hash", "model_id"]
-_DIGITS = 4
-_EQUAL = 2 * 10**-_DIGITS
-"""Relative to max(1, the mean's size). It allows for the table's rounding."""
+_DIGITS = 6
+"""With fewer, a page that rounds these figures again would often be off in its last digit."""
+_EQUAL = 2e-4
+"""Relative to max(1, the mean's size). It allows for a table that was rounded to four digits."""
 
 
 def results_table(stored: StoredStudy) -> pd.DataFrame:
