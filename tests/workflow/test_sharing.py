@@ -115,6 +115,7 @@ def test_the_main_table_follows_the_lead_and_marks_ours(study):
     text, tests = (study.results / "tables/main.tex").read_text(), study.stored.table("ours")
     wins = tests.query("metric == 'sufficiency' and verdict == 'better'")
     assert "d: Suff." in text and r"Ours \& co" in text and "noisy" not in text
+    assert "Suff.: How far the predicted class" in text.partition(r"\caption")[2]
     assert len(wins) == text.count(r"^{\bigtriangledown") > 0
     setup = (study.results / "tables/setup.tex").read_text()
     assert all(part in setup for part in ("14 test", "rank 8", "30 epochs", "seeds 0 and 1", "3 repeats", "torch 2."))
