@@ -108,8 +108,8 @@ class Table:
 
     @property
     def is_judged(self) -> bool:
-        """Whether it says how good the explanations are, and so gives verdicts."""
-        return self.is_compared and self.declared.role != "diagnostic"
+        """Whether the metric measures how true the explanations are, and so gives verdicts."""
+        return self.is_compared and self.declared.role in ("headline", "minor", "curve")
 
     @property
     def mains(self) -> list[Key]:

@@ -7,7 +7,7 @@ from typing import Literal
 from attriflow.settings import Settings
 
 Direction = Literal["higher", "lower", "neither"]
-Role = Literal["headline", "minor", "curve", "check", "diagnostic"]
+Role = Literal["headline", "minor", "curve", "property", "check", "diagnostic"]
 _PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
 _CHOSEN_LEAD = 1000
 
@@ -26,7 +26,8 @@ class Metric(Settings):
     description: str
     role: Role = "headline"
     """A headline gets a figure and a verdict, for the smallest k only. A minor metric gets a table. A curve is drawn
-    over k. A check is passed or failed. A diagnostic describes a method's own work, and judges no explanation."""
+    over k. A property, such as sparseness, describes an explanation without measuring whether it is true, so it gets
+    values and no verdict. A check is passed or failed. A diagnostic describes a method's own work."""
     lead: int = 0
     """Of a data set's headlines, the one with the highest number opens the report."""
     k_label: str = ""
