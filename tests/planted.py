@@ -10,7 +10,7 @@ def declared(name="score", direction="higher", **fields):
     return Metric(name=name, label=name, direction=direction, description="", **fields)
 
 
-def table(values, metric="score", model="m", missing=None, **fields):
+def table(values, metric="score", model="m", missing=None, clusters=None, **fields):
     """`values` holds (seeds, examples) for each method, or for each method and variant. `missing` seeds had no job."""
     cells = {key if isinstance(key, tuple) else (key, "main"): np.array(own, float) for key, own in values.items()}
     seeds, examples = next(iter(cells.values())).shape
@@ -19,7 +19,17 @@ def table(values, metric="score", model="m", missing=None, **fields):
         scored[method, "main"][seed] = False
     labels, names = np.array(["a"] * examples), np.array([f"e{n}" for n in range(examples)])
     return Table(
-        "d", model, metric, declared(metric, **fields), cells, scored, labels, names, [*range(seeds)], examples
+        "d",
+        model,
+        metric,
+        declared(metric, **fields),
+        cells,
+        scored,
+        labels,
+        names,
+        [*range(seeds)],
+        examples,
+        clusters,
     )
 
 

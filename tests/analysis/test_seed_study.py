@@ -9,10 +9,10 @@ from planted import noisy, table
 from scipy import stats
 
 from attriflow.analysis import stability
-from attriflow.analysis.main_table import against_rivals, main_table
+from attriflow.analysis.main_table import against_rivals, main_table, mark_leading
+from attriflow.analysis.pairs import compare
 from attriflow.analysis.rank_stability import first_in_resamples, kendalls_w, rank_stability
 from attriflow.analysis.seeds import order_changes, spread_of
-from attriflow.analysis.tables import compare
 from attriflow.analysis.verdicts import against_controls
 
 CONTROLS = ("random", "word_length")
@@ -84,7 +84,7 @@ def test_the_stability_intervals_cover_the_truth(noise, examples, draws):
     population = similarities_of_noise(rng, noise, 4000, draws)
     truth = population[["rank_correlation", "top_overlap"]].mean()
     samples = population.sample(trials * examples, replace=True, random_state=0)
-    rows = stability.summarise(samples.assign(model=np.repeat(range(trials), examples)))
+    rows = stability.summarise(samples.assign(model=np.repeat(range(trials), examples)), {})
     wanted = rows["measure"].map(truth)
     covered = ((rows["ci_low"] <= wanted) & (wanted <= rows["ci_high"])).groupby(rows["measure"]).mean()
     print(covered.to_dict())
@@ -124,6 +124,7 @@ def on_models(*means):
     for number, own in enumerate(means):
         tables.append(table(noisy(rng, own, examples=60)))
         tables[-1].model = f"m{number}"
+    mark_leading(tables)
     return tables
 
 
@@ -147,7 +148,10 @@ def test_variants_sweeps_and_repeats_change_no_test_of_the_contenders():
     plain, more = table({name: values[name] for name in ("a", "b", "random")}), table(values)
     more.cells["a", "other"] = more.cells["a", "repeat-2"] = more.cells.pop(("extra", "main"))
     more.set_aside({"a": 2}, {"b.2"})
+    mark_leading([plain, more])
     for judge in (compare, lambda own: against_controls(own, CONTROLS), lambda own: against_rivals(own, "a")):
         before, after = judge([plain]), judge([more])
         assert len(before.merge(after)) == len(before)
-    assert "b.2" not in set(main_table([more], [])["method"]) and "repeat-2" not in set(compare([more])["variant_b"])
+    assert set(main_table([more], [])["method"]) == {"a", "b", "random"} and "repeat-2" not in set(
+        compare([more])["variant_b"]
+    )

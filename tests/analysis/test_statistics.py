@@ -7,9 +7,11 @@ from planted import declared
 from scipy import stats
 
 from attriflow.analysis import claims, published
-from attriflow.analysis.intervals import components, estimate, holm
+from attriflow.analysis.corrections import holm
+from attriflow.analysis.intervals import components, estimate
+from attriflow.analysis.pairs import compare
 from attriflow.analysis.references import agreement_between, jaccard_by_chance
-from attriflow.analysis.tables import METRIC_COLUMNS, compare, split_tables, summarise
+from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
 from attriflow.data.references.rationales import Rationale
 
 
@@ -44,7 +46,7 @@ def test_components_are_unbiased_with_missing_cells():
 
 
 def test_with_two_seeds_the_interval_is_the_t_interval_over_examples():
-    cells = simulated(np.random.default_rng(0), 12, 1, 1, seeds=2)
+    cells = simulated(np.random.default_rng(0), 40, 1, 1, seeds=2)
     found, expected = estimate(cells), stats.ttest_1samp(cells.mean(0), 0)
     assert (found.low, found.high, found.p_value) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
 
@@ -149,6 +151,6 @@ def test_references_agree_beside_chance():
     pairs = [(set(a), set(b)) for a in combinations(range(5), 2) for b in combinations(range(5), 3)]
     assert jaccard_by_chance(5, 2, 3) == pytest.approx(np.mean([len(a & b) / len(a | b) for a, b in pairs]))
     ranked, marked = Rationale(ranked=["one", "two"]), Rationale(marked=[(4, 7)])
-    found = agreement_between({"a": ranked}, {"a": marked}, {"a": "one two three four the"}, True, 0.9)
+    found = agreement_between({"a": ranked}, {"a": marked}, {"a": "one two three four the"}, True, 0.9, {})
     expected = {"jaccard": 1 / 2, "jaccard_by_chance": 1 / 4, "auroc": 2 / 3}
     assert {name: estimate.mean for name, estimate in found.items()} == pytest.approx(expected)

@@ -9,10 +9,11 @@ from scipy import stats
 from attriflow.analysis import checks, claims
 from attriflow.analysis.concordance import between_metrics
 from attriflow.analysis.intervals import estimate
+from attriflow.analysis.pairs import compare
 from attriflow.analysis.papers import Subjects
 from attriflow.analysis.power import advise
 from attriflow.analysis.sweeps import compare_values
-from attriflow.analysis.tables import compare, summarise
+from attriflow.analysis.tables import summarise
 from attriflow.analysis.verdicts import against_controls
 from attriflow.models.config import Swept
 
@@ -40,9 +41,8 @@ def test_a_method_must_beat_every_control(sign):
 @pytest.mark.parametrize("weaker", [0, -5])
 def test_a_method_equal_to_the_controls_seldom_beats_them(seeds, seed_sd, weaker):
     rng, means = np.random.default_rng(0), {"a": 0, "b": 0, "random": weaker, "word_length": 0}
-    trials = [table(noisy(rng, means, seeds, 30, seed_sd), model=str(trial)) for trial in range(300)]
-    beats = against_controls(trials, CONTROLS).groupby("model")["verdict"].agg(lambda own: (own == "beats").any())
-    assert beats.mean() <= 0.05
+    trials = (judged(noisy(rng, means, seeds, 30, seed_sd))["verdict"] for _ in range(300))
+    assert np.mean([(verdicts == "beats").any() for verdicts in trials]) <= 0.05
 
 
 @pytest.mark.parametrize(("seeds", "seed_sd", "lead"), [(1, 0, 0.3), (5, 0, 0.3), (5, 0.3, 0.4)])
@@ -215,7 +215,7 @@ def test_the_metrics_agreement_is_spearmans_over_the_methods():
 
 
 def test_a_sweep_pairs_its_values_by_example():
-    values = noisy(np.random.default_rng(0), {"low": 0, "same": 0, "high": 0.3}, noise=0.1)
+    values = noisy(np.random.default_rng(0), {"low": 0, "same": 0, "high": 0.3}, examples=41, noise=0.1)
     tables = [table({"omenn": own}, model=name) for name, own in sorted(values.items())]
     tables[0].cells["omenn", "main"], tables[0].examples = values["high"][:, :0:-1], tables[0].examples[:0:-1]
     members = {name: Swept(of="m", setting="rate", value=name, position=at) for at, name in enumerate(values)}
@@ -224,3 +224,13 @@ def test_a_sweep_pairs_its_values_by_example():
     assert found.loc["high", "p_value"] == pytest.approx(
         stats.ttest_rel(values["high"][0, 1:], values["low"][0, 1:]).pvalue, abs=0
     )
+
+
+def test_a_sweep_says_when_its_first_value_stops_the_verdicts():
+    values = noisy(np.random.default_rng(0), {"low": 0, "high": 3})
+    tables = [table({"omenn": cells}, model=name) for name, cells in values.items()]
+    tables[0].flags = {("omenn", "main"): "at chance"}
+    members = {name: Swept(of="m", setting="rate", value=name, position=at) for at, name in enumerate(values)}
+    later = compare_values(tables, members, {}).iloc[1]
+    assert not later["flag"] and later["verdict"] == "no verdict"
+    assert later["why_no_verdict"] == "the first value is flagged: at chance"

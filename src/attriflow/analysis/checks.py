@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import binom
 
-from attriflow.analysis.intervals import LEVEL
+from attriflow.analysis.intervals import LEVEL, estimate
 from attriflow.analysis.tables import MIN_EXAMPLES, TOO_FEW, Table
 from attriflow.declarations.metric import RELATIVE_RESIDUAL
 
@@ -35,6 +35,8 @@ class Answers:
     """These three are for the explained examples."""
     validation_labels: Sequence[str] = ()
     validation_accuracy: float = 0.0
+    clusters: np.ndarray | None = None
+    """The number of each explained example's cluster, or None if every example stands alone."""
 
 
 def model_fault(by_seed: Sequence[Answers]) -> tuple[str, str] | None:
@@ -67,11 +69,21 @@ def _chance(answers: Answers) -> str | None:
         return None
     counts = Counter(labels)
     chance = max(counts.values()) / len(labels) if len(counts) > 1 else 1 / answers.classes
-    if binom.sf(round(right) - 1, len(labels), chance) < LEVEL:
+    worth = _worth_of_an_example(answers)
+    if binom.sf(round(worth * right) - 1, round(worth * len(labels)), chance) < LEVEL:
         return None
     measured = f"is right on {right / len(labels):.0%} of {len(labels)} examples"
     remedy = "Check its labels, train it more, or add examples."
     return f"{measured}, which is not shown to beat {chance:.0%} by chance. {remedy}"
+
+
+def _worth_of_an_example(answers: Answers) -> float:
+    """As a share of an independent example. It is below 1 where a cluster's examples are right or wrong together."""
+    if answers.clusters is None:
+        return 1.0
+    is_right = (np.array(answers.labels) == np.array(answers.predicted))[None].astype(float)
+    alone, clustered = estimate(is_right).error, estimate(is_right, clusters=answers.clusters).error
+    return (alone / clustered) ** 2 if clustered > alone else 1.0
 
 
 def flag_tables(tables: Sequence[Table], fault: tuple[str, str] | None, remedies: dict[str, str]) -> Iterator[Row]:
@@ -93,10 +105,15 @@ def flag_tables(tables: Sequence[Table], fault: tuple[str, str] | None, remedies
 
 
 def _too_few(table: Table) -> Iterator[Row]:
-    counts = {key: table.own_examples(key) for key in table.cells}
+    counts = {key: table.evidence(key) for key in table.cells}
     few: dict[tuple[str | None, str | None], int] = {key: n for key, n in counts.items() if n < MIN_EXAMPLES}
     if len(few) == len(counts):
         few = {(None, None): max(counts.values())}
     for (method, variant), count in few.items():
         message = f"A verdict needs {MIN_EXAMPLES} examples with a value, and {count} of {table.n_explained} have one."
+        if table.n_explained_clusters:
+            message = (
+                f"A verdict needs values from {MIN_EXAMPLES} clusters (examples that share a group, a context or a "
+                f"document), and {count} of {table.n_explained_clusters} have any."
+            )
         yield table.dataset, table.model, method, variant, table.metric, TOO_FEW, message

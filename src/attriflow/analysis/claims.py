@@ -14,16 +14,17 @@ import numpy as np
 import pandas as pd
 
 from attriflow.analysis import standing
-from attriflow.analysis.intervals import LEVEL, Estimate, estimate, holm
+from attriflow.analysis.corrections import holm
+from attriflow.analysis.intervals import LEVEL, Estimate, estimate
 from attriflow.analysis.papers import Claim, Subjects, published
 from attriflow.analysis.power import Advice, advise
 from attriflow.analysis.tables import SIGNS, Key, Table
-from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.verdicts import NEEDED, NO_VERDICT, needed_cells
 from attriflow.metrics.alternatives import Alternative
 
 COLUMNS = [
     *("paper", "claim_id", "claim", "published", "source", "dataset", "model", "tested_on", "method", "metric"),
-    *("measured", "ours", "ci_low", "ci_high", "verdict", "class", "flag", "caveat", "examples_needed", "seeds_needed"),
+    *("measured", "ours", "ci_low", "ci_high", "verdict", "class", "flag", "caveat", *NEEDED),
     *("judged_under", *standing.COLUMNS),
 ]
 Row = dict[str, object]
@@ -49,7 +50,7 @@ def judge(tables: list[Table], synthetic: dict[str, pd.DataFrame], subjects: Sub
         stated |= {"claim": claim.claim, "published": claim.published}
         found = list(_synthetic(claim, synthetic) if claim.test == "between" else _measured(claim, tables, subjects))
         rows += [stated | row for row in found or [{"verdict": "not tested"}]]
-    counts = dict.fromkeys(("examples_needed", "seeds_needed", "n_alternatives"), "Int64")
+    counts = dict.fromkeys((*NEEDED, "n_alternatives"), "Int64")
     return pd.DataFrame(rows, columns=COLUMNS).astype(counts)
 
 
@@ -141,7 +142,7 @@ def _one(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subj
         return None
     row: Row = {"measured": finding.measured, "verdict": finding.verdict, "flag": flag, "caveat": " ".join(caveats)}
     if finding.verdict == "inconclusive" and finding.advice:
-        row |= {"examples_needed": table.examples_for(finding.advice), "seeds_needed": finding.advice.seeds}
+        row |= dict(zip(NEEDED, needed_cells(table.size_for(finding.advice)), strict=True))
     return row | {"ours": finding.value.mean, "ci_low": finding.value.low, "ci_high": finding.value.high}
 
 
@@ -178,7 +179,7 @@ def _at_most(claim: Claim, table: Table, key: Key, others: list[Key]) -> Finding
         return Finding("largest value", Estimate(worst), _verdict(worst <= claim.bound, True))
     advice = advise([replace(found, mean=found.mean - claim.bound)], LEVEL)
     # A few huge values widen the interval below the bound. Capping them can only lower the mean.
-    capped = estimate(np.minimum(table.cells[key], _CAP * claim.bound), (0, _CAP * claim.bound))
+    capped = estimate(np.minimum(table.cells[key], _CAP * claim.bound), (0, _CAP * claim.bound), None, table.clusters)
     is_above = found.low > claim.bound or capped.low > claim.bound
     return Finding("mean", found, _verdict(found.high <= claim.bound, is_above), advice)
 

@@ -1,28 +1,40 @@
-"""95% intervals for a mean over seeds and examples, taken as crossed random effects.
+"""95% intervals and tests for a mean over seeds and examples, taken as crossed random effects.
+
+Examples that belong together count as one cluster; see `clusters.py`. Below, an example that stands alone is a cluster.
 
 A t interval is too narrow where most values are the same, and where a few large ones carry the mean. It is then
 widened, never narrowed, and the p-value follows it.
 
-- Where over half of the values are the same, one more example is added at each end (Agresti and Coull 1998). The ends
+- Where over half of the values are the same, one more cluster is added at each end (Agresti and Coull 1998). The ends
   are the metric's range; for a difference, the largest seen, either way. Without ends, equal values get no interval.
   This covers at least 92% for every proportion from 0.005 to 0.995, with 4 to 100 examples. The plain interval falls to
   2%.
 - Where the skewness is two standard errors from zero, Hall's (1992) transformation extends the tail's side, by no more
-  than an example at each end would. Coverage rises from 91% to 96% for 30 squared normal errors, from 87% to 92% for 30
+  than a cluster at each end would. Coverage rises from 91% to 96% for 30 squared normal errors, from 87% to 92% for 30
   log-normal values, and from 85% to 93% for 100 with sigma 1.5. No interval can allow for a tail that the sample has
   missed: ten of those last values are covered 81% of the time, and four 68%.
 
 With three seeds, our interval can be twice as wide as that of a mixed model which drops a negative variance component,
-since we keep the seeds' two degrees of freedom. Dropping it is too bold where Holm's correction looks: with a true
-spread between seeds, 2.3% of its p-values lay below 0.005, and 1.0% of ours.
+since we keep the seeds' two degrees of freedom.
+
+Holm's correction looks at p-values far below 5%, where a t distribution that fits the interval is too bold. So the test
+is stricter than the interval in two cases:
+
+- With three seeds or more, the critical value is Cochran and Cox's: the seeds' and the clusters' own, weighted by their
+  shares of the variance. Satterthwaite's trusts three seeds that happen to agree.
+- A sample of fewer than 40 clusters understates a long tail. The test allows for twice the skewness that was measured,
+  and one standard error of it more, on the side that speaks against the verdict. These two numbers are our own choice.
+  If the metric has a range, that too costs no more than a cluster at each end would.
 """
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import stdtr, stdtrit
+
+from attriflow.analysis.clusters import ByCluster
 
 MIN_SEEDS = 3
 """With fewer, an interval is over examples alone, and holds for those trained models only."""
@@ -30,6 +42,9 @@ LEVEL = 0.05
 Range = tuple[float | None, float | None]
 _NEAR_TIE = 1e-3
 """As a share of the metric's range. A saturated probability is as good as 0 or 1."""
+SMALL_SAMPLE = 40
+_LEAST_P_VALUE = 1e-30
+"""Below this, the t distribution's quantiles lose their accuracy, and no verdict changes."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +55,26 @@ class Estimate:
     df: float = np.nan
     n_seeds: int = 0
     n_examples: int = 0
+    n_clusters: int = 0
     seed_sd: float = np.nan
     """The standard deviation of the seeds' means."""
     variances: tuple[float, float, float] = (np.nan,) * 3
-    """What seeds, examples and the remainder each add to the squared standard error."""
+    """What seeds, clusters and the remainder each add to the squared standard error."""
+    seed_share: float = 0.0
+    """The share of the squared standard error that rests on the seeds' few degrees of freedom."""
+    cluster_df: float = np.nan
+    """The degrees of freedom of the other share."""
     limits: tuple[float, float] = (-np.inf, np.inf)
     """The least and the most that the mean can be. The interval ends there."""
     skew: float = 0.0
-    """The skewness of the mean, where the examples are clearly skewed."""
+    """The skewness of the mean, where the clusters are clearly skewed."""
+    feared_skews: tuple[float, float] = (0.0, 0.0)
+    """The lowest and the highest skewness of the mean that a test on a small sample allows for."""
     padding: tuple[float, float] | None = None
-    """How far one more example at each end would move the mean, and its standard error then. With `skew` too, the
-    milder of the two applies: no tail is longer than the range allows."""
+    """How far one more cluster at each end would move the mean, and its standard error then. It applies where most
+    values are the same."""
+    longest_tail: tuple[float, float] | None = None
+    """The same two numbers, as the most that skewness may cost. A metric with a range has no longer tail."""
 
     def within(self, ends: Range) -> "Estimate":
         least, most = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
@@ -79,8 +103,8 @@ class Estimate:
     def _margin(self, side: int) -> float:
         """How far the interval reaches above the mean (1) or below it (-1)."""
         widened = [-side * self.error * _skewed(-side * self._critical, self.skew)] if self.skew else []
-        if self.padding:
-            shift, error = self.padding
+        if padding := self.longest_tail if self.skew else self.padding:
+            shift, error = padding
             if not error:
                 return np.nan  # Values that are all the same, on a scale without ends, say nothing about their spread.
             widened.append(side * shift + self._critical * error)
@@ -91,17 +115,46 @@ class Estimate:
         """The size of the t statistic against a mean of zero, as far as the widened interval bears it out."""
         if not self.mean or np.isnan(self.df):
             return np.nan if np.isnan(self.df) else 0.0
+        return self._statistic_under(self.skew)
+
+    @cached_property
+    def tested_statistic(self) -> float:
+        """The same statistic, once a small sample's unseen skewness is allowed for."""
+        feared_skew = self.feared_skews[0 if self.mean > 0 else 1]
+        if not (feared_skew and self.error and self.statistic):
+            return self.statistic
+        return min(self.statistic, self._statistic_under(feared_skew))
+
+    def _statistic_under(self, skew: float) -> float:
         side, size = np.sign(self.mean), abs(self.mean) / self.error if self.error else np.inf
-        widened = [side * _unskewed(side * size, self.skew)] if self.skew else []
-        if self.padding:
-            shift, error = self.padding
+        widened = [side * _unskewed(side * size, skew)] if skew else []
+        if padding := self.longest_tail if skew else self.padding:
+            shift, error = padding
             widened.append(side * (self.mean + shift) / error if error else 0.0)
         return float(np.clip(max(widened, default=size), 0, size))
 
     @cached_property
     def p_value(self) -> float:
-        """Two-sided, against a mean of zero."""
-        return float(2 * stdtr(self.df, -self.statistic))
+        """Two-sided, against a mean of zero. It is below 5% only where the interval leaves out zero."""
+        by_satterthwaite = float(2 * stdtr(self.df, -self.tested_statistic))
+        if not self.seed_share or not by_satterthwaite < 1:
+            return by_satterthwaite
+
+        def shortfall(log_level: float) -> float:
+            needed = critical_value(np.exp(log_level), self.seed_share, self.n_seeds - 1, self.cluster_df)
+            return float(needed) - self.tested_statistic
+
+        least = np.log(max(by_satterthwaite, _LEAST_P_VALUE))
+        if shortfall(least) <= 0:
+            return by_satterthwaite
+        return float(np.exp(brentq(shortfall, least, 0, xtol=1e-9))) if shortfall(0) < 0 else 1.0
+
+
+def critical_value(
+    level: float, seed_share: np.ndarray | float, seed_df: np.ndarray | float, cluster_df: np.ndarray | float
+) -> np.ndarray:
+    """The t statistic that a two-sided test at this level needs, after Cochran and Cox (1950)."""
+    return -(seed_share * stdtrit(seed_df, level / 2) + (1 - seed_share) * stdtrit(cluster_df, level / 2))
 
 
 def _unskewed(t: float, skew: float) -> float:
@@ -158,85 +211,94 @@ def components(cells: np.ndarray) -> Components | None:
     return Components(squares, df, np.array([[a, 0, -a], [0, b, -b], [0, 0, 1]]))
 
 
-def estimate(cells: np.ndarray, ends: Range = (None, None), unseen: Range | None = None) -> Estimate:
+def estimate(
+    cells: np.ndarray,
+    ends: Range = (None, None),
+    unseen: tuple[float, float] | None = None,
+    clusters: np.ndarray | None = None,
+) -> Estimate:
     """The mean of the defined cells of (seeds, examples), for values that lie between `ends`.
 
-    `unseen` holds the lowest and the highest value to expect from a further example. By default those are the ends,
-    and else the values' own extremes.
+    `unseen` holds the lowest and the highest value to expect from a further cluster. By default those are the ends,
+    and else the values' own extremes. `clusters` numbers each example's cluster; without it, each stands alone.
     """
+    clusters = None if clusters is None else clusters[~np.isnan(cells).all(axis=0)]
     cells = observed(cells)
-    found = _by_satterthwaite(cells).within(ends)
-    if np.isnan(found.error):
-        return found
-    values = cells[~np.isnan(cells)]
+    by_cluster = ByCluster.of(cells, clusters)
+    plain = _by_satterthwaite(cells, by_cluster).within(ends)
+    if np.isnan(plain.error):
+        return plain
+    values = by_cluster.means[~np.isnan(by_cluster.means)]
     span = 0 if ends[0] is None or ends[1] is None else ends[1] - ends[0]
     if (np.abs(values - np.median(values)) <= _NEAR_TIE * span).mean() <= 0.5:
-        found = replace(found, skew=_skew(cells, found))
-        return _padded(found, *found.limits) if found.skew and np.isfinite(found.limits).all() else found
+        is_bounded = np.isfinite(plain.limits).all()
+        longest_tail = _padding(plain, *(unseen or plain.limits)) if is_bounded else None
+        return _with_skew(replace(plain, longest_tail=longest_tail), by_cluster)
     low, high = unseen or ends
-    return _padded(found, values.min() if low is None else low, values.max() if high is None else high)
+    padding = _padding(plain, values.min() if low is None else low, values.max() if high is None else high)
+    return replace(plain, padding=padding)
 
 
-def _padded(found: Estimate, low: float, high: float) -> Estimate:
-    """Add one example at each end, as Agresti and Coull (1998) do for a proportion."""
-    n, added = found.n_examples, np.array([low, high]) - found.mean
+def _padding(plain: Estimate, low: float, high: float) -> tuple[float, float]:
+    """The effect of one more cluster at each end, as Agresti and Coull (1998) add for a proportion."""
+    n, added = plain.n_clusters, np.array([low, high]) - plain.mean
     shift = added.sum() / (n + 2)
-    squares = (n * found.error) ** 2 + n * shift**2 + ((added - shift) ** 2).sum()
-    return replace(found, padding=(float(shift), float(np.sqrt(squares) / (n + 2)) if high > low else 0.0))
+    squares = (n * plain.error) ** 2 + n * shift**2 + ((added - shift) ** 2).sum()
+    return float(shift), float(np.sqrt(squares) / (n + 2)) if high > low else 0.0
 
 
-def _skew(cells: np.ndarray, found: Estimate) -> float:
-    """Zero unless the examples' skewness is two standard errors beyond that of normal values."""
-    n, parts = found.n_examples, np.nansum(cells - found.mean, axis=0) / (~np.isnan(cells)).sum()
-    squares = parts * parts
-    cubes, by_chance = squares @ parts, np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)))
-    is_skewed = n > 2 and np.sqrt(n) * abs(cubes) > 2 * by_chance * squares.sum() ** 1.5
-    return float(cubes / max(found.error**2, squares.sum()) ** 1.5) if is_skewed else 0.0
+def _with_skew(plain: Estimate, by_cluster: ByCluster) -> Estimate:
+    """Add the skewness of the clusters' means. It counts as clear if it is two standard errors from zero."""
+    n, n_cells = plain.n_clusters, (~np.isnan(by_cluster.means)).sum()
+    parts, weighted = (
+        np.nansum(cells - np.nanmean(cells), axis=0) / n_cells for cells in (by_cluster.means, by_cluster.weighted)
+    )
+    if n <= 2 or not parts.any() or not weighted.any():
+        return plain
+    # The seeds' part of the error has no skewness, and so dilutes that of the clusters.
+    scale = 1 / max(plain.error**2 / by_cluster.inflation / (weighted @ weighted), 1) ** 1.5
+    skew = float(scale * (parts**3).sum() / (parts @ parts) ** 1.5)
+    skew_error = float(scale * np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)) / n))
+    if n < SMALL_SAMPLE:
+        plain = replace(plain, feared_skews=(min(2 * skew - skew_error, 0), max(2 * skew + skew_error, 0)))
+    return replace(plain, skew=skew) if abs(skew) > 2 * skew_error else plain
 
 
-def _by_satterthwaite(cells: np.ndarray) -> Estimate:
-    """The plain t interval, with Satterthwaite's degrees of freedom."""
-    if not cells.size:
+def _by_satterthwaite(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
+    """The plain t interval for `values` (seeds, examples), with Satterthwaite's degrees of freedom."""
+    if not values.size:
         return Estimate(np.nan)
-    present, (seeds, examples) = ~np.isnan(cells), cells.shape
-    sums, counts = np.where(present, cells, 0).sum(axis=1), present.sum(axis=1)
-    mean, total = float(sums.sum() / counts.sum()), counts.sum()
-    seed_sd = float((sums / counts).std(ddof=1)) if seeds > 1 else np.nan
+    sums, counts = np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1)
+    mean, cells = float(sums.sum() / counts.sum()), by_cluster.weighted
+    present, (seeds, clusters) = ~np.isnan(cells), cells.shape
+    seed_sd, total = float((sums / counts).std(ddof=1)) if seeds > 1 else np.nan, present.sum()
+    without_error = Estimate(mean, np.nan, np.nan, seeds, values.shape[1], clusters, seed_sd, cluster_df=by_cluster.df)
+    if clusters < 2:
+        return without_error
     parts = components(cells) if seeds >= MIN_SEEDS else None
     if parts is None:
-        if examples < 2:
-            return Estimate(mean, np.nan, np.nan, seeds, examples, seed_sd)
-        variance = (np.nansum(cells - mean, axis=0) ** 2).sum() / total**2 * examples / (examples - 1)
-        return Estimate(mean, float(np.sqrt(variance)), examples - 1, seeds, examples, seed_sd, (0, variance, 0))
-    weights = np.array([(counts**2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
+        variance = (np.nansum(cells - mean, axis=0) ** 2).sum() / total**2 * clusters / (clusters - 1)
+        variance *= by_cluster.inflation
+        return replace(without_error, error=float(np.sqrt(variance)), df=by_cluster.df, variances=(0, variance, 0))
+    parts = replace(parts, squares=parts.squares * [1, by_cluster.inflation, 1])
+    dfs = np.array([seeds - 1, by_cluster.df, parts.df[2] * by_cluster.df / (clusters - 1)])
+    weights = np.array([(present.sum(axis=1) ** 2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
     terms = weights @ parts.to_variances * parts.squares
     # Negative components are kept, since cutting them off widens intervals; the remainder alone is the floor.
     variance = max(terms.sum(), parts.squares[2] / total)
     # The seeds' few degrees of freedom count even where the seeds happen to agree. Pooling them away would halve such
     # intervals, and make the small p-values that Holm's correction looks for several times too common.
-    df = variance**2 / (terms**2 / parts.df).sum() if terms.any() else parts.df[:2].min()
-    df = float(np.clip(df, parts.df[:2].min(), total - 1))
-    by_seeds, by_examples, by_remainder = weights * parts.deviations**2
-    return Estimate(mean, float(np.sqrt(variance)), df, seeds, examples, seed_sd, (by_seeds, by_examples, by_remainder))
+    df = variance**2 / (terms**2 / dfs).sum() if terms.any() else dfs[:2].min()
+    return replace(
+        without_error,
+        error=float(np.sqrt(variance)),
+        df=float(np.clip(df, dfs[:2].min(), total - 1)),
+        variances=tuple(weights * parts.deviations**2),
+        seed_share=float(min(terms[0] / variance, 1)) if variance else 0.0,
+    )
 
 
 def t_interval(values: np.ndarray) -> Estimate:
     """The plain interval for a few values, such as one for each seed."""
-    return _by_satterthwaite(observed(values[None].astype(float)))
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """Holm's adjustment. NaN stays NaN and does not count as a test."""
-    adjusted = np.full(len(p_values), np.nan)
-    order = np.argsort(p_values)[: int((~np.isnan(p_values)).sum())]
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return adjusted
-
-
-def holm_within(families: Sequence[Hashable], p_values: np.ndarray) -> np.ndarray:
-    """The same for each family of tests by itself. `families` names that of each p-value."""
-    adjusted = np.full(len(p_values), np.nan)
-    for family in set(families):
-        chosen = np.array([own == family for own in families])
-        adjusted[chosen] = holm(p_values[chosen])
-    return adjusted
+    cells = observed(values[None].astype(float))
+    return _by_satterthwaite(cells, ByCluster.of(cells, None))

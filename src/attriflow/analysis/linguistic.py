@@ -51,4 +51,5 @@ def _mean_of_sets(table: Table, key: Key, sets: np.ndarray) -> Estimate:
     deviations = [
         (cells[:, own] - mean) * rows / (len(members) * own.sum()) for own, mean in zip(members, means, strict=True)
     ]
-    return estimate(np.mean(means) + np.hstack(deviations), table.declared.range)
+    clusters = table.clusters_of(np.concatenate([np.flatnonzero(own) for own in members]))
+    return estimate(np.mean(means) + np.hstack(deviations), table.declared.range, clusters=clusters)

@@ -1,29 +1,31 @@
 """The methods on all data sets and models at once, and the study's own method against each rival."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from attriflow.analysis.concordance import with_ties
-from attriflow.analysis.intervals import LEVEL, holm_within
+from attriflow.analysis.corrections import holm_within
+from attriflow.analysis.intervals import LEVEL
 from attriflow.analysis.tables import SIGNS, Table
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.declarations.metric import headlines
+from attriflow.declarations.metric import Metric, headlines
 
 COLUMNS = [
     *("dataset", "model", "metric", "method", "mean", "ci_low", "ci_high", "n_examples", "n_seeds", "flag"),
-    *("rank", "mean_rank"),
+    *("n_clusters", "rank", "mean_rank"),
 ]
 OURS_COLUMNS = [
     *("dataset", "model", "metric", "method", "against", "lead", "ci_low", "ci_high", "p_value", "p_adjusted"),
-    *("verdict", "flag", "n_examples", "n_seeds"),
+    *("verdict", "flag", "n_examples", "n_seeds", "n_clusters"),
 ]
 
 
 def main_table(tables: list[Table], illustrations: list[str]) -> pd.DataFrame:
     """By each data set's leading metric. A rank is among the methods that have an unflagged value wherever any has."""
-    leading = _leading(tables)
+    leading = [table for table in tables if table.is_leading and any(map(table.evidence, table.mains))]
     rows = pd.DataFrame([row for table in leading for row in _means(table)], columns=COLUMNS[:-2])
     merits = {
         (table.dataset, table.model): with_ties(sound)
@@ -37,20 +39,22 @@ def main_table(tables: list[Table], illustrations: list[str]) -> pd.DataFrame:
     return rows.assign(mean_rank=rows.groupby("method")["rank"].transform("mean"))
 
 
-def _leading(tables: list[Table]) -> list[Table]:
-    judged = [one for one in tables if one.is_judged and any(map(one.own_examples, one.mains))]
-    leads = {
-        dataset: headlines({table.metric: table.declared for table in judged if table.dataset == dataset})[:1]
-        for dataset in {table.dataset for table in judged}
-    }
-    return [table for table in judged if [table.metric] == leads[table.dataset]]
+def mark_leading(tables: list[Table]) -> None:
+    """Mark the tables of each data set's leading metric, which make up the main table."""
+    declared: dict[str, dict[str, Metric]] = defaultdict(dict)
+    for table in tables:
+        if table.is_judged and not table.is_ablation and any(map(table.evidence, table.mains)):
+            declared[table.dataset][table.metric] = table.declared
+    for table in tables:
+        for version in (table, *table.alternatives.values()):
+            version.is_leading = [table.metric] == headlines(declared[table.dataset])[:1]
 
 
 def _means(table: Table) -> Iterator[tuple[object, ...]]:
     for key in table.contenders:
         found = table.mean(key)
         numbers = found.mean, found.low, found.high, found.n_examples, found.n_seeds
-        yield table.dataset, table.model, table.metric, key[0], *numbers, table.flag(key)
+        yield table.dataset, table.model, table.metric, key[0], *numbers, table.flag(key), found.n_clusters
 
 
 def _sound_merits(table: Table) -> dict[str, float]:
@@ -62,10 +66,10 @@ def against_rivals(tables: list[Table], ours: str | None) -> pd.DataFrame:
     judged = [table for table in tables if table.is_judged and (ours, "main") in table.cells]
     rows = pd.DataFrame([row for table in judged for row in _leads(table, str(ours))], columns=OURS_COLUMNS)
     # The main table's tests belong together, also where its data sets have different metrics.
-    leading = {(table.dataset, table.metric) for table in _leading(tables)} if judged else set()
+    leading = {(table.dataset, table.metric) for table in tables if table.is_leading}
     families = ["" if (row.dataset, row.metric) in leading else row.metric for row in rows.itertuples()]
     tested = rows["p_value"].astype(float).where(rows["flag"] == "")
-    rows["p_adjusted"] = holm_within(families, tested.to_numpy())
+    rows["p_adjusted"] = holm_within(families, tested.tolist())
     rows["verdict"] = [
         NO_VERDICT if row.flag else "unclear" if not row.p_adjusted < LEVEL else "better" if row.lead > 0 else "worse"
         for row in rows.itertuples()
@@ -80,4 +84,4 @@ def _leads(table: Table, ours: str) -> Iterator[tuple[object, ...]]:
         lead = table.difference(key, rival) if table.direction == "higher" else table.difference(rival, key)
         numbers = lead.mean, lead.low, lead.high, lead.p_value, np.nan
         place = table.dataset, table.model, table.metric, ours, rival[0]
-        yield *place, *numbers, "", table.flag(key, rival), lead.n_examples, lead.n_seeds
+        yield *place, *numbers, "", table.flag(key, rival), lead.n_examples, lead.n_seeds, lead.n_clusters

@@ -31,6 +31,10 @@ class Design(BaseModel):
     remedies: dict[str, str]
     """For each method that must converge, what to do if it does not."""
     ours: str | None
+    clusters: dict[str, dict[str, int]] = {}
+    """For each data set, the number of each example's cluster. It is empty where every example stands alone."""
+    finetuned: list[str] = []
+    """The models that the study trains."""
 
 
 class Setting(BaseModel):

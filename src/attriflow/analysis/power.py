@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtri, ndtr, stdtr, stdtrit
 
-from attriflow.analysis.intervals import MIN_SEEDS, Estimate
+from attriflow.analysis.intervals import MIN_SEEDS, SMALL_SAMPLE, Estimate, critical_value
 
 POWER = 0.8
 MOST_GROWTH = 100
 _GROWTHS = np.geomspace(1, MOST_GROWTH, 64)
+_LUCK = (np.arange(16) + 0.5) / 16
+"""Evenly spread quantiles, over which the power is averaged."""
 _MORE_SEEDS = np.array([0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50])
 
 
 @dataclass(frozen=True)
 class Advice:
     growth: float
-    """By what factor to multiply the examples."""
+    """By what factor to multiply the examples. The added ones must come in new clusters of the present size."""
     seeds: int
 
 
@@ -37,16 +39,19 @@ def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
     return Advice(float(_GROWTHS[column]), int(seeds[row, 0])) if np.isfinite(costs.min()) else None
 
 
-def _power(found: Estimate, growth: np.ndarray, seeds: np.ndarray, level: float) -> np.ndarray:
-    """The chance that the two-sided t test finds the difference, by the usual shifted t distribution."""
-    more_seeds, examples = seeds / found.n_seeds, growth * found.n_examples
-    by_seeds, by_examples, remainder = found.variances
-    by_seeds, by_examples, remainder = by_seeds / more_seeds, by_examples / growth, remainder / growth / more_seeds
-    variance = by_seeds + by_examples + remainder
-    # Satterthwaite's degrees of freedom, from the mean squares that such a study would expect.
-    spread = (by_examples + remainder) ** 2 / (examples - 1)
-    if found.n_seeds >= MIN_SEEDS:
-        spread = spread + ((by_seeds + remainder) ** 2 + remainder**2 / (examples - 1)) / (seeds - 1)
-    df = variance**2 / spread
-    # Where the interval was widened, only the lead that it bears out counts.
-    return stdtr(df, found.statistic * found.error / np.sqrt(variance) - stdtrit(df, 1 - level / 2))
+def _power(difference: Estimate, growth: np.ndarray, seeds: np.ndarray, level: float) -> np.ndarray:
+    """The chance that the two-sided test finds the difference, for each number of `seeds` and each `growth`."""
+    more_seeds, cluster_df = seeds / difference.n_seeds, growth * (difference.cluster_df + 1) - 1
+    by_seeds, by_clusters, remainder = difference.variances
+    of_seeds, of_clusters = (by_seeds + remainder / growth) / more_seeds, by_clusters / growth
+    # Where the test allows for skewness or ties, only the lead that it bears out counts.
+    statistic = np.where(
+        growth * difference.n_clusters < SMALL_SAMPLE, difference.tested_statistic, difference.statistic
+    )
+    lead, error = statistic * difference.error, np.sqrt(of_seeds + of_clusters)
+    if difference.n_seeds < MIN_SEEDS:
+        return stdtr(cluster_df, lead / error + stdtrit(cluster_df, level / 2))
+    # The spread that a few seeds happen to show decides both the standard error and the critical value.
+    measured = of_seeds * chdtri(seeds - 1, _LUCK[:, None, None]) / (seeds - 1)
+    critical = critical_value(level, measured / (measured + of_clusters), seeds - 1, cluster_df)
+    return ndtr((lead - critical * np.sqrt(measured + of_clusters)) / error).mean(axis=0)

@@ -36,7 +36,8 @@ def _rows(table: Table, controls: Collection[str]) -> Iterator[tuple[object, ...
     is_first = by_seed == by_seed.min(axis=1, keepdims=True)
     others = int((~is_first[:, overall == overall.min()].any(axis=1)).sum())
     of_table = len(by_seed), kendalls_w(by_seed), others
-    for key, rank, own, first in zip(keys, overall, by_seed.T, first_in_resamples(merits), strict=True):
+    firsts = first_in_resamples(merits, table.clusters)
+    for key, rank, own, first in zip(keys, overall, by_seed.T, firsts, strict=True):
         seed_ranks = " ".join(f"{one:g}" for one in own)
         yield table.dataset, table.model, table.metric, key[0], rank, seed_ranks, first, *of_table
 
@@ -54,13 +55,15 @@ def kendalls_w(ranks: np.ndarray) -> float:
     return float((centred.sum(axis=0) ** 2).sum() / total) if total else np.nan
 
 
-def first_in_resamples(merits: np.ndarray) -> np.ndarray:
-    """How often each method of (methods, seeds, examples) is best, when seeds and examples are drawn anew.
+def first_in_resamples(merits: np.ndarray, clusters: np.ndarray | None = None) -> np.ndarray:
+    """How often each method of (methods, seeds, examples) is best, when seeds and clusters are drawn anew.
 
     All methods have values in the same cells, so their sums order them as their means do. Ties share the first place.
     """
     rng, (methods, seeds, examples) = np.random.default_rng(0), merits.shape
-    by_seed, by_example = (rng.multinomial(n, np.full(n, 1 / n), _RESAMPLES) for n in (seeds, examples))
+    positions = np.arange(examples) if clusters is None else np.unique(clusters, return_inverse=True)[1]
+    by_seed, by_cluster = (rng.multinomial(n, np.full(n, 1 / n), _RESAMPLES) for n in (seeds, positions.max() + 1))
+    by_example = by_cluster[:, positions]
     seed_sums = by_example.astype(float) @ np.nan_to_num(merits).reshape(-1, examples).T
     scaled = np.einsum("rms,rs->rm", seed_sums.reshape(-1, methods, seeds), by_seed) / (seeds * examples)
     is_first = scaled >= scaled.max(axis=1, keepdims=True) - ROUNDING

@@ -9,9 +9,10 @@ import pandas as pd
 from attriflow.analysis import standing
 from attriflow.analysis.concordance import with_ties
 from attriflow.analysis.intervals import LEVEL
+from attriflow.analysis.pairs import compare
 from attriflow.analysis.standing import Outcome
-from attriflow.analysis.tables import SIGNS, Table, compare
-from attriflow.analysis.verdicts import NO_VERDICT, against_controls
+from attriflow.analysis.tables import SIGNS, Table
+from attriflow.analysis.verdicts import NO_VERDICT, judged_contests
 
 MAIN = "main"
 """In the column `alternative`, the study's own settings."""
@@ -23,6 +24,9 @@ RANK_COLUMNS = [
 _SIDES = {"beats": 1, "unclear": 0, "worse": -1, NO_VERDICT: None}
 Question = tuple[str, str, str]
 """The columns `about`, `method` and `against`."""
+Outcomes = dict[Question, Outcome]
+Place = tuple[str, str, str]
+"""A table's data set, model and metric."""
 
 
 def judge_again(
@@ -31,8 +35,12 @@ def judge_again(
     """How each finding stands, the claims included; and each method's mean, rank and verdict under each choice."""
     findings: list[dict[str, object]] = []
     ranks: list[tuple[object, ...]] = []
-    for table in (table for table in tables if table.is_judged and table.alternatives):
-        judged = {name: _Judged(own, controls) for name, own in {MAIN: table, **table.alternatives}.items()}
+    tables = [table for table in tables if table.is_judged]
+    names = dict.fromkeys([MAIN, *(name for table in tables for name in table.alternatives)])
+    outcomes = {name: _outcomes_under(name, tables, controls) for name in names}
+    for table in (table for table in tables if table.alternatives):
+        versions = {MAIN: table, **table.alternatives}
+        judged = {name: _Judged(version, outcomes[name][_place(table)]) for name, version in versions.items()}
         place = {"dataset": table.dataset, "model": table.model, "metric": table.metric}
         ranks += [(*place.values(), name, *row) for name, own in judged.items() for row in own.rank_rows()]
         findings += [place | row for row in _findings(judged)]
@@ -40,6 +48,29 @@ def judge_again(
     findings += of_claims.assign(about="claim")[COLUMNS].to_dict("records")
     robustness = pd.DataFrame(findings, columns=COLUMNS).astype({"n_alternatives": "Int64"})
     return robustness, pd.DataFrame(ranks, columns=RANK_COLUMNS)
+
+
+def _place(table: Table) -> Place:
+    return table.dataset, table.model, table.metric
+
+
+def _outcomes_under(choice: str, tables: list[Table], controls: Collection[str]) -> dict[Place, Outcomes]:
+    """The verdicts against the controls and the pairs of methods, as the study would give them under one choice.
+
+    A table that the choice leaves as it is still belongs to its family, so the correction is as strict as the study's.
+    """
+    affected = [table for table in tables if choice in table.alternatives or (choice == MAIN and table.alternatives)]
+    metrics = {table.family_of().metric for table in affected}
+    versions = [table.alternatives.get(choice, table) for table in tables if table.family_of().metric in metrics]
+    outcomes: dict[Place, Outcomes] = defaultdict(dict)
+    for contest in judged_contests(versions, controls):
+        outcome = Outcome(contest.verdict, _SIDES[contest.verdict])
+        outcomes[_place(contest.table)]["verdict", contest.method, ""] = outcome
+    for pair in compare(versions).query("variant_b == 'main'").itertuples():
+        side, text = {"a": (1, "better"), "b": (-1, "worse")}.get(pair.better, (0, "undecided"))
+        outcome = Outcome(text, None if pair.flag else side)
+        outcomes[pair.dataset, pair.model, pair.metric]["pair", pair.method_a, pair.method_b] = outcome
+    return outcomes
 
 
 def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
@@ -62,9 +93,9 @@ def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
 class _Judged:
     """One table under one choice."""
 
-    def __init__(self, table: Table, controls: Collection[str]) -> None:
-        self.table, self.sign = table, SIGNS[table.direction]
-        self.verdicts: dict[str, str] = dict(against_controls([table], controls)[["method", "verdict"]].to_numpy())
+    def __init__(self, table: Table, outcomes: Outcomes) -> None:
+        self.table, self.sign, self.outcomes = table, SIGNS[table.direction], outcomes
+        self.verdicts = {method: outcome.text for (about, method, _), outcome in outcomes.items() if about == "verdict"}
         self.means = {key[0]: found for key in table.mains if (found := table.mean(key)).n_examples}
         self.merits = with_ties({method: self.sign * found.mean for method, found in self.means.items()})
         """The means, with higher always better."""
@@ -78,14 +109,6 @@ class _Judged:
         for method, found in self.means.items():
             rank = 1 + sum(other > self.merits[method] for other in self.merits.values())
             yield method, found.mean, found.low, found.high, found.n_examples, rank, self.verdicts.get(method)
-
-    def outcomes(self) -> dict[Question, Outcome]:
-        """Of the verdicts against the controls, and of the pairs of methods."""
-        outcomes = {("verdict", method, ""): Outcome(text, _SIDES[text]) for method, text in self.verdicts.items()}
-        for pair in compare([self.table]).query("variant_b == 'main'").itertuples():
-            side, text = {"a": (1, "better"), "b": (-1, "worse")}.get(pair.better, (0, "undecided"))
-            outcomes["pair", pair.method_a, pair.method_b] = Outcome(text, None if pair.flag else side)
-        return outcomes
 
     def as_winner(self, method: str, must_be_clear: bool) -> Outcome:
         if method not in self.sound:
@@ -106,8 +129,8 @@ def _findings(judged: dict[str, _Judged]) -> Iterator[dict[str, object]]:
         is_clear = main.is_clear_winner(method)
         elsewhere = {name: own.as_winner(method, is_clear) for name, own in others.items()}
         yield from _row(("winner", method, ""), Outcome("clearly best" if is_clear else "best", 1), elsewhere)
-    outcomes = {name: own.outcomes() for name, own in others.items()}
-    for question, outcome in main.outcomes().items():
+    outcomes = {name: own.outcomes for name, own in others.items()}
+    for question, outcome in main.outcomes.items():
         yield from _row(question, outcome, {name: own[question] for name, own in outcomes.items() if question in own})
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from attriflow.analysis.clusters import Clusters, cluster_numbers
 from attriflow.analysis.intervals import Range, estimate
 
 EXAMPLE_COLUMNS = [
@@ -72,18 +73,21 @@ def similarities(groups: Sequence[Sequence[Draw]], k: int) -> pd.DataFrame:
     return pd.DataFrame({"k": k, "example_id": list(lengths)} | counts | means)
 
 
-def summarise(by_example: pd.DataFrame) -> pd.DataFrame:
-    """Each method's means, with intervals over the examples, beside the random control's."""
-    rows = pd.DataFrame(_means(by_example), columns=[name for name in COLUMNS if not name.startswith("random")])
+def summarise(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> pd.DataFrame:
+    """Each method's means, with intervals over the clusters, beside the random control's. `clusters` is by data set."""
+    rows = pd.DataFrame(
+        _means(by_example, clusters), columns=[name for name in COLUMNS if not name.startswith("random")]
+    )
     place = ["dataset", "model", "between", "measure"]
     chance = rows.query("method == 'random'")[[*place, "mean", "ci_low", "ci_high"]]
     return rows.merge(chance.set_axis([*place, "random", "random_low", "random_high"], axis=1), "left", place)[COLUMNS]
 
 
-def _means(by_example: pd.DataFrame) -> Iterator[tuple[object, ...]]:
+def _means(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> Iterator[tuple[object, ...]]:
     for place, own in by_example.groupby(["dataset", "model", "method", "between"], sort=False):
+        numbers = cluster_numbers(own["example_id"], clusters.get(place[0], {}))
         for measure, ends in _RANGES.items():
-            found = estimate(own[measure].to_numpy(float)[None].clip(*ends), ends)
+            found = estimate(own[measure].to_numpy(float)[None].clip(*ends), ends, clusters=numbers)
             k = own["k"].iloc[0] if measure == "top_overlap" else None
             counts = found.n_examples, own["n_pairs"].sum(), own["n_other_class"].sum()
             yield *place, measure, k, found.mean, found.low, found.high, *counts

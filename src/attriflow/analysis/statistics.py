@@ -5,11 +5,15 @@ from collections.abc import Iterable
 import pandas as pd
 
 from attriflow.analysis import checks, claims, concordance, published, robustness, seeds, stability, sweeps, verdicts
-from attriflow.analysis.main_table import against_rivals, main_table
+from attriflow.analysis.clusters import Clusters
+from attriflow.analysis.main_table import against_rivals, main_table, mark_leading
 from attriflow.analysis.measured import Design, Measured
+from attriflow.analysis.pairs import compare
 from attriflow.analysis.rank_stability import rank_stability
-from attriflow.analysis.tables import Table, compare, split_tables, summarise
+from attriflow.analysis.tables import Table, split_tables, summarise
 from attriflow.methods.registry import CONTROLS
+
+_WITH_REACH = ("summary", "verdicts", "comparisons", "claims", "robustness", "alternatives", "main_table", "ours")
 
 
 class Statistics:
@@ -24,10 +28,13 @@ class Statistics:
             self.add(one)
 
     def add(self, measured: Measured) -> None:
-        tables = _with_alternatives(measured)
+        model = measured.setting.model
+        tables = _with_alternatives(measured, self.design.clusters.get(measured.setting.dataset, {}))
         ablations = _later_members(self.design, of_models=False)
-        for table in (own for main in tables for own in (main, *main.alternatives.values())):
+        for table in (version for main in tables for version in (main, *main.alternatives.values())):
             table.set_aside(self.design.repeats, ablations)
+            table.is_finetuned = model in self.design.finetuned
+            table.is_ablation = model in _later_members(self.design, of_models=True)
         if tables:
             self._flags += checks.flag_tables(tables, measured.setting.fault, self.design.remedies)
         self.tables += tables
@@ -39,14 +46,15 @@ class Statistics:
     def frames(self) -> dict[str, pd.DataFrame]:
         """By the names of their files, less `.csv`."""
         design, tables = self.design, self.tables
+        of_main_models = [table for table in tables if not table.is_ablation]
+        mark_leading(tables)
         summary = summarise(tables)
         summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(design.without_classes)]
         method_ranks, metric_agreement = concordance.between_metrics(tables, CONTROLS)
         judged_claims = self._claims()
         standings, ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
-        alike = stability.summarise(self.similarities())
-        of_main_models = [table for table in tables if table.model not in _later_members(design, of_models=True)]
-        return {
+        alike = stability.summarise(self.similarities(), design.clusters)
+        frames = {
             "flags": pd.DataFrame(self._flags, columns=checks.COLUMNS),
             "verdicts": verdicts.against_controls(tables, CONTROLS),
             "method_ranks": method_ranks,
@@ -63,7 +71,18 @@ class Statistics:
             "rank_stability": rank_stability(tables, CONTROLS),
             "main_table": main_table(of_main_models, design.illustrations),
             "ours": against_rivals(of_main_models, design.ours),
+            "clusters": pd.DataFrame(
+                [(dataset, *member) for dataset, clusters in design.clusters.items() for member in clusters.items()],
+                columns=["dataset", "example_id", "cluster"],
+            ),
         }
+        return frames | {name: self._with_reach(frames[name]) for name in _WITH_REACH}
+
+    def _with_reach(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Add the column `holds_for`. It is empty in a row that is about none of the study's tables."""
+        reach = {(table.dataset, table.model, table.metric): table.holds_for for table in self.tables}
+        places = rows[["dataset", "model", "metric"]].itertuples(index=False, name=None)
+        return rows.assign(holds_for=[reach.get(place) for place in places])
 
     def _claims(self) -> pd.DataFrame:
         design = self.design
@@ -80,16 +99,16 @@ def _later_members(design: Design, of_models: bool) -> set[str]:
     return {name for name, swept in members.items() if swept.position}
 
 
-def _with_alternatives(measured: Measured) -> list[Table]:
+def _with_alternatives(measured: Measured, clusters: Clusters) -> list[Table]:
     setting = measured.setting
-    tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared)}
+    tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared, clusters)}
     for metric, table in tables.items():
         table.choices = setting.choices.get(metric, {})
     for alternative, stored in zip(setting.alternatives, measured.under_alternatives, strict=True):
         values = stored.to_pandas()
-        for other in split_tables(values[values["metric"].isin(tables)], setting.declared):
+        for other in split_tables(values[values["metric"].isin(tables)], setting.declared, clusters):
             main = tables[other.metric]
             other.choices = main.choices | {alternative.setting: alternative.value}
-            other.n_explained = main.n_explained
+            other.n_explained, other.n_explained_clusters = main.n_explained, main.n_explained_clusters
             main.alternatives[alternative.name] = other
     return list(tables.values())

@@ -7,16 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from attriflow.analysis.intervals import LEVEL, holm
-from attriflow.analysis.tables import MIN_EXAMPLES, SIGNS, TOO_FEW, Key, Table, paired
+from attriflow.analysis.corrections import holm
+from attriflow.analysis.intervals import LEVEL
+from attriflow.analysis.tables import (
+    ANY_SEED,
+    MIN_EXAMPLES,
+    SIGNS,
+    THESE_MODELS_ONLY,
+    THIS_MODEL,
+    TOO_FEW,
+    Key,
+    Table,
+    paired,
+)
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.models.config import Swept
 
 COLUMNS = [
     *("dataset", "swept", "model", "method", "metric", "setting", "value", "mean", "ci_low", "ci_high", "flag"),
     *("against", "difference", "difference_low", "difference_high", "p_value", "p_adjusted", "verdict"),
-    *("n_examples", "why_no_verdict"),
+    *("n_examples", "why_no_verdict", "holds_for"),
 ]
+_NARROWEST_FIRST = (THESE_MODELS_ONLY, ANY_SEED, THIS_MODEL)
 
 
 @dataclass
@@ -47,10 +59,12 @@ def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Ma
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
     members = sorted(members, key=lambda one: one.swept.position)
     first, table = members[0], members[0].table
-    differences = [paired(one.cells_at(table), table.cells[first.key], table.declared) for one in members]
+    differences = [
+        paired(one.cells_at(table), table.cells[first.key], table.declared, table.clusters) for one in members
+    ]
     of_first = table.flag(first.key) and f"the first value is flagged: {table.flag(first.key)}"
     flags = [
-        one.table.flag(one.key) or of_first or (TOO_FEW if found.n_examples < MIN_EXAMPLES else "")
+        one.table.flag(one.key) or of_first or (TOO_FEW if found.n_clusters < MIN_EXAMPLES else "")
         for one, found in zip(members, differences, strict=True)
     ]
     p_values = [np.nan if flag else found.p_value for found, flag in zip(differences, flags, strict=True)]
@@ -58,8 +72,11 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
         mean = one.table.mean(one.key)
         own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high, one.table.flag(one.key))
         if one is first:
-            yield *own, *[None] * 7, mean.n_examples, ""
+            yield *own, *[None] * 7, mean.n_examples, "", one.table.holds_for
             continue
         outcome = "unclear" if not p < LEVEL else "better" if found.mean * SIGNS[table.direction] > 0 else "worse"
+        verdict = NO_VERDICT if flag else outcome
+        # A comparison reaches no further than the narrower of its two sides.
+        reach = min(table.holds_for, one.table.holds_for, key=_NARROWEST_FIRST.index)
         numbers = (found.mean, found.low, found.high, found.p_value, p)
-        yield *own, first.swept.value, *numbers, NO_VERDICT if flag else outcome, found.n_examples, flag
+        yield *own, first.swept.value, *numbers, verdict, found.n_examples, flag, reach

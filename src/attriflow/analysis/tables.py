@@ -1,14 +1,14 @@
-"""Summaries and paired comparisons of the per-example metrics."""
+"""The per-example values of one metric on one data set and model, and their summary."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from attriflow.analysis.intervals import LEVEL, MIN_SEEDS, Estimate, estimate, holm_within
+from attriflow.analysis.clusters import Clusters, cluster_numbers, count_clusters
+from attriflow.analysis.intervals import MIN_SEEDS, Estimate, estimate
 from attriflow.analysis.power import Advice
 from attriflow.declarations.metric import SECONDS, Metric
 from attriflow.registry import Options
@@ -29,19 +29,36 @@ METRIC_COLUMNS = [
 ]
 SUMMARY_COLUMNS = [
     *("dataset", "model", "method", "variant", "class", "metric", "mean", "ci_low", "ci_high"),
-    *("seed_sd", "n_examples", "n_seeds", "n_undefined", "n_as_random"),
-]
-COMPARISON_COLUMNS = [
-    *("dataset", "model", "metric", "method_a", "variant_a", "method_b", "variant_b", "difference", "ci_low"),
-    *("ci_high", "p_value", "p_adjusted", "better", "n_examples", "n_seeds", "interval_over", "flag"),
+    *("seed_sd", "n_examples", "n_seeds", "n_undefined", "n_as_random", "n_clusters"),
 ]
 _MOST_CLASSES = 20
 SIGNS = {"higher": 1, "lower": -1}
 ROUNDING = 1e-6
 """Relative to max(1, the values' mean size)."""
 MIN_EXAMPLES = 10
+"""A verdict needs so many examples, each from another cluster."""
+JUDGED_ROLES = ("headline", "minor", "curve")
 TOO_FEW = "too few examples"
+THIS_MODEL, THESE_MODELS_ONLY, ANY_SEED = "this model", "these trained models only", "any training seed"
+"""The values of the column `holds_for`, which says how far a result reaches."""
 _RANDOM = ("random", "main")
+
+
+@dataclass(frozen=True)
+class Family:
+    """Names the tables whose tests are corrected together."""
+
+    metric: str | None
+    """None stands for the main table, which has each data set's leading metric."""
+    is_ablation: bool = False
+    """A sweep's later values are corrected apart, so that adding one changes no other verdict."""
+
+
+@dataclass(frozen=True)
+class StudySize:
+    examples: int
+    clusters: int
+    seeds: int
 
 
 @dataclass
@@ -63,6 +80,16 @@ class Table:
     seeds: list[int]
     n_explained: int
     """How many examples the model was explained on, of which this metric may use only some."""
+    clusters: np.ndarray | None = None
+    """The number of each example's cluster, or None if every example stands alone."""
+    n_explained_clusters: int | None = None
+    """How many clusters all the explained examples lie in, if there are clusters."""
+    is_finetuned: bool = False
+    """Whether the study trained the model, so that another seed would give another model."""
+    is_leading: bool = False
+    """Whether this is the metric of the main table."""
+    is_ablation: bool = False
+    """Whether the model is a sweep's later value."""
     flags: dict[Key, str] = field(default_factory=dict)
     """Why a method's values here can give no verdict."""
     as_random: dict[Key, np.ndarray] = field(default_factory=dict)
@@ -75,6 +102,7 @@ class Table:
     """For each method with repeats, the values of its further draws. Only the seed study reads them."""
     ablations: Collection[str] = ()
     """The methods that are a sweep's later values."""
+    _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.is_judged:
@@ -109,7 +137,7 @@ class Table:
     @property
     def is_judged(self) -> bool:
         """Whether the metric measures how true the explanations are, and so gives verdicts."""
-        return self.is_compared and self.declared.role in ("headline", "minor", "curve")
+        return self.is_compared and self.declared.role in JUDGED_ROLES
 
     @property
     def mains(self) -> list[Key]:
@@ -118,6 +146,19 @@ class Table:
     @property
     def contenders(self) -> list[Key]:
         return [key for key in self.mains if key[0] not in self.ablations]
+
+    def family_of(self, *keys: Key) -> Family:
+        """The family to which a test of these methods belongs."""
+        is_ablation = self.is_ablation or any(method in self.ablations for method, _ in keys)
+        return Family(None if self.is_leading else self.metric, is_ablation)
+
+    @property
+    def holds_for(self) -> str:
+        """How far the results reach. Too few seeds cannot show how much another training would change them."""
+        if not self.is_finetuned:
+            return THIS_MODEL
+        seeds = max(((~np.isnan(cells)).any(axis=1).sum() for cells in self.cells.values()), default=0)
+        return ANY_SEED if seeds >= MIN_SEEDS else THESE_MODELS_ONLY
 
     def of_class(self, label: str) -> "Table":
         chosen = self.labels == label
@@ -131,51 +172,74 @@ class Table:
             as_random=as_random,
             labels=self.labels[chosen],
             examples=self.examples[chosen],
+            clusters=self.clusters_of(chosen),
             repeats={},
             alternatives={name: table.of_class(label) for name, table in self.alternatives.items()},
         )
 
+    def clusters_of(self, chosen: np.ndarray) -> np.ndarray | None:
+        return None if self.clusters is None else self.clusters[chosen]
+
     def difference(self, first: Key, second: Key) -> Estimate:
-        return paired(self.cells[first], self.cells[second], self.declared)
+        """The first method's mean less the second's. It is kept, since verdicts, pairs and claims all ask for it."""
+        if (first, second) not in self._differences:
+            difference = paired(self.cells[first], self.cells[second], self.declared, self.clusters)
+            self._differences[first, second] = difference
+        return self._differences[first, second]
 
     def mean(self, key: Key) -> Estimate:
-        return estimate(self.cells[key], self.declared.range)
+        return estimate(self.cells[key], self.declared.range, clusters=self.clusters)
 
-    def own_examples(self, key: Key) -> int:
-        """On how many examples the method has a value of its own."""
-        return int((~(np.isnan(self.cells[key]) | self.as_random.get(key, False))).any(axis=0).sum())
+    def evidence(self, key: Key) -> int:
+        """In how many clusters the method has a value that is not the random control's."""
+        has_value = ~(np.isnan(self.cells[key]) | self.as_random.get(key, False))
+        return count_clusters(has_value.any(axis=0), self.clusters)
 
     def flag(self, *keys: Key) -> str:
         """Why these methods cannot be judged against each other, if there is a reason."""
-        too_few = TOO_FEW if min(map(self.own_examples, keys)) < MIN_EXAMPLES else ""
+        too_few = TOO_FEW if min(map(self.evidence, keys)) < MIN_EXAMPLES else ""
         return next((self.flags[key] for key in keys if key in self.flags), too_few)
 
-    def examples_for(self, advice: Advice) -> int:
-        """Rounded up to two digits, since it is rough."""
-        count = math.ceil(advice.growth * self.n_explained)
-        step = 10 ** max(len(str(count)) - 2, 0)
-        return count if count == self.n_explained else math.ceil(count / step) * step
+    def size_for(self, advice: Advice) -> StudySize:
+        """The whole study's size under this advice."""
+        counts = self.n_explained, self.n_explained_clusters or self.n_explained
+        examples, clusters = (_grown(count, advice.growth) for count in counts)
+        return StudySize(examples, clusters, advice.seeds)
 
 
-def paired(first: np.ndarray, second: np.ndarray, metric: Metric) -> Estimate:
+def _grown(count: int, growth: float) -> int:
+    """Rounded up to two digits, since the growth is rough."""
+    grown = math.ceil(growth * count)
+    step = 10 ** max(len(str(grown)) - 2, 0)
+    return grown if grown == count else math.ceil(grown / step) * step
+
+
+def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.ndarray | None = None) -> Estimate:
     """The mean difference. One that rounding could have made is zero, however steady it is."""
     differences, (least, most) = first - second, metric.range
     span = None if least is None or most is None else most - least
     # A further example may go either way by as much as any has so far.
     reach = float(np.abs(differences).max(initial=0, where=~np.isnan(differences))) or span or 0
-    found = estimate(differences, (span and -span, span), unseen=(-reach, reach))
+    found = estimate(differences, (span and -span, span), (-reach, reach), clusters)
     if found.n_examples and abs(found.mean) <= ROUNDING * max(1, float(np.abs(first[~np.isnan(first)]).mean())):
         return replace(found, mean=0.0)
     return found
 
 
-def split_tables(metrics: pd.DataFrame, declared: dict[str, Metric]) -> Iterator[Table]:
-    for (dataset, model), own in metrics.groupby(["dataset", "model"], observed=True):
-        yield from _tables_of_model(dataset, model, own.drop(columns=["dataset", "model", "predicted"]), declared)
+def split_tables(
+    metrics: pd.DataFrame, declared: dict[str, Metric], clusters: Clusters | None = None
+) -> Iterator[Table]:
+    """A table for each model and metric. `clusters` is for the one data set that `metrics` must then be about."""
+    for (dataset, model), rows in metrics.groupby(["dataset", "model"], observed=True):
+        values = rows.drop(columns=["dataset", "model", "predicted"])
+        yield from _tables_of_model(dataset, model, values, declared, clusters or {})
 
 
-def _tables_of_model(dataset: str, model: str, values: pd.DataFrame, declared: dict[str, Metric]) -> Iterator[Table]:
-    count = values["example_id"].nunique()
+def _tables_of_model(
+    dataset: str, model: str, values: pd.DataFrame, declared: dict[str, Metric], clusters: Clusters
+) -> Iterator[Table]:
+    explained = values["example_id"].unique()
+    n_clusters = len({clusters[name] for name in explained}) if clusters else None
     for metric, rows in values.groupby("metric", observed=True):
         (methods, method_at), (variants, variant_at) = _distinct(rows["method"]), _distinct(rows["variant"])
         pairs, key_at = np.unique(method_at * len(variants) + variant_at, return_inverse=True)
@@ -190,7 +254,11 @@ def _tables_of_model(dataset: str, model: str, values: pd.DataFrame, declared: d
         labels = np.array(names, object)[label_at]
         by_key, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
         ids = np.array(examples, object)
-        yield Table(dataset, model, metric, declared[metric], by_key, attempts, labels, ids, seeds, count)
+        yield Table(
+            *(dataset, model, metric, declared[metric], by_key, attempts, labels, ids, seeds, len(explained)),
+            clusters=cluster_numbers(examples, clusters),
+            n_explained_clusters=n_clusters,
+        )
 
 
 def _distinct(values: pd.Series) -> tuple[list, np.ndarray]:
@@ -208,31 +276,10 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
             classes += [(f"{name} (label)" if name == "all" else name, table.labels == name) for name in names]
         for key, cells in table.cells.items():
             for name, chosen in classes:
-                found = estimate(cells[:, chosen], table.declared.range)
+                found = estimate(cells[:, chosen], table.declared.range, clusters=table.clusters_of(chosen))
                 as_random = int(table.as_random[key][:, chosen].sum()) if key in table.as_random else 0
                 undefined = int((table.scored[key] & np.isnan(cells))[:, chosen].sum()) + as_random
                 numbers = (found.mean, found.low, found.high, found.seed_sd, found.n_examples, found.n_seeds)
-                rows.append((table.dataset, table.model, *key, name, table.metric, *numbers, undefined, as_random))
+                counts = undefined, as_random, found.n_clusters
+                rows.append((table.dataset, table.model, *key, name, table.metric, *numbers, *counts))
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
-
-
-def compare(tables: list[Table]) -> pd.DataFrame:
-    """Every pair of methods, and each variant against its own method.
-
-    Holm's correction applies within a table, to three families: the contenders, sweeps' later values, and variants.
-    """
-    rows = []
-    for table in (table for table in tables if table.is_compared):
-        pairs = list(combinations(table.mains, 2))
-        pairs += [((m, "main"), (m, v)) for m, v in table.cells if v != "main" and (m, "main") in table.cells]
-        differences = [table.difference(*pair) for pair in pairs]
-        flags = [table.flag(*pair) for pair in pairs]
-        families = [(b[1] != "main", b[1] == "main" and not {a, b} <= set(table.contenders)) for a, b in pairs]
-        p_values = np.where(list(map(bool, flags)), np.nan, [found.p_value for found in differences])
-        adjusted = holm_within(families, p_values)
-        for (a, b), found, p, flag in zip(pairs, differences, adjusted, flags, strict=True):
-            better = ("a" if found.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL else "undecided"
-            over = "seeds and examples" if found.n_seeds >= MIN_SEEDS else "examples"
-            numbers = (found.mean, found.low, found.high, found.p_value, p, better, found.n_examples, found.n_seeds)
-            rows.append((table.dataset, table.model, table.metric, *a, *b, *numbers, over, flag))
-    return pd.DataFrame(rows, columns=COMPARISON_COLUMNS)

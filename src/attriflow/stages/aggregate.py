@@ -21,6 +21,7 @@ from attriflow.stages import results
 from attriflow.stages.cut_evidence import cut_evidence
 from attriflow.stages.measuring import design_of, measurements
 from attriflow.stages.runner import Run
+from attriflow.stages.subjects import clusters_of
 from attriflow.stages.values import SCHEMA
 from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.records.finished import Finished, Result
@@ -115,7 +116,9 @@ def _references(finished: Finished, evaluation: Evaluation) -> Iterator[tuple[ob
                 yield dataset, name, None, "evidence_cut", count, None, None, None, model
         texts = {record.id: record.text or "" for record in test.examples()} if len(found) > 1 else {}
         for a, b in combinations(found, 2):
-            between = agreement_between(found[a], found[b], texts, evaluation.drop_stop_words, evaluation.rbo_p)
+            between = agreement_between(
+                found[a], found[b], texts, evaluation.drop_stop_words, evaluation.rbo_p, clusters_of(test)
+            )
             yield from ((dataset, a, b, name, e.mean, e.low, e.high, e.n_examples, None) for name, e in between.items())
 
 

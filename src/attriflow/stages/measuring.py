@@ -16,7 +16,7 @@ from attriflow.metrics.alternatives import Alternative
 from attriflow.registry import Options
 from attriflow.stages import results
 from attriflow.stages.similarities import similarities_of
-from attriflow.stages.subjects import answers_of, subjects_of
+from attriflow.stages.subjects import answers_of, clusters_of, subjects_of
 from attriflow.stages.values import read_values
 from attriflow.study.config.choices import as_choices
 from attriflow.study.plan.stage_settings import SummarySettings
@@ -39,6 +39,8 @@ def design_of(settings: SummarySettings, finished: Finished) -> Design:
         repeats={choice.label: choice.repeats for choice in study.methods},
         remedies={name: remedy for name, method in subjects.methods.items() if (remedy := remedies.get(method))},
         ours=study.own_method,
+        clusters={job.record.dataset: clusters_of(job) for job in finished.select("prepare", split="test")},
+        finetuned=[name for name, model in study.models.items() if model.finetune],
     )
 
 

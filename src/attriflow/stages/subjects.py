@@ -7,12 +7,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attriflow.analysis.checks import Answers
+from attriflow.analysis.clusters import cluster_numbers
 from attriflow.analysis.papers import Subjects
 from attriflow.data.config import Dataset
 from attriflow.data.registry import LINGUISTIC
 from attriflow.stages import results
 from attriflow.study.config.study import Study
-from attriflow.study.records.finished import Finished
+from attriflow.study.records.finished import Finished, Result
 
 
 def subjects_of(study: Study, finished: Finished) -> Subjects:
@@ -49,6 +50,11 @@ def _is_as_benchmarked(dataset: Dataset) -> bool:
     ).model_dump(include=protocol)
 
 
+def clusters_of(test_split: Result) -> dict[str, int]:
+    """The number of each example's cluster. It is empty if every example stands alone."""
+    return test_split.read("clusters.json") if "clusters.json" in test_split.record.outputs else {}
+
+
 def answers_of(finished: Finished, dataset: str, model: str) -> list[Answers]:
     """What a classifier did under each seed."""
     by_seed = []
@@ -60,6 +66,7 @@ def answers_of(finished: Finished, dataset: str, model: str) -> list[Answers]:
         labels, predicted = ([one[key] for one in about] for key in ("label", "predicted"))
         names = test.read("split.json")["labels"]
         answers = Answers(job.record.seed or 0, len(names), labels, predicted, outlines["output"].to_numpy())
+        answers.clusters = cluster_numbers(outlines["example_id"], clusters_of(test))
         trainings = finished.select("finetune", dataset=dataset, model=model, seed=job.record.seed)
         # A rerun from a tracked adapter has no validation split.
         for trained, split in zip(
