@@ -139,6 +139,36 @@ def text_model(family, head=False, seed=0, classes=2, **changes):
     return like_trained(kind.from_config(config), seed)
 
 
+@cache
+def planted_folder(root):
+    """A Llama that answers by the one telling word of a review, with weights that are set and not trained.
+
+    Training amplifies rounding, so a test that needs a model to get its task right would pass on some CPUs only. Here
+    the embeddings' first dimension holds a word's sentiment. The last layer attends evenly and copies it into the
+    second dimension, which the labels' logits read. All else is faint noise, so that no two texts or words tie.
+    """
+    import torch
+
+    made, model = family_tokenizer("llama"), text_model("llama", num_hidden_layers=2, initializer_range=0.02)
+    embeddings, attention = model.model.embed_tokens.weight, model.model.layers[-1].self_attn
+
+    def tokens(words):
+        return [made.encode(f"{space}{word}", add_special_tokens=False)[0] for word in words for space in ("", " ")]
+
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "norm" in name or "bias" in name:
+                weight.fill_("norm" in name)
+        embeddings.normal_()[:, :2] = 0
+        embeddings[tokens(GOOD), 0], embeddings[tokens(BAD), 0] = 4, -4
+        attention.v_proj.weight[0, 0], attention.o_proj.weight[1, 0] = 1, 8
+        model.lm_head.weight *= 0.1
+        model.lm_head.weight[tokens(LABELS[:1]), 1], model.lm_head.weight[tokens(LABELS[1:]), 1] = -1.5, 1.5
+    for part in (model, made):
+        part.save_pretrained(root / "planted")
+    return root / "planted"
+
+
 def family_tokenizer(family):
     if family in ENCODERS:
         return tokenizer("<s> $A </s>", pad="<pad>")

@@ -1,5 +1,6 @@
 """The main table tells a win that holds from one that does not."""
 
+import re
 from types import SimpleNamespace
 
 import pandas as pd
@@ -11,7 +12,10 @@ from attriflow.report.robustness import Mark
 
 def test_a_verdict_that_weakens_or_reverses_has_its_letter(monkeypatch):
     stands = {"holds": ("beats", ""), "weakens": ("beats", "a"), "depends": ("worse", "B"), "open": ("unclear", "A")}
-    cells = {name: Cell(1, 0, 2, found, 20, 0, Mark(name, letters, "")) for name, (found, letters) in stands.items()}
+    cells = {
+        name: Cell(1, 0, 2, found, 20, 0, Mark(name, letters, ""), "this model")
+        for name, (found, letters) in stands.items()
+    }
     monkeypatch.setattr(main_table, "column_of", lambda *_: Column("", "higher", cells, None))
     rows = pd.DataFrame({"dataset": "d", "model": "m", "metric": "x", "method": list(cells)})
     tests = pd.DataFrame(columns=["against", "verdict"])
@@ -20,3 +24,9 @@ def test_a_verdict_that_weakens_or_reverses_has_its_letter(monkeypatch):
     column = main_table._column(content, rows)
     marked = [name for name, cell in cells.items() if r"\mathrm{u}" in typesetting.cell_text(column, cell)]
     assert marked == ["weakens", "depends"]
+
+
+def test_latex_gives_both_sides_of_a_lopsided_interval():
+    cell = Cell(0.14, 0.08, 0.36, "beats", 20, 0, None, "any training seed")
+    text = typesetting.cell_text(Column("", "higher", {"a": cell}, None), cell)
+    assert re.match(r"0\.14\$\^\{\+[^.]*\.22\}+_\{-[^.]*\.06\}", text) and "^{*}" in text

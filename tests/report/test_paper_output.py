@@ -46,7 +46,7 @@ def study(tmp_path_factory, models):
         models,
         datasets={"d": {"test": 32}},
         models={
-            "llama": {"finetune": {"epochs": [1, 40], "learning_rate": 0.02, "batch_size": 32}},
+            "llama": {"id": str(tiny.planted_folder(models)), "finetune": {"epochs": [1, 2], "learning_rate": 1e-4}},
             "collapsed": {"id": "./collapsed"},
         },
         plugins=["plugin.py"],
@@ -68,8 +68,8 @@ def study(tmp_path_factory, models):
 
 def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
     verdicts = study.stored.table("verdicts").query("metric == 'comprehensiveness'").set_index(["model", "method"])
-    assert verdicts.loc["llama.epochs-40", "occlusion"]["verdict"] == "beats"
-    assert verdicts.loc["llama.epochs-40", "integrated_gradients.steps-2"]["flag"] == "not converged"
+    assert verdicts.loc["llama.epochs-2", "occlusion"]["verdict"] == "beats"
+    assert verdicts.loc["llama.epochs-2", "integrated_gradients.steps-2"]["flag"] == "not converged"
     assert set(study.stored.table("verdicts").query("model == 'collapsed'")["verdict"]) == {"no verdict"}
     assert set(study.stored.table("comparisons").query("model == 'collapsed'")["better"]) == {"undecided"}
     opening = (study.results / "report.html").read_text()
@@ -89,7 +89,7 @@ def test_its_small_table_holds_no_text_and_agrees_with_it(study):
     study.attriflow("export", "study.yaml", "--output", "kept.csv")
     assert "means are equal; the verdicts are the same" in study.attriflow("compare", "kept.csv", study.results)
     rows = pd.read_csv(study.folder / "kept.csv").set_index(["model", "metric", "method"])
-    flipping = rows.loc["llama.epochs-40", "srg", "flipping"]
+    flipping = rows.loc["llama.epochs-2", "srg", "flipping"]
     assert flipping[["verdict", "depends_on"]].tolist() == ["beats", "rank_by: magnitude"]
     assert "phone" not in (study.folder / "kept.csv").read_text() and "seconds" not in rows.index.levels[1]
 
@@ -105,13 +105,13 @@ def test_a_table_of_one_metric_marks_what_is_flagged_and_prints_no_rounding_nois
 def test_the_report_shows_labels_and_rationales_and_no_claim_about_other_methods(study):
     page = (study.results / "report.html").read_text()
     assert "labelled <b>" in page and "reference: rationale" in page and "DMDIntel" not in page and "SLALOM" not in page
-    assert {"d--llama.epochs-40--cost.pdf", "d--model--llama--sweep.pdf"} <= {
+    assert {"d--llama.epochs-2--cost.pdf", "d--model--llama--sweep.pdf"} <= {
         path.name for path in (study.results / "figures").iterdir()
     }
 
 
 def test_a_verdict_that_flips_with_a_choice_says_so_wherever_it_stands(study):
-    rows = study.stored.table("robustness").query("model == 'llama.epochs-40' and about == 'verdict'")
+    rows = study.stored.table("robustness").query("model == 'llama.epochs-2' and about == 'verdict'")
     rows = rows.query("metric == 'srg'").set_index("method")
     assert rows.loc["flipping", ["finding", "depends_on"]].tolist() == ["beats", "rank_by: magnitude"]
     assert rows.loc["occlusion", ["finding", "robustness"]].tolist() == ["beats", "holds"]
@@ -119,22 +119,22 @@ def test_a_verdict_that_flips_with_a_choice_says_so_wherever_it_stands(study):
     page = (study.results / "details.html").read_text()
     assert re.search("for flipping, .*rank_by: magnitude", study.output) and f'title="This {told}' in page
     assert "'patch: 8' does not apply" in study.output and "<b>%" not in page and "&lt;b&gt;%" in page
-    latex = (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()
+    latex = (study.results / "tables/d--llama.epochs-2--overview.tex").read_text()
     letter = re.search(r"\((\w)\)~rank\\_by", latex)[1].upper()
-    assert re.search(rf"{{flipping}} &.*\*\\ddagger\\mathrm{{[a-z,]*{letter}", latex)
+    assert re.search(rf"{{flipping}} &.*\\diamond\\ddagger\\mathrm{{[a-z,]*{letter}", latex)
     assert (study.results / "figures/d--comprehensiveness--alternatives.pdf").exists()
     (tags,) = (run.data.tags for run in study.tracked()[1] if run.info.run_name == "study")
-    assert tags["verdict/d/llama.epochs-40/srg/flipping"].startswith(f"beats; {told}")
+    assert tags["verdict/d/llama.epochs-2/srg/flipping"].startswith(f"beats; {told}")
 
 
 def test_where_a_method_fails_it_has_the_random_controls_value_in_the_tables_and_in_mlflow(study):
-    at = "model == 'llama.epochs-40' and metric == 'comprehensiveness'"
+    at = "model == 'llama.epochs-2' and metric == 'comprehensiveness'"
     values = study.stored.metrics.query(at).pivot(index="example_id", columns="method", values="value")
     failures, expected = values["flipping"].isna().sum(), values["flipping"].fillna(values["random"]).mean()
     row = study.stored.summary.query(f"{at} and method == 'flipping' and `class` == 'all'").iloc[0]
     assert failures and (row["n_as_random"], row["mean"]) == (failures, pytest.approx(expected))
     runs = (run for run in study.tracked()[1] if run.info.run_name == "flipping")
-    (tracked,) = (run.data.metrics for run in runs if run.data.params["model"] == "llama.epochs-40")
+    (tracked,) = (run.data.metrics for run in runs if run.data.params["model"] == "llama.epochs-2")
     assert tracked["comprehensiveness"] == pytest.approx(expected) and f"flipping lacks {failures} of" in study.output
 
 
@@ -142,16 +142,16 @@ def test_a_sweep_is_compared_pair_by_pair(study):
     rows = study.stored.table("sweeps").query("metric == 'srg' and method == 'occlusion'")
     values = study.stored.metrics.query("metric == 'srg' and method == 'occlusion'")
     wide = values.pivot(index="example_id", columns="model", values="value")
-    assert rows["value"].tolist() == ["1", "40"]
-    assert rows["difference"].iloc[1] == pytest.approx((wide["llama.epochs-40"] - wide["llama.epochs-1"]).mean())
+    assert rows["value"].tolist() == ["1", "2"]
+    assert rows["difference"].iloc[1] == pytest.approx((wide["llama.epochs-2"] - wide["llama.epochs-1"]).mean())
 
 
 def test_the_data_frames_hold_the_texts_labels_and_scores_and_need_no_torch(study):
-    rows = study.stored.explanations(model="llama.epochs-40", method="occlusion")
+    rows = study.stored.explanations(model="llama.epochs-2", method="occlusion")
     data = pd.read_csv(study.folder / "data.csv").set_index("id").loc[rows["example_id"]]
     assert len(rows) == 32 and set(rows["seed"]) == {0}
     assert rows[["text", "label"]].to_numpy().tolist() == data[["text", "label"]].to_numpy().tolist()
-    clf = attriflow.load_text_classifier(study.results / "runs/d/llama.epochs-40/seed-0/model/adapter", device="cpu")
+    clf = attriflow.load_text_classifier(study.results / "runs/d/llama.epochs-2/seed-0/model/adapter", device="cpu")
     (again,) = attriflow.explain(clf, [rows["text"][0]], method="occlusion")
     np.testing.assert_allclose(rows["scores"][0], again.scores, atol=1e-3)
     with pytest.raises(AttriflowError, match="Did you mean 'occlusion'"):
@@ -177,29 +177,40 @@ def test_a_study_that_is_not_whole_is_not_passed_off_as_one(study, tmp_path):
 
 
 def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
-    text = (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()
+    text = (study.results / "tables/d--llama.epochs-2--overview.tex").read_text()
     means = study.stored.summary.query(
-        "model == 'llama.epochs-40' and metric == 'comprehensiveness' and `class` == 'all'"
+        "model == 'llama.epochs-2' and metric == 'comprehensiveness' and `class` == 'all'"
     )
     best = means.set_index("method")["mean"]["occlusion"]
-    assert rf"\textbf{{{best:.2f}}}" in text and "$^{*}$" in text and r"$^{\dagger}$" in text and "Gain" in text
-    assert "IG (steps: 2)" in text and "$n$ & 32" in text and r"\label{tab:d-llama-epochs-40}" in text
+    assert rf"\textbf{{{best:.2f}}}" in text and r"$^{\diamond}$" in text and r"$^{\dagger}$" in text and "Gain" in text
+    assert "IG (steps: 2)" in text and "$n$ & 32" in text and r"\label{tab:d-llama-epochs-2}" in text
     assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
 
 
 def test_a_flagged_model_says_so_in_all_its_latex_and_a_method_without_values_keeps_its_row(study):
     for kind in ("overview", "examples"):
         sound, collapsed = (
-            (study.results / f"tables/d--{model}--{kind}.tex").read_text() for model in ("llama.epochs-40", "collapsed")
+            (study.results / f"tables/d--{model}--{kind}.tex").read_text() for model in ("llama.epochs-2", "collapsed")
         )
         assert "flagged as collapsed" in collapsed and "flagged as" not in sound
-    assert "{flat} & -- & --" in (study.results / "tables/d--llama.epochs-40--overview.tex").read_text()
+    assert "{flat} & -- & --" in (study.results / "tables/d--llama.epochs-2--overview.tex").read_text()
 
 
-def test_a_sweep_says_when_its_first_value_stops_the_verdicts(study):
-    rows = study.stored.table("sweeps").query("metric == 'srg' and method == 'occlusion'")
-    assert pd.isna(rows["flag"].iloc[1]) and rows["verdict"].iloc[1] == "no verdict"
-    assert rows["why_no_verdict"].iloc[1] == f"the first value is flagged: {rows['flag'].iloc[0]}"
+def test_with_one_seed_no_output_has_a_star_and_each_says_how_far_it_reaches(study):
+    words = "these trained models only"
+    for name in ("summary", "verdicts", "comparisons", "main_table", "robustness", "sweeps"):
+        reach = study.stored.table(name).groupby("model")["holds_for"].agg(set).to_dict()
+        assert reach.pop("collapsed", {"this model"}) == {"this model"} and set().union(*reach.values()) == {words}
+    assert re.search(r"occlusion [\d.]+\+", study.output) and "*" not in study.output and words in study.output
+    for page in ("report.html", "details.html"):
+        text = (study.results / page).read_text()
+        assert "◇" in text and "▲" not in text and words in text
+    for name in ("main", "setup", "d--llama.epochs-2--overview", "d--comprehensiveness", "d--ablations"):
+        text = (study.results / f"tables/{name}.tex").read_text()
+        assert words in text and "^{*" not in text
+    assert words not in (study.results / "tables/d--collapsed--overview.tex").read_text()
+    (tags,) = (run.data.tags for run in study.tracked()[1] if run.info.run_name == "study")
+    assert tags["verdict/d/llama.epochs-2/srg/occlusion"].endswith(words)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")

@@ -24,7 +24,7 @@ def section(content: Content, dataset: str, tables: Path) -> Grid | None:
             caption = (
                 f"Ablations on {content.shown(dataset)}: {content.metric_shown(dataset, metric)}, where {direction} is "
                 "better. Each setting less the first of its group, paired, with a 95% interval. Verdicts have Holm's "
-                f"correction within a sweep, or over one model's variants.{content.caveats(dataset)}"
+                f"correction within a sweep, or over all variants in the main table's metric.{content.caveats(dataset)}"
             )
             grid = Grid(caption, _HEADER, rows)
             latex = tex.plain_table(grid, breakable(caption), tex.label_of(dataset, "ablations"))

@@ -14,6 +14,7 @@ from attriflow.report.figures import Figures, Picture
 from attriflow.report.overview import Overview
 from attriflow.report.ranking import advice, answer_sentence, flag_lines
 from attriflow.report.robustness import marks
+from attriflow.report.symbols import symbol_of
 
 
 def opening(content: Content, dataset: str, overviews: list[Overview], figures: Figures) -> View:
@@ -42,6 +43,7 @@ def answer(content: Content, dataset: str, metric: str, figures: Figures) -> Vie
         note = {"unclear": f"to settle: {advice(row)}", NO_VERDICT: f"no verdict: {row['flag']}"}.get(row["verdict"])
         lead = with_interval(row["lead"], row["ci_low"], row["ci_high"])
         cell = {"lead": lead, "verdict": row["verdict"], "note": note, "mark": stands[row["model"]].get(row["method"])}
+        cell["symbol"] = symbol_of(row["verdict"], row["holds_for"])
         leads.setdefault(row["method"], {})[row["model"]] = cell
     return {
         "metric": content.metric_shown(dataset, metric),
@@ -58,13 +60,9 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
     limits = (ends.min().min(), ends.max().max())
     for model in content.models(dataset):
         own = _with_flags(content, rows[rows["model"] == model])
+        label = content.metric_shown(dataset, metric)
         yield figures.save(
-            draw.intervals(
-                content.shown(model), own, content.metric_shown(dataset, metric), declared.direction, limits
-            ),
-            dataset,
-            model,
-            metric,
+            draw.intervals(content.shown(model), own, label, declared.direction, limits), dataset, model, metric
         )
 
 

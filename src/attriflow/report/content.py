@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
+from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.declarations.metric import Metric, Role, headlines, is_named
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
@@ -12,6 +13,10 @@ from attriflow.study.records import drift
 from attriflow.study.records.finished import Finished
 
 MINUS = "\u2212"
+CORRECTIONS = (
+    "Tests are paired, with Holm's correction at 5% over all methods, data sets and models. The main table's metric "
+    "is one family of tests, and each other metric is corrected by itself."
+)
 _NAME_COLUMNS = ("dataset", "model", "method", "control", "against")
 _METRIC_COLUMNS = ("metric", "metric_a", "metric_b")
 
@@ -79,9 +84,31 @@ class Content:
             return []
         return [f"'evaluation.lead' is '{lead}', which has no values. Another metric leads in its place."]
 
-    def caveats(self, dataset: str | None = None) -> str:
+    def few_seeds(self, dataset: str | None = None, model: str | None = None) -> str:
+        """A sentence that names the fine-tuned models with too few seeds, if this data set or model has any."""
+        at = {name: value for name, value in (("dataset", dataset), ("model", model)) if value}
+        models = set(self.rows("summary", holds_for=THESE_MODELS_ONLY, **at)["model"])
+        if not models:
+            return ""
+        names = listed([self.shown(name) for name in self.study.models if name in models])
+        return (
+            f"With fewer than three seeds, the results for {names} hold for {THESE_MODELS_ONLY}. "
+            "Another training may give other verdicts."
+        )
+
+    def clustering(self, dataset: str | None = None) -> str:
+        """A sentence on each data set whose examples form clusters."""
+        clusters = self.rows("clusters", dataset=dataset) if dataset else self.tables["clusters"]
+        return " ".join(
+            f"The {len(rows):,} examples of {self.shown(str(name))} form {rows['cluster'].nunique():,} clusters that "
+            "each share a group, a context or a document, and intervals and tests count those."
+            for name, rows in clusters.groupby("dataset", sort=False)
+        )
+
+    def caveats(self, dataset: str | None = None, model: str | None = None) -> str:
         """What a table's caption must add, since the table will stand alone."""
-        text = " The study is incomplete; see missing.csv." if len(self.tables["missing"]) else ""
+        text = "".join(f" {part}" for part in (self.clustering(dataset), self.few_seeds(dataset, model)) if part)
+        text += " The study is incomplete; see missing.csv." if len(self.tables["missing"]) else ""
         text += " A rehearsal, not evidence." if self.is_rehearsal else ""
         return text + (
             " An illustration, not evidence." if dataset and self.study.datasets[dataset].illustration else ""

@@ -9,7 +9,7 @@ from attriflow.views.spreadsheet import guarded, unguarded
 _TEXT_COLUMNS = (
     "dataset model method variant class metric method_a variant_a method_b variant_b reference against job "
     "control metric_a metric_b setting alternative depends_on weakened_by instead robustness judged_under "
-    "seed_ranks"
+    "seed_ranks example_id"
 )
 
 

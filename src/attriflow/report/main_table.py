@@ -12,7 +12,8 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.content import Content, listed
-from attriflow.report.overview import AHEAD_OF_OURS, BEHIND_OURS, Column, column_of
+from attriflow.report.overview import Column, column_of, symbols_in
+from attriflow.report.symbols import AHEAD_OF_OURS, BEHIND_OURS, Symbol
 from attriflow.views.latex import breakable, escaped, with_needs
 
 _TITLE_CHARACTERS_A_COLUMN = 14
@@ -26,8 +27,8 @@ class MainTable:
     methods: dict[str, str]
     """Each one's display name: by mean rank, with the controls last."""
     mean_ranks: dict[str, str]
-    meanings: dict[str, str]
-    """Of the marks that occur."""
+    symbols: list[Symbol]
+    """Those that occur."""
     note: str
 
     @property
@@ -56,13 +57,12 @@ def _gather(content: Content, rows: pd.DataFrame) -> MainTable:
     ranks = content.tables["main_table"].groupby("method")["mean_rank"].first().sort_values(kind="stable")
     methods = {name: content.shown(name) for name in sorted(ranks.index, key=CONTROLS.__contains__)}
     mean_ranks = {str(name): "\u2013" if pd.isna(rank) else f"{rank:.1f}" for name, rank in ranks.items()}
-    verdicts = {cell.verdict for columns in groups.values() for column in columns for cell in column.cells.values()}
+    columns = [column for of_dataset in groups.values() for column in of_dataset]
     ours = content.shown(content.study.own_method or "")
-    meanings = tex.MEANINGS | {BEHIND_OURS: f"is worse than {ours}", AHEAD_OF_OURS: f"is better than {ours}"}
-    used = {verdict: meaning for verdict, meaning in meanings.items() if verdict in verdicts}
-    has_marks = any(cell.mark for columns in groups.values() for column in columns for cell in column.cells.values())
+    symbols = [replace(symbol, meaning=symbol.meaning.format(ours=ours)) for symbol in symbols_in(columns)]
+    has_marks = any(cell.mark for column in columns for cell in column.cells.values())
     unsteady = f"A verdict with {_UNSTEADY} does not hold under every alternative evaluation. " * has_marks
-    return MainTable(groups, methods, mean_ranks, used, unsteady + _note(content, rows))
+    return MainTable(groups, methods, mean_ranks, symbols, unsteady + _note(content, rows))
 
 
 def _column(content: Content, rows: pd.DataFrame) -> Column:
@@ -87,10 +87,9 @@ def _note(content: Content, rows: pd.DataFrame) -> str:
     measured = rows[["dataset", "metric"]].to_numpy()
     note = "".join(dict.fromkeys(_defined(content, dataset, metric) for dataset, metric in measured))
     note += f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}). "
-    family = "over the whole table" if content.study.ours else "over each column's methods"
     if ours := content.study.own_method:
         note += f"{content.shown(ours)} is tested against each other row, and an unmarked one is not shown to differ. "
-    note += f"Tests are paired, with Holm's correction at 5% {family}. "
+    note += "Tests are paired, with Holm's correction at 5% over the whole table. "
     note += "Ranks follow the means, among the methods and controls that have an unflagged value in every column."
     columns = rows.groupby(["dataset", "model"], sort=False)["rank"].count()
     if columns.any() and (
@@ -109,10 +108,10 @@ def _defined(content: Content, dataset: str, metric: str) -> str:
 def _latex(table: MainTable) -> str:
     parts, is_wide = tex.in_parts([f"{name} 10.0" for name in table.methods.values()], table.columns)
     tabulars = [tex.tabular("l" + "r" * (len(part) + 1), list(_rows(table, part))) for part in parts]
-    marks = "".join(rf" ${tex.MARKS[verdict]}$~{breakable(meaning)}." for verdict, meaning in table.meanings.items())
+    marks = "".join(f" ${symbol.latex}$~{breakable(symbol.meaning)}." for symbol in table.symbols)
     if any(cell.as_random for column in table.columns for cell in column.cells.values()):
         marks += r" $\ddagger$~lacks some values, and takes the random control's there."
-    caption = rf"Means $\pm$ the longer side of their 95\% intervals, from $n$ examples, and the best in bold.{marks} "
+    caption = f"{tex.MEANS_AND_INTERVALS}, from $n$ examples, and the best in bold.{marks} "
     return with_needs(
         tex.floating(tabulars, caption + breakable(table.note), "tab:main", is_wide), "booktabs", "graphicx"
     )

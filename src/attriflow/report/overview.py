@@ -11,9 +11,7 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.content import MINUS, Content
 from attriflow.report.robustness import Mark, letters, marks
-
-BEHIND_OURS, AHEAD_OF_OURS = "behind ours", "ahead of ours"
-"""In the main table of a study with `ours`, these take the place of the verdicts against the controls."""
+from attriflow.report.symbols import Symbol, legend, symbol_of
 
 
 @dataclass
@@ -28,7 +26,12 @@ class Cell:
     """How many of its values are the random control's, since it had none."""
     mark: Mark | None
     """How its verdict stands under the alternatives."""
+    holds_for: str
     is_best: bool = False
+
+    @property
+    def symbol(self) -> Symbol | None:
+        return symbol_of(self.verdict, self.holds_for)
 
 
 @dataclass
@@ -54,6 +57,10 @@ class Column:
         margins = [margin for cell in self.cells.values() if (margin := (cell.high - cell.low) / 2) > ROUNDING]
         decimals += sum(median(margins) < 10 ** -(decimals + more) for more in (0, 1)) if margins else 0
         return f"{value:z.{decimals}f}".replace("-", MINUS)
+
+
+def symbols_in(columns: list[Column]) -> list[Symbol]:
+    return legend(cell.symbol for column in columns for cell in column.cells.values())
 
 
 @dataclass
@@ -99,6 +106,7 @@ def column_of(content: Content, means: pd.DataFrame) -> Column:
             examples=row.n_examples,
             as_random=row.n_as_random,
             mark=of_verdicts.get(row.method),
+            holds_for=row.holds_for,
         )
         for row in means.sort_values("mean", ascending=SIGNS.get(direction, 1) < 0, kind="stable").itertuples()
     }

@@ -12,16 +12,16 @@ from attriflow.analysis.claims import ELSEWHERE
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.papers import published
 from attriflow.analysis.standing import DEPENDS, WEAKENS
-from attriflow.analysis.tables import ROUNDING
+from attriflow.analysis.tables import ROUNDING, THESE_MODELS_ONLY
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.report import ablations, linguistic, main_table, robustness, seed_study, setup, sweeps
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening, own_grid
 from attriflow.report.blocks import Grid, Panel, View
-from attriflow.report.content import Content, with_interval
+from attriflow.report.content import CORRECTIONS, Content, with_interval
 from attriflow.report.exports import read_csv
 from attriflow.report.figures import Figures, Picture
-from attriflow.report.overview import overview
+from attriflow.report.overview import overview, symbols_in
 from attriflow.report.paper import write_latex
 from attriflow.report.provenance import provenance_grids
 from attriflow.report.ranking import advice
@@ -46,6 +46,7 @@ def write_report(content: Content, folder: Path) -> None:
         "main_table": main_table.section(content, folder / "tables"),
         "setup": setup.section(content, folder / "tables"),
         "sections": sections,
+        "corrections": CORRECTIONS,
         "controls": [name for name in CONTROLS if name in set(content.tables["summary"]["method"])],
         "is_rehearsal": content.is_rehearsal,
         "left_out": content.left_out,
@@ -72,11 +73,10 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
     models, headline, summary = content.models(dataset), content.headline_metrics(dataset), content.summary(dataset)
     grids = {
         metric: _metric_grid(content, dataset, metric)
-        for metric in content.named(dataset, "headline", "minor", "check")
+        for metric in content.named(dataset, "headline", "minor", "property", "check")
     }
     overviews = [one for model in models if (one := overview(content, dataset, model))]
     write_latex(content, dataset, overviews, grids, tables)
-    splits = content.finished.select("prepare", dataset=dataset)
     return {
         "name": dataset,
         "settings": content.study.datasets[dataset],
@@ -84,6 +84,9 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
         "examples": int(summary["n_examples"].max()),
         "seeds": int(summary["n_seeds"].max()),
         "over_seeds": summary["n_seeds"].max() >= MIN_SEEDS,
+        "few_seeds": content.few_seeds(dataset),
+        "clustering": content.clustering(dataset),
+        "symbols": symbols_in([column for table in overviews for column in table.columns]),
         "title": content.shown(dataset),
         "opening": opening(content, dataset, overviews, figures),
         "robustness": robustness.section(content, dataset, figures),
@@ -104,7 +107,7 @@ def _section(content: Content, dataset: str, figures: Figures, tables: Path) -> 
         "seed_study": seed_study.section(content, dataset, figures, tables),
         "ablations": ablations.section(content, dataset, tables),
         "references": own_grid(content, "references", dataset),
-        "overlaps": {job.record.split: len(job.read("split.json")["also_in_train"]) for job in splits},
+        "left_out": setup.left_out_sentence(content, dataset),
     }
 
 
@@ -152,6 +155,11 @@ def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
     ]
     caption = content.metric_shown(dataset, metric)
     caption += f" ({declared.direction} is better)" if declared.direction != "neither" and is_score else ""
+    caption += (
+        ". It does not measure whether an explanation is true, so it gives no verdict"
+        if declared.role == "property"
+        else ""
+    )
     return Grid(caption, ["class", "method", "variant", *map(content.shown, models)], body)
 
 
@@ -166,10 +174,12 @@ def _claim(content: Content, rows: pd.DataFrame) -> View:
     ]
     stands = [robustness.phrase(row) if pd.notna(row["robustness"]) else "" for _, row in rows.iterrows()]
     shown = shown.assign(judged_under=rows["judged_under"].fillna(""), robustness=stands)
+    shown["holds_for"] = rows["holds_for"].fillna("")
     shown = shown.assign(flag=rows["flag"].fillna(""), to_settle=to_settle, caveat=rows["caveat"].fillna(""))
     shown = shown.loc[:, (shown != "").any()]
     is_outside = rows["caveat"].fillna("").str.startswith("Outside")
     verdicts = rows["verdict"].where(~is_outside, rows["verdict"] + ", outside the paper's conditions")
+    verdicts += rows["holds_for"].map({THESE_MODELS_ONLY: f", for {THESE_MODELS_ONLY}"}).fillna("")
     verdicts += (
         rows["robustness"].map({WEAKENS: ", weakened by a choice", DEPENDS: ", depending on a choice"}).fillna("")
     )

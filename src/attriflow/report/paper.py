@@ -7,25 +7,26 @@ from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid
-from attriflow.report.content import Content, Sample
+from attriflow.report.content import CORRECTIONS, Content, Sample
 from attriflow.report.figures import file_name
-from attriflow.report.overview import Column, Overview
-from attriflow.report.typesetting import ARROWS, HEADER_CHARACTERS, MARKS, NAME_CHARACTERS
+from attriflow.report.overview import Column, Overview, symbols_in
+from attriflow.report.typesetting import ARROWS, HEADER_CHARACTERS, NAME_CHARACTERS
 from attriflow.views.latex import breakable, coloured_text, escaped, paragraph, with_needs
 
 
 def write_latex(
     content: Content, dataset: str, overviews: list[Overview], grids: dict[str, Grid], folder: Path
 ) -> None:
-    warning = content.caveats(dataset)
     files = {}
     for metric, grid in grids.items():
-        caption = f"{content.shown(dataset)}: {grid.caption}. Means with 95% intervals.{warning}"
+        caption = f"{content.shown(dataset)}: {grid.caption}. Means with 95% intervals.{content.caveats(dataset)}"
         files[file_name(dataset, metric)] = tex.plain_table(grid, breakable(caption), tex.label_of(dataset, metric))
     for one in overviews:
         fault = _fault_sentence(content, dataset, one.model)
-        title = breakable(f"{content.shown(one.model)} on {content.shown(dataset)}.{warning}{fault}")
-        files[file_name(dataset, one.model, "overview")] = _overview_table(one, title)
+        title = breakable(f"{content.shown(one.model)} on {content.shown(dataset)}.{fault}")
+        files[file_name(dataset, one.model, "overview")] = _overview_table(
+            one, title, content.caveats(dataset, one.model)
+        )
     for model in content.models(dataset):
         if samples := [one for one in content.samples if (one.dataset, one.model) == (dataset, model)]:
             files |= {file_name(dataset, model, "examples"): text for text in _examples(content, samples)}
@@ -38,17 +39,17 @@ def _fault_sentence(content: Content, dataset: str, model: str) -> str:
     return f" The model is flagged as {fault}, and gives no verdict." if fault else ""
 
 
-def _overview_table(overview: Overview, title: str) -> str:
+def _overview_table(overview: Overview, title: str, caveats: str) -> str:
     parts, is_wide = tex.in_parts(list(overview.methods.values()), overview.columns)
     over = "seeds and examples" if overview.seeds >= MIN_SEEDS else "examples"
     verdicts = {cell.verdict for column in overview.columns for cell in column.cells.values()}
-    marks = [f"${MARKS[name]}$~{meaning}" for name, meaning in tex.MEANINGS.items() if name in verdicts]
-    caption = rf"{title} Means $\pm$ the longer side of their 95\% intervals over {over}, "
+    marks = [f"${symbol.latex}$~{symbol.meaning}" for symbol in symbols_in(overview.columns)]
+    caption = f"{title} {tex.MEANS_AND_INTERVALS}, over {over}, "
     caption += f"from $n$ examples and {overview.seeds} seed{'s' * (overview.seeds != 1)}."
     caption += " The best mean is bold." * any(cell.is_best for one in overview.columns for cell in one.cells.values())
     caption += f" A method marked {'; '.join(marks)}." if marks else ""
-    caption += r" Tests are paired, with Holm's correction at 5\%." if verdicts & {"beats", "worse"} else ""
-    caption += _as_random_sentence(overview) + _alternatives_sentence(overview)
+    caption += f" {breakable(CORRECTIONS)}" if verdicts & {"beats", "worse"} else ""
+    caption += _as_random_sentence(overview) + _alternatives_sentence(overview) + breakable(caveats)
     tabulars = [tex.tabular("l" + "r" * len(part), list(_overview_rows(overview, part))) for part in parts]
     table = tex.floating(tabulars, caption, tex.label_of(overview.dataset, overview.model), is_wide)
     return with_needs(table, "booktabs", "graphicx")

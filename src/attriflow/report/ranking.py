@@ -8,8 +8,7 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import robustness
 from attriflow.report.content import MINUS, Content, listed, number
-
-_MARKS = {"beats": "*", NO_VERDICT: "!"}
+from attriflow.report.symbols import legend, symbol_of
 
 
 def answer_sentence(content: Content, dataset: str, metric: str) -> str:
@@ -54,7 +53,9 @@ def advice(row: pd.Series) -> str:
     if pd.isna(row["examples_needed"]):
         return f"not with {MOST_GROWTH} times the examples"
     seeds = int(row["seeds_needed"])
-    return f"about {int(row['examples_needed']):,} examples" + f" and {seeds} seeds" * (seeds > 1)
+    examples, clusters = int(row["examples_needed"]), int(row["clusters_needed"])
+    size = f"about {examples:,} examples" + (f" in {clusters:,} clusters" if clusters < examples else "")
+    return size + (f" and {seeds} seeds" if seeds > 1 else "")
 
 
 def closing_text(content: Content) -> str:
@@ -73,7 +74,7 @@ def closing_text(content: Content) -> str:
             for remarks in (_as_random, robustness.model_lines, _open):
                 lines += [f"    {line}" for metric in metrics[:1] for line in remarks(content, dataset, model, metric)]
         lines += [f"  {line}" for line in robustness.skipped_lines(content, dataset)]
-    lines.append("* beats every control, with Holm's correction at the 5% level")
+    lines += _legend(content)
     lines += ["! is flagged, and gets no verdict"] if any(line.startswith("    !") for line in lines) else []
     if claims := list(robustness.claim_lines(content)):
         lines += [
@@ -87,13 +88,24 @@ def closing_text(content: Content) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _legend(content: Content) -> list[str]:
+    """What a win's symbol means on these models, and how far the results reach."""
+    reaches = content.tables["verdicts"].query("verdict != @NO_VERDICT")["holds_for"]
+    wins = legend(symbol_of("beats", holds_for) for holds_for in reaches)
+    correction = "with Holm's correction at 5% over all data sets and models"
+    lines = [f"{symbol.terminal} {symbol.meaning}, {correction}" for symbol in wins]
+    return lines + [sentence for sentence in (content.clustering(), content.few_seeds()) if sentence]
+
+
 def _ranking(content: Content, dataset: str, model: str, metric: str) -> str:
     """Every method that ran on the model is named, with a value or without."""
     at = {"dataset": dataset, "model": model}
     sign, means = SIGNS[content.metrics[dataset][metric].direction], content.means(**at, metric=metric)
-    verdicts = content.rows("verdicts", **at, metric=metric).set_index("method")["verdict"]
+    verdicts = content.rows("verdicts", **at, metric=metric)
+    symbols = {row.method: symbol_of(row.verdict, row.holds_for) for row in verdicts.itertuples()}
+    signs = {method: symbol.terminal for method, symbol in symbols.items() if symbol}
     ranked = [
-        f"{row.method} {number(row.mean).replace(MINUS, '-')}{_MARKS.get(verdicts.get(row.method), '')}"
+        f"{row.method} {number(row.mean).replace(MINUS, '-')}{signs.get(row.method, '')}"
         for row in means.sort_values("mean", ascending=sign < 0, kind="stable").itertuples()
     ]
     skipped = set(content.rows("skipped", **at)["method"])

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from attriflow.analysis.robustness import MAIN
 from attriflow.analysis.standing import DEPENDS, HOLDS, SEPARATOR, WEAKENS, choices_in
+from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.blocks import View
@@ -123,10 +124,12 @@ def findings(content: Content) -> dict[str, str]:
     tags = {}
     for _, row in content.tables["robustness"].query("about != 'pair'").iterrows():
         place = "/".join(row[["dataset", "model", "metric", "method"]])
+        text = f"{row['finding']}; {phrase(row)}"
+        text += f"; for {THESE_MODELS_ONLY}" if row["holds_for"] == THESE_MODELS_ONLY else ""
         if row["about"] == "claim":
-            tags[f"claim/{row['against']}/{place}/{row['class']}"] = f"{row['finding']}; {phrase(row)}"
+            tags[f"claim/{row['against']}/{place}/{row['class']}"] = text
         elif row["metric"] in headlines[row["dataset"]]:
-            tags[f"{row['about']}/{place}"] = f"{row['finding']}; {phrase(row)}"
+            tags[f"{row['about']}/{place}"] = text
     return tags
 
 

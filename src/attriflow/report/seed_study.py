@@ -16,7 +16,7 @@ from attriflow.views.latex import breakable
 _ENOUGH_SEEDS = 5
 _NOTE = (
     "Shares are of the variance of one example's value. Without repeats, a method's own sampling counts as training. "
-    "Rank correlation and top-k overlap compare two explanations of one example and class, \u00b1 the longer side of a "
+    "Rank correlation and top-k overlap compare two explanations of one example and class, with a "
     "95% interval over the examples; they hold for these trained models, and Random shows chance."
 )
 _ABOUT_SEEDS = (
@@ -34,7 +34,7 @@ def section(content: Content, dataset: str, figures: Figures, tables: Path) -> V
             own_seeds, grid = int(rows["n_seeds"].fillna(1).max()), _grid(rows)
             sentences = _sentences(content, dataset, model, metric, rows)
             title = f"{content.shown(model)} on {content.shown(dataset)}."
-            caption = breakable(f"{title} {sentences} {_note(own_seeds)}{content.caveats(dataset)}")
+            caption = breakable(f"{title} {sentences} {_note(own_seeds)}{content.caveats(dataset, model)}")
             latex = tex.plain_table(grid, caption, tex.label_of(dataset, model, "seeds"))
             (tables / f"{file_name(dataset, model, 'seeds')}.tex").write_text(latex, "utf-8")
             picture = figures.save(seed_figure(content.shown(model), rows), dataset, model, "seeds")
@@ -68,17 +68,17 @@ def _grid(rows: pd.DataFrame) -> Grid:
     shown = {"Method": rows["name"]} | {title: column(name, "{:.0%}".format) for name, (title, _) in SOURCES.items()}
     shown["SD of seeds' means"] = column("sd_of_seed_means", lambda sd: number(round(sd, 3)))
     for between in (between for between in ("seeds", "repeats") if f"{between} top_overlap k" in rows):
-        shown[f"Rank corr., {between}"] = _with_margin(rows, f"{between} rank_correlation")
+        shown[f"Rank corr., {between}"] = _with_interval(rows, f"{between} rank_correlation")
         k = rows[f"{between} top_overlap k"].max()
-        shown[f"Top {k:.0f}, {between}"] = _with_margin(rows, f"{between} top_overlap")
+        shown[f"Top {k:.0f}, {between}"] = _with_interval(rows, f"{between} top_overlap")
     shown |= {"Rank by seed": rows["seed_ranks"], "First": column("first_in_resamples", "{:.0%}".format)}
     return Grid.of(pd.DataFrame(shown).dropna(axis="columns", how="all").fillna("\u2013"))
 
 
-def _with_margin(rows: pd.DataFrame, name: str) -> pd.Series:
+def _with_interval(rows: pd.DataFrame, name: str) -> pd.Series:
     def written(mean: float, low: float, high: float) -> str | None:
-        margin = "" if pd.isna(low) else "\u00b1" + f"{max(mean - low, high - mean):.2f}".removeprefix("0")
-        return None if pd.isna(mean) else f"{mean:z.2f}".replace("-", MINUS) + margin
+        ends = "" if pd.isna(low) else f" [{low:z.2f}, {high:z.2f}]"
+        return None if pd.isna(mean) else f"{mean:z.2f}{ends}".replace("-", MINUS)
 
     parts = (rows[f"{name} {part}"] for part in ("mean", "ci_low", "ci_high"))
     return pd.Series(list(map(written, *parts)), rows.index)

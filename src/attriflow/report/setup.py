@@ -1,8 +1,10 @@
 """A paragraph on the set-up, from what the jobs have recorded."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
+from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Finetune
 from attriflow.report.content import Content, listed
@@ -17,7 +19,7 @@ _IMAGE_LIBRARIES = ("timm", "quantus")
 def section(content: Content, tables: Path) -> str:
     """Its LaTeX is written too."""
     parts = (_data, _models, _methods, _evaluation, _machines)
-    text = " ".join(sentence for part in parts for sentence in part(content)) + content.caveats()
+    text = " ".join(sentence for part in parts for sentence in part(content) if sentence) + content.caveats()
     latex = " ".join(breakable(word) if len(word) > _LONGEST_WORD else escaped(word) for word in text.split())
     latex = latex.replace("/", r"/\allowbreak{}").replace("=", r"=\allowbreak{}")
     (tables / "setup.tex").write_text(with_needs(f"{{\\sloppy {latex}\\par}}\n"), "utf-8")
@@ -32,8 +34,42 @@ def _data(content: Content) -> Iterator[str]:
     for name in content.datasets():
         dataset, splits = content.study.datasets[name], content.finished.select("prepare", dataset=name)
         sizes = [f"{job.read('split.json')['examples']:,} {job.record.split}" for job in splits]
-        source = dataset.id or ("" if dataset.source == "table" else dataset.source)
+        origin = dataset.id or ("" if dataset.source == "table" else dataset.source)
+        source = ", ".join(filter(None, (origin, dataset.subset)))
         yield f"From {content.shown(name)}{f' ({source})' * bool(source)} we use {listed(sizes)} examples."
+        yield from _selection(dataset)
+        yield left_out_sentence(content, name)
+
+
+def _selection(dataset: Dataset) -> Iterator[str]:
+    """Each setting that chose the examples."""
+    if dataset.source == "hatexplain":
+        fate = "are dropped" if dataset.offensive == "drop" else f"count as {dataset.offensive}"
+        yield f"Posts whose majority label is offensive {fate}."
+    if dataset.max_words:
+        yield f"We keep texts of {dataset.min_words} to {dataset.max_words} words."
+    elif dataset.min_words > 1:
+        yield f"We keep texts of at least {dataset.min_words} words."
+    if dataset.plain_text:
+        yield "Texts are put in lower case, without punctuation."
+    if dataset.balanced:
+        yield "Each split has equally many examples of each class."
+    if dataset.scored_classes:
+        yield f"Only test examples labelled {' or '.join(dataset.scored_classes)} are explained."
+    if buckets := dataset.length_buckets:
+        ranges = listed([f"{low} to {high - 1}" for low, high in pairwise(buckets.edges)])
+        unit = "tokens" if buckets.tokenizer or dataset.origin.tokenizer else "words"
+        unit += f" of {Path(buckets.tokenizer).name}" if buckets.tokenizer else ""
+        yield f"The test examples come in equal shares from texts of {ranges} {unit}."
+    yield f"Examples are drawn with the seed {dataset.split_seed}."
+
+
+def left_out_sentence(content: Content, dataset: str) -> str:
+    """How many of the source's rows could not become test examples, and why. It is empty if all could."""
+    splits = content.finished.select("prepare", dataset=dataset, split="test")
+    counts = (item for job in splits for item in job.read("split.json")["left_out"].items())
+    reasons = [f"{count:,} {reason}" for reason, count in counts if count]
+    return f"Left out before the test examples were drawn: {'; '.join(reasons)}." if reasons else ""
 
 
 def _models(content: Content) -> Iterator[str]:

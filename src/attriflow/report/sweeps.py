@@ -27,7 +27,9 @@ def panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
                 axes = _plot(content.shown(str(name)), own, own[other].map(content.shown), label)
                 picture = figures.save(axes, dataset, kind, str(name), "sweep")
                 title = f"Sweep of {content.shown(str(name))}: {own['setting'].iloc[0]}"
-                yield Panel(title, _NOTE, [picture], _table(content.displayed(own, dataset), other))
+                yield Panel(
+                    title, _NOTE + content.caveats(dataset), [picture], _table(content.displayed(own, dataset), other)
+                )
 
 
 def _plot(title: str, rows: pd.DataFrame, names: pd.Series, label: str) -> Axes:

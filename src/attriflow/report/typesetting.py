@@ -10,9 +10,8 @@ import textwrap
 
 import numpy as np
 
-from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.report.blocks import Grid
-from attriflow.report.overview import AHEAD_OF_OURS, BEHIND_OURS, Cell, Column
+from attriflow.report.overview import Cell, Column
 from attriflow.views.latex import escaped, with_needs
 
 COLUMN, PAGE = 219, 455
@@ -22,14 +21,8 @@ SHRINK = 1.1
 _POINTS_A_CHARACTER, _POINTS_A_LETTER, _GAP = 4.3, 4, 7
 _CELL_CHARACTERS, HEADER_CHARACTERS, NAME_CHARACTERS = 10, 12, 28
 _ROWS_A_TABLE = 45
-MARKS = {"beats": "*", "worse": r"\circ", NO_VERDICT: r"\dagger"}
-MARKS |= {BEHIND_OURS: r"\bigtriangledown", AHEAD_OF_OURS: r"\bigtriangleup"}
-MEANINGS = {
-    "beats": "beats every control",
-    "worse": "loses to a control",
-    NO_VERDICT: "is flagged by the study's checks, and gets no verdict",
-}
 ARROWS = {"higher": r"\,$\uparrow$", "lower": r"\,$\downarrow$"}
+MEANS_AND_INTERVALS = r"Means, with how far their 95\% intervals reach above and below"
 
 
 def label_of(*names: str) -> str:
@@ -41,14 +34,19 @@ def cell_text(column: Column, cell: Cell | None) -> str:
         return "--"
     mean = escaped(column.shown(cell.mean))
     text = rf"\textbf{{{mean}}}" if cell.is_best else mean
-    # An interval is cut at the metric's range, so its longer side is the margin.
-    margin = max(cell.mean - cell.low, cell.high - cell.mean)
-    if not np.isnan(margin):
-        text += rf"{{\scriptsize$\pm${escaped(column.shown(margin).removeprefix('0') or '0')}}}"
+    if not np.isnan(cell.low):
+        # Skewness and the metric's range make the two sides differ, and one margin would misstate the shorter side.
+        above, below = (_margin_text(column, margin) for margin in (cell.high - cell.mean, cell.mean - cell.low))
+        text += rf"$^{{+{above}}}_{{-{below}}}$"
     width = 6 + _POINTS_A_LETTER * max(map(_further_marks_length, column.cells.values()))
-    marks = MARKS.get(cell.verdict, "") + r"\ddagger" * bool(cell.as_random)
+    marks = (cell.symbol.latex if cell.symbol else "") + r"\ddagger" * bool(cell.as_random)
     marks += rf"\mathrm{{{cell.mark.letters}}}" if cell.mark and cell.mark.letters else ""
     return text + rf"\makebox[{width}pt][l]{{$^{{{marks}}}$}}"
+
+
+def _margin_text(column: Column, margin: float) -> str:
+    digits = escaped(column.shown(margin).removeprefix("0") or "0")
+    return rf"\mbox{{\scriptsize {digits}}}"
 
 
 def _further_marks_length(cell: Cell) -> int:

@@ -1,0 +1,47 @@
+"""The symbol of each verdict, on a page, in LaTeX and in the terminal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from attriflow.analysis.tables import THESE_MODELS_ONLY
+from attriflow.analysis.verdicts import NO_VERDICT
+
+BEHIND_OURS, AHEAD_OF_OURS = "behind ours", "ahead of ours"
+"""In the main table of a study with `ours`, these take the place of the verdicts against the controls."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    page: str
+    latex: str
+    meaning: str
+    """What it says of a method. `{ours}` stands for the name of the study's own method."""
+    terminal: str = ""
+
+
+_ONLY_HERE = f", on {THESE_MODELS_ONLY}"
+_SYMBOLS = {
+    "beats": Symbol("▲", "*", "beats every control", "*"),
+    "worse": Symbol("▼", r"\circ", "loses to a control"),
+    BEHIND_OURS: Symbol("▽", r"\bigtriangledown", "is worse than {ours}"),
+    AHEAD_OF_OURS: Symbol("△", r"\bigtriangleup", "is better than {ours}"),
+    NO_VERDICT: Symbol("†", r"\dagger", "is flagged by the study's checks, and gets no verdict", "!"),
+}
+# A reader takes a star for a claim about the method, which one or two trainings of a model cannot support.
+_WITH_FEW_SEEDS = {
+    "beats": Symbol("◇", r"\diamond", "beats every control" + _ONLY_HERE, "+"),
+    BEHIND_OURS: Symbol("⊖", r"\ominus", "is worse than {ours}" + _ONLY_HERE),
+    AHEAD_OF_OURS: Symbol("⊕", r"\oplus", "is better than {ours}" + _ONLY_HERE),
+}
+
+
+def symbol_of(verdict: str, holds_for: str) -> Symbol | None:
+    """None for a verdict that has no symbol, such as `unclear`."""
+    return (_WITH_FEW_SEEDS.get(verdict) if holds_for == THESE_MODELS_ONLY else None) or _SYMBOLS.get(verdict)
+
+
+def legend(symbols: Iterable[Symbol | None]) -> list[Symbol]:
+    """The symbols that occur, each once and in a fixed order."""
+    used = set(symbols)
+    in_order = (table.get(verdict) for verdict in _SYMBOLS for table in (_SYMBOLS, _WITH_FEW_SEEDS))
+    return [symbol for symbol in in_order if symbol and symbol in used]
