@@ -25,9 +25,15 @@ _SCHEMAS = {
 }
 
 
-class _Described(BaseModel):
+class Described(BaseModel):
+    """The content of `design.json`."""
+
     design: Design
     settings: list[Setting]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Described":
+        return cls.model_validate_json((folder / _DESIGN).read_bytes())
 
 
 def write_values(folder: Path, design: Design, measured: Iterable[Measured], scrubber: Scrubber) -> None:
@@ -44,7 +50,7 @@ def write_values(folder: Path, design: Design, measured: Iterable[Measured], scr
                 names = pa.repeat(alternative.name, len(values))
                 alternatives.write_table(scrubber.table(values).append_column("alternative", names))
             similarities.write_table(scrubber.table(pa.Table.from_pandas(one.similarities, similarities.schema, False)))
-    described = _Described(design=scrubber.model(design), settings=settings)
+    described = Described(design=scrubber.model(design), settings=settings)
     (folder / _DESIGN).write_text(described.model_dump_json(indent=1), "utf-8")
 
 
@@ -52,8 +58,9 @@ def _writer(folder: Path, name: str) -> pq.ParquetWriter:
     return pq.ParquetWriter(folder / name, _SCHEMAS[name], compression="zstd")
 
 
-def statistics_of(folder: Path) -> Statistics:
-    described = _Described.model_validate_json((folder / _DESIGN).read_bytes())
+def statistics_of(folder: Path, described: Described | None = None) -> Statistics:
+    """The statistics of an archive's values. By default they are described as the archive describes them."""
+    described = described or Described.read(folder)
     return Statistics(described.design, _read(folder, described.settings))
 
 

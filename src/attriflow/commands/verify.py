@@ -10,9 +10,13 @@ def main(arguments: Namespace) -> int:
     print(f"The hashes of all {outcome.files} files match.")
     for name, fault in outcome.faults.items():
         print(f"{name} does not follow from the values: {fault}.")
-    if not outcome.faults:
+    if outcome.faults:
+        print("Not verified.")
+        return 1
+    if outcome.other_release:
+        print("Verified in part. All its means follow from the per-example values.")
+        print(f"Its intervals and verdicts are not checked: attriflow {outcome.other_release} had other statistics.")
+        print("\n".join(outcome.today))
+    else:
         print(f"Verified. All {outcome.tables} tables of statistics follow from the per-example values.")
-        return 0
-    advice = f" It was made with other statistics, by attriflow {outcome.other_release}. Verify it with that."
-    print("Not verified." + advice * bool(outcome.other_release))
-    return 1
+    return 0
