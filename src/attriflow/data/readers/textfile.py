@@ -1,19 +1,30 @@
 """Opening text files as people save them."""
 
 import json
-import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import dropwhile, islice, product
 from pathlib import Path
 from typing import Any, TextIO
 
 import chardet
+from chardet import DetectionDict
 
 from attriflow import limits
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, AttriflowWarning
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_SAMPLE_BYTES = 2**20
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "mac-roman", "koi8-r"),
+    *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
+)
+"""What spreadsheets and editors save. With all that it knows, chardet misreads short Western files far more often."""
+_BLOCK_BYTES, _SAMPLE_BLOCKS = 4096, 256
+_LEAST_CONFIDENCE = 0.05
+"""Below this, chardet has found no language in a file. A few sentences usually give it 0.1 or more."""
+_UTF_8_BY_CHANCE = 0.1
+"""The share of a legacy file's lines beyond ASCII that may be valid UTF-8, as short Chinese ones can be."""
 
 
 def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
@@ -25,18 +36,14 @@ def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8, UTF-16, UTF-32 or Windows-1252 text, with line ends left as they are."""
+    """Open a text file in the encoding that chardet finds, with line ends left as they are."""
     require_file(path)
     encoding = _encoding(path)
     try:
         with path.open(encoding=encoding, newline="") as stream:
             yield stream
     except UnicodeDecodeError:
-        with path.open(encoding=encoding, errors="replace") as stream:
-            line = next(number for number, text in enumerate(stream, 1) if "\ufffd" in text)
-        raise AttriflowError(
-            f"{path}, line {line}: the file mixes encodings or is damaged. Save it again as UTF-8."
-        ) from None
+        raise _undecodable(path, encoding) from None
 
 
 def read_text(path: Path) -> str:
@@ -69,12 +76,42 @@ def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _encoding(path: Path) -> str:
     with path.open("rb") as stream:
-        blocks = iter(lambda: stream.read(_SAMPLE_BYTES), b"")
+        blocks: Iterator[bytes] = iter(lambda: stream.read(_BLOCK_BYTES), b"")
         # Plain ASCII says nothing, and a large file may have its first accent far down.
-        sample = next((block for block in blocks if 0 in block or not block.isascii()), b"")
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
-    if found["encoding"] is None:
+        telling = dropwhile(lambda block: block.isascii() and 0 not in block, blocks)
+        sample = b"".join(islice(telling, _SAMPLE_BLOCKS))
+    best, *others = chardet.detect_all(
+        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    if (encoding := best["encoding"]) is None:
         raise AttriflowError(f"{path} is not a text file. Save it as UTF-8 text, or give it its proper ending.")
-    # A file that begins as UTF-8 and goes on otherwise is damaged, and Windows-1252 would garble it without an error.
-    begins_as_utf_8 = re.match("[\0-\x7f]*[^\0-\x7f\ufffd]", sample.decode("utf-8", "replace"))
-    return "utf-8" if found["encoding"] == "cp1252" and begins_as_utf_8 else found["encoding"]
+    if not encoding.startswith("utf"):
+        _name_doubts(path, sample, best, others)
+    return encoding
+
+
+def _name_doubts(path: Path, sample: bytes, best: DetectionDict, others: list[DetectionDict]) -> None:
+    """A legacy encoding decodes almost any bytes, so a wrong guess would garble the texts without a word."""
+    lines = [line for line in sample.splitlines() if not line.isascii()]
+    if sum("\ufffd" not in line.decode(errors="replace") for line in lines) > _UTF_8_BY_CHANCE * len(lines):
+        raise _undecodable(path, "utf-8")
+    is_blind = best["confidence"] < _LEAST_CONFIDENCE
+    encoding = str(best["encoding"])
+    rivals = [str(other["encoding"]) for other in others if is_blind or other["confidence"] >= best["confidence"]]
+    for rival, word in product(rivals, b" ".join(lines).split()):
+        if (reading := word.decode(encoding, "replace")) != (rival_reading := word.decode(rival, "replace")):
+            doubt = (
+                f"{path} does not show its encoding: {encoding} gives {reading[:40]!r} where {rival} gives "
+                f"{rival_reading[:40]!r}. Save it as UTF-8."
+            )
+            if is_blind:
+                raise AttriflowError(doubt)
+            # Rivals tie on English with a few accents. Refusing that would refuse much of what Excel saves.
+            warnings.warn(f"{doubt} Until then it is read as {encoding}.", AttriflowWarning, stacklevel=2)
+            return
+
+
+def _undecodable(path: Path, encoding: str) -> AttriflowError:
+    with path.open(encoding=encoding, errors="replace") as stream:
+        line = next(number for number, text in enumerate(stream, 1) if "\ufffd" in text)
+    return AttriflowError(f"{path}, line {line}: the file mixes encodings or is damaged. Save it again as UTF-8.")
