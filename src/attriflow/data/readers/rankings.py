@@ -6,19 +6,17 @@ the data's own rationale column alike. So does a word without a rank, where its 
 
 import ast
 import json
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from attriflow.data.readers.completions import WORD_LISTS, UnusableReplyError, ranked_in
+from attriflow.data.readers.numbers import listed_numbers, parse_numbers, require_finite
 from attriflow.data.readers.tables import JSON_LINES, Row, cell_text, name_key, read_rows
 from attriflow.data.readers.textfile import json_lines
 from attriflow.errors import AttriflowError
 
-_WORD_LISTS = ("words", "ranked_words", "ranking", "rationale")
-_NUMBER = re.compile(r"(?<![\d.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
@@ -34,10 +32,13 @@ class Rankings:
         if self.words.setdefault(name, words) != words:
             raise AttriflowError(f"{place}: the id '{name}' already has another ranking. Keep one of them.")
 
-    def add_reply(self, name: str, completion: Any, place: str) -> None:
-        words, failure = _reply_words(completion)
-        if failure:
-            self.failures[failure] += 1
+    def add_reply(self, name: str, reply: object, place: str) -> None:
+        try:
+            words = parse_word_list(ranked_in(reply), place)
+        except UnusableReplyError as reason:
+            self.failures[str(reason)] += 1
+        except AttriflowError:
+            self.failures["unreadable reply"] += 1
         else:
             self.add(name, words, place)
 
@@ -48,14 +49,14 @@ def read_rankings(path: Path) -> Rankings:
     rankings = Rankings()
     ranked: dict[str, list[tuple[float, str]]] = {}
     has_ranks: dict[str, bool] = {}
-    for row in read_rows(path, ["id"], [*_WORD_LISTS, "word", "rank", "scores", "score"], (), _WORD_LISTS):
+    for row in read_rows(path, ["id"], [*WORD_LISTS, "word", "rank", "scores", "score"], (), WORD_LISTS):
         name = row.text("id").strip()
         if not name:
             raise AttriflowError(f"{row.place}: the id is empty. Fill it in or remove the row.")
         require_finite(row.cells.get("score"), "score", row.place)
         if "word" in row.cells and has_ranks.setdefault(name, "rank" in row.cells) != ("rank" in row.cells):
             raise AttriflowError(f"{row.place}: only some words of the id '{name}' have a rank. Give each word one.")
-        if column := next((column for column in _WORD_LISTS if column in row.cells), None):
+        if column := next((column for column in WORD_LISTS if column in row.cells), None):
             words = [*parse_word_list(row.cells[column], row.place), *row.overflow]
             rankings.add(name, words, row.place)
             if "scores" in row.cells:
@@ -76,39 +77,11 @@ def read_rankings(path: Path) -> Rankings:
     return rankings
 
 
-def require_finite(value: object, what: str, place: str) -> None:
-    """Refuse NaN and the infinities, however they are spelled. `float` reads them, and sorting misplaces them."""
-    try:
-        is_finite = math.isfinite(float(str(value).replace(",", ".")))
-    except ValueError:
-        return
-    if not is_finite:
-        raise AttriflowError(f"{place}: the {what} '{value}' is not a finite number. Correct it, or remove the word.")
-
-
 def _one_number(row: Row, column: str) -> float:
     try:
         return float(row.text(column).replace(",", "."))
     except ValueError:
         raise AttriflowError(f"{row.place}: the {column} '{row.text(column)}' is not a number. Correct it.") from None
-
-
-def listed_numbers(value: object) -> list[float] | None:
-    """The numbers of a list, however it is written out. None if it holds anything else."""
-    text = cell_text(value)
-    if re.sub(r"[][(){},;|\s]", "", _NUMBER.sub("", text)):
-        return None
-    return [float(number) for number in _NUMBER.findall(text)]
-
-
-def parse_numbers(value: object, place: str) -> list[float]:
-    if (numbers := listed_numbers(value)) is None:
-        raise AttriflowError(
-            f"{place}: expected a list of numbers, not {cell_text(value)[:60]!r}. Write it as [0, 3, 4]."
-        )
-    for number in numbers:
-        require_finite(number, "value", place)
-    return numbers
 
 
 def _rank(row: Row) -> float:
@@ -138,7 +111,19 @@ def parse_word_list(value: object, place: str) -> list[str]:
         elif isinstance(item, dict):
             for key in ("rank", "score", "weight"):
                 require_finite(item.get(key), key, place)
-    return [cell_text(word) for word in words]
+    return [cell_text(words[index]) for index in _best_first(value)]
+
+
+def _best_first(items: list[object]) -> list[int]:
+    """Words that carry a rank or a score may be listed in the text's order, so those numbers decide."""
+    order = list(range(len(items)))
+    for key in ("rank", "score", "weight"):
+        cells = [listed_numbers(item.get(key)) if isinstance(item, dict) else None for item in items]
+        numbers = [cell[0] for cell in cells if cell]
+        if len(numbers) == len(items):
+            is_by_size = key != "rank" and numbers == sorted(numbers, key=abs, reverse=True)
+            return order if is_by_size else sorted(order, key=numbers.__getitem__, reverse=key != "rank")
+    return order
 
 
 def _python_list(text: str, place: str) -> object:
@@ -161,21 +146,10 @@ def _batch_output(path: Path) -> Rankings:
             rankings.failures["request failed"] += 1
         else:
             rankings.add_reply(cell_text(line.get("custom_id")), response.get("body"), place)
+    if not rankings.words:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in rankings.failures.items())
+        raise AttriflowError(
+            f"{path}: no reply gives a ranking ({reasons}). "
+            'Name the output of a Chat Completions or Responses batch that answers with {"words": ["best", "next"]}.'
+        )
     return rankings
-
-
-def _reply_words(completion: Any) -> tuple[list[str], str | None]:
-    try:
-        choice = completion["choices"][0]
-        if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
-            return [], "refused"
-        if choice.get("finish_reason") == "length":
-            return [], "cut off"
-        content = choice["message"]["content"]
-        # The JSON may sit in a code fence, or between sentences.
-        value, _ = json.JSONDecoder().raw_decode(content, min(content.index(c) for c in "[{" if c in content))
-        if isinstance(value, dict):
-            (value,) = (item for item in value.values() if isinstance(item, list))
-        return parse_word_list(value, "reply"), None
-    except (LookupError, TypeError, ValueError, AttributeError, AttriflowError):
-        return [], "unreadable reply"

@@ -3,6 +3,7 @@
 People's files may have these:
 
 - Commas, semicolons, tabs or bars between cells; a title above the header; blank rows.
+- Spaces before a text, which belong to it. Only as many as the header has after each separator are layout.
 - Tabs with no quoting, as in GLUE. Such a file is known by its stray quotes and by a whole row on each line, and its
   quotes stay in the texts.
 - Any letter case and spacing in headers and labels, and `1.0` for `1`. `NA`, `null` and `007` stay text.
@@ -15,7 +16,7 @@ import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice, tee
+from itertools import dropwhile, islice, product, tee
 from pathlib import Path
 
 from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, require_file
@@ -38,11 +39,18 @@ class Row:
     overflow: tuple[str, ...] = ()
     """What stands to the right of the last named column, where that is a list which may go on."""
 
+    def written(self, column: str) -> str | None:
+        """A cell of text as the file has it, with its own line ends. None for any other cell."""
+        value = self.cells.get(column)
+        if isinstance(value, bytes):
+            return value.decode(errors="surrogateescape")  # Checking the text names what is not Unicode.
+        return value if isinstance(value, str) else None
+
     def text(self, column: str) -> str:
         """Tokens are joined, and bytes are read as UTF-8."""
         value = self.cells.get(column)
         if isinstance(value, bytes):
-            return value.decode(errors="surrogateescape")  # Checking the text names what is not Unicode.
+            value = self.written(column)
         if isinstance(value, list) and all(isinstance(token, str) for token in value):
             return " ".join(value)
         if isinstance(value, list | dict):
@@ -80,14 +88,8 @@ def read_rows(
     require_file(path)
     suffix = path.suffix.lower()
     if suffix in DELIMITED:
-        return _grid_rows(
-            path,
-            _delimited_cells(path, _delimiter(path, required)),
-            required,
-            optional,
-            required if texts is None else texts,
-            lists,
-        )
+        grid = _delimited_cells(path, *_separator(path, required))
+        return _grid_rows(path, grid, required, optional, required if texts is None else texts, lists)
     if suffix == ".xlsx":
         return _grid_rows(path, _sheet_cells(path, required), required, optional, (), lists)
     if suffix in JSON_LINES:
@@ -161,19 +163,22 @@ def _grid_rows(
             yield Row(place, own, beyond if last & set(lists) else ())
 
 
-def _delimiter(path: Path, required: Sequence[str]) -> str:
-    """The separator under which some early line best reads as the header."""
+def _separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
+    """The delimiter under which some early line best reads as the header, and how many spaces follow it there."""
     with open_text(path) as stream:
-        lines = list(islice((line[:10_000] for line in stream if line.strip()), _HEADER_WITHIN_ROWS))
+        lines = list(islice((line[:10_000] for line in stream if line.strip()), _HEADER_WITHIN_ROWS)) or [""]
 
-    def fit(delimiter: str) -> tuple[int, int, int]:
-        rows = [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines]
-        return max(((_matches(row, required), -index, len(row)) for index, row in enumerate(rows)), default=(0, 0, 0))
+    def fit(delimiter: str, index: int) -> tuple[int, int, int]:
+        cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=True), [])
+        return _matches(cells, required), -index, len(cells)
 
-    return max("\t,;|" if path.suffix.lower() != ".csv" else ",;\t|", key=fit)
+    delimiters = "\t,;|" if path.suffix.lower() != ".csv" else ",;\t|"
+    delimiter, index = max(product(delimiters, range(len(lines))), key=lambda choice: fit(*choice))
+    names = _QUOTED_CELL.sub("name", lines[index]).split(delimiter)[1:]
+    return delimiter, min((len(name) - len(name.lstrip(" ")) for name in names if name.strip()), default=0)
 
 
-def _delimited_cells(path: Path, delimiter: str) -> Iterator[tuple[str, Sequence[object]]]:
+def _delimited_cells(path: Path, delimiter: str, padding: int) -> Iterator[tuple[str, Sequence[object]]]:
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     quote = None if delimiter == "\t" and _has_bare_quotes(path) else '"'
     with open_text(path) as stream:
@@ -184,11 +189,14 @@ def _delimited_cells(path: Path, delimiter: str) -> Iterator[tuple[str, Sequence
         line = 1
         try:
             for cells in reader:
-                if _are_rows(list(islice(raw, reader.line_num + 1 - line)), delimiter, len(cells)):
+                row_lines = list(islice(raw, reader.line_num + 1 - line))
+                if _are_rows(row_lines, delimiter, len(cells)):
                     raise AttriflowError(
                         f"{path}, line {line}: a quotation mark opens a text that ends on line {reader.line_num}, "
                         "though each line looks like a row. Put each text in quotes and double the quotes inside it."
                     )
+                if delimiter != "\t":
+                    cells = _with_leading_spaces(cells, "".join(row_lines), padding)
                 yield f"{path}, line {line}", cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -196,6 +204,23 @@ def _delimited_cells(path: Path, delimiter: str) -> Iterator[tuple[str, Sequence
                 f"{path}, line {line}: a quotation mark is misplaced or never closed ({error}). "
                 "Put the whole text in quotes and double the quotes inside it."
             ) from None
+
+
+def _with_leading_spaces(cells: list[str], written: str, padding: int) -> list[str]:
+    """`csv` finds a quote after spaces only by dropping the spaces before every cell, which would shift offsets."""
+    restored: list[str] = []
+    start = 0
+    for cell in cells:
+        first = start
+        while written.startswith(" ", first):
+            first += 1
+        if written.startswith('"', first):
+            restored.append(cell)
+            start = first + len(cell) + cell.count('"') + len('"",')
+        else:
+            restored.append(written[start + (padding if restored else 0) : first] + cell)
+            start = first + len(cell) + len(",")
+    return restored
 
 
 def _has_bare_quotes(path: Path) -> bool:
@@ -226,6 +251,7 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
 
 def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Sequence[object]]]:
     from openpyxl import load_workbook
+    from openpyxl.utils.escape import unescape
 
     try:
         book = load_workbook(path, read_only=True, data_only=True)
@@ -244,7 +270,9 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
             raise AttriflowError(f"{path}: the sheets {names} could each be the data. Keep one of them.")
         sheet = (fitting or book.worksheets)[0]
         for number, cells in enumerate(sheet.values, 1):
-            yield f"{path}, sheet '{sheet.title}', row {number}", list(cells)
+            # Excel stores a carriage return as _x000D_, and openpyxl leaves it so.
+            shown = [unescape(cell) if isinstance(cell, str) else cell for cell in cells]
+            yield f"{path}, sheet '{sheet.title}', row {number}", shown
     finally:
         book.close()
 

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from attriflow.data.config import Dataset, Reference
-from attriflow.data.readers.rankings import Rankings, parse_numbers
-from attriflow.data.readers.tables import Row, cell_text, read_rows
-from attriflow.data.records import Record
+from attriflow.data.readers.numbers import parse_numbers
+from attriflow.data.readers.rankings import Rankings
+from attriflow.data.readers.tables import Row, read_rows, record_rows
+from attriflow.data.records import Record, known_split
 from attriflow.data.references.rationales import Rationale, ReferenceSet, by_record_id
-from attriflow.data.references.spans import Mark, counts_utf_16, read_marks
+from attriflow.data.references.spans import Mark, MarkedCell, read_marks, spans_in, visible
+from attriflow.data.sources import hub
 from attriflow.data.sources.table import NamedRow, file_rows, named_rows, table_files
 from attriflow.data.text.words import match_key, word_spans
 from attriflow.errors import AttriflowError, suggest
@@ -28,7 +30,10 @@ def from_columns(reference: Reference, dataset: Dataset, records: Sequence[Recor
     for name, row in _rows(reference, dataset, list(columns.values())):
         rows.setdefault(name, []).append(row)
     rows = by_record_id(rows, records)
-    spans = _spans(rows, columns, records, _original_texts(dataset)) if reference.kind == "spans" else {}
+    for record in records:
+        for name in (name for name in record.extra.get("aligned_copies", ()) if name in rows):
+            rows[record.id] = [*rows.get(record.id, ()), *rows[name]]
+    spans = _spans(rows, columns, records, dataset) if reference.kind == "spans" else {}
     is_graded = reference.kind == "scores" or any(len(own) > 1 for own in rows.values())
     found = ReferenceSet()
     for record in records:
@@ -60,20 +65,23 @@ def from_scored_words(rankings: Rankings, records: Sequence[Record]) -> Referenc
 
 def _rows(reference: Reference, dataset: Dataset, columns: list[str]) -> Iterator[NamedRow]:
     if reference.path:
-        rows = read_rows(Path(reference.path), [dataset.columns.id or "id", *columns])
+        texts = list(dataset.field_columns.values()) if reference.kind == "spans" else []
+        rows = read_rows(Path(reference.path), [dataset.columns.id or "id", *columns], texts)
         return named_rows(rows, dataset, None)
     files = table_files(Path(dataset.path or "."))
     return (row for file, split in files.items() for row in file_rows(file, dataset, split, columns))
 
 
-def _original_texts(dataset: Dataset) -> dict[str, dict[str, object]]:
-    """Each field as the table has it. Character offsets count in that, before spaces and line ends were tidied."""
-    files = table_files(Path(dataset.path)) if dataset.path and dataset.origin.reads_tables else {}
-    return {
-        name: {field: row.cells.get(column) for field, column in dataset.field_columns.items()}
-        for file, split in files.items()
-        for name, row in file_rows(file, dataset, split)
-    }
+def _data_rows(dataset: Dataset) -> Iterator[NamedRow]:
+    """The rows that the examples were made from, if their source is a table or the Hub."""
+    if dataset.path and dataset.origin.reads_tables:
+        for file, split in table_files(Path(dataset.path)).items():
+            yield from file_rows(file, dataset, split)
+    elif dataset.path and dataset.source == "hub":
+        for name, rows in hub.load(Path(dataset.path), dataset.subset).items():
+            places = ((f"{dataset.path}, {name} row {number}", row) for number, row in enumerate(rows, 1))
+            wanted = record_rows(places, [], [dataset.columns.id or "id", *dataset.field_columns.values()])
+            yield from named_rows(wanted, dataset, known_split(name))
 
 
 def _field_text(record: Record, field: str, place: str) -> str:
@@ -84,23 +92,22 @@ def _field_text(record: Record, field: str, place: str) -> str:
 
 
 def _spans(
-    rows: Mapping[str, Sequence[Row]],
-    columns: Mapping[str, str],
-    records: Sequence[Record],
-    originals: Mapping[str, Mapping[str, object]],
+    rows: Mapping[str, Sequence[Row]], columns: Mapping[str, str], records: Sequence[Record], dataset: Dataset
 ) -> dict[tuple[str, str], list[Mark]]:
-    """The marks of each row's place and field, counted in characters."""
-    spans = {}
+    """The marks of each row's place and field. Offsets count in the text beside them, or else in the data's."""
+    explained = {name for record in records for name in (record.id, *record.extra.get("aligned_copies", ()))}
+    data_rows = {name: row for name, row in _data_rows(dataset) if name in explained}
+    cells = {}
     for record in records:
         for row, (field, column) in product(rows.get(record.id, ()), columns.items()):
             place = f"{row.place}, column '{column}'"
-            text, original = _field_text(record, field, place), originals.get(record.id, {}).get(field)
-            if isinstance(original, str) and cell_text(original).strip() == text:
-                text = original
-            spans[row.place, field] = read_marks(row.cells[column], text, place)
-    if counts_utf_16([mark for marks in spans.values() for mark in marks]):
-        return {cell: [mark.from_utf_16() for mark in marks] for cell, marks in spans.items()}
-    return spans
+            tidied, text_column = _field_text(record, field, place), dataset.field_columns.get(field, "")
+            # A copy of the example, under another id, may have other spaces and letter case.
+            data_row = data_rows.get(row.text(dataset.columns.id or "id").strip()) or data_rows.get(record.id, row)
+            written = (source.written(text_column) or "" for source in (row, data_row))
+            text = next((text for text in written if visible(text).lower() == visible(tidied).lower()), tidied)
+            cells[row.place, field] = MarkedCell(place, row.cells[column], text)
+    return dict(zip(cells, read_marks(list(cells.values())), strict=True))
 
 
 def _row_grades(
@@ -131,9 +138,10 @@ def _word_scores(kind: str, numbers: list[float], words: int, place: str) -> lis
             raise AttriflowError(
                 f"{place}: the text has the words 0 to {words - 1}, and no word {position:g}. Count from 0."
             )
-    if words > 2 and len(numbers) == words and set(numbers) <= {0, 1}:
+    # A mask may have been made for other tokens than our words, and so be of another length.
+    if len(set(numbers)) < len(numbers) and (len(numbers) == words or set(numbers) <= {0, 1}):
         raise AttriflowError(
-            f"{place}: this looks like a 0 or 1 for each word. Set the reference's 'kind' to 'scores'."
+            f"{place}: this looks like a score for each word, such as 0 or 1. Set the reference's 'kind' to 'scores'."
         )
     return [float(position in numbers) for position in range(words)]
 
@@ -147,9 +155,8 @@ def _word_grades(text: str, scores: Sequence[float]) -> Grades:
 
 def _span_grades(text: str, marks: Sequence[Mark]) -> Grades:
     grades = np.zeros(len(text))
-    for mark in marks:
-        first, last = (len(cell_text(mark.text[:offset]).lstrip()) for offset in (mark.start, mark.end))
-        grades[first:last] = 1
+    for start, end in spans_in(text, marks):
+        grades[start:end] = 1
     return grades
 
 

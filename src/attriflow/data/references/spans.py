@@ -1,27 +1,47 @@
 """Marked stretches of a text, as labelling tools export them.
 
-Many labelling tools count UTF-16 units, in which an emoji counts twice. A file's spans are read in the counting under
-which each one holds its `text`, or else in the one under which fewer cut through a word. If that does not settle it, or
-a span fits neither counting or cannot be read, the job stops with the file and line.
+Offsets count in the text as its file has it, with its own spaces, line ends and Unicode form. One tool wrote all of a
+file's marks, so all have a say in what a cell alone leaves open:
+
+- A flat list of numbers is each marked character, or starts and ends in turn, whichever gives whole words.
+- Many tools count UTF-16 units, in which an emoji counts twice. Spans are read in the counting under which each one
+  holds its `text`, or else in the one under which fewer cut through a word.
+
+If that does not settle it, or a span fits neither counting or cannot be read, the job stops with the file and line.
 """
 
 import re
+import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from attriflow.data.readers.nested import first_value, listed_items, parsed
-from attriflow.data.readers.rankings import listed_numbers, parse_numbers
+from attriflow.data.readers.numbers import listed_lists, listed_numbers, parse_numbers
 from attriflow.data.readers.tables import cell_text
+from attriflow.data.text.words import Span
 from attriflow.errors import AttriflowError
 
 _STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
+_RANGE = re.compile(r"(\d+) *[-:\u2013] *(\d+)")
+
+
+@dataclass(frozen=True)
+class MarkedCell:
+    """A table's cell with the marks of one text."""
+
+    place: str
+    value: object
+    text: str
+    """The whole text, as its file has it."""
 
 
 @dataclass(frozen=True)
 class Mark:
     place: str
     text: str
-    """The whole text, as its table has it."""
+    """The whole text, as its file has it."""
     start: int
     end: int
     quoted: str | None = None
@@ -33,7 +53,7 @@ class Mark:
             return f"is not within the text's {len(self.text)} characters"
         marked = self.text[self.start : self.end]
         # Label Studio writes a line break as a backslash and an n.
-        if self.quoted and marked.split() not in (self.quoted.split(), self.quoted.replace("\\n", "\n").split()):
+        if self.quoted and visible(marked) not in (visible(self.quoted), visible(self.quoted.replace("\\n", "\n"))):
             return f"holds {marked[:40]!r}, not its 'text' {self.quoted[:40]!r}"
         return None
 
@@ -54,18 +74,103 @@ class Mark:
         return replace(self, start=start, end=end if 0 <= self.start < self.end <= len(units) // 2 else 0)
 
 
-def read_marks(cell: object, text: str, place: str) -> list[Mark]:
-    """From [[0, 4], [9, 12]], from 0-4; 9-12, or from objects with a start and an end."""
-    value = parsed(cell)
+def visible(text: str) -> str:
+    """What is left of a text once its spaces, line ends and Unicode form are set aside."""
+    return "".join(unicodedata.normalize("NFD", text).split())
+
+
+def spans_in(tidied: str, marks: Sequence[Mark]) -> list[Span]:
+    """Where marks lie in a text that has the same `visible` characters as theirs."""
+    ends = list(accumulate(len(visible(character)) for character in tidied))
+    counts = [(len(visible(mark.text[: mark.start])), len(visible(mark.text[: mark.end]))) for mark in marks]
+    return [(bisect_right(ends, first), bisect_left(ends, last) + 1) for first, last in counts if first < last]
+
+
+def read_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
+    """The marks of each of a file's cells, counted in characters."""
+    listed = [_listed_spans(cell) for cell in cells]
+    flat = iter(_flat_marks([cell for cell, spans in zip(cells, listed, strict=True) if spans is None]))
+    marks = [
+        next(flat) if spans is None else [_mark(span, cell.text, cell.place) for span in spans]
+        for cell, spans in zip(cells, listed, strict=True)
+    ]
+    if _counts_utf_16([mark for in_cell in marks for mark in in_cell]):
+        marks = [[mark.from_utf_16() for mark in in_cell] for in_cell in marks]
+    _refuse_tidied_counting([mark for in_cell in marks for mark in in_cell])
+    return marks
+
+
+def _listed_spans(cell: MarkedCell) -> Sequence[object] | None:
+    """From [[0, 4], [9, 12]], from 0-4; 9-12, or from objects with a start and an end. None for a flat list."""
+    value, written = parsed(cell.value), cell_text(cell.value)
     items = listed_items(value)
     if items is None and isinstance(value, Mapping):
         items = [value]
-    if items and all(isinstance(item, Mapping | list | tuple) for item in items):
-        return [_mark(item, text, place) for item in items]
-    if items == []:
+    if items is not None and all(isinstance(item, Mapping | list | tuple) for item in items):
+        return items
+    if not re.sub(r"""[][(),;|\s'"]""", "", _RANGE.sub("", written)):
+        return _RANGE.findall(written)
+    return listed_lists(written) if listed_numbers(written) is None else None
+
+
+def _flat_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
+    if not cells:
         return []
-    offsets = parse_numbers(re.sub(r"(?<=\d) *[-:] *", " ", cell_text(cell)), place)
-    return [_mark(offsets[at : at + 2], text, place) for at in range(0, len(offsets), 2)]
+    lists = [(cell, parse_numbers(cell.value, cell.place)) for cell in cells]
+    readings = (
+        [_marks_of(_runs(numbers), cell) for cell, numbers in lists],
+        [_marks_of(_pairs(numbers), cell) for cell, numbers in lists],
+    )
+    if len(fitting := list(filter(_gives_words, readings))) == 1:
+        return fitting[0]
+    cell = next((cell for cell, runs, pairs in zip(cells, *readings, strict=True) if not runs + pairs), cells[0])
+    raise AttriflowError(
+        f"{cell.place}: it is unclear whether {cell_text(cell.value)[:60]} lists marked characters, or starts and "
+        "ends. Write each span as a pair, as in [[0, 4], [9, 12]]. For words' numbers, set the reference's 'kind' to "
+        "'positions'."
+    )
+
+
+def _runs(characters: list[float]) -> list[tuple[float, float]]:
+    """The spans that these characters form. There are none if a number repeats, as in a mask of 0 and 1."""
+    marked = set(characters)
+    starts = sorted(at for at in marked if at - 1 not in marked)
+    ends = sorted(at + 1 for at in marked if at + 1 not in marked)
+    return list(zip(starts, ends, strict=True)) if len(marked) == len(characters) else []
+
+
+def _pairs(offsets: list[float]) -> list[tuple[float, float]]:
+    return [] if len(offsets) % 2 else list(zip(offsets[::2], offsets[1::2], strict=True))
+
+
+def _marks_of(spans: list[tuple[float, float]], cell: MarkedCell) -> list[Mark]:
+    are_whole = all(offset.is_integer() for span in spans for offset in span)
+    return [Mark(cell.place, cell.text, int(start), int(end)) for start, end in spans] if are_whole else []
+
+
+def _gives_words(reading: list[list[Mark]]) -> bool:
+    """Whether each cell has marks, and most of all marks are whole words, in characters or in UTF-16 units."""
+    marks = [mark for in_cell in reading for mark in in_cell]
+    return all(reading) and any(
+        not any(mark.fault for mark in counted) and 2 * sum(mark.is_ragged for mark in counted) < len(marks)
+        for counted in (marks, [mark.from_utf_16() for mark in marks])
+    )
+
+
+def _refuse_tidied_counting(marks: Sequence[Mark]) -> None:
+    """Spans that cut words, and would all be whole words without a text's extra spaces, were counted without them."""
+    unquoted = [mark for mark in marks if not mark.quoted]
+    if not (cutting := next((mark for mark in unquoted if mark.is_ragged), None)):
+        return
+    for tidy in (lambda text: cell_text(text).strip(), cell_text, lambda text: " ".join(text.split())):
+        tidied = [replace(mark, text=tidy(mark.text)) for mark in unquoted]
+        if not any(mark.fault or mark.is_ragged for mark in tidied):
+            span = slice(cutting.start, cutting.end)
+            raise AttriflowError(
+                f"{cutting.place}: the span {span.start} to {span.stop} is {cutting.text[span][:40]!r}, or "
+                f"{tidy(cutting.text)[span][:40]!r} if extra spaces and line ends do not count. Count every character "
+                """of the text, or give each span its words, as in {"start": 4, "end": 9, "text": "awful"}."""
+            )
 
 
 def _mark(item: object, text: str, place: str) -> Mark:
@@ -75,7 +180,7 @@ def _mark(item: object, text: str, place: str) -> Mark:
         offsets, quoted = [first_value(span, _STARTS), first_value(span, _ENDS)], span.get("text")
     elif isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[2], str):
         offsets = item[:2]  # doccano and spaCy add a label.
-    numbers = listed_numbers(" ".join(map(str, offsets))) if isinstance(offsets, list | tuple) else None
+    numbers = listed_numbers(f"[{', '.join(map(str, offsets))}]") if isinstance(offsets, list | tuple) else None
     if not numbers or len(numbers) != 2 or not all(number.is_integer() for number in numbers):
         raise AttriflowError(
             f"{place}: each span needs a whole number as its 'start' and its 'end', unlike {str(item)[:60]}. "
@@ -84,7 +189,7 @@ def _mark(item: object, text: str, place: str) -> Mark:
     return Mark(place, text, int(numbers[0]), int(numbers[1]), quoted if isinstance(quoted, str) else None)
 
 
-def counts_utf_16(marks: Sequence[Mark]) -> bool:
+def _counts_utf_16(marks: Sequence[Mark]) -> bool:
     """Whether a file's offsets count UTF-16 units and not characters. One tool wrote them all, so all have a say."""
     converted = [mark.from_utf_16() for mark in marks]
     faults, faults_converted = (sum(bool(mark.fault) for mark in each) for each in (marks, converted))

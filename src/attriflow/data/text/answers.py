@@ -1,5 +1,6 @@
 """Whether a response holds a gold answer.
 
+- Only the answer counts, and not the reasoning in a block such as `<think>`.
 - Whole words count, in a row: `Broncos won.` holds `the Broncos`, and `Bronco` does not.
 - A letter must be chosen: `(A)` and `A, not B` hold `A`, and `A or B` and `A dog did it, so B` do not.
 - Numbers match by value: `5.0` and `$5` hold `5`, and `-5`, `5.5`, `1/5`, `5,000` and `5th` do not.
@@ -22,6 +23,7 @@ import unicodedata
 from decimal import Decimal
 
 from attriflow.data.text.choices import chosen_letter, is_given_alone
+from attriflow.data.text.reasoning import without_reasoning
 from attriflow.data.text.words import is_unspaced
 
 _ARTICLES = ("a", "an", "the")
@@ -52,7 +54,7 @@ _FLOAT_DIGITS = 15
 
 def holds_answer(response: str, answer: str) -> bool:
     """Whether the response has the answer's words in a row, or chooses it if it is one letter."""
-    response, answer = _normalised(response), _normalised(answer)
+    response, answer = _normalised(without_reasoning(response)), _normalised(without_reasoning(answer) or answer)
     if response == answer:
         return True
     wanted = _words(answer)
