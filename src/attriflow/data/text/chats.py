@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeGuard
 
 import numpy as np
 
 from attriflow.data.text.parts import Parts
+from attriflow.data.text.passages import BETWEEN_PASSAGES
 from attriflow.data.text.words import check_text
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
@@ -151,4 +153,10 @@ def _text_of(content: object, place: str) -> object:
     texts = [piece.get("text") if isinstance(piece, Mapping) else None for piece in content]
     if not all(isinstance(text, str) for text in texts):
         raise AttriflowError(f"{place}: a piece of its content is no text, and we explain only text. Remove it.")
-    return "".join(map(str, texts))
+    # Each piece may be a document, whose first word must not join the last of the one before.
+    return reduce(_joined_pieces, map(str, texts), "")
+
+
+def _joined_pieces(before: str, after: str) -> str:
+    would_touch = before[-1:].strip() and after[:1].strip()
+    return before + BETWEEN_PASSAGES + after if would_touch else before + after

@@ -1,13 +1,20 @@
 """Passages: the items of a field that is a list, or else a text's paragraphs."""
 
-import re
+from collections.abc import Sequence
 
 import numpy as np
 
-from attriflow.data.text.words import Span, check_text, stripped
+from attriflow.data.text.words import BLANK_LINE, Span, check_text, count_words, stripped
 
 BETWEEN_PASSAGES = "\n\n"
-_BLANK_LINE = re.compile(r"(?:\r?\n[^\S\r\n]*){2,}|\u2029")
+_LONGEST_TOKEN = 3
+"""In words, as in "New York City"."""
+
+
+def are_tokens(items: Sequence[str]) -> bool:
+    """Whether a list holds the tokens of one text, and not passages: most are single words, and none is long."""
+    counts = [count_words(item) for item in items]
+    return 2 * sum(count > 1 for count in counts) < len(counts) and max(counts) <= _LONGEST_TOKEN
 
 
 def read_field(given: object, place: str) -> tuple[str, tuple[Span, ...]]:
@@ -24,5 +31,5 @@ def read_field(given: object, place: str) -> tuple[str, tuple[Span, ...]]:
 
 def paragraph_spans(text: str) -> list[Span]:
     """What lies between blank lines."""
-    cuts = [found.start() for found in _BLANK_LINE.finditer(text)]
+    cuts = [blank.start() for blank in BLANK_LINE.finditer(text)]
     return stripped(text, zip([0, *cuts], [*cuts, len(text)], strict=True))

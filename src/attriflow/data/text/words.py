@@ -15,6 +15,8 @@ from attriflow import limits
 from attriflow.errors import AttriflowError
 
 Span = tuple[int, int]
+BLANK_LINE = re.compile(r"(?:\r?\n[^\S\r\n]*){2,}|\u2029")
+"""What lies between passages."""
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and the Han blocks.
 _UNSPACED = re.compile(
@@ -90,12 +92,16 @@ def stripped(text: str, spans: Iterable[Span]) -> list[Span]:
 
 
 def keep_words(text: str, spans: Sequence[Span], kept: Iterable[int], replacement: str | None = None) -> str:
-    """The text with only the words at `kept`. The others are deleted, or replaced if a replacement is given."""
+    """The text with only the words at `kept`. The others are deleted, or replaced if a replacement is given.
+
+    A blank line outlasts the words after it, so that a deletion never joins two passages.
+    """
     chosen = set(kept)
     pieces: list[str] = []
     gap = ""
     for index, (start, end) in enumerate(spans):
-        gap = (text[spans[index - 1][1] : start] if index else "") or gap
+        if index and not BLANK_LINE.search(gap):
+            gap = text[spans[index - 1][1] : start] or gap
         word = text[start:end] if index in chosen else replacement
         if word is not None:
             pieces.append(gap + word if pieces else word)
