@@ -107,6 +107,35 @@ def test_passages_come_from_a_list_or_from_a_repeated_field(run, folders, name):
     assert same(printed, *attriflow.explain(model, [row], unit="passage", response=RESPONSE))
 
 
+def test_a_repeated_field_gives_passages_under_every_unit(run, folders):
+    repeated = [*(f"--field=context={passage}" for passage in PASSAGES), "--field=question=the battery"]
+    (printed,) = run(folders["generate"], *repeated, "--prompt", PROMPT, "--unit", "sentence", "--response", RESPONSE)
+    assert printed["words"] == [*PASSAGES, "the battery"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        ("a.csv", "id,text\n1,  great phone\n", "  great phone"),
+        ("a.csv", 'text\r\n"great\r\n\r\npoor\r\nphone"\r\n', "great\r\n\r\npoor\r\nphone"),
+        ("a.txt", "  great phone \r\n", "  great phone"),
+    ],
+)
+def test_the_offsets_that_are_written_count_in_the_files_own_text(run, folders, name, content, text):
+    Path(name).write_bytes(content.encode())
+    run(folders["classify"], "--input", name, "--method", "random", "--csv", "scores.csv")
+    with Path("scores.csv").open(newline="") as stream:
+        assert [text[int(row["start"]) : int(row["end"])] for row in csv.DictReader(stream)] == text.split()
+
+
+@pytest.mark.parametrize("cell", ["great poor phone", "   great poor phone", "great\r\npoor phone"])
+def test_a_span_counts_in_the_responses_own_cell(run, folders, cell):
+    table, start = write_table("a.csv", [{"text": "the battery", "gold": cell}]), cell.index("poor")
+    options = ["--input", table, "--response-column", "gold", "--span", f"{start}:{start + 4}", "--method", "random"]
+    (printed,) = run(folders["generate"], *options)
+    assert printed["response"][slice(*printed["details"]["span"])].strip() == "poor"
+
+
 def test_one_column_may_list_titled_passages_and_a_flat_list_stays_one_text(run, folders):
     table = write_table("a.jsonl", [{"docs": [["A", ["Great.", " Poor."]], ["B", ["Today."]]], "text": ["a", "b"]}])
     options = ["--input", table, "--response", "poor", "--prompt", "Review: {review}"]
@@ -175,7 +204,7 @@ def test_a_label_that_names_two_classes_is_refused_with_both(run, models, tmp_pa
         ("generate", "--text a --generate --task answer", "two tasks"),
         ("generate", "--text a --generate --labels a,b", "--labels is for classifying"),
         ("generate", "--text a --response b --foil c --split word", "With a foil"),
-        ("generate", "--field a=b --field a=c", "with --unit passage"),
+        ("generate", "--field a", "write NAME=TEXT"),
         ("generate", "--input a.csv --csv ./a.csv", "--input and --csv both name a.csv"),
         ("answer", "--text a", "--text 1: this model needs a 'question' and a 'context'"),
         ("similarity", "--text a", "--text 1: a similarity needs two texts"),

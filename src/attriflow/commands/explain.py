@@ -13,6 +13,8 @@ import attriflow
 from attriflow.commands.explain_inputs import Request, requests
 from attriflow.commands.explain_model import ChosenModel
 from attriflow.commands.explain_outputs import check_outputs, write_outputs
+from attriflow.data.readers.tables import cell_text
+from attriflow.data.text.words import Span
 from attriflow.declarations.task import GENERATE, TaskKind
 from attriflow.errors import AttriflowError
 from attriflow.methods.explanation import Explanation
@@ -71,7 +73,7 @@ def _check_task(arguments: Namespace, kind: TaskKind) -> None:
 
 def _explanations(
     arguments: Namespace, model: "Model", options: Options, waiting: Iterator[Request], count: int
-) -> Iterator[Explanation]:
+) -> Iterator[tuple[Request, Explanation]]:
     passed_on = ("method", "seed", "batch_size", "unit", "max_new_tokens", "span", "split")
     settings = {name: vars(arguments)[name] for name in passed_on}
     settings |= {"options": options, "fields": arguments.only, "target": _target(arguments.target, model)}
@@ -79,12 +81,14 @@ def _explanations(
     with progress.counter("All inputs", count, above=size) as advance:
         while chunk := list(islice(waiting, size)):
             if model.kind.has_response:
-                settings["response"] = [_spaced(model, one, one.response, arguments.response_column) for one in chunk]
+                responses = [_spaced(model, one, one.response, arguments.response_column) for one in chunk]
+                settings["response"] = responses
+                settings["span"] = [_span(arguments.span, *pair) for pair in zip(chunk, responses, strict=True)]
                 settings["foil"] = [_spaced(model, one, one.foil, arguments.foil_column) for one in chunk]
             with _naming_places(chunk):
                 explanations = attriflow.explain(model, [one.source for one in chunk], **settings)
             advance(len(chunk))
-            yield from explanations
+            yield from zip(chunk, explanations, strict=True)
 
 
 def _target(given: str | None, model: "Model") -> int | str | None:
@@ -103,6 +107,16 @@ def _spaced(model: "Model", request: Request, text: str | None, column: str | No
     if text is None or column is None or not isinstance(model, LanguageModel):
         return text
     return model.spaced(model.fitted(request.source, request.place), text)
+
+
+def _span(span: Span | None, request: Request, response: str | None) -> Span | None:
+    """--span counts in a table's cell, while the model reads that with other spaces before it and other line ends."""
+    if not (span and response and (written := request.written_response)):
+        return span
+    if not 0 <= span[0] < span[1] <= len(written):
+        raise AttriflowError(f"{request.place}: --span must lie within the response's {len(written)} characters.")
+    start, end = (max(len(response) - len(cell_text(written)) + len(cell_text(written[:at])), 0) for at in span)
+    return start, end
 
 
 @contextmanager

@@ -1,13 +1,14 @@
 """The inputs of `attriflow explain`, from its options or from a file."""
 
+import re
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from attriflow.commands.explain_model import ChosenModel
-from attriflow.data.readers.tables import Row, name_key, read_rows
+from attriflow.data.readers.tables import Row, cell_text, name_key, read_rows
 from attriflow.data.readers.textfile import open_text, read_json_file, require_file
 from attriflow.data.sources.passages import passages_in
 from attriflow.data.sources.table import chat_in
@@ -28,6 +29,22 @@ class Request:
     source: Input
     response: str | None = None
     foil: str | None = None
+    cells: Mapping[str, str] = field(default_factory=dict)
+    """The texts of a table's row as the file has them, by field. The model reads each line end as one character."""
+    written_response: str | None = None
+    """The same for a response from a column."""
+
+    def in_file(self, name: str, offset: int) -> int:
+        """An offset in a field as the model read it, counted in the file's own text."""
+        if isinstance(self.source, str):
+            written = next(iter(self.cells.values()), "")  # A prompt may give a lone text any name.
+        else:
+            texts = dict(zip(self.source.names, self.source.texts, strict=True))
+            # A cell that lists passages or messages has no offsets of its own.
+            written = self.cells[name] if name in self.cells and cell_text(self.cells[name]) == texts.get(name) else ""
+        for line_end in re.finditer("\r\n", written):
+            offset += line_end.start() < offset
+        return offset
 
 
 def requests(arguments: Namespace, model: ChosenModel) -> Iterator[Request]:
@@ -51,22 +68,19 @@ def _sources(arguments: Namespace) -> Iterator[tuple[str, Input]]:
             place = f"--{'text' if arguments.text else 'pair'} {number}"
             yield place, read_input(given, place)
     elif arguments.field:
-        yield "--field", _named_fields(arguments.field, arguments.unit == "passage")
+        yield "--field", _named_fields(arguments.field)
     elif arguments.chat:
         yield str(arguments.chat), read_chat(read_json_file(arguments.chat), str(arguments.chat))
     else:
         yield from _lines(arguments.input)
 
 
-def _named_fields(options: list[str], has_passages: bool) -> Input:
+def _named_fields(options: list[str]) -> Input:
     texts: dict[str, list[str]] = defaultdict(list)
     for option in options:
         name, equals, text = option.partition("=")
-        if not equals or (name in texts and not has_passages):
-            raise AttriflowError(
-                f"--field {option[:40]}: write NAME=TEXT, once for each field or, with --unit passage, for each "
-                "passage. --input takes many inputs."
-            )
+        if not equals:
+            raise AttriflowError(f"--field {option[:40]}: write NAME=TEXT, once for each field or passage.")
         texts[name].append(text)
     fields = {name: given if len(given) > 1 else given[0] for name, given in texts.items()}
     return fields_of(fields, list(fields), "--field")
@@ -77,7 +91,7 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
         for number, line in enumerate(stream, 1):
             if line.strip():
                 place = f"{path}, line {number}"
-                yield place, check_text(line.strip(), place)
+                yield place, check_text(line.rstrip(), place)
 
 
 def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[Request]:
@@ -95,7 +109,11 @@ def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[Request]:
         else:
             source = _fields_in(row, columns, arguments.unit)
         response, foil = _cell(row, arguments.response_column), _cell(row, arguments.foil_column)
-        yield Request(row.place, source, response or arguments.response, foil or arguments.foil)
+        cells = {name: text for name, column in columns.items() if (text := row.written(column))}
+        written_response = row.written(arguments.response_column) if response else None
+        yield Request(
+            row.place, source, response or arguments.response, foil or arguments.foil, cells, written_response
+        )
 
 
 def _columns(arguments: Namespace, model: ChosenModel) -> dict[str, str]:
@@ -116,9 +134,9 @@ def _columns(arguments: Namespace, model: ChosenModel) -> dict[str, str]:
 
 def _fields_in(row: Row, columns: dict[str, str], unit: Unit) -> Input:
     cells: dict[str, str | list[str]] = {}
-    for field, column in columns.items():
+    for name, column in columns.items():
         passages = passages_in(row, column, unit)
-        cells[field] = row.text(column) if passages is None else [passage.text for passage in passages]
+        cells[name] = row.text(column) if passages is None else [passage.text for passage in passages]
     first, *others = cells.values()
     if isinstance(first, str) and not others:
         return check_text(first, row.place)

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from rich.console import Console
 
+from attriflow.commands.explain_inputs import Request
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.methods.explanation import Explanation
@@ -31,12 +32,12 @@ def check_outputs(arguments: Namespace) -> None:
             raise AttriflowError(f"--{name} is for texts. Use --html for a heat map.")
 
 
-def write_outputs(arguments: Namespace, explanations: Iterator[Explanation]) -> None:
-    explanations = _printed(explanations, arguments.json)
+def write_outputs(arguments: Namespace, explained: Iterator[tuple[Request, Explanation]]) -> None:
+    if arguments.csv:
+        explained = _written_as_csv(explained, arguments.csv)
+    explanations = _printed((explanation for _, explanation in explained), arguments.json)
     if arguments.latex:
         explanations = _written_as_latex(explanations, arguments.latex)
-    if arguments.csv:
-        explanations = _written_as_csv(explanations, arguments.csv)
     if arguments.html:
         with _whole_file(arguments.html) as stream:
             stream.writelines(page_html(arguments.model, explanations))
@@ -71,10 +72,12 @@ def _written_as_latex(explanations: Iterator[Explanation], path: Path) -> Iterat
             yield explanation
 
 
-def _written_as_csv(explanations: Iterator[Explanation], path: Path) -> Iterator[Explanation]:
+def _written_as_csv(
+    explained: Iterator[tuple[Request, Explanation]], path: Path
+) -> Iterator[tuple[Request, Explanation]]:
     with _whole_file(path) as stream:
         writer = csv.writer(stream)
         writer.writerow(spreadsheet.HEADER)
-        for number, explanation in enumerate(explanations, 1):
-            writer.writerows(spreadsheet.rows_of(explanation, number))
-            yield explanation
+        for number, (request, explanation) in enumerate(explained, 1):
+            writer.writerows(spreadsheet.rows_of(explanation, number, request.in_file))
+            yield request, explanation

@@ -1,7 +1,7 @@
 """An explanation as the rows of a table, in which users' text stays text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from attriflow.views.explained import Explained
 from attriflow.views.layout import explained_text
@@ -20,10 +20,15 @@ def unguarded(text: str) -> str:
     return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
-def rows_of(explanation: Explained, number: int) -> Iterator[tuple[str | float, ...]]:
-    """A row for each unit of the input with this number: for the whole, as part 0, and then for each part."""
+def rows_of(
+    explanation: Explained, number: int, in_file: Callable[[str, int], int] = lambda field, offset: offset
+) -> Iterator[tuple[str | float, ...]]:
+    """A row for each unit of the input with this number: for the whole, as part 0, and then for each part.
+
+    `in_file` turns an offset in a field into one in the user's file.
+    """
     for part, one in enumerate((explanation, *explanation.parts)):
         about = (number, part, guarded(explained_text(one)), one.output)
         units = zip(one.fields or [], one.spans or [], one.words or [], one.scores.tolist(), strict=True)
         for field, (start, end), text, score in units:
-            yield (*about, guarded(field), start, end, guarded(text), score)
+            yield (*about, guarded(field), in_file(field, start), in_file(field, end), guarded(text), score)
