@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral
+from types import UnionType
 
 
 class AttriflowError(Exception):
@@ -29,6 +31,17 @@ def suggest(name: object, known: Iterable[object]) -> str:
     if not names:
         return "There is none to choose from."
     return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."
+
+
+def require_type(name: str, value: object, allowed: type | UnionType, expected: str) -> None:
+    """Refuse a public function's argument of a wrong type. `expected` says in words what is `allowed`."""
+    if not isinstance(value, allowed):
+        raise AttriflowError(f"'{name}' must be {expected}, not the {type(value).__name__} {value!r:.60}.")
+
+
+def require_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise AttriflowError(f"{name} must be a positive whole number, not {value!r:.60}.")
 
 
 def first_line(error: BaseException) -> str:

@@ -71,14 +71,6 @@ def test_a_given_answer_is_explained_at_its_best_place_and_follows_deletions(rea
     assert found.scores[7] == pytest.approx(found.output) == found.scores[8]
 
 
-def test_a_long_context_is_cut_on_record_and_an_answer_beyond_the_cut_is_refused(reader):
-    given = {"question": QUESTION, "context": "the phone " * 100 + "superb"}
-    (found,) = attriflow.explain(reader, [given])
-    assert len(found.words) + found.details["truncated"]["words_cut"] == 204 and abs(found.residual) < 1e-6
-    with pytest.raises(AttriflowError, match="the part of the context that fits"):
-        attriflow.explain(reader, [given], response="superb")
-
-
 @pytest.mark.parametrize(
     ("given", "settings", "message"),
     [

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from attriflow.data.text.parts import Input
 from attriflow.data.text.passages import BETWEEN_PASSAGES
 from attriflow.data.text.units import Split, Unit
-from attriflow.data.text.words import count_words, is_unspaced, keep_words
+from attriflow.data.text.words import Span, count_words, is_unspaced, keep_words
 from attriflow.errors import AttriflowError, AttriflowWarning, suggest
 from attriflow.methods.inside import Inside, look_inside
 from attriflow.models.inputs.encoded import Encoded
@@ -88,6 +88,11 @@ class Example(ABC):
     def details(self) -> dict[str, object]:
         """What every explanation of this example says besides its scores."""
         return {}
+
+    @property
+    def words_unread(self) -> int:
+        """How many words of the input had no say in the prediction, because they did not fit the model."""
+        return 0
 
     def split(self, into: Split) -> None:
         """Fill `parts`."""
@@ -182,9 +187,22 @@ class TextExample(Example):
             read = zip(self.encoded.parts.names, self.encoded.parts.texts, strict=True)
             kept = sum(count_words(text) for name, text in read if name not in self.fixed)
             details["truncated"] = {"words_kept": kept, "words_cut": self.encoded.words_cut}
+        if window := self.encoded.window:
+            length = len(self.encoded.parts.texts[self.encoded.parts.names.index(window.field)])
+            details["window"] = asdict(window) | {"end": window.start + length}
         if self.fixed:
             details["fixed"] = self.fixed
         return details
+
+    @property
+    def words_unread(self) -> int:
+        return self.encoded.words_cut
+
+    @property
+    def spans_as_given(self) -> list[Span]:
+        """The `spans`, which count within `input`, as places in the given fields. Only a window moves them."""
+        shifts = map(self.encoded.characters_before, self.fields)
+        return [(start + shift, end + shift) for (start, end), shift in zip(self.spans, shifts, strict=True)]
 
     @property
     def input(self) -> Input:

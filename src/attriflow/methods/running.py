@@ -128,10 +128,14 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
         _diagnostics=scores.diagnostics,
     )
     if isinstance(example, TextExample):
-        explanation.words, explanation.spans = list(example.words), list(example.spans)
+        explanation.words, explanation.spans = list(example.words), example.spans_as_given
         explanation.fields = list(example.fields)
         read = example.encoded.parts
-        explanation._texts = list(map(FieldText, read.names, example.whole_texts, map(len, read.texts)))
+        starts = map(example.encoded.characters_before, read.names)
+        explanation._texts = [
+            FieldText(name, whole, start + len(part), start)
+            for name, whole, part, start in zip(read.names, example.whole_texts, read.texts, starts, strict=True)
+        ]
     elif isinstance(example, ImageExample):
         explanation._picture = example.clf.picture(example.pixels)
     if scores.costly_diagnostics:

@@ -24,14 +24,15 @@ def cut_evidence(finished: Finished, dataset: str, rationales: dict[str, Rationa
 
 
 def loses_evidence(rationale: Rationale, outline: Explanation, record: Record) -> bool:
-    """Whether some of the rationale lies only beyond the units that the model reads."""
+    """Whether some of the rationale lies only outside the units that the model reads."""
     ends = dict(zip(outline.fields or [TEXT] * len(outline.scores), outline.spans or [], strict=True))
-    starts, read, lost = record.starts(), [], []
+    starts, window, read, lost = record.starts(), outline.details.get("window"), [], []
     for field, text in zip(record.parts.names, record.parts.texts, strict=True):
         if field not in outline.details.get("fixed", {}):
             end = ends[field][1] if field in ends else 0
-            read.append(text[:end])
-            lost.append((starts[field] + end, starts[field] + len(text)))
+            start = window["start"] if window and window["field"] == field else 0
+            read.append(text[start:end])
+            lost += [(starts[field], starts[field] + start), (starts[field] + end, starts[field] + len(text))]
     whole = record.text or ""
     spans = [*(rationale.marked or ()), *((start, end) for start, end, grade in rationale.graded or () if grade)]
     if any(whole[max(start, first) : min(end, last)].strip() for start, end in spans for first, last in lost):

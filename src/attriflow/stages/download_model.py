@@ -21,7 +21,13 @@ _ADAPTER_FILES = (
     "chat_template",
     "vocab",
     "merges",
+    "config",
+    "preprocessor_config",
+    "modules",
+    "sentence_bert_config",
 )
+_POOLING_FOLDERS = "[0-9]*_*/"
+"""A sentence encoder's 1_Pooling and the like."""
 
 
 def run(settings: DownloadModelSettings, inputs: NoInputs, job: Run) -> None:
@@ -62,3 +68,6 @@ def _copy_adapter(source: Path, destination: Path) -> None:
             ".model",
         ):
             shutil.copyfile(file, destination / file.name)
+    if (source / "modules.json").exists():
+        for folder in source.glob(_POOLING_FOLDERS):
+            shutil.copytree(folder, destination / folder.name)

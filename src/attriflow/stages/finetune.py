@@ -10,6 +10,7 @@ from attriflow.data.records import Record
 from attriflow.errors import AttriflowError, NotRepeatableWarning
 from attriflow.files import sha256_json, write_json
 from attriflow.models.loading.adapters import Card
+from attriflow.models.training.loop import warn_of_divergence
 from attriflow.seeding import derive_seed, seeded_globals
 from attriflow.stages.model import ModelInputs, load_model
 from attriflow.stages.runner import Run
@@ -41,6 +42,7 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: Run) -> None:
         before, started = _accuracy(trainer.predicted_classes(model, validation), validation), time.perf_counter()
         losses = trainer.train(model, train, settings.finetune, settings.seed, checkpoint, job.progress)
         job.facts.training_seconds = time.perf_counter() - started
+        warn_of_divergence(losses, len(inputs.train.read("split.json")["labels"]))
         after = _accuracy(trainer.predicted_classes(model, validation), validation)
     job.facts.deterministic = NotRepeatableWarning not in warned
     trainer.save(model, settings.finetune, _card(settings, job), job.out, job.root / job.key)

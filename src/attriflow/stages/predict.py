@@ -37,7 +37,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: Run) -> None:
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
         predicted = _predict(records, examples, settings, job)
         _write_outlines(predicted, examples, class_names(model, inputs.test), job)
-    why = "empty" if model.kind.takes_prompt else "not in the part of their context that the model reads"
+    why = "empty" if model.kind.takes_prompt else "not in their context"
     why += " or differ from their foil in no token" * any("foil" in record.extra for record in records)
     if not examples.predicted:
         raise AttriflowError(f"All the responses are {why}. Change the prompt or the data.")
@@ -81,7 +81,7 @@ def _request(record: Record, settings: PredictSettings) -> Request:
 def _write_outlines(
     predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: Run
 ) -> None:
-    cut = 0
+    cut = windowed = 0
     with results.AttributionWriter(job.out / results.OUTLINES) as outlines:
         for row, record, example in predictions:
             predicted = examples.predicted[record.id]
@@ -95,6 +95,12 @@ def _write_outlines(
                 blank.details["outline"] = about
                 blanks.append(("main", blank))
             outlines.add(record.id, predicted, blanks)
-            cut += "truncated" in example.details
+            cut += example.words_unread > 0
+            windowed += "window" in example.details
+    if windowed:
+        job.warn(
+            f"{windowed} of the {len(examples.predicted)} contexts do not fit the model. They are searched in "
+            "overlapping windows, and only the window with the answer is explained."
+        )
     if cut:
         job.warn(f"{cut} of the {len(examples.predicted)} inputs do not fit the model, and lose words from their end.")

@@ -2,6 +2,9 @@
 
 The output is the answer's start logit plus its end logit, each less the mean over the context's tokens.
 
+A context that is too long is searched in overlapping windows. The window with the best answer is then the input that
+is explained, and "the context" is that window's part of it.
+
 After a deletion, the answer is read at its best remaining place; without one, the output is 0.
 """
 
@@ -18,13 +21,14 @@ from torch import Tensor
 
 from attriflow.data.text.inputs import fields_of
 from attriflow.data.text.parts import PAIR, Input, Parts
-from attriflow.data.text.words import Span, is_unspaced, stripped
+from attriflow.data.text.words import Span, count_words, is_unspaced, stripped
 from attriflow.declarations.task import ANSWER
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import Ranked, TextExample
 from attriflow.methods.inside import Inside
 from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.response import EmptyResponseError, Response
+from attriflow.models.inputs.windows import Windows
 from attriflow.models.loading.checkpoints import Checkpoint
 from attriflow.models.loading.own_task import refuse_another_task
 from attriflow.models.loading.text import Wording
@@ -37,6 +41,7 @@ from attriflow.tasks.text_task import TextTask
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+_CONTEXT = "context"
 _LONGEST = 30
 """The most tokens of a predicted answer, as in BERT's evaluation on SQuAD."""
 Ends = tuple[int, int]
@@ -68,22 +73,40 @@ class Reader(TextModel):
 
     def respond(self, source: Input, text: str | None) -> Response:
         """The model's own answer, or the place at which it likes this one best."""
-        encoded = self.encode(source)
-        (logits,), (context, spans) = self._logits([encoded], None), _context(encoded)
-        if text is None:
-            candidates = [(first, last) for first in spans for last in range(first, first + _LONGEST) if last in spans]
-        else:
-            candidates = _occurrences(encoded, text.strip()) or _occurrences(encoded, text.strip(), widened=True)
-        if not candidates:
-            where = "the part of the context that fits the model" if encoded.words_cut else "the context"
-            raise EmptyResponseError(f"the answer {text!r} is not in {where}. Give one as the context writes it.")
-        first, last = _best(candidates, logits)
-        place = (spans[first][0], spans[last][1])
-        answer = context[slice(*place)]
+        searched = self._candidates(cast(Parts, source), text)
+        windows = [window for window, _ in searched]
+        answers = []
+        for (window, candidates), logits in zip(searched, self._logits(windows, None), strict=True):
+            ends = _best(candidates, logits)
+            answers.append((logits[(0, 1), ends].sum(), window, ends))
+        _, encoded, (first, last) = max(answers, key=lambda scored: scored[0])
+        (context, spans), skipped = _context(encoded), encoded.characters_before(_CONTEXT)
+        start, end = spans[first][0], spans[last][1]
+        answer, place = context[start:end], (skipped + start, skipped + end)
         self.prompter.warn_of_unknown_tokens(
             context, [(encoded.ids[at], spans[at]) for at in spans if first <= at <= last]
         )
-        return Response(answer, (0, len(answer)), tuple(encoded.ids[first : last + 1]), 2, place=place)
+        return Response(
+            answer, (0, len(answer)), tuple(encoded.ids[first : last + 1]), 2, place=place, window_start=skipped
+        )
+
+    def _candidates(self, parts: Parts, answer: str | None) -> list[tuple[Encoded, list[Ends]]]:
+        """Each window that may hold the answer, with the places where it may lie there."""
+        search = Windows(self.prompter, parts, _CONTEXT)
+        windows = search.all()
+        if answer is None:
+            if searched := [(window, spans) for window in windows if (spans := _short_spans(window))]:
+                return searched
+            raise EmptyResponseError("the tokenizer finds no token in the context. Remove that row.")
+        answer, context = answer.strip(), parts.texts[parts.names.index(_CONTEXT)]
+        if answer in context and not any(answer in _context(window)[0] for window in windows):
+            # An answer that is longer than the overlap may lie across the edges of all windows.
+            windows = [search.starting_at(len(context[: context.index(answer)].rstrip()))]
+        for widened in (False, True):
+            if searched := [(window, ends) for window in windows if (ends := _occurrences(window, answer, widened))]:
+                return searched
+        where = "any part of the context that fits the model" if windows[0].window else "the context"
+        raise EmptyResponseError(f"the answer {answer!r} is not in {where}. Give one as the context writes it.")
 
     def measure(self, inputs: Sequence[Input], answer: str, batch_size: int | None) -> np.ndarray:
         """For each input, the output and the log-probability of this answer's best occurrence: (inputs, 2).
@@ -123,15 +146,21 @@ class Reader(TextModel):
 
 
 def _context_tokens(encoded: Encoded) -> range:
-    own = encoded.fields[encoded.parts.names.index("context")]
+    own = encoded.fields[encoded.parts.names.index(_CONTEXT)]
     return range(own.start, own.stop)
 
 
 def _context(encoded: Encoded) -> tuple[str, dict[int, Span]]:
     """The context, and by its position the characters of each token that is more than whitespace."""
-    number = encoded.parts.names.index("context")
+    number = encoded.parts.names.index(_CONTEXT)
     text, own = encoded.parts.texts[number], encoded.fields[number]
     return text, {at: span for at, whole in enumerate(own.offsets, own.start) for span in stripped(text, [whole])}
+
+
+def _short_spans(encoded: Encoded) -> list[Ends]:
+    """All the places at which the model may find its own answer."""
+    spans = _context(encoded)[1]
+    return [(first, last) for first in spans for last in range(first, first + _LONGEST) if last in spans]
 
 
 def _covering(spans: dict[int, Span], place: Span) -> Ends | None:
@@ -141,7 +170,8 @@ def _covering(spans: dict[int, Span], place: Span) -> Ends | None:
 
 def _answer_ends(encoded: Encoded) -> Ends:
     assert encoded.response and encoded.response.place
-    return cast(Ends, _covering(_context(encoded)[1], encoded.response.place))
+    (start, end), skipped = encoded.response.place, encoded.characters_before(_CONTEXT)
+    return cast(Ends, _covering(_context(encoded)[1], (start - skipped, end - skipped)))
 
 
 def _occurrences(encoded: Encoded, answer: str, widened: bool = False) -> list[Ends]:
@@ -171,7 +201,14 @@ class AnswerExample(TextExample):
         self.settled_class = 0
 
     def _encode(self, source: Input) -> Encoded:
-        return replace(self.clf.encode(source), response=self._answer)
+        window = Windows(self.clf.prompter, cast(Parts, source), _CONTEXT).starting_at(self._answer.window_start)
+        return replace(window, response=self._answer)
+
+    @property
+    def words_unread(self) -> int:
+        """The search has read all of the context, so only a question can lose words."""
+        texts = zip(self.encoded.parts.names, self.whole_texts, self.encoded.parts.texts, strict=True)
+        return sum(count_words(whole[len(read) :]) for name, whole, read in texts if name != _CONTEXT)
 
     @property
     def label(self) -> str:

@@ -14,6 +14,8 @@ from attriflow.declarations.task import CLASSIFY
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import Example, Ranked, TextExample
 from attriflow.models.config import Finetune
+from attriflow.models.inputs.class_names import class_order
+from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.loading import adapters
 from attriflow.models.loading.checkpoints import Checkpoint, causal_loader, is_decoder, require_one_stack
 from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_another_task
@@ -55,8 +57,10 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
             raise AttriflowError(f"A {name} labels each token, and we explain one output for the whole text.")
         if not has_head:
             require_one_stack(network.config, name)
-        names = _head_labels(network.config, labels, name) if has_head else _answers(wording, labels, name)
-        return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head)
+            names, order = _answers(wording, labels, name), None
+        else:
+            names, order = _head_labels(_class_names(network.config), labels, name)
+        return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head, order)
 
     def example(
         self,
@@ -86,7 +90,11 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
         return trainer(model, texts, labels, how, seed, checkpoint, progress)
 
     def predicted_classes(self, model: TextClassifier, data: list[Record]) -> list[int]:
-        return model.logits([record.content for record in data]).argmax(axis=1).tolist()
+        sources = model.checked([record.content for record in data])
+        words_cut = [model.encode(source).words_cut for source in sources]
+        warn_of_cuts(words_cut, model.prompter.max_tokens, "validation input")
+        with model.ready():
+            return model.query(sources).argmax(axis=1).tolist()
 
     def save(self, model: TextClassifier, how: Finetune, card: adapters.Card, folder: Path, home: Path) -> None:
         """With a card from which the library loads it as it was trained."""
@@ -94,7 +102,7 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
 
         card = {key: value for key, value in card.items() if model.label_ids or key not in _WORDING}
         card |= {adapters.JOINS_LABELS: True} if model.label_ids else {}
-        card["labels"], local_base = model.labels, card.pop("base_from_here", None)
+        card["labels"], local_base = model.labels_in_head_order, card.pop("base_from_here", None)
         if how.method == "whole":
             card.pop("layers", None)  # The saved config has them.
             whole.save(model, folder / "whole", card)
@@ -124,13 +132,19 @@ def build_classifier(
         refuse_another_task(checkpoint, CLASSIFY)
     tokenizer = checkpoint.tokenizer()
     if has_head:
-        adapters_classes = adapters.head_size(checkpoint.adapter) if checkpoint.adapter and brings_head else None
-        config.num_labels = len(labels) if new_head and labels else adapters_classes or config.num_labels
-        config.problem_type = None if new_head else config.problem_type
-        names, wording = _head_labels(config, labels, name), wording if prompt_heads else Wording()
+        if checkpoint.adapter and brings_head:
+            adapters.describe_head(config, checkpoint.adapter)
+        if new_head and labels:
+            config.num_labels = len(labels)
+        if new_head or "labels" in card:
+            config.problem_type = None  # We train classes that exclude each other, whatever the base was made for.
+        trained_names = card.get("labels", ())
+        head_names = trained_names if len(trained_names) == config.num_labels else _class_names(config)
+        names, order = _head_labels(head_names, labels, name, is_trained_next=new_head)
+        wording = wording if prompt_heads else Wording()
     else:
         require_one_stack(config, name)
-        names = _answers(wording, labels, name)
+        names, order = _answers(wording, labels, name), None
     try:
         network = checkpoint.network(
             transformers.AutoModelForSequenceClassification if has_head else causal_loader(config),
@@ -146,7 +160,7 @@ def build_classifier(
         if needs_own_head and config.architectures and not checkpoint.adapter:
             refuse_another_task(checkpoint, CLASSIFY)
         raise
-    return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head)
+    return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head, order)
 
 
 def _checked_labels(labels: Sequence[str] | None) -> list[str] | None:
@@ -170,13 +184,20 @@ def _answers(wording: Wording, labels: list[str] | None, name: str) -> list[str]
     return labels
 
 
-def _head_labels(config: "PreTrainedConfig", labels: Sequence[str] | None, name: str) -> list[str]:
-    own = [str(config.id2label[index]) for index in range(config.num_labels)]
+def _class_names(config: "PreTrainedConfig") -> list[str]:
+    return [str(config.id2label[index]) for index in range(config.num_labels)]
+
+
+def _head_labels(
+    head_names: list[str], labels: list[str] | None, name: str, is_trained_next: bool = False
+) -> tuple[list[str], list[int] | None]:
+    """The classifier's labels, and for each the index of its class in the head. None stands for the head's order."""
     if labels is None:
-        return own
-    if len(labels) != len(own):
-        raise AttriflowError(f"'{name}' has {len(own)} classes ({', '.join(own)}), not {len(labels)}. Fix the labels.")
-    ours, theirs = [label.casefold() for label in labels], [label.casefold() for label in own]
-    if ours != theirs and set(ours) == set(theirs):
-        raise AttriflowError(f"'{name}' has its classes in the order {', '.join(own)}. List the labels in that order.")
-    return list(labels)
+        return head_names, None
+    if len(labels) != len(head_names):
+        raise AttriflowError(
+            f"'{name}' has {len(head_names)} classes ({', '.join(head_names)}), not {len(labels)}. Fix the labels."
+        )
+    if is_trained_next and {label.casefold() for label in labels} != {label.casefold() for label in head_names}:
+        return labels, None  # Training gives the head's classes their new meaning.
+    return labels, class_order(head_names, labels, name)

@@ -17,7 +17,7 @@ from attriflow.models.running.image_classifier import ImageClassifier
 from attriflow.tasks.protocol import Loading, Prediction, Progress, StudyModel, Task, Trainable
 
 _TRAINED = "weights.safetensors"
-_FOR_TEXT = ("tokenizer", "prompt", "system", "chat_template", "adapter", "layers")
+_FOR_TEXT = ("tokenizer", "prompt", "system", "chat_template", "layers")
 
 
 class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
@@ -29,6 +29,7 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
             model,
             preprocess=options.preprocess,
             labels=options.labels,
+            adapter=options.adapter,
             device=options.device,
             dtype=options.dtype,
             revision=options.revision,
@@ -39,12 +40,16 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
         options, labels = stored.options, stored.options.labels or []
         checkpoint = stored.checkpoint or next(stored.download.glob("checkpoint*"), None)
         weights = stored.trained / _TRAINED if stored.trained else checkpoint
+        adapter = stored.download / "adapter"
         model = build_image_classifier(
             None if stored.name.startswith(BUILT_LOCALLY) else stored.find_base(),
             stored.name,
             labels=labels if weights or stored.is_trained_next else None,
+            adapter=adapter if adapter.exists() else None,
             trust_remote_code=options.trust_remote_code,
         )
+        # First, since a base that is stored in half precision would round the weights that are loaded into it.
+        place(model, options.device, options.dtype)
         if weights:
             load_checkpoint(model, weights)
         classes = len(model.labels)
@@ -53,9 +58,11 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
                 f"'{stored.name}' has {classes} classes and the data has {len(labels)}. "
                 "Add 'finetune' to the model, or give the model's own class numbers as class_index in a labels.csv."
             )
+        if not stored.labels_are_indices:
+            model.follow_order_of(labels, stored.name)
         if stored.hook:
             import_module(f"attriflow.{stored.hook}").adapt(model)
-        return place(model, options.device, options.dtype)
+        return model
 
     def example(
         self,

@@ -1,19 +1,19 @@
 """The library's `explain`: from what a user passes to examples."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import cast, get_args
 
-import numpy as np
-
 from attriflow.data.text.units import Split, Unit
 from attriflow.data.text.words import Span, check_text
-from attriflow.errors import AttriflowError, UnsupportedError, at_place, suggest
+from attriflow.errors import AttriflowError, UnsupportedError, at_place, require_count, require_type, suggest
 from attriflow.methods.examples import Example, Model, Ranked
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS
 from attriflow.methods.running import CHUNK, run_method
+from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.inputs.response import MAX_NEW_TOKENS
+from attriflow.models.running.text_model import TextModel
 from attriflow.registry import Options
 from attriflow.tasks.protocol import Request, task_for
 from attriflow.views import progress
@@ -50,9 +50,13 @@ def explain(
             "explain needs the result of load_model, or of load_text_classifier, load_language_model or "
             "load_image_classifier."
         )
-    for name, size in (("batch_size", batch_size), ("max_new_tokens", max_new_tokens)):
-        if size is not None and (not isinstance(size, Integral) or size < 1):
-            raise AttriflowError(f"{name} must be a positive whole number, not {size!r}.")
+    require_type("method", method, str, "the name of one method (call explain once for each)")
+    require_type("options", options, Mapping | None, "a mapping of the method's options")
+    require_type("seed", seed, Integral, "a whole number")
+    require_type("split", split, str | None, "the name of a unit")
+    require_count("max_new_tokens", max_new_tokens)
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
     entry, ranked, kind, task = METHODS.get(method), _ranked(unit, fields), clf.kind, task_for(clf.kind)
     resolved = entry.resolve_options(options, f"Options of {method}")
     if reason := entry.why_not(kind):
@@ -81,21 +85,31 @@ def explain(
         return made
 
     explanations: list[Explanation] = []
+    words_unread: list[int] = []
     with progress.shown(), progress.counter(method, len(sources), above=0) as advance, clf.ready():
         for start in range(0, len(sources), CHUNK[clf.inputs]):
             rows = range(start, min(start + CHUNK[clf.inputs], len(sources)))
             examples = [example(row) for row in progress.counted("Predicting", rows)]
+            words_unread += [example.words_unread for example in examples]
             explanations += run_method(entry, examples, resolved, seed)
             advance(len(rows))
+    if isinstance(clf, TextModel):
+        warn_of_cuts(words_unread, clf.prompter.max_tokens)
     return explanations
 
 
 def _ranked(unit: Unit, fields: Sequence[str] | None) -> Ranked:
+    require_type("unit", unit, str, "the name of a unit")
     if unit not in get_args(Unit):
         raise AttriflowError(f"Unknown unit '{unit}'. {suggest(unit, get_args(Unit))}")
-    if fields is not None and not len(fields):
+    if fields is None:
+        return Ranked(unit)
+    names = [fields] if _is_one(fields) else list(fields)
+    if not names:
         raise AttriflowError("'fields' is empty, so nothing would get a score. Name a field.")
-    return Ranked(unit, [fields] if isinstance(fields, str) else fields)
+    for name in names:
+        require_type("fields", name, str, "a list of names")
+    return Ranked(unit, cast(list[str], names))
 
 
 def _is_one(given: object) -> bool:
@@ -134,15 +148,18 @@ def _texts(given: object, count: int, what: str) -> list[str | None]:
 
 
 def _is_one_span(given: object) -> bool:
-    return not isinstance(given, Collection) or any(isinstance(part, int | float | np.number | str) for part in given)
+    return (
+        _is_one(given) or not isinstance(given, Collection) or any(part is not None and _is_one(part) for part in given)
+    )
 
 
 def _span(given: object) -> Span | None:
     if given is None:
         return None
-    if not isinstance(given, Collection) or len(given) != 2 or not all(isinstance(end, Integral) for end in given):
+    ends = [] if _is_one(given) or not isinstance(given, Collection) else list(given)
+    if len(ends) != 2 or not all(isinstance(end, Integral) for end in ends):
         raise AttriflowError(
             f"A span is two whole numbers, its first character and the one after its last, not {given!r}."
         )
-    start, end = map(int, given)
+    start, end = map(int, ends)
     return start, end

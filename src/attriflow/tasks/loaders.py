@@ -10,6 +10,7 @@ import torch
 from attriflow.declarations.task import CLASSIFY, CLASSIFY_IMAGE, TASKS, TEXT_TASKS, TaskKind
 from attriflow.errors import AttriflowError, suggest
 from attriflow.methods.examples import Model
+from attriflow.models.loading.arguments import check_loader_arguments
 from attriflow.models.loading.checkpoints import Checkpoint
 from attriflow.models.loading.own_task import task_in_memory, task_of_checkpoint
 from attriflow.models.running.language_model import LanguageModel
@@ -65,6 +66,7 @@ def load_model(
 
 
 def _kind(model: "str | Path | torch.nn.Module", task: str | None, options: Loading) -> TaskKind:
+    check_loader_arguments(model=model, task=task)
     if task is not None and task not in TEXT_TASKS:
         raise AttriflowError(f"Unknown task '{task}'. {suggest(str(task), TEXT_TASKS)}")
     if task not in (None, CLASSIFY.name):

@@ -19,6 +19,7 @@ from attriflow.methods.examples import Example, Model, Ranked
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.response import MAX_NEW_TOKENS, Response
 from attriflow.models.loading.adapters import Card
+from attriflow.models.loading.arguments import check_loader_arguments
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -47,6 +48,9 @@ class Loading:
     dtype: str | torch.dtype | None = None
     revision: str | None = None
     trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        check_loader_arguments(**vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)

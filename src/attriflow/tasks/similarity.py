@@ -25,7 +25,7 @@ from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading.checkpoints import Checkpoint, is_decoder
 from attriflow.models.loading.hub import locate
 from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_another_task
-from attriflow.models.loading.pooling import Pooling, has_pooling, read_pooling
+from attriflow.models.loading.pooling import MODULES, Pooling, has_pooling, read_pooling
 from attriflow.models.loading.pretrained import context_length
 from attriflow.models.running.embeddings import swapped_first_lookup
 from attriflow.models.running.objectives import SumObjective
@@ -145,7 +145,7 @@ class Similarity(TextTask[Encoder]):
         network = checkpoint.network(
             loader, config, len(tokenizer), has_head=False, device=options.device, dtype=options.dtype, unused="pooler"
         )
-        return Encoder(network, tokenizer, _pooling(checkpoint.folder, checkpoint.name, network))
+        return Encoder(network, tokenizer, _pooling(checkpoint.folder_with(MODULES), checkpoint.name, network))
 
     def wrap(self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", options: Loading) -> Encoder:
         inner, folder = without_adapter(network), None

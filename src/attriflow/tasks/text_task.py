@@ -63,9 +63,10 @@ class TextTask(Task[T]):
         stored_adapter = (stored.trained or stored.download) / "adapter"
         adapter = stored_adapter if stored_adapter.exists() else None
         folder = stored.trained / "whole" if stored.trained and not adapter else stored.find_base()
-        model = self.build_for_study(Checkpoint(folder, stored.name, adapter, stored.options.trust_remote_code), stored)
+        checkpoint = Checkpoint.in_folder(folder, stored.name, adapter, stored.options.trust_remote_code)
+        model = self.build_for_study(checkpoint, stored)
         # Merging is faster, but half precision would round the adapter away.
-        if adapter and self.merges_adapters and model.dtype.itemsize >= 4:
+        if checkpoint.adapter and self.merges_adapters and model.dtype.itemsize >= 4:
             model.model = model.model.merge_and_unload()
         return model
 

@@ -16,7 +16,9 @@ class FieldText:
     name: str
     text: str
     read: int
-    """How many of its characters fit the model."""
+    """The character at which the part that the model has read ends."""
+    start: int = 0
+    """The character at which that part begins. Only a reader's window begins later than the text."""
 
 
 class Explained(Protocol):
@@ -43,6 +45,15 @@ class Explained(Protocol):
     def parts(self) -> Sequence["Explained"]: ...
 
 
+class WindowDetails(TypedDict):
+    """The part of a long field in which a reader has found its answer."""
+
+    field: str
+    start: int
+    end: int
+    passages_before: int
+
+
 class Details(TypedDict, total=False):
     """The `details` that say what was explained, whatever the method."""
 
@@ -52,6 +63,7 @@ class Details(TypedDict, total=False):
     in_context: Span
     fixed: dict[str, str]
     truncated: dict[str, int]
+    window: WindowDetails
 
 
 def details_of(explanation: Explained) -> Details:

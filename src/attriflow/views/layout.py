@@ -41,6 +41,10 @@ class Field:
     """What did not fit the model."""
     units: list[Unit]
     """Empty if the field stayed fixed."""
+    start: int = 0
+    """Where `text` begins in the field as it was given, in which the units' places count."""
+    first_passage: int = 1
+    """The number of the passage with which `text` begins."""
 
     @property
     def indices(self) -> list[int]:
@@ -73,13 +77,17 @@ def fields_of(explanation: Explained) -> list[Field]:
         indices[name].append(index)
     texts = explanation._texts or _stored_texts(explanation, indices)
     is_plain = [text.name for text in texts] == [_PLAIN_TEXT]
-    fields = []
+    fields, window = [], details_of(explanation).get("window")
     for given in texts:
         units: list[Unit] = []
         for index in indices[given.name]:
             start = spans[index][0]
             units.append(Unit(index, words[index], start, given.text[spans[index - 1][1] : start] if units else ""))
-        fields.append(Field("" if is_plain else given.name, given.text[: given.read], given.text[given.read :], units))
+        outside = (given.text[: given.start], given.text[given.read :])
+        cut = " \u2026 ".join(piece for piece in outside if piece.strip())
+        first_passage = 1 + (window["passages_before"] if window and window["field"] == given.name else 0)
+        read = given.text[given.start : given.read]
+        fields.append(Field("" if is_plain else given.name, read, cut, units, given.start, first_passage))
     return fields
 
 
@@ -100,7 +108,7 @@ def best_sources(explanation: Explained, fields: list[Field]) -> list[Source]:
     for index in best_first(explanation.scores, _SOURCES):
         field = next(field for field in fields if index in field.indices)
         number = field.indices.index(index)
-        place = f"{field.name or 'passage'} #{number + 1}" if field.has_passages else field.name
+        place = f"{field.name or 'passage'} #{field.first_passage + number}" if field.has_passages else field.name
         unit, score = field.units[number], float(explanation.scores[index])
         sources.append(Source(index, place, _excerpt(unit.text), _surroundings(field, unit), score))
     return sources
@@ -114,7 +122,8 @@ def _excerpt(text: str) -> str:
 def _surroundings(field: Field, unit: Unit) -> tuple[str, str]:
     if len(unit.text) > _SURROUNDINGS or " " in unit.text:
         return "", ""
-    before, _, after = around(field.text, (unit.start, unit.start + len(unit.text)))
+    start = unit.start - field.start
+    before, _, after = around(field.text, (start, start + len(unit.text)))
     before, after = before.rpartition("\n")[2], after.partition("\n")[0]
     # Each side ends at a space, in scripts that have them.
     if len(before) > _SURROUNDINGS:

@@ -55,9 +55,9 @@ def _input(explanation: Explained, fields: list[Field], colour: bool) -> Text:
     for field in sorted(fields, key=lambda field: not field.units):
         line = Text().append(f"{printable(field.name)}: " if field.name else "", "dim")
         has_passages = field.has_passages
-        for number, unit in enumerate(field.units, 1):
+        for number, unit in enumerate(field.units, field.first_passage):
             if has_passages:
-                line.append(f"\n#{number} " if len(line) else "#1 ", "dim")
+                line.append(f"\n#{number} " if len(line) else f"#{number} ", "dim")
             elif unit.gap:
                 line.append(" ")
             score = "" if colour else f"[{explanation.scores[unit.index]:+.2f}]"
@@ -65,7 +65,8 @@ def _input(explanation: Explained, fields: list[Field], colour: bool) -> Text:
         lines.append(line if field.units else line.append(printable(field.text), "dim"))
     text = Text("\n").join(lines)
     if cut := details_of(explanation).get("truncated"):
-        text.append(f" ({cut['words_cut']} more words did not fit the model)")
+        fate = "lie outside this window" if "window" in details_of(explanation) else "did not fit the model"
+        text.append(f" ({cut['words_cut']} more words {fate})")
     return text.append("\n")
 
 

@@ -36,6 +36,16 @@ class Units:
 
 
 @dataclass(frozen=True)
+class Window:
+    """Where the part that the model reads begins, in a field that is too long to be read at once."""
+
+    field: str
+    start: int
+    """The number of the field's characters before it."""
+    passages_before: int
+
+
+@dataclass(frozen=True)
 class Encoded:
     """One row of the model's input."""
 
@@ -50,6 +60,12 @@ class Encoded:
     """For a decoder, `ids` end with the tokens of it that precede the last one explained."""
     masked: tuple[int, ...] = ()
     """The positions that attention may not read."""
+    window: Window | None = None
+    """If there is one, `parts` and the offsets of its field begin at the window's start."""
+
+    def characters_before(self, field: str) -> int:
+        """What turns a place in this field of `parts` into the place in the field as it was given."""
+        return self.window.start if self.window and self.window.field == field else 0
 
     @property
     def text(self) -> str:

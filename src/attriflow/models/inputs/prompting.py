@@ -24,6 +24,17 @@ PROBE = "Some words."
 _NO_PROMPT = "{text}"
 
 
+def warn_of_cuts(words_cut: Sequence[int], max_tokens: int, noun: str = "input") -> None:
+    """Given the words that each input loses, say how many inputs are cut. A study keeps this, so it quotes no text."""
+    if count := sum(words > 0 for words in words_cut):
+        subject = f"1 {noun} does" if count == 1 else f"{count:,} {noun}s do"
+        message = (
+            f"{subject} not fit the model's {max_tokens:,} tokens, so the end is cut off: the model does not read "
+            f"{sum(words_cut):,} of the words. Shorten such inputs, or use a model that reads more."
+        )
+        warnings.warn(message, AttriflowWarning, stacklevel=3)
+
+
 class Prompter:
     """The one place where inputs become ids, so that training and explaining see the same ones."""
 

@@ -34,3 +34,5 @@ class Response:
     """The prompt's last tokens, which its first one takes in."""
     place: Span | None = None
     """For an extracted answer: its characters in the context."""
+    window_start: int = 0
+    """For an extracted answer: the character of the context at which the window that gave it begins."""

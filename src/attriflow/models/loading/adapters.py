@@ -2,17 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
 from attriflow.data.readers.textfile import read_json_file
 from attriflow.errors import AttriflowError, first_line
 from attriflow.files import write_json
+from attriflow.settings import validate
 
 if TYPE_CHECKING:
     from peft import PeftModel
-    from transformers import PreTrainedModel
+    from transformers import PreTrainedConfig, PreTrainedModel
 
 CARD = "attriflow.json"
 Card = dict[str, Any]
@@ -20,13 +22,27 @@ Card = dict[str, Any]
 JOINS_LABELS = "joins_labels"
 """A card's key. Weights whose card lacks it were trained on labels that were tokenized apart from the prompt."""
 _SAMPLES_A_WEIGHT = 8
-_CLASS_LAYER = re.compile(r"(^|\.)(classifier|score|logits_proj|(classifier|classification_head)\.out_proj)\.weight$")
+_CLASS_LAYER = re.compile(
+    r"(^|\.)(classifier(\.\d+)?|score|logits_proj|(classifier|classification_head)\.out_proj)\.weight$"
+)
 _TASK_OF_CLASS = {
     "SequenceClassification": "SEQ_CLS",
     "TokenClassification": "TOKEN_CLS",
     "QuestionAnswering": "QUESTION_ANS",
+    "ImageClassification": "IMAGE_CLS",  # PEFT has no task type for pictures.
 }
 _WEIGHTS = "adapter_model.safetensors"
+
+
+class _TrainedConfig(BaseModel):
+    """What the config.json beside an adapter says about how its head was trained."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    architectures: list[str] | None = None
+    num_labels: int = 2
+    id2label: dict[int, str] | None = None
+    problem_type: Literal["regression", "single_label_classification", "multi_label_classification"] | None = None
+    pad_token_id: int | None = None
 
 
 def is_adapter(folder: Path) -> bool:
@@ -34,8 +50,21 @@ def is_adapter(folder: Path) -> bool:
 
 
 def is_adapter_alone(folder: Path) -> bool:
-    """Whether the folder holds an adapter and no model."""
-    return is_adapter(folder) and not (folder / "config.json").exists()
+    """Whether the folder holds an adapter whose base model lies elsewhere.
+
+    A config.json beside an adapter makes no model. Nor do whole weights, unless the adapter names them as its base:
+    they are often the merged model, to which the adapter must not be added again.
+    """
+    if not is_adapter(folder):
+        return False
+    if not has_whole_weights(folder):
+        return True
+    base = read_card(folder)["base"]
+    return not base or Path(base).resolve() != folder.resolve()
+
+
+def has_whole_weights(folder: Path) -> bool:
+    return any(folder.glob("model*.safetensors"))
 
 
 def read_card(folder: Path) -> Card:
@@ -43,8 +72,11 @@ def read_card(folder: Path) -> Card:
     if not is_adapter(folder):
         raise AttriflowError(f"{folder} holds no adapter_config.json. Give the folder of a PEFT adapter.")
     config = read_json_file(folder / "adapter_config.json")
-    # An adapter without a task type notes the class that it was trained in.
-    head = (config.get("auto_mapping") or {}).get("base_model_class", "").rpartition("For")[2]
+    # An adapter without a task type notes the class that it was trained in, and so may a config.json beside it.
+    trained_in = (config.get("auto_mapping") or {}).get("base_model_class")
+    if not trained_in and (trained := _trained_config(folder)) and trained.architectures:
+        trained_in = trained.architectures[0]
+    head = (trained_in or "").rpartition("For")[2]
     card = {
         "base": config.get("base_model_name_or_path"),
         "revision": config.get("revision"),
@@ -145,6 +177,30 @@ def attach(model: "PreTrainedModel", folder: Path, base: str) -> "PeftModel":
     if adapted.active_peft_config.is_prompt_learning:
         raise AttriflowError(f"{folder} adds virtual tokens, which have no words to explain. Use a LoRA adapter.")
     return adapted
+
+
+def describe_head(config: "PreTrainedConfig", folder: Path) -> None:
+    """Change the base model's `config` so that it describes the classification head of the adapter in `folder`.
+
+    What a base says about its classes holds only for a head of its own size. A config.json beside the adapter is that
+    of the model as it was trained, and so comes first.
+    """
+    classes = head_size(folder) or config.num_labels
+    if classes != config.num_labels:
+        config.problem_type, config.num_labels = None, classes
+    if (trained := _trained_config(folder)) is None:
+        return
+    # Transformers saves no names for two unnamed classes. Another count shows a mere copy of the base's config.
+    names = trained.id2label or {index: f"LABEL_{index}" for index in range(trained.num_labels)}
+    if sorted(names) == list(range(classes)):
+        config.id2label, config.problem_type = names, trained.problem_type
+    if trained.pad_token_id is not None:
+        config.get_text_config().pad_token_id = trained.pad_token_id
+
+
+def _trained_config(folder: Path) -> _TrainedConfig | None:
+    file = folder / "config.json"
+    return validate(_TrainedConfig, read_json_file(file), str(file)) if file.exists() else None
 
 
 def head_size(folder: Path) -> int | None:

@@ -1,11 +1,11 @@
-"""A text model's network and tokenizer, from files or from memory, as their own libraries would load them.
+"""A model's network and tokenizer, from files or from memory, as their own libraries would load them.
 
 A checkpoint gives the logits that its own library gives, or is refused:
 
 - Weights must be safetensors, and none that is used may be left random. An adapter must bring what its base lacks.
 - An adapter names its base model. One that attriflow trained is refused on other base weights, by a sample of each
   tensor. Other adapters are checked by the base model's name. An adapter that was saved with its tokenizer uses that
-  one.
+  one, and likewise a config.json with its classes, an image processor, or a sentence encoder's pooling.
 - Quantised layers that pass no true gradient, such as torch's dynamic int8, allow only methods that need none, such as
   occlusion. A file of integer weights whose scales its library would not apply is refused.
 - With LongRoPE, as in Phi-3, a pass's length changes its positions. Each input gets those that it would have alone.
@@ -45,13 +45,33 @@ class Checkpoint:
     @classmethod
     def find(cls, model: str | Path, adapter: str | Path | None, revision: str | None, trust: bool) -> "Checkpoint":
         """A Hub id, a folder, or a PEFT adapter, which names its own base model."""
-        found = cls(locate(model, revision, with_code=trust), str(model), locate(adapter) if adapter else None, trust)
-        if found.adapter is None and adapters.is_adapter_alone(found.folder):
-            card = adapters.read_card(found.folder)
-            if not card["base"]:
-                raise AttriflowError(f"The adapter {model} names no base model. Give the base, and this as `adapter`.")
-            found = cls(locate(card["base"], card["revision"], with_code=trust), card["base"], found.folder, trust)
-        return found
+        folder = locate(model, revision, with_code=trust)
+        return cls.in_folder(folder, str(model), locate(adapter) if adapter else None, trust)
+
+    @classmethod
+    def in_folder(cls, folder: Path, name: str, adapter: Path | None, trust: bool) -> "Checkpoint":
+        """If the folder holds an adapter, this finds its base model."""
+        if not adapters.is_adapter(folder):
+            return cls(folder, name, adapter, trust)
+        if adapter and adapter.resolve() != folder.resolve():
+            raise AttriflowError(f"'{name}' holds an adapter already. Give its base model, or leave 'adapter' out.")
+        if not adapters.is_adapter_alone(folder):
+            return cls(folder, name, None, trust)  # Transformers adds the adapter that lies in a model's own folder.
+        card = adapters.read_card(folder)
+        if not card["base"]:
+            raise AttriflowError(f"The adapter {name} names no base model. Give the base, and this as `adapter`.")
+        try:
+            return cls(locate(card["base"], card["revision"], with_code=trust), card["base"], folder, trust)
+        except AttriflowError as error:
+            remedy = " To use the whole model beside it, move the adapter's files to another folder."
+            remedy = remedy if adapters.has_whole_weights(folder) else ""
+            raise AttriflowError(f"The adapter {name} needs its base model. {error}{remedy}") from None
+
+    def folder_with(self, *files: str) -> Path:
+        """The adapter's folder if it was saved with any of these files, and else the base model's."""
+        if self.adapter and any((self.adapter / file).exists() for file in files):
+            return self.adapter
+        return self.folder
 
     @property
     def card(self) -> adapters.Card:
@@ -69,15 +89,14 @@ class Checkpoint:
         """An adapter that was saved with its tokenizer may have added tokens or a chat template."""
         if self.given_tokenizer is not None:
             return self.given_tokenizer
-        if self.adapter and any((self.adapter / file).exists() for file in _TOKENIZER_FILES):
-            return read_tokenizer(self.adapter, str(self.adapter), self.trust_remote_code)
-        return read_tokenizer(self.folder, self.name, self.trust_remote_code)
+        folder = self.folder_with(*_TOKENIZER_FILES)
+        return read_tokenizer(folder, self.name if folder == self.folder else str(folder), self.trust_remote_code)
 
     def network(
         self,
         loader: "type[PreTrainedModel]",
         config: "PreTrainedConfig",
-        vocabulary: int,
+        vocabulary: int | None,
         *,
         has_head: bool,
         device: str | torch.device | None,
@@ -85,7 +104,10 @@ class Checkpoint:
         is_trained_next: bool = False,
         unused: str | None = None,
     ) -> "PreTrainedModel":
-        """Only a head that is about to be trained, and the part named `unused`, may start from random weights."""
+        """Only a head that is about to be trained, and the part named `unused`, may start from random weights.
+
+        `vocabulary` is the size of the tokenizer, or None for a model that reads no text.
+        """
         torch_device, torch_dtype = pick_device(device), pick_dtype(dtype)
         network, missing = read_weights(
             loader,
@@ -103,7 +125,7 @@ class Checkpoint:
             ]
         with torch.inference_mode(False):
             if self.adapter:
-                missing = self._not_in_adapter(missing) + self._resize(network, vocabulary)
+                missing = self._not_in_adapter(missing) + (self._resize(network, vocabulary) if vocabulary else [])
             if missing:
                 remedy = "Use a fine-tuned model, or fine-tune this one in a study"
                 if self.adapter:

@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 from attriflow.data.readers.textfile import read_json_file, require_file
 from attriflow.declarations.task import CLASSIFY_IMAGE
 from attriflow.errors import AttriflowError, first_line
+from attriflow.models.loading.adapters import describe_head, is_adapter
+from attriflow.models.loading.arguments import check_loader_arguments
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate
 from attriflow.models.loading.pretrained import (
     as_given,
@@ -45,6 +47,7 @@ def load_image_classifier(
     *,
     preprocess: Preprocess | None = None,
     labels: Sequence[str] | None = None,
+    adapter: str | Path | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     revision: str | None = None,
@@ -52,18 +55,27 @@ def load_image_classifier(
 ) -> ImageClassifier:
     """Load a timm or transformers model from a Hub id or a folder, with its own preprocessing, or wrap one in memory.
 
-    `preprocess` turns a PIL image into the model's input. A model in memory needs it, unless it is timm's.
+    `preprocess` turns a PIL image into the model's input. A model in memory needs it, unless it is timm's. A
+    transformers model may have a PEFT `adapter`, or be given as one.
     """
+    check_loader_arguments(model=model, preprocess=preprocess, labels=labels, adapter=adapter)
+    check_loader_arguments(device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code)
     if isinstance(model, str | Path):
         folder = locate(model, revision, with_code=trust_remote_code)
-        clf = place(build_image_classifier(folder, str(model), trust_remote_code=trust_remote_code), device, dtype)
+        adapter_folder = locate(adapter) if adapter else None
+        clf = build_image_classifier(folder, str(model), adapter=adapter_folder, trust_remote_code=trust_remote_code)
+        place(clf, device, dtype)
         clf.preprocessing = _given_preprocessing(preprocess, clf.model) if preprocess else clf.preprocessing
+    elif adapter is not None:
+        raise AttriflowError("'adapter' is for loading, and a model in memory is never changed.")
     else:
         clf = _in_memory(model, preprocess, device, dtype)
     if labels is not None:
         if isinstance(labels, str) or len(labels) != len(clf.labels):
             raise AttriflowError(f"The model has {len(clf.labels)} classes. List one label for each.")
-        clf.labels = [str(label) for label in labels]
+        names = [str(label) for label in labels]
+        clf.follow_order_of(names, str(model) if isinstance(model, str | Path) else type(model).__name__)
+        clf.labels = names
     return clf
 
 
@@ -83,6 +95,7 @@ def _in_memory(
     if not isinstance(logits, torch.Tensor) or logits.ndim != 2:
         raise AttriflowError("The model must return logits, shaped (images, classes). Give one with its head.")
     named = getattr(getattr(model, "config", None), "id2label", None) or {}
+    named = named or dict(enumerate(cast(Sequence[str], _timm_settings(model).get("label_names") or ())))
     clf.labels = [str(named.get(index, index)) for index in range(logits.shape[1])]
     return clf
 
@@ -124,9 +137,16 @@ def place(clf: ImageClassifier, device: str | torch.device | None, dtype: str | 
 
 
 def build_image_classifier(
-    folder: Path | None, name: str, *, labels: Sequence[str] | None = None, trust_remote_code: bool = False
+    folder: Path | None,
+    name: str,
+    *,
+    labels: Sequence[str] | None = None,
+    adapter: Path | None = None,
+    trust_remote_code: bool = False,
 ) -> ImageClassifier:
     """With `labels`, the model gets a new head for them, which training or a checkpoint must then fill."""
+    if adapter or (folder and is_adapter(folder)):
+        return _from_adapter(folder, name, adapter, trust_remote_code)
     if name.startswith(BUILT_LOCALLY) or folder is None:
         return _from_architecture(name, labels or [])
     if not (folder / "config.json").exists():
@@ -178,13 +198,38 @@ def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, tr
         refuse_another_task(Checkpoint(folder, name), CLASSIFY_IMAGE)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trust)
     if labels:
-        config.num_labels = len(labels)
+        config.problem_type, config.num_labels = None, len(labels)
     model, missing = read_weights(
         kind, folder, name, config, dtype="auto", trust_remote_code=trust, new_head=bool(labels)
     )
     if missing and not labels:
         raise AttriflowError(f"'{name}' has no trained classification head. Use a classifier, or fine-tune it.")
     names = labels or [model.config.id2label[index] for index in range(model.config.num_labels)]
+    return ImageClassifier(model, _processor_preprocessing(processor, model), names)
+
+
+def _from_adapter(folder: Path | None, name: str, adapter: Path | None, trust: bool) -> ImageClassifier:
+    """The adapter is merged in float32, so that the layers keep the names by which Grad-CAM knows them."""
+    import transformers
+
+    from attriflow.models.loading.checkpoints import Checkpoint
+    from attriflow.models.loading.own_task import refuse_another_task
+
+    if folder is None:
+        raise AttriflowError(f"'{name}' is no transformers model, so it takes no adapter. Merge it, as a 'checkpoint'.")
+    checkpoint = Checkpoint.in_folder(folder, name, adapter, trust)
+    if checkpoint.adapter is None:
+        return _from_transformers(folder, name, None, trust)
+    config = checkpoint.config(None)
+    if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING and not trust:
+        refuse_another_task(checkpoint, CLASSIFY_IMAGE)
+    describe_head(config, checkpoint.adapter)
+    kind = transformers.AutoModelForImageClassification
+    model = checkpoint.network(kind, config, None, has_head=True, device="cpu", dtype="float32").merge_and_unload()
+    with loading(name):
+        processor_folder = checkpoint.folder_with("preprocessor_config.json")
+        processor = transformers.AutoImageProcessor.from_pretrained(processor_folder, trust_remote_code=trust)
+    names = [config.id2label[index] for index in range(config.num_labels)]
     return ImageClassifier(model, _processor_preprocessing(processor, model), names)
 
 

@@ -8,14 +8,19 @@ import transformers
 from attriflow.declarations.task import ANSWER, CLASSIFY, CLASSIFY_IMAGE, GENERATE, SIMILARITY, TaskKind
 from attriflow.errors import AttriflowError
 from attriflow.models.loading.checkpoints import Checkpoint, is_decoder
-from attriflow.models.loading.pooling import has_pooling
+from attriflow.models.loading.pooling import MODULES, has_pooling
 from attriflow.models.running.text_model import without_adapter
 
 if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedConfig
 
-_BY_ADAPTER = {"SEQ_CLS": CLASSIFY, "QUESTION_ANS": ANSWER, "FEATURE_EXTRACTION": SIMILARITY}
+_BY_ADAPTER = {
+    "SEQ_CLS": CLASSIFY,
+    "QUESTION_ANS": ANSWER,
+    "FEATURE_EXTRACTION": SIMILARITY,
+    "IMAGE_CLS": CLASSIFY_IMAGE,
+}
 _BY_HEAD = {
     "SequenceClassification": CLASSIFY,
     "ImageClassification": CLASSIFY_IMAGE,
@@ -40,7 +45,9 @@ def task_of_checkpoint(checkpoint: Checkpoint) -> TaskKind:
     config = checkpoint.config(None)
     if config.model_type == "timm_wrapper":
         return CLASSIFY_IMAGE
-    return _task(config, (config.architectures or [""])[0], checkpoint.name, has_pooling(checkpoint.folder))
+    return _task(
+        config, (config.architectures or [""])[0], checkpoint.name, has_pooling(checkpoint.folder_with(MODULES))
+    )
 
 
 def task_in_memory(model: "torch.nn.Module") -> TaskKind:

@@ -15,6 +15,7 @@ from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.loading.pretrained import loading
 from attriflow.settings import validate
 
+MODULES = "modules.json"
 Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 """In the order in which sentence-transformers joins several."""
 _FLAGS = ("cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken")
@@ -105,7 +106,7 @@ def read_pooling(folder: Path, name: str) -> Pooling:
 
 
 def _modules(folder: Path) -> list[_Module]:
-    file = folder / "modules.json"
+    file = folder / MODULES
     return validate(_Modules, read_json_file(file), str(file)).root if file.exists() else []
 
 

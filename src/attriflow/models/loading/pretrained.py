@@ -118,7 +118,7 @@ def keep_first_layers(config: "PreTrainedConfig", layers: int, name: str) -> Non
         raise AttriflowError(f"'layers' is {layers}, but '{name}' has {depth} layers. Choose from 1 to {depth}.")
     if getattr(stack, "layer_types", None):
         stack.layer_types = stack.layer_types[:layers]
-    stack.num_hidden_layers = layers
+    stack.num_hidden_layers = int(layers)
 
 
 def context_length(network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", stated: int | None = None) -> int:

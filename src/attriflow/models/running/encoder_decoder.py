@@ -20,8 +20,9 @@ from attriflow.models.inputs.response import Response
 from attriflow.models.running.decoding import greedy
 from attriflow.models.running.embeddings import swapped_first_lookup
 from attriflow.models.running.language_model import LanguageModel
+from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.response_terms import ResponseTerms
-from attriflow.models.running.runtime import evaluating
+from attriflow.models.running.runtime import lent
 from attriflow.models.running.text_model import Arguments, without_adapter
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class EncoderDecoder(LanguageModel):
             *self._lead_in,
         ):
             return []
-        with evaluating(self.model):
+        with lent(self.model), without_autocast(self.model, self.dtype):
             return [opening] if self._generate(self.prompter.filled(PROBE), 1).ids == (opening,) else []
 
     def spaced(self, source: Input, cell: str) -> str:

@@ -14,8 +14,10 @@ from attriflow.data.readers.images import load_picture
 from attriflow.data.text.inputs import is_data_frame
 from attriflow.declarations.task import CLASSIFY_IMAGE
 from attriflow.errors import AttriflowError
+from attriflow.models.inputs.class_names import class_order
 from attriflow.models.running.batching import Batcher
 from attriflow.models.running.objectives import ClassObjective
+from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.quantised import no_gradient, quantised_layer
 from attriflow.models.running.runtime import checked_logits, lent
 
@@ -51,7 +53,10 @@ class ImageClassifier:
         resize_to: tuple[int, int] | None = None,
     ) -> None:
         self.model, self.preprocessing, self.labels = model, preprocessing, list(labels)
-        self.objective = ClassObjective("logit")
+        self.class_order: list[int] | None = None
+        """Each label's class in the model's head, if the labels are in another order than the head's."""
+        is_multi_label = getattr(getattr(model, "config", None), "problem_type", None) == "multi_label_classification"
+        self.objective = ClassObjective("independent" if is_multi_label else "logit")
         self.resize_to = resize_to
         """A nearest-neighbour resize inside the model, so that maps keep the picture's size."""
         self.gradcam_layer: str | None = None
@@ -80,6 +85,12 @@ class ImageClassifier:
             rows = self.map(lambda batch: list(self.query([self.pixels(*one) for one in batch])), places)
         return np.array(rows).reshape(len(rows), len(self.labels))
 
+    def follow_order_of(self, labels: Sequence[str], name: str) -> None:
+        """Give the logits in the order in which these labels name the classes of the model, which is called `name`."""
+        order = class_order(self.labels, labels, name)
+        if order != sorted(order):
+            self.class_order, self.labels = order, [self.labels[index] for index in order]
+
     def fitted(self, given: object, place: str) -> object:
         """A picture is checked when it is read."""
         return given
@@ -91,7 +102,7 @@ class ImageClassifier:
 
     @contextmanager
     def ready(self) -> Iterator[None]:
-        with lent(self.model):
+        with lent(self.model), without_autocast(self.model, self.dtype):
             self._quantised = quantised_layer(self.model)
             yield
 
@@ -122,7 +133,8 @@ class ImageClassifier:
         if self.resize_to:
             pixels = torch.nn.functional.interpolate(pixels, self.resize_to)
         output = self.model(pixels)
-        return getattr(output, "logits", output)
+        logits = getattr(output, "logits", output)
+        return logits[:, self.class_order] if self.class_order else logits
 
     def query(self, pixels: Sequence[Tensor], batch_size: int | None = None) -> np.ndarray:
         with torch.no_grad():

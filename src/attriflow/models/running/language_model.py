@@ -19,10 +19,10 @@ from attriflow.data.text.inputs import GivenInput
 from attriflow.data.text.parts import Input, Parts
 from attriflow.data.text.words import Span
 from attriflow.declarations.task import GENERATE
-from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.errors import AttriflowError, AttriflowWarning, require_count
 from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.joining import Continuations, Piece
-from attriflow.models.inputs.prompting import PROBE, Prompter
+from attriflow.models.inputs.prompting import PROBE, Prompter, warn_of_cuts
 from attriflow.models.inputs.response import MAX_NEW_TOKENS, EmptyResponseError, Response
 from attriflow.models.running.decoding import greedy, turn_ends
 from attriflow.models.running.objectives import SumObjective
@@ -50,7 +50,10 @@ class LanguageModel(TextModel):
 
     def generate(self, inputs: Sequence[GivenInput], *, max_new_tokens: int = MAX_NEW_TOKENS) -> list[str]:
         """The greedy response to each input. If a chat ends with the assistant's turn, that is written anew."""
+        require_count("max_new_tokens", max_new_tokens)
         checked = self.checked(inputs)
+        prompts = [self._prompt(without_answer(source), max_new_tokens, 1) for source in checked]
+        warn_of_cuts([prompt.words_cut for prompt in prompts], self.prompter.max_tokens)
         with self.ready():
             return [self._generate(without_answer(one), max_new_tokens).text for one in checked]
 

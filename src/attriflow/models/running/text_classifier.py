@@ -14,7 +14,7 @@ from attriflow.data.text.parts import Input
 from attriflow.declarations.task import CLASSIFY
 from attriflow.errors import AttriflowError
 from attriflow.models.inputs.encoded import Encoded
-from attriflow.models.inputs.prompting import PROBE, Prompter
+from attriflow.models.inputs.prompting import PROBE, Prompter, warn_of_cuts
 from attriflow.models.running import packing
 from attriflow.models.running.objectives import ClassObjective
 from attriflow.models.running.runtime import checked_logits, replaced
@@ -32,15 +32,27 @@ class TextClassifier(TextModel):
     kind = CLASSIFY
     objective: ClassObjective
 
-    def __init__(self, model: "PreTrainedModel", prompter: Prompter, labels: Sequence[str], prompted: bool) -> None:
+    def __init__(
+        self,
+        model: "PreTrainedModel",
+        prompter: Prompter,
+        labels: Sequence[str],
+        prompted: bool,
+        class_order: list[int] | None = None,
+    ) -> None:
+        """`class_order` gives each label's class in the model's head. Our logits are in the order of the `labels`."""
         super().__init__(model, prompter, prompted)
-        self.labels = list(labels)
+        self.labels, self._class_order = list(labels), class_order or list(range(len(labels)))
         self.label_ids = prompter.bind_labels(labels) if prompted else None
         self.share_beginnings = prompted
         problem = None if prompted else getattr(model.config, "problem_type", None)
         self.objective = ClassObjective(
             "independent" if len(labels) == 1 or problem in _INDEPENDENT_OUTPUTS else "margin"
         )
+
+    @property
+    def labels_in_head_order(self) -> list[str]:
+        return [label for _, label in sorted(zip(self._class_order, self.labels, strict=True))]
 
     def fitted(self, given: object, place: str) -> Input:
         source = super().fitted(given, place)
@@ -54,6 +66,7 @@ class TextClassifier(TextModel):
     def logits(self, inputs: Sequence[GivenInput]) -> np.ndarray:
         """The class logits of each input, shaped (inputs, classes)."""
         checked = self.checked(inputs)
+        warn_of_cuts([self.encode(source).words_cut for source in checked], self.prompter.max_tokens)
         with self.ready():
             return self.query(checked)
 
@@ -74,7 +87,8 @@ class TextClassifier(TextModel):
             return self._logits_at(arguments, lengths[:, None] - 1, token_ids=self.label_ids)[:, 0]
         # A decoder's head reads the last token that is not padding, and so must know what ours is.
         with replaced(self.model.config.get_text_config(), "pad_token_id", self._filler_id(batch)):
-            return self.model(**arguments, return_dict=True).logits
+            logits = self.model(**arguments, return_dict=True).logits
+        return logits if self._class_order == sorted(self._class_order) else logits[:, self._class_order]
 
     def _filler_id(self, batch: Sequence[Encoded]) -> int:
         """A head's own, or else one that ends no row, so that each row is read where it would be by itself."""

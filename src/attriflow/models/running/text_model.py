@@ -23,6 +23,7 @@ from attriflow.models.running.batching import Batcher
 from attriflow.models.running.embeddings import swapped_embeddings
 from attriflow.models.running.last_layer import only_where_read
 from attriflow.models.running.objectives import Objective
+from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.quantised import no_gradient, quantised_layer
 from attriflow.models.running.runtime import ComputeIn, checked_logits, evaluating, has_foreign_hooks, lent, replaced
 
@@ -112,7 +113,7 @@ class TextModel(ABC):
             vars(self).update(_prefix=[], _pads=False, _takes_trees=False)
         self.forget()
         try:
-            with lent(self.model):
+            with lent(self.model), without_autocast(self.model, self.dtype):
                 self.settle_shortcuts()
                 yield
         finally:

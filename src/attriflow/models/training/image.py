@@ -8,6 +8,7 @@ import torch
 from attriflow.data.records import Record
 from attriflow.models.config import Finetune
 from attriflow.models.running.image_classifier import ImageClassifier
+from attriflow.models.running.precision import in_float32
 from attriflow.models.training.loop import Progress, train
 
 
@@ -34,4 +35,5 @@ def finetune(
         return multi_target_loss(clf.forward(pixels.contiguous(memory_format=torch.channels_last)).float(), valid)
 
     clf.model.requires_grad_(True)
-    return train(clf.model, summed_loss, [1] * len(records), settings, seed, checkpoint, progress)
+    with in_float32([*clf.model.parameters(), *clf.model.buffers()]):
+        return train(clf.model, summed_loss, [1] * len(records), settings, seed, checkpoint, progress)

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from attriflow.errors import AttriflowError, NotRepeatableWarning
+from attriflow.errors import AttriflowError, AttriflowWarning, NotRepeatableWarning
 from attriflow.files import atomic_path
 from attriflow.models.config import Finetune
 from attriflow.models.running.devices import deterministic, give_up_determinism
@@ -18,6 +18,10 @@ from attriflow.seeding import derive_rng, derive_seed, seeded_globals
 
 Progress = Callable[[int, int], None]
 _UPDATES_SORTED_TOGETHER = 8
+_FLOAT16_LOSS_SCALES = (1024, 32, 1)
+"""Small gradients vanish in float16, so each step takes the first of these factors under which none overflows."""
+_LAST_UPDATES = 3
+"""The fewest updates over which the final loss is a mean."""
 
 
 def plan_updates(lengths: Sequence[int], settings: Finetune, seed: int) -> list[list[int]]:
@@ -52,18 +56,23 @@ def train(
     losses = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else []
     warmup, saved_at = max(1, len(updates) // 10), time.monotonic()
     rows = settings.batch_size
+    loss_scales = _FLOAT16_LOSS_SCALES if any(p.dtype == torch.float16 for p in model.parameters()) else (1,)
     model.train()
     with deterministic(next(model.parameters()).device):
         for step in range(len(losses), len(updates)):
             rate = min((step + 1) / warmup, (len(updates) - step) / max(1, len(updates) - warmup))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
-            loss, rows = _gradient(model, summed_loss, updates[step], rows, derive_seed(seed, "step", step))
-            if not np.isfinite(loss):
+            for scale in loss_scales:
+                loss, rows = _gradient(model, summed_loss, updates[step], rows, derive_seed(seed, "step", step), scale)
+                if torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0).isfinite() and np.isfinite(loss):
+                    break
+                optimizer.zero_grad()
+            else:
                 raise AttriflowError(
-                    f"The loss is not finite at step {step + 1}. Lower 'learning_rate', or avoid float16."
+                    f"The loss or its gradient is not finite at step {step + 1}. "
+                    "Lower 'learning_rate', or avoid float16."
                 )
             losses.append(loss)
-            torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             if checkpoint and time.monotonic() - saved_at >= settings.checkpoint_seconds:
@@ -74,8 +83,24 @@ def train(
     return losses
 
 
+def warn_of_divergence(losses: Sequence[float], classes: int) -> None:
+    """A loss that ends above its start, and at over twice that of guessing, belongs to a ruined model."""
+    final, guessing = np.mean(losses[-max(_LAST_UPDATES, len(losses) // 10) :]), np.log(classes)
+    if len(losses) > 1 and final > max(losses[0], 2 * guessing):
+        message = (
+            f"The training diverged: its loss began at {losses[0]:.2f} and ends at {final:.2f}, where guessing gives "
+            f"{guessing:.2f}. Lower 'learning_rate'."
+        )
+        warnings.warn(message, AttriflowWarning, stacklevel=2)
+
+
 def _gradient(
-    model: torch.nn.Module, summed_loss: Callable[[list[int]], torch.Tensor], examples: list[int], rows: int, seed: int
+    model: torch.nn.Module,
+    summed_loss: Callable[[list[int]], torch.Tensor],
+    examples: list[int],
+    rows: int,
+    seed: int,
+    loss_scale: int,
 ) -> tuple[float, int]:
     """Accumulate one update's gradient, `rows` examples at a time. Returns the loss, and the rows that did fit."""
     while True:
@@ -84,8 +109,11 @@ def _gradient(
             with seeded_globals(seed):
                 for at in range(0, len(examples), rows):
                     loss = summed_loss(examples[at : at + rows]) / len(examples)
-                    loss.backward()
+                    (loss * loss_scale).backward()
                     total += loss.item()
+            for parameter in model.parameters():
+                if loss_scale != 1 and parameter.grad is not None:
+                    parameter.grad /= loss_scale
             return total, rows
         except torch.OutOfMemoryError:
             # Batch norm mixes the rows, so there a smaller batch would train another model.

@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 from attriflow.data.text.parts import Input
 from attriflow.errors import AttriflowError, suggest
 from attriflow.models.config import Finetune
+from attriflow.models.running.precision import HALF_PRECISIONS, without_autocast
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.training.fused_lora import fused
 from attriflow.models.training.loop import Progress, train
@@ -40,6 +41,10 @@ def add_lora(clf: TextClassifier, settings: Finetune, seed: int) -> None:
     )
     with seeded_globals(derive_seed(seed, "lora")):
         clf.model = get_peft_model(model, config)
+    # PEFT widens the adapters of a half-precision model, but not the layers that it trains whole.
+    for parameter in clf.model.parameters():
+        if parameter.requires_grad and parameter.dtype in HALF_PRECISIONS:
+            parameter.data = parameter.data.float()
 
 
 def _named(layers: list[str], endings: list[str]) -> list[str]:
@@ -65,5 +70,5 @@ def finetune(
     """Add an adapter to `clf`, train it, and return the loss curve."""
     with label_loss(clf, texts, labels, settings) as (loss, lengths):
         add_lora(clf, settings, seed)
-        with fused(clf.model):
+        with fused(clf.model), without_autocast(clf.model, clf.dtype):
             return train(clf.model, loss, lengths, settings, seed, checkpoint, progress)

@@ -7,6 +7,7 @@ import torch
 
 from attriflow.data.text.parts import Input
 from attriflow.models.config import Finetune
+from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.running.text_classifier import TextClassifier
 
 
@@ -20,6 +21,7 @@ def label_loss(
 ) -> Iterator[tuple[Callable[[list[int]], torch.Tensor], list[int]]]:
     """Yield the summed cross-entropy of the class logits for given indices, and each prompt's length."""
     encoded = [clf.prompter.encode(text) for text in texts]
+    warn_of_cuts([prompt.words_cut for prompt in encoded], clf.prompter.max_tokens, "training input")
     shared = clf.share_prefix
     if settings.gradient_checkpointing:
         clf.share_prefix = False  # Recomputation cannot replay a cache.
