@@ -48,7 +48,7 @@ methods:
 
 metrics:
   - agreement
-  - curves
+  - {metric: curves, options: {step: 5}}  # the authors' area; without `step` it is over shares of the text
   - {metric: removal_error, options: {samples: 100}}
 evaluation: {alternatives: standard}
 

@@ -21,7 +21,7 @@ methods:
   - {method: integrated_gradients, options: {steps: 30}}
   - gradient_x_input
   - omenn
-metrics: [agreement, curves, removal_error]
+metrics: [agreement, {metric: curves, options: {step: 5}}, removal_error]
 evaluation: {alternatives: standard}
 shard_size: 15
 display_names: {distilbert: DistilBERT of two layers, yelp_hat: Yelp-HAT}

@@ -155,7 +155,7 @@ def settings_of(family):
 
 
 def results(family, cases, context):
-    options = family.resolve_options({"step": 2} if family.name == "curves" else {}, family.name)
+    options = family.resolve_options({}, family.name)
     return family.load().evaluate(cases, context, **options)
 
 
@@ -174,7 +174,9 @@ def test_the_true_explanation_beats_its_reverse_and_random_scores(family, reques
             least, most = metric.range
             for mean in (true, *rivals):
                 assert (least is None or least - 1e-9 <= mean) and (most is None or mean <= most + 1e-9), name
-            if metric.direction != "neither":
+            if name.endswith(("_at_0", "_at_100")):  # With no word or with all, the order is nothing.
+                assert rivals == pytest.approx([true, true])
+            elif metric.direction != "neither":
                 lead = true - max(rivals) if metric.direction == "higher" else min(rivals) - true
                 assert lead > 1e-3, (setting, name, true, rivals)
                 checked.add(metric.name)

@@ -1,4 +1,8 @@
-"""Insertion and deletion curves: the true label's probability from only the best, or only the worst, words."""
+"""Insertion and deletion curves: the true label's probability from only the best, or only the worst, words.
+
+A curve has a point at each tenth of the text, from no word to all. A share that is no whole number of words lies on the
+line between its neighbours: 20% of six words is four fifths of the value at one word, and a fifth of that at two.
+"""
 
 from collections.abc import Iterable
 
@@ -7,14 +11,16 @@ import numpy as np
 from attriflow.metrics.cases import Case, Context, Results, Values
 from attriflow.metrics.faithfulness import ask
 
-_PERCENTS = (20, 40, 60, 80)
+_PERCENTS = np.arange(0, 101, 10)
 
 
-def evaluate(cases: Iterable[Case], context: Context, *, step: int) -> Results:
+def evaluate(cases: Iterable[Case], context: Context, *, step: int | None = None) -> Results:
     for case in filter(context.judges_faithfulness, cases):
         example, label = case.example, case.record.label
         words = len(example.words)
-        sizes = list(range(step, words + 1, step)) or [words]
+        points = _PERCENTS * words / 100
+        steps = (list(range(step, words + 1, step)) or [words]) if step else []
+        sizes = _sizes_to_measure(points, steps)
         texts = {}
         for key, explanation in case.explanations.items():
             # With two classes, the margin of one is minus the margin of the other.
@@ -25,7 +31,15 @@ def evaluate(cases: Iterable[Case], context: Context, *, step: int) -> Results:
         answers = ask(case, context, (text for group in texts.values() for text in group))
         for (key, curve), group in texts.items():
             lost = [1 - answers[text][label] for text in group]
-            values: Values = {f"{curve}_aopc": float(np.mean(lost))}
-            values |= {f"{curve}_at_{p}": float(np.interp(p / 100 * words, sizes, lost)) for p in _PERCENTS}
+            at_points = np.interp(points, sizes, lost)
+            area = np.interp(steps, sizes, lost).mean() if steps else np.trapezoid(at_points, _PERCENTS / 100)
+            values: Values = {f"{curve}_aopc": float(area)}
+            values |= {f"{curve}_at_{p}": float(value) for p, value in zip(_PERCENTS, at_points, strict=True)}
             defined = (case.correct or len(context.clf.labels) == 2) and np.ptp(case.explanations[key].scores) > 0
             yield case, key, values if defined else dict.fromkeys(values)
+
+
+def _sizes_to_measure(points: np.ndarray, steps: list[int]) -> list[int]:
+    """The numbers of words to keep: the steps, and the two neighbours of each point that lies outside the steps."""
+    outside = points[(points < steps[0]) | (points > steps[-1])] if steps else points
+    return np.unique([*steps, *np.floor(outside), *np.ceil(outside)]).astype(int).tolist()
