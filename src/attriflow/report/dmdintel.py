@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from attriflow.analysis import linguistic
+from attriflow.methods.dmdintel.layer_rule import published_layer, stored_cosines
 from attriflow.methods.explanation import Explanation
 from attriflow.report.blocks import Grid, Panel
-from attriflow.report.content import Content, number, with_interval
+from attriflow.report.content import Content, listed, number, with_interval
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
 from attriflow.study.records.finished import Result
 
@@ -24,23 +25,37 @@ _PUBLISHED = (
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
-    pictures = []
+    pictures, fallbacks = [], []
     for model in content.models(dataset):
         for method in methods:
             jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
             if seeds := [job for job in jobs if "cosines" in job.read("calibration.json")]:
                 axes = _cosines(content.shown(model), seeds)
                 pictures.append(figures.save(axes, dataset, model, method, "cosines"))
+                fallbacks += _fallback_sentences(content.shown(model), content.shown(method), seeds)
     for model, method, explanation in content.first_explanations(dataset, methods):
         if "eigenvalues_real" in explanation.details:
             axes = _eigenvalues(content.shown(model), explanation)
             pictures.append(figures.save(axes, dataset, model, method, "eigenvalues"))
     if pictures:
-        yield Panel("DMDIntel: layers and modes", _MODES, pictures)
+        yield Panel("DMDIntel: layers and modes", " ".join([*fallbacks, _MODES]), pictures)
     if len(rows := _published_rows(content, dataset)):
         yield Panel(
             "DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(content.displayed(rows, dataset))
         )
+
+
+def _fallback_sentences(model: str, method: str, seeds: list[Result]) -> list[str]:
+    """A sentence that names the seeds under which the paper's rule gave no layer, if there are any."""
+    fallbacks = []
+    for job in seeds:
+        options, calibration = job.record.spec["options"], job.read("calibration.json")
+        if options["layer"] is None and published_layer(stored_cosines(calibration), options["threshold"]) is None:
+            fallbacks.append(f"layer {calibration['options']['layer']} under seed {job.record.seed}")
+    if not fallbacks:
+        return []
+    layers = listed(fallbacks)
+    return [f"On {model}, the paper's rule gives no layer, so {method} falls back to the lowest cosine: {layers}."]
 
 
 def _cosines(model: str, seeds: list[Result]) -> Axes:
@@ -48,7 +63,7 @@ def _cosines(model: str, seeds: list[Result]) -> Axes:
     axes = new_axes(model, "layer", "mean cosine with the bias")
     for job in seeds:
         calibration = job.read("calibration.json")
-        cosines = {int(layer): cosine for layer, cosine in calibration["cosines"].items()}
+        cosines = stored_cosines(calibration)
         (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.record.seed}", linewidth=1.2)
         if (chosen := calibration["options"]["layer"]) in cosines:
             axes.scatter(chosen, cosines[chosen], color=line.get_color(), s=24, zorder=3)

@@ -54,7 +54,7 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: Run) -> None:
 
     quality = comprehensiveness if settings.choose_variant else None
     try:
-        with job.computing(), clf.ready():
+        with job.computing(), job.passing_on_warnings(), clf.ready():
             result = method.load().calibrate(clf, [example.input for example in examples], settings.options, quality)
     except UnsupportedError:
         result = {"options": {}}  # The explain job records why.

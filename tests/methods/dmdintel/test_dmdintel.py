@@ -9,9 +9,10 @@ from pydmd import DMD, HankelDMD
 import attriflow
 from attriflow.methods.dmdintel import companion, method
 from attriflow.methods.dmdintel import states as reading
+from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.dmdintel.method import VARIANTS
 from attriflow.methods.dmdintel.modes import fit_modes, project_steps, reconstruction_errors
-from attriflow.methods.dmdintel.states import choose_layer, down_projections, layer_cosines
+from attriflow.methods.dmdintel.states import down_projections, layer_cosines
 
 
 def planted(eigenvalues, amplitudes, length=14, width=20):

@@ -11,9 +11,10 @@ from threadpoolctl import ThreadpoolController
 
 from attriflow.data.text.parts import Input
 from attriflow.methods.contracts import Calibration, Quality
+from attriflow.methods.dmdintel.layer_rule import choose_layer
+from attriflow.methods.dmdintel.layer_rule import recalibrate as recalibrate
 from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
-from attriflow.methods.dmdintel.states import StateOptions, Trajectory, choose_layer, layer_cosines, trajectories
-from attriflow.methods.dmdintel.states import recalibrate as recalibrate
+from attriflow.methods.dmdintel.states import StateOptions, Trajectory, layer_cosines, trajectories
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Diagnostics, Scores
 from attriflow.models.running.text_classifier import TextClassifier

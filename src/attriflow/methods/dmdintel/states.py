@@ -5,8 +5,7 @@ calls reuse the result, unless one pass over the prompt without a text, or a sum
 model has changed. A model with hooks of your own is calibrated on every call. The option `layer` skips all of this.
 """
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -20,11 +19,11 @@ from transformers.pytorch_utils import Conv1D
 
 from attriflow.data.text.parts import Input
 from attriflow.errors import AttriflowError, UnsupportedError
+from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.examples import TextExample
 from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.running.runtime import ComputeIn, checked_logits, has_foreign_hooks, hooked
 from attriflow.models.running.text_classifier import TextClassifier
-from attriflow.registry import Options
 
 CALIBRATION_SENTENCES = (
     "The train left the station ten minutes late.",
@@ -188,24 +187,6 @@ def _fingerprint(clf: TextClassifier, precision: str) -> bytes | None:
 
 def _cosine(states: np.ndarray, bias: np.ndarray) -> float:
     return float(np.mean(states @ bias / np.maximum(np.linalg.norm(states, axis=1) * np.linalg.norm(bias), 1e-30)))
-
-
-def choose_layer(cosines: dict[int, float], threshold: float) -> int:
-    """Among the layers below the threshold, the one with the steepest rise to the next."""
-    qualified = [layer for layer in cosines if cosines[layer] < threshold and layer + 1 in cosines]
-    if qualified:
-        return max(qualified, key=lambda layer: cosines[layer + 1] - cosines[layer])
-    lowest = min(cosines, key=cosines.__getitem__)
-    warnings.warn(f"No layer with a successor has a cosine below {threshold}; using layer {lowest}.", stacklevel=2)
-    return lowest
-
-
-def recalibrate(stored: Mapping[str, object], changes: Options) -> Options:
-    """A variant with its own threshold gets its own layer."""
-    if "threshold" not in changes or "layer" in changes:
-        return changes
-    cosines = {int(layer): cosine for layer, cosine in cast(dict[str, float], stored["cosines"]).items()}
-    return changes | {"layer": choose_layer(cosines, changes["threshold"])}
 
 
 def trajectories(

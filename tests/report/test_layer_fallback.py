@@ -1,0 +1,19 @@
+"""The report says where DMDIntel's paper gives no layer."""
+
+from studies import Study
+
+
+def test_both_pages_name_the_fallback_and_only_where_there_is_one(tmp_path, models):
+    # No cosine is below -1, and all are below 2.
+    methods = [
+        {"method": "pca", "options": {"threshold": -1}},
+        {"method": "dmdintel", "options": {"threshold": 2, "delay": 1}},
+        {"method": "pca", "name": "fixed", "options": {"threshold": -2, "layer": 1}},
+    ]
+    study = Study.small(tmp_path, models, methods=methods)
+    del study.config["models"]["llama"]["finetune"]
+    output = study.run()[1]
+    report, details = ((study.results / name).read_text() for name in ("report.html", "details.html"))
+    for text in (output, report):
+        assert text.count("has a cosine below -1.0") == text.count("We fall back to layer") > 0
+    assert details.count("falls back to the lowest cosine") == 1 and "so PCA falls back" in details
