@@ -153,12 +153,12 @@ class Baseline(Settings):
 
 
 class IntegratedGradients(Baseline):
-    steps: int = Field(default=20, ge=2)
-    """Gauss-Legendre points on the path. With `tolerance`, about so many to begin with."""
+    steps: int | None = Field(default=None, ge=2)
+    """Take just so many Gauss-Legendre points, converged or not. With `tolerance`, about so many to begin with."""
     tolerance: float | None = Field(default=None, gt=0, lt=1)
-    """Add steps where the output changes, until the path's residuals add up to this share of max(1, abs(output))."""
+    """Add steps until the path's residuals add up to this share of max(1, abs(output)). Without `steps`, 0.05."""
     budget: int = Field(default=1000, ge=3)
-    """With `tolerance`, the most gradients for one input."""
+    """The most gradients for one input, where steps are added."""
 
 
 class GradientShap(Baseline):
@@ -226,7 +226,7 @@ _RECONSTRUCTION = diagnostic(
     "reconstruction_error/{kind}", "reconstruction error, {kind}", "How far the modes' rollout misses the states."
 )
 _PATH = (
-    diagnostic("path_gradients", "gradients", "The gradients that integrated gradients took under its tolerance."),
+    diagnostic("path_gradients", "gradients", "The gradients that integrated gradients took to converge."),
     diagnostic("path_residual", "path residual", "The sum of the relative residuals along the path, in size."),
 )
 # fmt: off
@@ -257,11 +257,11 @@ METHODS = Registry("method", [
               options=Slalom, starts_from_blank=True, diagnostics=(_HELD_OUT,), report="report.slalom"),
     _built_in("pca", "PCA", "baselines.pca", "text", "DMDIntel's scores on principal directions",
               options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES,
-              needs_classes=_READS_THE_PROMPT, is_batched=True),
+              report="report.dmdintel", needs_classes=_READS_THE_PROMPT, is_batched=True),
     _built_in("integrated_gradients", "Integrated gradients", "baselines.integrated_gradients", "text image",
-              "Integrated gradients (Captum)", options=IntegratedGradients, shared_settings=("baseline",),
+              "Integrated gradients", options=IntegratedGradients, shared_settings=("baseline",),
               diagnostics=_PATH, starts_from_blank=True,
-              if_not_converged="Give it the option `tolerance: 0.05`, or if it has a tolerance, raise its 'budget'."),
+              if_not_converged="Remove its 'steps'. If it has none, raise its 'budget' or try the other 'baseline'."),
     _built_in("gradient_shap", "GradientSHAP", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)",
               options=GradientShap, shared_settings=("baseline",), starts_from_blank=True),
     _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",
@@ -297,6 +297,11 @@ METHODS = Registry("method", [
     _built_in("overlap_control", "Word overlap", "baselines.overlap", "text",
               "Control: words shared with the other fields and the response",
               signed=False, needs_model=False, is_control=True, needs_structure=True),
+    _built_in("centre_control", "Centre", "baselines.centre", "image", "Control: a fixed blob in the picture's centre",
+              signed=False, needs_model=False, is_control=True),
+    # It reads the picture as the model's preprocessing crops and scales it, which an outline does not hold.
+    _built_in("edge_control", "Edges", "baselines.edges", "image", "Control: the picture's edges",
+              signed=False, is_control=True),
 ])
 # fmt: on
 CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)

@@ -47,6 +47,13 @@ def test_a_steep_start_that_even_steps_miss_is_found():
     assert np.abs(even.scores - model.rises).max() > 0.5 and "path_gradients" not in even.details
 
 
+def test_it_converges_unless_the_steps_are_fixed():
+    model = Planted(steep)
+    assert np.abs(model.explained().scores - model.rises).sum() < 0.05 * model.function(PIXELS).sum()
+    model.rows.clear()
+    assert np.abs(model.explained(steps=20).scores - model.rises).sum() > 5 and sum(model.rows) == 20
+
+
 def test_errors_that_cancel_in_the_sum_do_not_end_the_search():
     # The first pixel rises at 0.21 of the path, and the second falls by as much at 0.79.
     at, height = PIXELS[0] * torch.tensor([0.21, 0.79, 2, 2]), torch.tensor([1, -1, 0, 0])
@@ -59,7 +66,8 @@ def test_errors_that_cancel_in_the_sum_do_not_end_the_search():
 @pytest.mark.parametrize("budget", [3, 10, 40])
 def test_a_spent_budget_leaves_a_residual_that_shows(budget):
     model = Planted(steep)
-    found = model.explained(tolerance=0.001, budget=budget)
+    with pytest.warns(UserWarning, match="without converging"):
+        found = model.explained(tolerance=0.001, budget=budget)
     assert budget - 6 < found.details["path_gradients"] == sum(model.rows) <= budget
     assert found.details["path_residual"] > 0.1 and abs(found.residual) > 1
 

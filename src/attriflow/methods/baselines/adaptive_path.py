@@ -3,7 +3,7 @@
 The integral over any interval of the path must equal the change in the output there. So each interval has a residual of
 its own, and those with the largest are halved.
 
-The path is cut into `steps` / 3 intervals of three Gauss-Legendre points. An interval's residual is how far its
+The path is first cut into equal intervals of three Gauss-Legendre points. An interval's residual is how far its
 integral misses the change in the output there. Those with the largest are halved, at six gradients each, until the
 absolute residuals add up to at most `tolerance` x max(1, |output|). Errors thus cannot cancel along the path. The
 search also ends before it would exceed `budget`, which is 1,000 gradients by default.

@@ -1,5 +1,6 @@
-"""Integrated gradients (Sundararajan et al. 2017): through Captum, or with steps placed to meet a tolerance."""
+"""Integrated gradients (Sundararajan et al. 2017): with steps placed until it converges, or fixed ones by Captum."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 from captum.attr import IntegratedGradients
 from torch import Tensor
 
+from attriflow.errors import AttriflowWarning
 from attriflow.methods.baselines.adaptive_path import Place, first_edges, integrate
 from attriflow.methods.baselines.gradients import baseline_for, differentiable_input, pooled
 from attriflow.methods.examples import ImageExample, Model, TextExample, as_array
@@ -16,6 +18,9 @@ from attriflow.methods.onepass.widening import at_least_float32
 from attriflow.methods.timing import untimed
 
 _STEPS_A_BATCH = 32
+_FIRST_STEPS = 20
+_TOLERANCE = 0.05
+"""Sundararajan et al. advise more steps until the scores are this near to the output's change."""
 
 
 def explain(
@@ -23,11 +28,13 @@ def explain(
     example: TextExample | ImageExample,
     *,
     rng: object,
-    steps: int,
+    steps: int | None,
     baseline: str,
     tolerance: float | None,
     budget: int,
 ) -> Scores:
+    if steps is None:
+        steps, tolerance = _FIRST_STEPS, tolerance or _TOLERANCE
     inputs = differentiable_input(example)
     start = baseline_for(example, inputs, baseline)
     rows = min(example.rows_a_batch, _STEPS_A_BATCH, steps)
@@ -40,6 +47,13 @@ def explain(
     places = first_edges(min(steps, budget))
     edges = [Place(at, output) for at, output in zip(places, path.outputs(places), strict=True)]
     integral = integrate(path.slopes, edges, tolerance * scale, budget)
+    if integral.residual > tolerance * scale:
+        warnings.warn(
+            f"Integrated gradients has spent its budget of {budget:,} gradients without converging. "
+            "Raise its 'budget', or try the other 'baseline'.",
+            AttriflowWarning,
+            stacklevel=2,
+        )
     diagnostics: Diagnostics = {"path_gradients": integral.gradients, "path_residual": integral.residual / scale}
     return Scores(integral.scores, rest, diagnostics=diagnostics)
 

@@ -50,11 +50,12 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     for name in {choice.label for choice in study.methods} & set(CONTROLS):
         raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
     has_structure = any(dataset.has_structure for dataset in study.datasets.values())
+    inputs = {dataset.inputs for dataset in study.datasets.values()}
     # The random control is repeated too, since it shows how alike two draws are by chance.
     study.methods += [
         MethodChoice(method=name, repeats=most_repeats if name == "random" else 1)
         for name in CONTROLS
-        if has_structure or not METHODS.get(name).needs_structure
+        if inputs & set(METHODS.get(name).inputs) and (has_structure or not METHODS.get(name).needs_structure)
     ]
     for choice in study.methods:
         place = f"{path}, method '{choice.label}'"
