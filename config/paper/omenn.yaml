@@ -45,6 +45,6 @@ metrics:
   - {metric: patch_deletion, datasets: [imagenet]}
   - funnybirds
   - {metric: funnybirds, name: official, options: {official_quirks: true}}
-# The claims are judged by the official FunnyBirds code, and under Quantus's default baseline, which is an alternative.
+# The claims are judged by the official FunnyBirds code, and under Quantus's defaults.
 evaluation: {alternatives: standard}
 threads: 4

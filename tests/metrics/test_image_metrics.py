@@ -61,7 +61,8 @@ def test_quantus_scores_equal_plain_calls_and_share_their_forward_passes(grey):
 
     (case, context, maps), calls = grey, []
     context.clf.model.register_forward_hook(lambda *_: calls.append(1))
-    found = by_method(quantus_metrics.evaluate([case], context, metric="FaithfulnessCorrelation", nr_runs=20))
+    options = {"metric": "FaithfulnessCorrelation", "nr_runs": 20, "perturb_baseline": "zero"}
+    found = by_method(quantus_metrics.evaluate([case], context, **options))
     assert found["exact"] == pytest.approx(1, abs=1e-4) and len(calls) <= 22
     assert found["zero"] is found["constant"] is found["negative"] is None
     plain = quantus.FaithfulnessCorrelation(nr_runs=20, perturb_baseline=0.0, disable_warnings=True)
@@ -109,6 +110,8 @@ def birds(tmp_path_factory):
             ("oracle", "main"): {t: explanation(m, t) for t, m in exact.items()},
             ("wrong", "main"): {t: explanation(background - m, t) for t, m in exact.items()},
         }
+        # The first picture's map is blank.
+        by_target["lapsing", "main"] = {t: explanation(m * bool(cases), t) for t, m in exact.items()}
         cases.append(Case(record, record.label, {}, by_target, ImageExample(clf, pixels)))
 
     def scores(quirks):
@@ -116,16 +119,32 @@ def birds(tmp_path_factory):
         for _, key, found in funnybirds.evaluate(cases, context, official_quirks=quirks):
             for name, value in found.items():
                 values.setdefault(key[0], {}).setdefault(name.split("/")[1], []).append(value)
-        return {m: {name: np.nanmean(v) for name, v in own.items()} for m, own in values.items()}, context.notes
+        means = {m: {name: np.nanmean(v) for name, v in own.items()} for m, own in values.items()}
+        return means, context.notes, values
 
     return root, scores
 
 
 def test_the_oracle_tops_every_funnybirds_protocol_and_a_wrong_map_does_not(birds):
-    found, notes = birds[1](quirks=False)
+    found, notes, _ = birds[1](quirks=False)
     assert found["oracle"] == pytest.approx(dict.fromkeys(found["oracle"], 1)) and len(found["oracle"]) == 8
     assert max(found["wrong"].values()) <= 0.5 and notes["background_independence"] == 1
     assert birds[1](quirks=True)[0]["oracle"]["csdc"] == pytest.approx(4 / 5)
+
+
+def test_the_official_code_scores_a_blank_map_and_skips_it_only_in_single_deletion(birds):
+    means, _, values = birds[1](quirks=True)
+    blank = {name: rows[0] for name, rows in values["lapsing"].items()}
+    assert [name for name, value in blank.items() if np.isnan(value)] in (
+        ["single_deletion"],
+        ["single_deletion", "target_sensitivity"],  # That depends on the model, and not on the map.
+    )
+    # No part is important, so none is kept, deleted or distracting.
+    assert [blank[name] for name in ("csdc", "preservation", "deletion", "distractibility")] == [0, 0, 0, 1]
+    # Of the five pictures, one is blank, and the last class scores 0 on CSDC.
+    completeness = ((3 / 5 + 4 / 5 + 4 / 5) / 3 + 1) / 2
+    assert means["lapsing"]["mx"] == pytest.approx((completeness + 1 + means["lapsing"]["target_sensitivity"]) / 3)
+    assert np.isnan(birds[1](quirks=False)[2]["lapsing"]["mx"][0])
 
 
 def test_sufficient_sets_and_rivals(birds):

@@ -90,6 +90,7 @@ def blind(example):
 RIVALS = {
     "truth": (true, reverse, random),
     "sizes": (true, reverse_sizes, random),
+    "zeros": (true, reverse_sizes, random),
     "concentration": (true, diffuse, random),
     "steadiness": (steady, noisy),
     "dependence": (true, blind),
@@ -142,7 +143,7 @@ def test_the_planted_answer_beats_its_rivals(metric, channels):
         ("FaithfulnessCorrelation", {"normalise": False}),
         ("MPRT", {"return_last_correlation": True, "layer_order": "independent"}),
         ("EfficientMPRT", {"skip_layers": False}),
-        *((name, {"perturb_baseline": "minimum"}) for name in OFFERED if takes_baseline(name)),
+        *((name, {"perturb_baseline": to}) for name in OFFERED if takes_baseline(name) for to in ("minimum", "zero")),
     ],
 )
 def test_options_keep_the_direction_true(metric, options):
@@ -172,10 +173,24 @@ def test_baselines_by_name():
     def value(**options):
         return values("FaithfulnessCorrelation", [random], **options)[0]
 
-    assert value() == value(perturb_baseline="zero") == value(perturb_baseline=0.0)
-    assert value(perturb_baseline="minimum") == value(perturb_baseline="black") != value()
-    nested = {"perturb_func_kwargs": {"perturb_baseline": "black"}}
-    assert value(**nested) != value(**nested, perturb_baseline="zero") == value()
+    assert value() == value(perturb_baseline="minimum") == value(perturb_baseline="black")
+    assert value(perturb_baseline="zero") == value(perturb_baseline=0.0) != value()
+    nested = {"perturb_func_kwargs": {"perturb_baseline": "zero"}}
+    assert value(**nested) != value(**nested, perturb_baseline="minimum") == value()
+
+
+@pytest.mark.parametrize("metric", filter(takes_baseline, OFFERED))
+def test_a_study_records_and_uses_the_baseline_that_quantus_has_by_default(metric):
+    theirs = inspect.signature(getattr(quantus, metric)).parameters["perturb_baseline"].default
+    options = METRICS.get("quantus").resolve_options({"metric": metric}, "")
+    assert options.pop("metric") == metric and options == {"perturb_baseline": theirs.replace("black", "minimum")}
+    assert quantus_metrics.build_metric(metric, options).perturb_func.keywords["perturb_baseline"] == theirs
+
+
+@pytest.mark.parametrize("metric", [name for name, offer in OFFERED.items() if offer.judges == "dependence"])
+def test_a_map_that_ignores_the_model_and_the_class_fails_each_check(metric):
+    (reading, ignoring), declared = values(metric, (true, blind))
+    assert (declared.outcome(reading, reading), declared.outcome(ignoring, ignoring)) == ("passes", "fails")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What a metric says about itself. Families of metrics declare theirs, and methods their diagnostics."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
@@ -33,11 +34,32 @@ class Metric(Settings):
     k_label: str = ""
     """For a curve, what k counts."""
     bound: float = 0.0
-    """A check is passed if its interval lies within this distance of zero."""
+    """A check is passed if its interval lies on the better side of this. With no direction, it must lie within this
+    distance of zero."""
+    skips_undefined: bool = False
+    """Whether a method's mean leaves out the examples on which it has no value, as a benchmark's official code may.
+    Otherwise they get the random control's value."""
 
     @property
     def can_lead(self) -> bool:
         return self.role in ("headline", "minor") and self.direction != "neither"
+
+    @property
+    def passing_rule(self) -> str:
+        """For a check, the sentence that says what passes."""
+        place = {"higher": "above {:g}", "lower": "below {:g}", "neither": "within {:g} of zero"}[self.direction]
+        return f"A method passes if its interval lies {place.format(self.bound)}."
+
+    def outcome(self, low: float, high: float) -> Literal["passes", "fails", "unclear"]:
+        """For a check, what the interval from `low` to `high` shows."""
+        least, most = {
+            "higher": (self.bound, math.inf),
+            "lower": (-math.inf, self.bound),
+            "neither": (-self.bound, self.bound),
+        }[self.direction]
+        if least < low and high < most:
+            return "passes"
+        return "fails" if high <= least or most <= low else "unclear"
 
     def match(self, name: str) -> dict[str, str] | None:
         """What the placeholders stand for in this name. `alias` is the ending of a family that a study renamed."""

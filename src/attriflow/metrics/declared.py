@@ -55,7 +55,7 @@ FAITHFULNESS = (
             "How far the accuracy falls when the top k words are removed."),
     _metric("confidence_drop_at_{k}", "confidence drop at {k}", "higher", _SIGNED, "minor",
             "How far the predicted class's probability falls when the top k words are removed."),
-    _metric("emptied_at_{k}", "emptied at {k}", "neither", _SHARE, "minor",
+    _metric("emptied_at_{k}", "emptied at {k}", "neither", _SHARE, "property",
             "The share of texts that have no word left once the top k are removed."),
 )
 EVIDENCE = (
@@ -104,7 +104,7 @@ NORMALISED = (
             "The same, removing the worst words first: 0 for the best order there is, 1 for the worst."),
 )
 RANDOMISATION = (
-    _metric("randomisation", "signed randomisation", "neither", _SIGNED, "minor",
+    _metric("randomisation", "signed randomisation", "neither", _SIGNED, "property",
             "The rank correlation of the scores with those for the same model with redrawn weights."),
     Metric(name="randomisation_size", label="randomisation", direction="neither", range=_SHARE, role="check", bound=0.5,
            description="The size of the scores' rank correlation with those for the model with redrawn weights."),

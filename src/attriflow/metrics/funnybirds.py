@@ -1,10 +1,16 @@
 """The FunnyBirds protocols (Hesse et al. 2023).
 
-FunnyBirds' threshold is chosen for each model and method on the test pictures, as its protocol says. We score the last
-class like the others, and skip target sensitivity where no two rivals share disjoint parts; `official_quirks` does what
-the official code does. The combined scores' per-image values are linearised, so that their mean is the official
-combination. Their intervals take the threshold as fixed, and they are undefined for a blank map. As published, `csdc`,
-`preservation` and `deletion` reward marking everything, which only `distractibility` offsets.
+FunnyBirds' threshold is chosen for each model and method on the test pictures, as its protocol says. The combined
+scores' per-image values are linearised, so that their mean is the official combination. Their intervals take the
+threshold as fixed. As published, `csdc`, `preservation` and `deletion` reward marking everything, which only
+`distractibility` offsets.
+
+We differ from the official code in three places, and `official_quirks` gives its numbers:
+
+- We score the last class on CSDC like the others. The official code gives it 0.
+- We skip target sensitivity where no two rivals share disjoint parts. The official code takes overlapping rivals.
+- A blank map, which is constant or has no positive entry, has no value here. The official code scores it like any
+  other, and skips a picture only in single deletion, if all five parts have the same importance.
 """
 
 from collections import defaultdict
@@ -74,11 +80,11 @@ def _protocols(
     """NaN is undefined. The first four hold a value for each threshold."""
     label, undefined = bird.label, np.full(len(THRESHOLDS), np.nan)
     found: dict[str, Any] = dict.fromkeys(_BY_THRESHOLD, undefined) | {"single_deletion": np.nan}
-    if not is_uninformative(maps[predicted]):
+    if quirks or not is_uninformative(maps[predicted]):
         chosen = [_parts(row) for row in bird.important(maps[predicted])]
         found["preservation"] = np.array([bird.keeping(parts).argmax() == predicted for parts in chosen], float)
         found["deletion"] = np.array([bird.without(parts).argmax() != predicted for parts in chosen], float)
-    if not is_uninformative(maps[label]):
+    if quirks or not is_uninformative(maps[label]):
         important = bird.important(maps[label])
         if predicted == label:
             sets = [] if quirks and label == len(classes.variants) - 1 else classes.sufficient_sets(label)
@@ -131,7 +137,8 @@ def evaluate(cases: Iterable[Case], context: Context, *, official_quirks: bool) 
         for key, by_target in case.by_target.items():
             maps = {target: explanation.scores for target, explanation in by_target.items()}
             found[key].append(_protocols(bird, maps, case.predicted, classes, official_quirks))
-            says_nothing[key].append(is_uninformative(maps[bird.label]) or is_uninformative(maps[case.predicted]))
+            is_blank = is_uninformative(maps[bird.label]) or is_uninformative(maps[case.predicted])
+            says_nothing[key].append(is_blank and not official_quirks)
         seen.append(Case(replace(case.record, image=None), case.predicted, {}))
     context.notes["background_independence"] = 1 - np.mean(relevant_objects) if relevant_objects else None
     for key, rows in found.items():

@@ -8,13 +8,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from attriflow.declarations.metric import Direction, Metric
+from attriflow.declarations.metric import Direction, Metric, Role
 from attriflow.errors import AttriflowError, suggest
 
-Judges = Literal["truth", "sizes", "concentration", "steadiness", "dependence"]
+Judges = Literal["truth", "sizes", "zeros", "concentration", "steadiness", "dependence"]
+_ROLES: dict[Judges, Role] = {
+    "truth": "headline",
+    "sizes": "headline",
+    # Where most values have no effect alone, any map that is nearly empty does well.
+    "zeros": "property",
+    "concentration": "property",
+    "steadiness": "property",
+    # Noise depends on everything, so a better value is no better map.
+    "dependence": "check",
+}
 _CAVEATS: dict[Judges, str] = {
     "truth": "",
     "sizes": " It judges the scores' sizes, and not their signs.",
+    "zeros": " It judges where a map is zero, and not whether its scores are true.",
     "concentration": " It judges how concentrated a map is, and not whether it is true.",
     "steadiness": " It judges how steady a method is, and not whether its maps are true.",
     "dependence": " It judges whether a map depends on what it explains, and not whether it is true.",
@@ -32,34 +43,40 @@ class Offer:
     """Which values of ours are better. Quantus's own `score_direction` is not always right."""
     range: tuple[float | None, float | None]
     meaning: str
-    takes_baseline: bool = False
+    baseline: str | None = None
+    """Quantus's default for `perturb_baseline`, under our name. None if that option has no effect."""
     needs: Mapping[str, object] = field(default_factory=dict)
     """Options that give a meaningless number with any other value."""
+    bound: float = 0.0
+    """For a check, the value on whose better side a method must be shown to lie."""
 
 
 _BY_SIZE = {"abs": True}
-_MPRT = Offer("MPRT", "dependence", "lower", _SIGNED, "the map's mean rank correlation as layers are redrawn")
+_HALF_ALIKE = 0.5
+"""A map that ignores the model, or the class, has a similarity of 1, and an unrelated map one of 0."""
 # fmt: off
+_MPRT = Offer("MPRT", "dependence", "lower", _SIGNED, "the map's mean rank correlation as layers are redrawn",
+    bound=_HALF_ALIKE)
 OFFERED = {
     "FaithfulnessCorrelation": Offer("correlation", "truth", "higher", _SIGNED,
-        "how summed scores correlate with the logit's fall on random changes", takes_baseline=True),
+        "how summed scores correlate with the logit's fall on random changes", baseline="minimum"),
     "FaithfulnessEstimate": Offer("Faithfulness Estimate", "truth", "higher", _SIGNED,
-        "how scores correlate with the logit's fall when their values alone are replaced", takes_baseline=True),
+        "how scores correlate with the logit's fall when their values alone are replaced", baseline="minimum"),
     "PixelFlipping": Offer("Pixel-Flipping", "truth", "lower", _POSITIVE,
-        "the probability that is left as values are replaced, best first", takes_baseline=True),
+        "the probability that is left as values are replaced, best first", baseline="minimum"),
     "RegionPerturbation": Offer("Region-Perturbation", "truth", "higher", _SIGNED,
-        "the mean fall in probability as patches are replaced, best first", takes_baseline=True),
+        "the mean fall in probability as patches are replaced, best first", baseline="minimum"),
     "Selectivity": Offer("Selectivity", "truth", "lower", _SHARE,
-        "the mean probability that is left as patches are replaced, best first", takes_baseline=True),
+        "the mean probability that is left as patches are replaced, best first", baseline="minimum"),
     "IROF": Offer("IROF", "truth", "higher", _ANY,
-        "the area over the curve of relative probability as superpixels are replaced, best first", takes_baseline=True),
+        "the area over the curve of relative probability as superpixels are replaced, best first", baseline="mean"),
     "ROAD": Offer("ROAD", "truth", "lower", _SHARE,
         "how often the prediction survives when the best pixels are filled in from their neighbours"),
     "MonotonicityCorrelation": Offer("Monotonicity Correlation", "sizes", "higher", _SIGNED,
-        "the rank correlation of the scores with the squared change in probability", takes_baseline=True,
+        "the rank correlation of the scores with the squared change in probability", baseline="uniform",
         needs=_BY_SIZE),
-    "NonSensitivity": Offer("Non-Sensitivity", "sizes", "lower", _POSITIVE,
-        "how many values have a score but no effect, or an effect but no score", takes_baseline=True,
+    "NonSensitivity": Offer("Non-Sensitivity", "zeros", "lower", _POSITIVE,
+        "how many values have a score but no effect, or an effect but no score", baseline="minimum",
         needs=_BY_SIZE | {"features_in_step": 1}),
     "Sparseness": Offer("Sparseness", "concentration", "higher", _SHARE, "the map's Gini index", needs=_BY_SIZE),
     "Complexity": Offer("Complexity", "concentration", "lower", _POSITIVE, "the map's entropy", needs=_BY_SIZE),
@@ -83,11 +100,11 @@ OFFERED = {
     "MPRT": _MPRT,
     "ModelParameterRandomisation": _MPRT,
     "SmoothMPRT": Offer("Smooth MPRT", "dependence", "lower", _SIGNED,
-        "the mean rank correlation of maps averaged over noise, as layers are redrawn"),
+        "the mean rank correlation of maps averaged over noise, as layers are redrawn", bound=_HALF_ALIKE),
     "EfficientMPRT": Offer("Efficient MPRT", "dependence", "higher", (-1, None),
         "the relative rise in the entropy of the map's histogram once all layers are redrawn"),
     "RandomLogit": Offer("Random Logit", "dependence", "lower", _SIGNED,
-        "the map's structural similarity to the map for another class"),
+        "the map's structural similarity to the map for another class", bound=_HALF_ALIKE),
 }
 _WORST_FIRST = "region_perturbation_lerf"
 _ONE_IMAGE = "It compares images with each other, and gets one at a time"
@@ -121,7 +138,7 @@ def offer_of(metric: str) -> Offer:
 
 def takes_baseline(metric_class_name: str) -> bool:
     """Whether `perturb_baseline` has an effect on this metric. It has none on one that we do not offer."""
-    return metric_class_name in OFFERED and OFFERED[metric_class_name].takes_baseline
+    return metric_class_name in OFFERED and OFFERED[metric_class_name].baseline is not None
 
 
 def result_name(metric: str, arguments: Mapping[str, object]) -> str:
@@ -142,4 +159,12 @@ def describe(metric: str) -> Metric:
     )
     offer = offers[metric]
     description = f"Quantus: {offer.meaning}.{_CAVEATS[offer.judges]}"
-    return Metric(name=metric, label=offer.label, direction=offer.direction, range=offer.range, description=description)
+    return Metric(
+        name=metric,
+        label=offer.label,
+        direction=offer.direction,
+        range=offer.range,
+        description=description,
+        role=_ROLES[offer.judges],
+        bound=offer.bound,
+    )

@@ -76,7 +76,7 @@ class Logits(torch.nn.Module):
 
 def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **arguments: object) -> Results:
     # The other metrics change the weights, or watch the layers at work.
-    remember = offer_of(metric).judges in ("truth", "sizes")
+    remember = offer_of(metric).judges in ("truth", "sizes", "zeros")
     name = result_name(metric, arguments)
     for case in cases:
         model, pixels = Logits(context.clf, remember), case.example.pixels

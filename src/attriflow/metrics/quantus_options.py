@@ -2,8 +2,8 @@
 
 Options that change the meaning:
 
-- `perturb_baseline`: What replaces a value: `zero` (the default, in the model's input), `minimum` (the image's own;
-  Quantus calls it `black`), a number, `white`, `mean` or `uniform`.
+- `perturb_baseline`: What replaces a value: `zero` (in the model's input), `minimum` (the image's own; Quantus calls
+  it `black`), a number, `white`, `mean` or `uniform`. The default is Quantus's own for the metric.
 - `order: lerf`: `RegionPerturbation` replaces the worst patches first. It is then named `region_perturbation_lerf`, and
   lower is better. `order: random` does not read the map, and is refused.
 - `abs: true`: Signs are dropped, so a map ties with its negative. The metrics of sizes and of concentration refuse
@@ -25,6 +25,12 @@ _BASELINES |= {name: name for name in ("black", "white", "mean", "uniform")}
 _FIXED = {"return_aggregate": False, "return_average_correlation": False, "return_sample_correlation": None}
 
 
+def written_baseline(options: Mapping[str, object]) -> object:
+    """The baseline that these options name, in either of the places where Quantus takes it. None if they name none."""
+    nested = options.get("perturb_func_kwargs")
+    return options.get("perturb_baseline", nested.get("perturb_baseline") if isinstance(nested, dict) else None)
+
+
 def checked_arguments(metric: str, given: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
     """Give the arguments for the metric's constructor, whose own defaults are `defaults`."""
     for name, value in given.items():
@@ -32,8 +38,7 @@ def checked_arguments(metric: str, given: Mapping[str, object], defaults: Mappin
             raise AttriflowError(f"Quantus's {metric} has no argument '{name}'. {suggest(name, defaults)}")
         if remedy := _remedy(metric, name, value, defaults[name]):
             raise AttriflowError(f"Quantus's {metric} cannot work with '{name}: {value}'. {remedy}")
-    # Quantus's own "black" is each image's minimum, which no attribution here is measured from.
-    ours = {"perturb_baseline": 0.0, "disable_warnings": True}
+    ours = {"disable_warnings": True}
     # EfficientMPRT writes into the mapping that it is given.
     given = deepcopy(dict(given))
     # Left there, a baseline would silently override that of an alternative.

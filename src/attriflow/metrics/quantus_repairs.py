@@ -2,7 +2,6 @@
 
 Where we differ from Quantus 0.6:
 
-- All that take a baseline: The default is zero. `Continuity` accepts the option, but always fills with the minimum.
 - `RegionPerturbation`: It returns a fall in probability, so higher is better. Quantus declares lower.
 - `IROF`, `ROAD`: They replace whole pixels, in all channels. Quantus's own fail on colour images.
 - `MPRT`, `SmoothMPRT`: The mean over layers leaves out the map's correlation with itself.

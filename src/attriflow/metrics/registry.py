@@ -5,9 +5,9 @@ A family's module defines `evaluate(cases, context, **options)`, and `declared.p
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric, declaration
@@ -24,7 +24,8 @@ from attriflow.metrics.alternatives import (
     RankBy,
     Texts,
 )
-from attriflow.metrics.quantus_options import checked_arguments
+from attriflow.metrics.quantus_catalogue import offer_of, takes_baseline
+from attriflow.metrics.quantus_options import checked_arguments, written_baseline
 from attriflow.registry import Entry, Options, Registry, input_kinds, summary_of
 from attriflow.settings import Settings, validate
 
@@ -104,8 +105,8 @@ class RemovalError(Settings):
 
 
 class Curves(Settings):
-    step: PositiveInt = 5
-    """Words added at each point."""
+    step: PositiveInt | None = None
+    """Average over steps of so many words, as SLALOM's authors do. By default, over the shares from none to all."""
 
 
 class TopKDrop(Settings):
@@ -141,6 +142,15 @@ class Quantus(Settings):
     metric: str = "FaithfulnessCorrelation"
     """The class name of [a Quantus metric](../docs/quantus.md). Any other key is passed to its constructor."""
 
+    @model_validator(mode="after")
+    def _spell_out_baseline(self) -> Self:
+        """A job's record and the report then state the baseline, and alternatives know which one they differ from."""
+        options = self.model_extra or {}
+        if takes_baseline(self.metric) and "perturb_baseline" not in options:
+            written = written_baseline(options)
+            self.perturb_baseline = offer_of(self.metric).baseline if written is None else written
+        return self
+
 
 class PatchDeletion(Settings):
     patch: PositiveInt = 16
@@ -153,7 +163,7 @@ class PatchDeletion(Settings):
 
 class FunnyBirds(Settings):
     official_quirks: bool = False
-    """Score the last class 0 on CSDC, and use overlapping rivals for target sensitivity, as the official code does."""
+    """Give the official code's numbers, from which ours [differ in three places](../docs/metrics.md#images)."""
 
 
 def _check_quantus(options: Options) -> None:
@@ -222,10 +232,13 @@ def register_metric(
     inputs: str | Iterable[str] = "text",
     higher_is_better: bool = True,
     range: tuple[float | None, float | None] = (None, None),
+    is_property: bool = False,
 ) -> Callable[[F], F]:
     """Add `function(clf, example, explanation, *, rng)`, which returns a float or None where undefined, as a metric.
 
     The first line of its docstring describes it in the report. `range` holds the least and the most that it can be.
+    Set `is_property` if it describes an explanation without measuring whether that is true, as sparseness does. It then
+    gets values and intervals, and no verdict.
     """
     kinds = input_kinds(inputs)
 
@@ -233,6 +246,7 @@ def register_metric(
         _require_own_name(str(name))
         summary = summary_of(function)
         about = {"name": str(name), "label": str(name), "description": summary, "range": range}
+        about["role"] = "property" if is_property else "headline"
         metric = validate(
             Metric, about | {"direction": "higher" if higher_is_better else "lower"}, f"The metric {name}"
         )

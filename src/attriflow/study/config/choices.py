@@ -19,6 +19,7 @@ def evaluation_of(study: Study, dataset: str, names: Iterable[str]) -> Options:
 def as_choices(family: str, evaluation: Options, options: Options) -> Options:
     """A family's settings and options together, with values written as an alternative writes them."""
     if family == "quantus" and takes_baseline(options["metric"]):
+        # Only a stored job from when zero was the default names no baseline.
         return evaluation | options | {"perturb_baseline": baseline_name(options.get("perturb_baseline", "zero"))}
     return evaluation | options
 
