@@ -8,8 +8,12 @@ import yaml
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, write_json, write_text
 from attriflow.methods.registry import METHODS
+from attriflow.metrics.quantus_catalogue import takes_baseline
+from attriflow.metrics.quantus_options import written_baseline
+from attriflow.metrics.registry import METRICS
+from attriflow.registry import Entry, Options
 from attriflow.settings import validate
-from attriflow.study.config.study import MethodChoice, Study
+from attriflow.study.config.study import MethodChoice, MetricChoice, Study
 from attriflow.study.plan.jobs import ROUNDS
 from attriflow.study.records.provenance import read_record
 from attriflow.tracking.fetch import Tracked, evaluations
@@ -31,6 +35,7 @@ def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: boo
         for number, path in enumerate(tracked.state.plugins)
     ]
     study.methods = [as_it_ran(choice, tracked) for choice in study.methods]
+    study.metrics = [as_it_was_scored(choice, tracked) for choice in study.metrics]
     # The order of additions, and so the last digits, depend on the threads that the jobs really had.
     study.threads = max(tracked.record(key).threads for key in tracked.jobs)
     return study
@@ -62,13 +67,34 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
 
 
 def as_it_ran(choice: MethodChoice, tracked: Tracked) -> MethodChoice:
-    """A run from before an option existed gets the value that does what that run did."""
-    former = next((method.former_options for method in METHODS.built_in if method.name == choice.method), {})
+    """The method with the options that do what the run did, where they are newer than it or have other defaults now."""
+    method = next((method for method in METHODS.built_in if method.name == choice.method), None)
     for record in map(tracked.record, tracked.jobs):
-        if record.stage == "explain" and record.method == choice.label:
-            lacking = {name: value for name, value in former.items() if name not in record.spec["options"]}
-            return choice.model_copy(update={"options": lacking | choice.options})
+        if method and record.stage == "explain" and record.method == choice.label:
+            recorded = record.spec["options"]
+            lacking = {name: value for name, value in method.former_options.items() if name not in recorded}
+            options = lacking | _other_than_defaults(method, recorded) | choice.options
+            return choice.model_copy(update={"options": options})
     return choice
+
+
+def as_it_was_scored(choice: MetricChoice, tracked: Tracked) -> MetricChoice:
+    """The family of metrics with the options that the run had by default, where the defaults are others now."""
+    family = next((family for family in METRICS.built_in if family.name == choice.metric), None)
+    for record in (record for folder in tracked.methods.values() for record in evaluations(folder).values()):
+        if family and record.metric == choice.label:
+            recorded = record.spec["options"]
+            options = _other_than_defaults(family, recorded) | choice.options
+            # A record of Quantus that names no baseline is from when zero was the default.
+            if family.name == "quantus" and takes_baseline(recorded["metric"]) and written_baseline(recorded) is None:
+                options["perturb_baseline"] = "zero"
+            return choice.model_copy(update={"options": options})
+    return choice
+
+
+def _other_than_defaults(entry: Entry, recorded: Options) -> Options:
+    defaults = entry.options().model_dump()
+    return {name: value for name, value in recorded.items() if defaults.get(name, value) != value}
 
 
 def _found_again(name: str, project: Path) -> Path:
