@@ -15,7 +15,7 @@ datasets:
     source: planted_trigger
 
 models:
-  pythia: {id: EleutherAI/pythia-70m, finetune: {}}
+  gpt_neo: {id: EleutherAI/gpt-neo-125m, finetune: {batch_size: 8, learning_rate: 1e-3}}
   minilm: {id: sentence-transformers/all-MiniLM-L6-v2, finetune: {epochs: 2, learning_rate: 0.002}}
 
 methods:
@@ -26,4 +26,4 @@ methods:
 
 metrics: [faithfulness]
 ours: omenn
-display_names: {amazon: Amazon, trigger: Planted trigger, pythia: Pythia-70M, minilm: MiniLM}
+display_names: {amazon: Amazon, trigger: Planted trigger, gpt_neo: GPT-Neo-125M, minilm: MiniLM}
