@@ -1,6 +1,6 @@
 """Verdicts on the papers' claims, computed from our intervals.
 
-A claim to be best is *supported* if every paired interval favours the method, *contradicted* if a rival is ahead after
+A claim to be best is *supported* if every paired test favours the method, *contradicted* if a rival is ahead after
 Holm's correction over the rivals, and otherwise *inconclusive*. Only rivals that are in the study and not flagged
 count. If the method itself is flagged, or too few rivals are left, there is *no verdict*. Without the method, metric or
 model, the claim is *not tested*. The report shows the claims about the study's own methods.
@@ -156,7 +156,7 @@ def _differences(table: Table, key: Key, others: list[Key]) -> dict[str, Estimat
 
 
 def _ahead(claim: Claim, table: Table, key: Key, others: list[Key]) -> Finding | None:
-    """Support needs every interval to agree. Any one rival can refute, so there Holm's correction applies."""
+    """Support needs every test to agree. Any one rival can refute, so there Holm's correction applies."""
     sign, allowed, differences = SIGNS[table.direction], claim.behind, _differences(table, key, others)
     if len(differences) <= allowed:
         return None

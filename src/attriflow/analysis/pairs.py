@@ -18,7 +18,8 @@ COLUMNS = [
 
 def compare(tables: list[Table]) -> pd.DataFrame:
     """Holm's correction runs over all pairs of methods in a family of tables, and apart from that over its variants."""
-    pairs = [(table, *pair) for table in tables if table.is_compared for pair in _pairs(table)]
+    ranked = (table for table in tables if table.is_compared and table.declared.role not in ("property", "check"))
+    pairs = [(table, *pair) for table in ranked for pair in _pairs(table)]
     flags = [table.flag(a, b) for table, a, b in pairs]
     families = [(table.family_of(a, b), b[1] == "main") for table, a, b in pairs]
     differences = [table.difference(a, b) for table, a, b in pairs]

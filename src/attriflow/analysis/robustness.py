@@ -118,7 +118,7 @@ class _Judged:
         return Outcome("best", 0 if must_be_clear and not self.is_clear_winner(method) else 1)
 
     def is_clear_winner(self, method: str) -> bool:
-        """Whether every paired interval shows it ahead."""
+        """Whether every paired test shows it ahead."""
         leads = (self.table.difference((method, "main"), (other, "main")) for other in self.sound if other != method)
         return all(self.sign * lead.mean > 0 and lead.p_value < LEVEL for lead in leads)
 

@@ -3,7 +3,7 @@
 An unclear finding holds if every alternative that gives a verdict leaves it unclear, and only those are counted.
 Otherwise the count is that of the metric's family, so it may include a choice that leaves one metric as it is.
 
-A winner weakens if it was ahead of every other method by the paired interval, and under a choice is only first, or if
+A winner weakens if it was ahead of every other method by the paired test, and under a choice is only first, or if
 that choice gives no verdict.
 """
 

@@ -105,7 +105,7 @@ class Table:
     _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        if self.is_judged:
+        if self.is_judged and not self.declared.skips_undefined:
             self._level()
 
     def _level(self) -> None:

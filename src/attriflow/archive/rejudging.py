@@ -8,6 +8,7 @@ import pandas as pd
 from attriflow.analysis.tables import JUDGED_ROLES, THESE_MODELS_ONLY
 from attriflow.archive.values import Described, statistics_of
 from attriflow.declarations.metric import Metric, declaration
+from attriflow.metrics import quantus_catalogue
 from attriflow.metrics.registry import METRICS
 from attriflow.report.content import listed
 from attriflow.report.exports import read_csv
@@ -48,7 +49,8 @@ def under_todays_rules(folder: Path, origins: Origins) -> list[str]:
 
 def _with_todays_role(name: str, stored: Metric) -> Metric:
     """A built-in metric that no longer gives verdicts gives none here either."""
-    current = declaration(name, (metric for family in METRICS.built_in for metric in family.metrics))
+    built_in = [metric for family in METRICS.built_in for metric in family.metrics]
+    current = declaration(name, [*built_in, *quantus_catalogue.declared_metrics()])
     return stored.model_copy(update={"role": current.role}) if current and current.role not in JUDGED_ROLES else stored
 
 

@@ -148,6 +148,11 @@ def result_name(metric: str, arguments: Mapping[str, object]) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower()
 
 
+def declared_metrics() -> list[Metric]:
+    """Every metric of Quantus that we offer."""
+    return [describe(result_name(name, {})) for name in OFFERED]
+
+
 def describe(metric: str) -> Metric:
     """Declare the metric that has this name in the results."""
     offers = {result_name(name, {}): offer for name, offer in OFFERED.items()}

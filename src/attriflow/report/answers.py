@@ -92,14 +92,9 @@ def _check(content: Content, dataset: str, metric: str) -> View:
     declared, models = content.metrics[dataset][metric], content.models(dataset)
     cells: dict[str, dict[str, str]] = {}
     for row in content.means(dataset=dataset, metric=metric).itertuples():
-        outcome = "unclear"
-        if content.is_flagged(dataset, row.model, row.method, "main", metric):
-            outcome = NO_VERDICT
-        elif max(-row.ci_low, row.ci_high) <= declared.bound:
-            outcome = "passes"
-        elif max(row.ci_low, -row.ci_high) > declared.bound:
-            outcome = "fails"
+        is_flagged = content.is_flagged(dataset, row.model, row.method, "main", metric)
+        outcome = NO_VERDICT if is_flagged else declared.outcome(row.ci_low, row.ci_high)
         cells.setdefault(row.method, {})[row.model] = f"{with_interval(row.mean, row.ci_low, row.ci_high)} {outcome}"
     rows = [[content.shown(method), *(own.get(model, "\u2013") for model in models)] for method, own in cells.items()]
-    about = f"{declared.description} A method passes if its interval lies within {declared.bound:g} of zero."
+    about = f"{declared.description} {declared.passing_rule}"
     return {"name": declared.label, "about": about, "grid": Grid("", ["method", *map(content.shown, models)], rows)}

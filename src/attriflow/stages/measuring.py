@@ -64,11 +64,14 @@ def _measured(settings: SummarySettings, finished: Finished, dataset: str, model
             alternatives[alternative.name] = alternative
             files[alternative.name].append((job, job.folder / results.ALTERNATIVE_VALUES.format(number)))
     answers = answers_of(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
+    choices = _choices(evaluations, declared)
+    for name in (name for name in choices if choices[name].get("official_quirks")):
+        declared[name] = declared[name].model_copy(update={"skips_undefined": True})
     setting = Setting(
         dataset=dataset,
         model=model,
         declared=with_lead(declared, study.evaluation.lead),
-        choices=_choices(evaluations, declared),
+        choices=choices,
         alternatives=list(alternatives.values()),
         fault=checks.model_fault(answers),
     )
