@@ -23,11 +23,12 @@ datasets:
 models:
   distilgpt2: {id: distilbert/distilgpt2, finetune: &lora {batch_size: 8, learning_rate: 1e-3}}
   smollm2: {id: HuggingFaceTB/SmolLM2-135M-Instruct, finetune: *lora, chat_template: false}
-  pythia: {id: EleutherAI/pythia-70m, finetune: {epochs: 3}}
+  gpt_neo: {id: EleutherAI/gpt-neo-125m, finetune: *lora}
 
 methods:
   - omenn
   - dmdintel
+  - pca
   - {method: slalom_eff, options: {budget: 32}}
   - gradient_x_input
   - occlusion
@@ -35,4 +36,4 @@ methods:
 metrics: [agreement, faithfulness]
 evaluation: {k: [3], fractions: [0.2], alternatives: standard}
 calibration_texts: 8
-display_names: {amazon: Amazon, distilgpt2: DistilGPT-2, smollm2: SmolLM2-135M, pythia: Pythia-70M}
+display_names: {amazon: Amazon, distilgpt2: DistilGPT-2, smollm2: SmolLM2-135M, gpt_neo: GPT-Neo-125M}
