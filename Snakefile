@@ -9,11 +9,6 @@ pathvars:
     study=study.root,
 
 
-# A job replaces its output once it has succeeded, so Snakemake need not delete it first.
-outputflags:
-    update,
-
-
 # On a cluster, the jobs of a group take turns, so their allocation needs one GPU and the sum of their times.
 resource_scopes:
     turn="local",
@@ -35,6 +30,7 @@ rule synthetic:
         "<study>/synthetic/recovery",
 
 
+# These rules mark their outputs with `update`: a job replaces them once it has succeeded, so nothing is deleted first.
 include: "workflow/rules/download.smk"
 include: "workflow/rules/prepare.smk"
 include: "workflow/rules/rationales.smk"

@@ -14,7 +14,8 @@ from attriflow.workflow import internals
 
 patch, without = internals.patch, os.environ["WITHOUT"].split()
 internals.patch = lambda owner, name, value: name in without or patch(owner, name, value)
-internals.take_over_freshness(workflow, lambda: ["stale", "failing"] * ("first" not in config), list)
+OURS = {"older", "other_params", "interrupted", "stale", "failing"}
+internals.take_over_freshness(workflow, OURS, set(), lambda: ["stale", "failing"] * ("first" not in config), list)
 
 outputflags:
     update,
@@ -39,8 +40,8 @@ rule failing:
 """
 SYMPTOMS = {
     "output_mintime": "older ran",
-    "rerun_triggers": "other_params ran",
-    "ignore_incomplete": "seem to be incomplete",
+    "has_metadata": "other_params ran",
+    "incomplete": "seem to be incomplete",
     "check_output_mtime": "clock skew",
     "backup_output": "it was backed up",
     "restore_output": "Cannot restore",

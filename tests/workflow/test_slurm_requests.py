@@ -62,7 +62,7 @@ def test_a_snakemake_without_a_private_name_is_refused(monkeypatch, capsys):
     workflow = SimpleNamespace(_build_dag=lambda: pytest.fail("it went on"))
     monkeypatch.delattr(internals.Job, "output_mintime")
     monkeypatch.setattr(internals, "logger", SimpleNamespace(addFilter=lambda hides: None))
-    internals.take_over_freshness(workflow, list, list)
+    internals.take_over_freshness(workflow, (), (), list, list)
     with pytest.raises(SystemExit):
         workflow._build_dag()
     assert "lacks Job.output_mintime" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 rule download_data:
     """Fetch and verify a source of data."""
     output:
-        folder=directory("<study>/downloads/data/{dataset}"),
+        folder=update(directory("<study>/downloads/data/{dataset}")),
     log:
         "<study>/logs/downloads/data/{dataset}.log",
     priority: study.priority(4)
@@ -19,7 +19,7 @@ rule download_data:
 rule download_model:
     """Fetch a model and record its revision."""
     output:
-        folder=directory("<study>/downloads/models/{model}"),
+        folder=update(directory("<study>/downloads/models/{model}")),
     log:
         "<study>/logs/downloads/models/{model}.log",
     priority: study.priority(0)
@@ -37,7 +37,7 @@ rule download_model:
 rule download_tokenizer:
     """Fetch the tokenizer that a data set's length buckets or its benchmark need."""
     output:
-        folder=directory("<study>/downloads/tokenizers/{dataset}"),
+        folder=update(directory("<study>/downloads/tokenizers/{dataset}")),
     log:
         "<study>/logs/downloads/tokenizers/{dataset}.log",
     priority: study.priority(4)

@@ -12,7 +12,7 @@ rule evaluate:
         references=study.needs(SCORES, "references"),
         source=study.needs(SCORES, "source"),
     output:
-        folder=directory(SCORES),
+        folder=update(directory(SCORES)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
     priority: study.priority(1)
@@ -39,7 +39,7 @@ rule evaluate_without_model:
         references=study.needs(SCORES, "references"),
         source=study.needs(SCORES, "source"),
     output:
-        folder=directory(SCORES),
+        folder=update(directory(SCORES)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
     wildcard_constraints:
@@ -66,7 +66,7 @@ ruleorder: evaluate_without_model > evaluate
 rule synthetic_experiment:
     """Run one of SLALOM's experiments on generated data."""
     output:
-        folder=directory("<study>/synthetic/{experiment}"),
+        folder=update(directory("<study>/synthetic/{experiment}")),
     log:
         "<study>/logs/synthetic/{experiment}.log",
     conda:

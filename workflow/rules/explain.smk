@@ -10,7 +10,7 @@ rule predict:
         trained=study.if_planned(TRAINED),
         test="<study>/data/{dataset}/test",
     output:
-        folder=directory(PREDICTIONS),
+        folder=update(directory(PREDICTIONS)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/predict.log",
     priority: study.priority(2)
@@ -36,7 +36,7 @@ rule calibrate:
         trained=study.if_planned(TRAINED),
         validation="<study>/data/{dataset}/validation",
     output:
-        folder=directory(CALIBRATION),
+        folder=update(directory(CALIBRATION)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/calibrate/{method}.log",
     priority: study.priority(2)
@@ -64,7 +64,7 @@ rule explain:
         predictions=PREDICTIONS,
         calibration=study.if_planned(CALIBRATION),
     output:
-        folder=directory(EXPLANATIONS),
+        folder=update(directory(EXPLANATIONS)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
     priority: study.priority(0)
@@ -88,7 +88,7 @@ rule explain_without_model:
     input:
         predictions=PREDICTIONS,
     output:
-        folder=directory(EXPLANATIONS),
+        folder=update(directory(EXPLANATIONS)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
     wildcard_constraints:

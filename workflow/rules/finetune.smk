@@ -8,7 +8,7 @@ rule finetune:
         train="<study>/data/{dataset}/train",
         validation="<study>/data/{dataset}/validation",
     output:
-        folder=directory(TRAINED),
+        folder=update(directory(TRAINED)),
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/model.log",
     priority: study.priority(3)

@@ -7,7 +7,7 @@ rule prepare:
         source=study.needs(SPLIT, "source"),
         tokenizer=study.needs(SPLIT, "tokenizer"),
     output:
-        folder=directory(SPLIT),
+        folder=update(directory(SPLIT)),
     log:
         "<study>/logs/data/{dataset}/{split}.log",
     # Splits come first, so that a Batch job is sent early.

@@ -6,7 +6,7 @@ rule label:
     input:
         test="<study>/data/{dataset}/test",
     output:
-        folder=directory("<study>/labelling/{dataset}/{reference}"),
+        folder=update(directory("<study>/labelling/{dataset}/{reference}")),
     log:
         "<study>/logs/labelling/{dataset}/{reference}.log",
     # It mostly waits, so it starts first and holds no core. It does its own retrying, and a cancelled batch stays so.
@@ -29,7 +29,7 @@ rule rank:
         test="<study>/data/{dataset}/test",
         weights="<study>/downloads/models/_{dataset}--{reference}",
     output:
-        folder=directory("<study>/ranking/{dataset}/{reference}"),
+        folder=update(directory("<study>/ranking/{dataset}/{reference}")),
     log:
         "<study>/logs/ranking/{dataset}/{reference}.log",
     priority: study.priority(4)
@@ -53,7 +53,7 @@ rule rationales:
         source=study.needs(REFERENCE, "source"),
         label=study.needs(REFERENCE, "label"),
     output:
-        folder=directory(REFERENCE),
+        folder=update(directory(REFERENCE)),
     log:
         "<study>/logs/references/{dataset}/{reference}.log",
     priority: study.priority(4)

@@ -3,8 +3,8 @@ rule aggregate:
     input:
         results=study.needs("<study>/aggregate", "results"),
     output:
-        folder=directory("<study>/aggregate"),
-        tables=[f"<study>/{name}" for name in TABLES],
+        folder=update(directory("<study>/aggregate")),
+        tables=[update(f"<study>/{name}") for name in TABLES],
     log:
         "<study>/logs/aggregate.log",
     conda:
@@ -23,11 +23,11 @@ rule report:
     input:
         tables="<study>/aggregate",
     output:
-        folder=directory("<study>/report"),
-        page="<study>/report.html",
-        details="<study>/details.html",
-        figures=directory("<study>/figures"),
-        tables=directory("<study>/tables"),
+        folder=update(directory("<study>/report")),
+        page=update("<study>/report.html"),
+        details=update("<study>/details.html"),
+        figures=update(directory("<study>/figures")),
+        tables=update(directory("<study>/tables")),
     log:
         "<study>/logs/report.log",
     conda:

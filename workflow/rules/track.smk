@@ -4,7 +4,7 @@ rule track:
         tables="<study>/aggregate",
         report="<study>/report",
     output:
-        folder=directory("<study>/tracking"),
+        folder=update(directory("<study>/tracking")),
     log:
         "<study>/logs/tracking.log",
     localrule: True
@@ -20,7 +20,7 @@ rule track:
 rule restore:
     """In a rerun, take a job's output from the tracked run."""
     output:
-        folder=directory("<study>/{job}"),
+        folder=update(directory("<study>/{job}")),
     log:
         "<study>/logs/{job}.log",
     wildcard_constraints:

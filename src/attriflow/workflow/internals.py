@@ -5,9 +5,11 @@ public way to be told what is out of date, so we tell it here.
 """
 
 import logging
+import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import chdir
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from snakemake.jobs import GroupJob, Job
@@ -26,26 +28,41 @@ _NOISE = ("Select jobs to execute", "Execute ", "Finished jobid", "Group jobs: i
 
 
 class _WholeGroups(dict[str, int]):
-    """Snakemake splits a group into its connected parts, unless told for each group how many to keep together."""
+    """Snakemake splits a group into its connected parts, unless told for each group how many to keep together.
 
-    def get(self, group: str, default: object = None) -> int:
-        return limits.JOBS
+    The study's groups are no items of this mapping, since Snakemake puts those on each submitted command line.
+    """
+
+    def __init__(self, given: Mapping[str, int], whole_groups: Container[str]) -> None:
+        super().__init__(given)
+        self._whole_groups = whole_groups
+
+    def get(self, group: str, default: int = 1) -> int:  # type: ignore[override]
+        return limits.JOBS if group in self._whole_groups else super().get(group, default)
 
 
 def take_over_freshness(
-    workflow: Workflow, stale_outputs: Callable[[], Iterable[str]], then: Callable[[], None]
+    workflow: Workflow,
+    outputs: Container[str],
+    groups: Container[str],
+    stale_outputs: Callable[[], Iterable[str]],
+    then: Callable[[], None],
 ) -> None:
-    """Have Snakemake schedule just the jobs of these outputs, those that the user forces, and all after them."""
+    """Have Snakemake schedule the jobs of the stale outputs, those that the user forces, and all after them.
+
+    `outputs` and `groups` are the study's. Snakemake judges and runs a rule of the user's as it would without us.
+    """
     require(workflow, "_build_dag")
     build_dag = workflow._build_dag
 
     @stopping_on_errors()
     def build_with_our_verdict() -> None:
-        _ignore_times_and_notes(workflow)
-        _leave_outputs_alone(workflow)
+        _ignore_times_and_notes(workflow, outputs)
+        _leave_outputs_alone(workflow, outputs)
         if workflow.non_local_exec_or_dryrun:
             workflow.register_resource(TURN, 1)
-            patch(workflow.group_settings, "group_components", _WholeGroups())
+            components = _WholeGroups(workflow.group_settings.group_components, groups)
+            patch(workflow.group_settings, "group_components", components)
         if workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
             require(workflow.dag, "forcefiles")
             workflow.dag.forcefiles.update(stale_outputs())
@@ -93,29 +110,56 @@ def allow_read_only(workflow: Workflow) -> None:
     patch(Job, "check_protected_output", nothing)
 
 
-def _ignore_times_and_notes(workflow: Workflow) -> None:
-    async def nothing(*arguments: object) -> None:
-        return None
+def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None:
+    require(Job, "output_mintime")
+    dag, notes = workflow.dag, workflow.persistence
+    require(dag, "check_output_mtime")
+    require(notes, "has_metadata", "incomplete")
+    oldest_output, check_times = Job.output_mintime.fget, dag.check_output_mtime
+    has_notes, incomplete_outputs = notes.has_metadata, notes.incomplete
 
-    patch(Job, "output_mintime", property(nothing))
-    patch(workflow.dag, "check_output_mtime", nothing)
-    patch(workflow.dag_settings, "rerun_triggers", frozenset())
-    patch(workflow.dag, "ignore_incomplete", True)
+    def is_ours(job: Job) -> bool:
+        return any(str(output) in outputs for output in job.output)
+
+    async def output_mintime(job: Job) -> float | None:
+        # Given no time, Snakemake would take that of a later job, which may be the user's.
+        return math.inf if is_ours(job) else await oldest_output(job)
+
+    async def check_output_mtime(job: Job, written: list[str]) -> None:
+        if not is_ours(job):
+            await check_times(job, written)
+
+    async def incomplete(job: Job) -> list[str]:
+        return [] if is_ours(job) else await incomplete_outputs(job)
+
+    patch(Job, "output_mintime", property(output_mintime))
+    patch(dag, "check_output_mtime", check_output_mtime)
+    patch(notes, "has_metadata", lambda job: not is_ours(job) and has_notes(job))
+    patch(notes, "incomplete", incomplete)
 
 
-def _leave_outputs_alone(workflow: Workflow) -> None:
+def _leave_outputs_alone(workflow: Workflow, outputs: Container[str]) -> None:
     """A job replaces its output only once it has succeeded, so a backup of gigabytes would protect nothing."""
-    patch(workflow.persistence, "backup_output", lambda path: None)
-    patch(workflow.persistence, "restore_output", lambda path: True)
+    require(workflow.persistence, "backup_output", "restore_output")
+    back_up, restore = workflow.persistence.backup_output, workflow.persistence.restore_output
+
+    def backup_output(path: Path) -> None:
+        if path.as_posix() not in outputs:
+            back_up(path)
+
+    patch(workflow.persistence, "backup_output", backup_output)
+    patch(workflow.persistence, "restore_output", lambda path: path.as_posix() in outputs or restore(path))
 
 
 def silence(is_hidden: Callable[[logging.LogRecord], bool]) -> None:
     logger.addFilter(lambda record: not is_hidden(record))
 
 
-def is_job_error(record: logging.LogRecord) -> bool:
-    """Snakemake's account of a failed job, which quotes its whole command."""
-    return getattr(record, "event", None) == LogEvent.JOB_ERROR or "CalledProcessError" in str(record.msg)
+def is_error_of(record: logging.LogRecord, program: Path) -> bool:
+    """Whether this is Snakemake's account of a failed job of that program, which quotes the job's whole command."""
+    if getattr(record, "event", None) == LogEvent.JOB_ERROR:
+        return str(program) in str(getattr(record, "shellcmd", ""))
+    return "CalledProcessError" in str(record.msg) and str(program) in str(record.msg)
 
 
 def executes(workflow: Workflow) -> bool:

@@ -17,9 +17,9 @@ from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Job, Plan
 from attriflow.study.plan.preflight import missing_access, missing_device
 from attriflow.tracking import store
-from attriflow.workflow import internals, leftovers, slurm, warm
+from attriflow.workflow import JOB_PROGRAM, internals, leftovers, slurm, warm
 from attriflow.workflow.first_report import FirstReport
-from attriflow.workflow.job import FORCED
+from attriflow.workflow.job import FORCED, SAFE_PATH
 from attriflow.workflow.planning import state_of
 from attriflow.workflow.stopping import STOPPED, Interruption, say, stopping_on_errors
 from attriflow.workflow.study_folder import StudyFolder
@@ -62,6 +62,8 @@ class Progress:
             say(line)
         if not internals.executes(self.workflow):
             return
+        if self.workflow.local_exec:
+            os.environ.pop(SAFE_PATH, None)  # No further Snakemake starts, and a user's script imports its neighbours.
         self._require_all()
         self._folder.take_over()
         outdates_tables = "aggregate" not in self.state.current or self._output("aggregate") in outputs
@@ -81,7 +83,9 @@ class Progress:
         shares_gpus = self.workflow.local_exec and self.plan.study.device in ("auto", "cuda")
         os.environ[gpus.SHARED] = ",".join(gpus.visible()) if shares_gpus else ""
         internals.silence(
-            lambda record: self._interruption.has_happened or (self._runs_here() and internals.is_job_error(record))
+            lambda record: (
+                self._interruption.has_happened or (self._runs_here() and internals.is_error_of(record, JOB_PROGRAM))
+            )
         )
 
     def start(self) -> None:

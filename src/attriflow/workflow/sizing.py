@@ -34,7 +34,10 @@ class Sizing:
         self.plan, self._costs = plan, measured_costs(plan)
 
     def keys(self, allocation: Allocation) -> list[str]:
-        return [str(job.output[0]).removeprefix(f"{self.plan.root.as_posix()}/") for job in _members(allocation)]
+        """The keys of the study's jobs in this allocation. That of a user's own rule has none."""
+        outputs = (str(output) for job in _members(allocation) for output in job.output[:1])
+        keys = (output.removeprefix(f"{self.plan.root.as_posix()}/") for output in outputs)
+        return [key for key in keys if key in self.plan.jobs]
 
     def request(self, allocation: Allocation) -> Request:
         known = {field.name for field in fields(Request)} - {"threads"}
@@ -68,7 +71,7 @@ class Sizing:
         return max(_MARGIN * peak, peak + _SPARE_MB)
 
     def _run_models(self, keys: list[str]) -> bool:
-        return all(self.plan.jobs[key].settings.model_device() for key in keys)
+        return bool(keys) and all(self.plan.jobs[key].settings.model_device() for key in keys)
 
     def _are_measured(self, keys: list[str]) -> bool:
         """Only work on a model is. The other jobs grow with the whole study, in ways that a rehearsal does not show."""

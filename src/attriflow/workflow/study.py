@@ -11,9 +11,9 @@ from pathlib import Path
 from snakemake.iocontainers import InputFiles, OutputFiles, Wildcards
 from snakemake.workflow import Workflow
 
-from attriflow.study.plan.jobs import Job
+from attriflow.study.plan.jobs import PAGES, TABLES, Job
 from attriflow.study.plan.stage_settings import RestoreSettings, RunSettings
-from attriflow.workflow import cluster, internals
+from attriflow.workflow import JOB_PROGRAM, cluster, internals
 from attriflow.workflow.call import TURN_LOCK
 from attriflow.workflow.job import SAFE_PATH
 from attriflow.workflow.planning import plan_from, study_files
@@ -43,15 +43,17 @@ class StudyWorkflow:
             # Snakemake sizes an allocation for one job at a time, but then starts all the jobs of its group at once.
             os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
         self.progress = Progress(workflow, self.plan, files, overrides)
+        outputs = {f"{self.root}/{name}" for name in (*self.plan.jobs, *TABLES, *PAGES)}
+        groups = {job.group for job in self.plan.jobs.values() if job.group}
         with stopping_on_errors():
-            internals.take_over_freshness(workflow, self.progress.stale_outputs, self.progress.begin)
+            internals.take_over_freshness(workflow, outputs, groups, self.progress.stale_outputs, self.progress.begin)
             internals.keep_one_timer()
             if not os.access(".", os.W_OK):
                 internals.allow_read_only(workflow)
 
     def program(self, wildcards: Wildcards, input: InputFiles) -> str:
         """The start of each job's command. It hands over the rule's inputs under their names, which are the stage's."""
-        start = shlex.join([self._python, "-P", str(Path(__file__).with_name("__main__.py")), "--study", self.root])
+        start = shlex.join([self._python, "-P", str(JOB_PROGRAM), "--study", self.root])
         named = {name: [paths] if isinstance(paths, str) else list(paths) for name, paths in input.items()}
         # Through a pipe, since all of a study's results would be too long for a command line.
         return f"{start} --inputs <(printf %s {shlex.quote(json.dumps(named))})"

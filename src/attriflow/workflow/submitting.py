@@ -29,7 +29,8 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
         first = first_requests.setdefault(job.jobid, request)
         if request != first and slurm.refusal(request):  # An account or a QOS can have limits of its own.
             request = first
-        nice = [f"--nice={_NICE}"] * later.issuperset(sizing.keys(job))
+        keys = sizing.keys(job)
+        nice = [f"--nice={_NICE}"] if keys and later.issuperset(keys) else []
         return f" {shlex.join([*request.size_options(), *nice])}"
 
     def run_job(self: plugin.Executor, job: Allocation) -> None:
@@ -47,7 +48,7 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
         keys, cause = sizing.keys(info.job), " ".join(message.partition("sbatch call:")[0].split())
         for key in keys:
             activity.note_attempt(Attempt(key=key, slurm_id=None, error=f"It could not be submitted. {cause}"))
-        say(f"Error in {keys[0]}: it could not be submitted. {cause}")
+        say(f"Error in {keys[0] if keys else info.job.name}: it could not be submitted. {cause}")
         report_error(self, info, cause)
 
     patch(plugin, "set_gres_string", size_options)
