@@ -1,7 +1,7 @@
 """Watching the files that a user's code opens, through Python's audit hook.
 
 Import lines do not show a helper that is loaded by its path, a data file, or a folder that is listed. Code in C that
-opens a file by itself, as safetensors does, is seen only if Python has first asked whether the file is there.
+opens a file by itself, as safetensors does, is seen here only if Python has first asked whether the file is there.
 """
 
 import os
@@ -15,8 +15,11 @@ from typing import Literal
 
 _PACKAGE = Path(__file__).resolve().parent
 _SYSTEM = (
-    "/proc /sys /dev /etc /run/user /bin /lib /usr/bin /usr/lib /usr/local/bin /usr/share ~/.cache ~/.config".split()
-)
+    "/proc /sys /dev /etc /run/user /bin /lib /usr/bin /usr/lib /usr/local/bin "
+    "/usr/share/ca-certificates /usr/share/fonts /usr/share/locale /usr/share/zoneinfo "
+    "~/.cache/fontconfig ~/.cache/huggingface ~/.cache/matplotlib ~/.cache/torch ~/.config/matplotlib"
+).split()
+"""The folders that the system and the libraries keep for themselves."""
 Use = Literal["read", "write", "look for", "list"]
 Listener = Callable[[Path, Use], None]
 """It is told of each use of a file or folder, just beforehand."""
@@ -24,6 +27,8 @@ _stat = os.stat
 _listeners: list[Listener] = []
 _calls: list[None] = []
 """One item for each call of a user's code that is under way. It is global, since that code may start threads."""
+imported_modules: set[str] = set()
+"""The modules that were first imported during such a call, also by a name that the code has put together."""
 
 
 @contextmanager
@@ -31,9 +36,12 @@ def in_users_code() -> Iterator[None]:
     _install()
     _calls.append(None)
     os.stat = _noted_stat
+    modules_before = len(sys.modules)
     try:
         yield
     finally:
+        if len(sys.modules) > modules_before:
+            imported_modules.update(list(sys.modules)[modules_before:])
         _calls.pop()
         if not _calls:
             os.stat = _stat
@@ -72,6 +80,8 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
     if event == "open" and isinstance(flags := arguments[2], int):
         # The mode `r+` counts as reading, since `numpy.memmap` uses it unless told otherwise.
         _tell(arguments[0], "write" if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC) else "read")
+    elif event == "sqlite3.connect":
+        _tell(arguments[0], "look for")
     # An import lists the folders on its path, and then opens what counts.
     elif event in ("os.listdir", "os.scandir") and "importlib" not in sys._getframe(1).f_code.co_filename:
         _tell(arguments[0] or ".", "list")

@@ -89,10 +89,14 @@ class Registry(Generic[E]):
         self._load_entry_points()
         return list(self._entries.values())
 
+    def loaded_plugins(self) -> list[E]:
+        """The plug-ins that this process has loaded so far."""
+        return [entry for entry in self._entries.values() if entry.plugin]
+
     def _load_entry_points(self, name: str | None = None) -> None:
         for point in entry_points(group=f"attriflow.{self.kind}s"):
             if name in (None, point.name):
-                with blaming(f"The entry point '{point.name}'", None):
+                with in_users_code(), blaming(f"The entry point '{point.name}'", None):
                     point.load()
 
 

@@ -127,7 +127,7 @@ def test_new_names_notes_and_a_sweep_repeat_no_work_on_a_model(original, study):
     study.config["models"] = {"small": study.config["models"]["llama"]}
     study.config["models"]["small"]["finetune"]["epochs"] = [3, 1]
     ran, output = study.run("--", "results/thesis/aggregate")
-    new = {key.split("/")[2] for key in ran if key.startswith("runs/")}
+    new = {key.split("/")[2] for key in ran if key.startswith("runs/") and "scaled" not in key}
     assert f"copied from results/study/{RUN}/model" in output and len(new) == 1
     values = pd.read_parquet(study.folder / "results/thesis/metrics.parquet").query("metric != 'seconds'")
     kept = values[~values["model"].isin(new)]

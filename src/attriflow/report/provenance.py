@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
+from attriflow.study.records.copies import describe_copies
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:
@@ -53,6 +54,8 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
         if r.model_id
     }
     yield Grid("Models", ["name", "id", "revision", "device"], [list(row) for row in sorted(models)])
+
+    yield Grid("Copied, and not computed here", ["results"], [[sentence] for sentence in describe_copies(records)])
 
     versions: dict[str, set[str]] = {}
     for record in records:

@@ -31,6 +31,7 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
     examples = Examples.settled(model, settings.units, inputs.predictions)
     notes = {result.record.method: result.read("notes.json") for result in inputs.explanations}
     repeats = {result.record.method: result.record.spec.get("repeats", 1) for result in inputs.explanations}
+    code = {result.record.method: result.record.spec["code"] for result in inputs.explanations}
 
     def with_example(case: Case) -> Case:
         case.example = examples.of(case.record)
@@ -38,6 +39,7 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
 
     def explain_again(key: Key, example: Example) -> np.ndarray:
         label, variant = key
+        job.facts.method_code = sorted({*job.facts.method_code, code[label]})
         method, options = METHODS.get(notes[label]["method"]), notes[label]["variants"][variant]
         return run_method(method, [example], options, seed_of_draw(settings.seed, variant, repeats[label]))[0].scores
 

@@ -12,21 +12,23 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TextIO, get_origin, get_type_hints
 
 from attriflow.errors import AttriflowWarning
 from attriflow.files import plain
+from attriflow.stages.dependencies import noting_dependencies
 from attriflow.stages.portions import portion_of
 from attriflow.stages.twins import copy_twin
-from attriflow.study.plan.freshness import difference
+from attriflow.study.plan.freshness import changed_method, changed_read, difference, read_from
 from attriflow.study.plan.stage_settings import StageSettings
 from attriflow.study.plan.watch import unchanged_files
 from attriflow.study.records import provenance
 from attriflow.study.records.code_hashes import code_files
 from attriflow.study.records.finished import Result
-from attriflow.study.records.opened import changed_file, noting_reads
+from attriflow.study.records.packages import are_installed, installed_packages
 
 _PROGRESS_SECONDS = 20
 Given = dict[str, list[Result]]
@@ -107,40 +109,47 @@ def is_unchanged(folder: Path, settings: StageSettings, given: Given) -> bool:
     record = provenance.find_record(folder)
     return record is not None and not (
         difference(record, plain(settings.spec()), _digests(given))
-        or changed_file(record.opened)
+        or not _holds(record, settings, given)
         or record.damage(folder)
     )
 
 
+def _holds(record: provenance.Provenance, settings: StageSettings, given: Given) -> bool:
+    """Whether the files and methods that the job came upon while it ran are still as they were."""
+    return not changed_read(record, settings) and not changed_method(record, given.get("explanations", ()))
+
+
 def keep(settings: StageSettings, given: Given, root: Path, key: str) -> bool:
     """Keep the job's result if its inputs have changed only outside its own portion of them."""
-    if not (earlier := _earlier(settings, root, key)) or earlier.record.portion != portion_of(settings, given):
+    if not (earlier := _earlier(settings, given, root, key)) or earlier.record.portion != portion_of(settings, given):
         return False
     update = {"spec": plain(settings.spec()), "inputs": _digests(given)}
     earlier.record.model_copy(update=update).save(earlier.folder)
     return True
 
 
-def _earlier(settings: StageSettings, root: Path, key: str) -> Result | None:
+def _earlier(settings: StageSettings, given: Given, root: Path, key: str) -> Result | None:
     """The job's last result, if its settings still hold. A shard's limits do not count, since its examples do."""
     record = provenance.find_record(root / key)
     if not record or not record.portion or record.spec | {"rows": None} != plain(settings.spec()) | {"rows": None}:
         return None
-    return None if changed_file(record.opened) or record.damage(root / key) else Result(key, root / key, record)
+    if not _holds(record, settings, given) or record.damage(root / key):
+        return None
+    return Result(key, root / key, record)
 
 
-def _to_build_on(settings: StageSettings, job: Run) -> Result | None:
+def _to_build_on(settings: StageSettings, given: Given, job: Run) -> Result | None:
     """One record must stand for the old values and the new, so both need the same libraries and device."""
     if not job.portion or not job.portion.explanations:
         return None
-    now = job.portion.shared, provenance.installed_packages(), settings.model_device()
+    now = job.portion.shared, settings.model_device()
     # A plug-in's group is named after it, so its values may lie under its former name.
     own = Path(job.key)
     others = sorted((job.root / own.parents[1]).glob(f"*/{own.name}"))
     for key in (job.key, *(folder.relative_to(job.root).as_posix() for folder in others)):
-        if (earlier := _earlier(settings, job.root, key)) and (then := earlier.record.portion):
+        if (earlier := _earlier(settings, given, job.root, key)) and (then := earlier.record.portion):
             has_any = set(then.explanations.values()) & set(job.portion.explanations.values())
-            if has_any and (then.shared, earlier.record.packages, earlier.record.device_asked) == now:
+            if has_any and (then.shared, earlier.record.device_asked) == now and are_installed(earlier.record.packages):
                 return earlier
     return None
 
@@ -148,7 +157,8 @@ def _to_build_on(settings: StageSettings, job: Run) -> Result | None:
 def reuse(settings: StageSettings, given: Given, root: Path, key: str) -> Path | None:
     """Take the result of a job that differs from this one only in names, and return that job's folder."""
     with _scratch(root) as scratch:
-        if not (found := copy_twin(settings, _digests(given), root, key, scratch / "out")):
+        holds = partial(_holds, settings=settings, given=given)
+        if not (found := copy_twin(settings, _digests(given), holds, root, key, scratch / "out")):
             return None
         twin, record = found
         own = settings.at.model_dump(exclude_defaults=True) | {"inputs": _digests(given)}
@@ -179,13 +189,16 @@ def run_job(
     with _scratch(root) as scratch:
         job = Run(root, key, scratch, terminal)
         job.portion = portion_of(settings, given)
-        job.earlier = None if anew else _to_build_on(settings, job)
+        job.earlier = None if anew else _to_build_on(settings, given, job)
         if settings.uses_torch():
-            _set_up_torch(threads)
-        with unchanged_files(settings, root), noting_reads(root.parent) as opened:
+            job.facts.cpu_capability = _set_up_torch(threads)
+        if job.earlier:
+            job.facts.method_code = job.earlier.record.method_code
+        with unchanged_files(settings, root), noting_dependencies(settings, root) as dependencies:
             stage.run(settings, _typed_inputs(stage, given), job)
         if settings.model_device():
             job.facts.peak_gpu_memory_mb = _peak_gpu_memory_mb()
+        earlier_packages = job.earlier.record.packages if job.earlier else {}
         record = {
             "format_version": provenance.FORMAT_VERSION,
             "stage": settings.stage,
@@ -195,11 +208,15 @@ def run_job(
             "portion": job.portion,
             "outputs": provenance.hash_outputs(job.out),
             "published": provenance.hash_outputs(job.published),
-            "opened": (job.earlier.record.opened if job.earlier else {}) | opened,
+            "opened": (job.earlier.record.opened if job.earlier else {}) | dependencies.opened,
+            "data_files": dependencies.data_files,
+            "read_from": read_from(settings),
+            "has_plugins": dependencies.has_plugins,
             "code_files": code_files(*settings.costly_code(), with_training=settings.stage == "finetune"),
             "device_asked": settings.model_device(),
             **job.facts.model_dump(exclude_unset=True),
             **provenance.software(),
+            "packages": installed_packages() | earlier_packages | dependencies.packages,
             "threads": threads,
             "started": started,
             "seconds": time.time() - started,
@@ -243,7 +260,8 @@ def _peak_gpu_memory_mb() -> int | None:
     return max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))) >> 20
 
 
-def _set_up_torch(threads: int) -> None:
+def _set_up_torch(threads: int) -> str:
+    """Returns the instructions that torch uses on this processor."""
     import torch
     from threadpoolctl import threadpool_limits
 
@@ -252,3 +270,4 @@ def _set_up_torch(threads: int) -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     torch.set_num_threads(threads)
     threadpool_limits(1, "blas")  # NumPy's share of the work is small, and its threads would fight torch's.
+    return torch.backends.cpu.get_cpu_capability()

@@ -3,7 +3,7 @@
 import glob
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 from attriflow.files import plain, sha256_file
 from attriflow.stages import results
 from attriflow.study.plan.stage_settings import StageSettings
-from attriflow.study.records.opened import changed_file
 from attriflow.study.records.provenance import Provenance, find_record
 
 _NAMES = re.compile(r"^(runs/[^/]+|data|references|downloads/\w+)/[^/]+")
@@ -21,16 +20,27 @@ _COSTLY = ("runs", "ranking")
 
 
 def copy_twin(
-    settings: StageSettings, inputs: dict[str, str], root: Path, key: str, out: Path
+    settings: StageSettings,
+    inputs: dict[str, str],
+    holds: Callable[[Provenance], bool],
+    root: Path,
+    key: str,
+    out: Path,
 ) -> tuple[Path, Provenance] | None:
-    """Copy a result that was made from the same settings and content into `out`. Returns its place and its record."""
+    """Copy a result that was made from the same settings and content into `out`. Returns its place and its record.
+
+    `holds` says whether the files and methods that a job came upon while it ran are still as they were.
+    """
     spec = plain(settings.spec())
     for folder in _namesakes(root, key):
         record = find_record(folder)
         if not record or record.spec != spec or _roles(record.inputs) != _roles(inputs):
             continue
+        # A plug-in can depend on what no record shows, such as a server, so a new study runs it anew.
+        if record.has_plugins and not folder.is_relative_to(root):
+            continue
         # Two studies that differ only in their device are there to compare the devices.
-        if record.device_asked not in (None, settings.model_device()) or changed_file(record.opened):
+        if record.device_asked not in (None, settings.model_device()) or not holds(record):
             continue
         try:
             shutil.copytree(folder, out, copy_function=shutil.copyfile)

@@ -4,10 +4,13 @@ A job is current when its record has the planned spec, its inputs are current an
 files are as it wrote them. No file's time and no path counts.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from attriflow.files import plain
+from attriflow.files import plain, portable, sha256_file
 from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.stage_settings import PrepareSettings, RunSettings, StageSettings
 from attriflow.study.records.finished import Result
 from attriflow.study.records.opened import changed_file
 from attriflow.study.records.provenance import FORMAT_VERSION, RECORD, Provenance, Spec, find_record
@@ -61,12 +64,17 @@ def _assess_result(plan: Plan, job: Job, result: Result, state: Freshness) -> No
         state.has_partial_hashes |= record.format_version == 1
         record.former_spec, record.spec, record.format_version = record.first_spec, spec, FORMAT_VERSION
     inputs = {key: state.current[key].digest for key in job.inputs}
-    reason = difference(record, spec, inputs) or changed_file(record.opened, plan.hashes.of_file)
+    reason = (
+        difference(record, spec, inputs)
+        or changed_read(record, job.settings, plan.hashes.of_file)
+        or changed_method(record, (state.current[key] for key in job.needed_as("explanations")))
+    )
     if reason := reason or record.damage(result.folder, plan.hashes.of_file):
         state.reasons[job.key] = reason
     else:
         state.current[job.key] = result
-        state.adopted += [result] * is_adopted
+        if is_adopted:
+            state.adopted.append(result)
 
 
 def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | None:
@@ -79,6 +87,32 @@ def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | 
         fate = "is new" if changed[0] not in record.inputs else "has changed" if changed[0] in inputs else "was removed"
         return f"its input {changed[0]} {fate}"
     return None
+
+
+def changed_read(
+    record: Provenance, settings: StageSettings, hash_file: Callable[[Path], str] = sha256_file
+) -> str | None:
+    """Say which of the files that the job came upon, beyond those that the config names, is no longer as it was."""
+    if isinstance(settings, PrepareSettings) and settings.dataset.path and record.data_files is None:
+        return "an earlier release did not note which pictures it read" if settings.dataset.inputs == "image" else None
+    files = record.opened | (record.data_files or {})
+    if files and record.read_from != read_from(settings):
+        return f"{', '.join(record.read_from) or 'its plug-in'} now lies elsewhere, and may find other files there"
+    return changed_file(files, hash_file)
+
+
+def read_from(settings: StageSettings) -> list[str]:
+    """The paths of a job's plug-ins or of its local data, from which they find further files."""
+    if isinstance(settings, PrepareSettings):
+        return [portable(settings.dataset.path)] if settings.dataset.path else []
+    return sorted(map(portable, settings.plugins)) if isinstance(settings, RunSettings) else []
+
+
+def changed_method(record: Provenance, explanations: Iterable[Result]) -> str | None:
+    """A metric may run a method on other inputs or weights, where a change shows that the explanations do not show."""
+    if set(record.method_code) <= {result.record.spec["code"] for result in explanations}:
+        return None
+    return "the code of a method that it runs has changed"
 
 
 def _changed_keys(old: Spec, new: Spec) -> list[str]:

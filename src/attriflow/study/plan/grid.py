@@ -17,7 +17,8 @@ from attriflow.study.plan.jobs import Job, Plan, refuse_newer_study
 from attriflow.study.plan.run_jobs import RunJobs
 from attriflow.study.records.code_hashes import code_hash, package_hash
 from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.provenance import Place, find_record, installed_packages
+from attriflow.study.records.packages import installed_packages, plugin_packages
+from attriflow.study.records.provenance import Place, find_record
 
 
 def build_plan(
@@ -100,7 +101,10 @@ def _add_closing_jobs(data: DataJobs) -> None:
     data.add(Job("aggregate", summary, {"results": results}))
     code = code_hash("stages.report", "declarations.metric") + package_hash("report", "views", "templates")
     # The report names the results that other libraries, or other code for splits and training, have made.
-    code += sha256_json([installed_packages(), package_hash("data", "models", "tasks", "stages")])[:16]
+    entries = [METHODS.get(choice.method) for choice in study.methods]
+    families = [METRICS.get(choice.metric) for name in study.datasets for choice in study.metrics_for(name)]
+    packages = installed_packages() | plugin_packages([*entries, *families])
+    code += sha256_json([packages, package_hash("data", "models", "tasks", "stages")])[:16]
     data.add(Job("report", summary.model_copy(update={"stage": "report", "code": code}), {"tables": "aggregate"}))
     tracking = stages.TrackSettings(
         study=study,

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from attriflow.data.references import gpt, replies
@@ -11,6 +11,7 @@ from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.model_files import incomplete_models
 
 _TRY_DEVICE = """
 import sys
@@ -32,9 +33,9 @@ def missing_files(plan: Plan) -> list[str]:
     ]
 
 
-def missing_access(plan: Plan, state: Freshness, jobs: Iterable[Job]) -> list[str]:
-    """The keys, tokens and Hub repositories that these jobs lack. This asks the Hub."""
-    problems: list[str | None] = []
+def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[str]:
+    """The keys, tokens, Hub repositories and models' files that these jobs lack. This asks the Hub."""
+    problems: list[str | None] = [*incomplete_models(plan, jobs)]
     repositories: list[tuple[str | None, str, str | None]] = []
     for job in jobs:
         match settings := job.settings:

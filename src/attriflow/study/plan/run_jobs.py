@@ -13,7 +13,7 @@ from attriflow.study.config.study import MethodChoice, MetricChoice
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs, local_files
 from attriflow.study.plan.jobs import Job
-from attriflow.study.records.code_hashes import code_hash, plugin_files, plugin_hash
+from attriflow.study.records.code_hashes import code_hash, package_hash, plugin_files, plugin_hash
 from attriflow.study.records.provenance import Place
 
 _BUILT_IN = "built-in"
@@ -80,8 +80,10 @@ class RunJobs:
     def _code(self, stage: str, entry: Entry | None = None, options: object = None) -> str:
         modules = (f"stages.{stage}", entry and entry.module, self.dataset.kind.module, self.classifier.hook)
         own = code_hash(*(module for module in modules if module))
-        # A spec's mappings have no order, but a plug-in may go through one in turn.
-        return own + plugin_hash(entry) + _order_of(options) if entry and entry.plugin else own
+        if not entry or not entry.plugin:
+            return own
+        # A plug-in may call any built-in method. A spec's mappings have no order, but it may go through one in turn.
+        return own + package_hash("methods/", "tasks/") + plugin_hash(entry) + _order_of(options)
 
     def _evaluation(self, names: tuple[str, ...]) -> Options:
         return evaluation_of(self.study, self.name, names)
@@ -155,6 +157,9 @@ class RunJobs:
         # Some metrics run the method again, and so need its plug-in too.
         rule = "evaluate" if family.needs_model else "evaluate_without_model"
         explainers = [self.data.plan.settings(shards[0], stages.ExplainSettings) for shards in methods]
+        code = self._code(rule, family, _values(choice.options))
+        if family.plugin:  # It may call a plug-in method by its name, which its job would not notice.
+            code += "".join(plugin_hash(METHODS.get(explainer.method)) for explainer in explainers)
         settings = self._settings(
             stages.EvaluateSettings,
             {"metric": choice.label},
@@ -167,7 +172,7 @@ class RunJobs:
             content=self.data.content_hash(path),
             needs_model=family.needs_model,
             plugins=list(dict.fromkeys(_plugins(family) + [file for one in explainers for file in one.plugins])),
-            code=self._code(rule, family, _values(choice.options)),
+            code=code,
         )
         needs, files = self._inputs_of(family), local_files({f"datasets.{self.name}.path": path})
         plugins = plugin_files(family).union(*(plugin_files(METHODS.get(one.method)) for one in explainers))

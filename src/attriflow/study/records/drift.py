@@ -1,11 +1,12 @@
-"""Changes that are named, but rerun nothing unasked: of a library that computes, or of the code behind costly work."""
+"""Changes that are named, but rerun nothing unasked: of a package that computes, or of the code behind costly work."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from attriflow.study.records.code_hashes import package_file_hash
 from attriflow.study.records.finished import Result
-from attriflow.study.records.provenance import Provenance, installed_packages
+from attriflow.study.records.packages import installed_version
+from attriflow.study.records.provenance import Provenance
 
 _COMPUTE_NOTHING = ("snakemake", "mlflow")
 _COSTLY = ("prepare", "finetune", "rank")
@@ -17,8 +18,8 @@ def changes_since(record: Provenance) -> Iterator[tuple[str, str]]:
     """Each change: an id that a further change would alter, and the thing that has changed."""
     if record.stage not in _COMPUTING:
         return
-    for name, now in installed_packages().items():
-        if (then := record.packages.get(name, now)) != now and name not in _COMPUTE_NOTHING:
+    for name, then in record.packages.items():
+        if (now := installed_version(name) or then) != then and name not in _COMPUTE_NOTHING:
             yield f"{name} {then} to {now}", f"{name} {then} (now {now})"
     if record.stage in _COSTLY and not record.code_files:
         yield "an earlier release", "an earlier release of attriflow"

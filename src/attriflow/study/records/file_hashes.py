@@ -41,7 +41,7 @@ class Hashes:
             return None
         if name not in self._contents:
             path = Path(name)
-            self._contents[name] = self._of_files(path, self._files_of(path))
+            self._contents[name] = self._of_files(path, self.files_of(path))
             self.sources[self._contents[name]] = path
         return self._contents[name]
 
@@ -51,7 +51,11 @@ class Hashes:
 
     def state_of(self, name: str) -> str | None:
         """What any write to the file or folder changes, even one that puts the old content back."""
-        return _state(self._files_of(Path(name)), "") if Path(name).exists() else None
+        return _state(self.files_of(Path(name)), "") if Path(name).exists() else None
+
+    def files_of(self, path: Path) -> list[Path]:
+        """The files that the hash of this file or folder covers."""
+        return [path] if path.is_file() else [file for file in self._files_below(path) if not is_note(file)]
 
     def save(self) -> None:
         if self.root.is_dir() and self._used != self._stored:
@@ -61,9 +65,6 @@ class Hashes:
     def _of_files(self, path: Path, files: list[Path]) -> str:
         names = "\0".join(["content", *(str(file.relative_to(path)) for file in files)])
         return self._remembered(files, names, lambda: hash_files(path, files))
-
-    def _files_of(self, path: Path) -> list[Path]:
-        return [path] if path.is_file() else [one for one in self._files_below(path) if not is_note(one)]
 
     def _files_below(self, folder: Path) -> list[Path]:
         """Hidden files and the study's own results are left out. Links are followed, each folder once."""

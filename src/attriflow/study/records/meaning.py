@@ -22,6 +22,15 @@ def meaning_of(source: bytes) -> Meaning:
     return Meaning(_hash(ascii(_plain(tree)).encode()), sorted(set(imports)))
 
 
+def texts_in(source: bytes) -> list[str]:
+    """The strings that are written out in this code."""
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return []
+    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 

@@ -5,8 +5,6 @@ import re
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +14,12 @@ from attriflow import __version__
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_file, sha256_json, write_json
 from attriflow.study.records.code_hashes import PACKAGE
+from attriflow.study.records.packages import installed_packages
 
 FORMAT_VERSION = 2
 RECORD = "provenance.json"
 Spec = dict[str, Any]
 """All that decides a job's result besides its inputs, as JSON. Stored ones come from any release, so it has no type."""
-_PACKAGES = (
-    "torch transformers peft timm datasets captum quantus pydmd zennit numpy scipy scikit-learn snakemake mlflow "
-    "icu4py sentencex tokenizers torchvision pillow scikit-image"
-)
 
 
 class Place(BaseModel):
@@ -70,6 +65,10 @@ class Facts(BaseModel):
     peak_gpu_memory_mb: int | None = None
     rounds: list[list[str]] = []
     """The methods that an evaluate job has scored in shared batches, which shows in the last digits."""
+    method_code: list[str] = []
+    """The code hashes of the methods that an evaluate job has run again, as its explanations' specs give them."""
+    cpu_capability: str | None = None
+    """The instructions that torch uses on this processor, such as AVX2. They decide how its sums are rounded."""
 
 
 class Provenance(Facts, Place):
@@ -89,8 +88,13 @@ class Provenance(Facts, Place):
     """The same for the files that the job puts at the top of the study."""
     opened: dict[str, str | None] = {}
     """The hashes of the user's files that its plug-ins have read."""
+    data_files: dict[str, str | None] | None = None
+    """The same for a split's files that the hash of its `path` does not cover. Older records do not say."""
+    read_from: list[str] = []
+    """Where the plug-ins or the data lay that found those files. From another place, they may find others."""
+    has_plugins: bool = False
     code_files: dict[str, str] = {}
-    """The same for attriflow's own, where the spec holds no hash of them."""
+    """The hashes of attriflow's own files, where the spec holds no hash of them."""
     accepted: list[str] = []
     """The changes of code and libraries in spite of which the user has chosen to keep the result."""
     device_asked: str | None = None
@@ -163,11 +167,6 @@ def require_known_format(version: int, place: str) -> None:
 def hash_outputs(folder: Path) -> dict[str, str]:
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {path.relative_to(folder).as_posix(): sha256_file(path) for path in files}
-
-
-@cache
-def installed_packages() -> dict[str, str]:
-    return {name: metadata.version(name) for name in _PACKAGES.split()}
 
 
 def software() -> dict[str, object]:

@@ -1,0 +1,44 @@
+"""What a job turns out to depend on while it runs, beyond its spec and its inputs: further files and packages."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.registry import METRICS
+from attriflow.plugin_reads import imported_modules
+from attriflow.study.plan.stage_settings import PrepareSettings, RunSettings, StageSettings
+from attriflow.study.records.code_hashes import plugin_files
+from attriflow.study.records.data_files import noting_data_files
+from attriflow.study.records.file_hashes import Hashes
+from attriflow.study.records.opened import Opened, named_files, noting_reads
+from attriflow.study.records.packages import plugin_packages
+
+
+@dataclass
+class Dependencies:
+    """The fields are those of the job's record."""
+
+    opened: Opened
+    data_files: Opened | None = None
+    has_plugins: bool = False
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Dependencies]:
+    """What it yields is complete once the block has ended."""
+    started = time.time()
+    with ExitStack() as stack:
+        dependencies = Dependencies(stack.enter_context(noting_reads(root.parent)))
+        if isinstance(settings, PrepareSettings) and settings.dataset.path:
+            dependencies.data_files = stack.enter_context(noting_data_files(Path(settings.dataset.path), Hashes(root)))
+        yield dependencies
+    # A job's process loads only the plug-ins that the job needs.
+    if isinstance(settings, RunSettings) and (plugins := [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]):
+        code = {file for entry in plugins for file in plugin_files(entry)}
+        options = [settings.spec().get(name) for name in ("options", "variants")]
+        dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened
+        dependencies.has_plugins, dependencies.packages = True, plugin_packages(plugins, imported_modules)
