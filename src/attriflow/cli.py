@@ -145,6 +145,7 @@ def build_parser() -> argparse.ArgumentParser:
     runs.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
 
     compare = command("compare", "Show what differs between two studies, and which numbers moved beyond noise.")
+    compare.epilog = "It exits with 0 if the results agree, with 1 if they do not, and with 2 after an error."
     for name in "ab":
         compare.add_argument(
             name, type=Path, metavar=name.upper(), help="a study's folder, archive or table of results"
@@ -157,6 +158,9 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--anonymous", action="store_true", help="leave out users, hosts, paths and commits")
     export.add_argument("--with-texts", action="store_true", help="add the data and the explanations")
     export.add_argument("--with-weights", action="store_true", help="add the trained weights")
+    export.add_argument(
+        "--with-file", action="append", default=[], type=Path, metavar="FILE", help="add a file that a plug-in reads"
+    )
 
     verify = command("verify", "Check an archive's hashes, and compute its tables again from its values.")
     verify.add_argument("archive", type=Path, metavar="FILE.zip", help="or the folder that it was unpacked in")

@@ -72,7 +72,7 @@ def export(study, output, *options, succeeds=True):
 
 @pytest.fixture(scope="module")
 def archive(study):
-    export(study, archive := study.folder.parent / "plain.zip")
+    export(study, archive := study.folder.parent / "plain.zip", "--with-file", "my code/telling.txt")
     return archive
 
 
@@ -179,6 +179,7 @@ def test_an_anonymous_archive_has_no_name_in_any_byte(study, tmp_path, capsys):
         (name, one) for name, raw in files.items() for one in secrets if one.encode() in name.encode() + raw.lower()
     ]
     assert cli.main(["verify", str(archive)]) == cli.main(["compare", str(study.results), str(archive)]) == 0
+    assert "my code/telling.txt" not in files
     assert "The numbers are equal" in capsys.readouterr().out
     rows, own = (
         one.explanations(model="llama", method="noisy") for one in (attriflow.load_study(archive), study.stored)
@@ -235,6 +236,8 @@ def replacing(name, old, new):
         (lambda _: {"recorded/metrics.parquet": None}, "is missing or altered"),
         (lambda _: {"sitecustomize.py": b""}, "was added"),
         (lambda _: {"../outside.txt": b""}, "outside its folder"),
+        (lambda _: {"..\\outside.txt": b""}, "outside its folder"),
+        (lambda _: {"recorded\\summary.csv": b""}, "two files of one name"),
         (lambda _: {"study.yaml/below": b""}, "both a file and a folder"),
         (lambda _: {"ro-crate-metadata.json": b"[]"}, "cannot be read"),
         (lambda _: {"ro-crate-metadata.json": None}, "that `attriflow export` has written"),
@@ -245,6 +248,30 @@ def test_a_damaged_or_newer_archive_is_refused(archive, tmp_path, capsys, change
     assert cli.main(["verify", str(copy)]) == 2 and message in capsys.readouterr().err
     with pytest.raises(AttriflowError, match=message):
         attriflow.load_study(copy)
+
+
+@pytest.mark.parametrize(
+    ("renamed", "clutter"),
+    [
+        (lambda name: name, [".DS_Store", "recorded/._metrics.parquet", "__MACOSX/recorded/._summary.csv"]),
+        (lambda name: f"study/{name}", ["study/", "study/.DS_Store", "__MACOSX/study/._ro-crate-metadata.json"]),
+        (lambda name: name.replace("/", "\\"), ["recorded\\", "recorded\\Thumbs.db", "desktop.ini"]),
+        (lambda name: f"./{name}", []),
+    ],
+)
+def test_an_archive_that_was_zipped_again_verifies(archive, tmp_path, renamed, clutter):
+    with zipfile.ZipFile(archive) as opened, zipfile.ZipFile(tmp_path / "again.zip", "w") as packed:
+        for name in opened.namelist():
+            packed.writestr(renamed(name), opened.read(name))
+        for name in clutter:
+            packed.writestr(name, b"" if name.endswith(("/", "\\")) else b"\0\5\26\7")
+    assert cli.main(["verify", str(tmp_path / "again.zip")]) == 0
+
+
+def test_an_unpacked_archive_with_the_finders_files_verifies(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    (tmp_path / "recorded/._metrics.parquet").write_bytes(b"\0\5\26\7")
+    assert cli.main(["verify", str(tmp_path)]) == 0
 
 
 def test_an_archive_that_is_cut_short_or_too_large_is_refused(archive, tmp_path, monkeypatch):

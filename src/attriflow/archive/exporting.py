@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from shutil import copyfileobj
 
+from packaging.utils import canonicalize_name
+
 from attriflow.archive.identity import Identity
 from attriflow.archive.layout import CONFIG, LOCK, README, Layout
 from attriflow.archive.project import Project
@@ -35,16 +37,19 @@ def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str
             "\n".join([f"The study '{plan.study.name}' {fault}. Run it to its end.", *state.changes()])
         )
     finished = aggregated(plan.root, tables)
-    layout, everything = Layout(plan.study, finished), Finished(state.current.values())
+    layout, everything = Layout(plan.study, finished, wishes.with_files), Finished(state.current.values())
     known = [*hosts, *_recorded_names(plan.study, everything)]
     identity = Identity.find(layout.places, known) if wishes.anonymous else Identity([], [])
-    scrubber = Scrubber(layout.places, identity.names, wishes.anonymous)
+    scrubber = Scrubber(layout.places, _endpoints(plan.study), identity.names, wishes.anonymous)
     with atomic_path(output) as partial, tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
         project = Project(folder := Path(scratch), layout, scrubber, wishes)
         project.write(plan.study, everything)
         settings = plan.settings("aggregate", SummarySettings)
-        origins = Recorded(folder / RECORDED, settings, finished, scrubber, wishes, project.altered).write(tables)
-        write_text(folder / LOCK, locked := lock.read_text("utf-8"))
+        recorded = Recorded(
+            folder / RECORDED, settings, finished, scrubber, wishes, project.altered, {*layout.withheld}
+        )
+        origins = recorded.write(tables)
+        write_text(folder / LOCK, locked := _with_plugin_packages(lock.read_text("utf-8"), origins))
         write_text(folder / README, readme(origins, project, locked))
         _describe(folder, origins)
         _pack(folder, partial, str(output))
@@ -53,8 +58,21 @@ def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str
 
 def _recorded_names(study: Study, finished: Finished) -> Iterator[str]:
     yield from {job.record.commit.removesuffix("-dirty") for job in finished.select() if job.record.commit}
-    endpoints = [one.endpoint for dataset in study.datasets.values() for one in dataset.references.values()]
-    yield from (address.split("/")[2].partition(":")[0] for address in endpoints if address)
+    yield from (address.split("/")[2].partition(":")[0] for address in _endpoints(study))
+
+
+def _endpoints(study: Study) -> list[str]:
+    references = (reference for dataset in study.datasets.values() for reference in dataset.references.values())
+    return [reference.endpoint for reference in references if reference.endpoint]
+
+
+def _with_plugin_packages(lock: str, origins: Origins) -> str:
+    """Add the packages that the jobs have recorded and the lock file lacks, as the latest job had them."""
+    locked = {canonicalize_name(line.partition("==")[0]) for line in lock.splitlines()}
+    jobs = sorted(origins.jobs.values(), key=lambda job: job.started)
+    versions = {name: version for job in jobs for name, version in job.packages.items() if name not in locked}
+    pins = [f"{name}=={version}\n" for name, version in sorted(versions.items())]
+    return "".join([lock, "# What the plug-ins import.\n", *pins]) if pins else lock
 
 
 def _files(folder: Path) -> list[Path]:
@@ -99,9 +117,13 @@ def _pack(folder: Path, archive: Path, place: str) -> None:
 def _notes(project: Project, identity: Identity) -> Iterator[str]:
     wishes = project.wishes
     if project.copied:
-        yield f"Plug-ins, and the files that they read: {', '.join(project.copied)}."
+        yield f"Plug-ins, their modules, and the files that you named: {', '.join(project.copied)}."
     if project.lacking:
         yield f"Not in it, so that a reader must bring them: {', '.join(project.lacking)}."
+    if project.layout.withheld:
+        yield "Of what the plug-ins read, only code goes in. `--with-file FILE` adds a file that holds no secret."
+    if project.lacking_pictures:
+        yield f"Nor are the pictures in it that lie outside the folders of {', '.join(project.lacking_pictures)}."
     if project.with_paths:
         yield f"Warning: {', '.join(project.with_paths)} names a whole path of this machine, which a reader must mend."
     if wishes.with_texts or wishes.with_weights:

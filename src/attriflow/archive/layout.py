@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from attriflow.errors import AttriflowError
+from attriflow.files import portable
 from attriflow.plugins import own_modules
 from attriflow.stored.unpacking import CRATE, RECORDED
 from attriflow.study.config.study import Study
@@ -9,31 +11,35 @@ from attriflow.study.records.finished import Finished
 
 CONFIG, README, LOCK = "study.yaml", "README.md", "requirements.lock"
 _TAKEN = (CONFIG, README, LOCK, CRATE, RECORDED, "results", "inputs", "code")
-_LARGEST_HELPER_BYTES = 2**20
 
 
 class Layout:
-    def __init__(self, study: Study, finished: Finished) -> None:
+    def __init__(self, study: Study, finished: Finished, asked_for: tuple[Path, ...]) -> None:
         plugins = [Path(plugin) for plugin in study.plugins]
         self._homes = [plugin.parent for plugin in plugins]
         self.data = _data_paths(study)
         self.models = [path for path in _local_paths(study) if path not in (*self.data, *plugins)]
-        modules = [file for plugin in plugins for file in (plugin, *own_modules(plugin))]
-        read = [file for file in _files_read(finished) if not any(map(file.is_relative_to, (*self.data, *self.models)))]
-        self.code = list(dict.fromkeys([*modules, *filter(self._may_be_shared, read)]))
-        """The plug-ins, and the other files that they read."""
-        self.withheld = [file for file in read if file not in self.code]
+        modules = [file for plugin in plugins for file in own_modules(plugin)]
+        inputs = (*self.data, *self.models)
+        for file in asked_for:
+            if any(map(file.is_relative_to, inputs)):
+                raise AttriflowError(
+                    f"--with-file names {portable(str(file))}, which belongs to a data set or a model. "
+                    "--with-texts adds the data; a reader brings a local model."
+                )
+        read = [file for file in _files_read(finished) if not any(map(file.is_relative_to, inputs))]
+        self.code = list(dict.fromkeys([*plugins, *filter(self._is_code, [*modules, *read]), *asked_for]))
+        """The plug-ins, their Python modules, and the files that the user has asked for."""
+        self.withheld = [file for file in dict.fromkeys([*modules, *read]) if file not in self.code]
+        """The other files that the plug-ins read."""
         self.places: dict[str, str] = {}
         for path in (*self.data, *self.models, *self.code, *self.withheld):
             self.places[str(path)] = self._place_of(path)
 
-    def _may_be_shared(self, file: Path) -> bool:
-        """A hidden file such as `.env`, or one from elsewhere on the machine, may hold a key."""
-        if file.suffix == ".py":
-            return True
-        below = [file.relative_to(top).parts for top in (Path.cwd(), *self._homes) if file.is_relative_to(top)]
-        is_in_plain_sight = any(not any(part.startswith(".") for part in parts) for parts in below)
-        return is_in_plain_sight and file.stat().st_size <= _LARGEST_HELPER_BYTES
+    def _is_code(self, file: Path) -> bool:
+        """A hidden Python file, or one in a hidden folder, is more likely to hold settings and keys."""
+        top = next((top for top in (*self._homes, Path.cwd()) if file.is_relative_to(top)), Path(file.anchor))
+        return file.suffix == ".py" and not any(part.startswith(".") for part in file.relative_to(top).parts)
 
     def _place_of(self, path: Path) -> str:
         below = path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) and Path.cwd().name else ()

@@ -34,6 +34,8 @@ class Project:
     altered: list[str] = field(default_factory=list)
     with_paths: list[str] = field(default_factory=list)
     """The copied files that find another by its whole path on this machine."""
+    lacking_pictures: list[str] = field(default_factory=list)
+    """The data sets whose tables name files outside their own folders."""
     unbought: list[str] = field(default_factory=list)
     """The references whose rankings a reader would have to pay for."""
 
@@ -44,6 +46,8 @@ class Project:
         for path in self.layout.data:
             self._copy_data(path)
         self.lacking += map(self._place, (*self.layout.models, *self.layout.withheld))
+        splits = [job.record for job in finished.select("prepare") if job.record.data_files]
+        self.lacking_pictures = sorted({self.scrubber.text(split.dataset) for split in splits})
 
     def _place(self, path: Path) -> str:
         return self.scrubber.text(self.layout.places[str(path)])

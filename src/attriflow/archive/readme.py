@@ -72,6 +72,9 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
     if project.lacking:
         yield "These inputs are not in the archive. Put your copies in their places:"
         yield "\n".join(f"- `{place}`" for place in project.lacking)
+    if project.lacking_pictures:
+        names = ", ".join(project.lacking_pictures)
+        yield f"Bring also the pictures that the tables of these data sets name outside their folders: {names}."
     if project.with_paths:
         names = ", ".join(f"`{place}`" for place in project.with_paths)
         yield f"Point the whole paths in {names} at the files in this folder."
@@ -85,6 +88,6 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
     used = {
         (name, version.partition("+")[0]) for job in origins.jobs.values() for name, version in job.packages.items()
     }
-    locked = {line.partition(" ")[0] for line in lock.splitlines()}
+    locked = {line.partition(" ")[0].partition("+")[0] for line in lock.splitlines()}
     if other := sorted(f"{name} {version}" for name, version in used if f"{name}=={version}" not in locked):
         yield f"Some results were made with other versions than the locked ones: {', '.join(other)}."

@@ -23,8 +23,11 @@ from attriflow.stages.measuring import design_of, measurements
 from attriflow.stages.report import samples_of
 from attriflow.stored.origins import Origins
 from attriflow.stored.study import TEXTS
+from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.records.copies import UNNAMED_SOURCE
 from attriflow.study.records.finished import Finished, Result
+from attriflow.study.records.opened import WITHHELD
 from attriflow.study.records.provenance import Provenance
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json")
@@ -52,6 +55,8 @@ class Recorded:
     wishes: Wishes
     altered: list[str]
     """The user's files in which a name or a path was replaced."""
+    withheld: set[Path]
+    """The files that plug-ins have read, and that stay out."""
 
     def write(self, tables: Result) -> Origins:
         self.folder.mkdir()
@@ -105,7 +110,10 @@ class Recorded:
     def _origins(self, tables: Result) -> Origins:
         origins = Origins.of_study(tables.folder.parent, tables.record).model_copy(deep=True)
         for record in origins.jobs.values():
-            record.reused_from = None  # It names a folder of another study.
+            record.reused_from = record.reused_from and UNNAMED_SOURCE
+            record.data_files, record.read_from = None, []
+            # The hash of a short key would confirm a guess at it.
+            record.opened |= {name: WITHHELD for name in record.opened if Path(name).resolve() in self.withheld}
             if self.wishes.anonymous:
                 self._forget_telling_hashes(record)
         origins.files = {file.name: sha256_file(file) for file in sorted(self.folder.iterdir()) if file.is_file()}
@@ -114,17 +122,15 @@ class Recorded:
     def _forget_telling_hashes(self, record: Provenance) -> None:
         """The hash of a file that had a name or a path in it would confirm a guess at the author."""
         record.commit, record.portion, record.inputs, record.published = None, None, {}, {}
+        record.method_code = []
         if record.stage not in ("prepare", "rationales"):
             record.outputs = {name: one for name, one in record.outputs.items() if name.endswith(".safetensors")}
         altered = {Path(place).name for place in self.altered}
         record.opened = {
             name: one for name, one in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
         }
-        if (
-            record.stage in ("explain", "evaluate")
-            and self._is_plugins(record)
-            and any(one.endswith(".py") for one in altered)
-        ):
+        has_altered_code = any(name.endswith(".py") for name in altered)
+        if record.stage in ("explain", "evaluate") and self._is_plugins(record) and has_altered_code:
             record.spec.pop("code")
 
     def _is_plugins(self, record: Provenance) -> bool:
@@ -139,7 +145,7 @@ class Recorded:
         ]
         samples = samples_of(self.finished, self.settings.study) if self.wishes.with_texts else []
         content = Content(
-            study=self.scrubber.model(self.settings.study),
+            study=self.scrubber.model(self.settings.study.model_copy(update={"tracking": Tracking()})),
             finished=Finished(jobs),
             tables={file.stem: read_csv(file) for file in self.folder.glob("*.csv")},
             metrics=origins.metrics,

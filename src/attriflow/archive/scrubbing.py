@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
@@ -17,29 +17,38 @@ from attriflow.files import plain
 M = TypeVar("M", bound=BaseModel)
 _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
 """The folders of any whole path, up to its last name."""
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./~-]+")
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./:~-]*[\w/]")
 """Of e-mail or the web. One with a name in it goes whole, since its rest would look clean, and tell as much."""
+_NO_ADDRESS = "https://withheld.invalid"
 
 
 class Scrubber:
     """Each name gets a stand-in of its own, so that what was named apart stays apart."""
 
-    def __init__(self, places: dict[str, str], names: list[str], is_anonymous: bool) -> None:
-        """`places` says where each of the user's files and folders lies in the archive."""
+    def __init__(self, places: dict[str, str], endpoints: list[str], names: list[str], is_anonymous: bool) -> None:
+        """`places` says where each of the user's files and folders lies in the archive. `endpoints` are taken out."""
         self._is_anonymous = is_anonymous
         self._places = {path: f"./{place}" for path, place in places.items()}
         self._places |= {str(Path.cwd()): "."} if Path.cwd().name else {}
         self._paths = re.compile(f"(?<![\\w.])(?:{_any_of(list(self._places))})(?![\\w.-])")
+        self._endpoints = re.compile(_any_of([endpoint.rstrip("/") for endpoint in endpoints]))
         self._stand_ins = {name: f"anonymous{number}" for number, name in enumerate(names, 1)}
         self._names = _pattern_of(names)
 
     def text(self, text: str) -> str:
         text = self._paths.sub(lambda found: self._places[found[0]], text)
+        text = self._endpoints.sub(_NO_ADDRESS, text)
         if not self._is_anonymous:
             return text
-        text = _ADDRESS.sub(lambda found: "anonymous" if self.name_in(found[0]) else found[0], text)
+        text = _ADDRESS.sub(self._without_address, text)
         text = _FOLDERS.sub(self._without_folders, text)
         return self._names.sub(lambda found: self._stand_ins[found[found.lastindex or 0].lower()], text)
+
+    def _without_address(self, found: re.Match[str]) -> str:
+        """A web address stays one, since a config may demand that."""
+        if not self.name_in(found[0]):
+            return found[0]
+        return _NO_ADDRESS if found[0].startswith("http") else "anonymous"
 
     def _without_folders(self, found: re.Match[str]) -> str:
         """In `HERE + "/lists/a.txt"`, the folders are the archive's own, and no whole path."""
@@ -57,7 +66,14 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def model(self, model: M) -> M:
-        return type(model).model_validate(self.json(plain(model.model_dump(exclude_unset=True))))
+        try:
+            return type(model).model_validate(self.json(plain(model.model_dump(exclude_unset=True))))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise AttriflowError(
+                f"Without paths and names, '{'.'.join(map(str, fault['loc']))}' is not valid ({fault['msg']}). "
+                "Take the name out of the config and run the study again, or export without --anonymous."
+            ) from None
 
     def table(self, table: pa.Table) -> pa.Table:
         """Its columns of text."""

@@ -1,6 +1,7 @@
 """What the user has asked of an archive."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -9,3 +10,5 @@ class Wishes:
     with_texts: bool = False
     """Texts and weights go in only on request, since many may not be shared."""
     with_weights: bool = False
+    with_files: tuple[Path, ...] = ()
+    """Further files, such as a plug-in's word list. None goes in unasked, since it may hold a key or the texts."""

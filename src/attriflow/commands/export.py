@@ -31,7 +31,11 @@ def main(arguments: Namespace) -> int:
     if arguments.output.suffix == ".csv":
         return _write_table(plan, arguments)
     launch = activity.launch()
-    wishes = Wishes(arguments.anonymous, arguments.with_texts, arguments.with_weights)
+    for file in arguments.with_file:
+        if not file.is_file():
+            raise AttriflowError(f"--with-file names {file}, which is no file. Name each file by itself.")
+    files = tuple(file.resolve() for file in arguments.with_file)
+    wishes = Wishes(arguments.anonymous, arguments.with_texts, arguments.with_weights, files)
     lock = workflow_folder() / "envs" / "requirements.lock"
     notes = export(plan, arguments.output, wishes, lock, hosts=[launch.process.host] if launch else [])
     print(*notes, f"Wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB).", sep="\n")
@@ -39,8 +43,8 @@ def main(arguments: Namespace) -> int:
 
 
 def _write_table(plan: Plan, arguments: Namespace) -> int:
-    if arguments.anonymous or arguments.with_texts or arguments.with_weights:
-        raise AttriflowError("--anonymous, --with-texts and --with-weights are for an archive. Name a .zip file.")
+    if arguments.anonymous or arguments.with_texts or arguments.with_weights or arguments.with_file:
+        raise AttriflowError("--anonymous and the options that start with --with are for an archive. Name a .zip file.")
     if "aggregate" not in assess(plan).current:
         raise AttriflowError(f"The study '{plan.study.name}' is unfinished or out of date. Run it to its end first.")
     table = results_table(load_study(plan.root))

@@ -1,11 +1,12 @@
 """Opening an archive, which is someone else's file. Nothing in it runs, and nothing lands outside its folder."""
 
 import json
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath, PurePosixPath
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -20,34 +21,71 @@ from attriflow.study.records.provenance import require_known_format
 CRATE = "ro-crate-metadata.json"
 RECORDED = "recorded"
 """The folder with the results. It is not `results/`, so that a rerun leaves it alone."""
+_CLUTTER = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """Also one that was unpacked and zipped again, with what macOS and Windows add and change on the way."""
+    place = str(archive)
     try:
         with zipfile.ZipFile(archive) as opened:
-            _require_sound(opened.infolist(), str(archive))
-            opened.extractall(folder)
+            members = _sound_members(opened.infolist(), place)
+            opened.extract(_renamed(members.pop(CRATE), CRATE), folder)
+            listed = _names_by_spelling(folder, place)
+            opened.extractall(folder, [_renamed(member, listed.get(name, name)) for name, member in members.items()])
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
-        raise damaged(str(archive), f"it cannot be unpacked ({first_line(error)})") from None
+        raise damaged(place, f"it cannot be unpacked ({first_line(error)})") from None
     except (FileExistsError, NotADirectoryError, IsADirectoryError):
-        raise damaged(str(archive), "one name in it is both a file and a folder") from None
+        raise damaged(place, "one name in it is both a file and a folder") from None
     present = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    for name in sorted(present - {CRATE, *check_hashes(folder, str(archive))})[:1]:
-        raise damaged(str(archive), f"{name!r} was added to it")
+    if added := present - {CRATE, *check_hashes(folder, place)}:
+        raise damaged(place, f"{min(added)!r} was added to it")
 
 
-def _require_sound(members: list[zipfile.ZipInfo], place: str) -> None:
-    """zipfile unpacks no more than a member declares, and makes no links."""
+def _sound_members(members: list[zipfile.ZipInfo], place: str) -> dict[str, zipfile.ZipInfo]:
+    """The files, by their paths below the crate's folder. zipfile makes no links, and keeps to the declared sizes."""
     require_within_limits(len(members), sum(member.file_size for member in members), place)
-    names = [member.filename for member in members]
-    for name in (name for name in names if not _stays_inside(name)):
-        raise damaged(place, f"{name!r} would lie outside its folder")
-    if len(set(names)) < len(names):
-        raise damaged(place, "it has two files of one name")
-    if CRATE not in names and any(name.endswith(f"/{CRATE}") for name in names):
-        raise AttriflowError(f"{place} was packed again inside a folder. Unpack it, and name that folder.")
-    if CRATE not in names:
-        raise AttriflowError(f"{place} has no {CRATE} at its top. Give an archive that `attriflow export` has written.")
+    files: dict[PurePosixPath, zipfile.ZipInfo] = {}
+    for member in members:
+        name = member.filename.replace("\\", "/")
+        if not _stays_inside(name):
+            raise damaged(place, f"{name!r} would lie outside its folder")
+        if name.endswith("/") or _is_clutter(path := PurePosixPath(name)):
+            continue
+        if files.setdefault(path, member) is not member:
+            raise damaged(place, "it has two files of one name")
+    tops = sorted((path.parent for path in files if path.name == CRATE), key=lambda top: len(top.parts))
+    if not tops:
+        raise AttriflowError(f"{place} has no {CRATE} in it. Give an archive that `attriflow export` has written.")
+    if beside := [path for path in files if not path.is_relative_to(tops[0])]:
+        raise damaged(place, f"{beside[0].as_posix()!r} was added to it")
+    return {path.relative_to(tops[0]).as_posix(): member for path, member in files.items()}
+
+
+def _is_clutter(path: PurePath) -> bool:
+    """Whether the Finder or the Explorer has made this file for itself."""
+    return "__MACOSX" in path.parts or path.name.startswith("._") or path.name.lower() in _CLUTTER
+
+
+def _names_by_spelling(folder: Path, place: str) -> dict[str, str]:
+    """macOS takes accents apart, and does not mark its names as UTF-8, so that they are read as code page 437."""
+    names: dict[str, str] = {}
+    with suppress(AttriflowError):  # `check_hashes` says whether the list is damaged, or from a newer release.
+        for name in filter(_stays_inside, _listed_hashes(folder, place)):
+            for spelling in (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+                names[spelling] = names[spelling.encode().decode("cp437")] = name
+    return names
+
+
+def _renamed(member: zipfile.ZipInfo, name: str) -> zipfile.ZipInfo:
+    member.filename = name
+    return member
+
+
+def _listed_hashes(folder: Path, place: str) -> dict[str, str]:
+    with _reading(place, CRATE):
+        graph = json.loads((folder / CRATE).read_bytes())["@graph"]
+        return {unquote(entity["@id"]): entity["sha256"] for entity in graph if entity["@type"] == "File"}
 
 
 def require_within_limits(files: int, size: int, place: str) -> None:
@@ -68,10 +106,7 @@ def check_hashes(folder: Path, place: str, only: str = "") -> list[str]:
     with _reading(place, f"{RECORDED}/{ORIGINS}"):
         version = json.loads((folder / RECORDED / ORIGINS).read_bytes())["format_version"]
         require_known_format(version, place)  # First, since a newer release may list its files in another way.
-    with _reading(place, CRATE):
-        graph = json.loads((folder / CRATE).read_bytes())["@graph"]
-        listed = {unquote(entity["@id"]): entity["sha256"] for entity in graph if entity["@type"] == "File"}
-    hashes = {name: sha256 for name, sha256 in listed.items() if name.startswith(only)}
+    hashes = {name: sha256 for name, sha256 in _listed_hashes(folder, place).items() if name.startswith(only)}
     for name, sha256 in hashes.items():
         if not _stays_inside(name) or not (folder / name).is_file() or sha256_file(folder / name) != sha256:
             raise damaged(place, f"{name!r} is missing or altered")
@@ -79,7 +114,8 @@ def check_hashes(folder: Path, place: str, only: str = "") -> list[str]:
         raise damaged(place, f"{CRATE} does not list the results")
     # Parquet can pack a billion equal rows into a few kilobytes.
     with _reading(place, "a table of values"):
-        rows = sum(pq.read_metadata(file).num_rows for file in (folder / RECORDED).glob("*.parquet"))
+        tables = (file for file in (folder / RECORDED).glob("*.parquet") if not _is_clutter(file))
+        rows = sum(pq.read_metadata(file).num_rows for file in tables)
     if rows > limits.ARCHIVE_ROWS:
         raise AttriflowError(f"{place} has {rows:,} values, and the limit is {limits.ARCHIVE_ROWS:,}. Split the study.")
     return list(hashes)
