@@ -18,9 +18,10 @@ install: $(INSTALLED)
 # `python -m findings CONFIG` makes a study's results the ones that later runs are compared with.
 studies: $(INSTALLED)
 	@$(BIN)/attriflow launch $(STUDIES) $(ARGS)
-	@for table in findings/*/means.csv; do \
-		study=results/$$(basename $$(dirname $$table)); [ ! -d $$study ] || $(BIN)/attriflow compare $$table $$study; \
-	done
+	@disagreeing=; for table in findings/*/means.csv; do \
+		study=results/$$(basename $$(dirname $$table)); \
+		[ ! -d $$study ] || $(BIN)/attriflow compare $$table $$study || disagreeing="$$disagreeing $$study"; \
+	done; [ -z "$$disagreeing" ] || { echo "These do not agree with the results that we keep:$$disagreeing" >&2; exit 1; }
 
 papers: $(INSTALLED)
 	@$(BIN)/attriflow launch $(or $(CONFIG),$(PAPERS)) $(ARGS)

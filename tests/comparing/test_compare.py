@@ -9,6 +9,7 @@ from scipy import stats
 from studies import write_record
 
 import attriflow
+from attriflow import cli
 from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
 from attriflow.analysis.verdicts import against_controls
 from attriflow.comparing import table
@@ -111,6 +112,51 @@ def test_other_seeds_of_the_same_study_seldom_seem_to_move(kept):
     assert alarms <= 4
 
 
+@pytest.mark.parametrize("as_table", [False, True])
+def test_the_command_exits_with_1_where_the_results_disagree(kept, tmp_path, capsys, as_table):
+    values = {"random": noise(0), "a": noise(1) + 2}
+    first = kept(values)
+    write_csv(table.results_table(first), tmp_path / "kept.csv")
+
+    def status(other):
+        return cli.main(["compare", str(tmp_path / "kept.csv" if as_table else first._root), str(other._root)])
+
+    assert status(kept(values)) == 0
+    assert status(kept(values | {"a": values["a"] + 0.01 * (noise(2) - noise(2).mean())})) == 0
+    assert capsys.readouterr().out.splitlines()[-1].startswith("The two agree")
+    assert status(kept(values | {"a": values["a"] + 3})) == 1
+    assert capsys.readouterr().out.splitlines()[-1].startswith("The two do not agree: 1 of the")
+    assert status(kept(values, texts=range(100, 140))) == 1
+    assert status(kept({"random": noise(0)})) == 1
+    assert status(kept({"other": noise(0)})) == 1
+
+
+def test_changes_in_too_few_examples_for_a_test_are_no_agreement(kept):
+    few = noise(0, (1, 4))
+    assert Comparison(kept({"a": few}), kept({"a": few + 1})).disagreements()
+
+
+@pytest.mark.parametrize(
+    ("second", "sentence"),
+    [
+        ({"cpu_capability": "AVX2"}, "a possible cause: Xeon, AVX512, 1 thread -> Xeon, AVX2, 1 thread."),
+        ({"device": "H100"}, "a possible cause: Xeon, AVX512, 1 thread -> H100."),
+        ({"cpu_capability": None}, "a possible cause: an older record does not say"),
+        ({}, "other hardware is not the likely cause"),
+        ({"processor": "EPYC", "outputs": {"adapter.safetensors": "1"}}, None),
+    ],
+)
+def test_other_hardware_is_named_where_trained_weights_differ(kept, second, sentence):
+    studies = kept({"a": noise(0)}), kept({"a": noise(0)})
+    training = {"stage": "finetune", "dataset": "d", "model": "m", "seed": 0}
+    training |= {"device": "cpu", "processor": "Xeon", "cpu_capability": "AVX512"}
+    for study, weights, changes in zip(studies, "12", ({}, second), strict=True):
+        fields = training | {"outputs": {"adapter.safetensors": weights}} | changes
+        study._origins.jobs["model"] = study._origins.jobs["aggregate"].model_copy(update=fields)
+    text = said(Comparison(*studies))
+    assert sentence in text if sentence else "cause" not in text
+
+
 def agreement(a, b, tmp_path):
     """Through the first study's small table, as a file."""
     write_csv(table.results_table(a), tmp_path / "kept.csv")
@@ -126,7 +172,7 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
 
     assert against()[1] == "The two agree: all 2 means are equal; the verdicts are the same."
     assert against(0.01)[1].startswith("The two agree: 1 of the 2 means differ, within their intervals;")
-    parts, outcome = against(-2)
+    parts, outcome, *_ = against(-2)
     assert outcome == "The two do not agree: 1 of the 2 means are too far apart."
     assert parts["Verdicts against the controls"] == ["d, m, score, =ours: beats -> unclear"]
     assert against(texts=range(1, 61))[1] == "The two do not agree: they rest on other examples."
@@ -136,7 +182,7 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     assert table.agreement(ours.assign(model_id="other"), ours)[1] == "The two do not agree: they explain other models."
     rounded = table.agreement(ours.round(2).replace("beats", "unclear"), ours)[1]
     assert rounded.startswith("The two agree only in part") and "1 of the verdicts differ" in rounded
-    parts, outcome = agreement(kept(values | {"more": noise[1]}), kept(values), tmp_path)
+    parts, outcome, *_ = agreement(kept(values | {"more": noise[1]}), kept(values), tmp_path)
     assert parts["Only in A"] == ["d, m, score, more"] and outcome.startswith("The two agree only in part")
     assert "only controls in common" in agreement(kept(values), kept({"random": noise[0]}), tmp_path)[1]
 

@@ -3,38 +3,52 @@
 from argparse import Namespace
 from pathlib import Path
 
-import pandas as pd
-
-from attriflow.comparing import table
+from attriflow.comparing import causes, table
+from attriflow.comparing.sides import Side
 from attriflow.comparing.summary import Comparison, titled
 from attriflow.data.readers.tables import TABLE_SUFFIXES
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
+from attriflow.report.content import listed
 from attriflow.report.exports import write_csv
-from attriflow.stored.study import load_study
+from attriflow.stored.study import StoredStudy, load_study
 
 _LINES_A_PART = 40
+_COPIED = "Copied, and not computed again"
 
 
 def main(arguments: Namespace) -> int:
-    names = f"A: {arguments.a}", f"B: {arguments.b}"
-    if _is_table(arguments.a) or _is_table(arguments.b):
-        if arguments.csv:
-            raise AttriflowError("--csv needs two studies, and a table of results lacks their values. Leave it out.")
-        parts, outcome = table.agreement(_as_table(arguments.a), _as_table(arguments.b))
-        print(*names, *titled(parts, _LINES_A_PART), outcome, sep="\n")
-        return 0
-    comparison = Comparison(load_study(arguments.a), load_study(arguments.b))
-    print(*names, *comparison.lines(_LINES_A_PART), sep="\n")
-    if arguments.csv:
-        with atomic_path(arguments.csv) as scratch:
+    """Returns 0 if the results agree and 1 if they do not, as `diff` does."""
+    paths = {"A": arguments.a, "B": arguments.b}
+    if arguments.csv and any(map(_is_table, paths.values())):
+        raise AttriflowError("--csv needs two studies, and a table of results lacks their values. Leave it out.")
+    studies = {name: load_study(path) for name, path in paths.items() if not _is_table(path)}
+    lines, agrees = _of_studies(studies, arguments.csv) if len(studies) == 2 else _of_tables(paths, studies)
+    print(*(f"{name}: {path}" for name, path in paths.items()), *lines, sep="\n")
+    return 0 if agrees else 1
+
+
+def _of_studies(studies: dict[str, StoredStudy], csv: Path | None) -> tuple[list[str], bool]:
+    comparison = Comparison(studies["A"], studies["B"])
+    if csv:
+        with atomic_path(csv) as scratch:
             write_csv(comparison.means, scratch)
-    return 0
+    reasons = comparison.disagreements()
+    outcome = f"The two do not agree: {listed(reasons)}." if reasons else "The two agree."
+    copies = titled({_COPIED: comparison.copies()}, _LINES_A_PART)
+    return [*comparison.lines(_LINES_A_PART), *copies, outcome], not reasons
+
+
+def _of_tables(paths: dict[str, Path], studies: dict[str, StoredStudy]) -> tuple[list[str], bool]:
+    tables = (table.results_table(studies[name]) if name in studies else table.read_table(paths[name]) for name in "AB")
+    agreement = table.agreement(*tables)
+    sides = [Side(study, name) for name, study in studies.items()]
+    parts = agreement.differences | {
+        "Hardware": [line for side in sides for line in causes.training_hardware(side) if agreement.has_other_means],
+        _COPIED: list(causes.copies(*sides)),
+    }
+    return [*titled(parts, _LINES_A_PART), agreement.outcome], agreement.agrees
 
 
 def _is_table(path: Path) -> bool:
     return path.suffix.lower() in (*TABLE_SUFFIXES, ".txt") and not path.is_dir()
-
-
-def _as_table(path: Path) -> pd.DataFrame:
-    return table.read_table(path) if _is_table(path) else table.results_table(load_study(path))

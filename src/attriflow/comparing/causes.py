@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attriflow.comparing.sides import Matches, Names, Side
+from attriflow.study.records.copies import counted_by_stage, describe_copies
+from attriflow.study.records.hardware import describe_hardware, hardware_as_cause
+from attriflow.study.records.opened import WITHHELD
 from attriflow.study.records.provenance import Provenance, Spec
 
 _LONGEST_VALUE = 70
 _NO_SETTINGS = ("name", "tracking", "device", "threads")
-_SAID_ELSEWHERE = ("revision", "path", "name", "swept")
-"""The data say which files and revisions were read, wherever those lay."""
+_SAID_ELSEWHERE = ("revision", "path", "name", "swept", "endpoint")
+"""The data say which files, revisions and rankings were read, wherever those lay."""
 _READ = "files that plug-ins read"
+_HARDWARE = {"device", "processor", "cpu_capability", "threads"}
 _ABSENT = object()
 
 
@@ -54,7 +58,9 @@ def _written(value: object) -> str:
 def code(a: Side, b: Side, matches: Matches) -> Iterator[str]:
     old, new = _code(a, matches.methods), _code(b, {})
     by_kind: dict[str, list[str]] = defaultdict(list)
-    for kind, name in (key for key in old if key in new and old[key] != new[key]):
+    for kind, name in (
+        key for key in old if key in new and old[key] != new[key] and WITHHELD not in old[key] | new[key]
+    ):
         by_kind[kind].append(name)
     # An anonymous archive lacks the hashes of the files that it has altered, and those of its tables.
     if all(side.origins.jobs["aggregate"].published for side in (a, b)):
@@ -99,8 +105,10 @@ def data(a: Side, b: Side, matches: Matches) -> Iterator[str]:
         if first_files and second_files and first_files != second_files:
             yield f"{new}: the model's files or revision differ."
         trained, again = _trained(a, old, matches.datasets), _trained(b, new, {})
-        if other := [run for run in trained if again.get(run, trained[run]) != trained[run]]:
-            yield f"{new}: the trained weights differ in {len(other)} of {len(trained.keys() & again)} runs."
+        pairs = [(record, again[run]) for run, record in trained.items() if run in again]
+        if other := [(first, second) for first, second in pairs if _weights(first) != _weights(second)]:
+            yield f"{new}: the trained weights differ in {len(other)} of {len(pairs)} runs."
+            yield from (f"{new}: {sentence}" for sentence in hardware_as_cause(other))
 
 
 def _examples(dataset: str, first: set[str], second: set[str]) -> Iterator[str]:
@@ -118,13 +126,33 @@ def _base_weights(side: Side, model: str) -> list[object]:
     return [[one.model_revision, *map(one.spec.get, parts)] for one in side.records("download_model", model=model)]
 
 
-def _trained(side: Side, model: str, datasets: Names) -> dict[tuple[str, int | None], list[str]]:
-    return {
-        (datasets.get(one.dataset, one.dataset), one.seed): [
-            sha256 for name, sha256 in one.outputs.items() if name.endswith(".safetensors")
-        ]
-        for one in side.records("finetune", model=model)
-    }
+def _trained(side: Side, model: str, datasets: Names) -> dict[tuple[str, int | None], Provenance]:
+    records = side.records("finetune", model=model)
+    return {(datasets.get(record.dataset, record.dataset), record.seed): record for record in records}
+
+
+def _weights(training: Provenance) -> list[str]:
+    return [sha256 for name, sha256 in training.outputs.items() if name.endswith(".safetensors")]
+
+
+def training_hardware(side: Side) -> Iterator[str]:
+    """For a comparison with a table of results, which holds neither weights nor hardware."""
+    if machines := sorted({describe_hardware(record) for record in side.records("finetune")}):
+        yield (
+            f"{side.name} trained its models on {'; '.join(machines)}. "
+            "Other hardware is a possible cause of other means, since it trains other weights."
+        )
+
+
+def copies(*sides: Side) -> Iterator[str]:
+    """The results that were not computed where they lie. Those that both sides have are equal by construction."""
+    for side in sides:
+        yield from (f"{side.name}: {sentence}" for sentence in describe_copies(side.origins.jobs.values()))
+    if len(sides) == 2:
+        # A copy keeps its record's times, however it was made.
+        first, second = ({(job.started, job.seconds): job for job in side.computations()} for side in sides)
+        if shared := [job for times, job in second.items() if times in first]:
+            yield f"Both have the results of the very same jobs ({counted_by_stage(shared)}), which replicate nothing."
 
 
 def versions(a: Side, b: Side) -> Iterator[str]:
@@ -137,7 +165,7 @@ def _versions(side: Side) -> dict[str, set[str]]:
     found = defaultdict(set)
     for record in side.origins.jobs.values():
         own = record.model_dump(include={"attriflow", "commit", "python"}) | record.packages
-        own |= record.model_dump(include={"device", "processor", "threads"}) if record.device else {}
+        own |= record.model_dump(include=_HARDWARE) if record.device else {}
         for name, version in own.items():
             if version:
                 found[name].add(str(version))

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import Table, split_tables
-from attriflow.declarations.metric import SECONDS, diagnostic
+from attriflow.declarations.metric import SECONDS, Metric, diagnostic
 from attriflow.settings import validate
 from attriflow.stored.study import StoredStudy
 from attriflow.study.config.study import Study
@@ -42,6 +42,10 @@ class Side:
     def records(self, stage: str, **at: object) -> list[Provenance]:
         return [record for record in self.origins.jobs.values() if record.is_at(stage=stage, **at)]
 
+    def computations(self) -> list[Provenance]:
+        """The records of the jobs that train, predict, explain or score."""
+        return [record for record in self.origins.jobs.values() if record.seed is not None]
+
     def names(self, column: str) -> list[str]:
         return list(self.means[column].unique())
 
@@ -52,6 +56,10 @@ class Side:
         frame, known = values.to_pandas(strings_to_categorical=True), self.origins.metrics.get(dataset, {})
         declared = {name: known.get(name) or diagnostic(name, name, "") for name in frame["metric"].unique()}
         return {table.metric: table for table in split_tables(frame, declared)}
+
+    def metric(self, dataset: str, name: str) -> Metric:
+        """One that the study does not declare is taken for a diagnostic."""
+        return self.origins.metrics.get(dataset, {}).get(name) or diagnostic(name, name, "")
 
     def contents(self, dataset: str) -> set[str]:
         return set(self.origins.examples.get(dataset, {}).values())
@@ -85,7 +93,9 @@ class Matches:
     def renamed(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The first study's rows that have a match, under the second's names."""
         columns = {name: names for name, names in self.by_column().items() if name in rows}
-        return rows.assign(**{name: rows[name].map(names) for name, names in columns.items()}).dropna(subset=[*columns])
+        renamed = rows.assign(**{name: rows[name].map(names) for name, names in columns.items()})
+        # Where nothing matches, pandas would make the names a column of floats, which merges with no text.
+        return renamed.dropna(subset=[*columns]).astype(dict.fromkeys(columns, str))
 
 
 def _paired(first: Iterable[str], second: list[str], is_same: Callable[[str, str], bool]) -> Names:

@@ -22,7 +22,7 @@ _CHANGES = {
 class Comparison:
     def __init__(self, first: StoredStudy, second: StoredStudy, names: tuple[str, str] = ("A", "B")) -> None:
         self._a, self._b = a, b = Side(first, names[0]), Side(second, names[1])
-        matches = Matches.of(a, b)
+        self._matches = matches = Matches.of(a, b)
         self.means = compare_means(a, b, matches)
         self._parts = {
             "Settings": list(causes.settings(a, b, matches)),
@@ -44,6 +44,27 @@ class Comparison:
     def is_same(self) -> bool:
         """Whether nothing differs at all."""
         return self.is_equal and not any(self._parts.values())
+
+    def copies(self) -> list[str]:
+        return list(causes.copies(self._a, self._b))
+
+    def disagreements(self) -> list[str]:
+        """Why the two do not agree. Empty if they have the same means and findings, but for noise."""
+        a, b, rows = self._a, self._b, self.means
+        changes = rows["change"].value_counts()
+        untested = rows[rows["change"] == UNTESTED]
+        untested_results = sum(b.metric(row.dataset, row.metric).role != "diagnostic" for row in untested.itertuples())
+        datasets = self._matches.datasets.items()
+        faults = {
+            "they have no mean in common": rows.empty,
+            "one has means that the other lacks": 0 < len(rows) < max(len(a.means), len(b.means)),
+            "they rest on other examples": any(a.contents(old) != b.contents(new) for old, new in datasets),
+            "they have other numbers of seeds": a.means["n_seeds"].max() != b.means["n_seeds"].max(),
+            f"{changes.get(MOVED, 0):,} of the means moved beyond noise": MOVED in changes,
+            f"{untested_results:,} of the means changed, and cannot be tested": untested_results,
+            "their verdicts differ": self._parts["Verdicts against the controls"] or self._parts["Claims"],
+        }
+        return [reason for reason, is_so in faults.items() if is_so]
 
     def lines(self, most: int) -> Iterator[str]:
         """With at most so many lines for each kind of difference."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,7 @@ def results_table(stored: StoredStudy) -> pd.DataFrame:
     """The means of the metrics that judge the methods, each with its verdict against the controls."""
     side = Side(stored, "")
     means = side.means.query("variant == 'main'").dropna(subset="mean")
-    declared = [side.origins.metrics.get(row.dataset, {}).get(row.metric) for row in means.itertuples()]
-    means = means.loc[[bool(metric and metric.can_lead) for metric in declared]]
+    means = means.loc[[side.metric(row.dataset, row.metric).can_lead for row in means.itertuples()]]
     standing = side.table("robustness", [*PLACE, "about", *_STANDING]).query("about == 'verdict'")
     for other in (side.verdicts, standing):
         means = means.merge(other.astype(object), "left", PLACE)
@@ -71,14 +71,23 @@ def _cell(row: Row, column: str) -> str | float | None:
         raise AttriflowError(f"{row.place}: '{column}' holds {text[:40]!r}, which is no number.") from None
 
 
-def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], str]:
-    """The differences by kind, and the outcome. Without the examples' values, only the intervals can be compared."""
+class Agreement(NamedTuple):
+    differences: dict[str, list[str]]
+    """Lines, by the kind of difference."""
+    outcome: str
+    agrees: bool = False
+    """False also where the two agree only in part."""
+    has_other_means: bool = False
+
+
+def agreement(a: pd.DataFrame, b: pd.DataFrame) -> Agreement:
+    """Without the examples' values, only the intervals can be compared."""
     rows = a.merge(b, on=PLACE, suffixes=("_a", "_b"))
     if rows.empty:
-        return {}, "No numbers can be compared, since the two have no data set, model, method and metric in common."
+        return Agreement({}, "No numbers can be compared, since the two have no mean in common.")
     are_controls = rows[["verdict_a", "verdict_b"]].isna().all(axis=None)
     if are_controls and pd.concat([a, b])["verdict"].notna().any():
-        return {}, "No findings can be compared, since the two have only controls in common."
+        return Agreement({}, "No findings can be compared, since the two have only controls in common.")
     is_equal = (rows["mean_a"] - rows["mean_b"]).abs() <= _EQUAL * np.maximum(1, rows["mean_a"].abs())
     (low_a, high_a), (low_b, high_b) = (
         [rows[f"{end}_{side}"].fillna(rows[f"mean_{side}"]) for end in ("ci_low", "ci_high")] for side in "ab"
@@ -108,16 +117,17 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> tuple[dict[str, list[str]], s
         "equal means have other verdicts": is_equal.all() and len(changed) > is_reversed.sum(),
     }
     if reasons := [reason for reason, is_so in faults.items() if is_so]:
-        return parts, f"The two do not agree: {listed(reasons)}."
+        return Agreement(parts, f"The two do not agree: {listed(reasons)}.", has_other_means=not is_equal.all())
     unmatched = len(a) + len(b) - 2 * len(rows)
-    subject = "The two agree only in part" if unmatched or len(changed) else "The two agree"
+    agrees = not unmatched and changed.empty
+    subject = "The two agree" if agrees else "The two agree only in part"
     differing = f"{(~is_equal).sum():,} of the {len(rows):,} means differ, within their intervals"
     facts = [
         f"all {len(rows):,} means are equal" if is_equal.all() else differing,
         f"{len(changed):,} of the verdicts differ" if len(changed) else "the verdicts are the same",
         *[f"only one side has {unmatched:,} more"] * bool(unmatched),
     ]
-    return parts, f"{subject}: {'; '.join(facts)}."
+    return Agreement(parts, f"{subject}: {'; '.join(facts)}.", agrees, has_other_means=not is_equal.all())
 
 
 def _others(rows: pd.DataFrame, name: str, identity: str) -> list[str]:

@@ -18,6 +18,7 @@ from attriflow.declarations.metric import SECONDS
 from attriflow.files import sha256_file
 from attriflow.study.config.study import Study
 from attriflow.study.records.file_hashes import Hashes
+from attriflow.study.records.hardware import hardware_as_cause
 from attriflow.study.records.opened import Opened
 from attriflow.study.records.provenance import Provenance, read_record
 from attriflow.study.records.upgrade import has_value
@@ -44,6 +45,8 @@ class Comparison(BaseModel):
     artifacts: list[Artifact]
     drift: dict[str, list[str]]
     """What has changed in the code, the data, the model and the packages."""
+    hardware: list[str] = []
+    """Where trained weights differ, whether other hardware can be the cause."""
 
 
 def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | None = None) -> Comparison:
@@ -53,6 +56,7 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
         return [(key, old, read_record(root / key)) for key, old in records.items() if (root / key).exists()]
 
     differences: dict[str, float] = {}
+    retrained: list[tuple[Provenance, Provenance]] = []
     pairs = paired({key: tracked.record(key) for key in tracked.jobs})
     for key, old, new in pairs:
         if old.stage in ("prepare", "rationales"):
@@ -60,6 +64,8 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
         for name in old.outputs:
             if name.endswith((".safetensors", "attributions.parquet")):
                 differences[f"{key}/{name}"] = _difference(tracked.jobs[key] / name, root / key / name)
+                if old.stage == "finetune" and differences[f"{key}/{name}"] > 0:
+                    retrained.append((old, new))
     metrics, by_method = pd.read_parquet(root / "metrics.parquet"), {}
     for method, folder in tracked.methods.items():
         own = metrics[metrics["method"] == method]
@@ -78,6 +84,7 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
         largest_difference=max(by_method.values(), default=0.0),
         artifacts=artifacts,
         drift=_drift(pairs, _local_files(study, root)),
+        hardware=hardware_as_cause(retrained),
     )
 
 
