@@ -41,7 +41,7 @@ def main(arguments: Namespace) -> int:
         print(f"{artifact.status:<9} {artifact.name}{size}")
     for kind, changes in result.drift.items():
         print(f"Drift in {kind}: {'; '.join(changes) or 'none'}")
-    if result.hardware:
+    if result.hardware and not result.reproduced:
         print("The trained weights differ.", *result.hardware, "`--tracked-adapter` uses the tracked weights.")
     verdict = "Reproduced" if result.reproduced else "Mismatch"
     print(f"{verdict}. The largest difference in a metric is {result.largest_difference:.3g}. See {folder}.")
