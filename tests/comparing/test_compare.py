@@ -26,7 +26,7 @@ SCORE = {"score": Metric(name="score", label="Score", direction="higher", descri
 def kept(tmp_path):
     numbers = count()
 
-    def kept(values, texts=None, seeds=None, dataset="d", ids="r{}", **config):
+    def kept(values, texts=None, seeds=None, dataset="d", ids="r{}", clusters=(), **config):
         """`values` has each method's (seeds, examples), and `texts` says which text each example is."""
         (folder := tmp_path / str(next(numbers))).mkdir()
         rows = [
@@ -38,6 +38,8 @@ def kept(tmp_path):
         tables = list(split_tables(frame, SCORE))
         write_csv(summarise(tables), folder / "summary.csv")
         write_csv(against_controls(tables, ["random"]), folder / "verdicts.csv")
+        members = [(dataset, ids.format(at), cluster) for at, cluster in enumerate(clusters)]
+        write_csv(pd.DataFrame(members, columns=["dataset", "example_id", "cluster"]), folder / "clusters.csv")
         files = hash_outputs(folder)
         write_record(folder, stage="aggregate")
         texts = range(frame["example_id"].nunique()) if texts is None else texts
@@ -79,6 +81,17 @@ def test_a_small_steady_shift_is_found_by_pairing_and_changes_the_leader_and_a_v
     assert rows.loc["a", "p_value"] == pytest.approx(stats.ttest_1samp(shifted[0], 0).pvalue, rel=1e-6, abs=0)
     assert "d, m, score: b -> a" in text and "d, m, score, a: worse -> beats" in text
     assert 'evaluation.rank_by: "value" -> "magnitude"' in text and "noise of training is not allowed for" in text
+
+
+def test_noise_is_measured_over_clusters_even_if_only_one_study_knows_them(kept):
+    by_cluster, clusters = noise(1, 50) + 0.2, np.repeat(range(50), 4)
+    before = noise(0, (1, 200))
+    old, new = (
+        kept({"a": before}, ids="{:03}"),
+        kept({"a": before + by_cluster[clusters]}, ids="{:03}", clusters=clusters),
+    )
+    for pair in ((old, new), (new, old)):
+        assert Comparison(*pair).means["p_value"][0] == pytest.approx(stats.ttest_1samp(by_cluster, 0).pvalue)
 
 
 def test_without_a_shared_example_it_says_so_and_does_not_pair_equal_ids(kept):

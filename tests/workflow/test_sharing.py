@@ -45,7 +45,7 @@ def study(tmp_path_factory, models):
     (folder / "my code/.env").write_text("KEY=hunter2")
     (folder / "my code/helper.py").write_text("NOISE = 0.3\n")
     (folder / "my code/telling.txt").write_text(" ".join([*tiny.GOOD, *tiny.BAD]))
-    base = str(shutil.copytree(tiny.text_folder(models, "llama"), folder.parent / "base"))
+    base = str(shutil.copytree(tiny.planted_folder(models), folder.parent / "base"))
     study = Study.small(
         folder,
         models,
@@ -58,7 +58,7 @@ def study(tmp_path_factory, models):
         ours="noisy",
         display_names={"noisy": "Ours & co", "sufficiency": "Suff."},
     )
-    training = {"epochs": 30, "learning_rate": 0.02, "batch_size": 32}
+    training = {"epochs": 2, "learning_rate": 1e-3, "batch_size": 32}
     study.config["models"] = {"llama": {"id": base, "finetune": training}, f"{USER}-base": {"id": base}}
     pd.DataFrame(tiny.reviews(200)).to_csv(folder / "data.csv", index=False)
     study.output, study.stored = study.run()[1], attriflow.load_study(study.results)
@@ -116,9 +116,10 @@ def test_the_main_table_follows_the_lead_and_marks_ours(study):
     wins = tests.query("metric == 'sufficiency' and verdict == 'better'")
     assert "d: Suff." in text and r"Ours \& co" in text and "noisy" not in text
     assert "Suff.: How far the predicted class" in text.partition(r"\caption")[2]
-    assert len(wins) == text.count(r"^{\bigtriangledown") > 0
+    assert len(wins) == text.count(r"^{\bigtriangledown") + text.count(r"^{\ominus")
+    assert text.count(r"^{\ominus") == (wins["model"] == "llama").sum() > 0
     setup = (study.results / "tables/setup.tex").read_text()
-    assert all(part in setup for part in ("14 test", "rank 8", "30 epochs", "seeds 0 and 1", "3 repeats", "torch 2."))
+    assert all(part in setup for part in ("14 test", "rank 8", "2 epochs", "seeds 0 and 1", "3 repeats", "torch 2."))
     page = study.pages().partition('id="provenance"')[0]
     assert ">noisy<" not in page and not re.search(r"[>\[ ]-0\.\d", page) and "\u22120." in page
 

@@ -85,10 +85,12 @@ def _row(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing) -> dict[
     if is_whole and is_equal:
         return row | {"change": EQUAL}
     # Examples that only one study has can shift its mean, which the paired ones would not show.
-    tests = {True: paired(new, old, b.declared)} | (
+    # An older study knows no clusters, but its examples lie in those of the newer one.
+    clusters = a.clusters_of(pairing.first[1][0]) if b.clusters is None else b.clusters_of(pairing.second[1][0])
+    tests = {True: paired(new, old, b.declared, clusters)} | (
         {} if is_whole else {False: _unpaired(a.mean(key_a), b.mean(key_b))}
     )
-    tests = {how: test for how, test in tests.items() if test.n_examples >= MIN_EXAMPLES and not np.isnan(test.p_value)}
+    tests = {how: test for how, test in tests.items() if test.n_clusters >= MIN_EXAMPLES and not np.isnan(test.p_value)}
     if not tests or not b.is_judged:
         return row | {"change": EQUAL_WHERE_PAIRED if is_equal and counts[2] else UNTESTED}
     is_paired, test = min(tests.items(), key=lambda item: item[1].p_value)
@@ -101,6 +103,6 @@ def _row(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing) -> dict[
 def _unpaired(a: Estimate, b: Estimate) -> Estimate:
     """Welch's interval. Where ties or skew have widened a mean's own interval, its standard error follows."""
     variances = np.array([one.effective_error**2 for one in (a, b)])
-    sizes = min(a.n_seeds, b.n_seeds), min(a.n_examples, b.n_examples)
+    sizes = min(a.n_seeds, b.n_seeds), min(a.n_examples, b.n_examples), min(a.n_clusters, b.n_clusters)
     df = variances.sum() ** 2 / (variances**2 / [a.df, b.df]).sum() if variances.sum() > 0 else np.nan
     return Estimate(b.mean - a.mean, float(np.sqrt(variances.sum())), df, *sizes)

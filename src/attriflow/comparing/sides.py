@@ -55,7 +55,13 @@ class Side:
         values = pq.read_table(self._stored._current() / "metrics.parquet", filters=own)
         frame, known = values.to_pandas(strings_to_categorical=True), self.origins.metrics.get(dataset, {})
         declared = {name: known.get(name) or diagnostic(name, name, "") for name in frame["metric"].unique()}
-        return {table.metric: table for table in split_tables(frame, declared)}
+        return {table.metric: table for table in split_tables(frame, declared, self._clusters(dataset))}
+
+    def _clusters(self, dataset: str) -> dict[str, int]:
+        """Empty where every example stands alone, and for a study from before clusters were counted."""
+        rows = self.table("clusters", ["dataset", "example_id", "cluster"])
+        rows = rows[rows["dataset"] == dataset]
+        return dict(zip(rows["example_id"], rows["cluster"], strict=True))
 
     def metric(self, dataset: str, name: str) -> Metric:
         """One that the study does not declare is taken for a diagnostic."""

@@ -38,7 +38,8 @@ def results_table(stored: StoredStudy) -> pd.DataFrame:
     # Without the owner or the folders, so that a local copy of a model counts as that model.
     ids = {name: Path(model["id"]).name for name, model in side.config["models"].items()}
     means = means.assign(examples_hash=means["dataset"].map(hashes), model_id=means["model"].map(ids))
-    return means[COLUMNS].round(_DIGITS)
+    # `holds_for` is for the reader. It follows from the config, and the tables of earlier releases lack it.
+    return means.reindex(columns=[*COLUMNS, "holds_for"]).round(_DIGITS)
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from attriflow.declarations.metric import Metric, Role, headlines, is_named
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
 from attriflow.study.records import drift
+from attriflow.study.records.copies import describe_copies
 from attriflow.study.records.finished import Finished
 
 MINUS = "\u2212"
@@ -60,9 +61,10 @@ class Content:
         return [name for name in self.study.models if len(self.summary(dataset, name))]
 
     def drift(self) -> list[str]:
-        """Which results are from other code or libraries than those that are installed."""
+        """Which results are from other code or libraries than those that are installed, and which were copied."""
         unaccepted, accepted = drift.describe(self.finished.select())
-        return [*unaccepted, *(f"{sentence} The study's owner has accepted that." for sentence in accepted)]
+        accepted = [f"{sentence} The study's owner has accepted that." for sentence in accepted]
+        return [*unaccepted, *accepted, *describe_copies(job.record for job in self.finished.select())]
 
     def warnings(self) -> list[tuple[str, str, str]]:
         """The data set, the model and the text of each warning."""

@@ -39,6 +39,7 @@ TABLES = (
     "rank_stability.csv",
     "main_table.csv",
     "ours.csv",
+    "clusters.csv",
 )
 PAGES = ("report.html", "details.html", "tables", "figures")
 Needs = Mapping[str, str | list[str]]
