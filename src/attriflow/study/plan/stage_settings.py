@@ -230,7 +230,16 @@ class FinetuneSettings(RunSettings):
     def spec(self) -> Spec:
         added_later = {"method", "target_modules", "dropout"}
         at_default = added_later - self.finetune.model_dump(exclude_defaults=True).keys()
-        return super().spec() | {"finetune": self.finetune.model_dump(exclude={"checkpoint_seconds", *at_default})}
+        finetune = self.finetune.model_dump(exclude={"checkpoint_seconds", *at_default})
+        return super().spec() | {"finetune": finetune} | ({"version": 2} if self._needs_float32_copies else {})
+
+    @property
+    def _needs_float32_copies(self) -> bool:
+        """Version 1 trained LoRA's head and image models in the base's half precision, but never a whole text model."""
+        is_whole_text_model = self.classifier.kind.inputs == "text" and self.finetune.method == "whole"
+        if is_whole_text_model:
+            return False
+        return self.classifier.dtype in ("float16", "bfloat16")
 
     def costly_code(self) -> tuple[str, ...]:
         return "stages.finetune", self.classifier.kind.module
