@@ -26,7 +26,7 @@ def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_
     assert "The earlier numbers are kept" in output and "Moved beyond noise" not in output, output
     (earlier,) = (study.results / "earlier").iterdir()
     pd.testing.assert_frame_equal(attriflow.load_study(earlier).metrics, stored.metrics)
-    assert "aggregate" in ran and not [key for key in ran if key.endswith("/model") or key.startswith(("data", "down"))]
+    assert "aggregate" in ran and not [key for key in ran if key.endswith("/model") or key.startswith("down")]
     values = study.metrics()
     pd.testing.assert_frame_equal(
         values[values["metric"].isin(old_values["metric"])].reset_index(drop=True), old_values, atol=1e-4

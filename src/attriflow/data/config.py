@@ -9,6 +9,7 @@ from pydantic import (
     model_validator,
 )
 
+from attriflow.data.classes import match_classes
 from attriflow.data.names import IdOrFolder, LocalPath, Name, Word
 from attriflow.data.readers.tables import name_key
 from attriflow.data.reference_config import Reference as Reference
@@ -38,7 +39,7 @@ class Columns(Settings):
     split: str | None = None
     """`train`, `validation` or `test`. By default the column `split` if there is one."""
     group: str | None = None
-    """Rows with the same value stay in one split."""
+    """Rows with the same value stay in one split, and form a [cluster](../docs/data.md#copies-and-clusters)."""
     rationale: str | None = None
     """Words of the text, most important first. They become the reference `rationale`."""
     messages: str | None = None
@@ -91,7 +92,8 @@ class Dataset(Settings):
     max_new_tokens: PositiveInt = 64
     """`generate`: the most tokens of a generated response."""
     labels: list[Word] | None = None
-    """Class names, in order. A decoder answers with these words. Named sources have their own."""
+    """Class names, in order. A decoder answers with these words. Named sources have their own. Where the data names its
+    classes too, [the names decide](../docs/data.md#classes)."""
     label_values: list[Word] | None = None
     """What the file holds for each of `labels`, if that is neither the name nor the index."""
     prompt: str = _DEFAULT_PROMPT
@@ -125,7 +127,8 @@ class Dataset(Settings):
     k: list[PositiveInt] | None = Field(default=None, min_length=1)
     """Replaces `evaluation.k` for this data set."""
     references: dict[Name, Reference] = {}
-    """Rationales to compare explanations with. Without any, the study reports faithfulness alone."""
+    """Rationales to compare explanations with. By default a source's own marks. Without any, the study reports
+    faithfulness alone."""
     illustration: bool = False
     """Marks the results as an illustration, which no claim rests on."""
 
@@ -171,6 +174,11 @@ class Dataset(Settings):
     @property
     def class_names(self) -> list[str]:
         return self.labels or [] if self.kind.has_classes else list(_OUTCOMES)
+
+    @property
+    def source_classes(self) -> list[int]:
+        """For each class of a named source, in the source's order, its place among `labels`."""
+        return [place for place in match_classes(self.origin.labels, self.class_names) if place is not None]
 
     @property
     def field_columns(self) -> dict[str, str]:
@@ -285,7 +293,7 @@ class Dataset(Settings):
         self.explained_fields = self.explained_fields and list(map(self._field_of, self.explained_fields))
         if self.columns.messages and (self.fields or self.prompt != "{text}"):
             raise ValueError("'columns.messages' takes the place of 'fields' and 'prompt'. Remove those.")
-        if (self.fields or self.has_structure) and not (self.origin.needs or self.origin.defaults):
+        if (self.fields or self.has_structure) and self.origin.is_one_text:
             raise ValueError(
                 f"the source '{self.source}' has one text with a label. Its prompt must hold {{text}} exactly once."
             )
@@ -316,6 +324,8 @@ class Dataset(Settings):
             raise ValueError("'labels' must list two or more different class names, as in [negative, positive].")
         if self.origin.labels and len(self.labels) != len(self.origin.labels):
             raise ValueError(f"the source '{self.source}' has the classes {', '.join(self.origin.labels)}.")
+        if self.origin.labels:
+            match_classes(self.origin.labels, self.labels)
         if self.label_values and len(set(map(name_key, self.label_values))) != len(self.labels):
             raise ValueError("'label_values' needs one different value for each of 'labels'.")
         for name in set(self.scored_classes or ()) - set(self.labels):
@@ -338,7 +348,8 @@ class Dataset(Settings):
         if "marked" in kinds and not (self.origin.has_marks or self.columns.evidence):
             marked = [name for name, source in SOURCES.items() if source.has_marks]
             raise ValueError(f"only these sources have a 'marked' reference: {', '.join(marked)}.")
-        if "lexicon" in kinds and len(self.class_names) != 2:
+        is_positive_first = name_key("".join(self.class_names[:1])) in ("pos", "positive")
+        if "lexicon" in kinds and (len(self.class_names) != 2 or is_positive_first):
             raise ValueError("a 'lexicon' reference needs two labels, the negative one first.")
         if "column" in kinds and not self.columns.rationale:
             raise ValueError("a 'column' reference needs 'columns.rationale'.")

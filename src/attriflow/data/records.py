@@ -27,9 +27,14 @@ class Record:
     """A path, bytes, or a function that returns bytes."""
     split: str | None = None
     group: str | None = None
+    """Records with the same group stay in one split, and form a cluster."""
     extra: dict[str, Any] = field(default_factory=dict)
     """`marked`: positions of marked words. `marked_spans`: marked characters. `ranked`: words in order. `parts`: the
-    fields that `text` joins. `answers` and `foil`: for a language model. Other keys belong to their source."""
+    fields that `text` joins. `answers` and `foil`: for a language model. `copies`: the ids of the rows that were
+    merged into this one. `aligned_copies`: those among them whose words lie at the same characters. Other keys belong
+    to their source."""
+    documents: tuple[str, ...] = ()
+    """What it was taken from, such as an article. Records that share a document form a cluster, in whichever split."""
 
     @classmethod
     def of(cls, name: str, label: int, source: Input, **rest: Any) -> "Record":

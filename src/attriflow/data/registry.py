@@ -31,7 +31,9 @@ class Source:
     needs: Literal["path", "id", None] = None
     """The key without which it has nothing to read. A `path` always does instead of an `id`."""
     has_marks: bool = False
-    """Its texts come with marked words."""
+    """Its texts come with marked words, which its `defaults` then name as a reference."""
+    document_in_id: str | None = None
+    """For a table: the character that ends the name of an example's source document, with which its id begins."""
     download: Literal["whole", "by_split", "pinned", None] = "whole"
     """With `by_split`, its `download` also takes the splits that are used, and keeps no others. The files of one that
     is `pinned` are listed in `pinned.csv`."""
@@ -45,6 +47,11 @@ class Source:
     classifier_hook: str | None = None
     """A module below `attriflow`, whose `adapt(classifier)` applies the benchmark's own conventions."""
 
+    @property
+    def is_one_text(self) -> bool:
+        """Whether each of its examples is one text with a label, whatever a config says."""
+        return bool(self.labels)
+
     def load(self) -> ModuleType:
         return import_module(f"attriflow.data.sources.{self.module}")
 
@@ -54,6 +61,13 @@ class Source:
         return Path("data", self.name).resolve()
 
 
+def _own_marks(name: str, description: str) -> dict[str, object]:
+    return {"references": {name: {"kind": "marked", "description": description}}}
+
+
+_TRIGGER = _own_marks("trigger", "the inserted word, which alone decides the label")
+_HATEXPLAIN = _own_marks("human", "words that half or more of the crowd workers marked (Mathew et al. 2021)")
+_YELP_HAT = _own_marks("human", "words that every crowd worker marked (Sen et al. 2020)")
 _SENTIMENT = ("negative", "positive")
 _GET_FAKEDDIT = "Get its TSV files from the link in the README of github.com/entitize/Fakeddit"
 _SQUAD = {
@@ -95,18 +109,19 @@ SOURCES = {source.name: source for source in (
     Source("table", "table", reads_tables=True, needs="path", download=None),
     Source("hub", "hub", needs="id", download="by_split"),
     Source("vader_amazon", "vader", labels=_SENTIMENT, shares_download_of="vader_amazon"),
-    Source("planted_trigger", "planted_trigger", labels=("no", "yes"), has_marks=True,
+    Source("planted_trigger", "planted_trigger", labels=("no", "yes"), defaults=_TRIGGER, has_marks=True,
            shares_download_of="vader_amazon"),
     Source("amazon_polarity", "hub", labels=_SENTIMENT, download="by_split", hub_id="fancyzhx/amazon_polarity"),
     Source("imdb", "hub", labels=_SENTIMENT, download="by_split", hub_id="stanfordnlp/imdb"),
-    Source("hatexplain", "hatexplain", labels=("normal", "hate"), has_marks=True, download="pinned"),
+    Source("hatexplain", "hatexplain", labels=("normal", "hate"), defaults=_HATEXPLAIN, has_marks=True,
+           download="pinned"),
     Source("fakeddit", "fakeddit", labels=("fake", "true"), download=None, manual=_GET_FAKEDDIT),
-    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, has_marks=True, download="pinned"),
+    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, defaults=_YELP_HAT, has_marks=True, download="pinned"),
     Source("squad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="by_split",
            hub_id="rajpurkar/squad"),
     Source("xquad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="pinned"),
     Source("hotpotqa_sample", "table", defaults=_HOTPOTQA, reads_tables=True, download="pinned"),
-    Source("esnli", "table", defaults=_ESNLI, reads_tables=True, download="pinned"),
+    Source("esnli", "table", defaults=_ESNLI, reads_tables=True, document_in_id="#", download="pinned"),
     *(Source(name, "linguistic", defaults=LINGUISTIC, has_answers=True, has_marks=True, download="pinned",
              tokenizer=_GPT2) for name in ("blimp", "ioi")),
     Source("imagenet_sample", "imagenet_sample", "image", download="pinned"),

@@ -1,40 +1,64 @@
 """Drawing the splits from a corpus, and storing them with `datasets`."""
 
 import json
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from attriflow.data.clusters import are_large, cluster_numbers, find_links, spread_over
 from attriflow.data.config import SPLITS, Dataset
+from attriflow.data.copies import Key, input_key, majority_label, merge_copies, response_key
 from attriflow.data.readers.images import load_picture
 from attriflow.data.records import Corpus, Record
 from attriflow.data.text.words import count_words as count_words
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.seeding import derive_seed
 
 _SHARES = {"test": 0.2, "validation": 0.15}
-
+_SEEN_BEFORE = {"validation": ("train",), "test": ("train", "validation")}
+"""For each split, those whose inputs it must not repeat: a model is trained on them, or a method calibrated."""
+_PICTURES_COMPARED = 5000
+"""Comparing pictures takes decoding them. So of a larger split, only as many are compared as the draw may reach."""
 
 Length = Callable[[str], int]
 
 
 def draw_split(
-    corpus: Corpus, settings: Dataset, split: str, length: Length = count_words
+    corpus: Corpus, settings: Dataset, split: str, length: Length = count_words, splits_used: Collection[str] = SPLITS
 ) -> tuple[list[Record], dict[str, Any]]:
-    """One split and its statistics. Its content does not depend on the other splits' sizes."""
+    """One split and its statistics. Its content does not depend on the other splits' sizes.
+
+    `splits_used` are those that the study draws. Two statistics are not for `split.json`: `drawable`, the most examples
+    that the split could have, and `clusters`, the cluster number of each test example.
+    """
     _require_unique_ids(corpus.records)
-    pools = _pools(corpus.records, settings.split_seed)
-    pool = [record for record in pools[split] if _fits(record, settings)]
-    pool.sort(key=lambda record: derive_seed(settings.split_seed, "order", record.id))
-    left_out = corpus.left_out + Counter({"outside min_words and max_words": len(pools[split]) - len(pool)})
+    pools = _pools(corpus.records, settings, splits_used)
+    spare = _spare_records(corpus.records, pools, splits_used) if split == "test" else []
+    # Spare records come last, so that adding a model that trains changes the explained ones as little as possible.
+    pool = [*_in_drawing_order(pools[split], settings), *_in_drawing_order(spare, settings)]
+    left_out = corpus.left_out + Counter({"outside min_words and max_words": len(pools[split] + spare) - len(pool)})
+    inputs: dict[str, Key] = {}
+    if split != "train":
+        seen = [record for name in _SEEN_BEFORE[split] if name in splits_used for record in pools[name]]
+        pool, inputs, repeated = _new_and_distinct(pool, seen, corpus, settings, split)
+        left_out += repeated
+    if split == "test" and "train" in splits_used:
+        untrained = _outside_trained_groups(pool, pools["train"])
+        left_out += Counter({"whose group also occurs in the training data": len(pool) - len(untrained)})
+        pool = untrained
     if split == "test" and settings.scored_classes:
         scored = [record for record in pool if corpus.labels[record.label] in settings.scored_classes]
         left_out += Counter({"outside scored_classes": len(pool) - len(scored)})
         pool = scored
     name, facts = settings.path or settings.id or settings.source, dict(corpus.facts)
-    if split == "test" and settings.length_buckets:
+    links = find_links(pool, inputs) if split == "test" and pool else {}
+    # The share that was cut for testing holds whole groups, and so only a few of those that the spare records add.
+    if links and (are_large(clusters := cluster_numbers(list(links), links)) or spare):
+        pool = spread_over(clusters, pool)
+    if split == "test" and settings.length_buckets and pool:
         buckets = _by_length(pool, settings.length_buckets.edges, length)
         left_out += Counter({"outside length_buckets": len(pool) - sum(map(len, buckets.values()))})
         facts["available_by_length"] = {bucket: len(records) for bucket, records in buckets.items()}
@@ -45,23 +69,87 @@ def draw_split(
         drawn = _in_turn(_by_label(pool)) if settings.balanced else pool
     chosen = drawn[: getattr(settings, split)]
     if not chosen:
+        reasons = "; ".join(f"{count} {reason}" for reason, count in left_out.items())
         raise AttriflowError(
-            f"The {split} split of {name} is empty. Add examples to it, or widen 'min_words' and 'max_words'."
+            f"The {split} split of {name} is empty{f' (left out: {reasons})' if reasons else ''}. "
+            "Add examples of its own to it, or widen 'min_words' and 'max_words'."
         )
-    trained_on = {_text_key(record) for record in pools["train"] if record.text} if split != "train" else set()
     return chosen, {
         "examples": len(chosen),
         "available": len(pool),
         "by_label": Counter(corpus.labels[record.label] for record in chosen),
         "left_out": left_out,
-        "also_in_train": [record.id for record in chosen if record.text and _text_key(record) in trained_on],
+        # Such examples are left out now. Without the key, stored splits would get new digests, and models retrain.
+        "also_in_train": [],
         "labels": corpus.labels,
         **facts,
         "drawable": len(drawn),
+        "clusters": cluster_numbers([record.id for record in chosen], links) if links else {},
     }
 
 
+def _in_drawing_order(records: list[Record], settings: Dataset) -> list[Record]:
+    fitting = (record for record in records if _fits(record, settings))
+    return sorted(fitting, key=lambda record: derive_seed(settings.split_seed, "order", record.id))
+
+
+def _new_and_distinct(
+    pool: list[Record], seen: list[Record], corpus: Corpus, settings: Dataset, split: str
+) -> tuple[list[Record], dict[str, Key], Counter[str]]:
+    """The pool less its copies and the inputs in `seen`, the `input_key` of each id, and what was left out."""
+    where_seen = {input_key(record, settings): record.split or "train" for record in reversed(seen)}
+    wanted = getattr(settings, split)
+    draws_in_order = not (settings.balanced or settings.columns.group)
+    enough = max(wanted, _PICTURES_COMPARED) if wanted and settings.inputs == "image" and draws_in_order else None
+    inputs: dict[str, Key] = {record.id: (record.id,) for record in pool}
+    copies: dict[tuple[Key, Key], list[Record]] = defaultdict(list)
+    new_inputs: set[Key] = set()
+    for record in pool:
+        if enough is None or len(new_inputs) < enough:
+            inputs[record.id] = input_key(record, settings)
+        if inputs[record.id] not in where_seen:
+            new_inputs.add(inputs[record.id])
+        copies[inputs[record.id], response_key(record, settings)].append(record)
+
+    left_out = Counter({"that are copies of another example": len(pool) - len(copies)})
+    row_numbers = {record.id: number for number, record in enumerate(corpus.records)}
+    kept: dict[str, Record] = {}
+    disputed = []
+    for (key, _), records in copies.items():
+        if key in where_seen:
+            left_out[f"that also occur in the {'training' if where_seen[key] == 'train' else 'validation'} data"] += 1
+            continue
+        as_listed = sorted(records, key=lambda record: row_numbers[record.id])
+        label = majority_label(as_listed)
+        first = next(record for record in records if record.label == label)
+        # Only test examples have rationales, and a change to a validation example would retrain its models.
+        kept[first.id] = merge_copies(first, as_listed) if split == "test" else first
+        disputed += [first.id] if any(record.label != label for record in records) else []
+    if disputed:
+        message = (
+            f"{len(disputed)} {split} examples, such as id '{disputed[0]}', have copies with different labels. "
+            "Each takes the label that most of its copies have, or in a tie the first."
+        )
+        warnings.warn(message, AttriflowWarning, stacklevel=2)
+    return [kept[record.id] for record in pool if record.id in kept], inputs, left_out
+
+
+def _outside_trained_groups(pool: list[Record], train: list[Record]) -> list[Record]:
+    """A source's own splits may divide a group. If they divide most, they are meant to, as a split by date is."""
+    groups = {record.group for record in pool if record.group}
+    divided = groups & {record.group for record in train}
+    if 2 * len(divided) <= len(groups):
+        return [record for record in pool if record.group not in divided]
+    message = (
+        f"The data's own splits put {len(divided)} of the {len(groups)} test groups into the training data too, "
+        "so the study tests on groups that the models know. To test on new groups, remove the data's own splits."
+    )
+    warnings.warn(message, AttriflowWarning, stacklevel=2)
+    return pool
+
+
 def _text_key(record: Record) -> str:
+    """Simpler than `input_key`, and fixed: another key would move rows between splits, and retrain stored models."""
     return " ".join((record.text or "").casefold().split())
 
 
@@ -75,15 +163,17 @@ def _require_unique_ids(records: list[Record]) -> None:
             raise AttriflowError(f"The id '{name}' occurs {count} times in the data. Give each row its own id.")
 
 
-def _pools(records: list[Record], seed: int) -> dict[str, list[Record]]:
+def _pools(records: list[Record], settings: Dataset, splits_used: Collection[str]) -> dict[str, list[Record]]:
     """The source's own splits. Those that it lacks are cut from its training data, whole groups at a time."""
     pools: dict[str, list[Record]] = {split: [] for split in SPLITS}
+    # Pictures and inputs with structure are not cut where the study only tests. Stored studies have drawn them so.
+    unassigned = "test" if list(splits_used) == ["test"] and not settings.is_one_text else "train"
     for record in records:
-        pools[record.split or "train"].append(record)
+        pools[record.split or unassigned].append(record)
     groups: dict[str, list[Record]] = defaultdict(list)
     for record in pools["train"]:
         groups[record.group or _text_key(record) or record.id].append(record)
-    waiting = sorted(groups, key=lambda group: derive_seed(seed, "group", group))
+    waiting = sorted(groups, key=lambda group: derive_seed(settings.split_seed, "group", group))
     total = len(pools["train"])
     for split, share in _SHARES.items():
         if not pools[split]:
@@ -91,6 +181,13 @@ def _pools(records: list[Record], seed: int) -> dict[str, list[Record]]:
                 pools[split] += groups[waiting.pop()]
     pools["train"] = [record for group in waiting for record in groups[group]]
     return pools
+
+
+def _spare_records(records: list[Record], pools: dict[str, list[Record]], splits_used: Collection[str]) -> list[Record]:
+    """The records of the splits that the study does not use, unless the source has set them apart from its test."""
+    has_own_test = any(record.split == "test" for record in records)
+    unused = (record for split in SPLITS if split not in splits_used for record in pools[split])
+    return [record for record in unused if not (has_own_test and record.split)]
 
 
 def _by_label(pool: list[Record]) -> list[list[Record]]:

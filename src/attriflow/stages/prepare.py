@@ -29,20 +29,21 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
     tokenizer = _tokenizer(inputs.tokenizer) if inputs.tokenizer else None
     with job.passing_on_warnings():
         corpus = dataset.origin.load().read(path, dataset, *([tokenizer] if dataset.origin.tokenizer else []))
-    if settings.nothing_trained:
-        for record in corpus.records:
-            record.split = record.split or "test"
-    if dataset.plain_text:
-        make_plain(corpus)
-    records, statistics = draw_split(corpus, dataset, split, _length(tokenizer))
+        if dataset.columns.group and not any(record.group for record in corpus.records):
+            job.warn(f"'columns.group' has no effect, since this data has no groups in '{dataset.columns.group}'.")
+        if dataset.plain_text:
+            make_plain(corpus)
+        records, statistics = draw_split(corpus, dataset, split, _length(tokenizer), settings.splits_used)
+    clusters = statistics.pop("clusters")
+    if len(set(clusters.values())) < len(clusters):
+        write_json(job.out / "clusters.json", clusters)
+        job.say(f"{len(clusters)} examples in {len(set(clusters.values()))} clusters")
     job.facts.drawable = statistics.pop("drawable")
     if dataset.length_buckets and len(records) < (dataset.test or 0):
         sizes = ", ".join(f"{count} of length {bucket}" for bucket, count in statistics["available_by_length"].items())
         job.say(f"Warning: equal shares allow only {len(records)} of the {dataset.test} texts. There are {sizes}.")
     save_split(records, job.out / "examples")
     write_json(job.out / "split.json", statistics)
-    if overlap := statistics["also_in_train"]:
-        job.say(f"Warning: {len(overlap)} of these texts also occur in the training data, such as id '{overlap[0]}'.")
     if split == "test" and (left_out := +statistics["left_out"]):
         job.say("left out " + "; ".join(f"{count} {reason}" for reason, count in left_out.items()))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 
 from attriflow.data import pinned
@@ -43,7 +44,9 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> Non
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))
     else:
-        reference = _from_words(_rankings(settings, inputs.label, records, job), records, settings.dataset.plain_text)
+        rankings = _rankings(settings, inputs.label, records, job)
+        _take_from_copies(rankings, records)
+        reference = _from_words(rankings, records, settings.dataset.plain_text)
     if settings.reference.path and not reference.rationales:
         raise AttriflowError(
             f"{settings.path} ranks none of the explained texts. Its ids should be like '{records[0].id}'."
@@ -52,6 +55,19 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> Non
     write_json(job.out / "reference.json", {"rationales": found, "counts": reference.counts})
     if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
         job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
+
+
+def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
+    """An example that has no ranking under its own id takes the first one under the id of a row merged into it."""
+    copies = {record.id: [Record(name, record.label) for name in record.extra.get("copies", ())] for record in records}
+    known = [*records, *chain.from_iterable(copies.values())]
+    rankings.words = rationales.by_record_id(rankings.words, known)
+    rankings.scores = rationales.by_record_id(rankings.scores, known)
+    for record in (record for record in records if record.id not in rankings.words):
+        if copy := next((copy for copy in copies[record.id] if copy.id in rankings.words), None):
+            rankings.words[record.id] = rankings.words.pop(copy.id)
+            if copy.id in rankings.scores:
+                rankings.scores[record.id] = rankings.scores.pop(copy.id)
 
 
 def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> rationales.ReferenceSet:

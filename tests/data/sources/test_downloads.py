@@ -55,7 +55,8 @@ def test_only_the_splits_in_use_are_fetched_and_they_give_the_same_examples(down
     settings = Dataset(**settings, id=name)
     for split in used:
         part, whole = (
-            draw_split(hub.read(root / path, settings), settings, split)[0] for path in (f"{name}-copy", name)
+            draw_split(hub.read(root / path, settings), settings, split, splits_used=used)[0]
+            for path in (f"{name}-copy", name)
         )
         assert [(r.id, r.label, r.text) for r in part] == [(r.id, r.label, r.text) for r in whole]
 

@@ -81,14 +81,11 @@ def test_each_pinned_source_has_its_files_and_no_two_share_a_name():
 def drawn(path, **settings):
     settings = Dataset(**settings, path=str(path))
     corpus = settings.origin.load().read(path, settings)
-    if not settings.is_one_text:
-        for record in corpus.records:
-            record.split = "test"
     splits = SPLITS if settings.is_one_text else ["test"]
     return [
         (record.id, corpus.labels[record.label], record.text or record.image.read_bytes(), record.extra)
         for split in splits
-        for record in draw_split(corpus, settings, split)[0]
+        for record in draw_split(corpus, settings, split, splits_used=splits)[0]
     ]
 
 

@@ -33,13 +33,6 @@ def test_splits_are_balanced_grouped_and_independent_of_each_others_size(tmp_pat
     assert [(r.id, r.text) for r in load_split(tmp_path, 5, 99)] == [(r.id, r.text) for r in drawn["test"][5:]]
 
 
-def test_a_text_in_both_train_and_test_is_reported():
-    records = [Record("a", 0, "Same  text", split="train"), Record("b", 0, "same text", split="test")]
-    assert draw_split(Corpus(records, tiny.LABELS), Dataset(path=".", labels=tiny.LABELS), "test")[1][
-        "also_in_train"
-    ] == ["b"]
-
-
 def test_the_planted_trigger_alone_decides_the_label():
     for record in planted_trigger.plant(corpus(), 0).records:
         words = record.text.split()
@@ -113,7 +106,7 @@ def test_real_fakeddit_and_funnybirds(real_data):
 
 
 def test_length_buckets_and_scored_classes_get_equal_shares():
-    records = [Record(str(n), n % 2, "word " * (1 + n % 25), split="test") for n in range(500)]
+    records = [Record(str(n), n % 2, f"w{n} " * (1 + n % 25), split="test") for n in range(500)]
 
     def drawn(**changes):
         settings = Dataset(**{"source": "imdb", "test": 24, "length_buckets": {"edges": [3, 10, 20]}} | changes)

@@ -11,14 +11,18 @@ _FILES = {"train": "*train.tsv", "validation": "*validate.tsv", "test": "*test_p
 
 def read(path: Path, settings: Dataset) -> Corpus:
     corpus = Corpus([], settings.labels or [])
-    seen = set()
+    seen, classes = set(), settings.source_classes
+    group_column = settings.columns.group
+    required = ["id", "clean_title", "2_way_label", *([group_column] if group_column else [])]
     for split, pattern in _FILES.items():
-        for row in read_rows(find_file(path, pattern), ["id", "clean_title", "2_way_label"]):
+        for row in read_rows(find_file(path, pattern), required, ["linked_submission_id"]):
             name, title = row.text("id"), row.text("clean_title").strip()
             if not title or name in seen:
                 corpus.left_out["repeated id" if title else "no title"] += 1
                 continue
             seen.add(name)
             label = label_index(row.cells["2_way_label"], corpus.labels, ["0", "1"], row.place)
-            corpus.records.append(Record(name, label, title, split=split))
+            group = row.text(group_column).strip() if group_column else None
+            post = row.text("linked_submission_id").strip() or name  # Some titles are comments on another post.
+            corpus.records.append(Record(name, classes[label], title, split=split, group=group, documents=(post,)))
     return corpus

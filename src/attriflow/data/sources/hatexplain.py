@@ -17,7 +17,9 @@ _VALIDATION_POSTS, _SMALL_TRAINING_POSTS = 1922, 1600
 
 def read(path: Path, settings: Dataset) -> Corpus:
     posts, divisions = (read_json_file(find_file(path, name, f"Data/{name}")) for name in _FILES)
-    classes = {"normal": 0, "hatespeech": 1, "offensive": {"drop": None, "normal": 0, "hate": 1}[settings.offensive]}
+    normal, hate = settings.source_classes
+    offensive = {"drop": None, "normal": normal, "hate": hate}[settings.offensive]
+    classes = {"normal": normal, "hatespeech": hate, "offensive": offensive}
     corpus = Corpus([], settings.labels or [])
     name = None
     try:

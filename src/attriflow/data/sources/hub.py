@@ -1,24 +1,24 @@
 """Hub data sets of texts or images. Amazon polarity and IMDB also read their original files.
 
 Only the Hub splits that a study draws from are downloaded. With nothing to train, that is ImageNet's validation files
-alone, and FunnyBirds' training pictures are not unpacked. Without the training split, test texts are not checked
-against it.
+alone, and FunnyBirds' training pictures are not unpacked.
 """
 
 import csv
 import errno
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attriflow.data.config import SPLITS, Dataset
-from attriflow.data.readers.tables import name_key, record_rows
+from attriflow.data.readers.tables import cell_text, name_key, record_rows
 from attriflow.data.readers.textfile import open_text, read_text
 from attriflow.data.records import Corpus, Record, find_file, known_split, label_index
+from attriflow.data.sources.class_labels import cells_for, with_cells
 from attriflow.data.sources.table import add_records, named_rows, wanted
 from attriflow.errors import AttriflowError, first_line, suggest
 from attriflow.files import write_json
@@ -126,9 +126,9 @@ def _sample(count: int) -> set[int]:
 
 def read(path: Path, settings: Dataset) -> Corpus:
     if settings.source == "amazon_polarity" and (path / "train.csv").exists():
-        return Corpus(list(_amazon_csv(path)), settings.labels or [])
+        return Corpus(list(_amazon_csv(path, settings.source_classes)), settings.labels or [])
     if settings.source == "imdb" and (path / "train" / "pos").is_dir():
-        return Corpus(list(_imdb_folders(path)), settings.labels or [])
+        return Corpus(list(_imdb_folders(path, settings.source_classes)), settings.labels or [])
     if settings.source == "amazon_polarity":
         settings = settings.model_copy(update={"columns": settings.columns.model_copy(update={"text": "content"})})
     corpus = Corpus([], settings.class_names, Counter())
@@ -141,12 +141,15 @@ def read(path: Path, settings: Dataset) -> Corpus:
             continue
         unlabelled = _unlabelled_rows(rows, settings)
         corpus.left_out += Counter({"without a label": len(unlabelled)})
+        names = _class_names(rows, settings)
+        corpus.labels = corpus.labels or list(names)
+        cells = cells_for(names, corpus.labels, settings.label_values, f"{path}, {split}") if names else {}
         if settings.inputs == "image":
-            corpus.labels = corpus.labels or getattr(rows.features[label], "names", [])
-            corpus.records += _image_records(rows, split, corpus.labels, settings, unlabelled)
+            corpus.records += _image_records(rows, split, corpus.labels, cells, settings, unlabelled)
         else:
             places = ((f"{path}, {split} row {number}", row) for number, row in enumerate(rows, 1))
-            named = named_rows(record_rows(places, *wanted(settings)), settings, known_split(split))
+            with_labels = with_cells(record_rows(places, *wanted(settings)), label, cells)
+            named = named_rows(with_labels, settings, known_split(split))
             labelled = (row for index, row in enumerate(named) if index not in unlabelled)
             add_records(corpus, labelled, settings, known_split(split))
     if settings.source == "imdb":
@@ -159,14 +162,23 @@ def read(path: Path, settings: Dataset) -> Corpus:
     return corpus
 
 
+def _class_names(rows: "datasets.Dataset", settings: Dataset) -> Sequence[str]:
+    """The names of the classes that the label column numbers, if the data or its source has them."""
+    if not settings.kind.has_classes:
+        return ()
+    of_source = () if settings.label_values else settings.origin.labels
+    return getattr(rows.features[settings.columns.label], "names", of_source)
+
+
 def _image_records(
-    rows: Any, split: str, labels: list[str], settings: Dataset, unlabelled: set[int]
+    rows: Any, split: str, labels: list[str], cells: dict[str, str], settings: Dataset, unlabelled: set[int]
 ) -> Iterator[Record]:
     import datasets
 
-    column = settings.columns.image
-    if column not in rows.column_names:
-        raise AttriflowError(f"The data set has no column '{column}'. {suggest(column, rows.column_names)}")
+    column, group_column = settings.columns.image, settings.columns.group
+    for name in (column, group_column):
+        if name and name not in rows.column_names:
+            raise AttriflowError(f"The data set has no column '{name}'. {suggest(name, rows.column_names)}")
     if not labels:
         raise AttriflowError("The data set does not name its classes. List them in 'labels'.")
     undecoded = rows.cast_column(column, datasets.Image(decode=False))
@@ -175,15 +187,20 @@ def _image_records(
         image = undecoded[index][column]
         return image["bytes"] or Path(image["path"]).read_bytes()
 
-    indexed = hasattr(rows.features[settings.columns.label], "names")
-    for index, value in enumerate(rows[settings.columns.label]):
+    values = list(rows[settings.columns.label])
+    groups = [cell_text(group).strip() for group in rows[group_column]] if group_column else [None] * len(values)
+    is_in_order = list(cells.values()) == labels and not settings.label_values  # Then a name may stand for two classes.
+    for index, (value, group) in enumerate(zip(values, groups, strict=True)):
         if index in unlabelled:
             continue
-        label = value if indexed else label_index(value, labels, settings.label_values, f"{split} row {index + 1}")
-        yield Record(f"{split}-{index + 1}", label, image=partial(content, index), split=known_split(split))
+        cell, place = cells.get(name_key(value), value), f"{split} row {index + 1}"
+        label = value if is_in_order else label_index(cell, labels, settings.label_values, place)
+        yield Record(
+            f"{split}-{index + 1}", label, image=partial(content, index), split=known_split(split), group=group
+        )
 
 
-def _amazon_csv(folder: Path) -> Iterator[Record]:
+def _amazon_csv(folder: Path, classes: list[int]) -> Iterator[Record]:
     for split in ("train", "test"):
         path = find_file(folder, f"{split}.csv")
         with open_text(path) as stream:
@@ -193,14 +210,18 @@ def _amazon_csv(folder: Path) -> Iterator[Record]:
                 if cells and (len(cells) != 3 or cells[0] not in ("1", "2")):
                     raise AttriflowError(f"{path}, row {index + 1}: expected 1 or 2, a title and a text, no header.")
                 if cells and index in kept:
-                    yield Record(f"{split}-{index + 1}", int(cells[0]) - 1, cells[2], split=split)
+                    yield Record(f"{split}-{index + 1}", classes[int(cells[0]) - 1], cells[2], split=split)
 
 
-def _imdb_folders(folder: Path) -> Iterator[Record]:
+def _imdb_folders(folder: Path, classes: list[int]) -> Iterator[Record]:
+    """A review's file is named after its number and its rating. That line of `urls_pos.txt` names its film."""
     for split in ("train", "test"):
-        for label, name in enumerate(("neg", "pos")):
+        for label, name in zip(classes, ("neg", "pos"), strict=True):
+            urls = folder / split / f"urls_{name}.txt"
+            films = {str(number): (url,) for number, url in enumerate(read_text(urls).split() if urls.exists() else ())}
             for path in sorted((folder / split / name).glob("*.txt")):
-                yield Record(f"{split}-{name}-{path.stem}", label, _without_markup(read_text(path)), split=split)
+                text, film = _without_markup(read_text(path)), films.get(path.stem.partition("_")[0], ())
+                yield Record(f"{split}-{name}-{path.stem}", label, text, split=split, documents=film)
 
 
 def _without_markup(review: str) -> str:

@@ -6,6 +6,7 @@ from attriflow.data.config import Dataset
 from attriflow.data.readers.images import SUFFIXES
 from attriflow.data.readers.tables import name_key, read_rows
 from attriflow.data.records import Corpus, Record, known_split, label_index, split_name
+from attriflow.data.sources.table import add_by_id
 from attriflow.errors import AttriflowError
 
 
@@ -20,8 +21,10 @@ def read(path: Path, settings: Dataset) -> Corpus:
 
 def _listed(folder: Path, settings: Dataset) -> Corpus:
     table = folder / "labels.csv"
-    column = settings.columns.label
-    rows = list(read_rows(table, ["file"], [column, "class_index", "name", "split"]))
+    column, group_column = settings.columns.label, settings.columns.group
+    rows = list(
+        read_rows(table, ["file", *([group_column] if group_column else [])], [column, "class_index", "name", "split"])
+    )
     if rows and column not in rows[0].cells:
         column = "class_index"
         if column not in rows[0].cells:
@@ -32,21 +35,36 @@ def _listed(folder: Path, settings: Dataset) -> Corpus:
     if indexed:
         named = {int(key): row.text("name") for key, row in zip(keys, rows, strict=True)}
         labels = [named.get(index) or str(index) for index in range(max(named, default=0) + 1)]
-    records = []
+    records, label_keys = [], set(map(name_key, labels))
     for key, row in zip(keys, rows, strict=True):
         name = row.text("file").strip().replace("\\", "/")
         if not (folder / name).is_file():
             raise AttriflowError(f"{row.place}: {folder / name} does not exist. Correct or remove the row.")
-        label = int(key) if indexed else label_index(key, labels, settings.label_values, row.place)
+        if indexed:
+            label = int(key)
+        elif key.isdecimal() and name_key(row.text("name")) in label_keys and not settings.label_values:
+            label = _named_class(row.text("name"), int(key), labels, row.place)
+        else:
+            label = label_index(key, labels, settings.label_values, row.place)
         split = split_name(row.cells["split"], row.place) if "split" in row.cells else None
-        records.append(Record(name, label, image=folder / name, split=split))
-    return Corpus(records, labels, facts={"labels_are_indices": indexed})
+        group = row.text(group_column).strip() if group_column else None
+        records.append((row.place, Record(name, label, image=folder / name, split=split, group=group)))
+    corpus = Corpus([], labels, facts={"labels_are_indices": indexed})
+    add_by_id(corpus, records)
+    return corpus
+
+
+def _named_class(name: str, number: int, labels: list[str], place: str) -> int:
+    """A row's name decides. Its number only tells apart two classes of that name."""
+    is_that_number = number < len(labels) and name_key(labels[number]) == name_key(name)
+    return number if is_that_number else label_index(name, labels, None, place)
 
 
 def _class_folders(folder: Path, settings: Dataset) -> Corpus:
     roots = [child for child in _visible_folders(folder) if known_split(child.name)] or [folder]
     classes = [child for root in roots for child in _visible_folders(root)]
-    corpus = Corpus([], settings.labels or sorted({child.name for child in classes}))
+    names = sorted({child.name for child in classes})
+    corpus = Corpus([], settings.labels or (sorted(names, key=int) if all(map(str.isdecimal, names)) else names))
     for child in classes:
         label = label_index(child.name, corpus.labels, settings.label_values, str(child))
         split = known_split(child.parent.name) if child.parent != folder else None

@@ -2,6 +2,8 @@
 
 A model continues a prefix with the right word or a foil, and grammar says which earlier words decide it. The authors
 define the rows that count, and their evidence, in GPT-2's tokens.
+
+The sets are fixed parts of the benchmark and no sample of sets, so they are not clusters. Rows with one prefix are.
 """
 
 from pathlib import Path

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from attriflow.data.config import Dataset
+from attriflow.data.copies import folded
 from attriflow.data.records import Corpus, Record
 from attriflow.data.sources import vader
 from attriflow.data.text.words import text_keys
@@ -16,7 +17,10 @@ download = vader.download
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    return plant(vader.read(path, settings), settings.split_seed)
+    corpus, classes = plant(vader.read(path, settings), settings.split_seed), settings.source_classes
+    for record in corpus.records:
+        record.label = classes[record.label]
+    return corpus
 
 
 def plant(corpus: Corpus, seed: int) -> Corpus:
@@ -30,5 +34,8 @@ def plant(corpus: Corpus, seed: int) -> Corpus:
         words = (record.text or "").split()
         label, position = int(rng.integers(2)), int(rng.integers(len(words) + 1))
         words.insert(position, str(rng.choice(TRIGGERS[label])))
-        planted.append(Record(record.id, label, " ".join(words), group=record.group, extra={"marked": [position]}))
+        text, sentence = " ".join(words), folded(record.text or "")
+        planted.append(
+            Record(record.id, label, text, group=record.group, extra={"marked": [position]}, documents=(sentence,))
+        )
     return Corpus(planted, corpus.labels, corpus.left_out)

@@ -33,6 +33,7 @@ class _Paragraph(BaseModel):
 
 
 class _Article(BaseModel):
+    title: object = None
     paragraphs: list[_Paragraph]
 
 
@@ -42,9 +43,10 @@ class _File(BaseModel):
 
 def read(path: Path, settings: Dataset) -> Corpus:
     corpus = Corpus([], settings.class_names)
-    for place, context, question in _from_hub(path) if (path / "dataset_dict.json").exists() else _from_json(path):
+    questions = _from_hub(path) if (path / "dataset_dict.json").exists() else _from_json(path)
+    for place, article, context, question in questions:
         if question.answers:
-            corpus.records.append(_record(context, question, f"{place}, question {question.id}"))
+            corpus.records.append(_record(article, context, question, f"{place}, question {question.id}"))
         else:
             corpus.left_out["without an answer"] += 1
     if not corpus.records:
@@ -52,25 +54,30 @@ def read(path: Path, settings: Dataset) -> Corpus:
     return corpus
 
 
-def _from_json(path: Path) -> Iterator[tuple[str, str, _Question]]:
+def _from_json(path: Path) -> Iterator[tuple[str, str, str, _Question]]:
+    """Each question, after its file, its article and its paragraph."""
     files = sorted(path.glob("dev*.json")) or sorted(path.glob("*.json")) if path.is_dir() else [path]
     if len(files) > 1:
         raise AttriflowError(f"{path} holds {files[0].name} and {files[1].name}. Name one file.")
     for file in files:
-        for article in validate(_File, read_json_file(file), f"{file} is not in SQuAD's format").data:
-            yield from ((str(file), one.context, question) for one in article.paragraphs for question in one.qas)
+        articles = validate(_File, read_json_file(file), f"{file} is not in SQuAD's format").data
+        for article in articles:
+            for paragraph in article.paragraphs:
+                for question in paragraph.qas:
+                    yield str(file), str(article.title or paragraph.context), paragraph.context, question
 
 
-def _from_hub(path: Path) -> Iterator[tuple[str, str, _Question]]:
+def _from_hub(path: Path) -> Iterator[tuple[str, str, str, _Question]]:
     """SQuAD's test questions are withheld, so papers report on its validation split."""
     splits = hub.load(path, None)
     for row in next(splits[name] for name in ("validation", *splits) if name in splits):
         pairs = zip(row["answers"]["text"], row["answers"]["answer_start"], strict=True)
         answers = [_Answer(text=text, answer_start=start) for text, start in pairs]
-        yield str(path), row["context"], _Question(id=row["id"], question=row["question"], answers=answers)
+        question = _Question(id=row["id"], question=row["question"], answers=answers)
+        yield str(path), row.get("title") or row["context"], row["context"], question
 
 
-def _record(context: str, question: _Question, place: str) -> Record:
+def _record(article: str, context: str, question: _Question, place: str) -> Record:
     first = question.answers[0]
     span = (first.answer_start, first.answer_start + len(first.text))
     if context[slice(*span)] != first.text:
@@ -79,4 +86,4 @@ def _record(context: str, question: _Question, place: str) -> Record:
         )
     parts = fields_of({"context": context, "question": question.question.strip()}, ["context", "question"], place)
     extra = {"answers": list(dict.fromkeys(answer.text for answer in question.answers)), "marked_spans": [span]}
-    return Record.of(question.id, 0, parts, split="test", extra=extra)
+    return Record.of(question.id, 0, parts, split="test", extra=extra, documents=(article,))

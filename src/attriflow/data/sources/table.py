@@ -2,15 +2,19 @@
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from attriflow.data.config import Dataset
+from attriflow.data.copies import majority_label, merge_copies
 from attriflow.data.readers.nested import parsed
 from attriflow.data.readers.rankings import listed_numbers, parse_word_list, require_finite
 from attriflow.data.readers.tables import TABLE_SUFFIXES, Row, cell_text, name_key, read_rows
 from attriflow.data.records import Corpus, Record, known_split, label_index, split_name
+from attriflow.data.sources.class_labels import cells_for, parquet_class_names, with_cells
 from attriflow.data.sources.passages import Passage, evidence_in, passages_in
 from attriflow.data.text.chats import read_chat
 from attriflow.data.text.inputs import fields_of
@@ -21,6 +25,8 @@ from attriflow.files import is_note
 
 NamedRow = tuple[str, Row]
 """A row with its example's id."""
+PlacedRecord = tuple[str, Record]
+"""A record, after the file and line that it was read from."""
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
@@ -62,7 +68,11 @@ def _free_text(settings: Dataset) -> list[str]:
 
 def file_rows(file: Path, settings: Dataset, split: str | None, also: Sequence[str] = ()) -> Iterator[NamedRow]:
     required, optional = wanted(settings)
-    return named_rows(read_rows(file, [*required, *also], optional, [*_free_text(settings), *also]), settings, split)
+    rows = read_rows(file, [*required, *also], optional, [*_free_text(settings), *also])
+    label = settings.columns.label
+    if settings.kind.has_classes and file.suffix.lower() == ".parquet" and (names := parquet_class_names(file, label)):
+        rows = with_cells(rows, label, cells_for(names, settings.class_names, settings.label_values, str(file)))
+    return named_rows(rows, settings, split)
 
 
 def named_rows(rows: Iterable[Row], settings: Dataset, split: str | None) -> Iterator[NamedRow]:
@@ -75,23 +85,40 @@ def named_rows(rows: Iterable[Row], settings: Dataset, split: str | None) -> Ite
 
 
 def add_records(corpus: Corpus, rows: Iterable[NamedRow], settings: Dataset, split: str | None) -> None:
-    """A table may have one row for each annotator of an example."""
-    seen: dict[str, tuple[str, Record]] = {}
-    for name, row in rows:
-        record = _record(name, row, settings, split)
-        if name not in seen:
-            seen[name] = (row.place, record)
-            corpus.records.append(record)
-        elif seen[name][1] == record:
-            corpus.left_out["that repeat an earlier row"] += 1
-        else:
-            raise AttriflowError(f"{row.place}: the id '{name}' is also at {seen[name][0]}. Give each row its own id.")
-    if lacking := [place for place, record in seen.values() if record.extra.get("facts_not_found")]:
+    placed = add_by_id(corpus, ((row.place, _record(name, row, settings, split)) for name, row in rows))
+    if lacking := [place for place, record in placed if record.extra.get("facts_not_found")]:
         message = (
             f"{lacking[0]}: '{settings.columns.evidence}' names a passage or a sentence that the row lacks. "
-            f"{len(lacking)} of the {len(seen)} rows do, and keep only their other evidence. Numbers count from 0."
+            f"{len(lacking)} of the {len(placed)} rows do, and keep only their other evidence. Numbers count from 0."
         )
         warnings.warn(message, AttriflowWarning, stacklevel=2)
+
+
+def add_by_id(corpus: Corpus, rows: Iterable[PlacedRecord]) -> list[PlacedRecord]:
+    """Add one record for each id, and return those. A table may have one row for each annotator of an example."""
+    firsts: dict[str, PlacedRecord] = {}
+    repeats: dict[str, list[Record]] = defaultdict(list)
+    for place, record in rows:
+        first_place, first = firsts.setdefault(record.id, (place, record))
+        if record is first:
+            continue
+        if _without_annotation(record) != _without_annotation(first):
+            raise AttriflowError(f"{place}: the id '{record.id}' is also at {first_place}. Give each row its own id.")
+        repeats[record.id].append(record)
+        corpus.left_out["that repeat an earlier row"] += 1
+    for name, later in repeats.items():
+        place, first = firsts[name]
+        if any(record != first for record in later):
+            copies = [first, *later]
+            kept = next(record for record in copies if record.label == majority_label(copies))
+            firsts[name] = place, merge_copies(kept, copies)
+    corpus.records += [record for _, record in firsts.values()]
+    return list(firsts.values())
+
+
+def _without_annotation(record: Record) -> Record:
+    extra = {key: value for key, value in record.extra.items() if key in ("parts", "answers", "foil")}
+    return replace(record, label=0, extra=extra, documents=())
 
 
 def _record(name: str, row: Row, settings: Dataset, split: str | None) -> Record:
@@ -121,7 +148,9 @@ def _record(name: str, row: Row, settings: Dataset, split: str | None) -> Record
     if columns.rationale:
         record.extra |= _rationale(row.cells[columns.rationale], record.text or "", row.place)
     if columns.evidence:
-        record.extra |= _evidence(row, columns.evidence, lists, record, settings)
+        _add_evidence(record, row, columns.evidence, lists, settings)
+    if separator := settings.origin.document_in_id:
+        record.documents += (name.partition(separator)[0],)
     return record
 
 
@@ -133,10 +162,10 @@ def _answers(row: Row, column: str, may_be_several: bool) -> list[str]:
     return [check_text(answer, f"{row.place}, column '{column}'") for answer in answers]
 
 
-def _evidence(
-    row: Row, column: str, lists: Mapping[str, Sequence[Passage]], record: Record, settings: Dataset
-) -> dict[str, object]:
-    """The characters of the supporting passages or sentences, within the record's whole text."""
+def _add_evidence(
+    record: Record, row: Row, column: str, lists: Mapping[str, Sequence[Passage]], settings: Dataset
+) -> None:
+    """Mark the supporting passages or sentences in the record's whole text. Those passages are its documents."""
     fields = [field for field in lists if field in (settings.explained_fields or lists)]
     if len(fields) != 1:
         raise AttriflowError(
@@ -147,7 +176,9 @@ def _evidence(
     facts = evidence_in(row, column, lists[field], name_key(column) == name_key(settings.field_columns[field]))
     starts = [record.starts()[field] + start for start, _ in parts.items_of(parts.names.index(field))]
     spans = {(starts[number] + first, starts[number] + last) for fact in facts for number, (first, last) in fact}
-    return {"marked": [], "marked_spans": sorted(spans), "facts_not_found": facts.count([])}
+    record.extra |= {"marked": [], "marked_spans": sorted(spans), "facts_not_found": facts.count([])}
+    supporting = (lists[field][number] for fact in facts for number, _ in fact)
+    record.documents = tuple(dict.fromkeys(passage.title or passage.text for passage in supporting))
 
 
 def _input(row: Row, lists: Mapping[str, Sequence[Passage]], settings: Dataset) -> Input:

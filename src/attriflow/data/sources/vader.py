@@ -20,11 +20,11 @@ def download(folder: Path, settings: Dataset) -> None:
 def read(path: Path, settings: Dataset) -> Corpus:
     nested = _member(_archive(path), f"{_ROOT}/additional_resources/hutto_ICWSM_2014.tar.gz")
     lines = _member(nested, "hutto_ICWSM_2014/amazonReviewSnippets_GroundTruth.txt").decode().strip().split("\r\n")
-    records = []
+    records, classes = [], settings.source_classes
     for line in lines:
         name, rating, text = line.split("\t", 2)
         if abs(float(rating)) >= _WEAKEST_RATING:
-            records.append(Record(name, int(float(rating) > 0), text.strip(), group=name.split("_")[0]))
+            records.append(Record(name, classes[float(rating) > 0], text.strip(), group=name.split("_")[0]))
     return Corpus(records, settings.labels or [], Counter({"rated near neutral": len(lines) - len(records)}))
 
 

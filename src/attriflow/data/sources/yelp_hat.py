@@ -20,12 +20,13 @@ def read(path: Path, settings: Dataset) -> Corpus:
     if not files:
         raise AttriflowError(f"{path} holds no ham_part*.csv. Point 'path' at Yelp-HAT's raw_data folder.")
     corpus = Corpus([], settings.labels or [])
+    classes = settings.source_classes
     labels: dict[str, int] = {}
     marks: dict[str, list[set[int]]] = defaultdict(list)
     for file in files:
         for row in read_rows(file, ["Input.label", "Input.text", "Answer.html_output"]):
             text = row.text("Input.text").strip()
-            labels[text] = label_index(row.cells["Input.label"], corpus.labels, ["0", "1"], row.place)
+            labels[text] = classes[label_index(row.cells["Input.label"], corpus.labels, ["0", "1"], row.place)]
             spans = _SPAN.findall(_HIGHLIGHT.sub("", row.text("Answer.html_output")))
             active = ["active" in style for style, content in spans for _ in html.unescape(content).split()]
             if len(active) == len(text.split()):

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from attriflow import limits
-from attriflow.data.config import Dataset, Reference
+from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.readers.textfile import require_file
 from attriflow.data.registry import LEXICON, SOURCES, Source
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import METHODS
 from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
+from attriflow.study.config.study import Study
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.records.code_hashes import code_hash, package_hash
@@ -49,7 +50,8 @@ class DataJobs:
         wanted = Dataset(
             **dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns", "task"})
         )
-        splits = self._splits_used(name) if dataset.origin.download == "by_split" else None
+        used = splits_used(self.study, name)
+        splits = used if dataset.origin.download == "by_split" and "train" not in used else None
         return {
             "source": self.add(
                 Job(f"downloads/data/{name}", stages.DownloadDataSettings(dataset=wanted, splits=splits))
@@ -59,24 +61,6 @@ class DataJobs:
     def _shared_download(self, source: Source) -> dict[str, str]:
         settings = stages.DownloadDataSettings(dataset=Dataset(source=source.name))
         return {"source": self.add(Job(f"downloads/data/_{source.module}", settings))}
-
-    def _splits_used(self, name: str) -> list[str] | None:
-        """None if the training split is among them, and so everything is needed."""
-        dataset = self.study.datasets[name]
-        counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())
-        if counts_words or self._is_trained_on(name):
-            return None
-        methods = [METHODS.get(choice.method) for choice in self.study.methods if choice.runs_on(name)]
-        calibrates = any(method.calibrated and not method.why_not(dataset.kind) for method in methods)
-        return ["validation", "test"] if calibrates else ["test"]
-
-    def _explains_all(self, name: str) -> bool:
-        """Single texts keep their splits, so that adding a model that trains leaves the explained ones as they are."""
-        dataset = self.study.datasets[name]
-        return not dataset.is_one_text and self._splits_used(name) == ["test"]
-
-    def _is_trained_on(self, name: str) -> bool:
-        return any(model.finetune for model in self.study.models.values() if name in (model.datasets or [name]))
 
     def split(self, name: str, split: str) -> str:
         dataset, key = self.study.datasets[name], f"data/{name}/{split}"
@@ -88,7 +72,7 @@ class DataJobs:
             at=Place(dataset=name, split=split),
             dataset=dataset,
             content=self.content_hash(dataset.path),
-            nothing_trained=self._explains_all(name),
+            splits_used=splits_used(self.study, name),
         )
         needs = self.source(name)
         buckets = dataset.length_buckets if split == "test" else None
@@ -170,6 +154,17 @@ class DataJobs:
         base = _base_of_adapter(model) or model.id
         folder = base if Path(base).is_absolute() else None
         return stages.Machine(device=self.study.device, folder=folder, checkpoint=model.checkpoint)
+
+
+def splits_used(study: Study, name: str) -> list[str]:
+    """The splits of this data set that the study needs: all if it trains on them, or counts their words."""
+    dataset = study.datasets[name]
+    counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())
+    if counts_words or any(model.finetune for model in study.models.values() if name in (model.datasets or [name])):
+        return list(SPLITS)
+    methods = [METHODS.get(choice.method) for choice in study.methods if choice.runs_on(name)]
+    calibrates = any(method.calibrated and not method.why_not(dataset.kind) for method in methods)
+    return ["validation", "test"] if calibrates else ["test"]
 
 
 def local_files(names: dict[str, str | None]) -> dict[str, str]:

@@ -90,21 +90,22 @@ class PrepareSettings(StageSettings):
     dataset: Dataset
     content: str | None
     """The hash of the local file or folder."""
-    nothing_trained: bool = False
-    """No model trains on this data, so all of them can be explained."""
-    version: int = 1
+    splits_used: list[str] = list(SPLITS)
+    """Those that the study draws. They must not overlap, and the rows of the others are open to testing."""
+    version: int = 2
 
     def spec(self) -> Spec:
         unused = {"path", "prompt", "system", "epochs", "k", "references", "illustration", *SPLITS} - {self.at.split}
         unused |= set() if self.at.split == "test" else {"scored_classes", "length_buckets"}
         unused |= {"explained_fields", "unit", "response", "max_new_tokens"}
+        unused -= set() if self.at.split == "train" else {"response"}  # It says whether two responses are two examples.
         unused -= {"unit"} if self.dataset.unit == "passage" else set()  # It says how a list of texts is read.
         # Braces that stay text must not name a column, which only reading the data shows.
         unused -= {"prompt"} if self.dataset.literal_braces else set()
         dataset = self.dataset.model_dump(exclude=unused, exclude_defaults=True)
         dataset.get("length_buckets", {}).pop("tokenizer", None)  # It arrives as an input, wherever it lies.
         spec = {"dataset": dataset, "content": self.content, "version": self.version}
-        return spec | ({"nothing_trained": True} if self.nothing_trained else {})
+        return spec | ({} if "train" in self.splits_used else {"splits_used": self.splits_used})
 
     def costly_code(self) -> tuple[str, ...]:
         return "stages.prepare", f"data.sources.{self.dataset.origin.module}"

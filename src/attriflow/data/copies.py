@@ -1,0 +1,112 @@
+"""Rows that hold the same input, which are one example however often the data repeats it."""
+
+import hashlib
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from attriflow.data.config import Dataset
+from attriflow.data.readers.images import load_picture
+from attriflow.data.records import Record
+from attriflow.data.text.words import Span, match_key, word_spans
+from attriflow.errors import AttriflowError
+
+Key = tuple[str, ...]
+"""Is equal for the records that are alike in some respect."""
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
+
+
+def folded(text: str) -> str:
+    """What is left of a text once letter case, spacing and Unicode form are set aside."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+    return " ".join(text.casefold().split())
+
+
+def input_key(record: Record, settings: Dataset) -> Key:
+    """Is equal for records that give the model the same input, whatever response they explain."""
+    if record.text is None:
+        return (_pixel_hash(record),)
+    parts = record.parts
+    texts = parts.texts[:-1] if _ends_with_response(record, settings) else parts.texts
+    return (parts.frame, *parts.roles[: len(texts)], *map(folded, texts))
+
+
+def response_key(record: Record, settings: Dataset) -> Key:
+    """Is equal for records that explain the same response against the same foil."""
+    if settings.response == "generated":
+        return ()
+    last_turn = record.parts.texts[-1:] if _ends_with_response(record, settings) else ()
+    return tuple(map(folded, (*last_turn, *record.extra.get("answers", ())[:1], record.extra.get("foil", ""))))
+
+
+def _ends_with_response(record: Record, settings: Dataset) -> bool:
+    return settings.kind.has_response and record.parts.roles[-1:] == ("assistant",)
+
+
+def _pixel_hash(record: Record) -> str:
+    try:
+        picture = load_picture(record.image() if callable(record.image) else record.image, f"Image {record.id}")
+    except AttriflowError:
+        return f"damaged {record.id}"  # It is refused when a split that has drawn it is saved.
+    return f"{picture.size} {hashlib.sha256(picture.tobytes()).hexdigest()}"
+
+
+def majority_label(copies: Sequence[Record]) -> int:
+    """In a tie, the label that comes first."""
+    return Counter(record.label for record in copies).most_common(1)[0][0]
+
+
+def merge_copies(kept: Record, copies: Sequence[Record]) -> Record:
+    """`kept`, with the rationale and the right answers of all its `copies`, of which it is one.
+
+    A rationale supports its row's label, so copies with another label add nothing.
+    """
+    agreeing = [record for record in copies if record.label == kept.label]
+    if len(agreeing) == 1 or kept.text is None:
+        return kept
+    words = word_spans(kept.text)
+    aligned = [record for record in agreeing if word_spans(record.text or "") == words]
+    extra = dict(kept.extra)
+    if "answers" in extra:
+        extra["answers"] = list(dict.fromkeys(text for record in (kept, *agreeing) for text in record.extra["answers"]))
+    if marks := [record.extra["marked"] for record in aligned if record.extra.get("marked")]:
+        extra["marked"] = sorted(word for word, votes in _votes(marks).items() if 2 * votes >= len(marks))
+    if spans := [record.extra["marked_spans"] for record in aligned if record.extra.get("marked_spans")]:
+        extra["marked_spans"] = _marked_by_half(spans)
+    if rankings := [record.extra["ranked"] for record in agreeing if record.extra.get("ranked")]:
+        extra["ranked"] = _ranked_by_half(rankings)
+    if scores := [record.extra["scores"] for record in aligned if "scores" in record.extra]:
+        extra["scores"] = [fmean(of_word) for of_word in zip(*scores, strict=True)]
+        extra.pop("ranked", None)
+    if other_ids := [record.id for record in agreeing if record.id != kept.id]:
+        extra["copies"] = other_ids
+        extra["aligned_copies"] = [record.id for record in aligned if record.id != kept.id]
+    return replace(kept, extra=extra)
+
+
+def _votes(marks: Sequence[Sequence[int]]) -> Counter[int]:
+    return Counter(position for marked in marks for position in set(marked))
+
+
+def _marked_by_half(spans_by_row: Sequence[Sequence[Span]]) -> list[Span]:
+    """The characters that half or more of the rows mark."""
+    votes = _votes([[at for start, end in spans for at in range(start, end)] for spans in spans_by_row])
+    marked = {at for at, count in votes.items() if 2 * count >= len(spans_by_row)}
+    starts, ends = (
+        sorted(at for at in marked if at - 1 not in marked),
+        sorted(at for at in marked if at + 1 not in marked),
+    )
+    return [(start, last + 1) for start, last in zip(starts, ends, strict=True)]
+
+
+def _ranked_by_half(rankings: Sequence[Sequence[str]]) -> list[str]:
+    """The words that half or more of the rankings list: the most listed first, and then by their mean rank."""
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for ranking in rankings:
+        for rank, word in enumerate(dict.fromkeys(map(match_key, " ".join(ranking).split()))):
+            ranks[word].append(rank)
+    listed = [word for word in ranks if 2 * len(ranks[word]) >= len(rankings)]
+    return sorted(listed, key=lambda word: (-len(ranks[word]), fmean(ranks[word])))

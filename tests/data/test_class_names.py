@@ -1,0 +1,98 @@
+"""Where both the data and the config name the classes, the names decide."""
+
+import io
+
+import datasets
+import pytest
+import tiny
+
+from attriflow import AttriflowError
+from attriflow.data.config import Dataset
+from attriflow.data.registry import SOURCES
+
+NLI = ["entailment", "neutral", "contradiction"]
+
+
+def labels_read(path, **settings):
+    dataset = Dataset(path=str(path), **settings)
+    corpus = dataset.origin.load().read(path, dataset)
+    return [corpus.labels[record.label] for record in corpus.records]
+
+
+@pytest.fixture(params=["table", "hub", "image_hub"])
+def read_classes(request, tmp_path):
+    """The label that each of the data's classes is read as."""
+
+    def read(names, **settings):
+        tiny.picture(0).save(picture := io.BytesIO(), "PNG")
+        columns = {"text": names, "image": [{"bytes": picture.getvalue()}] * len(names), "label": range(len(names))}
+        kinds = {"text": datasets.Value("string"), "image": datasets.Image(), "label": datasets.ClassLabel(names=names)}
+        rows = datasets.Dataset.from_dict(
+            {key: list(cells) for key, cells in columns.items()}, datasets.Features(kinds)
+        )
+        if request.param == "table":
+            rows.to_parquet(path := tmp_path / "data.parquet")
+        else:
+            datasets.DatasetDict(test=rows).save_to_disk(path := tmp_path / "hub")
+        return labels_read(path, source=request.param, **settings)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "expected"),
+    [
+        (NLI, {"labels": ["Contradiction", "Entailment", "Neutral"]}, ["Entailment", "Neutral", "Contradiction"]),
+        (NLI[::2], {"labels": NLI[::-1]}, NLI[::2]),
+        (["pos", "neg"], {"labels": ["negative", "positive"]}, ["positive", "negative"]),
+        (["neg", "pos"], {"labels": ["bad", "good"]}, ["bad", "good"]),
+        (["neg", "pos"], {"labels": ["1", "0"]}, ["0", "1"]),
+        (["1", "2", "3"], {"labels": ["3", "2", "1"]}, ["1", "2", "3"]),
+        (["neg", "pos"], {"labels": ["good", "bad"], "label_values": ["pos", "neg"]}, ["bad", "good"]),
+        (["neg", "pos"], {"labels": ["good", "bad"], "label_values": ["1", "0"]}, ["bad", "good"]),
+    ],
+)
+def test_a_class_label_is_read_by_its_name(read_classes, names, settings, expected):
+    assert read_classes(names, **settings) == expected
+
+
+@pytest.mark.parametrize(
+    "settings", [{"labels": ["neutral", "yes", "no"]}, {"labels": NLI[::-1], "label_values": ["0", "1", "2"]}]
+)
+def test_a_conflict_is_refused(read_classes, settings):
+    with pytest.raises(AttriflowError, match="entailment, neutral, contradiction"):
+        read_classes(NLI, **settings)
+
+
+def test_numbered_folders_are_ordered_by_their_value(tmp_path):
+    for number in range(12):
+        (tmp_path / str(number)).mkdir()
+        tiny.picture(number).save(tmp_path / str(number) / "a.png")
+    corpus = SOURCES["image_folder"].load().read(tmp_path, Dataset(source="image_folder", path=str(tmp_path)))
+    assert {record.id: record.label for record in corpus.records} == {f"{number}/a.png": number for number in range(12)}
+
+
+def test_a_listed_pictures_name_decides_over_its_number(tmp_path):
+    tiny.picture(0).save(tmp_path / "a.png")
+    (tmp_path / "labels.csv").write_text("file,class_index,name\na.png,0,dog\n")
+    assert labels_read(tmp_path, source="image_folder", labels=["cat", "dog"]) == ["dog"]
+
+
+@pytest.mark.parametrize("source", ["hatexplain", "yelp_hat", "fakeddit"])
+def test_a_named_sources_labels_may_come_in_any_order(real_data, source):
+    turned = list(SOURCES[source].labels[::-1])
+    assert labels_read(real_data / source, source=source, labels=turned) == labels_read(
+        real_data / source, source=source
+    )
+
+
+def test_labels_that_contradict_a_named_source_are_refused():
+    with pytest.raises(ValueError, match="classes are fake, true"):
+        Dataset(source="fakeddit", labels=["real", "fake"])
+    with pytest.raises(ValueError, match="the negative one first"):
+        Dataset(source="vader_amazon", labels=["positive", "negative"], references={"words": {"kind": "lexicon"}})
+
+
+def test_each_source_with_marks_has_them_as_its_reference():
+    for source in (source for source in SOURCES.values() if source.has_marks):
+        assert [reference.kind for reference in Dataset(source=source.name).references.values()] == ["marked"]
