@@ -5,8 +5,10 @@ import io
 import datasets
 import pytest
 import tiny
+from timm.data import ImageNetInfo
 
 from attriflow import AttriflowError
+from attriflow.data.classes import match_classes
 from attriflow.data.config import Dataset
 from attriflow.data.registry import SOURCES
 
@@ -62,6 +64,12 @@ def test_a_class_label_is_read_by_its_name(read_classes, names, settings, expect
 def test_a_conflict_is_refused(read_classes, settings):
     with pytest.raises(AttriflowError, match="entailment, neutral, contradiction"):
         read_classes(NLI, **settings)
+
+
+def test_imagenets_short_names_fit_its_long_ones():
+    descriptions = ImageNetInfo().label_descriptions(detailed=False)
+    short = [description.split(",")[0] for description in descriptions]
+    assert match_classes(short, descriptions) == match_classes(descriptions, short) == list(range(1000))
 
 
 def test_numbered_folders_are_ordered_by_their_value(tmp_path):

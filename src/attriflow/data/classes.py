@@ -17,7 +17,8 @@ def match_classes(names: Sequence[str], labels: Sequence[str]) -> list[int | Non
     matched = [place for place in places if place is not None]
     if len(set(matched)) == len(matched) == min(len(names), len(labels)):
         return places
-    if len(names) <= len(labels) and all(place in (None, position) for position, place in enumerate(places)):
+    elsewhere = [position for position, place in enumerate(places) if place not in (None, position)]
+    if len(names) <= len(labels) and all(_begin_alike(names[position], labels[position]) for position in elsewhere):
         return list(range(len(names)))
     raise ValueError(
         f"the data's classes are {_listed(names)}, which do not fit the 'labels' {_listed(labels)}. "
@@ -34,6 +35,12 @@ def _place_of(name: str, position: int, labels: Sequence[str]) -> int | None:
         return keys.index(key)
     alike = [place for place, other in enumerate(keys) if _abbreviates(key, other) or _abbreviates(other, key)]
     return alike[0] if len(alike) == 1 else None
+
+
+def _begin_alike(name: str, label: str) -> bool:
+    """ImageNet's 'ear' is the 'ear, spike, capitulum' at its own position, and no abbreviation of 'earthstar'."""
+    short, long = sorted((name_key(name), name_key(label)), key=len)
+    return long.startswith(short) and not long[len(short) :][:1].isalpha()
 
 
 def _abbreviates(short: str, long: str) -> bool:
