@@ -28,7 +28,7 @@ def folded(text: str) -> str:
 def input_key(record: Record, settings: Dataset) -> Key:
     """Is equal for records that give the model the same input, whatever response they explain."""
     if record.text is None:
-        return (_pixel_hash(record),)
+        return (_pixel_hash(record) if settings.origin.may_repeat_pictures else record.id,)
     parts = record.parts
     texts = parts.texts[:-1] if _ends_with_response(record, settings) else parts.texts
     return (parts.frame, *parts.roles[: len(texts)], *map(folded, texts))

@@ -32,6 +32,8 @@ class Source:
     """The key without which it has nothing to read. A `path` always does instead of an `id`."""
     has_marks: bool = False
     """Its texts come with marked words, which its `defaults` then name as a reference."""
+    may_repeat_pictures: bool = True
+    """False if each picture is rendered from its own random scene. Comparing them would take minutes and find none."""
     document_in_id: str | None = None
     """For a table: the character that ends the name of an example's source document, with which its id begins."""
     download: Literal["whole", "by_split", "pinned", None] = "whole"
@@ -127,7 +129,8 @@ SOURCES = {source.name: source for source in (
     Source("imagenet_sample", "imagenet_sample", "image", download="pinned"),
     Source("image_folder", "image_folder", "image", needs="path", download=None),
     Source("image_hub", "hub", "image", needs="id", download="by_split"),
-    Source("funnybirds", "funnybirds", "image", download="by_split", classifier_hook="models.funnybirds"),
+    Source("funnybirds", "funnybirds", "image", download="by_split", may_repeat_pictures=False,
+           classifier_hook="models.funnybirds"),
     Source("skimage", "photos", "image", download=None),
 )}
 # fmt: on
