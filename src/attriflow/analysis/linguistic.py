@@ -13,8 +13,8 @@ QUANTITY = "reciprocal_rank"
 _METHODS = ("random", "gradient_norm", "gradient_x_input", "erasure", "ALTI-Logit")
 # From the stored output of the authors' notebook. Nothing here is measured by attriflow.
 _PUBLISHED = {"blimp": (0.512, 0.546, 0.475, 0.625, 0.739), "ioi": (0.245, 0.860, 0.111, 0.865, 1.000)}
-_ROWS = {"blimp": 8213, "ioi": 999}
-"""Those of the pinned files that the protocol keeps."""
+_ROWS = {"blimp": 8155, "ioi": 999}
+"""Those of the pinned files that the protocol keeps, less BLiMP's 58 copies, which the authors count too."""
 _GPT2 = re.compile(r"(.*/)?gpt2")
 
 
@@ -28,7 +28,7 @@ def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[o
         )
         if not (table.dataset in subjects.as_benchmarked and is_their_metric and is_their_model):
             continue
-        if table.n_explained != _ROWS[source]:
+        if table.n_explained < _ROWS[source]:
             continue
         sets = np.array([name.rpartition("/")[0] for name in table.examples])
         figures = dict(zip(_METHODS, _PUBLISHED[source], strict=True))

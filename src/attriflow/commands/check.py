@@ -3,11 +3,12 @@
 import shutil
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
 from attriflow.data import pinned
-from attriflow.data.config import Dataset
+from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.plain import make_plain
 from attriflow.data.readers.rankings import read_rankings
 from attriflow.data.records import find_file
@@ -15,6 +16,7 @@ from attriflow.data.splits import draw_split
 from attriflow.errors import AttriflowError
 from attriflow.study.config.loading import load_config
 from attriflow.study.config.store_address import tracking_uri
+from attriflow.study.plan.data_jobs import splits_used
 from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.jobs import Job, Plan
@@ -71,7 +73,11 @@ def check(config: Path, rehearse: bool = False) -> int:
     if problem := store.unreachable(tracking_uri(study, plan.root.parent)):
         print(f"Note: {problem} The study would run, and sync later.")
     problems = missing_files(plan) + missing_access(plan, state, waiting)
-    problems += [problem for dataset in study.datasets.values() if (problem := _unreadable(dataset))]
+    problems += [
+        problem
+        for name, dataset in study.datasets.items()
+        if (problem := _unreadable(dataset, splits_used(study, name)))
+    ]
     for problem in problems:
         print(f"Missing: {problem}")
     print(f"{len(problems)} to fix before running." if problems else "Ready to run.", flush=True)
@@ -101,7 +107,7 @@ def _requests(plan: Plan, state: Freshness, job: Job) -> str:
     return f"only writes a Batch file. With `submit_batch: true` it would send {count} to {model}."
 
 
-def _unreadable(dataset: Dataset) -> str | None:
+def _unreadable(dataset: Dataset, splits: Collection[str] = SPLITS) -> str | None:
     try:
         # Tokens cannot be counted before their tokenizer is downloaded.
         if dataset.path and Path(dataset.path).exists() and not dataset.origin.tokenizer:
@@ -109,7 +115,7 @@ def _unreadable(dataset: Dataset) -> str | None:
             if dataset.length_buckets and not dataset.length_buckets.tokenizer:
                 if dataset.plain_text:
                     make_plain(corpus)
-                draw_split(corpus, dataset, "test")
+                draw_split(corpus, dataset, "test", splits_used=splits)
         elif dataset.path and Path(dataset.path).is_dir():
             for file in pinned.files_of(dataset.source):
                 find_file(Path(dataset.path), file.name)

@@ -222,10 +222,20 @@ def run_job(
             "seconds": time.time() - started,
             "peak_memory_mb": _peak_memory_mb(),
         }
+        if settings.stage == "prepare":
+            record |= _spec_of_the_same_split(root / key, job.out, plain(settings.spec()))
         provenance.Provenance.model_validate(record).save(job.out)
         for finished in job.published.iterdir():
             _replace(finished, root / finished.name)
         _replace(job.out, root / key)
+
+
+def _spec_of_the_same_split(folder: Path, out: Path, spec: provenance.Spec) -> dict[str, provenance.Spec]:
+    """MLflow's oldest runs know a split by its first spec. A split that is drawn again unchanged keeps that spec."""
+    earlier = provenance.find_record(folder)
+    if earlier and earlier.spec["dataset"] == spec["dataset"] and earlier.outputs == provenance.hash_outputs(out):
+        return {"former_spec": earlier.first_spec}
+    return {}
 
 
 def _typed_inputs(stage: ModuleType, given: Given) -> object:

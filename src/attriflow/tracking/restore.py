@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from attriflow.data.config import SPLITS
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, write_json, write_text
 from attriflow.methods.registry import METHODS
@@ -14,7 +15,7 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
-from attriflow.study.plan.jobs import ROUNDS
+from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED
 from attriflow.study.records.provenance import read_record
 from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
@@ -62,6 +63,11 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
         shutil.copytree(source, folder / "restored" / key)
     rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}
     write_json(folder / "restored" / ROUNDS, rounds)
+    # The study's other models and methods have had a say in which rows were open to testing.
+    for record in map(tracked.record, tracked.jobs):
+        if record.stage == "prepare" and record.split == "test":
+            unnamed = ["test"] if record.spec.get("nothing_trained") else list(SPLITS)
+            write_json(folder / "restored" / SPLITS_USED, record.spec.get("splits_used", unnamed))
     write_text(folder / "study.yaml", yaml.safe_dump(study.model_dump(), default_style='"', sort_keys=False))
     return folder / "study.yaml"
 

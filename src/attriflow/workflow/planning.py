@@ -11,10 +11,10 @@ from attriflow.study.config.loading import load_config, merged
 from attriflow.study.config.yamlfile import read_yaml
 from attriflow.study.plan.freshness import Freshness, assess
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import ROUNDS, Job, Plan
+from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED, Job, Plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
-from attriflow.study.plan.stage_settings import EvaluateSettings, RestoreSettings
+from attriflow.study.plan.stage_settings import DownloadDataSettings, EvaluateSettings, PrepareSettings, RestoreSettings
 from attriflow.tracking import database
 from attriflow.workflow import workflow_folder
 
@@ -53,6 +53,8 @@ def _restore(plan: Plan, tracked: Path) -> None:
     """A job whose output a rerun has fetched from MLflow copies it, and needs nothing."""
     plan.is_rerun = True
     rounds = read_json(tracked / ROUNDS) if (tracked / ROUNDS).exists() else {}
+    if (tracked / SPLITS_USED).exists():
+        _draw_as_the_whole_study(plan, read_json(tracked / SPLITS_USED))
     for key, job in plan.jobs.items():
         if isinstance(job.settings, EvaluateSettings):
             job.settings.rounds = rounds.get(key, [])
@@ -63,6 +65,14 @@ def _restore(plan: Plan, tracked: Path) -> None:
             plan.jobs[key] = Job(key, settings)
     needed = plan.upstream(*(job.key for job in plan.jobs.values() if job.stage in ("explain", "evaluate")))
     plan.jobs["aggregate"].needs = {"results": [job.key for job in needed]}
+
+
+def _draw_as_the_whole_study(plan: Plan, splits_used: list[str]) -> None:
+    for job in plan.jobs.values():
+        if isinstance(job.settings, PrepareSettings):
+            job.settings.splits_used = splits_used
+        elif isinstance(job.settings, DownloadDataSettings) and job.settings.splits:
+            job.settings.splits = None if "train" in splits_used else splits_used
 
 
 def state_of(plan: Plan) -> Freshness:

@@ -15,6 +15,8 @@ from attriflow.study.records.provenance import FORMAT_VERSION, Place, require_kn
 PLAN_FILE = "study.json"
 OUT_OF_DATE = "OUT_OF_DATE.txt"
 PARTIAL = "partial"
+SPLITS_USED = "splits_used.json"
+"""For a rerun, the splits that the whole study drew."""
 ROUNDS = "rounds.json"
 """For each evaluate job of a rerun, the methods that were scored together."""
 TABLES = (
