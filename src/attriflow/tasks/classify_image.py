@@ -58,7 +58,8 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
                 f"'{stored.name}' has {classes} classes and the data has {len(labels)}. "
                 "Add 'finetune' to the model, or give the model's own class numbers as class_index in a labels.csv."
             )
-        if not stored.labels_are_indices:
+        has_same_names = sorted(map(str.casefold, labels)) == sorted(map(str.casefold, model.labels))
+        if has_same_names or not stored.labels_are_indices:
             model.follow_order_of(labels, stored.name)
         if stored.hook:
             import_module(f"attriflow.{stored.hook}").adapt(model)

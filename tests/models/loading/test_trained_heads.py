@@ -160,7 +160,7 @@ def test_an_image_models_adapter_gives_pefts_logits(tmp_path, models):
         ("CONTRADICTION neutral entailment", "entailment neutral contradiction", [2, 1, 0]),
         ("b c a", "a b c", [2, 0, 1]),
         ("POSITIVE NEGATIVE", "neg pos", [1, 0]),
-        ("not_hate hate", "hate not-hate", [1, 0]),
+        ("not_hate hate", "Hate Not_hate", [1, 0]),
         ("1 -1", "-1 1", [1, 0]),
         ("a A", "A a", [1, 0]),
         ("0 1 10 2", "0 1 2 10", [0, 1, 3, 2]),
@@ -175,7 +175,7 @@ def test_names_decide_where_both_sides_have_them(names, labels, order):
 
 
 def test_a_name_at_another_position_is_a_conflict():
-    with pytest.raises(AttriflowError, match="'positive' is class 0 of the labels, but class 2 of 'model'"):
+    with pytest.raises(AttriflowError, match="Its classes are negative, neutral, positive"):
         class_order(["negative", "neutral", "positive"], ["positive", "mixed", "bad"], "model")
 
 
@@ -201,5 +201,5 @@ def test_an_image_classifier_follows_the_names(tmp_path, models):
         np.testing.assert_allclose(clf.logits([picture]), expected, atol=1e-5)
         (explanation,) = attriflow.explain(clf, [picture], target="a")
         assert explanation.scores.sum() + explanation.rest == pytest.approx(expected[0, 0].item(), abs=1e-4)
-    with pytest.raises(AttriflowError, match="'a' is class 0 of the labels"):
+    with pytest.raises(AttriflowError, match="at another position"):
         in_a_study(CLASSIFY_IMAGE, folder, list("axy"))

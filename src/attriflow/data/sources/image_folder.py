@@ -33,7 +33,7 @@ def _listed(folder: Path, settings: Dataset) -> Corpus:
     labels = settings.labels or sorted(set(keys))
     indexed = not settings.labels and all(key.isdecimal() and int(key) < 10**6 for key in keys)
     if indexed:
-        named = {int(key): row.text("name") for key, row in zip(keys, rows, strict=True)}
+        named = {int(key): row.text("name").strip() for key, row in zip(keys, rows, strict=True)}
         labels = [named.get(index) or str(index) for index in range(max(named, default=0) + 1)]
     records, label_keys = [], set(map(name_key, labels))
     for key, row in zip(keys, rows, strict=True):
