@@ -68,6 +68,8 @@ class Registry(Generic[E]):
     def add(self, entry: E) -> None:
         if not isinstance(entry.name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", entry.name):
             raise AttriflowError(f"The {self.kind} name {entry.name!r} is not valid. Use letters, digits and '_'.")
+        if not callable(entry.plugin):
+            raise AttriflowError(f"The {self.kind} '{entry.name}' must be a function, not {entry.plugin!r:.60}.")
         earlier = self._entries.get(entry.name)
         # A notebook cell that runs again may replace its own plug-in.
         if earlier and earlier.plugin is None and not earlier.is_replaceable:
@@ -101,8 +103,8 @@ class Registry(Generic[E]):
 
 
 def input_kinds(inputs: str | Iterable[str]) -> tuple[str, ...]:
-    kinds = (inputs,) if isinstance(inputs, str) else tuple(inputs)
-    if not kinds or not set(kinds) <= set(INPUTS):
+    kinds = (inputs,) if isinstance(inputs, str) or not isinstance(inputs, Iterable) else tuple(inputs)
+    if not kinds or not all(kind in INPUTS for kind in kinds):
         raise AttriflowError(f"inputs={inputs!r} is not valid. Write 'text', 'image' or a list of both.")
     return kinds
 

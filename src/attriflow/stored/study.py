@@ -3,12 +3,13 @@
 import warnings
 from datetime import UTC, datetime
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from attriflow.errors import AttriflowError, AttriflowWarning, suggest
+from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
 from attriflow.report.exports import read_csv
 from attriflow.stages.results import read_attributions
 from attriflow.stored.origins import ORIGINS, Origins, damaged
@@ -25,6 +26,7 @@ _COLUMNS = [*_PLACE, "variant", "example_id", "text", "label", "predicted", *_OW
 
 def load_study(folder: str | Path) -> "StoredStudy":
     """Open a study's folder, such as `results/default`, one in its `earlier/`, or an archive. It is only read."""
+    require_type("folder", folder, str | PathLike, "the path of one study or archive")
     root = Path(folder).expanduser()
     if not root.exists():
         raise AttriflowError(f"{root} does not exist. Name a study's folder below results/, or its archive.")

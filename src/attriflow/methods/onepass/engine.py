@@ -14,7 +14,7 @@ are errors that name the cause.
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Protocol
@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.errors import AttriflowError, suggest
+from attriflow.errors import AttriflowError, require_type, suggest
 from attriflow.methods.onepass.cells import Grid
 from attriflow.methods.onepass.cuts import marking_blocks
 from attriflow.methods.onepass.delta_rule import delta_attention_as_one_operation
@@ -33,6 +33,7 @@ from attriflow.methods.onepass.recomputing import recomputing_blocks, refusing_c
 from attriflow.methods.onepass.rule_sets import OMENN, RuleSet
 from attriflow.methods.onepass.trace import Step, Trace, is_signal, mark
 from attriflow.methods.onepass.widening import keeping_weights_narrow
+from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.runtime import full_precision
 
 PRODUCTS = ("symmetric", "gate")
@@ -105,9 +106,16 @@ def decompose(
         raise AttriflowError(
             "decompose needs a floating-point tensor with one row an example. For text, pass embeddings."
         )
+    if not callable(function):
+        raise AttriflowError(f"decompose needs a torch module or a function, not a {type(function).__name__}.")
+    require_type("product", product, str, "the name of a product rule")
+    try:
+        targets = torch.as_tensor(target).flatten()
+    except (TypeError, ValueError, RuntimeError):
+        raise AttriflowError(f"The target must be one class index, or one for each row, not {target!r}.") from None
 
     def select(logits: Tensor) -> list[Tensor]:
-        classes = torch.as_tensor(target, device=logits.device).flatten()
+        classes = targets.to(logits.device)
         if classes.is_floating_point() or len(classes) not in (1, len(logits)):
             raise AttriflowError(f"The target must be one class index, or {len(logits)}, not {target!r}.")
         if classes.min() < 0 or classes.max() >= logits.shape[1]:
@@ -116,7 +124,8 @@ def decompose(
 
     if product not in PRODUCTS:
         raise AttriflowError(f"Unknown product rule '{product}'. {suggest(product, PRODUCTS)}")
-    (placed,) = decompose_checked(lambda dtype: function, tensor, select, Pass(replace(OMENN, product=product)))
+    with without_autocast(function, tensor.dtype) if isinstance(function, torch.nn.Module) else nullcontext():
+        (placed,) = decompose_checked(lambda dtype: function, tensor, select, Pass(replace(OMENN, product=product)))
     return Decomposition(placed.weight, placed.bias, placed.output, placed.residual)
 
 

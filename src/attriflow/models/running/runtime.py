@@ -62,9 +62,6 @@ def lent(model: torch.nn.Module) -> Iterator[None]:
         stack.enter_context(evaluating(model))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(full_precision())
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
         for parameter in trainable:
             stack.callback(parameter.requires_grad_(False).requires_grad_)
         yield
@@ -101,7 +98,10 @@ def has_foreign_hooks(module: torch.nn.Module) -> bool:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """CUDA's default TF32 convolutions keep ten bits: too few to add up, and unfair if only some methods use them."""
+    """No autocast, and no float32 operation that keeps fewer bits, whatever the caller has set up for training.
+
+    CUDA's default TF32 convolutions keep ten bits: too few to add up, and unfair if only some methods use them.
+    """
     backends = torch.backends
     with ExitStack() as stack:
         # One by one, since torch's older `allow_tf32` neither overrides nor tolerates a setting for all operations.
@@ -109,6 +109,10 @@ def full_precision() -> Iterator[None]:
             stack.enter_context(replaced(operation, "fp32_precision", "ieee"))
         stack.enter_context(replaced(backends.cudnn, "deterministic", True))
         stack.enter_context(replaced(backends.cudnn, "benchmark", False))
+        stack.enter_context(replaced(backends.mkldnn.matmul, "fp32_precision", "ieee"))  # type: ignore[attr-defined]
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
         yield
 
 
