@@ -13,6 +13,7 @@ from scipy.special import log_softmax, logsumexp
 
 from attriflow.data.text.words import STOP_WORDS, text_keys
 from attriflow.errors import AttriflowError
+from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading.pretrained import context_length, read_config, read_tokenizer, read_weights
 from attriflow.models.running.devices import pick_device
@@ -51,12 +52,20 @@ class Ranker:
         )
         return whole[len(stem) :]
 
+    def room(self, max_words: int) -> int:
+        """The most tokens of a prompt, which leaves space for an answer of so many words."""
+        return context_length(self.model, self.tokenizer) - _TOKENS_A_WORD * max_words - len(self._opening)
+
+    def prompt(self, text: str, label: str, labels: Sequence[str], max_words: int) -> Encoded:
+        request = _REQUEST.format(label=label, labels=", ".join(labels), count=max_words)
+        prompter = Prompter(self.tokenizer, request, True, self.room(max_words))
+        prompter.skip_reasoning()  # Within a block that the chat template opens, the list would be a draft.
+        return prompter.encode(text)
+
     @torch.no_grad()
     def rank(self, text: str, label: str, labels: Sequence[str], max_words: int) -> list[str]:
         """Match keys, best first. Each text runs alone, so that its ranking does not depend on the others."""
-        request = _REQUEST.format(label=label, labels=", ".join(labels), count=max_words)
-        room = context_length(self.model, self.tokenizer) - _TOKENS_A_WORD * max_words - len(self._opening)
-        prompt = Prompter(self.tokenizer, request, True, room).encode(text)
+        prompt, room = self.prompt(text, label, labels, max_words), self.room(max_words)
         words = [key for key in text_keys(prompt.text) if key not in STOP_WORDS and any(map(str.isalnum, key))]
         left = {word: self._ids_after(_OPENING, f" {word}") for word in words}
         answer = _Answer(self.model, [*prompt.ids, *self._opening], room + _TOKENS_A_WORD * max_words)

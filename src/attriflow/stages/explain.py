@@ -40,7 +40,8 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
     method, model = METHODS.get(settings.method), load_model(settings, inputs, inputs.test, job)
     examples = Examples.settled(model, settings.units, inputs.predictions)
     records = [record for record in inputs.test.examples(*settings.rows) if record.id in examples.predicted]
-    variants = _variants(settings, method, inputs.calibration)
+    with job.passing_on_warnings():
+        variants = _variants(settings, method, inputs.calibration)
     explainer = _Explainer(settings, examples, class_names(model, inputs.test), method, variants)
     # Methods that run one input at a time go in small chunks, so that their progress shows.
     size = CHUNK[model.inputs] if method.is_batched else _SMALL_CHUNK

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from attriflow.files import write_json
+from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.ranker import load_ranker
 from attriflow.stages.base_weights import BaseWeights
 from attriflow.stages.model import note_model
@@ -22,9 +23,12 @@ def run(settings: RankSettings, inputs: RankInputs, job: Run) -> None:
     ranker = load_ranker(base.find(settings.machine), base.id, settings.machine.device, settings.dtype)
     note_model(job, base, ranker.model.device)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]
-    words = {}
-    with job.computing():
+    words, words_cut = {}, []
+    with job.computing(), job.passing_on_warnings():
         for done, record in enumerate(records, 1):
-            words[record.id] = ranker.rank(record.text or "", labels[record.label], labels, settings.max_words)
+            request = (record.text or "", labels[record.label], labels, settings.max_words)
+            words[record.id] = ranker.rank(*request)
+            words_cut.append(ranker.prompt(*request).words_cut)
             job.progress(done, len(records))
+        warn_of_cuts(words_cut, ranker.room(settings.max_words), "ranked text")
     write_json(job.out / "rankings.json", {"words": words, "failures": {}})

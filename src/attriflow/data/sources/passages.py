@@ -1,8 +1,8 @@
 """A table's cell that lists passages, and the cell that says which of them are the evidence.
 
-A flat list of texts needs `unit: passage` or `columns.evidence`; otherwise it is one text's tokens. A spreadsheet's
-cell holds its list as JSON, or as pandas writes a Python list. It stays a plain text if the unit is a word or a token
-and there is no evidence. A plain text's paragraphs are its passages, and it cannot have evidence.
+A list gives passages under every unit. A spreadsheet's cell holds it as JSON, or as pandas writes a Python list. Only a
+list of mostly single words needs `unit: passage` or `columns.evidence`; otherwise it is one text's tokens. A plain
+text's paragraphs are its passages, and it cannot have evidence.
 
 HotpotQA's shape was read from a sample of the real file, and the other shapes from generated ones.
 """
@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import TypeGuard
 
 from attriflow.data.readers.nested import first_value, listed_items, parsed
-from attriflow.data.readers.rankings import listed_numbers
+from attriflow.data.readers.numbers import holds_only_numbers, parse_numbers
 from attriflow.data.readers.tables import Row, cell_text
+from attriflow.data.text.passages import are_tokens
 from attriflow.data.text.units import Unit
 from attriflow.data.text.words import Span, check_text
 from attriflow.errors import AttriflowError
@@ -42,16 +43,21 @@ class Passage:
 
 
 def passages_in(row: Row, column: str, unit: Unit, has_evidence: bool = False) -> list[Passage] | None:
-    """None for a cell of plain text. Unless passages are asked for, a flat list is a text's tokens."""
+    """None for a cell of plain text or, unless passages are asked for, of one text's tokens."""
     cell, place = row.cells.get(column), f"{row.place}, column '{column}'"
     are_wanted = unit == "passage" or has_evidence
-    # A text that happens to be JSON stays a text where its words are explained.
-    value = parsed(cell) if are_wanted or unit == "sentence" else cell
+    value = parsed(cell)
     if are_wanted:
         _require_whole(value, place)
-    items = listed_items(value)
-    if items is None or (not are_wanted and all(isinstance(item, str) for item in items)):
+    if (items := listed_items(value)) is None:
         return None
+    if not are_wanted:
+        bodies = [" ".join(sentences) for sentences in map(_sentences_of, items) if sentences is not None]
+        # A text that happens to be JSON stays a text.
+        may_be_one_text = isinstance(cell, str) or all(isinstance(item, str) for item in items)
+        if may_be_one_text and (not bodies or len(bodies) < len(items) or are_tokens(bodies)):
+            return None
+        items = [item for item in items if not isinstance(item, str) or item.strip()]
     is_nested = are_wanted and any(isinstance(item, list | Mapping) for item in items)
     if isinstance(cell, str) and items and not is_nested and not any(map(_sentences_of, items)):
         return None  # A text such as "[1]".
@@ -132,9 +138,8 @@ def _facts(value: object, passages: Sequence[Passage], place: str) -> list[Fact]
         items = [value]
     elif items is None:
         text = cell_text(value).strip()
-        numbers = listed_numbers(text)
         is_title = isinstance(value, str) and text and any(passage.title == text for passage in passages)
-        items = [text] if numbers is None or is_title else list(numbers)
+        items = [text] if is_title or not holds_only_numbers(text) else list(parse_numbers(text, place))
     items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in items]
     if items and all(isinstance(item, int) for item in items) and _are_flags(items, len(passages), place):
         return [(number, None) for number, flag in enumerate(items) if flag]
@@ -146,6 +151,8 @@ def _facts(value: object, passages: Sequence[Passage], place: str) -> list[Fact]
 def _are_flags(items: Sequence[object], passages: int, place: str) -> bool:
     """Whether whole numbers are a flag for each passage, and not the numbers of some."""
     if not all(item in (0, 1) for item in items):
+        if len(set(items)) < len(items) == passages:
+            raise AttriflowError(f"{place}: {items} looks like a grade for each passage. Write true and false.")
         return False
     are_surely_flags = isinstance(items[0], bool) or len(set(items)) < len(items)
     if are_surely_flags and len(items) != passages:

@@ -11,7 +11,8 @@ from pathlib import Path
 from attriflow.data.config import Dataset
 from attriflow.data.copies import majority_label, merge_copies
 from attriflow.data.readers.nested import parsed
-from attriflow.data.readers.rankings import listed_numbers, parse_word_list, require_finite
+from attriflow.data.readers.numbers import holds_only_numbers, listed_numbers, parse_numbers, require_finite
+from attriflow.data.readers.rankings import parse_word_list
 from attriflow.data.readers.tables import TABLE_SUFFIXES, Row, cell_text, name_key, read_rows
 from attriflow.data.records import Corpus, Record, known_split, label_index, split_name
 from attriflow.data.sources.class_labels import cells_for, parquet_class_names, with_cells
@@ -204,15 +205,16 @@ def chat_in(row: Row, column: str) -> Input:
 
 def _rationale(cell: object, text: str, place: str) -> dict[str, list[str] | list[float]]:
     """Ranked words, or one number for each word of the text."""
-    words, numbers = parse_word_list(cell, place), listed_numbers(cell)
+    words = parse_word_list(cell, place)
     are_its_words = set(text_keys(" ".join(words))) <= set(text_keys(text))
     # One NaN would turn a list of scores into a list of words.
     if not are_its_words and (len(words) == len(text.split()) or any(map(listed_numbers, words))):
         for word in words:
             if match_key(word) not in text_keys(text):
                 require_finite(word, "score", place)
-    if not numbers or are_its_words:
+    if are_its_words or not holds_only_numbers(cell):
         return {"ranked": words}
+    numbers = parse_numbers(cell, place)
     if len(numbers) != len(text.split()):
         raise AttriflowError(
             f"{place}: the rationale holds numbers, and not one for each word. "

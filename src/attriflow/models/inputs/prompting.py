@@ -253,10 +253,14 @@ class Prompter:
         candidates = (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, self.tokenizer.unk_token_id, 0)
         return next(token for token in candidates if token is not None)
 
+    def skip_reasoning(self) -> None:
+        """Close a reasoning block that the chat template opens, so that the model's answer comes next."""
+        self.framing, self._templates = replace(self.framing, skips_reasoning=True), {}
+
     def bind_labels(self, labels: Sequence[str]) -> list[int]:
         """The token that tells each label apart. Tokens that open all of them become part of the prompt."""
         if not self._as_first_trained:
-            self.framing, self._templates = replace(self.framing, skips_reasoning=True), {}
+            self.skip_reasoning()
             self.framing.warn_of_open_reasoning()
         probe = self.filled(PROBE)
         spaced = [self.spaced(probe, label) for label in labels]

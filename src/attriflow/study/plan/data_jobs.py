@@ -95,7 +95,8 @@ class DataJobs:
         elif reference.kind == "lexicon" and not path:
             path = dataset.path if dataset.origin == LEXICON else None
             needs |= {} if path else self._shared_download(LEXICON)
-        elif reference.reads_columns and not path:
+        elif reference.kind == "spans" or (reference.reads_columns and not path):
+            # Even the spans of another file count in the source's own texts, before they were tidied.
             needs |= self.source(dataset_name)
         elif reference.kind == "gpt":
             needs["label"] = self._label(at, reference)
@@ -123,9 +124,9 @@ class DataJobs:
         # Rankings that the user has brought are not asked for again.
         asked = reference.model_copy(update={"endpoint": None}) if reference.path else reference
         needs = {"test": self.split(at.dataset, "test")}
-        return self.add(
-            Job(f"labelling/{at.dataset}/{at.reference}", stages.LabelSettings(at=at, reference=asked), needs)
-        )
+        version = 2 if asked.endpoint or asked.submit_batch else 1
+        settings = stages.LabelSettings(at=at, reference=asked, version=version)
+        return self.add(Job(f"labelling/{at.dataset}/{at.reference}", settings, needs))
 
     def _rank(self, at: Place, reference: Reference) -> str:
         ranker = Model(id=reference.model, revision=reference.revision)
@@ -146,7 +147,7 @@ class DataJobs:
         parts = local_files(_parts(model) | {"base": _base_of_adapter(model)})
         contents = {key: self.content_hash(path) for key, path in parts.items()}
         settings = stages.DownloadModelSettings(
-            at=at, model=model, contents=contents, version=2 if model.adapter or _base_of_adapter(model) else 1
+            at=at, model=model, contents=contents, version=3 if model.adapter or _base_of_adapter(model) else 1
         )
         return self.add(Job(f"downloads/models/{name}", settings, files=files), *parts.values())
 

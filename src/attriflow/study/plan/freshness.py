@@ -14,7 +14,7 @@ from attriflow.study.plan.stage_settings import PrepareSettings, RunSettings, St
 from attriflow.study.records.finished import Result
 from attriflow.study.records.opened import changed_file
 from attriflow.study.records.provenance import FORMAT_VERSION, RECORD, Provenance, Spec, find_record
-from attriflow.study.records.upgrade import matches_as_hashed_before
+from attriflow.study.records.upgrade import is_untouched_training, matches_as_hashed_before
 
 NOT_RUN = "it has no result"
 _SHOWN = 8
@@ -59,7 +59,9 @@ def assess(plan: Plan) -> Freshness:
 
 def _assess_result(plan: Plan, job: Job, result: Result, state: Freshness) -> None:
     record, spec = result.record, plain(job.settings.spec())
-    is_adopted = record.spec != spec and matches_as_hashed_before(record, spec, plan.hashes)
+    is_adopted = record.spec != spec and (
+        matches_as_hashed_before(record, spec, plan.hashes) or is_untouched_training(record, spec, result.folder)
+    )
     if is_adopted:
         state.has_partial_hashes |= record.format_version == 1
         record.former_spec, record.spec, record.format_version = record.first_spec, spec, FORMAT_VERSION

@@ -69,7 +69,7 @@ class DownloadModelSettings(StageSettings):
     contents: dict[str, str | None]
     """The hash of each local part: `id`, `adapter`, `checkpoint`, or an adapter's `base`, wherever it lies."""
     version: int = 1
-    """2 for an adapter, whose tokenizer is kept too."""
+    """3 for an adapter, whose tokenizer, config.json and pooling are kept too."""
 
     def spec(self) -> Spec:
         unused = {"finetune", "datasets", "chat_template", "dtype", "layers", "swept"}
@@ -119,6 +119,7 @@ class LabelSettings(StageSettings):
     stage: str = "label"
     reference: Reference
     version: int = 1
+    """2 for a job that reads replies, which sets their reasoning aside. Stored replies are not paid for again."""
 
     def spec(self) -> Spec:
         spec = self.reference.model_dump(include={"model", "endpoint", "max_words"}) | {"version": self.version}
@@ -160,7 +161,7 @@ class RankSettings(StageSettings):
     machine: Machine
     max_words: int
     dtype: str
-    version: int = 1
+    version: int = 2
     LOCAL = {"machine"}
 
     def model_device(self) -> str | None:

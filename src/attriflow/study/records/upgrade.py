@@ -1,4 +1,4 @@
-"""Opening a study whose local models and data an earlier release hashed in another way."""
+"""Opening a study whose results an earlier release has recorded in another way."""
 
 import hashlib
 from functools import cache
@@ -13,6 +13,18 @@ _HASHED_WHOLE = 256 * 2**20
 def matches_as_hashed_before(record: Provenance, spec: Spec, hashes: Hashes) -> bool:
     """Whether this record has that spec, but for the way in which it hashed the local files."""
     return record.spec.keys() == spec.keys() and all(has_value(record, name, spec[name], hashes) for name in spec)
+
+
+def is_untouched_training(record: Provenance, spec: Spec, folder: Path) -> bool:
+    """Whether this is a bfloat16 adapter of a prompted decoder. It has no head, so version 2 would train the same.
+
+    A plan cannot leave it out by itself, since only the base model's files show whether it has a head.
+    """
+    adapter_config = folder / "adapter" / "adapter_config.json"
+    is_version_1 = "finetune" in spec and spec["version"] == 2 and record.spec == spec | {"version": 1}
+    if not (is_version_1 and spec["classifier"]["dtype"] == "bfloat16" and adapter_config.exists()):
+        return False
+    return '"CAUSAL_LM"' in adapter_config.read_text(errors="replace")
 
 
 def has_value(record: Provenance, name: str, value: object, hashes: Hashes) -> bool:
