@@ -190,8 +190,9 @@ models: {m: {id: org/m, datasets: [d], finetune: {epochs: 2}}, v: {id: org/v, da
     )
     jobs = build_plan(load_config(tmp_path / "s.yaml"), tmp_path).jobs.values()
     costly = ("download_data", "download_model", "prepare", "finetune", "label")
-    for job in (job for job in jobs if job.stage == "prepare"):
-        assert job.settings.version > 1  # Splits are drawn again, which retrains nothing where they come out the same.
+    # Splits are drawn again, which retrains nothing where they come out the same. Stored replies are read again.
+    for job in (job for job in jobs if job.stage in ("prepare", "label")):
+        assert job.settings.version > 1
         job.settings.version = 1
     assert (
         sha256_json({job.key: [job.settings.spec(), job.needs] for job in jobs if job.stage in costly})[:16]
