@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 
 import attriflow
 from attriflow import AttriflowError
-from attriflow.errors import AttriflowWarning
 
 PAIRS = [("the phone", "quite poor camera and broken screen"), ("lovely battery today", "great")]
 POOLS = {
@@ -120,9 +119,15 @@ def test_mistakes_are_explained(models, given, settings, message):
         attriflow.explain(attriflow.load_model(tiny.task_folder(models, "similarity")), [given], **settings)
 
 
-def test_a_method_that_blanks_both_texts_is_warned_of(models, recwarn):
+@pytest.mark.parametrize("method", ["kernel_shap", "integrated_gradients", "slalom_eff"])
+def test_a_method_that_starts_from_a_blank_input_keeps_the_other_text(models, method):
+    """Against two blank texts, which are alike, the words of two equal texts would add up to nothing."""
     encoder = attriflow.load_model(tiny.task_folder(models, "similarity"), device="cpu")
-    attriflow.explain(encoder, PAIRS[:1], method="kernel_shap", fields=["text_pair"])
-    assert not [one for one in recwarn if "blank" in str(one.message)]
-    with pytest.warns(AttriflowWarning, match="two blank texts are alike"):
-        attriflow.explain(encoder, PAIRS[:1], method="kernel_shap")
+    pair = ("the phone was great",) * 2
+    (both,) = attriflow.explain(encoder, [pair], method=method)
+    alone = [attriflow.explain(encoder, [pair], method=method, fields=[name])[0] for name in ("text", "text_pair")]
+    np.testing.assert_allclose(both.scores, np.concatenate([side.scores for side in alone]), atol=1e-5)
+    if both.rest is not None:
+        assert both.scores.sum() > 1e-3 and both.residual == pytest.approx(
+            sum(side.residual for side in alone), abs=1e-5
+        )

@@ -55,10 +55,9 @@ class Example(ABC):
         self.parts: list[Example] = []
         """Examples of the same input and pass, whose outputs add up to this one's."""
 
-    @property
-    def blank_caveat(self) -> str | None:
-        """Why the input without its ranked units is a misleading baseline, if it is."""
-        return None
+    def sides(self) -> list["Example"]:
+        """Where a wholly blank input is a misleading baseline: examples that each rank one field and keep the rest."""
+        return []
 
     @property
     @abstractmethod
@@ -165,6 +164,7 @@ class TextExample(Example):
         """The fields that are not ranked."""
         self.whole_texts = clf.prompter.parts_of(source).texts
         """Each field before any cut."""
+        self._unit = ranked.unit
         self._separator = BETWEEN_PASSAGES if ranked.unit == "passage" else " "
         if not len(self.word_of_token):
             raise AttriflowError(f"The tokenizer finds no token in the text {self.text[:40]!r}. Remove that row.")

@@ -1,18 +1,19 @@
 """Running a method on examples, and turning its scores into explanations."""
 
 import hashlib
-import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
+from statistics import fmean
 from typing import cast
 
 import numpy as np
 import torch
 
-from attriflow.errors import AttriflowError, AttriflowWarning, UnsupportedError
+from attriflow.errors import AttriflowError, UnsupportedError
 from attriflow.methods.examples import Example, ImageExample, TextExample, as_array, ensure_logits
-from attriflow.methods.explanation import Explanation, FieldText, Scores
+from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
 from attriflow.methods.timing import untimed
 from attriflow.registry import Options, blaming
@@ -29,8 +30,6 @@ def run_method(method: Method, examples: Sequence[Example], options: Options, se
     clf = examples[0].clf
     if reason := method.why_not(clf.kind):
         raise UnsupportedError(reason)
-    if message := caveat(method, examples[0]):
-        warnings.warn(message, AttriflowWarning, stacklevel=2)
     everything = [one for example in examples for one in (example, *example.parts)]
     with torch.inference_mode(False), torch.enable_grad():
         if method.is_batched:
@@ -47,12 +46,6 @@ def run_method(method: Method, examples: Sequence[Example], options: Options, se
         explanations.append(next(waiting))
         explanations[-1].parts = list(islice(waiting, len(example.parts)))
     return explanations
-
-
-def caveat(method: Method, example: Example) -> str | None:
-    if method.starts_from_blank and example.blank_caveat:
-        return f"{method.name} compares with a blank input, but {example.blank_caveat}"
-    return None
 
 
 def _share_logits(examples: Sequence[Example]) -> None:
@@ -77,6 +70,8 @@ def blank_explanation(example: Example) -> Explanation:
 def _run_alone(method: Method, example: Example, options: Options, seed: int) -> Result:
     """Methods batch their own queries by `example.batch_size`, which is halved for good if the GPU runs out."""
     clf = example.clf
+    if method.starts_from_blank and (sides := example.sides()):
+        return _side_by_side(method, sides, options, seed)
     content = sampling_key(example)
     while True:
         if rows := clf.batcher.rows_that_fit(method.name, example.cost):
@@ -88,6 +83,32 @@ def _run_alone(method: Method, example: Example, options: Options, seed: int) ->
             with blaming(f"The method '{method.name}'{_on(example)}", method.plugin_file):
                 return cast(Result, method.plugin(clf, example, rng=rng, **options))
         clf.batcher.ran_out(method.name, example.rows_a_batch, example.cost)
+
+
+def _side_by_side(method: Method, sides: list[Example], options: Options, seed: int) -> Scores:
+    """Explain each field with the others in place, and join the scores. Each field's details go under its name."""
+    ensure_logits(sides)
+    results = [_run_alone(method, side, options, seed) for side in sides]
+    scores = [result if isinstance(result, Scores) else Scores(result) for result in results]
+    rests = [side.rest for side in scores if side.rest is not None]
+    return Scores(
+        np.concatenate([side.values for side in scores]),
+        # Each side's scores and rest add up to the output, so together they count the output once too often.
+        rest=sum(rests) - (len(sides) - 1) * sides[0].output if rests else None,
+        details={
+            cast(TextExample, side).fields[0]: result.details
+            for side, result in zip(sides, scores, strict=True)
+            if result.details
+        },
+        diagnostics=_mean_diagnostics(scores),
+    )
+
+
+def _mean_diagnostics(scores: list[Scores]) -> Diagnostics:
+    values: dict[str, list[float]] = defaultdict(list)
+    for name, value in (item for side in scores for item in side.diagnostics.items()):
+        values[name] += [] if value is None else [value]
+    return {name: fmean(defined) if defined else None for name, defined in values.items()}
 
 
 def _on(example: Example) -> str:

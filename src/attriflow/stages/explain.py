@@ -12,7 +12,7 @@ from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.running import CHUNK, caveat, run_method
+from attriflow.methods.running import CHUNK, run_method
 from attriflow.methods.timing import timed
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
@@ -50,8 +50,6 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
         with results.AttributionWriter(job.out / results.ATTRIBUTIONS) as writer, model.ready():
             for first in map(examples.of, records[:1]):
                 ensure_logits([first])  # No time includes the warm-up.
-                if message := caveat(method, first):
-                    job.warn(message)
             for start in range(0, len(records), size):
                 chunk = records[start : start + size]
                 with job.computing():

@@ -18,7 +18,7 @@ from torch.nn import functional
 from attriflow.data.text.parts import PAIR, Input, Parts
 from attriflow.declarations.task import SIMILARITY
 from attriflow.errors import AttriflowError, AttriflowWarning, UnsupportedError
-from attriflow.methods.examples import Ranked, TextExample
+from attriflow.methods.examples import Example, Ranked, TextExample
 from attriflow.methods.inside import Inside
 from attriflow.models.inputs.encoded import Encoded, FieldTokens
 from attriflow.models.inputs.prompting import Prompter
@@ -110,11 +110,11 @@ class Encoder(TextModel):
 class PairExample(TextExample):
     label = "cosine"
 
-    @property
-    def blank_caveat(self) -> str | None:
+    def sides(self) -> list[Example]:
+        """Two blank texts have a cosine of 1, so against them the words of a good match would score below 0."""
         if self.fixed:
-            return None
-        return "two blank texts are alike, so a match can score below 0. Rank the units of only one field."
+            return []
+        return [PairExample(self.clf, self.input, 0, self.batch_size, Ranked(self._unit, [name])) for name in PAIR]
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
         distinct = list(dict.fromkeys(inputs))
