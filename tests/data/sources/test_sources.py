@@ -71,6 +71,8 @@ def test_images_from_class_folders_a_list_and_a_hub_layout(tmp_path):
     for name in ("cat", "dog"):
         (tmp_path / "tree" / name).mkdir(parents=True)
         tiny.picture(0).save(tmp_path / "tree" / name / "a.PNG")
+    (tmp_path / "tree/cat/.ipynb_checkpoints").mkdir()
+    tiny.picture(1).save(tmp_path / "tree/cat/.ipynb_checkpoints/a-checkpoint.png")
     found = read("image_folder", tmp_path / "tree")
     assert found.labels == ["cat", "dog"] and [r.label for r in found.records] == [0, 1]
     (tmp_path / "tree" / "labels.csv").write_text("File;class_index;name\ndog/a.PNG;2.0;dog\n")

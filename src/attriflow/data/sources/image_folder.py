@@ -69,7 +69,9 @@ def _class_folders(folder: Path, settings: Dataset) -> Corpus:
         label = label_index(child.name, corpus.labels, settings.label_values, str(child))
         split = known_split(child.parent.name) if child.parent != folder else None
         for file in sorted(child.rglob("*")):
-            if file.suffix.lower() in SUFFIXES and not file.name.startswith("."):
+            # Hidden folders, such as Jupyter's checkpoints, hold stale copies.
+            is_hidden = any(part.startswith(".") for part in file.relative_to(child).parts)
+            if file.suffix.lower() in SUFFIXES and not is_hidden:
                 corpus.records.append(Record(file.relative_to(folder).as_posix(), label, image=file, split=split))
             elif file.is_file():
                 corpus.left_out["not a picture"] += 1

@@ -36,7 +36,7 @@ def label_tokens(
 
 
 def _warn_of_fragment(tokenizer: "PreTrainedTokenizerBase", label: str, ids_read: list[int]) -> None:
-    read, word = tokenizer.decode(ids_read).strip(), label.strip()
+    read, word = tokenizer.decode(ids_read, clean_up_tokenization_spaces=False).strip(), label.strip()
     if word[len(read) : len(read) + 1].isalnum():
         warnings.warn(
             f"The label '{label}' is read from the token '{read}', which also begins other words. "

@@ -94,7 +94,10 @@ class LanguageModel(TextModel):
             whole, other = self._given(parts, [text, other_text])
         contrast = _against(whole, other, span, foil)
         # SentencePiece begins a rare word with a lone space, whose offsets are those of the next character.
-        if not self.prompter.tokenizer.decode([contrast.foil_id]).strip() and foil.strip():
+        if (
+            not self.prompter.tokenizer.decode([contrast.foil_id], clean_up_tokenization_spaces=False).strip()
+            and foil.strip()
+        ):
             _warn(f"The foil {foil!r} begins with a token of whitespace, which says little about it. Choose another.")
             return replace(contrast, foil=" ")
         return contrast
