@@ -77,7 +77,7 @@ def test_the_result_files_have_the_fixed_columns_and_agree(study):
     assert (
         " ".join(summary)
         == "dataset model method variant class metric mean ci_low ci_high seed_sd n_examples n_seeds n_undefined"
-        " n_as_random"
+        " n_as_random n_clusters holds_for"
     )
     key = ["dataset", "model", "method", "variant", "metric"]
     means = summary[summary["class"] == "all"].set_index(key)["mean"].sort_index()
