@@ -179,7 +179,7 @@ def test_baselines_by_name():
     assert value(**nested) != value(**nested, perturb_baseline="minimum") == value()
 
 
-@pytest.mark.parametrize("metric", filter(takes_baseline, OFFERED))
+@pytest.mark.parametrize("metric", list(filter(takes_baseline, OFFERED)))
 def test_a_study_records_and_uses_the_baseline_that_quantus_has_by_default(metric):
     theirs = inspect.signature(getattr(quantus, metric)).parameters["perturb_baseline"].default
     options = METRICS.get("quantus").resolve_options({"metric": metric}, "")

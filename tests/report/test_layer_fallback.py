@@ -16,4 +16,5 @@ def test_both_pages_name_the_fallback_and_only_where_there_is_one(tmp_path, mode
     report, details = ((study.results / name).read_text() for name in ("report.html", "details.html"))
     for text in (output, report):
         assert text.count("has a cosine below -1.0") == text.count("We fall back to layer") > 0
-    assert details.count("falls back to the lowest cosine") == 1 and "so PCA falls back" in details
+    for text in (details.partition('id="provenance"')[0], (study.results / "tables/setup.tex").read_text()):
+        assert text.count("falls back to the lowest cosine") == 1 and "so PCA falls back" in text

@@ -8,7 +8,7 @@ from studies import Study
 
 
 def test_the_test_split_has_each_text_once_with_its_cluster_and_its_rationale(tmp_path, models):
-    data = {"test": 100, "columns": {"group": "author"}, "references": {"listed": {"path": "listed.jsonl"}}}
+    data = {"test": 100, "max_words": 9, "balanced": True, "columns": {"group": "author"}, "references": {"listed": {"path": "listed.jsonl"}}}
     study = Study.small(tmp_path, models, datasets={"d": data}, metrics=["agreement"])
     del study.config["models"]["llama"]["finetune"]
     reviews = list(tiny.reviews(12))
@@ -28,3 +28,8 @@ def test_the_test_split_has_each_text_once_with_its_cluster_and_its_rationale(tm
         row["id"]: [row["why"]] for row in reviews
     }
     assert "48 that are copies of another example" in study.pages()
+    times = pd.read_csv(study.results / "summary.csv").query("metric == 'seconds' and `class` == 'all'")
+    assert set(zip(times["n_examples"], times["n_clusters"], strict=True)) == {(12, 4)}
+    setup = (study.results / "tables/setup.tex").read_text()
+    for choice in ("1 to 9 words", "equally many examples of each class", "48 that are copies", "in 4 clusters"):
+        assert choice in setup

@@ -102,8 +102,8 @@ class Content:
         """A sentence on each data set whose examples form clusters."""
         clusters = self.rows("clusters", dataset=dataset) if dataset else self.tables["clusters"]
         return " ".join(
-            f"The {len(rows):,} examples of {self.shown(str(name))} form {rows['cluster'].nunique():,} clusters that "
-            "each share a group, a context or a document, and intervals and tests count those."
+            f"The {len(rows):,} examples of {self.shown(str(name))} lie in {rows['cluster'].nunique():,} clusters "
+            "(examples that share a group, a context or a document), and intervals and tests count the clusters."
             for name, rows in clusters.groupby("dataset", sort=False)
         )
 

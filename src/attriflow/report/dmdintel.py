@@ -1,5 +1,6 @@
 """The report's counterparts of DMDIntel's figures and tables."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,37 +26,37 @@ _PUBLISHED = (
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
-    pictures, fallbacks = [], []
+    pictures = []
     for model in content.models(dataset):
         for method in methods:
             jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
             if seeds := [job for job in jobs if "cosines" in job.read("calibration.json")]:
                 axes = _cosines(content.shown(model), seeds)
                 pictures.append(figures.save(axes, dataset, model, method, "cosines"))
-                fallbacks += _fallback_sentences(content.shown(model), content.shown(method), seeds)
     for model, method, explanation in content.first_explanations(dataset, methods):
         if "eigenvalues_real" in explanation.details:
             axes = _eigenvalues(content.shown(model), explanation)
             pictures.append(figures.save(axes, dataset, model, method, "eigenvalues"))
     if pictures:
-        yield Panel("DMDIntel: layers and modes", " ".join([*fallbacks, _MODES]), pictures)
+        yield Panel("DMDIntel: layers and modes", " ".join([*fallback_sentences(content, dataset), _MODES]), pictures)
     if len(rows := _published_rows(content, dataset)):
         yield Panel(
             "DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(content.displayed(rows, dataset))
         )
 
 
-def _fallback_sentences(model: str, method: str, seeds: list[Result]) -> list[str]:
-    """A sentence that names the seeds under which the paper's rule gave no layer, if there are any."""
-    fallbacks = []
-    for job in seeds:
+def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
+    """For each model and method, a sentence that names the seeds under which the paper's rule gave no layer."""
+    fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for job in content.finished.select("calibrate", dataset=dataset):
         options, calibration = job.record.spec["options"], job.read("calibration.json")
-        if options["layer"] is None and published_layer(stored_cosines(calibration), options["threshold"]) is None:
-            fallbacks.append(f"layer {calibration['options']['layer']} under seed {job.record.seed}")
-    if not fallbacks:
-        return []
-    layers = listed(fallbacks)
-    return [f"On {model}, the paper's rule gives no layer, so {method} falls back to the lowest cosine: {layers}."]
+        is_by_rule = "cosines" in calibration and options["layer"] is None
+        if is_by_rule and published_layer(stored_cosines(calibration), options["threshold"]) is None:
+            names = content.shown(job.record.model), content.shown(job.record.method)
+            fallbacks[names].append(f"layer {calibration['options']['layer']} under seed {job.record.seed}")
+    for (model, method), layers in fallbacks.items():
+        chosen = f"falls back to the lowest cosine: {listed(layers)}"
+        yield f"On {model}, the paper's rule gives no layer, so {method} {chosen}."
 
 
 def _cosines(model: str, seeds: list[Result]) -> Axes:

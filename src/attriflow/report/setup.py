@@ -8,10 +8,17 @@ from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Finetune
 from attriflow.report.content import Content, listed
+from attriflow.report.dmdintel import fallback_sentences
 from attriflow.report.provenance import listed_options
 from attriflow.views.latex import breakable, escaped, with_needs
 
 _LONGEST_WORD = 45
+_IN_WORDS = {
+    "outside min_words and max_words": "of another length",
+    "outside length_buckets": "outside the ranges of lengths",
+    "outside scored_classes": "of other classes",
+}
+"""The reasons for leaving out a row that name a config key, which a paper's reader does not know."""
 _LIBRARIES = ("torch", "transformers", "peft", "captum")
 _IMAGE_LIBRARIES = ("timm", "quantus")
 
@@ -68,7 +75,7 @@ def left_out_sentence(content: Content, dataset: str) -> str:
     """How many of the source's rows could not become test examples, and why. It is empty if all could."""
     splits = content.finished.select("prepare", dataset=dataset, split="test")
     counts = (item for job in splits for item in job.read("split.json")["left_out"].items())
-    reasons = [f"{count:,} {reason}" for reason, count in counts if count]
+    reasons = [f"{count:,} {_IN_WORDS.get(reason, reason)}" for reason, count in counts if count]
     return f"Left out before the test examples were drawn: {'; '.join(reasons)}." if reasons else ""
 
 
@@ -117,6 +124,9 @@ def _methods(content: Content) -> Iterator[str]:
         methods.append(content.shown(name) + f" ({'; '.join(about)})" * bool(about))
     if methods:
         yield f"We explain with {listed(methods)}."
+    for dataset in content.datasets():
+        place = f"{content.shown(dataset)}: " if len(content.datasets()) > 1 else ""
+        yield from (place + sentence for sentence in fallback_sentences(content, dataset))
     if controls := [content.shown(name) for name in specs if name in CONTROLS]:
         yield f"The controls, which never read the model, are {listed(controls)}."
 
