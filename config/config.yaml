@@ -10,7 +10,7 @@ datasets:
     max_words: 16
     train: 256
     validation: 64
-    test: 24
+    test: 32
     references:
       lexicon:
         kind: lexicon
