@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.standing import HOLDS
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.comparing.table import PLACE, read_table
@@ -13,6 +14,7 @@ from attriflow.report.exports import read_csv
 
 FOLDER = Path(__file__).parent
 _MARKS = {"beats": "*", "worse": "▽", NO_VERDICT: "†"}
+_FEW_SEEDS = "◇"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -27,7 +29,7 @@ def with_interval(mean: float, low: float, high: float, digits: int = 2) -> str:
 
 def mark(row: pd.Series) -> str:
     """The verdict against the controls, in brackets unless it holds under every alternative."""
-    sign = _MARKS.get(row["verdict"], "")
+    sign = _FEW_SEEDS if row["verdict"] == "beats" and row["has_few_seeds"] else _MARKS.get(row["verdict"], "")
     return sign if _is_steady(row) or not sign else f"({sign})"
 
 
@@ -36,7 +38,9 @@ class Kept:
 
     def __init__(self, study: str) -> None:
         self._folder = FOLDER / study
-        self._means = read_table(self._folder / "means.csv")
+        means = read_table(self._folder / "means.csv")
+        trained = read_csv(self._folder / "models.csv").dropna(subset="accuracy_after")["model"]
+        self._means = means.assign(has_few_seeds=means["model"].isin(trained) & (means["n_seeds"] < MIN_SEEDS))
 
     def rows(self, table: str = "means", **wanted: str | list[str]) -> pd.DataFrame:
         """A name that the table lacks is an error, so that a misspelling cannot count as no rows."""
@@ -90,7 +94,9 @@ class Kept:
 
     def beside_published(self, datasets: Mapping[str, str]) -> str:
         """For each data set, the published figure and ours."""
-        rows = self.rows("published").merge(self._means[[*PLACE, "verdict", "robustness"]], "left", PLACE)
+        rows = self.rows("published").merge(
+            self._means[[*PLACE, "verdict", "robustness", "has_few_seeds"]], "left", PLACE
+        )
         columns = {}
         for dataset, title in datasets.items():
             own = rows[rows["dataset"] == dataset].set_index("method").assign(mean=lambda own: own["ours"])
