@@ -1,6 +1,5 @@
 """The main table tells a win that holds from one that does not."""
 
-import re
 from types import SimpleNamespace
 
 import pandas as pd
@@ -26,7 +25,7 @@ def test_a_verdict_that_weakens_or_reverses_has_its_letter(monkeypatch):
     assert marked == ["weakens", "depends"]
 
 
-def test_latex_gives_both_sides_of_a_lopsided_interval():
+def test_latex_gives_both_ends_of_a_lopsided_interval():
     cell = Cell(0.14, 0.08, 0.36, "beats", 20, 0, None, "any training seed")
     text = typesetting.cell_text(Column("", "higher", {"a": cell}, None), cell)
-    assert re.match(r"0\.14\$\^\{\+[^.]*\.22\}+_\{-[^.]*\.06\}", text) and "^{*}" in text
+    assert text.startswith(r"0.14\,{\scriptsize[.08,\,.36]}") and "^{*}" in text

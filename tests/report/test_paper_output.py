@@ -121,7 +121,7 @@ def test_a_verdict_that_flips_with_a_choice_says_so_wherever_it_stands(study):
     assert "'patch: 8' does not apply" in study.output and "<b>%" not in page and "&lt;b&gt;%" in page
     latex = (study.results / "tables/d--llama.epochs-2--overview.tex").read_text()
     letter = re.search(r"\((\w)\)~rank\\_by", latex)[1].upper()
-    assert re.search(rf"{{flipping}} &.*\\diamond\\ddagger\\mathrm{{[a-z,]*{letter}", latex)
+    assert re.search(rf"{{flipping}} &.*\+\\ddagger\\mathrm{{[a-z,]*{letter}", latex)
     assert (study.results / "figures/d--comprehensiveness--alternatives.pdf").exists()
     (tags,) = (run.data.tags for run in study.tracked()[1] if run.info.run_name == "study")
     assert tags["verdict/d/llama.epochs-2/srg/flipping"].startswith(f"beats; {told}")
@@ -182,7 +182,7 @@ def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
         "model == 'llama.epochs-2' and metric == 'comprehensiveness' and `class` == 'all'"
     )
     best = means.set_index("method")["mean"]["occlusion"]
-    assert rf"\textbf{{{best:.2f}}}" in text and r"$^{\diamond}$" in text and r"$^{\dagger}$" in text and "Gain" in text
+    assert rf"\textbf{{{best:.2f}}}" in text and "$^{+}$" in text and r"$^{\dagger}$" in text and "Gain" in text
     assert "IG (steps: 2)" in text and "$n$ & 32" in text and r"\label{tab:d-llama-epochs-2}" in text
     assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
 

@@ -87,14 +87,14 @@ def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)
     axes.xaxis.label.set(x=1, horizontalalignment="right")
-    _note_few_seeds(axes, rows)
+    _note_few_seeds(axes, rows, left=0.005)
     return axes
 
 
-def _note_few_seeds(axes: Axes, rows: pd.DataFrame) -> None:
-    """A figure goes into a paper without the report's notes."""
+def _note_few_seeds(axes: Axes, rows: pd.DataFrame, left: float) -> None:
+    """A figure goes into a paper without the report's notes. `left` is a share of the figure's width."""
     if (rows["holds_for"] == THESE_MODELS_ONLY).any():
-        axes.figure.text(0.005, 0.01, "Under 3 seeds: for these\ntrained models only", size=6, color=GREY, va="bottom")
+        axes.figure.text(left, 0.01, "Under 3 seeds: for these\ntrained models only", size=6, color=GREY, va="bottom")
 
 
 def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
@@ -123,7 +123,7 @@ def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
             verticalalignment="center",
             color=GREY if is_line else "black",
         )
-    _note_few_seeds(axes, rows)
+    _note_few_seeds(axes, rows, left=0.67)
     return axes
 
 

@@ -111,7 +111,7 @@ def _latex(table: MainTable) -> str:
     marks = "".join(f" ${symbol.latex}$~{breakable(symbol.meaning)}." for symbol in table.symbols)
     if any(cell.as_random for column in table.columns for cell in column.cells.values()):
         marks += r" $\ddagger$~lacks some values, and takes the random control's there."
-    caption = f"{tex.MEANS_AND_INTERVALS}, from $n$ examples, and the best in bold.{marks} "
+    caption = rf"Means with 95\% intervals, from $n$ examples, and the best in bold.{marks} "
     return with_needs(
         tex.floating(tabulars, caption + breakable(table.note), "tab:main", is_wide), "booktabs", "graphicx"
     )

@@ -44,7 +44,7 @@ def _overview_table(overview: Overview, title: str, caveats: str) -> str:
     over = "seeds and examples" if overview.seeds >= MIN_SEEDS else "examples"
     verdicts = {cell.verdict for column in overview.columns for cell in column.cells.values()}
     marks = [f"${symbol.latex}$~{symbol.meaning}" for symbol in symbols_in(overview.columns)]
-    caption = f"{title} {tex.MEANS_AND_INTERVALS}, over {over}, "
+    caption = rf"{title} Means with 95\% intervals over {over}, "
     caption += f"from $n$ examples and {overview.seeds} seed{'s' * (overview.seeds != 1)}."
     caption += " The best mean is bold." * any(cell.is_best for one in overview.columns for cell in one.cells.values())
     caption += f" A method marked {'; '.join(marks)}." if marks else ""

@@ -29,7 +29,7 @@ _SYMBOLS = {
 }
 # A reader takes a star for a claim about the method, which one or two trainings of a model cannot support.
 _WITH_FEW_SEEDS = {
-    "beats": Symbol("◇", r"\diamond", "beats every control" + _ONLY_HERE, "+"),
+    "beats": Symbol("◇", "+", "beats every control" + _ONLY_HERE, "+"),
     BEHIND_OURS: Symbol("⊖", r"\ominus", "is worse than {ours}" + _ONLY_HERE),
     AHEAD_OF_OURS: Symbol("⊕", r"\oplus", "is better than {ours}" + _ONLY_HERE),
 }

@@ -19,10 +19,9 @@ COLUMN, PAGE = 219, 455
 SHRINK = 1.1
 """A table that is at most so much too wide is scaled down, and not laid out anew."""
 _POINTS_A_CHARACTER, _POINTS_A_LETTER, _GAP = 4.3, 4, 7
-_CELL_CHARACTERS, HEADER_CHARACTERS, NAME_CHARACTERS = 10, 12, 28
+_CELL_CHARACTERS, HEADER_CHARACTERS, NAME_CHARACTERS = 13, 12, 28
 _ROWS_A_TABLE = 45
 ARROWS = {"higher": r"\,$\uparrow$", "lower": r"\,$\downarrow$"}
-MEANS_AND_INTERVALS = r"Means, with how far their 95\% intervals reach above and below"
 
 
 def label_of(*names: str) -> str:
@@ -35,18 +34,13 @@ def cell_text(column: Column, cell: Cell | None) -> str:
     mean = escaped(column.shown(cell.mean))
     text = rf"\textbf{{{mean}}}" if cell.is_best else mean
     if not np.isnan(cell.low):
-        # Skewness and the metric's range make the two sides differ, and one margin would misstate the shorter side.
-        above, below = (_margin_text(column, margin) for margin in (cell.high - cell.mean, cell.mean - cell.low))
-        text += rf"$^{{+{above}}}_{{-{below}}}$"
+        # Skewness and the metric's range make the two sides differ, so one margin would misstate the interval.
+        low, high = (escaped(re.sub(r"(?<!\d)0\.", ".", column.shown(end))) for end in (cell.low, cell.high))
+        text += rf"\,{{\scriptsize[{low},\,{high}]}}"
     width = 6 + _POINTS_A_LETTER * max(map(_further_marks_length, column.cells.values()))
     marks = (cell.symbol.latex if cell.symbol else "") + r"\ddagger" * bool(cell.as_random)
     marks += rf"\mathrm{{{cell.mark.letters}}}" if cell.mark and cell.mark.letters else ""
     return text + rf"\makebox[{width}pt][l]{{$^{{{marks}}}$}}"
-
-
-def _margin_text(column: Column, margin: float) -> str:
-    digits = escaped(column.shown(margin).removeprefix("0") or "0")
-    return rf"\mbox{{\scriptsize {digits}}}"
 
 
 def _further_marks_length(cell: Cell) -> int:
