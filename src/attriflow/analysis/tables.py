@@ -220,10 +220,10 @@ def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.n
     span = None if least is None or most is None else most - least
     # A further example may go either way by as much as any has so far.
     reach = float(np.abs(differences).max(initial=0, where=~np.isnan(differences))) or span or 0
-    found = estimate(differences, (span and -span, span), (-reach, reach), clusters)
-    if found.n_examples and abs(found.mean) <= ROUNDING * max(1, float(np.abs(first[~np.isnan(first)]).mean())):
-        return replace(found, mean=0.0)
-    return found
+    gap = estimate(differences, (span and -span, span), (-reach, reach), clusters)
+    if gap.n_examples and abs(gap.mean) <= ROUNDING * max(1, float(np.abs(first[~np.isnan(first)]).mean())):
+        return replace(gap, mean=0.0)
+    return gap
 
 
 def split_tables(
