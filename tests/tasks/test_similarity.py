@@ -123,9 +123,9 @@ def test_mistakes_are_explained(models, given, settings, message):
 def test_a_method_that_starts_from_a_blank_input_keeps_the_other_text(models, method):
     """Against two blank texts, which are alike, the words of two equal texts would add up to nothing."""
     encoder = attriflow.load_model(tiny.task_folder(models, "similarity"), device="cpu")
-    pair = ("the phone was great",) * 2
+    pair = dict.fromkeys(("query", "passage"), "the phone was great")
     (both,) = attriflow.explain(encoder, [pair], method=method)
-    alone = [attriflow.explain(encoder, [pair], method=method, fields=[name])[0] for name in ("text", "text_pair")]
+    alone = [attriflow.explain(encoder, [pair], method=method, fields=[name])[0] for name in pair]
     np.testing.assert_allclose(both.scores, np.concatenate([side.scores for side in alone]), atol=1e-5)
     if both.rest is not None:
         assert both.scores.sum() > 1e-3 and both.residual == pytest.approx(

@@ -114,7 +114,8 @@ class PairExample(TextExample):
         """Two blank texts have a cosine of 1, so against them the words of a good match would score below 0."""
         if self.fixed:
             return []
-        return [PairExample(self.clf, self.input, 0, self.batch_size, Ranked(self._unit, [name])) for name in PAIR]
+        one_each = (Ranked(self._unit, [name]) for name in self.encoded.parts.names)
+        return [PairExample(self.clf, self.input, 0, self.batch_size, ranked) for ranked in one_each]
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
         distinct = list(dict.fromkeys(inputs))
