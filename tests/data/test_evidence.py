@@ -168,6 +168,25 @@ def test_a_context_makes_a_cluster_and_an_instruction_or_a_recurring_question_do
     assert sizes(draw(rows, fields=["instruction", context, "ask"])[1]) == [5] * 8
 
 
+@pytest.mark.parametrize(
+    ("review", "explained", "expected"),
+    [("Fine {}.", ["review"], [12] * 4), ("Fine {}.", None, [1] * 48), ("A rather fine phone, {}.", None, [12] * 4)],
+)
+def test_a_field_with_few_values_makes_clusters_if_the_explanations_are_about_it(draw, review, explained, expected):
+    rows = [{"review": review.format(n % 4), "ask": f"What would customer number {n} say of it?"} for n in range(48)]
+    assert sizes(draw(rows, fields=["review", "ask"], explained_fields=explained)[1]) == expected
+
+
+def test_texts_that_differ_only_in_punctuation_are_one_cluster_and_no_new_test_text(draw):
+    rows = [{"text": f"text {n}{end}"} for n in range(4) for end in ("", ".", " !", "?!", "\u200e")]
+    rows += [{"text": text} for text in ("2+2", "2-2", "fine :)", "fine :(")]
+    assert sizes(draw(rows)[1]) == [1] * 4 + [4] * 4
+    trained = [{"text": f"text {n}", "split": "train"} for n in range(9)] + [{"text": "other", "split": "validation"}]
+    tested = [{"text": f'"Text {n}" .', "split": "test"} for n in range(7, 12)]
+    chosen, statistics = draw(trained + tested, used=SPLITS)
+    assert len(chosen) == 3 and statistics["left_out"] == {TRAINED: 2}
+
+
 def test_a_field_that_all_rows_share_makes_no_cluster(draw):
     rows = [{"context": "The one rule book, which is long.", "question": f"Rule {n}?"} for n in range(9)]
     assert sizes(draw(rows, fields=["context", "question"])[1]) == [1] * 9

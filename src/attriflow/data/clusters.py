@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from attriflow.data.copies import Key, folded
+from attriflow.data.copies import Key, folded, without_punctuation
 from attriflow.data.records import Record
 
 Links = dict[str, list[Key]]
@@ -15,38 +15,46 @@ _CONTEXTS = {"context", "contexts", "premise", "passage", "passages", "paragraph
 _INSTRUCTIONS = {"instruction", "instructions", "system", "developer", "prompt", "task", "template"}
 _MANY_CLUSTERS = 30
 _LARGE_CLUSTER = 20
+_LARGE_FIELD = 0.25
+"""As a share of the input's characters."""
 
 
-def find_links(records: Sequence[Record], inputs: Mapping[str, Key]) -> Links:
-    """`inputs` has the `input_key` of each id.
+def find_links(records: Sequence[Record], inputs: Mapping[str, Key], explained: Sequence[str] | None = None) -> Links:
+    """`inputs` has the `input_key` of each id, and `explained` the fields whose units are ranked, if not all.
 
     A document or a context that joins all the examples is what the study is about, and links nothing. Nor does another
-    field with few values, such as an instruction, or a question that is asked of every context.
+    field with few values, such as an instruction, or a question that is asked of every context, unless the
+    explanations are mostly about it.
     """
-    links: Links = {record.id: [("input", *inputs[record.id])] for record in records}
+    links: Links = {record.id: [("input", *without_punctuation(inputs[record.id]))] for record in records}
     for record in records:
         links[record.id] += [("group", record.group)] if record.group else []
     if any(record.documents for record in records):
         documents: Links = {record.id: [("document", name) for name in record.documents] for record in records}
         links = _joined(links, documents, may_be_few=True)
-    fields = _fields(records)
+    fields, lengths = _fields(records)
     contexts = [name for name in fields if name.casefold() in _CONTEXTS]
     contexts = contexts or [name for name in fields if name.casefold() not in _INSTRUCTIONS][:1]
+    # A chat's long messages may be a few fixed demonstrations.
+    is_chat = any(record.parts.roles for record in records[:1])
+    large = [name for name in fields if lengths[name] >= _LARGE_FIELD * sum(lengths.values()) and not is_chat]
+    contexts += explained or [name for name in large if name.casefold() not in _INSTRUCTIONS]
     for name in dict.fromkeys([*contexts, *fields]):
-        links = _joined(links, fields[name], may_be_few=name in contexts)
+        links = _joined(links, fields.get(name, {}), may_be_few=name in contexts)
     return links
 
 
-def _fields(records: Sequence[Record]) -> dict[str, Links]:
-    """Each field's texts as links, the longest field first. The order of a field's passages does not count."""
+def _fields(records: Sequence[Record]) -> tuple[dict[str, Links], dict[str, float]]:
+    """Each field's texts as links, the longest field first, and its mean length. Its passages' order does not count."""
     fields: dict[str, Links] = defaultdict(dict)
     lengths: dict[str, list[int]] = defaultdict(list)
     for record in (record for record in records if "parts" in record.extra):
         for name, content in record.parts.as_given().items():
             if texts := sorted(filter(None, map(folded, [content] if isinstance(content, str) else content))):
-                fields[name][record.id] = [("field", *texts)]
+                fields[name][record.id] = [("field", *without_punctuation(tuple(texts)))]
                 lengths[name].append(sum(map(len, texts)))
-    return {name: fields[name] for name in sorted(fields, key=lambda name: -fmean(lengths[name]))}
+    mean_lengths = {name: fmean(sizes) for name, sizes in lengths.items()}
+    return {name: fields[name] for name in sorted(fields, key=lambda name: -mean_lengths[name])}, mean_lengths
 
 
 def _joined(links: Links, further: Links, may_be_few: bool) -> Links:

@@ -15,13 +15,14 @@ from attriflow.errors import AttriflowError
 
 Key = tuple[str, ...]
 """Is equal for the records that are alike in some respect."""
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u2060\ufeff"))
+_SENTENCE_MARKS = ".,;:!?\"'¡¿«»\u2018\u2019\u201c\u201d。、"
 
 
 def folded(text: str) -> str:
-    """What is left of a text once letter case, spacing and Unicode form are set aside."""
+    """What is left of a text once letter case, spacing, invisible characters and Unicode form are set aside."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE))
+        visible = "".join(character for character in text if unicodedata.category(character) != "Cf")
+        text = unicodedata.normalize("NFKC", visible)
     return " ".join(text.casefold().split())
 
 
@@ -32,6 +33,15 @@ def input_key(record: Record, settings: Dataset) -> Key:
     parts = record.parts
     texts = parts.texts[:-1] if _ends_with_response(record, settings) else parts.texts
     return (parts.frame, *parts.roles[: len(texts)], *map(folded, texts))
+
+
+def without_punctuation(key: Key) -> Key:
+    """Is equal for inputs that differ only in the marks around their words, and so are no new evidence.
+
+    They are not merged as copies, since such a mark can change the label. Signs such as `+` and `:(` keep their part.
+    """
+    stripped = (" ".join(filter(None, (word.strip(_SENTENCE_MARKS) for word in text.split()))) for text in key)
+    return tuple(words or text for words, text in zip(stripped, key, strict=True))
 
 
 def response_key(record: Record, settings: Dataset) -> Key:

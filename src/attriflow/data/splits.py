@@ -10,7 +10,7 @@ from typing import Any
 
 from attriflow.data.clusters import are_large, cluster_numbers, find_links, spread_over
 from attriflow.data.config import SPLITS, Dataset
-from attriflow.data.copies import Key, input_key, majority_label, merge_copies, response_key
+from attriflow.data.copies import Key, input_key, majority_label, merge_copies, response_key, without_punctuation
 from attriflow.data.readers.images import load_picture
 from attriflow.data.records import Corpus, Record
 from attriflow.data.text.words import count_words as count_words
@@ -54,7 +54,7 @@ def draw_split(
         left_out += Counter({"outside scored_classes": len(pool) - len(scored)})
         pool = scored
     name, facts = settings.path or settings.id or settings.source, dict(corpus.facts)
-    links = find_links(pool, inputs) if split == "test" and pool else {}
+    links = find_links(pool, inputs, settings.explained_fields) if split == "test" and pool else {}
     # The share that was cut for testing holds whole groups, and so only a few of those that the spare records add.
     if links and (are_large(clusters := cluster_numbers(list(links), links)) or spare):
         pool = spread_over(clusters, pool)
@@ -97,7 +97,9 @@ def _new_and_distinct(
     pool: list[Record], seen: list[Record], corpus: Corpus, settings: Dataset, split: str
 ) -> tuple[list[Record], dict[str, Key], Counter[str]]:
     """The pool less its copies and the inputs in `seen`, the `input_key` of each id, and what was left out."""
-    where_seen = {input_key(record, settings): record.split or "train" for record in reversed(seen)}
+    where_seen = {
+        without_punctuation(input_key(record, settings)): record.split or "train" for record in reversed(seen)
+    }
     wanted = getattr(settings, split)
     draws_in_order = not (settings.balanced or settings.columns.group)
     enough = max(wanted, _PICTURES_COMPARED) if wanted and settings.inputs == "image" and draws_in_order else None
@@ -107,7 +109,7 @@ def _new_and_distinct(
     for record in pool:
         if enough is None or len(new_inputs) < enough:
             inputs[record.id] = input_key(record, settings)
-        if inputs[record.id] not in where_seen:
+        if without_punctuation(inputs[record.id]) not in where_seen:
             new_inputs.add(inputs[record.id])
         copies[inputs[record.id], response_key(record, settings)].append(record)
 
@@ -116,8 +118,8 @@ def _new_and_distinct(
     kept: dict[str, Record] = {}
     disputed = []
     for (key, _), records in copies.items():
-        if key in where_seen:
-            left_out[f"that also occur in the {'training' if where_seen[key] == 'train' else 'validation'} data"] += 1
+        if other_split := where_seen.get(without_punctuation(key)):
+            left_out[f"that also occur in the {'training' if other_split == 'train' else 'validation'} data"] += 1
             continue
         as_listed = sorted(records, key=lambda record: row_numbers[record.id])
         label = majority_label(as_listed)

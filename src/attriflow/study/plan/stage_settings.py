@@ -96,8 +96,8 @@ class PrepareSettings(StageSettings):
 
     def spec(self) -> Spec:
         unused = {"path", "prompt", "system", "epochs", "k", "references", "illustration", *SPLITS} - {self.at.split}
-        unused |= set() if self.at.split == "test" else {"scored_classes", "length_buckets"}
-        unused |= {"explained_fields", "unit", "response", "max_new_tokens"}
+        unused |= set() if self.at.split == "test" else {"scored_classes", "length_buckets", "explained_fields"}
+        unused |= {"unit", "response", "max_new_tokens"}
         unused -= set() if self.at.split == "train" else {"response"}  # It says whether two responses are two examples.
         unused -= {"unit"} if self.dataset.unit == "passage" else set()  # It says how a list of texts is read.
         # Braces that stay text must not name a column, which only reading the data shows.
