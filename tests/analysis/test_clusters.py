@@ -129,8 +129,8 @@ def test_a_metric_is_corrected_over_all_models_and_a_verdict_says_how_far_it_rea
     }
     frames = study_frames(values, finetuned=["one", "two", "three"])
     for _, verdicts in frames["verdicts"].groupby("metric"):
-        assert set(verdicts["n_tests"]) == {4}
-        assert verdicts["p_adjusted"].min() == pytest.approx(4 * verdicts["p_value"].min(), abs=0, rel=1e-9)
+        assert set(verdicts["n_tests"]) == {8}  # On each model, `a` is tested as a method and as ours.
+        assert verdicts["p_adjusted"].min() == pytest.approx(8 * verdicts["p_value"].min(), abs=0, rel=1e-9)
     only_these = "these trained models only"
     expected = {"as_it_is": "this model", "one": only_these, "two": only_these, "three": "any training seed"}
     for name in ("summary", "verdicts", "comparisons", "main_table", "ours"):

@@ -8,7 +8,7 @@ from planted import table
 
 from attriflow.analysis.main_table import mark_leading
 from attriflow.analysis.pairs import compare
-from attriflow.analysis.verdicts import judged_contests
+from attriflow.analysis.verdicts import CorrectedTests
 
 METHODS = ("a", "b", "c", "random")
 
@@ -64,7 +64,11 @@ class Case:
         rng, outcomes = np.random.default_rng(0), []
         for _ in range(self.trials):
             tables = self.study(rng)
-            stars = [contest.method for contest in judged_contests(tables, ["random"]) if contest.verdict == "beats"]
+            stars = [
+                contest.method
+                for contest in CorrectedTests.of(tables, ["random"]).contests
+                if contest.verdict == "beats"
+            ]
             pairs = compare(tables)
             if self.lead:
                 outcomes.append(("a" in stars, pairs["better"].iloc[0] == "a"))
@@ -110,5 +114,5 @@ def test_a_method_that_finds_the_deciding_word_wins_though_the_control_is_someti
     """The differences are then very skewed, but no example speaks for the control."""
     noise = 0.03 * np.random.default_rng(0).normal(size=(2, 1, 16))
     values = {"a": 0.5 + noise[0], "random": 0.5 * (np.arange(16) < lucky) + noise[1]}
-    (contest,) = judged_contests([table(values, range=(-1, 1))], ["random"])
+    (contest,) = CorrectedTests.of([table(values, range=(-1, 1))], ["random"]).contests
     assert contest.p_adjusted < 0.05 / 18

@@ -9,11 +9,11 @@ from planted import noisy, table
 from scipy import stats
 
 from attriflow.analysis import stability
-from attriflow.analysis.main_table import against_rivals, main_table, mark_leading
+from attriflow.analysis.main_table import main_table, mark_leading
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.rank_stability import first_in_resamples, kendalls_w, rank_stability
 from attriflow.analysis.seeds import order_changes, spread_of
-from attriflow.analysis.verdicts import against_controls
+from attriflow.analysis.verdicts import against_controls, against_rivals
 
 CONTROLS = ("random", "word_length")
 
@@ -123,7 +123,7 @@ def on_models(*means):
     rng, tables = np.random.default_rng(0), []
     for number, own in enumerate(means):
         tables.append(table(noisy(rng, own, examples=60)))
-        tables[-1].model = f"m{number}"
+        tables[-1].model, tables[-1].ours = f"m{number}", "a"
     mark_leading(tables)
     return tables
 
@@ -137,10 +137,21 @@ def test_mean_ranks_are_among_the_methods_that_every_sound_column_has():
 
 def test_ours_is_tested_against_each_rival_in_one_family_over_the_whole_table():
     tables = on_models({"a": 2, "b": 0, "c": 4}, {"a": 2, "b": 2, "c": 1})
-    rows = against_rivals(tables, "a")
+    rows = against_rivals(tables, CONTROLS)
     assert rows["verdict"].tolist() == ["better", "worse", "unclear", "better"]
     raw = [stats.ttest_rel(*(one.cells[m, "main"][0] for m in ("a", rival))).pvalue for one in tables for rival in "bc"]
     assert rows["p_adjusted"].min() == pytest.approx(4 * min(raw), rel=1e-6, abs=0)
+
+
+def test_ours_beats_the_controls_only_where_the_main_table_shows_it_ahead_of_each():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(60):
+        tables = [table(noisy(rng, {"a": 0.7, "b": 0, "c": 0, "random": 0, "word_length": 0}))]
+        tables[0].ours = "a"
+        (verdict,) = against_controls(tables, ["random", "word_length"]).query("method == 'a'")["verdict"]
+        duels = against_rivals(tables, ["random", "word_length"]).set_index("against")["verdict"]
+        outcomes.add((verdict == "beats", duels["random"] == duels["word_length"] == "better"))
+    assert outcomes == {(True, True), (False, False)}
 
 
 def test_variants_sweeps_and_repeats_change_no_test_of_the_contenders():
@@ -149,7 +160,8 @@ def test_variants_sweeps_and_repeats_change_no_test_of_the_contenders():
     more.cells["a", "other"] = more.cells["a", "repeat-2"] = more.cells.pop(("extra", "main"))
     more.set_aside({"a": 2}, {"b.2"})
     mark_leading([plain, more])
-    for judge in (compare, lambda own: against_controls(own, CONTROLS), lambda own: against_rivals(own, "a")):
+    plain.ours = more.ours = "a"
+    for judge in (compare, lambda own: against_controls(own, CONTROLS), lambda own: against_rivals(own, CONTROLS)):
         before, after = judge([plain]), judge([more])
         assert len(before.merge(after)) == len(before)
     assert set(main_table([more], [])["method"]) == {"a", "b", "random"} and "repeat-2" not in set(

@@ -234,3 +234,20 @@ def test_a_sweep_says_when_its_first_value_stops_the_verdicts():
     later = compare_values(tables, members, {}).iloc[1]
     assert not later["flag"] and later["verdict"] == "no verdict"
     assert later["why_no_verdict"] == "the first value is flagged: at chance"
+
+
+def test_a_loss_shows_the_control_and_the_p_value_that_it_rests_on():
+    values = {"a": around(0, 0), "random": around(1.2, 9), "word_length": around(1, 0.5)}
+    row = judged(values).loc["a"]
+    assert (row["verdict"], row["control"]) == ("worse", "word_length") and row["ci_high"] < 0
+    assert row["p_value"] == pytest.approx(2 * stats.ttest_1samp(values["word_length"][0], 0).pvalue, abs=0)
+
+
+def test_a_map_that_ignores_the_picture_gets_no_verdict():
+    rng, pattern = np.random.default_rng(0), np.indices((16, 16)).sum(axis=0) % 2 + np.linspace(0, 0.9, 16)
+    noise = rng.normal(size=(10, 16, 16))
+    assert checks.are_one_map(list(pattern + 0.1 * noise)) and not checks.are_one_map(list(pattern + noise))
+    tables = [table(noisy(rng, {"fixed": 5, "good": 5, "random": 0}))]
+    (flag,) = checks.flag_tables(tables, None, {}, ["fixed"])
+    verdicts = against_controls(tables, CONTROLS).set_index("method")["verdict"].to_dict()
+    assert "ignores the picture" in flag and verdicts == {"fixed": "no verdict", "good": "beats"}

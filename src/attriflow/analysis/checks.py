@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom
+from scipy.stats import binom, rankdata
 
 from attriflow.analysis.intervals import LEVEL, estimate
 from attriflow.analysis.tables import MIN_EXAMPLES, TOO_FEW, Table
@@ -17,9 +17,12 @@ from attriflow.declarations.metric import RELATIVE_RESIDUAL
 
 COLUMNS = ["dataset", "model", "method", "variant", "metric", "flag", "message"]
 COLLAPSED, AT_CHANCE, NOT_CONVERGED = "collapsed", "at chance", "not converged"
+IGNORES_INPUT = "ignores the picture"
 MOST_RESIDUAL = 0.05
 """Sundararajan et al. (2017) advise more steps beyond this."""
 _SAME_OUTPUT = 1e-4
+_SAME_MAP = 0.9
+"""A mean rank correlation between different pictures' maps."""
 Row = tuple[str, str, str | None, str | None, str | None, str, str]
 
 
@@ -86,7 +89,21 @@ def _worth_of_an_example(answers: Answers) -> float:
     return (alone / clustered) ** 2 if clustered > alone else 1.0
 
 
-def flag_tables(tables: Sequence[Table], fault: tuple[str, str] | None, remedies: dict[str, str]) -> Iterator[Row]:
+def are_one_map(maps: Sequence[np.ndarray]) -> bool:
+    """Whether these maps of different pictures order the pixels nearly alike.
+
+    No set of controls can match every fixed pattern: scattered patches, for one, harm a model more than a blob does.
+    """
+    varied = [scores.ravel() for scores in maps if scores.shape == maps[0].shape and np.ptp(scores)]
+    if len(varied) < 3:
+        return False
+    correlations = np.corrcoef(rankdata(varied, axis=1))
+    return bool(correlations[np.triu_indices(len(varied), 1)].mean() > _SAME_MAP)
+
+
+def flag_tables(
+    tables: Sequence[Table], fault: tuple[str, str] | None, remedies: dict[str, str], fixed_maps: Sequence[str] = ()
+) -> Iterator[Row]:
     """Set the flags of one model's tables on one data set. `remedies` is for the methods that must converge."""
     dataset, model = tables[0].dataset, tables[0].model
     unconverged = {}
@@ -98,9 +115,13 @@ def flag_tables(tables: Sequence[Table], fault: tuple[str, str] | None, remedies
     for key, mean in unconverged.items():
         message = f"Its scores miss the output by {mean:.0%} on average, and {MOST_RESIDUAL:.0%} is the limit."
         yield dataset, model, *key, None, NOT_CONVERGED, f"{message} {remedies[key[0]]}"
+    for method in fixed_maps:
+        message = "It gives nearly the same map for every picture, so it is a control and not an explanation."
+        yield dataset, model, method, "main", None, IGNORES_INPUT, message
+    of_methods = dict.fromkeys(unconverged, NOT_CONVERGED) | {(method, "main"): IGNORES_INPUT for method in fixed_maps}
     for table in tables:
-        for own in (table, *table.alternatives.values()):
-            own.flags = dict.fromkeys(own.cells, fault[0]) if fault else dict.fromkeys(unconverged, NOT_CONVERGED)
+        for version in (table, *table.alternatives.values()):
+            version.flags = dict.fromkeys(version.cells, fault[0]) if fault else of_methods
         yield from _too_few(table) if table.is_judged else ()
 
 

@@ -1,4 +1,4 @@
-"""The methods on all data sets and models at once, and the study's own method against each rival."""
+"""The methods on all data sets and models at once."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,19 +7,12 @@ import numpy as np
 import pandas as pd
 
 from attriflow.analysis.concordance import with_ties
-from attriflow.analysis.corrections import holm_within
-from attriflow.analysis.intervals import LEVEL
 from attriflow.analysis.tables import SIGNS, Table
-from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.declarations.metric import Metric, headlines
 
 COLUMNS = [
     *("dataset", "model", "metric", "method", "mean", "ci_low", "ci_high", "n_examples", "n_seeds", "flag"),
     *("n_clusters", "rank", "mean_rank"),
-]
-OURS_COLUMNS = [
-    *("dataset", "model", "metric", "method", "against", "lead", "ci_low", "ci_high", "p_value", "p_adjusted"),
-    *("verdict", "flag", "n_examples", "n_seeds", "n_clusters"),
 ]
 
 
@@ -59,29 +52,3 @@ def _means(table: Table) -> Iterator[tuple[object, ...]]:
 
 def _sound_merits(table: Table) -> dict[str, float]:
     return {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in table.contenders if not table.flag(key)}
-
-
-def against_rivals(tables: list[Table], ours: str | None) -> pd.DataFrame:
-    """A metric's tests are one family for Holm's correction: all rivals, on all data sets and models."""
-    judged = [table for table in tables if table.is_judged and (ours, "main") in table.cells]
-    rows = pd.DataFrame([row for table in judged for row in _leads(table, str(ours))], columns=OURS_COLUMNS)
-    # The main table's tests belong together, also where its data sets have different metrics.
-    leading = {(table.dataset, table.metric) for table in tables if table.is_leading}
-    families = ["" if (row.dataset, row.metric) in leading else row.metric for row in rows.itertuples()]
-    tested = rows["p_value"].astype(float).where(rows["flag"] == "")
-    rows["p_adjusted"] = holm_within(families, tested.tolist())
-    rows["verdict"] = [
-        NO_VERDICT if row.flag else "unclear" if not row.p_adjusted < LEVEL else "better" if row.lead > 0 else "worse"
-        for row in rows.itertuples()
-    ]
-    return rows
-
-
-def _leads(table: Table, ours: str) -> Iterator[tuple[object, ...]]:
-    """Positive is better."""
-    key = ours, "main"
-    for rival in (rival for rival in table.contenders if rival != key):
-        lead = table.difference(key, rival) if table.direction == "higher" else table.difference(rival, key)
-        numbers = lead.mean, lead.low, lead.high, lead.p_value, np.nan
-        place = table.dataset, table.model, table.metric, ours, rival[0]
-        yield *place, *numbers, "", table.flag(key, rival), lead.n_examples, lead.n_seeds, lead.n_clusters

@@ -49,6 +49,8 @@ class Setting(BaseModel):
     alternatives: list[Alternative]
     fault: tuple[str, str] | None
     """The model's flag and its message."""
+    fixed_maps: list[str] = []
+    """The methods that give nearly the same map for every picture."""
 
 
 @dataclass

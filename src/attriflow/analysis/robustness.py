@@ -12,7 +12,7 @@ from attriflow.analysis.intervals import LEVEL
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.standing import Outcome
 from attriflow.analysis.tables import SIGNS, Table
-from attriflow.analysis.verdicts import NO_VERDICT, judged_contests
+from attriflow.analysis.verdicts import NO_VERDICT, CorrectedTests
 
 MAIN = "main"
 """In the column `alternative`, the study's own settings."""
@@ -63,7 +63,7 @@ def _outcomes_under(choice: str, tables: list[Table], controls: Collection[str])
     metrics = {table.family_of().metric for table in affected}
     versions = [table.alternatives.get(choice, table) for table in tables if table.family_of().metric in metrics]
     outcomes: dict[Place, Outcomes] = defaultdict(dict)
-    for contest in judged_contests(versions, controls):
+    for contest in CorrectedTests.of(versions, controls).contests:
         outcome = Outcome(contest.verdict, _SIDES[contest.verdict])
         outcomes[_place(contest.table)]["verdict", contest.method, ""] = outcome
     for pair in compare(versions).query("variant_b == 'main'").itertuples():

@@ -6,14 +6,17 @@ import pandas as pd
 
 from attriflow.analysis import checks, claims, concordance, published, robustness, seeds, stability, sweeps, verdicts
 from attriflow.analysis.clusters import Clusters
-from attriflow.analysis.main_table import against_rivals, main_table, mark_leading
+from attriflow.analysis.main_table import main_table, mark_leading
 from attriflow.analysis.measured import Design, Measured
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.rank_stability import rank_stability
-from attriflow.analysis.tables import Table, split_tables, summarise
+from attriflow.analysis.tables import THESE_MODELS_ONLY, Table, split_tables, summarise
 from attriflow.methods.registry import CONTROLS
 
-_WITH_REACH = ("summary", "verdicts", "comparisons", "claims", "robustness", "alternatives", "main_table", "ours")
+_WITH_REACH = (
+    *("summary", "verdicts", "comparisons", "claims", "robustness", "alternatives", "main_table", "ours"),
+    *("method_ranks", "metric_agreement", "rank_stability"),
+)
 
 
 class Statistics:
@@ -28,15 +31,15 @@ class Statistics:
             self.add(one)
 
     def add(self, measured: Measured) -> None:
-        model = measured.setting.model
-        tables = _with_alternatives(measured, self.design.clusters.get(measured.setting.dataset, {}))
+        setting, model = measured.setting, measured.setting.model
+        tables = _with_alternatives(measured, self.design.clusters.get(setting.dataset, {}))
         ablations = _later_members(self.design, of_models=False)
         for table in (version for main in tables for version in (main, *main.alternatives.values())):
             table.set_aside(self.design.repeats, ablations)
-            table.is_finetuned = model in self.design.finetuned
+            table.ours, table.is_finetuned = self.design.ours, model in self.design.finetuned
             table.is_ablation = model in _later_members(self.design, of_models=True)
         if tables:
-            self._flags += checks.flag_tables(tables, measured.setting.fault, self.design.remedies)
+            self._flags += checks.flag_tables(tables, setting.fault, self.design.remedies, setting.fixed_maps)
         self.tables += tables
         self._similarities += [measured.similarities] if len(measured.similarities) else []
 
@@ -70,7 +73,7 @@ class Statistics:
             "stability": alike.astype({"k": "Int64"}),
             "rank_stability": rank_stability(tables, CONTROLS),
             "main_table": main_table(of_main_models, design.illustrations),
-            "ours": against_rivals(of_main_models, design.ours),
+            "ours": verdicts.against_rivals(tables, CONTROLS),
             "clusters": pd.DataFrame(
                 [(dataset, *member) for dataset, clusters in design.clusters.items() for member in clusters.items()],
                 columns=["dataset", "example_id", "cluster"],
@@ -80,8 +83,12 @@ class Statistics:
 
     def _with_reach(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Add the column `holds_for`. It is empty in a row that is about none of the study's tables."""
-        reach = {(table.dataset, table.model, table.metric): table.holds_for for table in self.tables}
-        places = rows[["dataset", "model", "metric"]].itertuples(index=False, name=None)
+        columns = [name for name in ("dataset", "model", "metric") if name in rows]
+        reach: dict[tuple[str, ...], str] = {}
+        # A row about several metrics reaches as far as the narrowest of them, which therefore comes last.
+        for table in sorted(self.tables, key=lambda table: table.holds_for == THESE_MODELS_ONLY):
+            reach[(table.dataset, table.model, table.metric)[: len(columns)]] = table.holds_for
+        places = rows[columns].itertuples(index=False, name=None)
         return rows.assign(holds_for=[reach.get(place) for place in places])
 
     def _claims(self) -> pd.DataFrame:

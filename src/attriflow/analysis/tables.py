@@ -86,6 +86,8 @@ class Table:
     """How many clusters all the explained examples lie in, if there are clusters."""
     is_finetuned: bool = False
     """Whether the study trained the model, so that another seed would give another model."""
+    ours: str | None = None
+    """The study's own method, which is tested against each rival."""
     is_leading: bool = False
     """Whether this is the metric of the main table."""
     is_ablation: bool = False

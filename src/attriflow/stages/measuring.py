@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from attriflow.analysis import checks
 from attriflow.analysis.measured import Design, Measured, Setting
 from attriflow.declarations.metric import Metric, declaration, diagnostic, with_lead
 from attriflow.errors import AttriflowError
-from attriflow.methods.registry import METHODS
+from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.alternatives import Alternative
 from attriflow.registry import Options
 from attriflow.stages import results
@@ -21,6 +22,8 @@ from attriflow.stages.values import read_values
 from attriflow.study.config.choices import as_choices
 from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.records.finished import Finished, Result
+
+_MAPS_COMPARED = 10
 
 
 def design_of(settings: SummarySettings, finished: Finished) -> Design:
@@ -64,6 +67,7 @@ def _measured(settings: SummarySettings, finished: Finished, dataset: str, model
             alternatives[alternative.name] = alternative
             files[alternative.name].append((job, job.folder / results.ALTERNATIVE_VALUES.format(number)))
     answers = answers_of(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
+    explained = [job for job in jobs if job.record.stage == "explain"]
     choices = _choices(evaluations, declared)
     for name in (name for name in choices if choices[name].get("official_quirks")):
         declared[name] = declared[name].model_copy(update={"skips_undefined": True})
@@ -74,9 +78,20 @@ def _measured(settings: SummarySettings, finished: Finished, dataset: str, model
         choices=choices,
         alternatives=list(alternatives.values()),
         fault=checks.model_fault(answers),
+        fixed_maps=_fixed_maps(explained) if study.datasets[dataset].inputs == "image" else [],
     )
-    explained = [job for job in jobs if job.record.stage == "explain"]
     return Measured(setting, values, map(read_values, files.values()), similarities_of(explained, study))
+
+
+def _fixed_maps(explained: list[Result]) -> list[str]:
+    """The methods whose maps of the first pictures, under their first seed, are nearly one map."""
+    maps: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for job in sorted(explained, key=lambda job: (job.record.seed, job.record.spec["rows"])):
+        by_picture = maps[job.record.method]
+        wanted = 0 if job.record.method in CONTROLS else _MAPS_COMPARED - len(by_picture)
+        for picture, _, _, scores in islice(results.read_scores(job.folder, ["main"]), wanted):
+            by_picture.setdefault(picture, scores)
+    return [method for method, by_picture in maps.items() if checks.are_one_map(list(by_picture.values()))]
 
 
 def _declarations(names: list[str], declared: list[Metric], evaluations: list[Result]) -> dict[str, Metric]:
