@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attriflow.analysis.concordance import with_ties
-from attriflow.analysis.tables import SIGNS
+from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.comparing.sides import Matches, Side
 from attriflow.declarations.metric import headlines
@@ -52,8 +52,11 @@ def verdicts(a: Side, b: Side, matches: Matches) -> Iterator[str]:
     """Against the controls."""
     place = [*_TABLE, "method"]
     rows = _changed(matches.renamed(a.verdicts), b.verdicts, place)
+    reach = b.table("verdicts", [*_TABLE, "holds_for"])
+    with_few_seeds = set(reach[reach["holds_for"] == THESE_MODELS_ONLY][_TABLE].itertuples(index=False, name=None))
     for row in sorted(rows.itertuples(), key=lambda row: prominence(b, row.dataset, row.metric)):
-        yield f"{row.dataset}, {row.model}, {row.metric}, {row.method}: {row.verdict_a} -> {row.verdict_b}"
+        only = f" (for {THESE_MODELS_ONLY})" if (row.dataset, row.model, row.metric) in with_few_seeds else ""
+        yield f"{row.dataset}, {row.model}, {row.metric}, {row.method}: {row.verdict_a} -> {row.verdict_b}{only}"
 
 
 def claims(a: Side, b: Side, matches: Matches) -> Iterator[str]:

@@ -61,9 +61,8 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
     for model in content.models(dataset):
         own = _with_flags(content, rows[rows["model"] == model])
         label = content.metric_shown(dataset, metric)
-        yield figures.save(
-            draw.intervals(content.shown(model), own, label, declared.direction, limits), dataset, model, metric
-        )
+        axes = draw.intervals(content.shown(model), own, label, declared.direction, limits)
+        yield figures.save(axes, dataset, model, metric, note=content.figure_note(dataset, model))
 
 
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
@@ -85,7 +84,8 @@ def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture
             if not rows["method"].isin(CONTROLS).all():
                 rows = rows.assign(seconds=rows["method"].map(seconds))
                 label = f"{content.metric_shown(dataset, metric)} ({declared.direction} is better)"
-                yield figures.save(draw.quality_and_cost(content.shown(model), rows, label), dataset, model, "cost")
+                axes = draw.quality_and_cost(content.shown(model), rows, label)
+                yield figures.save(axes, dataset, model, "cost", note=content.figure_note(dataset, model))
 
 
 def _check(content: Content, dataset: str, metric: str) -> View:

@@ -98,6 +98,10 @@ class Content:
             "Another training may give other verdicts."
         )
 
+    def figure_note(self, dataset: str, model: str | None = None) -> str:
+        """The same as `few_seeds`, in one short line."""
+        return f"Fewer than three seeds: this holds for {THESE_MODELS_ONLY}." if self.few_seeds(dataset, model) else ""
+
     def clustering(self, dataset: str | None = None) -> str:
         """A sentence on each data set whose examples form clusters."""
         clusters = self.rows("clusters", dataset=dataset) if dataset else self.tables["clusters"]

@@ -9,14 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
-from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.declarations.metric import Metric
 from attriflow.methods.registry import CONTROLS
 from attriflow.views.display import data_uri
 
 BLUE, GREY, ORANGE = "#1f5fa8", "#7a7f87", "#c8641b"
 _NAME_THAT_FITS = 20
+_NOTE_INCHES = 0.15
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -50,7 +51,8 @@ class Figures:
         self.folder = folder
         folder.mkdir()
 
-    def save(self, axes: Axes, *name: str) -> Picture:
+    def save(self, axes: Axes, *name: str, note: str = "") -> Picture:
+        """The `note` stands below the figure, which goes into a paper without the report's text."""
         path = self.folder / file_name(*name)
         figure = axes.figure.canvas.figure
         legend = axes.get_legend()
@@ -58,6 +60,11 @@ class Figures:
         # Margins are fixed, so the picture grows where a name would not fit them.
         is_cramped = not figure.get_layout_engine() and any(len(name.get_text()) > _NAME_THAT_FITS for name in names)
         box = figure.get_tightbbox().padded(0.05) if is_cramped else None
+        if note:
+            box = box or figure.bbox_inches
+            left, bottom = np.array([box.x0 + 0.05, box.y0]) / figure.get_size_inches()
+            figure.text(left, bottom, note, size=7, color=GREY, verticalalignment="top", in_layout=False)
+            box = Bbox.from_extents(box.x0, box.y0 - _NOTE_INCHES, box.x1, box.y1)
         figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
         figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
         return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
@@ -87,14 +94,7 @@ def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)
     axes.xaxis.label.set(x=1, horizontalalignment="right")
-    _note_few_seeds(axes, rows, left=0.005)
     return axes
-
-
-def _note_few_seeds(axes: Axes, rows: pd.DataFrame, left: float) -> None:
-    """A figure goes into a paper without the report's notes. `left` is a share of the figure's width."""
-    if (rows["holds_for"] == THESE_MODELS_ONLY).any():
-        axes.figure.text(left, 0.01, "Under 3 seeds: for these\ntrained models only", size=6, color=GREY, va="bottom")
 
 
 def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
@@ -123,7 +123,6 @@ def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
             verticalalignment="center",
             color=GREY if is_line else "black",
         )
-    _note_few_seeds(axes, rows, left=0.67)
     return axes
 
 

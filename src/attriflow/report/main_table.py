@@ -86,7 +86,8 @@ def _note(content: Content, rows: pd.DataFrame) -> str:
     over += f", and over seeds too where there are {MIN_SEEDS}" if seeds[0] < MIN_SEEDS <= seeds[-1] else ""
     measured = rows[["dataset", "metric"]].to_numpy()
     note = "".join(dict.fromkeys(_defined(content, dataset, metric) for dataset, metric in measured))
-    note += f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}). "
+    note += f"Intervals are over {over} ({' or '.join(map(str, seeds))} seed{'s' * (seeds != [1])}), "
+    note += "and are widened where most values are equal or skewed. "
     if ours := content.study.own_method:
         note += f"{content.shown(ours)} is tested against each other row, and an unmarked one is not shown to differ. "
     note += "Tests are paired, with Holm's correction at 5% over the whole table. "

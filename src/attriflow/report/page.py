@@ -24,7 +24,7 @@ from attriflow.report.figures import Figures, Picture
 from attriflow.report.overview import overview, symbols_in
 from attriflow.report.paper import write_latex
 from attriflow.report.provenance import provenance_grids
-from attriflow.report.ranking import advice
+from attriflow.report.ranking import NOTHING_JUDGED, advice
 from attriflow.views.display import templates
 
 
@@ -47,6 +47,7 @@ def write_report(content: Content, folder: Path) -> None:
         "setup": setup.section(content, folder / "tables"),
         "sections": sections,
         "corrections": CORRECTIONS,
+        "nothing_judged": NOTHING_JUDGED,
         "controls": [name for name in CONTROLS if name in set(content.tables["summary"]["method"])],
         "is_rehearsal": content.is_rehearsal,
         "left_out": content.left_out,
@@ -127,7 +128,13 @@ def _curves(content: Content, dataset: str, figures: Figures) -> Iterator[Pictur
     curves = {name: name.replace(f"_at_{declared[name].k_in(name)}", "", 1) for name in content.named(dataset, "curve")}
     for (curve, model), own in rows.assign(curve=rows["metric"].map(curves)).groupby(["curve", "model"]):
         named, metric = own.assign(name=own["method"].map(content.shown)), declared[own["metric"].iloc[0]]
-        yield figures.save(draw.curve(f"{content.shown(model)}: {curve}", named, metric), dataset, model, curve)
+        yield figures.save(
+            draw.curve(f"{content.shown(model)}: {curve}", named, metric),
+            dataset,
+            model,
+            curve,
+            note=content.figure_note(dataset, model),
+        )
 
 
 def _losses(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:

@@ -10,6 +10,11 @@ from attriflow.report import robustness
 from attriflow.report.content import MINUS, Content, listed, number
 from attriflow.report.symbols import legend, symbol_of
 
+NOTHING_JUDGED = (
+    "No metric that gives verdicts has a value. Agreement needs a reference and correctly classified texts. "
+    "Checks, and properties such as sparseness, give no verdict; their values are in details.html."
+)
+
 
 def answer_sentence(content: Content, dataset: str, metric: str) -> str:
     models, verdicts = content.models(dataset), content.rows("verdicts", dataset=dataset, metric=metric)
@@ -67,7 +72,7 @@ def closing_text(content: Content) -> str:
             direction = content.metrics[dataset][metrics[0]].direction
             lines.append(f"{dataset}{illustration}: {metrics[0]}, {direction} is better")
         else:
-            lines.append(f"{dataset}: no metric has a value. Some need a reference and correctly classified texts.")
+            lines.append(f"{dataset}: {NOTHING_JUDGED}")
         for model in content.models(dataset):
             lines += [f"  {model}: {_ranking(content, dataset, model, metrics[0])}"] if metrics else []
             lines += [f"    ! {line}" for line in flag_lines(content, dataset, model)]

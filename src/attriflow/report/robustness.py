@@ -163,6 +163,7 @@ def section(content: Content, dataset: str, figures: Figures) -> View:
             dataset,
             metric,
             "alternatives",
+            note=content.figure_note(dataset),
         )
     return view
 

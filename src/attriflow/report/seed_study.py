@@ -37,7 +37,13 @@ def section(content: Content, dataset: str, figures: Figures, tables: Path) -> V
             caption = breakable(f"{title} {sentences} {_note(own_seeds)}{content.caveats(dataset, model)}")
             latex = tex.plain_table(grid, caption, tex.label_of(dataset, model, "seeds"))
             (tables / f"{file_name(dataset, model, 'seeds')}.tex").write_text(latex, "utf-8")
-            picture = figures.save(seed_figure(content.shown(model), rows), dataset, model, "seeds")
+            picture = figures.save(
+                seed_figure(content.shown(model), rows),
+                dataset,
+                model,
+                "seeds",
+                note=content.figure_note(dataset, model),
+            )
             models.append({"name": content.shown(model), "sentences": sentences, "grid": grid, "picture": picture})
             seeds = max(seeds, own_seeds)
     return {"models": models, "note": _note(seeds)} if models else None

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, with_interval
@@ -25,7 +26,8 @@ def panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
         for kind, other in (("model", "method"), ("method", "model")):
             for name, own in rows[rows["swept"] == kind].groupby(kind, sort=False):
                 axes = _plot(content.shown(str(name)), own, own[other].map(content.shown), label)
-                picture = figures.save(axes, dataset, kind, str(name), "sweep")
+                note = content.figure_note(dataset) if (own["holds_for"] == THESE_MODELS_ONLY).any() else ""
+                picture = figures.save(axes, dataset, kind, str(name), "sweep", note=note)
                 title = f"Sweep of {content.shown(str(name))}: {own['setting'].iloc[0]}"
                 yield Panel(
                     title, _NOTE + content.caveats(dataset), [picture], _table(content.displayed(own, dataset), other)
