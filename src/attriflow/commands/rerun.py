@@ -43,6 +43,8 @@ def main(arguments: Namespace) -> int:
         print(f"Drift in {kind}: {'; '.join(changes) or 'none'}")
     if result.hardware and not result.reproduced:
         print("The trained weights differ.", *result.hardware, "`--tracked-adapter` uses the tracked weights.")
+    if result.differing_metrics:
+        print(f"Metrics that differ: {', '.join(result.differing_metrics)}.")
     verdict = "Reproduced" if result.reproduced else "Mismatch"
     print(f"{verdict}. The largest difference in a metric is {result.largest_difference:.3g}. See {folder}.")
     return int(not result.reproduced)

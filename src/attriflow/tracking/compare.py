@@ -42,6 +42,7 @@ class Comparison(BaseModel):
     reproduced: bool
     largest_difference: float
     """In a metric."""
+    differing_metrics: list[str]
     artifacts: list[Artifact]
     drift: dict[str, list[str]]
     """What has changed in the code, the data, the model and the packages."""
@@ -67,9 +68,12 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
                 if old.stage == "finetune" and differences[f"{key}/{name}"] > 0:
                     retrained.append((old, new))
     metrics, by_method = pd.read_parquet(root / "metrics.parquet"), {}
+    differing: set[str] = set()
     for method, folder in tracked.methods.items():
         own = metrics[metrics["method"] == method]
-        by_method[f"metrics of {method}"] = _metric_difference(pd.read_parquet(folder / "values.parquet"), own)
+        by_metric = _metric_differences(pd.read_parquet(folder / "values.parquet"), own)
+        by_method[f"metrics of {method}"] = max(by_metric.values(), default=0.0)
+        differing |= {metric for metric, size in by_metric.items() if size > tolerance}
         pairs += paired(evaluations(folder))
     artifacts = [
         Artifact(
@@ -82,6 +86,7 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
     return Comparison(
         reproduced=all(artifact.status == "matches" for artifact in artifacts),
         largest_difference=max(by_method.values(), default=0.0),
+        differing_metrics=sorted(differing),
         artifacts=artifacts,
         drift=_drift(pairs, _local_files(study, root)),
         hardware=hardware_as_cause(retrained),
@@ -106,10 +111,14 @@ def _arrays(path: Path) -> dict[object, np.ndarray]:
     return {name: tensor.double().numpy() for name, tensor in load_file(path).items()}
 
 
-def _metric_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
-    """Over the tracked metrics; a later release may add others."""
+def _metric_differences(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, float]:
+    """The largest difference in each of the tracked metrics. A later release may add others."""
     tracked = set(old["metric"]) - {SECONDS.name}
-    first, second = (rows[rows["metric"].isin(tracked)].set_index(_ROW)["value"].sort_index() for rows in (old, new))
+    return {name: _value_difference(old[old["metric"] == name], new[new["metric"] == name]) for name in tracked}
+
+
+def _value_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
+    first, second = (rows.set_index(_ROW)["value"].sort_index() for rows in (old, new))
     if not first.index.equals(second.index) or not first.isna().equals(second.isna()):
         return math.inf
     return float((first - second).abs().fillna(0).to_numpy().max(initial=0))

@@ -16,7 +16,10 @@ from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
 from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED
+from attriflow.study.plan.stage_settings import PrepareSettings
+from attriflow.study.records.file_hashes import Hashes
 from attriflow.study.records.provenance import read_record
+from attriflow.study.records.upgrade import has_value
 from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
 
@@ -45,9 +48,17 @@ def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: boo
 def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool, with_data: bool) -> Path:
     """Write the rerun's config, and put the jobs that are not to be computed again into `restored`."""
     (dataset,) = study.datasets.values()
-    # A local file that is still there is read again, so that a change to it shows.
-    reads_source = not with_data and dataset.path and Path(dataset.path).exists()
-    restored = dict(tracked.companions)
+    (test,) = (record for record in map(tracked.record, tracked.jobs) if record.is_at(stage="prepare", split="test"))
+    # A local file that is still there is read again, so that a change to it shows. If it is unchanged, and an earlier
+    # release drew the examples from it by other rules, only the tracked splits are those of the run.
+    has_source = not with_data and dataset.path and Path(dataset.path).exists()
+    hashes = Hashes(folder / "results" / study.name)
+    has_changed = has_source and not has_value(test, "content", hashes.of_content(dataset.path), hashes)
+    reads_source = has_changed or (
+        has_source and test.spec["version"] == PrepareSettings.model_fields["version"].default
+    )
+    # The other methods' tracked explanations are of the old file's examples.
+    restored = {} if has_changed else dict(tracked.companions)
     for key, source in tracked.jobs.items():
         restores = {
             "rationales": True,  # They are the ground truth, and may have been paid for.
@@ -64,10 +75,8 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
     rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}
     write_json(folder / "restored" / ROUNDS, rounds)
     # The study's other models and methods have had a say in which rows were open to testing.
-    for record in map(tracked.record, tracked.jobs):
-        if record.stage == "prepare" and record.split == "test":
-            unnamed = ["test"] if record.spec.get("nothing_trained") else list(SPLITS)
-            write_json(folder / "restored" / SPLITS_USED, record.spec.get("splits_used", unnamed))
+    unnamed = ["test"] if test.spec.get("nothing_trained") else list(SPLITS)
+    write_json(folder / "restored" / SPLITS_USED, test.spec.get("splits_used", unnamed))
     write_text(folder / "study.yaml", yaml.safe_dump(study.model_dump(), default_style='"', sort_keys=False))
     return folder / "study.yaml"
 
