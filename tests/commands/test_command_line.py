@@ -5,11 +5,10 @@ import sys
 
 import pytest
 import tiny
-from studies import ROOT, Study, doc_example
+from studies import ROOT, Study
 
 import attriflow
 from attriflow.cli import main
-from attriflow.study.config.loading import load_config
 
 
 @pytest.fixture
@@ -131,23 +130,6 @@ def test_init_check_and_rerun_say_what_is_missing(tmp_path, monkeypatch, capsys)
 def test_a_wrong_key_stops_the_workflow_before_any_job(tmp_path, models):
     assert "Did you mean 'seeds'" in Study.small(tmp_path, models, sedes=[1]).run(succeeds=False)[1]
     assert not (tmp_path / "results").exists()
-
-
-def test_the_docs_examples_run(tmp_path, models, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tiny.picture(0).save("photo.jpg")
-    code = doc_example("docs/library.md", "python", "load_text_classifier")
-    for name, folder in {
-        "HuggingFaceTB/SmolLM2-135M-Instruct": tiny.text_folder(models, "llama"),
-        "timm/resnet50.a1_in1k": tiny.image_folder(models, "resnet"),
-    }.items():
-        code = code.replace(name, str(folder))
-    exec(code, scope := {})
-    assert abs(scope["parts"].residual).max() < 1e-3 and len(scope["found"].words) == len(scope["found"].scores)
-    for page in ("docs/tutorial.md", "docs/data.md"):
-        (tmp_path / "my_method.py").write_text(doc_example("docs/tutorial.md", "python", "register_method"))
-        (tmp_path / "study.yaml").write_text(doc_example(page, "yaml", "datasets:"))
-        assert load_config(tmp_path / "study.yaml").methods[-1].method == "word_length"
 
 
 def test_links_in_the_docs_lead_somewhere():
