@@ -29,34 +29,37 @@ _OUTCOMES = ("right", "wrong")
 
 class Columns(Settings):
     text: str = "text"
-    """The text."""
+    """The column that holds the text."""
     image: str = "image"
-    """The picture, in a Hub data set."""
+    """The column that holds the picture, in a Hub data set."""
     label: str = "label"
-    """The label: one of `labels`, one of `label_values`, or a zero-based index."""
+    """The column that holds the label: one of `labels`, one of `label_values`, or an index into `labels`, from 0."""
     id: str | None = None
-    """A unique id. By default the column `id` if there is one, else the row's number."""
+    """The column that identifies each example. By default the column `id` if there is one, else the row's number."""
     split: str | None = None
-    """`train`, `validation` or `test`. By default the column `split` if there is one."""
+    """The column that says `train`, `validation` or `test`. By default the column `split`, if there is one."""
     group: str | None = None
-    """Rows with the same value stay in one split, and form a [cluster](../docs/data.md#copies-and-clusters)."""
+    """A column such as the author. Rows with the same value stay in one split, and form a
+    [cluster](../docs/data.md#copies-and-clusters)."""
     rationale: str | None = None
-    """Words of the text, most important first. They become the reference `rationale`."""
+    """The column that lists the text's important words, best first. They become the reference `rationale`."""
     messages: str | None = None
-    """A list of chat messages, in place of `text`."""
+    """The column that holds a list of chat messages. It takes the place of `text`."""
     response: str | None = None
-    """`generate` and `answer`: the right response."""
+    """For the tasks `generate` and `answer`, the column that holds the right response."""
     foil: str | None = None
-    """`generate`: another response. The first token in which the two differ is explained."""
+    """For the task `generate`, the column that holds a response to contrast with the right one. The first token in
+    which the two differ is explained."""
     evidence: str | None = None
-    """The [passages](../docs/data.md#passages) or sentences that support the answer: the reference `evidence`."""
+    """The column that says which [passages](../docs/data.md#passages) or sentences support the answer. They become the
+    reference `evidence`."""
 
 
 class LengthBuckets(Settings):
     edges: list[PositiveInt] = Field(min_length=2)
-    """`[15, 40, 70]` makes two buckets: from 15 to 39, and from 40 to 69."""
+    """The bounds of the ranges of length. `[15, 40, 70]` makes two ranges: from 15 to 39, and from 40 to 69."""
     tokenizer: IdOrFolder | None = None
-    """The Hub id or folder of the one model whose tokens are counted for all. By default words are counted."""
+    """The model in whose tokens the lengths are counted, for all models. By default words are counted."""
 
     @model_validator(mode="after")
     def _rising(self) -> Self:
@@ -67,70 +70,78 @@ class LengthBuckets(Settings):
 
 class Dataset(Settings):
     source: Literal[tuple(SOURCES)] = "table"  # type: ignore[valid-type]
-    """The kind of data; see [data](../docs/data.md)."""
+    """Where the data comes from: your own `table`, a data set on the `hub`, pictures, or one of the [named
+    sources](../docs/data.md#named-sources)."""
     path: LocalPath | None = None
-    """A local file or folder. It replaces the source's download."""
+    """The local file or folder that holds the data. For a named source, it replaces the download."""
     id: str | None = None
-    """`hub` and `image_hub`: the data set's Hub id."""
+    """For the sources `hub` and `image_hub`, the data set's id on the Hugging Face Hub."""
     subset: str | None = None
-    """The Hub data set's configuration. `hatexplain`: `small` trains and validates on its validation posts alone."""
+    """The configuration of a Hub data set. For the source `hatexplain`, `small` trains and validates on its validation
+    posts alone."""
     revision: str | None = None
-    """The Hub data set's commit or tag."""
+    """The commit or tag of a Hub data set."""
     columns: Columns = Columns()
-    """Column names."""
+    """Which column of the data holds what."""
     task: Literal[TEXT_TASKS] = "classify"  # type: ignore[valid-type]
-    """Explain a predicted class, a generated or extracted [answer, or a similarity](../docs/generation.md)."""
+    """What is explained: a predicted class, a generated response, an extracted answer, or the similarity of two texts.
+    See [generated text and retrieval](../docs/generation.md)."""
     fields: list[str] | None = Field(default=None, min_length=1)
-    """The columns that make up an input. By default those that the prompt names, if it has no `{text}`.
-    A model with a head reads two fields as a pair. For `answer`, they are the question's and the context's."""
+    """The columns that make up an input of several texts. By default those that the prompt names, if it has no
+    `{text}`. A model with a head reads two fields as a pair. For the task `answer`, name the question's column and then
+    the context's."""
     explained_fields: list[str] | None = Field(default=None, min_length=1)
-    """The fields whose units are ranked; all by default. The others stay fixed, as the prompt does."""
+    """The fields whose units get scores; all by default. The other fields stay fixed, as the prompt does."""
     unit: Unit = "word"
-    """What gets a score."""
+    """The piece of text that gets one score."""
     response: Literal["given", "generated"] = "given"
-    """`generate` and `answer`: explain the data's response, if it has one, or the model's own."""
+    """For the tasks `generate` and `answer`, which response is explained. `given` takes the data's response if there is
+    one. `generated` always takes the model's own."""
     max_new_tokens: PositiveInt = 64
-    """`generate`: the most tokens of a generated response."""
+    """For the task `generate`, the most tokens that the model may generate for a response."""
     labels: list[Word] | None = None
-    """Class names, in order. A decoder answers with these words. Named sources have their own. Where the data names its
-    classes too, [the names decide](../docs/data.md#classes)."""
+    """The names of the classes, in order. A decoder answers with these words. Named sources have their own. Where the
+    data names its classes too, they are [matched by name](../docs/data.md#classes)."""
     label_values: list[Word] | None = None
-    """What the file holds for each of `labels`, if that is neither the name nor the index."""
+    """What the label column holds for each of `labels`, if that is neither the class's name nor its index."""
     prompt: str = _DEFAULT_PROMPT
-    """The prompt for decoders. `{text}` stands for the text, or each `{field}` for its column."""
+    """The prompt that a decoder reads. `{text}` stands for the text, or each `{field}` for the column of that name."""
     system: str | None = None
     """The system message for decoders. Without a chat template, it is a paragraph before the prompt."""
     plain_text: bool = False
-    """Put every text in lower case, and remove its punctuation."""
+    """Put every text in lower case and remove its punctuation, before any model reads it."""
     train: PositiveInt | None = None
-    """The most training examples; all by default."""
+    """The most training examples to use; all by default."""
     epochs: PositiveInt | None = None
-    """Replaces each model's `finetune.epochs` for this data set."""
+    """The number of training epochs on this data set. It replaces each model's `finetune.epochs`."""
     validation: PositiveInt | None = 200
-    """The most validation examples."""
+    """The most validation examples to use. `null` takes all."""
     test: PositiveInt | None = 100
-    """The most examples to explain."""
+    """The most test examples to explain. `null` takes all."""
     balanced: bool | None = None
-    """Take equally many of each class. By default true for the named text sources."""
+    """Take equally many examples of each class. By default true for the named sources that classify a single text, such
+    as `imdb`."""
     scored_classes: list[Word] | None = Field(default=None, min_length=1)
-    """Explain texts of these `labels` only, and judge DMDIntel's claims for each by itself. Training uses all."""
+    """Explain only the texts that have these `labels`, and judge DMDIntel's claims for each class by itself. Training
+    still uses all classes."""
     length_buckets: LengthBuckets | None = None
     """Explain equally many texts from each range of lengths."""
     min_words: PositiveInt = 1
-    """Shorter texts are left out, and counted."""
+    """Texts with fewer words than this are left out, and the report counts them."""
     max_words: PositiveInt | None = None
-    """Longer texts are left out, and counted."""
+    """Texts with more words than this are left out, and the report counts them."""
     split_seed: int = 0
-    """Fixes the splits, and so the examples that every model, seed and method sees."""
+    """The random seed that fixes the splits, and so the examples that every model, seed and method sees."""
     offensive: Literal["drop", "hate", "normal"] = "drop"
-    """`hatexplain`: what becomes of posts whose majority label is offensive."""
+    """For the source `hatexplain`, what becomes of posts that most annotators call offensive: they are dropped, or join
+    the class `hate` or `normal`."""
     k: list[PositiveInt] | None = Field(default=None, min_length=1)
-    """Replaces `evaluation.k` for this data set."""
+    """How many top words the `_at_k` metrics take on this data set. It replaces `evaluation.k`."""
     references: dict[Name, Reference] = {}
-    """Rationales to compare explanations with. By default a source's own marks. Without any, the study reports
-    faithfulness alone."""
+    """The [references](../docs/references.md) to compare explanations with, each under a name that you choose. By
+    default a named source's own marks. Without any, the study measures no agreement."""
     illustration: bool = False
-    """Marks the results as an illustration, which no claim rests on."""
+    """Treat this data set's results as an illustration, on which no claim rests."""
 
     @property
     def origin(self) -> Source:

@@ -17,30 +17,35 @@ class Reference(Settings):
     kind: Literal[
         "file", "lexicon", "marked", "column", "naive_bayes", "gpt", "open_model", "positions", "spans", "scores"
     ] = "file"
-    """Where the rationale comes from; see [references](../docs/references.md)."""
+    """Where the reference's words come from, and in what form. See [references](../docs/references.md)."""
     path: LocalPath | None = None
-    """`file`: the rankings. `gpt`: the Batch output, once you have it. `lexicon`: a local copy of the archive.
-    `positions`, `spans` and `scores`: a table with the examples' ids, if they are not in the data's own."""
+    """For the kind `file`, the file of rankings. For `gpt`, the output of a batch that you submitted. For `lexicon`, a
+    local copy of the vaderSentiment archive. For `positions`, `spans` and `scores`, a table with the examples' ids, if
+    the marks are not in the data's own table."""
     columns: str | dict[str, str] | None = None
-    """`positions`, `spans` and `scores`: the column that holds them, or one for each field."""
+    """For the kinds `positions`, `spans` and `scores`, the column that holds the marks. For an input of several fields,
+    write `{FIELD: COLUMN}` for each marked field."""
     description: str | None = None
-    """Who or what made the rationale, for the report."""
+    """Who or what made the reference. The report prints this."""
     model: MayBePath = "gpt-5.5-2026-04-23"
-    """`gpt`: the model to ask. `open_model`: the Hub id or folder of an instruction model, which has no default."""
+    """For the kind `gpt`, the model to ask. For `open_model`, the Hub id or folder of an instruction-tuned model, which
+    you must give."""
     revision: str | None = None
-    """`open_model`: a commit or tag on the Hub."""
+    """For the kind `open_model`, the model's commit or tag on the Hub."""
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
-    """`open_model`: the precision of its weights."""
+    """For the kind `open_model`, the precision of the model's weights."""
     submit_batch: bool = False
-    """`gpt`: your consent that the study sends the texts to the Batch API, at your cost, and waits for the replies."""
+    """For the kind `gpt`, your consent that the study sends the texts to OpenAI's Batch API, at your cost. It then
+    waits for the replies."""
     endpoint: str | None = None
-    """`gpt`: the base URL of an OpenAI-compatible API. Without `submit_batch`, each text is sent there directly."""
+    """For the kind `gpt`, the base URL of an OpenAI-compatible API. Without `submit_batch`, each text is sent there
+    directly."""
     key_variable: str = "OPENAI_API_KEY"
-    """`gpt`: the environment variable that holds the key."""
+    """For the kind `gpt`, the environment variable that holds the API key."""
     max_words: PositiveInt = 20
-    """`gpt` and `open_model`: the most words to ask for."""
+    """For the kinds `gpt` and `open_model`, the most words that the model is asked to rank."""
     requests_per_minute: float = Field(default=300, gt=0)
-    """`gpt`: the pace of requests."""
+    """For the kind `gpt`, the most requests to send in a minute."""
 
     @property
     def reads_columns(self) -> bool:

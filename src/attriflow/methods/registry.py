@@ -70,28 +70,31 @@ class Method(Entry):
 
 class OnePass(Settings):
     recompute: bool = False
-    """Run each block again in the backward pass. That takes longer, and far less memory on long inputs."""
+    """Run each block of the model again in the backward pass. That takes longer, and needs far less memory on long
+    inputs."""
 
 
 class Omenn(OnePass):
     product: Literal["symmetric", "gate"] = "symmetric"
-    """A product of two signals gives each half, or holds the activated factor fixed."""
+    """How a product of two signals, as in SwiGLU, is attributed. `symmetric` gives half to each factor. `gate` holds
+    the activated factor fixed."""
     precision: Literal["full", "model"] = "full"
-    """Explain half-precision models in float32, or in their own precision with a warning."""
+    """`full` explains a half-precision model in float32. `model` keeps the model's own precision, with a warning."""
 
 
 class ModifiedGradient(OnePass):
     precision: Literal["full", "model"] = "full"
-    """Explain half-precision models in float32, or in their own precision."""
+    """`full` explains a half-precision model in float32. `model` keeps the model's own precision."""
 
 
 class Attnlrp(ModifiedGradient):
     image_recipe: Literal["vit", "text"] = "vit"
-    """An image model with attention gets the authors' recipe for ViTs, with the gamma rule, or theirs for text."""
+    """Which of the authors' rules an image model with attention gets. `vit` is their recipe for vision transformers,
+    with the gamma rule. `text` is their recipe for text models."""
     conv_gamma: float = Field(default=0.25, ge=0)
-    """The gamma of convolutions, in the recipe for ViTs."""
+    """The gamma rule's parameter for convolutions, under `image_recipe: vit`."""
     linear_gamma: float = Field(default=0.05, ge=0)
-    """The gamma of linear layers outside attention, in the recipe for ViTs."""
+    """The gamma rule's parameter for linear layers outside attention, under `image_recipe: vit`."""
 
 
 class Reslrp(ModifiedGradient):
@@ -101,93 +104,102 @@ class Reslrp(ModifiedGradient):
 
 class Smoothed(Omenn):
     quantile: float = Field(default=0.99, gt=0, le=1)
-    """Where to clip."""
+    """The quantile of the scores above which they are clipped, after negative scores are set to zero."""
     size: PositiveInt = 9
-    """The side of the mean filter."""
+    """The side of the mean filter that smooths the scores, in pixels."""
 
 
 class States(Settings):
     layer: NonNegativeInt | None = None
-    """The zero-based layer; calibrated by default."""
+    """The layer whose states are read, counted from 0. By default calibration chooses it."""
     layer_offset: int = 0
-    """Added to the layer, within the model's depth."""
+    """A number that is added to the chosen layer. The result stays within the model's depth."""
     threshold: float = 0.25
-    """Calibration considers layers whose mean cosine with the instruction bias is below this."""
+    """Calibration considers only the layers whose states have a mean cosine with the instruction bias below this. See
+    `bias`."""
     debias: bool = True
-    """Subtract the instruction bias."""
+    """Subtract the instruction bias from each token's state. See `bias`."""
     bias: Literal["before_text", "empty_prompt"] = "before_text"
-    """That bias is the state at the token before the text, as published, or at the end of the prompt without a text."""
+    """Which state is the instruction bias, the part of the states that is due to the prompt. `before_text` takes the
+    token before the text, as published. `empty_prompt` takes the last token of the prompt without a text."""
     precision: Literal["full", "model"] = "full"
-    """Compute a half-precision model's states in float32, or in its own precision."""
+    """`full` computes a half-precision model's states in float32. `model` keeps the model's own precision."""
     modes: PositiveInt = 5
-    """How many modes or directions to keep."""
+    """How many DMD modes, or principal components for `pca`, the scores are computed from."""
 
 
 class Dmdintel(States):
     delay: PositiveInt | Literal["auto"] = 1
-    """1 is plain DMD; more, or `auto`, is higher-order DMD."""
+    """The number of successive states that are stacked. 1 gives plain dynamic mode decomposition (DMD), and more gives
+    higher-order DMD. `auto` takes a quarter of the tokens, within 2 to 8."""
     ranking: Literal["amplitude", "time_averaged"] = "amplitude"
-    """How modes are ranked."""
+    """Whether the DMD modes are ranked by their initial amplitude, or by their amplitude averaged over the text."""
     mode_kind: Literal["published", "exact", "projected"] = "published"
-    """The paper takes exact modes for plain DMD, and projected ones for higher-order DMD."""
+    """Which kind of DMD modes to use. `published` follows the paper: exact modes for plain DMD, and projected ones for
+    higher-order DMD."""
 
 
 class Budget(Settings):
     budget: PositiveInt = 500
-    """The most model queries for one text."""
+    """The most times that the model is queried for one text."""
 
 
 class Surrogate(Budget):
     recipe: Literal["authors", "captum"] = "authors"
-    """Choose and weight the queries as the method's authors do for text, or with Captum's defaults."""
+    """How the model queries are chosen and weighted: as the method's authors do for text, or with Captum's defaults."""
 
 
 class Slalom(Budget):
     score: Literal["linear", "value", "importance", "removal", "shapley"] = "linear"
-    """What `scores` holds. `linear` is attention times value."""
+    """Which quantity of [the fitted surrogate](../docs/slalom.md) becomes a word's score. `linear` is the softmax of
+    its importance, times its value."""
 
 
 class Baseline(Settings):
     baseline: Literal["zero", "mean"] = "zero"
-    """Start from zeros, or from the mean embedding (for images, the picture's mean colour)."""
+    """Where the path starts: at zeros, or at the mean embedding (for images, the picture's mean colour)."""
 
 
 class IntegratedGradients(Baseline):
     steps: int | None = Field(default=None, ge=2)
-    """Take just so many Gauss-Legendre points, converged or not. With `tolerance`, about so many to begin with."""
+    """Use exactly this many Gauss-Legendre points, whether or not the integral has converged. If `tolerance` is set
+    too, start from about this many. By default steps are added until it converges."""
     tolerance: float | None = Field(default=None, gt=0, lt=1)
-    """Add steps until the path's residuals add up to this share of max(1, abs(output)). Without `steps`, 0.05."""
+    """Add steps until the errors along the path add up to at most this share of max(1, abs(output)). The default is
+    0.05, unless `steps` is set."""
     budget: int = Field(default=1000, ge=3)
-    """The most gradients for one input, where steps are added."""
+    """The most gradients to compute for one input, when steps are added."""
 
 
 class GradientShap(Baseline):
     samples: PositiveInt = 20
-    """Random points on the path."""
+    """The number of random points between the baseline and the input at which gradients are taken."""
 
 
 class GradCam(Settings):
     layer: str | None = None
-    """A module's name. By default the last feature map, or the tokens before the last attention."""
+    """The name of the module whose activations are used. By default the last feature map, or a transformer's tokens
+    before its last attention."""
     upsampling: Literal["bilinear", "nearest"] | None = None
-    """By default bilinear for a feature map, as the authors' is, and nearest for tokens and on FunnyBirds."""
+    """How the map is enlarged to the picture's size. By default `bilinear` for a feature map, as the authors do, and
+    `nearest` for tokens and on FunnyBirds."""
 
 
 class Rollout(Settings):
     start_layer: NonNegativeInt = 0
-    """The first attention layer to include."""
+    """The first attention layer to include, counted from 0."""
 
 
 class Attention(Settings):
     layer: NonNegativeInt | None = None
-    """The zero-based layer; the mean of all by default."""
+    """The layer whose attention is read, counted from 0. By default the mean of all layers."""
 
 
 class ContextCite(Settings):
     masks: int = Field(default=64, ge=2)
-    """Random subsets of the units, each of which costs one forward pass."""
+    """The number of random subsets of the units to fit on. Each costs one forward pass."""
     alpha: float = Field(default=0.01, gt=0)
-    """The Lasso's penalty."""
+    """The penalty of the Lasso regression whose weights are the scores."""
 
 
 class _Traits(TypedDict, total=False):

@@ -64,25 +64,25 @@ class Alternative(Settings):
 
 class Alternatives(Settings):
     standard: bool = False
-    """Add [the standard set](../docs/alternatives.md). `alternatives: standard` is short for this."""
+    """Add [the standard alternatives](../docs/alternatives.md). `alternatives: standard` is short for this."""
     rank_by: list[RankBy] = []
-    """Other rankings. Like each key below, it lists values for the setting or the metrics' option of its name."""
+    """Other values of `evaluation.rank_by`, which says how signed scores are ranked."""
     replacement: list[str | None] = []
-    """Other stand-ins for a removed word; `null` deletes it."""
+    """Other texts to put in place of a removed word. `null` deletes the word."""
     fractions: list[Annotated[Fractions, BeforeValidator(_listed)]] = []
-    """Other shares of the words or patches: each a number, or a list to average over."""
+    """Other shares of the words or patches to remove. Each is one number, or a list of shares to average over."""
     faithfulness_on: list[Texts] = []
-    """Other texts for faithfulness."""
+    """Other values of `evaluation.faithfulness_on`, which says on which examples faithfulness is measured."""
     agreement_on: list[Texts] = []
-    """Other texts for agreement."""
+    """Other values of `evaluation.agreement_on`, which says on which examples agreement is measured."""
     drop_stop_words: list[bool] = []
-    """With stop words, or without."""
+    """Other values of `evaluation.drop_stop_words`, which says whether rankings leave out stop words."""
     rbo_p: list[Persistence] = []
-    """Other persistences of rank-biased overlap."""
+    """Other values of `evaluation.rbo_p`, the persistence of rank-biased overlap."""
     perturb_baseline: list[PerturbBaseline] = []
-    """Images: what removed pixels are set to, of `zero`, `minimum` and `blur`."""
+    """For images, other values of the metrics' option `perturb_baseline`, which says what removed pixels are set to."""
     patch: list[PositiveInt] = []
-    """Images: other sides of a patch."""
+    """For images, other values of the metrics' option `patch`, the side of a patch in pixels."""
 
     def for_inputs(self, inputs: str) -> list[Alternative]:
         """The standard ones for text or for images, and all of the user's own, each once."""

@@ -36,27 +36,31 @@ _USUAL_QUANTUS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black
 
 class Evaluation(Settings):
     lead: str | None = None
-    """The metric that opens the report and orders the tables, such as `sufficiency` or `auprc/human`."""
+    """The main metric, which opens the report and orders the tables, such as `sufficiency` or `auprc/human`."""
     k: list[PositiveInt] = Field(default=[3, 5], min_length=1)
-    """How many top words the `_at_k` metrics take."""
+    """How many top words the `_at_k` metrics take. Each number gives a metric of its own, such as `recall_at_3`."""
     fractions: Fractions = [0.1, 0.2, 0.5]
-    """Shares of the text for comprehensiveness and sufficiency; at least one word each."""
+    """The shares of a text's words that comprehensiveness removes and sufficiency keeps. Each share is at least one
+    word, and the metrics average over the shares."""
     rank_by: RankBy = "value"
-    """Signed scores rank by their value toward the target, or by their size."""
+    """How signed scores are ranked. `value` puts first what counts most for the explained output. `magnitude` ranks by
+    size, whatever the sign."""
     replacement: str | None = None
-    """What stands in for a removed word. By default it is deleted."""
+    """The text that is put in place of a removed word, such as `"[MASK]"`. By default the word is deleted."""
     baseline: Literal["zero", "mean"] = "zero"
-    """Where integrated gradients and GradientSHAP start."""
+    """The baseline from which integrated gradients and GradientSHAP start: zeros, or the mean embedding."""
     faithfulness_on: Texts = "all"
-    """The texts that faithfulness uses."""
+    """Whether faithfulness is measured on all examples, or only on those that the model gets right."""
     agreement_on: Texts = "correct"
-    """The texts that agreement uses. A rationale supports the true label."""
+    """Whether agreement is measured on all examples, or only on those that the model gets right. The latter is the
+    default because a rationale supports the true label."""
     drop_stop_words: bool = True
-    """Leave stop words out of each method's ranking, and out of the reference."""
+    """When measuring agreement, leave stop words out of each method's ranking and out of the reference."""
     rbo_p: Persistence = 0.95
-    """The persistence of rank-biased overlap."""
+    """The persistence of rank-biased overlap (RBO). A lower value puts more weight on the top of a ranking."""
     alternatives: GivenAlternatives = Alternatives()
-    """`standard`, or other values for these settings, under which the same explanations are judged again."""
+    """Other values for the evaluation's settings, under which the same explanations are judged again. See
+    [alternatives](../docs/alternatives.md)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,48 +103,53 @@ class Family(Entry):
 
 class RemovalError(Settings):
     samples: PositiveInt = 10
-    """Random deletions for each number of words."""
+    """How many random deletions are tried for each number of deleted words."""
     max_words: PositiveInt = 10
-    """The most words deleted at once."""
+    """The most words that are deleted at once."""
 
 
 class Curves(Settings):
     step: PositiveInt | None = None
-    """Average over steps of so many words, as SLALOM's authors do. By default, over the shares from none to all."""
+    """Average the curve over steps of this many words, as SLALOM's authors do. By default it is averaged over the
+    shares of the text, from none to all."""
 
 
 class TopKDrop(Settings):
     k: list[PositiveInt] = Field(default=[1, 3, 5], min_length=1)
-    """How many units to remove."""
+    """How many of the top units to remove. Each number gives a metric of its own."""
 
 
 class Datamodeling(Settings):
     masks: int = Field(default=32, ge=3)
-    """Random subsets of the units, the same for all methods."""
+    """The number of random subsets of the units on which the model is run. All methods get the same subsets."""
 
 
 class Srg(Settings):
     steps: int = Field(default=10, ge=2)
-    """Into how many equal parts the units are cut. A shorter text goes word by word."""
+    """The number of equal steps in which the units are removed. A text with fewer words goes word by word."""
     patch: PositiveInt = 16
-    """Images: the side of a patch, in pixels."""
+    """For images, the side of a removed patch, in pixels."""
     perturb_baseline: PerturbBaseline = "zero"
-    """Images: what a removed patch is set to: zero in the model's input, or the picture's own."""
+    """For images, what a removed patch is set to: zero in the model's input, the picture's lowest value, or the blurred
+    picture."""
 
 
 class Normalised(Settings):
     exact_words: int = Field(default=8, ge=1, le=16)
-    """Up to this many words, the limits are exact. That asks the model about every subset."""
+    """For texts of up to this many words, the best and the worst order of the words are found exactly. That runs the
+    model on every subset of the words."""
     beam: PositiveInt = 5
-    """The width of the search on longer texts. It asks about this many times the square of the words."""
+    """The width of the beam search for the best and the worst order, on longer texts. A text of n words takes about
+    beam * n * n model queries."""
     max_words: PositiveInt = 40
-    """Longer texts get no value."""
+    """Texts with more words than this get no value."""
 
 
 class Quantus(Settings):
     model_config = ConfigDict(extra="allow")
     metric: str = "FaithfulnessCorrelation"
-    """The class name of [a Quantus metric](../docs/quantus.md). Any other key is passed to its constructor."""
+    """The class name of [a Quantus metric](../docs/quantus.md). Any other option is passed to that class's
+    constructor."""
 
     @model_validator(mode="after")
     def _spell_out_baseline(self) -> Self:
@@ -154,16 +163,17 @@ class Quantus(Settings):
 
 class PatchDeletion(Settings):
     patch: PositiveInt = 16
-    """The side of a patch, in pixels."""
+    """The side of a removed patch, in pixels."""
     fractions: Fractions = [0.1, 0.25, 0.5]
-    """Shares of the patches to remove, best first."""
+    """The shares of the patches to remove. The patches with the highest scores go first."""
     perturb_baseline: PerturbBaseline = "zero"
-    """What a removed patch is set to: zero in the model's input, or the picture's own."""
+    """What a removed patch is set to: zero in the model's input, the picture's lowest value, or the blurred picture."""
 
 
 class FunnyBirds(Settings):
     official_quirks: bool = False
-    """Give the official code's numbers, from which ours [differ in three places](../docs/metrics.md#images)."""
+    """Give the numbers of the official FunnyBirds code, from which ours [differ in three
+    places](../docs/metrics.md#images)."""
 
 
 def _check_quantus(options: Options) -> None:

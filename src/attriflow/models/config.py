@@ -21,29 +21,30 @@ def _allow_sweeps(schema: JsonDict) -> None:
 class Finetune(Settings):
     model_config = ConfigDict(json_schema_extra=_allow_sweeps)
     epochs: PositiveInt = 1
-    """Passes over the training split."""
+    """The number of passes over the training split."""
     learning_rate: float = Field(default=5e-4, gt=0)
-    """The peak rate of AdamW. It warms up over a tenth of the steps, then falls linearly."""
+    """The peak learning rate of AdamW. The rate warms up over a tenth of the steps, then falls linearly."""
     batch_size: PositiveInt = 16
-    """Examples a forward pass."""
+    """The number of examples in one forward pass."""
     accumulation: PositiveInt = 1
-    """Forward passes an update."""
+    """The number of batches whose gradients are accumulated for one update of the weights."""
     weight_decay: float = Field(default=0.0, ge=0)
     """AdamW's weight decay."""
     method: Literal["lora", "whole"] = "lora"
-    """Text: train a LoRA adapter, or all the weights. Image models are always trained whole."""
+    """Whether a text model trains a low-rank adapter (LoRA), or all its weights. Image models always train all their
+    weights."""
     rank: PositiveInt = 8
-    """LoRA's rank."""
+    """The rank of the LoRA adapter."""
     alpha: float = Field(default=16, gt=0)
-    """LoRA's scale is alpha / rank."""
+    """LoRA's alpha. The adapter's output is scaled by alpha / rank."""
     target_modules: list[str] | None = Field(default=None, min_length=1)
     """The linear layers that LoRA adapts, by the end of their names, as in `[q_proj, v_proj]`; all by default."""
     dropout: float = Field(default=0.0, ge=0, lt=1)
     """The dropout on LoRA's input."""
     gradient_checkpointing: bool = False
-    """Text: recompute activations, to save memory."""
+    """For text models, compute activations again in the backward pass, to save memory."""
     checkpoint_seconds: float = Field(default=300, ge=0)
-    """How often to save a checkpoint, from which a killed job resumes."""
+    """The seconds between training checkpoints. A job that is killed resumes from its last one."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -59,38 +60,40 @@ class Swept(Settings):
     of: str
     """The name that the config gives the whole sweep."""
     setting: str
-    """What is swept."""
+    """The name of the setting that is swept."""
     value: str
-    """This member's value."""
+    """The value that this member of the sweep has."""
     position: int
-    """Its place in the list. The others are compared with the first."""
+    """This member's place in the sweep's list, from 0. The other members are compared with the first."""
 
 
 class Model(Settings):
     id: IdOrFolder
-    """A Hub id or a folder. With `checkpoint`, an architecture: `timm:NAME` or `torchvision:NAME`."""
+    """The model's Hub id or folder. With `checkpoint`, it names an architecture instead: `timm:NAME` or
+    `torchvision:NAME`."""
     revision: str | None = None
-    """A commit or tag on the Hub. The commit that was used is always recorded."""
+    """The model's commit or tag on the Hub. The commit that was used is always recorded."""
     adapter: IdOrFolder | None = None
-    """A PEFT adapter for `id`, to use as it is."""
+    """A trained PEFT adapter for the model `id`, which is used without further training."""
     checkpoint: LocalPath | None = None
-    """Image models: a file of weights, such as an official FunnyBirds checkpoint."""
+    """For image models, a file of weights, such as an official FunnyBirds checkpoint."""
     checkpoint_url: str | None = None
-    """Where to download such a file."""
+    """For image models, a URL from which to download the file of weights."""
     layers: PositiveInt | None = None
-    """Text: keep only this many of the model's first layers."""
+    """For text models, keep only this many of the model's first layers."""
     finetune: Finetune | None = None
-    """How to fine-tune, once for each seed. Without it the model is used as it is, with the first seed."""
+    """How to fine-tune the model, once for each seed. `{}` takes the defaults. Without this key the model is used as it
+    is, under the first seed."""
     datasets: list[str] | None = None
-    """The data sets that this model runs on; all by default."""
+    """The names of the data sets that this model runs on; all by default."""
     chat_template: bool = True
     """Send the prompt through the model's chat template, if it has one."""
     dtype: Literal["float32", "float64", "bfloat16", "float16"] = "float32"
-    """The precision of the weights."""
+    """The precision of the model's weights."""
     trust_remote_code: bool = False
-    """Run code that ships with the model."""
+    """Allow the code that ships with the model to run."""
     swept: Swept | None = None
-    """Filled in for the members of a [sweep](../docs/sweeps.md)."""
+    """attriflow fills this in for each model of a [sweep](../docs/sweeps.md). Do not set it."""
 
     def check_for(self, tasks: list[TaskKind]) -> None:
         """Raise an error, which is to follow the model's name, if these settings do not fit its data sets' tasks."""

@@ -20,11 +20,12 @@ EXPERIMENTS: tuple[str, ...] = get_args(Experiment)
 
 class Choice(Settings):
     name: Name | None = None
-    """Its name in the results, so that it can appear twice with different options."""
+    """The name of this entry in the results. Set it to list the same method or metric family twice, with different
+    options."""
     options: dict[str, Any] = {}
-    """Its options, listed below."""
+    """The options of this method or metric family. The config reference lists them at its end."""
     datasets: list[str] | None = None
-    """The data sets that it runs on; all that it fits by default."""
+    """The names of the data sets that this entry runs on. By default all those that it fits."""
 
     def runs_on(self, dataset: str) -> bool:
         return dataset in (self.datasets or [dataset])
@@ -32,13 +33,15 @@ class Choice(Settings):
 
 class MethodChoice(Choice):
     method: str
-    """A built-in method or a plug-in."""
+    """The name of a built-in method, or of one that a plug-in registers. `attriflow list` shows them."""
     variants: dict[Name, dict[str, Any]] = {}
-    """Further options to try, each on top of the main ones: ablations. They fill the `variant` column."""
+    """Other options to try, as for an ablation, each set under a name that you choose. A variant's options apply on top
+    of `options`, and its name fills the results' column `variant`."""
     repeats: int = Field(default=1, ge=1, le=limits.REPEATS)
-    """How often to explain each example, with other draws, for [the seed study](../docs/seeds.md)."""
+    """How many times to explain each example, with other random draws each time. See [seed
+    studies](../docs/seeds.md)."""
     swept: Swept | None = None
-    """Filled in for the members of a [sweep](../docs/sweeps.md)."""
+    """attriflow fills this in for each method of a [sweep](../docs/sweeps.md). Do not set it."""
 
     @property
     def label(self) -> str:
@@ -47,7 +50,7 @@ class MethodChoice(Choice):
 
 class MetricChoice(Choice):
     metric: str
-    """A built-in family of metrics or a plug-in."""
+    """The name of a built-in metric family, or of a metric that a plug-in registers. `attriflow list` shows them."""
 
     @property
     def label(self) -> str:
@@ -60,14 +63,15 @@ def _name_or_mapping(key: str, model: type[Choice]) -> BeforeValidator:
 
 class Synthetic(Settings):
     experiments: list[Experiment] = []
-    """The SLALOM experiments that belong to the study. Each is also a target of its own."""
+    """Which of [SLALOM's experiments](../docs/slalom.md) on generated data the study runs."""
     steps: int = Field(default=400, ge=10)
-    """Training steps for each model; `recovery` takes six times as many."""
+    """The training steps for each model of these experiments. `recovery` takes six times as many."""
 
 
 class Tracking(Settings):
     uri: str | None = None
-    """An MLflow server or database. `MLFLOW_TRACKING_URI` overrides it. By default `results/mlflow.db`."""
+    """The MLflow server or database that tracks the study. By default `results/mlflow.db`. The environment variable
+    `MLFLOW_TRACKING_URI` overrides this key."""
 
     @model_validator(mode="after")
     def _without_password(self) -> Self:
@@ -78,41 +82,42 @@ class Tracking(Settings):
 
 class Study(Settings):
     name: Name = "default"
-    """Names `results/<name>/` and the MLflow experiment. By default the config file's name."""
+    """The study's name. It names the folder `results/<name>/` and the MLflow experiment."""
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
-    """Each fine-tuned model is trained and explained once for each seed. Other models take the first."""
+    """Each fine-tuned model is trained and explained once for each of these seeds. Other models take only the first."""
     datasets: dict[Name, Dataset] = Field(min_length=1)
-    """The data sets, by name."""
+    """The data sets, each under a name that you choose."""
     models: dict[Name, Model] = Field(min_length=1)
-    """The models, by name."""
+    """The models, each under a name that you choose."""
     methods: list[Annotated[MethodChoice, _name_or_mapping("method", MethodChoice)]] = Field(
         default=[MethodChoice(method=name) for name in ("omenn", "integrated_gradients", "gradient_x_input")]
     )
-    """Names, or mappings. The controls are always added."""
+    """The attribution methods to compare. The controls, such as random scores, are always added."""
     metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
         default=[MetricChoice(metric=family.name) for family in METRICS.built_in if family.by_default]
     )
-    """Names, or mappings. Each runs on the data sets that it fits."""
+    """The metric families that judge the methods. Each runs on the data sets that it fits."""
     evaluation: Evaluation = Evaluation()
-    """Choices that could pick the winner. They are the same for all methods, and the report shows them."""
+    """The choices in how explanations are judged. They can decide which method wins, so they are the same for all
+    methods, and the report shows them."""
     ours: str | None = None
-    """The method that [the main table](../docs/paper.md) tests against each of the others."""
+    """The name of your own method. [The main table](../docs/paper.md) tests it against each rival."""
     display_names: dict[str, Annotated[str, Field(min_length=1)]] = {}
-    """What the tables and figures call a method, metric, model or data set, by its name in the results."""
+    """What the tables and figures call a method, metric, model or data set. Each key is a name in the results."""
     plugins: list[LocalPath] = []
-    """Python files that register methods or metrics."""
+    """Python files of yours that register methods or metrics."""
     calibration_texts: PositiveInt = 32
-    """Validation texts on which a calibrated method, such as DMDIntel, chooses its layer and variant."""
+    """The number of validation texts on which a calibrated method, such as DMDIntel, chooses its layer and variant."""
     shard_size: PositiveInt = 250
-    """Examples in each explain and evaluate job."""
+    """The number of examples in a shard, which is the part of the test split that one job explains or evaluates."""
     threads: PositiveInt = 1
-    """Threads for each job that runs a model."""
+    """The number of CPU threads for each job that runs a model."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    """`auto` takes CUDA where there is one. `cuda` stops at once where there is none."""
+    """Where the models run. `auto` takes a GPU if there is one. `cuda` stops at once if there is none."""
     synthetic: Synthetic = Synthetic()
-    """Experiments on generated data."""
+    """SLALOM's experiments on generated data."""
     tracking: Tracking = Tracking()
-    """Where MLflow keeps the study."""
+    """Where MLflow records the study."""
 
     def shown(self, name: str) -> str:
         """What the user, or else attriflow, calls a method, a model or a data set."""
