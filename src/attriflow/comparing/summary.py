@@ -30,7 +30,7 @@ class Comparison:
             "Data and weights": list(causes.data(a, b, matches)),
             "Versions and hardware": list(causes.versions(a, b)),
             "Moved beyond noise": list(self._means(self.means["change"] == MOVED)),
-            "The leading metric, not shown to be beyond noise": list(self._means(self._other_leading_changes())),
+            "The main metric, not shown to be beyond noise": list(self._means(self._other_leading_changes())),
             "Leaders": list(findings.leaders(a, b, matches)),
             "Verdicts against the controls": list(findings.verdicts(a, b, matches)),
             "Claims": list(findings.claims(a, b, matches)),
