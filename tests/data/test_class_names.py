@@ -1,6 +1,8 @@
 """Where both the data and the config name the classes, the names decide."""
 
 import io
+from contextlib import suppress
+from itertools import permutations
 
 import datasets
 import pytest
@@ -11,6 +13,7 @@ from attriflow import AttriflowError
 from attriflow.data.classes import match_classes
 from attriflow.data.config import Dataset
 from attriflow.data.registry import SOURCES
+from attriflow.models.inputs.class_names import class_order
 
 NLI = ["entailment", "neutral", "contradiction"]
 
@@ -104,3 +107,61 @@ def test_labels_that_contradict_a_named_source_are_refused():
 def test_each_source_with_marks_has_them_as_its_reference():
     for source in (source for source in SOURCES.values() if source.has_marks):
         assert [reference.kind for reference in Dataset(source=source.name).references.values()] == ["marked"]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("NEGATIVE,POSITIVE", "negative review,positive review"),
+        ("NEGATIVE,POSITIVE", "negative_sentiment,positive_sentiment"),
+        ("NEGATIVE,POSITIVE", "NegativeReview,PositiveReview"),
+        ("negative,neutral,positive", "negativo,neutro,positivo"),
+        ("negative,positive", "négatif,positif"),
+        ("neg,pos", "negative review,positive review"),
+        ("negative review,positive review", "negative sentiment,positive sentiment"),
+        ("negative,positive", "isnegative,ispositive"),
+        ("负面,正面", "负面评价,正面评价"),
+        ("male,female", "male face,female face"),
+        ("Real,Fake", "real news,fake news"),
+        ("nothate,hate", "not hate,hate"),
+        ("not hate,hate", "no hate speech,hate speech"),
+        ("non-toxic,toxic", "not toxic comment,toxic comment"),
+        ("safe,unsafe", "safe text,not safe"),
+        ("harmless,harmful", "harmless reply,harmful reply"),
+        ("very negative,negative,positive", "very negative film,negative film,positive film"),
+        ("1 star,2 stars,3 stars", "1,2,3"),
+    ],
+)
+def test_labels_that_resemble_the_names_match_in_every_order(names, labels):
+    names, labels = names.split(","), labels.split(",")
+    for order in permutations(labels):
+        assert [order[place] for place in match_classes(names, order)] == labels
+        assert [order[place] for place in match_classes(names[::-1], order)] == labels[::-1]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("Real,Fake", "true story,fake news"),
+        ("neutral,toxic", "non-toxic,abusive"),
+        ("normal,hate", "not hate,hate speech"),
+        ("negative,positive", "bad,positivo"),
+        ("hate speech,offensive language", "hateful post,offensive post"),
+    ],
+)
+def test_a_partial_resemblance_never_swaps_classes(names, labels):
+    names, labels = names.split(","), labels.split(",")
+    assert match_classes(names, labels) == [0, 1]
+    with suppress(ValueError):
+        assert match_classes(names, labels[::-1]) == [1, 0]
+
+
+def test_a_class_label_is_matched_within_a_longer_label(read_classes):
+    labels = ["positive review", "negative review"]
+    assert read_classes(["negative", "positive"], labels=labels) == labels[::-1]
+
+
+def test_placeholders_match_only_themselves():
+    assert class_order(["LABEL_0", "LABEL_1"], ["label_1", "label_0"], "model") == [1, 0]
+    assert class_order(["LABEL_0", "LABEL_1"], ["1 star", "2 stars"], "model") == [0, 1]
+    assert class_order(["1 star", "2 stars", "3 stars"], ["0", "1", "2"], "model") == [0, 1, 2]

@@ -1,5 +1,6 @@
 """Classifying a picture."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from attriflow.data.records import Record
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import Example, ImageExample, Ranked
 from attriflow.models.config import Finetune
+from attriflow.models.inputs.class_names import classes_among
 from attriflow.models.loading.adapters import Card
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.models.loading.image import build_image_classifier, load_checkpoint, load_image_classifier, place
@@ -52,15 +54,7 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
         place(model, options.device, options.dtype)
         if weights:
             load_checkpoint(model, weights)
-        classes = len(model.labels)
-        if classes != len(labels) and not (stored.labels_are_indices and len(labels) <= classes):
-            raise AttriflowError(
-                f"'{stored.name}' has {classes} classes and the data has {len(labels)}. "
-                "Add 'finetune' to the model, or give the model's own class numbers as class_index in a labels.csv."
-            )
-        has_same_names = sorted(map(str.casefold, labels)) == sorted(map(str.casefold, model.labels))
-        if has_same_names or not stored.labels_are_indices:
-            model.follow_order_of(labels, stored.name)
+        _match_classes(model, labels, stored)
         if stored.hook:
             import_module(f"attriflow.{stored.hook}").adapt(model)
         return model
@@ -99,6 +93,25 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
     def save(self, model: ImageClassifier, how: Finetune, card: Card, folder: Path, home: Path) -> None:
         weights = {name: tensor.contiguous().clone() for name, tensor in model.model.state_dict().items()}
         save_file(weights, folder / _TRAINED)
+
+
+def _match_classes(model: ImageClassifier, labels: Sequence[str], stored: StudyModel) -> None:
+    """Put the model's logits in the order of the data's labels. Classes that the data lacks come after them."""
+    classes = len(model.labels)
+    if stored.labels_are_indices and len(labels) <= classes:
+        if sorted(map(str.casefold, labels)) == sorted(map(str.casefold, model.labels)):
+            model.follow_order_of(labels, stored.name)
+    elif len(labels) == classes:
+        model.follow_order_of(labels, stored.name)
+    elif len(labels) < classes and (in_data := classes_among(model.labels, labels)):
+        model.class_order = in_data + sorted(set(range(classes)) - set(in_data))
+        model.labels = [model.labels[index] for index in model.class_order]
+    else:
+        raise AttriflowError(
+            f"'{stored.name}' has {classes} classes and the data has {len(labels)}, which do not each name one of "
+            f"them, as '{model.labels[0]}' would. Add 'finetune' to the model, use the model's class names, or give "
+            "its class numbers as class_index in a labels.csv."
+        )
 
 
 TASK = ClassifyImage()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from attriflow.data.classes import match_classes
+from attriflow.data.readers.tables import name_key
 from attriflow.errors import AttriflowError
 
 _NAMES_SHOWN = 12
@@ -11,10 +12,11 @@ _NAMES_SHOWN = 12
 def class_order(model_names: Sequence[str], labels: Sequence[str], model: str) -> list[int]:
     """For each label, the index of its class in the head of the `model`, which has as many classes.
 
-    Names decide, as they do for the classes of a data set. Placeholders, such as LABEL_0, are no names.
+    Names decide, as they do for the classes of a data set. Placeholders, such as LABEL_0, match only themselves.
     """
     if all(name in (str(index), f"LABEL_{index}") for index, name in enumerate(model_names)):
-        return list(range(len(labels)))
+        placeholders, keys = [name_key(name) for name in model_names], [name_key(label) for label in labels]
+        return [placeholders.index(key) for key in keys] if set(keys) == set(placeholders) else list(range(len(labels)))
     if len(set(labels)) == len(labels) and set(labels) == set(model_names):  # Here 'a' and 'A' may be two classes.
         return [model_names.index(label) for label in labels]
     try:
@@ -22,7 +24,23 @@ def class_order(model_names: Sequence[str], labels: Sequence[str], model: str) -
     except ValueError:
         shown = ", ".join(model_names[:_NAMES_SHOWN]) + (", ..." if len(model_names) > _NAMES_SHOWN else "")
         raise AttriflowError(
-            f"Some labels name a class that '{model}' has at another position. Its classes are {shown}. "
+            f"Some labels resemble a class that '{model}' has at another position. Its classes are {shown}. "
             "Use these names, in any order, or list yours in this order."
         ) from None
     return [places.index(place) for place in range(len(labels))]
+
+
+def classes_among(model_names: Sequence[str], labels: Sequence[str]) -> list[int] | None:
+    """For each label, the class of a larger head that has it as its name or number. None if any label is in doubt.
+
+    A name may list synonyms, as ImageNet's 'tench, Tinca tinca' does.
+    """
+    keys = [name_key(label) for label in labels]
+    synonyms = [{name_key(part) for part in (name, *name.split(","))} for name in model_names]
+    matches = [[index for index, names in enumerate(synonyms) if key in names] for key in keys]
+    if not any(matches) and all(key.isdecimal() and int(key) < len(model_names) for key in keys):
+        numbers = [int(key) for key in keys]
+        # Data that counts its own classes from 0 or 1 does not mean the first classes of the head.
+        return None if max(numbers) <= len(numbers) and max(numbers) - min(numbers) < len(numbers) else numbers
+    classes = [indices[0] for indices in matches if len(indices) == 1]
+    return classes if len(set(classes)) == len(labels) else None
