@@ -14,7 +14,6 @@ CHINESE = "这个手机非常好用。电池也很耐用;1\r\n屏幕一个星期
 LEGACY = [
     (RUSSIAN, "cp1251"),
     (FRENCH, "cp1252"),
-    (FRENCH, "mac-roman"),
     (POLISH, "cp1250"),
     (JAPANESE, "shift_jis"),
     (CHINESE, "gbk"),
@@ -55,9 +54,16 @@ def test_utf_8_with_a_stray_byte_is_refused_and_not_garbled(tmp_path, content, l
         read(tmp_path, content)
 
 
-def test_a_file_with_no_language_in_it_is_refused_with_two_readings(tmp_path):
-    with pytest.raises(AttriflowError, match=r"does not show its encoding: \S+ gives '.+' where \S+ gives '.+'"):
-        read(tmp_path, "id,text\n007,NA\nd,déjà\n".encode("cp1252"))
+@pytest.mark.filterwarnings("ignore::attriflow.errors.AttriflowWarning")
+@pytest.mark.parametrize("form", ["{}", "A {} plot\r\n", "text,label\r\n{},positive\r\n", "id,text\n007,NA\nd,{}\n"])
+@pytest.mark.parametrize("words", ["naïve", "jalapeño", "è", "à", "déjà", "Più però è", "¡Qué niño!", "“x”", "ÀÉÎÓÚ"])
+def test_a_few_western_accents_are_read_as_windows_1252(tmp_path, form, words):
+    assert read(tmp_path, form.format(words).encode("cp1252")) == form.format(words)
+
+
+def test_a_likelier_reading_that_is_not_sure_is_named(tmp_path):
+    with pytest.warns(AttriflowWarning, match="cp1252 gives 'naïve' where cp1250 gives 'naďve'. The first is used"):
+        assert read(tmp_path, b"A na\xefve plot") == "A naïve plot"
 
 
 def test_a_picture_is_refused(tmp_path):

@@ -11,12 +11,7 @@ from attriflow.data.readers.rankings import read_rankings
 from attriflow.data.sources import hub, table
 from attriflow.study.config.yamlfile import read_yaml
 
-SENTENCE = (
-    'Le café était très bon; "déjà", nous avons demandé une deuxième tasse.\n'
-    "Mais le téléphone que nous avons acheté à Paris est tombé en panne dès le début de la semaine dernière."
-)
-"""Long enough to show a legacy encoding."""
-ROWS = [["007", "NA", 0], ["b", "null", 1], ["c", "007", 0], ["d", SENTENCE, 1], ["e", "=1+1", 1]]
+ROWS = [["007", "NA", 0], ["b", "null", 1], ["c", "007", 0], ["d", 'café; "déjà", vu\nagain', 1], ["e", "=1+1", 1]]
 HEADER = ["id", "text", "label"]
 SETTINGS = Dataset(path=".", labels=["negative", "positive"])
 
@@ -71,10 +66,8 @@ def test_json_lines_rankings_and_configs_survive_every_saving(tmp_path, saving):
 
     lines = "\n".join(json.dumps(dict(zip(HEADER, row, strict=True)), ensure_ascii=False) + "\n" for row in ROWS)
     assert read(saved("a.jsonl", lines)) == ROWS
-    assert read_rankings(
-        saved("r.csv", "Les mots les plus révélateurs de chaque réponse\nID;Words\n007;café, NA\n")
-    ).words == {"007": ["café", "NA"]}
-    config = read_yaml(saved("c.yaml", "# Les étiquettes de la première étude\nlabels: [no, café, 007]\nrate: 1e-4\n"))
+    assert read_rankings(saved("r.csv", "Rankings\nID;Words\n007;café, NA\n")).words == {"007": ["café", "NA"]}
+    config = read_yaml(saved("c.yaml", "labels: [no, café, 007]\nrate: 1e-4\n"))
     assert config == {"labels": ["no", "café", "007"], "rate": 1e-4}
 
 

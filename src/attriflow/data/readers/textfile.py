@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import chardet
-from chardet import DetectionDict
 
 from attriflow import limits
 from attriflow.errors import AttriflowError, AttriflowWarning
@@ -21,8 +20,8 @@ _ENCODINGS = (
 )
 """What spreadsheets and editors save. With all that it knows, chardet misreads short Western files far more often."""
 _BLOCK_BYTES, _SAMPLE_BLOCKS = 4096, 256
-_LEAST_CONFIDENCE = 0.05
-"""Below this, chardet has found no language in a file. A few sentences usually give it 0.1 or more."""
+_CLEAR_CONFIDENCE, _CLEAR_LEAD, _CLEAR_LETTERS = 0.05, 1.5, 4
+"""What replaces Windows-1252: this confidence, this multiple of its own, and this many different bytes beyond ASCII."""
 _UTF_8_BY_CHANCE = 0.1
 """The share of a legacy file's lines beyond ASCII that may be valid UTF-8, as short Chinese ones can be."""
 
@@ -36,7 +35,7 @@ def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Open a text file in the encoding that chardet finds, with line ends left as they are."""
+    """Open a text file in the encoding that chardet is sure of, or else as Windows-1252. Line ends stay as they are."""
     require_file(path)
     encoding = _encoding(path)
     try:
@@ -80,35 +79,27 @@ def _encoding(path: Path) -> str:
         # Plain ASCII says nothing, and a large file may have its first accent far down.
         telling = dropwhile(lambda block: block.isascii() and 0 not in block, blocks)
         sample = b"".join(islice(telling, _SAMPLE_BLOCKS))
-    best, *others = chardet.detect_all(
+    guesses = chardet.detect_all(
         sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
-    if (encoding := best["encoding"]) is None:
+    if (best := guesses[0]["encoding"]) is None:
         raise AttriflowError(f"{path} is not a text file. Save it as UTF-8 text, or give it its proper ending.")
-    if not encoding.startswith("utf"):
-        _name_doubts(path, sample, best, others)
-    return encoding
-
-
-def _name_doubts(path: Path, sample: bytes, best: DetectionDict, others: list[DetectionDict]) -> None:
-    """A legacy encoding decodes almost any bytes, so a wrong guess would garble the texts without a word."""
+    if best.startswith("utf"):
+        return best
     lines = [line for line in sample.splitlines() if not line.isascii()]
     if sum("\ufffd" not in line.decode(errors="replace") for line in lines) > _UTF_8_BY_CHANCE * len(lines):
         raise _undecodable(path, "utf-8")
-    is_blind = best["confidence"] < _LEAST_CONFIDENCE
-    encoding = str(best["encoding"])
-    rivals = [str(other["encoding"]) for other in others if is_blind or other["confidence"] >= best["confidence"]]
+    confidence = {"cp1252": 0.0} | {str(guess["encoding"]): guess["confidence"] for guess in guesses}
+    has_lead = confidence[best] > max(_CLEAR_CONFIDENCE, _CLEAR_LEAD * confidence["cp1252"])
+    is_clear = has_lead and sum(byte > 127 for byte in set(sample)) >= _CLEAR_LETTERS
+    encoding = best if is_clear or "\ufffd" in sample.decode("cp1252", "replace") else "cp1252"
+    rivals = [rival for rival in confidence if confidence[rival] >= confidence[encoding]]
     for rival, word in product(rivals, b" ".join(lines).split()):
         if (reading := word.decode(encoding, "replace")) != (rival_reading := word.decode(rival, "replace")):
-            doubt = (
-                f"{path} does not show its encoding: {encoding} gives {reading[:40]!r} where {rival} gives "
-                f"{rival_reading[:40]!r}. Save it as UTF-8."
-            )
-            if is_blind:
-                raise AttriflowError(doubt)
-            # Rivals tie on English with a few accents. Refusing that would refuse much of what Excel saves.
-            warnings.warn(f"{doubt} Until then it is read as {encoding}.", AttriflowWarning, stacklevel=2)
-            return
+            doubt = f"{encoding} gives {reading[:40]!r} where {rival} gives {rival_reading[:40]!r}"
+            warnings.warn(f"{path}: {doubt}. The first is used. Save it as UTF-8.", AttriflowWarning, stacklevel=2)
+            break
+    return encoding
 
 
 def _undecodable(path: Path, encoding: str) -> AttriflowError:
