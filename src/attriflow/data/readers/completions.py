@@ -1,8 +1,8 @@
 """Finding the list of words in a language model's reply, from the Chat Completions or the Responses API.
 
 The list is JSON, and may sit in a code fence or between sentences. Reasoning is set aside, and so is all that precedes
-a "final answer". An object with `words`, which is what we ask for, comes before a bare list. A reply that still has
-two different lists gives none, since nothing says which one is the draft.
+a "final answer". What is left must be unambiguous, since a draft or a rejected word would pass for a ranking. So a
+reply gives none if it has two different lists, or if its sentences reject, correct or list something.
 """
 
 import json
@@ -17,6 +17,15 @@ WORD_LISTS = ("words", "ranked_words", "ranking", "rationale")
 _FINAL_ANSWER = re.compile(r"<answer>|\bfinal(?: answer| ranking| list)?[*\s]*(?:is\b|:)", re.IGNORECASE)
 _JSON_OPENING = re.compile(r'\{\s*"|\[\s*["{]')
 """How an object, or a list of texts or objects, begins. A note such as [1] does not."""
+_BEFORE_AN_ANSWER = re.compile(r"(?:^|[:\n]|```\w*|\b(?:is|are))[\s*`]*\Z")
+"""What a bare list follows if it is given as an answer, and not just mentioned in a sentence."""
+_SECOND_THOUGHTS = re.compile(
+    r"n['\u2019]t\b|\b(?:no|not|never|but|however|instead|rather|actually|wait|perhaps|maybe|least|stop|"
+    r"(?:draft|correct|revis|reject|exclu|ignor|omit|skip|avoid|irrelevan|unimportant|wrong)\w*)\b",
+    re.IGNORECASE,
+)
+_LISTED_WORD = re.compile(r"(?:^\s*(?:\d+[.)]|[-*\u2022])\s|:)[\s*`\"']*(\w+)", re.MULTILINE)
+"""The first word of a list in prose: after a number, a bullet or a colon."""
 _OUR_EXAMPLE = ["..."]
 """The list in our instruction, which a model may repeat."""
 _UNREADABLE = "unreadable reply"
@@ -37,14 +46,7 @@ def ranked_in(reply: object) -> object:
         raise UnusableReplyError(_UNREADABLE) from None
     if re.fullmatch(r"[`\s]*(?:json)?\s*\[\s*\][`\s]*", answer):
         return []
-    # The cue may also stand in a closing remark, with no list after it.
-    starts = [0, *(cue.end() for cue in _FINAL_ANSWER.finditer(answer))]
-    lists = next(filter(None, (_candidates(answer[start:]) for start in reversed(starts))), [None])
-    if None in lists:
-        raise UnusableReplyError(_UNREADABLE)
-    if any(words != lists[0] for words in lists):
-        raise UnusableReplyError("several answers")
-    return lists[0]
+    return _only_list(_FINAL_ANSWER.split(answer)[-1])
 
 
 def _chat_content(reply: Mapping) -> object:
@@ -77,22 +79,38 @@ def _text_of(content: object) -> str:
     return "".join(piece["text"] for piece in content if piece["type"] in ("text", "output_text"))
 
 
-def _candidates(answer: str) -> list[object]:
-    """The lists under a name such as `words`, or else all the others. None stands for broken JSON."""
-    named: list[object] = []
-    unnamed: list[object] = []
-    end = 0
+def _only_list(answer: str) -> list[object]:
+    """The list that an answer gives, if nothing around it casts doubt on it."""
+    lists: list[list[object]] = []
+    prose, end, is_given = "", 0, False
     while opening := _JSON_OPENING.search(answer, end):
+        lead_in = answer[end : opening.start()]
         try:
             value, end = json.JSONDecoder().raw_decode(answer, opening.start())
         except (ValueError, RecursionError):
-            (named if opening[0].startswith("{") else unnamed).append(None)
-            end = opening.end()
-            continue
-        if isinstance(value, list):
-            unnamed.append(value)
-        elif isinstance(words := first_value(value, WORD_LISTS), list):
-            named.append(words)
-        else:
-            unnamed += [item for item in value.values() if isinstance(item, list)]
-    return [words for words in named if words != _OUR_EXAMPLE] or [words for words in unnamed if words != _OUR_EXAMPLE]
+            raise UnusableReplyError(_UNREADABLE) from None
+        prose += f"{lead_in}[]"
+        if (words := _list_in(value)) != _OUR_EXAMPLE:
+            lists.append(words)
+            is_given |= isinstance(value, dict) or bool(_BEFORE_AN_ANSWER.search(lead_in.rstrip(" ")[-100:]))
+    if not is_given or any(words != lists[0] for words in lists):
+        raise UnusableReplyError(_UNREADABLE)
+    prose += answer[end:]
+    ranked = set(re.findall(r"\w+", str(lists[0]).casefold()))
+    listed = {word.casefold() for word in _LISTED_WORD.findall(re.sub(r"```\w*", "", prose))}
+    # A ranked word may be `not`, which a sentence about the ranking then repeats.
+    if (listed | {word.casefold() for word in _SECOND_THOUGHTS.findall(prose)}) - ranked:
+        raise UnusableReplyError(_UNREADABLE)
+    return lists[0]
+
+
+def _list_in(value: list[object] | dict[str, object]) -> list[object]:
+    """An object's list is the one under a name such as `words`, or else all that the object holds."""
+    if isinstance(value, list):
+        return value
+    words = first_value(value, WORD_LISTS)
+    if len(value) == 1 and not _SECOND_THOUGHTS.search(next(iter(value)).replace("_", " ")):
+        (words,) = value.values()
+    if not isinstance(words, list):
+        raise UnusableReplyError(_UNREADABLE)
+    return words
