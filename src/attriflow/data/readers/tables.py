@@ -11,6 +11,7 @@ People's files may have these:
 """
 
 import csv
+import json
 import re
 import unicodedata
 import zipfile
@@ -19,7 +20,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice, product, tee
 from pathlib import Path
 
-from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, require_file
+from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, read_text, require_file
 from attriflow.errors import AttriflowError, first_line, suggest
 
 DELIMITED = (".csv", ".tsv", ".txt")
@@ -28,6 +29,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", *JSON_LINES, ".json", ".parquet", ".xlsx")
 _HEADER_WITHIN_ROWS = 20
 _CELL_CHARACTERS = 2**24
 _QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')
+_PANDAS_COLUMNS = re.compile(r'\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
 
 
 @dataclass(frozen=True)
@@ -265,6 +267,7 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
             for sheet in book.worksheets
             if any(_matches(row, required) == len(required) for row in islice(sheet.values, 5 * _HEADER_WITHIN_ROWS))
         ]
+        fitting = [sheet for sheet in fitting if sheet.sheet_state == "visible"] or fitting
         if len(fitting) > 1:
             names = " and ".join(f"'{sheet.title}'" for sheet in fitting)
             raise AttriflowError(f"{path}: the sheets {names} could each be the data. Keep one of them.")
@@ -280,6 +283,9 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
 def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
     with open_text(path) as stream:
         beginning = stream.read(4096).lstrip()
+    if _PANDAS_COLUMNS.match(beginning) and (rows := _pandas_rows(path)):
+        yield from rows
+        return
     if beginning.partition("\n")[0].strip() == "{":
         raise AttriflowError(
             f"{path} holds an object that spans lines. Write a list of objects, or one object a line, "
@@ -292,6 +298,18 @@ def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
         if not isinstance(record, dict):
             raise AttriflowError(f"{path}, item {number}: expected an object in braces. Write a list of objects.")
         yield f"{path}, item {number}", record
+
+
+def _pandas_rows(path: Path) -> list[tuple[str, dict[str, object]]]:
+    """The rows of what `DataFrame.to_json()` writes: an object of columns, each with its cells by row number."""
+    try:
+        columns = json.loads(read_text(path))
+    except json.JSONDecodeError:
+        return []  # It may hold one object a line.
+    numbers = next(iter(columns.values())).keys()
+    if not all(isinstance(cells, dict) and cells.keys() == numbers for cells in columns.values()):
+        return []
+    return [(f"{path}, row {number}", {name: cells[number] for name, cells in columns.items()}) for number in numbers]
 
 
 def _parquet_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
