@@ -117,7 +117,7 @@ def summary_of(function: Callable[..., object]) -> str:
 def blaming(what: str, file: str | None) -> Iterator[None]:
     """Turn a fault in a user's code into one line that names its place."""
     try:
-        with in_users_code() if file else nullcontext():
+        with in_users_code(file) if file else nullcontext():
             yield
     except AttriflowError:
         raise

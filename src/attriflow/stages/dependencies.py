@@ -1,4 +1,4 @@
-"""What a job turns out to depend on while it runs, beyond its spec and its inputs: further files and packages."""
+"""What a job turns out to depend on while it runs, beyond its spec and its inputs: files, variables and packages."""
 
 import time
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from attriflow.study.records.data_files import noting_data_files
 from attriflow.study.records.file_hashes import Hashes
 from attriflow.study.records.opened import Opened, named_files, noting_reads
 from attriflow.study.records.packages import plugin_packages
+from attriflow.study.records.variables import Variables, noting_variables
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Dependencies:
     """The fields are those of the job's record."""
 
     opened: Opened
+    variables: Variables
     data_files: Opened | None = None
     has_plugins: bool = False
     packages: dict[str, str] = field(default_factory=dict)
@@ -32,7 +34,9 @@ def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Depende
     """What it yields is complete once the block has ended."""
     started = time.time()
     with ExitStack() as stack:
-        dependencies = Dependencies(stack.enter_context(noting_reads(root.parent)))
+        dependencies = Dependencies(
+            stack.enter_context(noting_reads(root.parent)), stack.enter_context(noting_variables())
+        )
         if isinstance(settings, PrepareSettings) and settings.dataset.path:
             dependencies.data_files = stack.enter_context(noting_data_files(Path(settings.dataset.path), Hashes(root)))
         yield dependencies

@@ -199,6 +199,7 @@ def run_job(
         if settings.model_device():
             job.facts.peak_gpu_memory_mb = _peak_gpu_memory_mb()
         earlier_packages = job.earlier.record.packages if job.earlier else {}
+        earlier_variables = job.earlier.record.variables if job.earlier else None
         record = {
             "format_version": provenance.FORMAT_VERSION,
             "stage": settings.stage,
@@ -209,6 +210,7 @@ def run_job(
             "outputs": provenance.hash_outputs(job.out),
             "published": provenance.hash_outputs(job.published),
             "opened": (job.earlier.record.opened if job.earlier else {}) | dependencies.opened,
+            "variables": (earlier_variables or {}) | dependencies.variables,
             "data_files": dependencies.data_files,
             "read_from": read_from(settings),
             "has_plugins": dependencies.has_plugins,

@@ -13,6 +13,7 @@ from snakemake.workflow import Workflow
 
 from attriflow.study.plan.jobs import PAGES, TABLES, Job
 from attriflow.study.plan.stage_settings import RestoreSettings, RunSettings
+from attriflow.study.records.variables import note_launch
 from attriflow.workflow import JOB_PROGRAM, cluster, internals
 from attriflow.workflow.call import TURN_LOCK
 from attriflow.workflow.job import SAFE_PATH
@@ -42,6 +43,8 @@ class StudyWorkflow:
         if workflow.remote_exec:
             # Snakemake sizes an allocation for one job at a time, but then starts all the jobs of its group at once.
             os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
+        else:
+            note_launch()
         self.progress = Progress(workflow, self.plan, files, overrides)
         outputs = {f"{self.root}/{name}" for name in (*self.plan.jobs, *TABLES, *PAGES)}
         groups = {job.group for job in self.plan.jobs.values() if job.group}

@@ -4,17 +4,20 @@ A job is current when its record has the planned spec, its inputs are current an
 files are as it wrote them. No file's time and no path counts.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from attriflow.files import plain, portable, sha256_file
+from attriflow.plugins import own_modules
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.plan.stage_settings import PrepareSettings, RunSettings, StageSettings
 from attriflow.study.records.finished import Result
 from attriflow.study.records.opened import changed_file
 from attriflow.study.records.provenance import FORMAT_VERSION, RECORD, Provenance, Spec, find_record
 from attriflow.study.records.upgrade import is_untouched_training, matches_as_hashed_before
+from attriflow.study.records.variables import changed_variable
 
 NOT_RUN = "it has no result"
 _SHOWN = 8
@@ -94,13 +97,21 @@ def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | 
 def changed_read(
     record: Provenance, settings: StageSettings, hash_file: Callable[[Path], str] = sha256_file
 ) -> str | None:
-    """Say which of the files that the job came upon, beyond those that the config names, is no longer as it was."""
+    """Say which file or variable that the job came upon, beyond what the config names, is no longer as it was."""
     if isinstance(settings, PrepareSettings) and settings.dataset.path and record.data_files is None:
         return "an earlier release did not note which pictures it read" if settings.dataset.inputs == "image" else None
     files = record.opened | (record.data_files or {})
     if files and record.read_from != read_from(settings):
         return f"{', '.join(record.read_from) or 'its plug-in'} now lies elsewhere, and may find other files there"
-    return changed_file(files, hash_file)
+    if record.variables is None and isinstance(settings, RunSettings) and _may_have_read_unseen(settings.plugins):
+        return "an earlier release did not note the variables that its plug-in read, or the programs that it started"
+    return changed_file(files, hash_file) or changed_variable(record.variables or {})
+
+
+def _may_have_read_unseen(plugins: list[str]) -> bool:
+    files = [file for file in map(Path, plugins) if file.is_file()]
+    files += [module for file in files for module in own_modules(file)]
+    return any(re.search(rb"\b(environ|getenv|subprocess|os\.system)\b", file.read_bytes()) for file in files)
 
 
 def read_from(settings: StageSettings) -> list[str]:

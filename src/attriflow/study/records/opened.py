@@ -1,5 +1,6 @@
 """The user's files that a job's plug-ins have read. A change to any of them makes the result out of date."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,10 +25,14 @@ def noting_reads(results: Path) -> Iterator[Opened]:
     opened: Opened = {}
     seen, results = set(), results.absolute()
     written: set[Path] = set()
+    handed_over: set[Path] = set()
+    started = time.time()
 
     def note(file: Path, use: Use) -> None:
         if use == "write":
             written.add(file)
+        elif use == "hand over":
+            handed_over.add(file)
         elif (file, use) not in seen and file not in written and (use == "read" or not file.is_relative_to(results)):
             seen.update({(file, use), (file, "look for"), (file, "read")})  # Beforehand, since hashing comes here too.
             if use == "list" or file.is_file() or not file.exists():
@@ -35,6 +40,11 @@ def noting_reads(results: Path) -> Iterator[Opened]:
 
     with listening(note):
         yield opened
+    for file in sorted(handed_over):
+        with suppress(OSError, ValueError):  # Most arguments name no file.
+            # One that is younger than the job is the program's output.
+            if file.is_file() and file.stat().st_ctime < started:
+                opened.setdefault(portable(str(file)), _hash(file, sha256_file))
     own = {portable(str(path)) for file in written for path in (file, file.parent)}
     # A file that appeared meanwhile is a cache that the plug-in has moved into place.
     for name in [name for name, found in opened.items() if name in own or (found is None and Path(name).exists())]:

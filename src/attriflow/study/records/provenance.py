@@ -90,6 +90,8 @@ class Provenance(Facts, Place):
     """The hashes of the user's files that its plug-ins have read."""
     data_files: dict[str, str | None] | None = None
     """The same for a split's files that the hash of its `path` does not cover. Older records do not say."""
+    variables: dict[str, str | None] | None = None
+    """The hashes of the environment variables that its plug-ins have read. Older records do not say."""
     read_from: list[str] = []
     """Where the plug-ins or the data lay that found those files. From another place, they may find others."""
     has_plugins: bool = False

@@ -1,0 +1,37 @@
+"""Telling a secret by the name of the option or the environment variable that holds it."""
+
+import re
+
+_SECRET = re.compile(
+    r"\b(\w*pass(word|wd|phrase)s?|secrets?|credentials?|authorization|bearer|cookies?"
+    r"|(api|access|auth|private|license|subscription) ?keys?"
+    r"|(api|access|auth|oauth|refresh|session|hf|hub|github) ?token)\b|\b(auth|pass|pwd)$"
+)
+_ABOUT_A_SECRET = ("file", "path", "dir", "env", "var", "variable", "name", "length")
+"""`api_key_file` says where a key is, and is none."""
+_AMBIGUOUS = ("key", "token")
+"""`mask_token` and `sort_key` end as `openai_key` does, so that the value must decide."""
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{6,}|.{12,}", re.DOTALL)
+
+
+def names_a_secret(name: str) -> bool:
+    """Whether the name alone says so, as `api_key`, `accessToken` and `DB_PASSWORD` do."""
+    words = _words(name)
+    return bool(_SECRET.search(" ".join(words))) and words[-1] not in _ABOUT_A_SECRET
+
+
+def is_secret(name: str, value: object) -> bool:
+    if names_a_secret(name):
+        return True
+    words = _words(name)
+    is_one_word = isinstance(value, str) and re.fullmatch(r"[\w.:+/=-]+", value, re.ASCII) is not None
+    return bool(words) and words[-1] in _AMBIGUOUS and is_one_word and is_distinctive(str(value))
+
+
+def is_distinctive(text: str) -> bool:
+    """Whether the text is unlikely to occur by chance, as a word or a number would."""
+    return _RANDOM_TEXT.fullmatch(text) is not None
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
