@@ -8,7 +8,13 @@ from studies import Study
 
 
 def test_the_test_split_has_each_text_once_with_its_cluster_and_its_rationale(tmp_path, models):
-    data = {"test": 100, "max_words": 9, "balanced": True, "columns": {"group": "author"}, "references": {"listed": {"path": "listed.jsonl"}}}
+    data = {
+        "test": 100,
+        "max_words": 9,
+        "balanced": True,
+        "columns": {"group": "author"},
+        "references": {"listed": {"path": "listed.jsonl"}},
+    }
     study = Study.small(tmp_path, models, datasets={"d": data}, metrics=["agreement"])
     del study.config["models"]["llama"]["finetune"]
     reviews = list(tiny.reviews(12))

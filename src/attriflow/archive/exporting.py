@@ -1,6 +1,7 @@
 """Writing a finished study's archive, which is an RO-Crate."""
 
 import mimetypes
+import mmap
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from attriflow.archive.layout import CONFIG, LOCK, README, Layout
 from attriflow.archive.project import Project
 from attriflow.archive.readme import readme
 from attriflow.archive.recorded import Recorded
-from attriflow.archive.scrubbing import Scrubber
+from attriflow.archive.scrubbing import FILL_IN, Scrubber
+from attriflow.archive.secret_options import secret_options
 from attriflow.archive.wishes import Wishes
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path, sha256_file, write_text
@@ -37,10 +39,13 @@ def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str
             "\n".join([f"The study '{plan.study.name}' {fault}. Run it to its end.", *state.changes()])
         )
     finished = aggregated(plan.root, tables)
-    layout, everything = Layout(plan.study, finished, wishes.with_files), Finished(state.current.values())
+    everything = Finished(state.current.values())
+    layout = Layout(plan.study, everything, wishes.with_files)
     known = [*hosts, *_recorded_names(plan.study, everything)]
     identity = Identity.find(layout.places, known) if wishes.anonymous else Identity([], [])
-    scrubber = Scrubber(layout.places, _endpoints(plan.study), identity.names, wishes.anonymous)
+    scrubber = Scrubber(
+        layout.places, _endpoints(plan.study), identity.names, wishes.anonymous, secret_options(plan.study)
+    )
     with atomic_path(output) as partial, tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
         project = Project(folder := Path(scratch), layout, scrubber, wishes)
         project.write(plan.study, everything)
@@ -52,6 +57,7 @@ def export(plan: Plan, output: Path, wishes: Wishes, lock: Path, hosts: list[str
         write_text(folder / LOCK, locked := _with_plugin_packages(lock.read_text("utf-8"), origins))
         write_text(folder / README, readme(origins, project, locked))
         _describe(folder, origins)
+        _require_no_secret(folder, scrubber.distinctive_secrets)
         _pack(folder, partial, str(output))
     return list(_notes(project, identity))
 
@@ -77,6 +83,19 @@ def _with_plugin_packages(lock: str, origins: Origins) -> str:
 
 def _files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def _require_no_secret(folder: Path, secrets: list[str]) -> None:
+    """Data and binary files are copied as they are."""
+    for file in _files(folder) if secrets else ():
+        if not file.stat().st_size:
+            continue  # It cannot be mapped.
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if any(content.find(secret.encode()) >= 0 for secret in secrets):
+                raise AttriflowError(
+                    f"{file.relative_to(folder)} holds the value of a secret option, and cannot be altered. "
+                    "Take the secret out of it, or export without that file."
+                )
 
 
 def _describe(folder: Path, origins: Origins) -> None:
@@ -118,6 +137,10 @@ def _notes(project: Project, identity: Identity) -> Iterator[str]:
     wishes = project.wishes
     if project.copied:
         yield f"Plug-ins, their modules, and the files that you named: {', '.join(project.copied)}."
+    if project.secret_places:
+        yield f"Secrets were removed, and a reader must replace each {FILL_IN}: {', '.join(project.secret_places)}."
+    if project.with_blanks:
+        yield f"Their values were removed from {', '.join(project.with_blanks)} too."
     if project.lacking:
         yield f"Not in it, so that a reader must bring them: {', '.join(project.lacking)}."
     if project.layout.withheld:
@@ -128,12 +151,15 @@ def _notes(project: Project, identity: Identity) -> Iterator[str]:
         yield f"Warning: {', '.join(project.with_paths)} names a whole path of this machine, which a reader must mend."
     if wishes.with_texts or wishes.with_weights:
         yield "Check that the licences of the data and the models let you share them."
-    if not wishes.anonymous:
-        return
-    if project.altered:
+    if project.altered and wishes.anonymous:
         yield f"A name or a path was replaced in {', '.join(project.altered)}. Check that the study still runs so."
         yield "A data set, model or method with such a name is renamed in the results too."
     yield "What cannot be judged, and is yours to read:"
+    yield f"  - {CONFIG}: the options of methods and metrics, where a secret is known only by its option's name"
+    if project.copied:
+        yield f"  - the plug-ins' code and files, with any key that is written there: {', '.join(project.copied)}"
+    if not wishes.anonymous:
+        return
     yield f"  - {CONFIG}: the names, descriptions, prompts and Hub ids in it; and the examples' ids and labels"
     yield from (f"  - {place}: its name, its comments and any other text in it" for place in project.copied)
     yield from ["  - the data sets' texts, and the model's responses"] * wishes.with_texts

@@ -1,9 +1,12 @@
 """Where each of the user's files and folders lies in an archive: as in the project, if it lies in that."""
 
+import os
+import sys
 from pathlib import Path
 
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
+from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.plugins import own_modules
 from attriflow.stored.unpacking import CRATE, RECORDED
 from attriflow.study.config.study import Study
@@ -19,7 +22,12 @@ class Layout:
         self._homes = [plugin.parent for plugin in plugins]
         self.data = _data_paths(study)
         self.models = [path for path in _local_paths(study) if path not in (*self.data, *plugins)]
-        modules = [file for plugin in plugins for file in own_modules(plugin)]
+        self.bases = _local_bases(self.models, study)
+        """By the folder of an adapter, that of its base model, which the config does not name."""
+        self.models = list(dict.fromkeys([*self.models, *self.bases.values()]))
+        # A plug-in may import through `its_folder/../elsewhere`.
+        modules = [Path(os.path.normpath(file)) for plugin in plugins for file in own_modules(plugin)]
+        self._readers = _readers(finished)
         inputs = (*self.data, *self.models)
         for file in asked_for:
             if any(map(file.is_relative_to, inputs)):
@@ -27,7 +35,7 @@ class Layout:
                     f"--with-file names {portable(str(file))}, which belongs to a data set or a model. "
                     "--with-texts adds the data; a reader brings a local model."
                 )
-        read = [file for file in _files_read(finished) if not any(map(file.is_relative_to, inputs))]
+        read = [file for file in sorted(self._readers) if not any(map(file.is_relative_to, inputs))]
         self.code = list(dict.fromkeys([*plugins, *filter(self._is_code, [*modules, *read]), *asked_for]))
         """The plug-ins, their Python modules, and the files that the user has asked for."""
         self.withheld = [file for file in dict.fromkeys([*modules, *read]) if file not in self.code]
@@ -35,6 +43,10 @@ class Layout:
         self.places: dict[str, str] = {}
         for path in (*self.data, *self.models, *self.code, *self.withheld):
             self.places[str(path)] = self._place_of(path)
+        config = study.model_dump_json()  # A path in an option is rewritten.
+        moved = [file for file in read if self.places[str(file)].startswith("inputs/")]
+        self.moved = [file for file in moved if str(file) not in config]
+        """The files that plug-ins read, and will not find by themselves in the archive."""
 
     def _is_code(self, file: Path) -> bool:
         """A hidden Python file, or one in a hidden folder, is more likely to hold settings and keys."""
@@ -49,8 +61,32 @@ class Layout:
         for number, home in enumerate(self._homes if path in (*self.code, *self.withheld) else (), 1):
             if path.is_relative_to(home):
                 return f"code/{number}/{path.relative_to(home).as_posix()}"
+        if place := self._beside_its_importer(path):
+            return place
         is_free = f"inputs/{path.name}" not in self.places.values()
         return f"inputs/{path.name}" if is_free else f"inputs/{len(self.places)}/{path.name}"
+
+    def _beside_its_importer(self, file: Path) -> str | None:
+        """The place for a module from outside the project. A plug-in can import whatever lies in its own folder."""
+        plugin_place = self.places.get(str(self._readers.get(file)))
+        if file.suffix != ".py" or not plugin_place or not (import_root := _import_root(file)):
+            return None
+        place = Path(plugin_place).parent / file.relative_to(import_root)
+        is_taken = place.as_posix() in self.places.values() or file.relative_to(import_root).parts[0] in _TAKEN
+        return None if is_taken else place.as_posix()
+
+
+def _import_root(module: Path) -> Path | None:
+    """The nearest folder above the module that is on Python's path, as the loaded plug-ins have left that."""
+    folders = {Path(folder).resolve() for folder in sys.path}
+    return next((parent for parent in module.parents if parent in folders), None)
+
+
+def _local_bases(models: list[Path], study: Study) -> dict[Path, Path]:
+    given_a_base = {Path(model.adapter) for model in study.models.values() if model.adapter}
+    adapters = [folder for folder in models if folder not in given_a_base and is_adapter_alone(folder)]
+    bases = {adapter: read_card(adapter)["base"] for adapter in adapters}
+    return {adapter: Path(base).resolve() for adapter, base in bases.items() if base and Path(base).is_dir()}
 
 
 def _data_paths(study: Study) -> list[Path]:
@@ -71,6 +107,12 @@ def _local_paths(study: Study) -> list[Path]:
     return list(paths)
 
 
-def _files_read(finished: Finished) -> list[Path]:
-    names = {name for job in finished.select() for name, found in job.record.opened.items() if found}
-    return sorted(file for name in names if (file := Path(name).resolve()).is_file())
+def _readers(finished: Finished) -> dict[Path, Path | None]:
+    """Each file that a plug-in has read, with the first such plug-in. An installed one has no path."""
+    readers: dict[Path, Path | None] = {}
+    for job in finished.select():
+        plugin = Path(job.record.read_from[0]).absolute() if job.record.read_from else None
+        for name, digest in job.record.opened.items():
+            if digest and (file := Path(name).resolve()).is_file():
+                readers.setdefault(file, plugin)
+    return readers

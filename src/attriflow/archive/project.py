@@ -34,6 +34,8 @@ class Project:
     altered: list[str] = field(default_factory=list)
     with_paths: list[str] = field(default_factory=list)
     """The copied files that find another by its whole path on this machine."""
+    with_blanks: list[str] = field(default_factory=list)
+    """The copied files that held the value of a secret option."""
     lacking_pictures: list[str] = field(default_factory=list)
     """The data sets whose tables name files outside their own folders."""
     unbought: list[str] = field(default_factory=list)
@@ -48,6 +50,21 @@ class Project:
         self.lacking += map(self._place, (*self.layout.models, *self.layout.withheld))
         splits = [job.record for job in finished.select("prepare") if job.record.data_files]
         self.lacking_pictures = sorted({self.scrubber.text(split.dataset) for split in splits})
+
+    @property
+    def secret_places(self) -> list[str]:
+        """The options whose values were taken out."""
+        return list(dict.fromkeys(self.scrubber.text(secret.place) for secret in self.scrubber.secrets))
+
+    @property
+    def moved(self) -> list[str]:
+        """The places of the files that plug-ins read, and that lie elsewhere here than in the project."""
+        return list(map(self._place, self.layout.moved))
+
+    @property
+    def bases(self) -> dict[str, str]:
+        """By the place of each adapter whose base model is a local folder, the place of that folder."""
+        return {self._place(adapter): self._place(base) for adapter, base in self.layout.bases.items()}
 
     def _place(self, path: Path) -> str:
         return self.scrubber.text(self.layout.places[str(path)])
@@ -67,7 +84,9 @@ class Project:
         writer.default_flow_style, writer.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
         writer.dump(self.scrubber.json(config), self.folder / CONFIG)
         names = [text for text in _texts(config) if not Path(text).is_absolute()]
-        self.altered += [CONFIG] * any(self.scrubber.text(text) != text for text in names)
+        self.altered += [CONFIG] * any(
+            self.scrubber.text(text) != self.scrubber.without_secrets(text) for text in names
+        )
 
     def _without_consent(self, reference: Spec, name: str, words: dict[str, list[str]] | None) -> None:
         """The author's consent to pay for rankings is not the reader's, and an endpoint names a host."""
@@ -82,14 +101,18 @@ class Project:
 
     def _copy_code(self, file: Path) -> None:
         place, text = self._place(file), _text_of(file)
-        if not self.wishes.anonymous:
-            _copy(file, self.folder / place)
-            self.with_paths += [place] * (text is not None and self.scrubber.text(text) != text)
-        elif text is None:
+        if text is None and self.wishes.anonymous:
             return self.lacking.append(place)
+        if text is None:
+            _copy(file, self.folder / place)
         else:
-            write_text(self.folder / place, scrubbed := self.scrubber.text(text))
-            self.altered += [place] * (scrubbed != text)
+            scrubbed = self.scrubber.text(text)
+            shared = scrubbed if self.wishes.anonymous else self.scrubber.without_secrets(text)
+            (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / place).write_bytes(shared.encode())
+            self.altered += [place] * (shared != text)
+            self.with_paths += [place] * (shared != scrubbed)
+            self.with_blanks += [place] * (self.scrubber.without_secrets(text) != text)
         self.copied.append(place)
 
     def _copy_data(self, path: Path) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from attriflow.archive.layout import CONFIG, LOCK
 from attriflow.archive.project import Project
+from attriflow.archive.scrubbing import FILL_IN
 from attriflow.stored.origins import Origins
 from attriflow.stored.unpacking import RECORDED
 
@@ -72,6 +73,21 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
     if project.lacking:
         yield "These inputs are not in the archive. Put your copies in their places:"
         yield "\n".join(f"- `{place}`" for place in project.lacking)
+    for adapter, base in project.bases.items():
+        yield (
+            f"`{base}` is the base model of the adapter `{adapter}`. "
+            f"Set `base_model_name_or_path` in `{adapter}/adapter_config.json` to `./{base}`."
+        )
+    if project.moved:
+        names = ", ".join(f"`{place}`" for place in project.moved)
+        yield f"The plug-ins found these files outside the project. Point their code at the new places: {names}."
+    if project.secret_places:
+        files = ", ".join(f"`{place}`" for place in (CONFIG, *project.with_blanks))
+        yield f"These options held secrets. Put your own in place of each `{FILL_IN}` and its number, in {files}:"
+        yield "\n".join(f"- {place}" for place in project.secret_places)
+    if were_set := {name for job in origins.jobs.values() for name, digest in (job.variables or {}).items() if digest}:
+        names = ", ".join(f"`{name}`" for name in sorted(were_set))
+        yield f"The plug-ins read environment variables that the author had set. Ask for their values: {names}."
     if project.lacking_pictures:
         names = ", ".join(project.lacking_pictures)
         yield f"Bring also the pictures that the tables of these data sets name outside their folders: {names}."
@@ -79,7 +95,7 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
         names = ", ".join(f"`{place}`" for place in project.with_paths)
         yield f"Point the whole paths in {names} at the files in this folder."
     if project.altered:
-        yield "Names and paths were taken out of some files, so `compare` does not compare those files' hashes."
+        yield "Names, paths or secrets were taken out of some files, so `compare` does not compare their hashes."
     if project.unbought:
         names = ", ".join(project.unbought)
         yield f"The GPT rankings ({names}) are not here. To buy them again, set `submit_batch: true`."

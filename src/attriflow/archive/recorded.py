@@ -54,7 +54,7 @@ class Recorded:
     scrubber: Scrubber
     wishes: Wishes
     altered: list[str]
-    """The user's files in which a name or a path was replaced."""
+    """The user's files in which a name, a path or a secret was replaced."""
     withheld: set[Path]
     """The files that plug-ins have read, and that stay out."""
 
@@ -95,6 +95,9 @@ class Recorded:
             for name in ("method", "variant"):
                 scrubbed = self.scrubber.table(explained.select([name]))[name]
                 explained = explained.set_column(explained.column_names.index(name), name, scrubbed)
+            details = [text and self.scrubber.without_secrets(text) for text in explained["details"].to_pylist()]
+            at = explained.column_names.index("details")
+            explained = explained.set_column(at, "details", pa.array(details, pa.string()))
             pq.write_table(explained, copy / results.ATTRIBUTIONS, compression="zstd")
             pq.write_table(self.scrubber.table(pq.read_table(job.folder / results.VALUES)), copy / results.VALUES)
 
@@ -114,14 +117,18 @@ class Recorded:
             record.data_files, record.read_from = None, []
             # The hash of a short key would confirm a guess at it.
             record.opened |= {name: WITHHELD for name in record.opened if Path(name).resolve() in self.withheld}
+            if record.variables:
+                record.variables = {name: digest and WITHHELD for name, digest in record.variables.items()}
             if self.wishes.anonymous:
+                record.commit = None
+            if self.wishes.anonymous or self.scrubber.secrets:
                 self._forget_telling_hashes(record)
         origins.files = {file.name: sha256_file(file) for file in sorted(self.folder.iterdir()) if file.is_file()}
         return self.scrubber.model(origins)
 
     def _forget_telling_hashes(self, record: Provenance) -> None:
-        """The hash of a file that had a name or a path in it would confirm a guess at the author."""
-        record.commit, record.portion, record.inputs, record.published = None, None, {}, {}
+        """The hash of a file that had a name, a path or a secret in it would confirm a guess at that."""
+        record.portion, record.inputs, record.published = None, {}, {}
         record.method_code = []
         if record.stage not in ("prepare", "rationales"):
             record.outputs = {name: one for name, one in record.outputs.items() if name.endswith(".safetensors")}

@@ -1,18 +1,21 @@
-"""Taking this machine's paths, and on request the author's names, out of all that goes into an archive.
+"""Taking this machine's paths, secret options, and on request the author's names, out of all that goes into an archive.
 
 A name that is an ordinary word, such as `max`, is taken only out of paths. The hash of a file that held a name or a
 path is dropped, since it would confirm a guess.
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
+from attriflow.archive.secret_options import SecretOption
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
+from attriflow.study.records.secret_names import is_distinctive
 
 M = TypeVar("M", bound=BaseModel)
 _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
@@ -20,12 +23,21 @@ _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./:~-]*[\w/]")
 """Of e-mail or the web. One with a name in it goes whole, since its rest would look clean, and tell as much."""
 _NO_ADDRESS = "https://withheld.invalid"
+FILL_IN = "FILL-IN"
+"""With a number, it stands for a secret."""
 
 
 class Scrubber:
     """Each name gets a stand-in of its own, so that what was named apart stays apart."""
 
-    def __init__(self, places: dict[str, str], endpoints: list[str], names: list[str], is_anonymous: bool) -> None:
+    def __init__(
+        self,
+        places: dict[str, str],
+        endpoints: list[str],
+        names: list[str],
+        is_anonymous: bool,
+        secrets: Sequence[SecretOption] = (),
+    ) -> None:
         """`places` says where each of the user's files and folders lies in the archive. `endpoints` are taken out."""
         self._is_anonymous = is_anonymous
         self._places = {path: f"./{place}" for path, place in places.items()}
@@ -34,9 +46,18 @@ class Scrubber:
         self._endpoints = re.compile(_any_of([endpoint.rstrip("/") for endpoint in endpoints]))
         self._stand_ins = {name: f"anonymous{number}" for number, name in enumerate(names, 1)}
         self._names = _pattern_of(names)
+        self.secrets = secrets
+        values = dict.fromkeys(secret.value for secret in secrets)
+        self._blanks = {value: f"{FILL_IN}-{number}" for number, value in enumerate(values, 1)}
+        self.distinctive_secrets = list(filter(is_distinctive, values))
+        """These are taken out of any text. One like `1234` or `none` goes only where it stands under its name."""
+        self._secret_texts = re.compile(_any_of(self.distinctive_secrets))
+
+    def without_secrets(self, text: str) -> str:
+        return self._secret_texts.sub(lambda match: self._blanks[match[0]], text)
 
     def text(self, text: str) -> str:
-        text = self._paths.sub(lambda found: self._places[found[0]], text)
+        text = self._paths.sub(lambda found: self._places[found[0]], self.without_secrets(text))
         text = self._endpoints.sub(_NO_ADDRESS, text)
         if not self._is_anonymous:
             return text
@@ -58,11 +79,14 @@ class Scrubber:
         found = self._names.search(text)
         return found[0] if found else None
 
-    def json(self, value: object) -> object:
+    def json(self, value: object, keys: tuple[str, ...] = ()) -> object:
+        """`keys` are those of the mappings that the value lies in."""
         if isinstance(value, dict):
-            return {self.text(key): self.json(item) for key, item in value.items()}
+            return {self.text(key): self.json(item, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(self.json, value))
+            return [self.json(item, keys) for item in value]
+        if any(secret.name in keys and secret.value == str(value) for secret in self.secrets):
+            return self._blanks[str(value)]
         return self.text(value) if isinstance(value, str) else value
 
     def model(self, model: M) -> M:
