@@ -6,6 +6,7 @@ from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
 from attriflow.study.records.copies import describe_copies
+from attriflow.study.records.secret_names import is_secret
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:
@@ -65,4 +66,13 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
 
 
 def listed_options(options: Options) -> str:
-    return ", ".join(f"{name}={value}" for name, value in options.items())
+    return ", ".join(f"{name}={_without_secrets(name, value)}" for name, value in options.items())
+
+
+def _without_secrets(name: str, value: object) -> object:
+    """A report is passed around, and its set-up paragraph goes into a paper."""
+    if is_secret(name, value) and not isinstance(value, bool | None):
+        return "withheld"
+    if isinstance(value, dict):
+        return {key: _without_secrets(str(key), item) for key, item in value.items()}
+    return [_without_secrets(name, item) for item in value] if isinstance(value, list) else value
