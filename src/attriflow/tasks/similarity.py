@@ -115,7 +115,7 @@ class PairExample(TextExample):
         if self.fixed:
             return []
         one_each = (Ranked(self._unit, [name]) for name in self.encoded.parts.names)
-        return [PairExample(self.clf, self.input, 0, self.batch_size, ranked) for ranked in one_each]
+        return [PairExample(self.clf, self.encoded.parts, 0, self.batch_size, ranked) for ranked in one_each]
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
         distinct = list(dict.fromkeys(inputs))
