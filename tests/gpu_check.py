@@ -11,6 +11,7 @@ import random
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
@@ -84,6 +85,7 @@ class Check:
             outcome = "does not fit this model"
         except Exception as error:
             outcome = f"FAILED: {type(error).__name__}: {first_line(error)}"
+            traceback.print_exc()
         if on_cuda:
             torch.cuda.synchronize(self.device)
         memory = f"{torch.cuda.max_memory_allocated(self.device) / 2**30:.1f}" if on_cuda else "-"

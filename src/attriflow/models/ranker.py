@@ -17,7 +17,7 @@ from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading.pretrained import context_length, read_config, read_tokenizer, read_weights
 from attriflow.models.running.devices import pick_device
-from attriflow.models.running.runtime import checked_logits, pick_dtype
+from attriflow.models.running.runtime import checked_logits, full_precision, pick_dtype
 
 _REQUEST = (
     "Text: {{text}}\n\nThe class of this text is '{label}', out of: {labels}. List up to {count} words of the text "
@@ -112,7 +112,8 @@ class _Answer:
         """The log-probability that the next token is one of these."""
         if self._unread:
             ids = torch.tensor([self._unread], device=self._model.device)
-            output = self._model(input_ids=ids, past_key_values=self._cache, use_cache=True)
+            with full_precision():
+                output = self._model(input_ids=ids, past_key_values=self._cache, use_cache=True)
             self._cache, self._unread = output.past_key_values, []
             self._next = log_softmax(checked_logits(output.logits[0, -1]))
         return float(logsumexp(self._next[tokens]))

@@ -173,3 +173,10 @@ def test_every_method_runs_without_tf32_whatever_the_caller_has_set(load, method
         attriflow.explain(clf, tiny.TEXTS[:1], method=method)
         assert [one.fp32_precision for one in operations] == ["tf32", "tf32"]
     assert seen == {"ieee"}
+
+
+def test_cudnns_attention_is_off_while_a_model_is_explained_and_on_again_afterwards(load):
+    clf, seen = load(), []
+    clf.model.model.norm.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    attriflow.explain(clf, tiny.TEXTS[:1], method="gradient_x_input")
+    assert seen and not any(seen) and torch.backends.cuda.cudnn_sdp_enabled()

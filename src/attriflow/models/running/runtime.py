@@ -113,6 +113,9 @@ def full_precision() -> Iterator[None]:
         for device in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device):
                 stack.enter_context(torch.autocast(device, enabled=False))
+        # cuDNN's attention plans anew for each length, and before 9.26 it can return NaN gradients under a mask.
+        stack.callback(backends.cuda.enable_cudnn_sdp, backends.cuda.cudnn_sdp_enabled())
+        backends.cuda.enable_cudnn_sdp(False)
         yield
 
 
