@@ -44,12 +44,13 @@ def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[o
 def _mean_of_sets(table: Table, key: Key, sets: np.ndarray) -> Estimate:
     """Each set counts alike, however many of its rows are left. The sets are fixed, so only their rows vary."""
     cells = table.cells[key]
-    members = [own for name in sorted(set(sets)) if (own := (sets == name) & ~np.isnan(cells).all(0)).any()]
+    members = [in_set for name in sorted(set(sets)) if (in_set := (sets == name) & ~np.isnan(cells).all(0)).any()]
     if not members:
         return Estimate(np.nan)
-    means, rows = [np.nanmean(cells[:, own]) for own in members], sum(own.sum() for own in members)
+    means, rows = [np.nanmean(cells[:, in_set]) for in_set in members], sum(in_set.sum() for in_set in members)
     deviations = [
-        (cells[:, own] - mean) * rows / (len(members) * own.sum()) for own, mean in zip(members, means, strict=True)
+        (cells[:, in_set] - mean) * rows / (len(members) * in_set.sum())
+        for in_set, mean in zip(members, means, strict=True)
     ]
-    clusters = table.clusters_of(np.concatenate([np.flatnonzero(own) for own in members]))
+    clusters = table.clusters_of(np.concatenate([np.flatnonzero(in_set) for in_set in members]))
     return estimate(np.mean(means) + np.hstack(deviations), table.declared.range, clusters=clusters)

@@ -84,10 +84,10 @@ def summarise(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> pd.
 
 
 def _means(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> Iterator[tuple[object, ...]]:
-    for place, own in by_example.groupby(["dataset", "model", "method", "between"], sort=False):
-        numbers = cluster_numbers(own["example_id"], clusters.get(place[0], {}))
+    for place, of_method in by_example.groupby(["dataset", "model", "method", "between"], sort=False):
+        numbers = cluster_numbers(of_method["example_id"], clusters.get(place[0], {}))
         for measure, ends in _RANGES.items():
-            found = estimate(own[measure].to_numpy(float)[None].clip(*ends), ends, clusters=numbers)
-            k = own["k"].iloc[0] if measure == "top_overlap" else None
-            counts = found.n_examples, own["n_pairs"].sum(), own["n_other_class"].sum()
-            yield *place, measure, k, found.mean, found.low, found.high, *counts
+            similarity = estimate(of_method[measure].to_numpy(float)[None].clip(*ends), ends, clusters=numbers)
+            k = of_method["k"].iloc[0] if measure == "top_overlap" else None
+            counts = similarity.n_examples, of_method["n_pairs"].sum(), of_method["n_other_class"].sum()
+            yield *place, measure, k, similarity.mean, similarity.low, similarity.high, *counts

@@ -57,26 +57,35 @@ def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Ma
 
 
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
-    members = sorted(members, key=lambda one: one.swept.position)
+    members = sorted(members, key=lambda member: member.swept.position)
     first, table = members[0], members[0].table
     differences = [
-        paired(one.cells_at(table), table.cells[first.key], table.declared, table.clusters) for one in members
+        paired(member.cells_at(table), table.cells[first.key], table.declared, table.clusters) for member in members
     ]
     of_first = table.flag(first.key) and f"the first value is flagged: {table.flag(first.key)}"
     flags = [
-        one.table.flag(one.key) or of_first or (TOO_FEW if found.n_clusters < MIN_EXAMPLES else "")
-        for one, found in zip(members, differences, strict=True)
+        member.table.flag(member.key) or of_first or (TOO_FEW if difference.n_clusters < MIN_EXAMPLES else "")
+        for member, difference in zip(members, differences, strict=True)
     ]
-    p_values = [np.nan if flag else found.p_value for found, flag in zip(differences, flags, strict=True)]
-    for one, found, p, flag in zip(members, differences, holm(np.array([np.nan, *p_values[1:]])), flags, strict=True):
-        mean = one.table.mean(one.key)
-        own = (one.swept.setting, one.swept.value, mean.mean, mean.low, mean.high, one.table.flag(one.key))
-        if one is first:
-            yield *own, *[None] * 7, mean.n_examples, "", one.table.holds_for
+    p_values = [np.nan if flag else difference.p_value for difference, flag in zip(differences, flags, strict=True)]
+    for member, difference, p, flag in zip(
+        members, differences, holm(np.array([np.nan, *p_values[1:]])), flags, strict=True
+    ):
+        mean = member.table.mean(member.key)
+        of_member = (
+            member.swept.setting,
+            member.swept.value,
+            mean.mean,
+            mean.low,
+            mean.high,
+            member.table.flag(member.key),
+        )
+        if member is first:
+            yield *of_member, *[None] * 7, mean.n_examples, "", member.table.holds_for
             continue
-        outcome = "unclear" if not p < LEVEL else "better" if found.mean * SIGNS[table.direction] > 0 else "worse"
+        outcome = "unclear" if not p < LEVEL else "better" if difference.mean * SIGNS[table.direction] > 0 else "worse"
         verdict = NO_VERDICT if flag else outcome
         # A comparison reaches no further than the narrower of its two sides.
-        reach = min(table.holds_for, one.table.holds_for, key=_NARROWEST_FIRST.index)
-        numbers = (found.mean, found.low, found.high, found.p_value, p)
-        yield *own, first.swept.value, *numbers, verdict, found.n_examples, flag, reach
+        reach = min(table.holds_for, member.table.holds_for, key=_NARROWEST_FIRST.index)
+        numbers = (difference.mean, difference.low, difference.high, difference.p_value, p)
+        yield *of_member, first.swept.value, *numbers, verdict, difference.n_examples, flag, reach

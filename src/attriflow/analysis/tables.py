@@ -278,10 +278,17 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
             classes += [(f"{name} (label)" if name == "all" else name, table.labels == name) for name in names]
         for key, cells in table.cells.items():
             for name, chosen in classes:
-                found = estimate(cells[:, chosen], table.declared.range, clusters=table.clusters_of(chosen))
+                average = estimate(cells[:, chosen], table.declared.range, clusters=table.clusters_of(chosen))
                 as_random = int(table.as_random[key][:, chosen].sum()) if key in table.as_random else 0
                 undefined = int((table.scored[key] & np.isnan(cells))[:, chosen].sum()) + as_random
-                numbers = (found.mean, found.low, found.high, found.seed_sd, found.n_examples, found.n_seeds)
-                counts = undefined, as_random, found.n_clusters
+                numbers = (
+                    average.mean,
+                    average.low,
+                    average.high,
+                    average.seed_sd,
+                    average.n_examples,
+                    average.n_seeds,
+                )
+                counts = undefined, as_random, average.n_clusters
                 rows.append((table.dataset, table.model, *key, name, table.metric, *numbers, *counts))
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)

@@ -81,12 +81,12 @@ def _explanations(
     with progress.counter("All inputs", count, above=size) as advance:
         while chunk := list(islice(waiting, size)):
             if model.kind.has_response:
-                responses = [_spaced(model, one, one.response, arguments.response_column) for one in chunk]
+                responses = [_spaced(model, given, given.response, arguments.response_column) for given in chunk]
                 settings["response"] = responses
                 settings["span"] = [_span(arguments.span, *pair) for pair in zip(chunk, responses, strict=True)]
-                settings["foil"] = [_spaced(model, one, one.foil, arguments.foil_column) for one in chunk]
+                settings["foil"] = [_spaced(model, given, given.foil, arguments.foil_column) for given in chunk]
             with _naming_places(chunk):
-                explanations = attriflow.explain(model, [one.source for one in chunk], **settings)
+                explanations = attriflow.explain(model, [given.source for given in chunk], **settings)
             advance(len(chunk))
             yield from zip(chunk, explanations, strict=True)
 

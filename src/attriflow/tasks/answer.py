@@ -146,8 +146,8 @@ class Reader(TextModel):
 
 
 def _context_tokens(encoded: Encoded) -> range:
-    own = encoded.fields[encoded.parts.names.index(_CONTEXT)]
-    return range(own.start, own.stop)
+    context_tokens = encoded.fields[encoded.parts.names.index(_CONTEXT)]
+    return range(context_tokens.start, context_tokens.stop)
 
 
 def _context(encoded: Encoded) -> tuple[str, dict[int, Span]]:
