@@ -1,5 +1,5 @@
 from attriflow.study.plan.jobs import TABLES
-from attriflow.workflow.study import StudyWorkflow
+from attriflow.run.snakefile import StudyWorkflow
 
 # It reads the config, expands the grid, and tells Snakemake which results are out of date. See docs/architecture.md.
 study = StudyWorkflow(workflow)

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attriflow.cache.provenance import FORMAT_VERSION, Provenance, hash_outputs, software
 from attriflow.files import write_json
 from attriflow.methods.dmdintel.method import VARIANTS
-from attriflow.stages import results
+from attriflow.stages import result_files
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.jobs import Job, Plan
-from attriflow.study.records.provenance import FORMAT_VERSION, Provenance, hash_outputs, software
 
 _AGGREGATE = """
 import sys
@@ -92,9 +92,9 @@ def _generate(plan: Plan, job: Job, rng: np.random.Generator) -> int:
         np.array(metrics)[metric],
     ]
     alternatives = range(len(job.settings.spec().get("alternatives", [])))
-    files = [results.VALUES, *map(results.ALTERNATIVE_VALUES.format, alternatives)]
+    files = [result_files.VALUES, *map(result_files.ALTERNATIVE_VALUES.format, alternatives)]
     for file in files:
-        pq.write_table(pa.table([*columns, rng.random(len(key))], schema=results.VALUE_SCHEMA), folder / file)
+        pq.write_table(pa.table([*columns, rng.random(len(key))], schema=result_files.VALUE_SCHEMA), folder / file)
     if job.stage == "explain":
         lengths = [(str(n), variant, 15 + n % 60) for n in examples.tolist() for _, variant in keys.tolist()]
         rows = [
@@ -102,5 +102,5 @@ def _generate(plan: Plan, job: Job, rng: np.random.Generator) -> int:
             | {"shape": [size], "scores": rng.random(size)}
             for name, variant, size in lengths
         ]
-        pq.write_table(pa.Table.from_pylist(rows, results.ATTRIBUTION_SCHEMA), folder / results.ATTRIBUTIONS)
+        pq.write_table(pa.Table.from_pylist(rows, result_files.ATTRIBUTION_SCHEMA), folder / result_files.ATTRIBUTIONS)
     return len(key) * len(files)

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import yaml
 
+from attriflow.cache.finished import FinishedJob
+from attriflow.cache.provenance import read_provenance
 from attriflow.files import plain
+from attriflow.run.planning import plan_from
 from attriflow.study.plan.jobs import Plan
-from attriflow.study.records.finished import Result
-from attriflow.study.records.provenance import read_record
-from attriflow.workflow.planning import plan_from
 
 _CONFIG = Path("study.yaml")
 _STUDY = """
@@ -55,8 +55,8 @@ def _track(seeds: int) -> tuple[int, float]:
     for path in plan.root.parent.glob("ml*"):
         (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     _cpu_seconds("run", _CONFIG, expecting="Running the jobs: 3.")
-    tracking = Result.checked(plan.root, plan.root / "tracking")
-    return len(tracking.read("status.json")["runs"]), tracking.record.seconds
+    tracking = FinishedJob.checked(plan.root, plan.root / "tracking")
+    return len(tracking.read("status.json")["runs"]), tracking.provenance.seconds
 
 
 def _plan(seeds: int) -> Plan:
@@ -68,9 +68,9 @@ def _copy_first_seed(plan: Plan) -> None:
     for job in plan.jobs.values():
         if job.at.seed and not (folder := plan.root / job.key).exists():
             shutil.copytree(plan.root / re.sub(r"seed-\d+", "seed-0", job.key), folder)
-            inputs = {key: read_record(plan.root / key).digest for key in job.inputs}
+            inputs = {key: read_provenance(plan.root / key).digest for key in job.inputs}
             own = {"seed": job.at.seed, "spec": plain(job.settings.spec()), "inputs": inputs}
-            read_record(folder).model_copy(update=own).save(folder)
+            read_provenance(folder).model_copy(update=own).save(folder)
 
 
 def _cpu_seconds(*arguments: str | Path, expecting: str = "") -> float:

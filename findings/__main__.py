@@ -8,9 +8,9 @@ import pandas as pd
 
 from attriflow import AttriflowError, load_study
 from attriflow.cli import main as attriflow
-from attriflow.comparing.table import PLACE
 from attriflow.files import write_text
 from attriflow.report.exports import read_csv, write_csv
+from attriflow.results.comparing.table import PLACE
 from attriflow.study.config.loading import load_config
 from findings.kept import FOLDER
 from findings.pages import pages

@@ -9,8 +9,8 @@ import pandas as pd
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.standing import HOLDS
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.comparing.table import PLACE, read_table
 from attriflow.report.exports import read_csv
+from attriflow.results.comparing.table import PLACE, read_table
 
 FOLDER = Path(__file__).parent
 _MARKS = {"beats": "*", "worse": "▽", NO_VERDICT: "†"}

@@ -6,7 +6,7 @@ import pytest
 import tiny
 
 import attriflow
-from attriflow.workflow import warm
+from attriflow.run import fork_server
 
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -16,7 +16,7 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 # `make test-quick` leaves these out: whole studies, simulations, and sweeps over every method or model.
 SLOW = (
     *("workflow/", "report/", "cluster/", "analysis/test_verdicts", "analysis/test_statistics", "study/"),
-    *("analysis/test_seed_study", "comparing/"),
+    *("analysis/test_seed_study", "results/", "cache/"),
     *("methods/test_conformance", "methods/slalom/", "methods/baselines/test_baselines", "methods/onepass/test_one_"),
     *("methods/onepass/test_omenn_families", "models/running/test_gpu", "models/training/test_training"),
     *("models/loading/test_as_elsewhere", "tasks/test_true_tokens", "commands/test_command_line"),
@@ -48,8 +48,10 @@ def one_warm_server(request):
         return
     families = [f"transformers.models.{name}.modeling_{name}" for name in ("llama", "bert")]
     stages = [f"attriflow.stages.{name}" for name in ("finetune", "report", "track")]
-    server = warm.Server([*warm.LIBRARIES, *families, *stages, "timm", "mlflow.store.tracking.sqlalchemy_store"], 1)
-    os.environ[warm.ADDRESS] = str(server.address)
+    server = fork_server.Server(
+        [*fork_server.LIBRARIES, *families, *stages, "timm", "mlflow.store.tracking.sqlalchemy_store"], 1
+    )
+    os.environ[fork_server.ADDRESS] = str(server.address)
     yield
     server.close()
 

@@ -19,7 +19,7 @@ def explanation(texts, scores, unit=WORDS, fixed=(), read=None, **more):
     assert len(units) == len(scores)
     words, spans = [match[0] for _, match in units], [match.span() for _, match in units]
     made = Explanation("m", True, words, spans, np.array(scores, float), 0, float(sum(scores)), **more)
-    made.fields, made._texts = [name for name, _ in units], given
+    made.fields, made.field_texts = [name for name, _ in units], given
     made.details |= {"fixed": {name: texts[name] for name in fixed}} if fixed else {}
     return made
 

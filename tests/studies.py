@@ -15,11 +15,11 @@ import pandas as pd
 import tiny
 import yaml
 
+from attriflow.cache.provenance import FORMAT_VERSION, Provenance, software
+from attriflow.run import workflow_folder
 from attriflow.study.config.loading import merged
 from attriflow.study.config.store_address import embedded_uri
-from attriflow.study.records.provenance import FORMAT_VERSION, Provenance, software
 from attriflow.tracking import store
-from attriflow.workflow import workflow_folder
 
 ROOT = workflow_folder()
 ACL = r"""\documentclass[11pt,twocolumn]{article}

@@ -20,11 +20,11 @@ from attriflow.data.config import Dataset
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.models.config import Model
+from attriflow.run.slurm.settings import Cluster
 from attriflow.settings import validate
 from attriflow.study.config.loading import load_config
 from attriflow.study.config.study import Study
 from attriflow.study.config.yamlfile import read_yaml
-from attriflow.workflow.cluster import Cluster
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]

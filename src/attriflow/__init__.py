@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from attriflow.methods.registry import register_method
     from attriflow.metrics.registry import register_metric
     from attriflow.models.loading.image import load_image_classifier
-    from attriflow.stored.study import load_study
+    from attriflow.results.study import load_study
     from attriflow.tasks.explain import explain
     from attriflow.tasks.loaders import load_language_model, load_model, load_text_classifier
 
@@ -41,7 +41,7 @@ _HOMES = {
     "load_image_classifier": "models.loading.image",
     "load_language_model": "tasks.loaders",
     "load_model": "tasks.loaders",
-    "load_study": "stored.study",
+    "load_study": "results.study",
     "load_text_classifier": "tasks.loaders",
     "register_method": "methods.registry",
     "register_metric": "metrics.registry",

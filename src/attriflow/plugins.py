@@ -36,7 +36,7 @@ def load_plugin(path: Path) -> None:
         LOADING.reset(loading)
 
 
-def own_modules(plugin: Path) -> list[Path]:
+def imported_user_modules(plugin: Path) -> list[Path]:
     """The files in or below a loaded plug-in's folder that it imports, directly or not."""
     plugin = plugin.resolve()
     found, waiting = {plugin}, [plugin]

@@ -5,14 +5,13 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from typing import Any, Generic, TypeVar
 
 from attriflow.errors import AttriflowError, first_line, suggest
-from attriflow.plugin_reads import in_users_code
 from attriflow.settings import Settings, validate
 
 INPUTS = ("text", "image")
@@ -20,6 +19,9 @@ Options = dict[str, Any]
 """A method's or a metric's options, by name. A plug-in may take any."""
 LOADING: ContextVar[str | None] = ContextVar("LOADING", default=None)
 """The plug-in file that is being run."""
+PLUGIN_WATCHERS: list[Callable[[str | None], AbstractContextManager[None]]] = []
+"""Each is entered around every call of a user's code, with that code's file. A study's job adds one, to learn what
+the code reads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +32,6 @@ class Entry:
     module: str = ""
     """A built-in's module, below `attriflow`."""
     options: type[Settings] = Settings
-    is_replaceable: bool = False
-    """A built-in that came after the first release gives way to a plug-in of its name, which may be older."""
     plugin: Callable[..., object] | None = None
     registered_by: str | None = field(default_factory=LOADING.get)
     """The plug-in file that registered it, which may have its function from another module."""
@@ -63,7 +63,6 @@ class Registry(Generic[E]):
         self.kind = kind
         self.built_in = tuple(built_in)
         self._entries = {entry.name: entry for entry in self.built_in}
-        self._looked_for: set[str] = set()
 
     def add(self, entry: E) -> None:
         if not isinstance(entry.name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", entry.name):
@@ -72,14 +71,12 @@ class Registry(Generic[E]):
             raise AttriflowError(f"The {self.kind} '{entry.name}' must be a function, not {entry.plugin!r:.60}.")
         earlier = self._entries.get(entry.name)
         # A notebook cell that runs again may replace its own plug-in.
-        if earlier and earlier.plugin is None and not earlier.is_replaceable:
+        if earlier and earlier.plugin is None:
             raise AttriflowError(f"'{entry.name}' is a built-in {self.kind}. Give yours another name.")
         self._entries[entry.name] = entry
 
     def get(self, name: str) -> E:
-        # Looking for entry points reads every installed package, so a name that is known is looked for once.
-        if name not in self._entries or (self._entries[name].is_replaceable and name not in self._looked_for):
-            self._looked_for.add(name)
+        if name not in self._entries:
             self._load_entry_points(name)
         if name not in self._entries:
             self._load_entry_points()
@@ -111,6 +108,15 @@ def input_kinds(inputs: str | Iterable[str]) -> tuple[str, ...]:
 
 def summary_of(function: Callable[..., object]) -> str:
     return (inspect.getdoc(function) or "A plug-in.").splitlines()[0]
+
+
+@contextmanager
+def in_users_code(file: str | None = None) -> Iterator[None]:
+    """Tell the watchers that the block runs a user's code, which lies in `file` if that is known."""
+    with ExitStack() as stack:
+        for watcher in PLUGIN_WATCHERS:
+            stack.enter_context(watcher(file))
+        yield
 
 
 @contextmanager

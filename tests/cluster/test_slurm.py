@@ -6,7 +6,7 @@ import pytest
 from slurm import ON_GPU, POLL_OFTEN, gpus_of, kind_of, slurm_jobs
 from studies import Study
 
-from attriflow.study.records.provenance import read_record
+from attriflow.cache.provenance import read_provenance
 
 pytestmark = pytest.mark.cluster
 
@@ -38,7 +38,7 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
     (shared,) = (job for kind, job in jobs if kind == "explain")
     assert (shared["MinMemoryNode"], shared["TimeLimit"], shared["NumCPUs"]) == ("48000M", "02:00:00", "1")
     first, second = sorted(
-        (read_record(cluster.results / f"runs/d/llama/seed-0/explain/{name}/0") for name in settings["methods"]),
+        (read_provenance(cluster.results / f"runs/d/llama/seed-0/explain/{name}/0") for name in settings["methods"]),
         key=lambda record: record.started,
     )
     assert first.started + first.seconds < second.started

@@ -12,7 +12,7 @@ import pytest
 from slurm import POLL_OFTEN, kind_of, slurm_jobs
 from studies import Study
 
-from attriflow.study.records.provenance import read_record
+from attriflow.cache.provenance import read_provenance
 
 pytestmark = pytest.mark.cluster
 LAUNCH = ("launch", "study.yaml", *POLL_OFTEN.split())
@@ -110,6 +110,6 @@ def test_a_rehearsal_asks_for_minutes_and_its_measurements_size_the_study(study)
         rehearsal["finetune"] == ("00:13:00", "48000M")
         and rehearsal["evaluate"][0] == full["evaluate"][0] == "01:17:00"
     )
-    measured = read_record(study.folder / "results/study-rehearsal/runs/d/llama/seed-0/model")
+    measured = read_provenance(study.folder / "results/study-rehearsal/runs/d/llama/seed-0/model")
     assert "00:14:00" <= full["finetune"][0] < "00:30:00"
     assert full["finetune"][1] == f"{measured.peak_memory_mb + 8000}M"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attriflow.stages import measuring, results
+from attriflow.stages import measuring, result_files
 
 
 def explain_job(folder, method, maps, first=0):
@@ -15,7 +15,7 @@ def explain_job(folder, method, maps, first=0):
         {"example_id": str(number), "variant": "main", "target": 0, "shape": scores.shape, "scores": scores.ravel()}
         for number, scores in enumerate(maps, first)
     ]
-    pq.write_table(pa.Table.from_pylist(rows, results.ATTRIBUTION_SCHEMA), folder / results.ATTRIBUTIONS)
+    pq.write_table(pa.Table.from_pylist(rows, result_files.ATTRIBUTION_SCHEMA), folder / result_files.ATTRIBUTIONS)
     record = SimpleNamespace(method=method, seed=0, spec={"rows": [first, first + len(maps)]})
     return SimpleNamespace(folder=folder, record=record)
 

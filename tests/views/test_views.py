@@ -49,7 +49,7 @@ def test_an_extracted_answer_is_marked_in_its_context_alone():
 
 def test_a_stored_explanation_is_shown_from_its_units():
     made = explanation({"a": "one <two>", "b": "three"}, [1, 2], fixed=["b"])
-    stored = replace(made, _texts=[], details=made.details | {"truncated": {"words_kept": 2, "words_cut": 7}})
+    stored = replace(made, field_texts=[], details=made.details | {"truncated": {"words_kept": 2, "words_cut": 7}})
     assert fields_of(stored) == fields_of(made) and "7 more words did not fit" in stored._repr_html_()
     in_report = re.sub("<.*?>", "", templates().get_template("parts.html").module.words(stored))
     assert " ".join(in_report.split()) == "a: one &lt;two&gt; (7 more words did not fit the model)"
@@ -73,7 +73,7 @@ def test_the_terminal_lists_each_parts_top_sources():
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_no_text_steers_the_terminal(colour):
-    made = explanation({"\x1b[2J": "\x1b[2J\n\n[red]\x07"}, [1, 2], PASSAGES, _label="\x9b")
+    made = explanation({"\x1b[2J": "\x1b[2J\n\n[red]\x07"}, [1, 2], PASSAGES, target_label="\x9b")
     text = terminal_text(made, colour).plain
     assert not re.search("[\x07\x1b\x9b]", text) and "Top sources" in text and "#2: [red]\ufffd" in text
 
@@ -85,7 +85,7 @@ def test_latex_has_a_paragraph_for_each_part():
 
 
 def test_a_spreadsheet_runs_no_text_as_a_formula():
-    made = explanation({"text": "=SUM(A1) -5"}, [-1, 2], _label="@a")
+    made = explanation({"text": "=SUM(A1) -5"}, [-1, 2], target_label="@a")
     assert list(spreadsheet.rows_of(made, 1)) == [
         (1, 0, "'@a", 1.0, "text", 0, 8, "'=SUM(A1)", -1.0),
         (1, 0, "'@a", 1.0, "text", 9, 11, "-5", 2.0),

@@ -3,11 +3,11 @@
 import pytest
 from studies import write_record
 
+from attriflow.cache.provenance import PROVENANCE_FILE
 from attriflow.files import read_json, write_json
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.study.config.study import MethodChoice, MetricChoice
-from attriflow.study.records.provenance import RECORD
 from attriflow.tracking.fetch import Tracked
 from attriflow.tracking.restore import as_it_ran, as_it_was_scored
 
@@ -40,7 +40,7 @@ def test_integrated_gradients_keeps_its_steps(tmp_path, given, steps, tolerance)
 )
 def test_a_metric_keeps_its_steps_and_its_baseline(tmp_path, family, given, recorded, added):
     write_record(tmp_path, stage="evaluate", metric="mine", spec={"options": recorded})
-    write_json(tmp_path / "evaluation.json", {"job": read_json(tmp_path / RECORD)})
+    write_json(tmp_path / "evaluation.json", {"job": read_json(tmp_path / PROVENANCE_FILE)})
     choice = MetricChoice(metric=family, name="mine", options=given)
     options = as_it_was_scored(choice, Tracked(None, {}, {"omenn": tmp_path})).options
     assert METRICS.get(family).resolve_options(options, "") == recorded | added

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from attriflow.study.records.provenance import RECORD, Place
-from attriflow.workflow import first_report
+from attriflow.cache.provenance import PROVENANCE_FILE, Coordinates
+from attriflow.run import first_report
 
 
 @pytest.fixture
@@ -17,14 +17,14 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(first_report.sys, "executable", str(python))
     monkeypatch.setattr(first_report, "_SHORTEST_WAIT", 0)
     monkeypatch.setattr(first_report, "_POLL", 0.01)
-    jobs = [SimpleNamespace(key=f"{seed}{step}", at=Place(seed=seed)) for seed in range(3) for step in "ab"]
+    jobs = [SimpleNamespace(key=f"{seed}{step}", at=Coordinates(seed=seed)) for seed in range(3) for step in "ab"]
     plan = SimpleNamespace(root=tmp_path, rehearses=None, is_rerun=False, first_run=lambda: jobs[0].at.run)
     watcher = first_report.FirstReport(plan, ["study.yaml"])
 
     def finish(*keys):
         for key in keys:
             (tmp_path / key).mkdir(exist_ok=True)
-            (tmp_path / key / RECORD).write_text("")
+            (tmp_path / key / PROVENANCE_FILE).write_text("")
         time.sleep(0.5)
         return (tmp_path / "calls").read_text().splitlines() if (tmp_path / "calls").exists() else []
 

@@ -19,8 +19,8 @@ from safetensors.torch import load_file, save_file
 from studies import Study, taken_up
 
 import attriflow
-from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.provenance import read_record
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.provenance import read_provenance
 
 RUN = "runs/d/llama/seed-0"
 CLOSING = {"aggregate", "report", "tracking"}
@@ -139,7 +139,7 @@ def test_a_renamed_method_keeps_its_explanations_and_values(original, study):
     study.config["methods"] = ["occlusion", *({"method": method, "name": name} for method, name in names.items())]
     ran, output = study.run(*TABLES)
     assert not [key for key in ran if "explain" in key] and output.count("keeps the values of") == 2
-    assert all(read_record(study.results / key).compute_seconds == 0 for key in ran - {"aggregate"})
+    assert all(read_provenance(study.results / key).compute_seconds == 0 for key in ran - {"aggregate"})
     by_row = ["method", "example_id", "metric"]
     before, after = (one.metrics().astype({"method": str}) for one in (original, study))
     assert after.set_index(by_row)["value"].equals(
@@ -152,7 +152,7 @@ def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, 
     rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
     assert study.run(*TABLES)[0] == {"data/d/train", "data/d/validation", "data/d/test", "aggregate"}
     for key in ("data/d/train", "data/d/test"):
-        assert read_record(study.results / key).digest != read_record(original.results / key).digest
+        assert read_provenance(study.results / key).digest != read_provenance(original.results / key).digest
     assert study.waiting() <= CLOSING
 
 
@@ -176,7 +176,7 @@ def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_p
     assert {name for name, run in runs.items() if run not in old_runs} == {"occlusion", "study"}
     output = study.attriflow("rerun", runs["d/llama/seed-0"], "--output", "again")
     assert "Reproduced. The largest difference in a metric is 0." in output
-    rounds = read_record(tmp_path / "again/results/study" / RUN / "evaluate/faithfulness/built-in/0").rounds
+    rounds = read_provenance(tmp_path / "again/results/study" / RUN / "evaluate/faithfulness/built-in/0").rounds
     assert len(rounds) == 2 and rounds[1] == ["occlusion"]
     clean = study.copied(tmp_path / "clean", "results", ".snakemake", "again", "clean")
     clean.run(*TABLES)
@@ -184,15 +184,15 @@ def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_p
 
 
 def test_other_training_code_or_libraries_are_named_and_can_be_accepted(study):
-    record = read_record(study.results / RUN / "model")
-    assert "data/splits.py" in read_record(study.results / "data/d/test").code_files
+    record = read_provenance(study.results / RUN / "model")
+    assert "data/splits.py" in read_provenance(study.results / "data/d/test").code_files
     assert "models/training/loop.py" in record.code_files
     record.code_files["models/training/loop.py"], record.packages["transformers"] = "earlier", "5.0.0"
     record.save(study.results / RUN / "model")
     named = r"Results \(1 finetune\) were made with transformers 5.0.0 \(now .*\), another \S+/training/loop.py\."
     assert re.search(f"0 are still to run.*Changed: {named}", study.attriflow("check", "study.yaml"), re.DOTALL)
     assert re.search(f"Accepted: {named}", output := study.attriflow("check", "study.yaml", "--accept"))
-    assert "Changed:" not in output and len(read_record(study.results / RUN / "model").accepted) == 2
+    assert "Changed:" not in output and len(read_provenance(study.results / RUN / "model").accepted) == 2
     assert study.run("--", "results/study/report")[0] == {"report"}
     assert re.search(f"{named} The study.*s owner has accepted", (study.results / "report.html").read_text())
 
@@ -207,7 +207,7 @@ def test_a_change_far_into_a_large_file_is_noticed_even_with_its_hash_cached(tmp
             stream.write(value)
         os.utime(file, (0, 0))
         time.sleep(2.1)  # Younger files are never cached.
-        hashes = Hashes(tmp_path / "results")
+        hashes = FileHashes(tmp_path / "results")
         found = hashes.of_content(str(tmp_path / "model"))
         hashes.save()
         return found
@@ -381,6 +381,7 @@ def test_any_sequence_of_edits_copies_moves_and_deletions_ends_with_a_clean_runs
     clean.run(*TABLES)
     # Only a method that was added later, and so was scored in batches of its own, may move the last digits.
     is_exact = all(
-        len(read_record(study.results / key).rounds) <= 1 for key in read_record(study.results / "aggregate").inputs
+        len(read_provenance(study.results / key).rounds) <= 1
+        for key in read_provenance(study.results / "aggregate").inputs
     )
     pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), rtol=0, atol=0 if is_exact else 1e-5)

@@ -12,7 +12,7 @@ import tiny
 from safetensors.numpy import save_file
 from studies import Study
 
-from attriflow.study.records.provenance import read_record
+from attriflow.cache.provenance import read_provenance
 
 RUN = "runs/d/llama/seed-0"
 TABLES = ("--", "results/study/aggregate")
@@ -92,8 +92,8 @@ def test_a_metric_that_calls_a_method_follows_that_methods_code(original, study)
     assert (study.results / attributions).read_bytes() == (original.results / attributions).read_bytes()
     assert (randomisation(original), randomisation(study)) == pytest.approx((1, -1))
     assert ran == {f"{RUN}/explain/mine/0", f"{RUN}/evaluate/randomisation/plugin-mine/0", "aggregate"}
-    built_in = read_record(study.results / RUN / "evaluate/randomisation/built-in/0")
-    assert read_record(study.results / RUN / "explain/random/0").spec["code"] in built_in.method_code
+    built_in = read_provenance(study.results / RUN / "evaluate/randomisation/built-in/0")
+    assert read_provenance(study.results / RUN / "explain/random/0").spec["code"] in built_in.method_code
 
 
 @pytest.mark.parametrize("package", ["wordtools", "stemmer", "latecomer"])
@@ -155,13 +155,13 @@ def test_pictures_outside_the_data_sets_folder_count(tmp_path):
     study = Study(tmp_path, config | {"models": {"m": {"id": str(tiny.image_folder(tmp_path, "vit"))}}})
     target, split = ("--", "results/study/data/d/test"), study.results / "data/d/test"
     study.run(*target)
-    record = read_record(split)
+    record = read_provenance(split)
     assert len(record.data_files) == 10 and study.run(*target)[0] == set()
     tiny.picture(99).save(tmp_path / "pictures/3.png")
     ran, output = study.run(*target)
     assert ran == {"data/d/test"} and "3.png, which it reads, has changed" in output
-    assert read_record(split).digest != record.digest
-    read_record(split).model_copy(update={"data_files": None}).save(split)
+    assert read_provenance(split).digest != record.digest
+    read_provenance(split).model_copy(update={"data_files": None}).save(split)
     assert "did not note which pictures" in study.attriflow("check", "study.yaml")
 
 

@@ -9,7 +9,7 @@ import pytest
 import tiny
 from studies import ROOT, Study
 
-from attriflow.workflow import warm
+from attriflow.run import fork_server
 
 pytestmark = pytest.mark.packaging
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.packaging
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_explain_and_run(tmp_path, models, source):
     # The tests' warm server would run the checkout's code in place of the installed one.
-    environment = {name: value for name, value in os.environ.items() if name not in (warm.ADDRESS, "PYTHONPATH")}
+    environment = {name: value for name, value in os.environ.items() if name not in (fork_server.ADDRESS, "PYTHONPATH")}
 
     def call(*command):
         return subprocess.run(
@@ -32,7 +32,7 @@ def test_explain_and_run(tmp_path, models, source):
         call(python, "-m", "pip", "wheel", *options, ROOT)
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     call(python, "-m", "pip", "install", "--ignore-installed", *options, package)
-    assert str(tmp_path) in call(python, "-c", "from attriflow.workflow import workflow_folder as w; print(w())")
+    assert str(tmp_path) in call(python, "-c", "from attriflow.run import workflow_folder as w; print(w())")
     assert '"words"' in call(
         "env/bin/attriflow", "explain", "--model", tiny.text_folder(models, "bert"), "--text", "great", "--json"
     )

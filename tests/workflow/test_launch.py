@@ -17,19 +17,19 @@ import tiny
 import torch
 from studies import Study, write_record
 
+from attriflow.cache.provenance import read_provenance
 from attriflow.cli import main
 from attriflow.commands import launch
 from attriflow.commands.check import check
 from attriflow.files import sha256_file, write_json
 from attriflow.methods.registry import METHODS
-from attriflow.stages.results import ATTRIBUTION_SCHEMA
+from attriflow.run import fork_server
+from attriflow.stages.result_files import ATTRIBUTION_SCHEMA
 from attriflow.study.config.store_address import embedded_uri
 from attriflow.study.config.study import MethodChoice
-from attriflow.study.records.provenance import read_record
 from attriflow.tracking import store
 from attriflow.tracking.fetch import Tracked
 from attriflow.tracking.restore import as_it_ran
-from attriflow.workflow import warm
 
 WATCH_GPU = """
 import os, time, attriflow
@@ -61,9 +61,11 @@ def services(models, tmp_path_factory):
             return
         # The Hub's client reads its address on import, so these studies share a warm server of their own.
         with mock.patch.dict(os.environ, environment):
-            server = warm.Server([*warm.LIBRARIES, "attriflow.stages.report", "attriflow.stages.track"], 1)
+            server = fork_server.Server(
+                [*fork_server.LIBRARIES, "attriflow.stages.report", "attriflow.stages.track"], 1
+            )
         with closing(server):
-            yield api, environment | {warm.ADDRESS: str(server.address)}
+            yield api, environment | {fork_server.ADDRESS: str(server.address)}
 
 
 def study_with_services(folder, models):
@@ -186,7 +188,7 @@ def test_jobs_share_out_the_gpus_and_all_explain_the_one_predicted_class(tmp_pat
     outlines = pd.read_parquet(folder / "predict/outlines.parquet")
     outlines["target"] = outlines["predicted"] = 1 - outlines["predicted"]
     outlines.to_parquet(folder / "predict/outlines.parquet", schema=ATTRIBUTION_SCHEMA, index=False)
-    record = read_record(folder / "predict")
+    record = read_provenance(folder / "predict")
     record.outputs = {name: sha256_file(folder / "predict" / name) for name in record.outputs}
     record.save(folder / "predict")
     study.attriflow("run", "study.yaml", "--cores", "4", "--", "results/study/aggregate", **cuda)

@@ -8,10 +8,11 @@ import snakemake.api  # noqa: F401  Its other modules cannot be imported first.
 from studies import ROOT
 
 from attriflow import AttriflowError
+from attriflow.run import snakemake_patches
+from attriflow.run.slurm import slurm_cli, submitting
+from attriflow.run.slurm.sizing import Sizing
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
-from attriflow.workflow import internals, slurm, submitting
-from attriflow.workflow.sizing import Sizing
 
 PARTITIONS = """\
 PartitionName=short Default=YES MaxTime=02:30:00 MaxMemPerNode=UNLIMITED
@@ -27,10 +28,10 @@ def three_partitions(monkeypatch):
             command, 0, PARTITIONS if command[0] == "scontrol" else "64000\n128000\n", ""
         )
 
-    monkeypatch.setattr(slurm, "_call", call)
-    slurm.ceiling.cache_clear()
+    monkeypatch.setattr(slurm_cli, "_call", call)
+    slurm_cli.ceiling.cache_clear()
     yield
-    slurm.ceiling.cache_clear()
+    slurm_cli.ceiling.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def three_partitions(monkeypatch):
     [(None, 150, 128000), ("long", 2160, 90000), ("free", None, 128000), ("long,short", 150, 90000), ("x", None, None)],
 )
 def test_a_partitions_limits_are_read(partition, minutes, megabytes):
-    assert slurm.ceiling(partition) == slurm.Ceiling(minutes, megabytes)
+    assert slurm_cli.ceiling(partition) == slurm_cli.Ceiling(minutes, megabytes)
 
 
 @pytest.mark.parametrize(("is_guess", "attempt", "minutes"), [(1, 1, 150), (0, 1, 480), (0, 2, 150)])
@@ -60,9 +61,9 @@ def test_a_plugin_without_a_private_name_is_refused(monkeypatch, name):
 
 def test_a_snakemake_without_a_private_name_is_refused(monkeypatch, capsys):
     workflow = SimpleNamespace(_build_dag=lambda: pytest.fail("it went on"))
-    monkeypatch.delattr(internals.Job, "output_mintime")
-    monkeypatch.setattr(internals, "logger", SimpleNamespace(addFilter=lambda hides: None))
-    internals.take_over_freshness(workflow, (), (), list, list)
+    monkeypatch.delattr(snakemake_patches.Job, "output_mintime")
+    monkeypatch.setattr(snakemake_patches, "logger", SimpleNamespace(addFilter=lambda hides: None))
+    snakemake_patches.take_over_freshness(workflow, (), (), list, list)
     with pytest.raises(SystemExit):
         workflow._build_dag()
     assert "lacks Job.output_mintime" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import pytest
 from studies import Study
 
 from attriflow.cli import main
-from attriflow.workflow.activity import Activity
+from attriflow.run.activity import Activity
 
 # It works until the test lets it go, and notes each time that its job starts.
 GATED = """

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from attriflow.data.readers.textfile import require_file
 from attriflow.errors import AttriflowError
-from attriflow.workflow import cancelling, leftovers
-from attriflow.workflow.activity import Activity, launches
+from attriflow.run import cancelling, leftovers
+from attriflow.run.activity import Activity, launches
 
 _PATIENCE_SECONDS = 120
 

@@ -7,6 +7,8 @@ from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
+from attriflow.cache import drift
+from attriflow.cache.freshness import Freshness
 from attriflow.data import pinned
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.plain import make_plain
@@ -14,20 +16,18 @@ from attriflow.data.readers.rankings import read_rankings
 from attriflow.data.records import find_file
 from attriflow.data.splits import draw_split
 from attriflow.errors import AttriflowError
+from attriflow.run.planning import state_of
+from attriflow.run.slurm.settings import read_cluster
+from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config.loading import load_config
 from attriflow.study.config.store_address import tracking_uri
 from attriflow.study.plan.data_jobs import splits_used
-from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.plan.preflight import missing_access, missing_files, requests_left
 from attriflow.study.plan.rehearsal import rehearsal_plan
 from attriflow.study.plan.stage_settings import LabelSettings
-from attriflow.study.records import drift
 from attriflow.tracking import store
-from attriflow.workflow.cluster import read_cluster
-from attriflow.workflow.planning import state_of
-from attriflow.workflow.study_folder import StudyFolder
 
 
 def main(arguments: Namespace) -> int:

@@ -3,15 +3,15 @@
 from argparse import Namespace
 from pathlib import Path
 
-from attriflow.comparing import causes, table
-from attriflow.comparing.sides import Side
-from attriflow.comparing.summary import Comparison, titled
 from attriflow.data.readers.tables import TABLE_SUFFIXES
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.report.content import listed
 from attriflow.report.exports import write_csv
-from attriflow.stored.study import StoredStudy, load_study
+from attriflow.results.comparing import causes, table
+from attriflow.results.comparing.sides import ComparedStudy
+from attriflow.results.comparing.summary import Comparison, titled
+from attriflow.results.study import StoredStudy, load_study
 
 _LINES_A_PART = 40
 _COPIED = "Copied, and not computed again"
@@ -42,7 +42,7 @@ def _of_studies(studies: dict[str, StoredStudy], csv: Path | None) -> tuple[list
 def _of_tables(paths: dict[str, Path], studies: dict[str, StoredStudy]) -> tuple[list[str], bool]:
     tables = (table.results_table(studies[name]) if name in studies else table.read_table(paths[name]) for name in "AB")
     agreement = table.agreement(*tables)
-    sides = [Side(study, name) for name, study in studies.items()]
+    sides = [ComparedStudy(study, name) for name, study in studies.items()]
     parts = agreement.differences | {
         "Hardware": [line for side in sides for line in causes.training_hardware(side) if agreement.has_other_means],
         _COPIED: list(causes.copies(*sides)),

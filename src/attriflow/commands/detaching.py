@@ -6,8 +6,8 @@ import sys
 import time
 from contextlib import suppress
 
-from attriflow.workflow.activity import RESULTS
-from attriflow.workflow.leftovers import WAITING
+from attriflow.run.activity import RESULTS
+from attriflow.run.leftovers import WAITING
 
 _DETACHED = "ATTRIFLOW_DETACHED"
 _UNDER_WAY = (WAITING, "Running the jobs")

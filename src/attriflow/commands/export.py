@@ -2,18 +2,18 @@
 
 from argparse import Namespace
 
-from attriflow.archive.exporting import export
-from attriflow.archive.wishes import Wishes
+from attriflow.cache.freshness import assess
 from attriflow.commands.watching import plans_to_show
-from attriflow.comparing.table import results_table
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.report.exports import write_csv
-from attriflow.stored.study import load_study
-from attriflow.study.plan.freshness import assess
+from attriflow.results.archive.exporting import export
+from attriflow.results.archive.wishes import ExportOptions
+from attriflow.results.comparing.table import results_table
+from attriflow.results.study import load_study
+from attriflow.run import workflow_folder
+from attriflow.run.activity import Activity
 from attriflow.study.plan.jobs import Plan
-from attriflow.workflow import workflow_folder
-from attriflow.workflow.activity import Activity
 
 
 def main(arguments: Namespace) -> int:
@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
         if not file.is_file():
             raise AttriflowError(f"--with-file names {file}, which is no file. Name each file by itself.")
     files = tuple(file.resolve() for file in arguments.with_file)
-    wishes = Wishes(arguments.anonymous, arguments.with_texts, arguments.with_weights, files)
+    wishes = ExportOptions(arguments.anonymous, arguments.with_texts, arguments.with_weights, files)
     lock = workflow_folder() / "envs" / "requirements.lock"
     notes = export(plan, arguments.output, wishes, lock, hosts=[launch.process.host] if launch else [])
     print(*notes, f"Wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB).", sep="\n")

@@ -8,16 +8,17 @@ from attriflow.commands.check import check
 from attriflow.commands.detaching import detach, is_detached
 from attriflow.commands.run import has_option, is_dry_run, run_study
 from attriflow.errors import AttriflowError
-from attriflow.workflow import cancelling, slurm
-from attriflow.workflow.activity import launches
-from attriflow.workflow.cluster import read_cluster
+from attriflow.run import cancelling
+from attriflow.run.activity import launches
+from attriflow.run.slurm import slurm_cli
+from attriflow.run.slurm.settings import read_cluster
 
 
 def main(arguments: Namespace) -> int:
     options, configs = arguments.snakemake, arguments.configs
     chosen = has_option(options, "--executor", "-e", "--workflow-profile", "--profile")
     # SLURM's commands are a sign of a login node, where nothing should train unless the user says so.
-    on_slurm = slurm.has_slurm() and not chosen
+    on_slurm = slurm_cli.has_slurm() and not chosen
     if on_slurm:
         print("SLURM is here, so the jobs go to it. `--executor local` runs them on this machine.", flush=True)
         options = ["--workflow-profile", "slurm", *options]
@@ -48,8 +49,8 @@ def _refuse_running(configs: list[Path], rehearse: bool) -> None:
 
 def _check_partitions() -> int:
     settings = read_cluster()
-    requests = [slurm.Request(gpu=gpu, **settings.resources(bool(gpu))) for gpu in (0, 1)]  # type: ignore[arg-type]
-    problems = [problem for request in requests if (problem := slurm.refusal(request))]
+    requests = [slurm_cli.Request(gpu=gpu, **settings.resources(bool(gpu))) for gpu in (0, 1)]  # type: ignore[arg-type]
+    problems = [problem for request in requests if (problem := slurm_cli.refusal(request))]
     for problem in problems:
         print(f"Missing: {problem}", flush=True)
     return len(problems)

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
+from attriflow.cache.freshness import assess
 from attriflow.commands.watching import plans_to_show
-from attriflow.study.plan.freshness import assess
+from attriflow.run.partial_study import PartialStudy
 from attriflow.study.plan.jobs import Plan
-from attriflow.workflow.partial import Partial
 
 
 def main(arguments: Namespace) -> int:
@@ -18,7 +18,7 @@ def _report(plan: Plan) -> bool:
     if "report" in state.current:
         print(f"The study '{name}' has finished. Report: {plan.root / 'report.html'}")
         return True
-    partial = Partial(plan, state)
+    partial = PartialStudy(plan, state)
     if not partial.finished.select("explain"):
         print(f"The study '{name}' has explained nothing yet. `attriflow status` shows how far it is.")
         return False

@@ -8,10 +8,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from attriflow.data.readers.textfile import require_file
-from attriflow.workflow import cancelling, workflow_folder
-from attriflow.workflow.cluster import with_changed_resources
-from attriflow.workflow.slurm import has_accounting, has_slurm
-from attriflow.workflow.stopping import LAUNCHER
+from attriflow.run import cancelling, workflow_folder
+from attriflow.run.slurm.settings import with_changed_resources
+from attriflow.run.slurm.slurm_cli import has_accounting, has_slurm
+from attriflow.run.stopping import LAUNCHER
 
 
 def main(arguments: Namespace) -> int:

@@ -5,12 +5,12 @@ import time
 from argparse import Namespace
 from collections import Counter
 
+from attriflow.cache.freshness import Freshness
 from attriflow.commands.watching import plans_to_show
-from attriflow.study.plan.freshness import Freshness
+from attriflow.run.activity import Activity
+from attriflow.run.job_states import JobStates, expected_seconds, job_states
+from attriflow.run.planning import state_of
 from attriflow.study.plan.jobs import Job, Plan
-from attriflow.workflow.activity import Activity
-from attriflow.workflow.job_states import JobStates, expected_seconds, job_states
-from attriflow.workflow.planning import state_of
 
 _STATES = ("done", "running", "queued", "waiting", "failed")
 _SHOWN = 8

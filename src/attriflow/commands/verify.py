@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from attriflow.archive.verifying import verify
+from attriflow.results.archive.verifying import verify
 
 
 def main(arguments: Namespace) -> int:

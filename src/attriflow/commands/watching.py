@@ -5,9 +5,9 @@ from pathlib import Path
 
 from attriflow.commands.run import default_config
 from attriflow.data.readers.textfile import require_file
+from attriflow.run.activity import launches
+from attriflow.run.planning import plan_from
 from attriflow.study.plan.jobs import Plan
-from attriflow.workflow.activity import launches
-from attriflow.workflow.planning import plan_from
 
 
 def plans_to_show(config: Path | None, rehearse: bool) -> Iterator[Plan]:

@@ -60,12 +60,12 @@ class Explanation:
     """Each unit's field. Its span counts within that field's text."""
     response: str | None = None
     """The whole response, or the extracted answer. `details["span"]` is the part of it that is explained."""
-    _label: str = field(default="", repr=False)
-    _picture: np.ndarray | None = field(default=None, repr=False)
-    _diagnostics: Diagnostics = field(default_factory=dict, repr=False)
+    target_label: str = field(default="", repr=False)
+    picture: np.ndarray | None = field(default=None, repr=False)
+    diagnostics: Diagnostics = field(default_factory=dict, repr=False)
     parts: list["Explanation"] = field(default_factory=list, repr=False)
     """With `split`, one explanation for each part of the response."""
-    _texts: list[FieldText] = field(default_factory=list, repr=False)
+    field_texts: list[FieldText] = field(default_factory=list, repr=False)
     """All the input's fields, in the order in which the model reads them. A study does not store them here."""
 
     def top(self, count: int = 3) -> list[tuple[str, float]]:
@@ -78,23 +78,23 @@ class Explanation:
 
     def _defer(self, measure: Callable[[], Diagnostics]) -> None:
         """Take `details` away until it is read, and add these numbers then."""
-        vars(self)["_waiting"] = (vars(self).pop("details"), vars(self).pop("_diagnostics"), measure)
+        vars(self)["_waiting"] = (vars(self).pop("details"), vars(self).pop("diagnostics"), measure)
 
     if not TYPE_CHECKING:  # A type checker would take any attribute to exist.
 
         def __getattr__(self, name: str) -> object:
-            if name not in ("details", "_diagnostics") or "_waiting" not in vars(self):
+            if name not in ("details", "diagnostics") or "_waiting" not in vars(self):
                 raise AttributeError(f"'Explanation' object has no attribute '{name}'")
             details, diagnostics, measure = self._waiting
             more = measure()
             vars(self).setdefault("details", details | more)
-            self._diagnostics = diagnostics | more
+            self.diagnostics = diagnostics | more
             del self._waiting
             return getattr(self, name)
 
     def to_dict(self) -> dict[str, object]:
         """The public fields in JSON's types."""
-        names = [one.name for one in fields(self) if not one.name.startswith("_") and one.name != "parts"]
+        names = [one.name for one in fields(self) if one.repr]
         parts = {"parts": [part.to_dict() for part in self.parts]} if self.parts else {}
         return {name: plain(getattr(self, name)) for name in names} | parts
 

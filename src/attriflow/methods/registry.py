@@ -206,7 +206,6 @@ class _Traits(TypedDict, total=False):
     """The fields of a `Method` that have defaults."""
 
     options: type[Settings]
-    is_replaceable: bool
     signed: bool
     fits: str
     needs_model: bool
@@ -248,17 +247,17 @@ METHODS = Registry("method", [
     _built_in("omenn_smoothed", "OMENN smoothed", "omenn.smoothed", "image", "OMENN's display version",
               options=Smoothed, signed=False, diagnostics=(_DISCARDED,), is_batched=True),
     _built_in("omenn_layers", "OMENN over blocks", "omenn.layers", "text image",
-              "The mean of OMENN's decompositions at each block", options=Omenn, is_replaceable=True,
+              "The mean of OMENN's decompositions at each block", options=Omenn,
               is_batched=True),
     _built_in("omenn_weight", "OMENN without bias", "omenn.weight", "text image",
-              "OMENN's weight part alone; the bias part goes to the rest", options=Omenn, is_replaceable=True,
+              "OMENN's weight part alone; the bias part goes to the rest", options=Omenn,
               is_batched=True),
     _built_in("attnlrp", "AttnLRP", "baselines.attnlrp", "text image", "LRP that also follows the attention weights",
-              options=Attnlrp, is_replaceable=True, former_options={"image_recipe": "text"}, is_batched=True),
+              options=Attnlrp, former_options={"image_recipe": "text"}, is_batched=True),
     _built_in("gim", "GIM", "baselines.gim", "text", "A gradient with a softer softmax, against a space's embedding",
-              options=ModifiedGradient, is_replaceable=True, is_batched=True),
+              options=ModifiedGradient, is_batched=True),
     _built_in("reslrp", "ResLRP", "baselines.reslrp", "image", "AttnLRP with a gamma rule at residual sums",
-              options=Reslrp, is_replaceable=True, is_batched=True),
+              options=Reslrp, is_batched=True),
     _built_in("dmdintel", "DMDIntel", "dmdintel.method", "text", "Dynamic modes of hidden states",
               options=Dmdintel, signed=False, fits="decoders", calibrated=True, chosen_options=("delay", "ranking"),
               diagnostics=(_RECONSTRUCTION,), report="report.dmdintel", needs_classes=_READS_THE_PROMPT,
@@ -279,18 +278,18 @@ METHODS = Registry("method", [
     _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",
               "Gradient times input", is_batched=True),
     _built_in("gradient_norm", "Gradient norm", "baselines.gradient_norm", "text", "The L1 norm of a token's gradient",
-              signed=False, is_replaceable=True, is_batched=True),
+              signed=False, is_batched=True),
     _built_in("erasure", "Erasure", "baselines.erasure", "text", "The fall in probability when attention skips a word",
-              is_replaceable=True, needs_response=True),
+              needs_response=True),
     _built_in("occlusion", "Occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
     _built_in("lime", "LIME", "baselines.lime", "text", "LIME on deleted words",
               options=Surrogate, starts_from_blank=True, former_options={"recipe": "captum"}),
     _built_in("kernel_shap", "KernelSHAP", "baselines.kernel_shap", "text", "KernelSHAP on deleted words",
               options=Surrogate, starts_from_blank=True, former_options={"recipe": "captum"}),
     _built_in("context_cite", "ContextCite", "baselines.context_cite", "text", "A Lasso on randomly deleted units",
-              options=ContextCite, starts_from_blank=True, is_replaceable=True),
+              options=ContextCite, starts_from_blank=True),
     _built_in("attention", "Attention", "baselines.attention", "text", "Attention from the positions that are read",
-              options=Attention, signed=False, fits="full attention", is_replaceable=True),
+              options=Attention, signed=False, fits="full attention"),
     _built_in("gradcam", "Grad-CAM", "baselines.gradcam", "image", "Grad-CAM",
               options=GradCam, signed=False, fits="CNNs and plain ViTs", former_options={"upsampling": "nearest"}),
     _built_in("lrp", "LRP", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)",

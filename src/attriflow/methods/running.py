@@ -145,20 +145,20 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
         residual=None if scores.rest is None else float(example.output - values.sum() - scores.rest),
         details={**scores.details, **scores.diagnostics, **example.details},
         response=example.response,
-        _label=example.label,
-        _diagnostics=scores.diagnostics,
+        target_label=example.label,
+        diagnostics=scores.diagnostics,
     )
     if isinstance(example, TextExample):
         explanation.words, explanation.spans = list(example.words), example.spans_as_given
         explanation.fields = list(example.fields)
         read = example.encoded.parts
         starts = map(example.encoded.characters_before, read.names)
-        explanation._texts = [
+        explanation.field_texts = [
             FieldText(name, whole, start + len(part), start)
             for name, whole, part, start in zip(read.names, example.whole_texts, read.texts, starts, strict=True)
         ]
     elif isinstance(example, ImageExample):
-        explanation._picture = example.clf.picture(example.pixels)
+        explanation.picture = example.clf.picture(example.pixels)
     if scores.costly_diagnostics:
         explanation._defer(scores.costly_diagnostics)
     return explanation

@@ -198,12 +198,12 @@ METRICS = Registry("metric", [
               metrics=declared.AGREEMENT, needs_model=False, needs_references=True, tasks=TEXT_TASKS),
     _built_in("evidence", "text", "Whether the best unit is a marked one, and the reciprocal rank of the first that is",
               "rank_by agreement_on", metrics=declared.EVIDENCE, needs_model=False, needs_references=True,
-              tasks=_WITHOUT_CLASSES, is_replaceable=True),
+              tasks=_WITHOUT_CLASSES),
     _built_in("top_k_drop", "text", "The fall in a response's log-probability, or a similarity, without the best units",
               "rank_by replacement faithfulness_on", metrics=declared.TOP_K_DROP, options=TopKDrop,
-              tasks=_WITHOUT_CLASSES, is_replaceable=True),
+              tasks=_WITHOUT_CLASSES),
     _built_in("datamodeling", "text", "The linear datamodeling score", "replacement faithfulness_on",
-              metrics=declared.DATAMODELING, options=Datamodeling, tasks=_WITHOUT_CLASSES, is_replaceable=True),
+              metrics=declared.DATAMODELING, options=Datamodeling, tasks=_WITHOUT_CLASSES),
     _built_in("faithfulness", "text", "Accuracy and confidence drop, comprehensiveness and sufficiency",
               "k fractions rank_by replacement faithfulness_on", metrics=declared.FAITHFULNESS, asks_ahead=True),
     _built_in("removal_error", "text", "The error in predicting the effect of deleting words", "faithfulness_on",
@@ -211,12 +211,12 @@ METRICS = Registry("metric", [
     _built_in("curves", "text", "Insertion and deletion curves", "rank_by replacement faithfulness_on",
               metrics=declared.CURVES, options=Curves, by_default=False),
     _built_in("srg", "text image", "Symmetric relevance gain", "rank_by replacement faithfulness_on",
-              metrics=declared.SRG, options=Srg, tasks=TEXT_TASKS, by_default=False, is_replaceable=True),
+              metrics=declared.SRG, options=Srg, tasks=TEXT_TASKS, by_default=False),
     _built_in("normalised", "text", "Normalised comprehensiveness and sufficiency",
               "rank_by replacement faithfulness_on",
-              metrics=declared.NORMALISED, options=Normalised, by_default=False, is_replaceable=True),
+              metrics=declared.NORMALISED, options=Normalised, by_default=False),
     _built_in("randomisation", "text image", "Whether scores change when the model's weights are redrawn", "rank_by",
-              metrics=declared.RANDOMISATION, tasks=TEXT_TASKS, by_default=False, is_replaceable=True,
+              metrics=declared.RANDOMISATION, tasks=TEXT_TASKS, by_default=False,
               takes_alternatives=False),
     _built_in("quantus", "image", "Faithfulness correlation, or another of Quantus's metrics",
               metrics=declared.QUANTUS, options=Quantus, module="quantus_metrics", check_options=_check_quantus),
@@ -230,7 +230,7 @@ METRICS = Registry("metric", [
 
 def _require_own_name(name: str) -> None:
     """Values are stored by their metric's name, so a namesake would take the built-in one's place."""
-    built_in = [metric for family in METRICS.built_in if not family.is_replaceable for metric in family.metrics]
+    built_in = [metric for family in METRICS.built_in for metric in family.metrics]
     built_in += [*COMMON_DIAGNOSTICS, *(metric for method in METHODS.built_in for metric in method.diagnostics)]
     if declaration(name, built_in):
         raise AttriflowError(f"'{name}' is a built-in metric. Give yours another name.")

@@ -6,12 +6,12 @@ import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
 from attriflow.analysis.tables import THESE_MODELS_ONLY
+from attriflow.cache import drift
+from attriflow.cache.copies import describe_copies
+from attriflow.cache.finished import FinishedJobs
 from attriflow.declarations.metric import Metric, Role, headlines, is_named
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
-from attriflow.study.records import drift
-from attriflow.study.records.copies import describe_copies
-from attriflow.study.records.finished import Finished
 
 MINUS = "\u2212"
 CORRECTIONS = (
@@ -41,7 +41,7 @@ class Content:
     """A study's results, and the questions that the report asks about them."""
 
     study: Study
-    finished: Finished
+    finished: FinishedJobs
     tables: dict[str, pd.DataFrame]
     """The result files, by their names without `.csv`."""
     metrics: dict[str, dict[str, Metric]]
@@ -64,11 +64,11 @@ class Content:
         """Which results are from other code or libraries than those that are installed, and which were copied."""
         unaccepted, accepted = drift.describe(self.finished.select())
         accepted = [f"{sentence} The study's owner has accepted that." for sentence in accepted]
-        return [*unaccepted, *accepted, *describe_copies(job.record for job in self.finished.select())]
+        return [*unaccepted, *accepted, *describe_copies(job.provenance for job in self.finished.select())]
 
     def warnings(self) -> list[tuple[str, str, str]]:
         """The data set, the model and the text of each warning."""
-        records = [job.record for job in self.finished.select()]
+        records = [job.provenance for job in self.finished.select()]
         warnings = {(record.dataset, record.model, text) for record in records for text in record.warnings}
         for row in self.rows("references", quantity="evidence_cut").itertuples():
             cut = f"In {row.value:.0f} of the examples, evidence of '{row.reference}' does not fit the model."

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from attriflow.analysis import linguistic
+from attriflow.cache.finished import FinishedJob
 from attriflow.methods.dmdintel.layer_rule import published_layer, stored_cosines
 from attriflow.methods.explanation import Explanation
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, listed, number, with_interval
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
-from attriflow.study.records.finished import Result
 
 _MODES = (
     "The cosine between the validation texts' states and the instruction bias, with a dot at the chosen layer. "
@@ -49,26 +49,26 @@ def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
     """For each model and method, a sentence that names the seeds under which the paper's rule gave no layer."""
     fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in content.finished.select("calibrate", dataset=dataset):
-        options, calibration = job.record.spec["options"], job.read("calibration.json")
+        options, calibration = job.provenance.spec["options"], job.read("calibration.json")
         is_by_rule = "cosines" in calibration and options["layer"] is None
         if is_by_rule and published_layer(stored_cosines(calibration), options["threshold"]) is None:
-            names = content.shown(job.record.model), content.shown(job.record.method)
-            fallbacks[names].append(f"layer {calibration['options']['layer']} under seed {job.record.seed}")
+            names = content.shown(job.provenance.model), content.shown(job.provenance.method)
+            fallbacks[names].append(f"layer {calibration['options']['layer']} under seed {job.provenance.seed}")
     for (model, method), layers in fallbacks.items():
         chosen = f"falls back to the lowest cosine: {listed(layers)}"
         yield f"On {model}, the paper's rule gives no layer, so {method} {chosen}."
 
 
-def _cosines(model: str, seeds: list[Result]) -> Axes:
+def _cosines(model: str, seeds: list[FinishedJob]) -> Axes:
     """The paper's figure 1. A dot marks each seed's layer."""
     axes = new_axes(model, "layer", "mean cosine with the bias")
     for job in seeds:
         calibration = job.read("calibration.json")
         cosines = stored_cosines(calibration)
-        (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.record.seed}", linewidth=1.2)
+        (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.provenance.seed}", linewidth=1.2)
         if (chosen := calibration["options"]["layer"]) in cosines:
             axes.scatter(chosen, cosines[chosen], color=line.get_color(), s=24, zorder=3)
-    threshold = seeds[0].record.spec["options"]["threshold"]
+    threshold = seeds[0].provenance.spec["options"]["threshold"]
     axes.axhline(threshold, color=GREY, linewidth=0.8, linestyle=":", label="threshold")
     axes.locator_params(axis="x", integer=True)
     axes.legend(ncols=2)

@@ -58,7 +58,7 @@ def write_report(content: Content, folder: Path) -> None:
         "synthetic": [
             Grid.of(
                 read_csv(job.folder / "summary.csv"),
-                f"The {job.record.experiment} experiment, with intervals over seeds",
+                f"The {job.provenance.experiment} experiment, with intervals over seeds",
             )
             for job in content.finished.select("synthetic")
         ],
@@ -140,7 +140,7 @@ def _curves(content: Content, dataset: str, figures: Figures) -> Iterator[Pictur
 def _losses(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
     for model in content.models(dataset):
         if trainings := content.finished.select("finetune", dataset=dataset, model=model):
-            by_seed = {job.record.seed: job.read("training.json")["losses"] for job in trainings}
+            by_seed = {job.provenance.seed: job.read("training.json")["losses"] for job in trainings}
             yield figures.save(draw.losses(content.shown(model), by_seed), dataset, model, "loss")
 
 

@@ -104,7 +104,7 @@ def _examples(content: Content, samples: list[Sample]) -> Iterator[str]:
         first = next(iter(sample.explanations.values()))
         if first.words is None:
             return
-        about = f"{sample.id}: labelled {sample.label}, predicted {first._label}" if sample.label else sample.id
+        about = f"{sample.id}: labelled {sample.label}, predicted {first.target_label}" if sample.label else sample.id
         paragraphs.append("\\medskip\n" + paragraph(rf"\textbf{{{breakable(about)}}}"))
         for method, explanation in sample.explanations.items():
             paragraphs.append(

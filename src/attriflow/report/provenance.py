@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
+from attriflow.cache.copies import describe_copies
+from attriflow.cache.secret_names import is_secret
 from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
-from attriflow.study.records.copies import describe_copies
-from attriflow.study.records.secret_names import is_secret
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:
     finished = content.finished
-    records = [job.record for job in finished.select()]
+    records = [job.provenance for job in finished.select()]
     settings = [
         [name, "delete the word" if value is None else "whitespace" if value == " " else str(value)]
         for name, value in content.study.evaluation
@@ -25,7 +25,7 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
     rows = [[content.shown(name), listed_options(own)] for (_, name), own in options.items() if own]
     yield Grid("Options of methods and metrics", ["name", "options"], rows)
 
-    calibrations = [(job.record, job.read("calibration.json")) for job in finished.select("calibrate")]
+    calibrations = [(job.provenance, job.read("calibration.json")) for job in finished.select("calibrate")]
     rows = [
         [
             *map(content.shown, (r.dataset, r.model, str(r.seed), r.method)),
@@ -37,7 +37,7 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
     ]
     yield Grid("Chosen on validation texts", ["dataset", "model", "seed", "method", "options", "variant"], rows)
 
-    splits = [(job.record, job.read("split.json")) for job in finished.select("prepare")]
+    splits = [(job.provenance, job.read("split.json")) for job in finished.select("prepare")]
     rows = [
         [
             content.shown(r.dataset),

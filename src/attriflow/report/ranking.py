@@ -114,7 +114,7 @@ def _ranking(content: Content, dataset: str, model: str, metric: str) -> str:
         for row in means.sort_values("mean", ascending=sign < 0, kind="stable").itertuples()
     ]
     skipped = set(content.rows("skipped", **at)["method"])
-    ran = dict.fromkeys(job.record.method for job in content.finished.select("explain", **at))
+    ran = dict.fromkeys(job.provenance.method for job in content.finished.select("explain", **at))
     without = [name for name in ran if name not in set(means["method"]) and name not in CONTROLS]
     return ", ".join([*ranked, *(f"{name} ({'skipped' if name in skipped else 'no value'})" for name in without)])
 

@@ -40,7 +40,7 @@ def _distinct(values: Iterable[object]) -> list[str]:
 def _data(content: Content) -> Iterator[str]:
     for name in content.datasets():
         dataset, splits = content.study.datasets[name], content.finished.select("prepare", dataset=name)
-        sizes = [f"{job.read('split.json')['examples']:,} {job.record.split}" for job in splits]
+        sizes = [f"{job.read('split.json')['examples']:,} {job.provenance.split}" for job in splits]
         origin = dataset.id or ("" if dataset.source == "table" else dataset.source)
         source = ", ".join(filter(None, (origin, dataset.subset)))
         yield f"From {content.shown(name)}{f' ({source})' * bool(source)} we use {listed(sizes)} examples."
@@ -94,7 +94,7 @@ def _models(content: Content) -> Iterator[str]:
 
 
 def _training(content: Content, model: str) -> str:
-    records = [job.record for job in content.finished.select("finetune", model=model)]
+    records = [job.provenance for job in content.finished.select("finetune", model=model)]
     if not records:
         return "not fine-tuned"
     first, is_text = Finetune(**records[0].spec["finetune"]), records[0].spec["classifier"]["inputs"] == "text"
@@ -114,7 +114,7 @@ def _training(content: Content, model: str) -> str:
 
 
 def _methods(content: Content) -> Iterator[str]:
-    specs = {job.record.method: job.record.spec for job in content.finished.select("explain")}
+    specs = {job.provenance.method: job.provenance.spec for job in content.finished.select("explain")}
     methods = []
     for name, spec in ((name, spec) for name, spec in specs.items() if name not in CONTROLS):
         options = {key: value for key, value in spec["options"].items() if value is not None}
@@ -134,7 +134,7 @@ def _methods(content: Content) -> Iterator[str]:
 def _evaluation(content: Content) -> Iterator[str]:
     choices: dict[str, list[str]] = {}
     for job in content.finished.select("evaluate"):
-        for name, value in (job.record.spec["evaluation"] | job.record.spec["options"]).items():
+        for name, value in (job.provenance.spec["evaluation"] | job.provenance.spec["options"]).items():
             text = "deletion" if name == "replacement" and value is None else value
             choices[name] = _distinct([*choices.get(name, ()), text])
     if used := {name: " or ".join(values) for name, values in choices.items() if values}:
@@ -142,7 +142,7 @@ def _evaluation(content: Content) -> Iterator[str]:
 
 
 def _machines(content: Content) -> Iterator[str]:
-    records = [job.record for job in content.finished.select() if job.record.device]
+    records = [job.provenance for job in content.finished.select() if job.provenance.device]
     if not records:
         return
     has_images = any(dataset.inputs == "image" for dataset in content.study.datasets.values())

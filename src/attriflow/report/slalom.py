@@ -25,7 +25,7 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
 
 
 def _scatter(title: str, explanation: Explanation) -> Axes:
-    axes = new_axes(title, f"value, toward {explanation._label[:20]}", "importance")
+    axes = new_axes(title, f"value, toward {explanation.target_label[:20]}", "importance")
     values, importances = (np.array(explanation.details[key]) for key in ("values", "importances"))
     axes.scatter(values, importances, c=BLUE, s=14)
     axes.margins(0.18)

@@ -11,20 +11,20 @@ import pyarrow.parquet as pq
 from attriflow.analysis import robustness
 from attriflow.analysis.references import agreement_between
 from attriflow.analysis.statistics import Statistics
+from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import SECONDS, Metric
 from attriflow.files import write_json
 from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.report.exports import write_csv
-from attriflow.stages import results
+from attriflow.stages import result_files
 from attriflow.stages.cut_evidence import cut_evidence
 from attriflow.stages.measuring import design_of, measurements
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.stages.subjects import clusters_of
 from attriflow.stages.values import SCHEMA
 from attriflow.study.plan.stage_settings import SummarySettings
-from attriflow.study.records.finished import Finished, Result
 
 Catalogue = dict[str, dict[str, Metric]]
 """For each data set: the declaration behind each name in the column `metric`."""
@@ -32,24 +32,24 @@ Catalogue = dict[str, dict[str, Metric]]
 
 @dataclass
 class AggregateInputs:
-    results: list[Result]
+    results: list[FinishedJob]
 
 
-def run(settings: SummarySettings, inputs: AggregateInputs, job: Run) -> None:
-    catalogue = write_tables(settings, Finished(inputs.results), job.published, missing={})
+def run(settings: SummarySettings, inputs: AggregateInputs, job: RunningJob) -> None:
+    catalogue = write_tables(settings, FinishedJobs(inputs.results), job.published, missing={})
     dumped = {
         dataset: {name: metric.model_dump() for name, metric in own.items()} for dataset, own in catalogue.items()
     }
     write_json(job.out / "metrics.json", dumped)
-    write_json(job.out / "inputs.json", {result.key: result.record.digest for result in inputs.results})
+    write_json(job.out / "inputs.json", {result.key: result.provenance.digest for result in inputs.results})
 
 
-def aggregated(root: Path, tables: Result) -> Finished:
+def aggregated(root: Path, tables: FinishedJob) -> FinishedJobs:
     """The jobs that these tables were made from."""
-    return Finished(Result.checked(root, root / key) for key in tables.read("inputs.json"))
+    return FinishedJobs(FinishedJob.checked(root, root / key) for key in tables.read("inputs.json"))
 
 
-def write_tables(settings: SummarySettings, finished: Finished, folder: Path, missing: dict[str, str]) -> Catalogue:
+def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path, missing: dict[str, str]) -> Catalogue:
     study, statistics = settings.study, Statistics(design_of(settings, finished))
     catalogue: Catalogue = {}
     models: list[dict[str, object]] = []
@@ -79,7 +79,7 @@ _MODEL_COLUMNS = [
 ]
 
 
-def _models(finished: Finished, values: pd.DataFrame, data: Dataset) -> Iterator[dict[str, object]]:
+def _models(finished: FinishedJobs, values: pd.DataFrame, data: Dataset) -> Iterator[dict[str, object]]:
     # The first control explains every example, and so has one time for each.
     explained = values[(values["metric"] == SECONDS.name) & (values["method"] == CONTROLS[0])]
     for (dataset, model, seed), rows in explained.groupby(["dataset", "model", "seed"], observed=True):
@@ -104,12 +104,12 @@ _REFERENCE_COLUMNS = [
 ]
 
 
-def _references(finished: Finished, evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
+def _references(finished: FinishedJobs, evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
     for test in finished.select("prepare", split="test"):
-        dataset, found = test.record.dataset, {}
+        dataset, found = test.provenance.dataset, {}
         for job in finished.select("rationales", dataset=dataset):
-            name = job.record.reference
-            found[name] = results.read_rationales(job.folder)
+            name = job.provenance.reference
+            found[name] = result_files.read_rationales(job.folder)
             for quantity, count in {"rationales": len(found[name]), **job.read("reference.json")["counts"]}.items():
                 yield dataset, name, None, quantity, count, None, None, None, None
             for model, count in cut_evidence(finished, dataset, found[name]):
@@ -122,7 +122,7 @@ def _references(finished: Finished, evaluation: Evaluation) -> Iterator[tuple[ob
             yield from ((dataset, a, b, name, e.mean, e.low, e.high, e.n_examples, None) for name, e in between.items())
 
 
-def _skipped(finished: Finished) -> Iterator[dict[str, str]]:
+def _skipped(finished: FinishedJobs) -> Iterator[dict[str, str]]:
     for job in finished.select("explain"):
         if reason := job.read("notes.json")["skipped"]:
-            yield job.record.model_dump(include={"dataset", "model", "method"}) | {"reason": reason}
+            yield job.provenance.model_dump(include={"dataset", "model", "method"}) | {"reason": reason}

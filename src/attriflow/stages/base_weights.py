@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from attriflow.cache.finished import FinishedJob
+from attriflow.cache.watch import changed
 from attriflow.models.loading.hub import locate
 from attriflow.study.plan.stage_settings import Machine
-from attriflow.study.plan.watch import changed
-from attriflow.study.records.finished import Result
 
 
 class BaseWeights(BaseModel):
@@ -20,10 +20,10 @@ class BaseWeights(BaseModel):
     """The hashes of its local files. Through them, a change to those files reaches every later job."""
 
     @classmethod
-    def of(cls, download: Result, reads: dict[str, str], machine: Machine) -> "BaseWeights":
+    def of(cls, download: FinishedJob, reads: dict[str, str], machine: Machine) -> "BaseWeights":
         """A cluster's node plans for itself, so what it found must also be what the download job had recorded."""
         for path in (machine.folder, machine.checkpoint):
-            if path in reads and reads[path] not in download.record.spec.values():
+            if path in reads and reads[path] not in download.provenance.spec.values():
                 raise changed(path)
         return cls.model_validate(download.read("model.json"))
 

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import Ranked, TextExample, ensure_logits
@@ -16,17 +17,16 @@ from attriflow.metrics.registry import Evaluation
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.registry import Options
 from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import CalibrateSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class CalibrateInputs(ModelInputs):
-    validation: Result
+    validation: FinishedJob
 
 
-def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: Run) -> None:
+def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: RunningJob) -> None:
     # The methods that calibrate explain only the classes of texts, and so are planned for nothing else.
     clf = cast(TextClassifier, load_model(settings, inputs, inputs.validation, job))
     method = METHODS.get(settings.method)

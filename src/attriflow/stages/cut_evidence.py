@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 
+from attriflow.cache.finished import FinishedJobs
 from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.data.text.parts import TEXT
 from attriflow.data.text.words import is_unspaced, text_keys
 from attriflow.methods.explanation import Explanation
-from attriflow.stages import results
-from attriflow.study.records.finished import Finished
+from attriflow.stages import result_files
 
 
-def cut_evidence(finished: Finished, dataset: str, rationales: dict[str, Rationale]) -> Iterator[tuple[str, int]]:
+def cut_evidence(finished: FinishedJobs, dataset: str, rationales: dict[str, Rationale]) -> Iterator[tuple[str, int]]:
     """Each model for which a cut takes evidence from some examples, and from how many."""
     (test,) = finished.select("prepare", dataset=dataset, split="test")
     # Where an input is cut depends on the tokenizer, and not on the seed.
-    for model, job in {job.record.model: job for job in finished.select("predict", dataset=dataset)}.items():
-        outlines = ((name, rows[0][2]) for name, rows in results.read_attributions(job.folder, results.OUTLINES))
+    for model, job in {job.provenance.model: job for job in finished.select("predict", dataset=dataset)}.items():
+        outlines = (
+            (name, rows[0][2]) for name, rows in result_files.read_attributions(job.folder, result_files.OUTLINES)
+        )
         cut = {name: outline for name, outline in outlines if "truncated" in outline.details and name in rationales}
         records = [record for record in test.examples() if record.id in cut] if cut else []
         if count := sum(loses_evidence(rationales[record.id], cut[record.id], record) for record in records):

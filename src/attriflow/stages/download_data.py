@@ -1,11 +1,11 @@
 """Fetch and verify a source of data."""
 
 from attriflow.data import pinned
-from attriflow.stages.runner import NoInputs, Run
+from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadDataSettings
 
 
-def run(settings: DownloadDataSettings, inputs: NoInputs, job: Run) -> None:
+def run(settings: DownloadDataSettings, inputs: NoInputs, job: RunningJob) -> None:
     if settings.dataset.origin.download == "pinned":
         pinned.download(settings.dataset.source, job.out)
         return

@@ -9,7 +9,7 @@ from attriflow.files import portable, write_json
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate, revision_of
 from attriflow.stages.base_weights import BaseWeights
-from attriflow.stages.runner import NoInputs, Run
+from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadModelSettings
 
 _ADAPTER_FILES = (
@@ -30,7 +30,7 @@ _POOLING_FOLDERS = "[0-9]*_*/"
 """A sentence encoder's 1_Pooling and the like."""
 
 
-def run(settings: DownloadModelSettings, inputs: NoInputs, job: Run) -> None:
+def run(settings: DownloadModelSettings, inputs: NoInputs, job: RunningJob) -> None:
     model, name = settings.model, settings.model.id
     adapter = locate(model.adapter) if model.adapter else None
     folder = None if name.startswith(BUILT_LOCALLY) else locate(name, model.revision, with_code=model.trust_remote_code)

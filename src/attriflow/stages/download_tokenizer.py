@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from attriflow.errors import AttriflowError, first_line
-from attriflow.stages.runner import NoInputs, Run
+from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadTokenizerSettings
 
 
-def run(settings: DownloadTokenizerSettings, inputs: NoInputs, job: Run) -> None:
+def run(settings: DownloadTokenizerSettings, inputs: NoInputs, job: RunningJob) -> None:
     from huggingface_hub import hf_hub_download
 
     name = settings.model

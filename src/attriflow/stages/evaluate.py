@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.methods.examples import Example
 from attriflow.methods.registry import METHODS
 from attriflow.methods.running import run_method
@@ -13,25 +14,24 @@ from attriflow.plugins import load_plugin
 from attriflow.seeding import seed_of_draw
 from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.stages.scoring import ScoringInputs, make_context, score
 from attriflow.study.plan.stage_settings import EvaluateSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class EvaluateInputs(ModelInputs, ScoringInputs):
-    predictions: Result
+    predictions: FinishedJob
 
 
-def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: Run) -> None:
+def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: RunningJob) -> None:
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     model = load_model(settings, inputs, inputs.test, job)
     examples = Examples.settled(model, settings.units, inputs.predictions)
-    notes = {result.record.method: result.read("notes.json") for result in inputs.explanations}
-    repeats = {result.record.method: result.record.spec.get("repeats", 1) for result in inputs.explanations}
-    code = {result.record.method: result.record.spec["code"] for result in inputs.explanations}
+    notes = {result.provenance.method: result.read("notes.json") for result in inputs.explanations}
+    repeats = {result.provenance.method: result.provenance.spec.get("repeats", 1) for result in inputs.explanations}
+    code = {result.provenance.method: result.provenance.spec["code"] for result in inputs.explanations}
 
     def with_example(case: Case) -> Case:
         case.example = examples.of(case.record)

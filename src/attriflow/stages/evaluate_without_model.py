@@ -1,10 +1,10 @@
 """Score a group of methods with a family of metrics that needs no model."""
 
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.stages.scoring import ScoringInputs, make_context, score
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
 
-def run(settings: EvaluateSettings, inputs: ScoringInputs, job: Run) -> None:
+def run(settings: EvaluateSettings, inputs: ScoringInputs, job: RunningJob) -> None:
     labels = inputs.test.read("split.json")["labels"]
     score(settings, inputs, make_context(settings, inputs), labels, job)

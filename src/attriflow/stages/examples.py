@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.errors import at_place
 from attriflow.methods.examples import Example, Model, Ranked
 from attriflow.models.inputs.response import Response
 from attriflow.study.plan.stage_settings import UnitSettings
-from attriflow.study.records.finished import Result
 from attriflow.tasks.protocol import Prediction, task_for
 
 RESPONSES = TypeAdapter(dict[str, Response])
 
 
-def class_names(model: Model, split: Result) -> list[str]:
+def class_names(model: Model, split: FinishedJob) -> list[str]:
     """Results know a class by its name, so one that repeats, as ImageNet's 'crane' does, gets its number too."""
     names = task_for(model.kind).class_names(model, split.read("split.json")["labels"])
     counts = Counter(names)
@@ -33,7 +33,7 @@ class Examples:
     responses: dict[str, Response] = field(default_factory=dict)
 
     @classmethod
-    def settled(cls, model: Model, units: UnitSettings, predictions: Result) -> "Examples":
+    def settled(cls, model: Model, units: UnitSettings, predictions: FinishedJob) -> "Examples":
         responses = RESPONSES.validate_python(predictions.read("responses.json"))
         return cls(model, units, predictions.read("predictions.json"), responses)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.declarations.metric import SECONDS
 from attriflow.errors import UnsupportedError
@@ -17,24 +18,23 @@ from attriflow.methods.timing import timed
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.seeding import repeat_names, seed_of_draw
-from attriflow.stages import results
+from attriflow.stages import result_files
 from attriflow.stages.examples import Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
-from attriflow.study.records.finished import Result
 
 _SMALL_CHUNK = 8
 
 
 @dataclass
 class ExplainInputs(ModelInputs):
-    test: Result
-    predictions: Result
-    calibration: Result | None
+    test: FinishedJob
+    predictions: FinishedJob
+    calibration: FinishedJob | None
 
 
-def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
+def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> None:
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     method, model = METHODS.get(settings.method), load_model(settings, inputs, inputs.test, job)
@@ -47,7 +47,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
     size = CHUNK[model.inputs] if method.is_batched else _SMALL_CHUNK
     skipped = None
     try:
-        with results.AttributionWriter(job.out / results.ATTRIBUTIONS) as writer, model.ready():
+        with result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer, model.ready():
             for first in map(examples.of, records[:1]):
                 ensure_logits([first])  # No time includes the warm-up.
             for start in range(0, len(records), size):
@@ -59,13 +59,13 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: Run) -> None:
                 job.progress(start + len(chunk), len(records))
     except UnsupportedError as error:
         skipped = str(error)
-        pq.write_table(results.ATTRIBUTION_SCHEMA.empty_table(), job.out / results.ATTRIBUTIONS)
+        pq.write_table(result_files.ATTRIBUTION_SCHEMA.empty_table(), job.out / result_files.ATTRIBUTIONS)
         job.say(f"skipped. {skipped}")
-    results.write_values(job.out, [] if skipped else explainer.values)
+    result_files.write_values(job.out, [] if skipped else explainer.values)
     write_json(job.out / "notes.json", {"skipped": skipped, "method": method.name, "variants": explainer.variants})
 
 
-def _variants(settings: ExplainSettings, method: Method, calibrated: Result | None) -> dict[str, Options]:
+def _variants(settings: ExplainSettings, method: Method, calibrated: FinishedJob | None) -> dict[str, Options]:
     """Each variant's whole options: the main one, those that calibration adds, the config's, and repeats."""
     calibration = calibrated.read("calibration.json") if calibrated else {"options": {}}
     main = settings.options | calibration["options"]
@@ -84,12 +84,12 @@ class _Explainer:
     labels: list[str]
     method: Method
     variants: dict[str, Options]
-    values: list[results.ValueRow] = field(default_factory=list)
+    values: list[result_files.ValueRow] = field(default_factory=list)
     """What the method has said of itself so far."""
 
-    def explain(self, records: list[Record]) -> list[results.Explained]:
+    def explain(self, records: list[Record]) -> list[result_files.Explained]:
         examples = [self.examples.of(record) for record in records]
-        explained: list[results.Explained] = [[] for _ in records]
+        explained: list[result_files.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
             seed = seed_of_draw(self.settings.seed, variant, self.settings.repeats)
             with timed() as watch:
@@ -100,7 +100,7 @@ class _Explainer:
         return explained
 
     def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
-        targets = results.further_targets(record, example.target)
+        targets = result_files.further_targets(record, example.target)
         others = [self.examples.of(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
@@ -108,9 +108,9 @@ class _Explainer:
 
     def _note(self, record: Record, variant: str, found: Explanation, seconds: float) -> None:
         # Later variants reuse the first one's forward pass, so their time would mislead.
-        numbers = found._diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
+        numbers = found.diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
         if found.residual is not None:
             numbers["completeness_error"] = abs(found.residual)
             numbers["relative_completeness_error"] = abs(found.residual) / max(1, abs(found.output))
         label, predicted = self.labels[record.label], self.labels[self.examples.predicted[record.id]]
-        self.values += results.value_rows((self.settings.at.method, variant), record.id, label, predicted, numbers)
+        self.values += result_files.value_rows((self.settings.at.method, variant), record.id, label, predicted, numbers)

@@ -3,30 +3,30 @@
 import time
 from dataclasses import dataclass, replace
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.declarations.metric import SECONDS
 from attriflow.files import write_json
 from attriflow.methods.explanation import Explanation, Outline
 from attriflow.methods.registry import METHODS, Method
 from attriflow.registry import Options
 from attriflow.seeding import derive_rng, repeat_names, seed_of_draw
-from attriflow.stages import results
-from attriflow.stages.runner import Run
+from attriflow.stages import result_files
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class OutlineInputs:
-    predictions: Result
+    predictions: FinishedJob
 
 
-def run(settings: ExplainSettings, inputs: OutlineInputs, job: Run) -> None:
+def run(settings: ExplainSettings, inputs: OutlineInputs, job: RunningJob) -> None:
     method = METHODS.get(settings.method)
     variants = {"main": settings.options} | {name: settings.options | own for name, own in settings.variants.items()}
     variants |= dict.fromkeys(repeat_names(settings.repeats), settings.options)
-    outlines = results.read_attributions(inputs.predictions.folder, results.OUTLINES)
+    outlines = result_files.read_attributions(inputs.predictions.folder, result_files.OUTLINES)
     values = []
-    with job.computing(), results.AttributionWriter(job.out / results.ATTRIBUTIONS) as writer:
+    with job.computing(), result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer:
         for example_id, rows in outlines:
             (_, predicted, first), started = rows[0], time.perf_counter()
             about = first.details["outline"]
@@ -38,11 +38,11 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: Run) -> None:
                 for _, _, blank in rows
             ]
             timing = {SECONDS.name: (time.perf_counter() - started) / len(explained)}
-            values += results.value_rows(
+            values += result_files.value_rows(
                 (settings.at.method, "main"), example_id, about["label"], about["predicted"], timing
             )
             writer.add(example_id, predicted, explained)
-    results.write_values(job.out, values)
+    result_files.write_values(job.out, values)
     write_json(job.out / "notes.json", {"skipped": None, "method": method.name, "variants": variants})
 
 

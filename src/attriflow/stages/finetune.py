@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.errors import AttriflowError, NotRepeatableWarning
 from attriflow.files import sha256_json, write_json
@@ -13,20 +14,19 @@ from attriflow.models.loading.adapters import Card
 from attriflow.models.training.loop import warn_of_divergence
 from attriflow.seeding import derive_seed, seeded_globals
 from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import FinetuneSettings
-from attriflow.study.records.finished import Result
 from attriflow.tasks.protocol import trainer_for
 
 
 @dataclass
 class FinetuneInputs:
-    weights: Result
-    train: Result
-    validation: Result
+    weights: FinishedJob
+    train: FinishedJob
+    validation: FinishedJob
 
 
-def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: Run) -> None:
+def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: RunningJob) -> None:
     if (inputs.weights.folder / "adapter").exists():
         raise AttriflowError(
             "This model's 'id' is an adapter, which is used as it is. To fine-tune, name its base model."
@@ -54,11 +54,11 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: Run) -> None:
 
 def _checkpoint(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) -> Path:
     """It is named after all that decides the result, so that no other training can resume from it."""
-    made_from = [result.record.outputs for result in (inputs.weights, inputs.train, inputs.validation)]
+    made_from = [result.provenance.outputs for result in (inputs.weights, inputs.train, inputs.validation)]
     return root / "checkpoints" / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"
 
 
-def _card(settings: FinetuneSettings, job: Run) -> Card:
+def _card(settings: FinetuneSettings, job: RunningJob) -> Card:
     """What the library needs to load the weights as they were trained."""
     given, local_base = settings.classifier.spec(), settings.machine.folder
     card: Card = {"base": local_base or job.facts.model_id, "revision": job.facts.model_revision}

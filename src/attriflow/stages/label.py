@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data.references import gpt
 from attriflow.data.references.replies import of_study
 from attriflow.files import write_json, write_text
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import LabelSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class LabelInputs:
-    test: Result
+    test: FinishedJob
 
 
-def run(settings: LabelSettings, inputs: LabelInputs, job: Run) -> None:
+def run(settings: LabelSettings, inputs: LabelInputs, job: RunningJob) -> None:
     reference, replies = settings.reference, of_study(job.root, settings.reference)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]
     write_text(job.out / "requests.jsonl", gpt.batch_requests(records, labels, reference))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import torch
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.methods.examples import Model
 from attriflow.models.running.devices import pick_device
 from attriflow.stages.base_weights import BaseWeights
-from attriflow.stages.runner import Run
-from attriflow.study.plan.stage_settings import RunSettings
-from attriflow.study.records.finished import Result
+from attriflow.stages.running_job import RunningJob
+from attriflow.study.plan.stage_settings import ModelJobSettings
 from attriflow.tasks.protocol import Loading, StudyModel, task_for
 
 
@@ -18,12 +18,12 @@ from attriflow.tasks.protocol import Loading, StudyModel, task_for
 class ModelInputs:
     """The inputs from which a job loads its model."""
 
-    weights: Result
-    trained: Result | None = None
+    weights: FinishedJob
+    trained: FinishedJob | None = None
 
 
 def load_model(
-    settings: RunSettings, inputs: ModelInputs, split: Result, job: Run, for_training: bool = False
+    settings: ModelJobSettings, inputs: ModelInputs, split: FinishedJob, job: RunningJob, for_training: bool = False
 ) -> Model:
     wanted, machine, data = settings.classifier, settings.machine, split.read("split.json")
     pick_device(machine.device)  # A missing GPU shows before gigabytes of weights are read.
@@ -54,6 +54,6 @@ def load_model(
     return model
 
 
-def note_model(job: Run, base: BaseWeights, device: torch.device) -> None:
+def note_model(job: RunningJob, base: BaseWeights, device: torch.device) -> None:
     job.facts.model_id, job.facts.model_revision = base.id, base.revision
     job.facts.device = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

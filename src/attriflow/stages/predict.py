@@ -8,27 +8,27 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.running import CHUNK, blank_explanation, sampling_key
 from attriflow.models.inputs.response import EmptyResponseError
-from attriflow.stages import results
+from attriflow.stages import result_files
 from attriflow.stages.examples import RESPONSES, Examples, class_names
 from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PredictSettings
-from attriflow.study.records.finished import Result
 from attriflow.tasks.protocol import Request, task_for
 
 
 @dataclass
 class PredictInputs(ModelInputs):
-    test: Result
+    test: FinishedJob
 
 
-def run(settings: PredictSettings, inputs: PredictInputs, job: Run) -> None:
+def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> None:
     # A fine-tuning job has said already what there is to say about the labels.
     with nullcontext() if inputs.trained else job.passing_on_warnings():
         model = load_model(settings, inputs, inputs.test, job)
@@ -48,7 +48,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: Run) -> None:
 
 
 def _predict(
-    records: list[Record], examples: Examples, settings: PredictSettings, job: Run
+    records: list[Record], examples: Examples, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
     """Each record that has something to explain, with its row and its example, once its prediction is noted."""
     task, size = task_for(examples.model.kind), CHUNK[examples.model.inputs]
@@ -79,13 +79,13 @@ def _request(record: Record, settings: PredictSettings) -> Request:
 
 
 def _write_outlines(
-    predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: Run
+    predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: RunningJob
 ) -> None:
     cut = windowed = 0
-    with results.AttributionWriter(job.out / results.OUTLINES) as outlines:
+    with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
         for row, record, example in predictions:
             predicted = examples.predicted[record.id]
-            others = [examples.of(record, target) for target in results.further_targets(record, predicted)]
+            others = [examples.of(record, target) for target in result_files.further_targets(record, predicted)]
             about = {"row": row, "sampling_key": sampling_key(example)}
             about |= {"label": labels[record.label], "predicted": labels[predicted]}
             blanks = []

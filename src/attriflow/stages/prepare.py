@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data import pinned
 from attriflow.data.plain import make_plain
 from attriflow.data.splits import Length, count_words, draw_split, save_split
 from attriflow.files import write_json
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PrepareSettings
-from attriflow.study.records.finished import Result
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 @dataclass
 class PrepareInputs:
-    source: Result | None
+    source: FinishedJob | None
     """The download, unless the data is a local file."""
-    tokenizer: Result | None
+    tokenizer: FinishedJob | None
 
 
-def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
+def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> None:
     split, dataset = settings.at.split, settings.for_this_split()
     path = pinned.content_of(dataset.source, inputs.source.folder if inputs.source else Path(dataset.path or "."))
     tokenizer = _tokenizer(inputs.tokenizer) if inputs.tokenizer else None
@@ -48,7 +48,7 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: Run) -> None:
         job.say("left out " + "; ".join(f"{count} {reason}" for reason, count in left_out.items()))
 
 
-def _tokenizer(download: Result) -> "Tokenizer":
+def _tokenizer(download: FinishedJob) -> "Tokenizer":
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(download.folder / "tokenizer.json"))

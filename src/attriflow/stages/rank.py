@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.files import write_json
 from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.ranker import load_ranker
 from attriflow.stages.base_weights import BaseWeights
 from attriflow.stages.model import note_model
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import RankSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class RankInputs:
-    test: Result
-    weights: Result
+    test: FinishedJob
+    weights: FinishedJob
 
 
-def run(settings: RankSettings, inputs: RankInputs, job: Run) -> None:
+def run(settings: RankSettings, inputs: RankInputs, job: RunningJob) -> None:
     base = BaseWeights.of(inputs.weights, settings.reads, settings.machine)
     ranker = load_ranker(base.find(settings.machine), base.id, settings.machine.device, settings.dtype)
     note_model(job, base, ranker.model.device)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 
+from attriflow.cache.finished import FinishedJob
 from attriflow.data import pinned
 from attriflow.data.plain import plain_words
 from attriflow.data.readers.rankings import Rankings, read_rankings
@@ -13,23 +14,22 @@ from attriflow.data.references import marks, rationales
 from attriflow.data.sources.vader import read_lexicon
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import RationalesSettings
-from attriflow.study.records.finished import Result
 
 
 @dataclass
 class RationalesInputs:
-    test: Result
-    train: Result | None
+    test: FinishedJob
+    train: FinishedJob | None
     """The texts whose words naive Bayes counts."""
-    source: Result | None
+    source: FinishedJob | None
     """The download that holds the lexicon, or the table with the marks."""
-    label: Result | None
+    label: FinishedJob | None
     """A language model's rankings."""
 
 
-def run(settings: RationalesSettings, inputs: RationalesInputs, job: Run) -> None:
+def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob) -> None:
     records, kind = inputs.test.examples(), settings.reference.kind
     if kind == "lexicon":
         lexicon = inputs.source.folder if inputs.source else Path(settings.path or ".")
@@ -84,7 +84,9 @@ def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> 
     return reference
 
 
-def _rankings(settings: RationalesSettings, label: Result | None, records: list[Record], job: Run) -> Rankings:
+def _rankings(
+    settings: RationalesSettings, label: FinishedJob | None, records: list[Record], job: RunningJob
+) -> Rankings:
     """From the user's file, from the data's own column, or from a language model."""
     if settings.path:
         return read_rankings(Path(settings.path))
@@ -93,7 +95,7 @@ def _rankings(settings: RationalesSettings, label: Result | None, records: list[
         return Rankings(
             words, scores={record.id: record.extra["scores"] for record in records if "scores" in record.extra}
         )
-    if "rankings.json" in label.record.outputs:
+    if "rankings.json" in label.provenance.outputs:
         stored = label.read("rankings.json")
         return Rankings(stored["words"], Counter(stored["failures"]))
     job.say(

@@ -2,10 +2,10 @@
 
 import shutil
 
-from attriflow.stages.runner import NoInputs, Run
+from attriflow.cache.provenance import PROVENANCE_FILE
+from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import RestoreSettings
-from attriflow.study.records.provenance import RECORD
 
 
-def run(settings: RestoreSettings, inputs: NoInputs, job: Run) -> None:
-    shutil.copytree(settings.source, job.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(RECORD, ".*"))
+def run(settings: RestoreSettings, inputs: NoInputs, job: RunningJob) -> None:
+    shutil.copytree(settings.source, job.out, dirs_exist_ok=True, ignore=shutil.ignore_patterns(PROVENANCE_FILE, ".*"))

@@ -4,11 +4,11 @@ import pandas as pd
 
 from attriflow.analysis.intervals import t_interval
 from attriflow.methods.slalom.synthetic import EXPERIMENTS, range_of
-from attriflow.stages.runner import NoInputs, Run
+from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import SyntheticSettings
 
 
-def run(settings: SyntheticSettings, inputs: NoInputs, job: Run) -> None:
+def run(settings: SyntheticSettings, inputs: NoInputs, job: RunningJob) -> None:
     experiment, seeds, rows = EXPERIMENTS[settings.at.experiment], settings.seeds, []
     with job.computing():
         for done, seed in enumerate(seeds, 1):

@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
+from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
 from attriflow.stages.aggregate import aggregated
-from attriflow.stages.runner import Run
+from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import TrackSettings
-from attriflow.study.records.finished import Finished, Result
 from attriflow.tracking.sync import sync
 
 
 @dataclass
 class TrackInputs:
-    tables: Result
-    report: Result
+    tables: FinishedJob
+    report: FinishedJob
 
 
-def run(settings: TrackSettings, inputs: TrackInputs, job: Run) -> None:
-    finished = Finished([*aggregated(job.root, inputs.tables).by_key.values(), inputs.tables, inputs.report])
+def run(settings: TrackSettings, inputs: TrackInputs, job: RunningJob) -> None:
+    finished = FinishedJobs([*aggregated(job.root, inputs.tables).by_key.values(), inputs.tables, inputs.report])
     try:
         run_ids = sync(settings, finished, job.root, job.progress)
     except AttriflowError as error:

@@ -9,19 +9,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import METRIC_COLUMNS
-from attriflow.study.records.finished import Result
+from attriflow.cache.finished import FinishedJob
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 SCHEMA = pa.schema({name: {"seed": pa.int64(), "value": pa.float64()}.get(name, _TEXT) for name in METRIC_COLUMNS})
 
 
-def read_values(files: Iterable[tuple[Result, Path]]) -> pa.Table:
+def read_values(files: Iterable[tuple[FinishedJob, Path]]) -> pa.Table:
     """Sorted. Text stays a dictionary's codes throughout, which is several times faster than strings."""
     texts, parts = [field.name for field in SCHEMA if field.type == _TEXT], []
     for job, file in files:
         values = pq.read_table(file, read_dictionary=texts)
         for name in ("dataset", "model", "seed"):
-            own = pa.array([getattr(job.record, name)], SCHEMA.field(name).type)
+            own = pa.array([getattr(job.provenance, name)], SCHEMA.field(name).type)
             values = values.append_column(name, own.take(np.zeros(len(values), np.int32)))
         parts.append(values.select(METRIC_COLUMNS))
     values = pa.concat_tables(parts).combine_chunks()

@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.hardware import hardware_as_cause
+from attriflow.cache.opened import Opened
+from attriflow.cache.provenance import Provenance, read_provenance
+from attriflow.cache.upgrade import has_value
 from attriflow.declarations.metric import SECONDS
 from attriflow.files import sha256_file
 from attriflow.study.config.study import Study
-from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.hardware import hardware_as_cause
-from attriflow.study.records.opened import Opened
-from attriflow.study.records.provenance import Provenance, read_record
-from attriflow.study.records.upgrade import has_value
 from attriflow.tracking.fetch import Tracked, evaluations
 
 _ROW = ["method", "variant", "example_id", "metric"]
@@ -54,7 +54,7 @@ def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | 
     """With the rerun's `study`, local files that an earlier release hashed in another way are known again."""
 
     def paired(records: dict[str, Provenance]) -> list[Pair]:
-        return [(key, old, read_record(root / key)) for key, old in records.items() if (root / key).exists()]
+        return [(key, old, read_provenance(root / key)) for key, old in records.items() if (root / key).exists()]
 
     differences: dict[str, float] = {}
     retrained: list[tuple[Provenance, Provenance]] = []
@@ -124,14 +124,14 @@ def _value_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
     return float((first - second).abs().fillna(0).to_numpy().max(initial=0))
 
 
-def _local_files(study: Study | None, root: Path) -> Hashes:
-    hashes = Hashes(root)
+def _local_files(study: Study | None, root: Path) -> FileHashes:
+    hashes = FileHashes(root)
     for path in [*(m.id for m in study.models.values()), *(d.path for d in study.datasets.values())] if study else []:
         hashes.of_content(path)
     return hashes
 
 
-def _drift(pairs: list[Pair], hashes: Hashes) -> dict[str, list[str]]:
+def _drift(pairs: list[Pair], hashes: FileHashes) -> dict[str, list[str]]:
     drift: dict[str, set[str]] = {"code": set(), "data": set(), "model": set(), "packages": set()}
     for key, old, new in pairs:
         if any(old.spec.get(name) != new.spec.get(name) for name in ("code", "version")):
@@ -156,7 +156,7 @@ def _edited(old: Opened, new: Opened) -> Iterator[str]:
     return (name for name, found in old.items() if (Path(name).name, found) not in now)
 
 
-def _has_changed(old: Provenance, new: Provenance, name: str, hashes: Hashes) -> bool:
+def _has_changed(old: Provenance, new: Provenance, name: str, hashes: FileHashes) -> bool:
     """Whether the local file behind this hash is there, and holds something else."""
     found = new.spec.get(name)
     return found is not None and not has_value(old, name, found, hashes)

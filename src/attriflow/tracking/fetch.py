@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from attriflow.cache.provenance import (
+    PROVENANCE_FILE,
+    Provenance,
+    Spec,
+    find_provenance,
+    read_provenance,
+    require_known_format,
+)
 from attriflow.errors import AttriflowError, first_line
 from attriflow.files import read_json
 from attriflow.methods.registry import CONTROLS
 from attriflow.study.config.store_address import without_password
-from attriflow.study.records.provenance import RECORD, Provenance, Spec, find_record, read_record, require_known_format
 from attriflow.tracking import database, store
 
 if TYPE_CHECKING:
@@ -41,7 +48,7 @@ class Tracked:
     """The explanations of the other methods that shared the run's evaluation jobs, by key."""
 
     def record(self, key: str) -> Provenance:
-        return read_record(self.jobs[key])
+        return read_provenance(self.jobs[key])
 
 
 def fetch(uri: str, run_id: str, folder: Path) -> Tracked:
@@ -118,7 +125,7 @@ class _Fetcher:
         for child in children:
             if child.data.params["method"] == method:
                 folder = self._download(child, f"companions/{child.info.run_id}")
-                records = {key: find_record(folder / "jobs" / key) for key in digests}
+                records = {key: find_provenance(folder / "jobs" / key) for key in digests}
                 if {key: record and record.digest for key, record in records.items()} == digests:
                     return folder
                 shutil.rmtree(folder)
@@ -139,5 +146,5 @@ class _Fetcher:
 
 
 def _jobs_in(*runs: Path) -> dict[str, Path]:
-    records = [(run, path) for run in runs for path in sorted(run.glob(f"jobs/**/{RECORD}"))]
+    records = [(run, path) for run in runs for path in sorted(run.glob(f"jobs/**/{PROVENANCE_FILE}"))]
     return {path.parent.relative_to(run / "jobs").as_posix(): path.parent for run, path in records}

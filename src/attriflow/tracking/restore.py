@@ -5,6 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.provenance import read_provenance
+from attriflow.cache.upgrade import has_value
 from attriflow.data.config import SPLITS
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, write_json, write_text
@@ -17,9 +20,6 @@ from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
 from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED
 from attriflow.study.plan.stage_settings import PrepareSettings
-from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.provenance import read_record
-from attriflow.study.records.upgrade import has_value
 from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
 
@@ -52,7 +52,7 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
     # A local file that is still there is read again, so that a change to it shows. If it is unchanged, and an earlier
     # release drew the examples from it by other rules, only the tracked splits are those of the run.
     has_source = not with_data and dataset.path and Path(dataset.path).exists()
-    hashes = Hashes(folder / "results" / study.name)
+    hashes = FileHashes(folder / "results" / study.name)
     has_changed = has_source and not has_value(test, "content", hashes.of_content(dataset.path), hashes)
     reads_source = has_changed or (
         has_source and test.spec["version"] == PrepareSettings.model_fields["version"].default
@@ -69,7 +69,7 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
         restored |= {key: source} if restores.get(tracked.record(key).stage) else {}
     (folder / "restored").mkdir()
     for key, source in restored.items():
-        if damage := read_record(source).damage(source):
+        if damage := read_provenance(source).damage(source):
             raise AttriflowError(f"Mismatch: an artifact was altered in the store: {damage}. Track the study again.")
         shutil.copytree(source, folder / "restored" / key)
     rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}

@@ -18,13 +18,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import split_tables
+from attriflow.cache.finished import FinishedJob, FinishedJobs
+from attriflow.cache.provenance import FORMAT_VERSION, Coordinates, Spec
 from attriflow.declarations.metric import Metric, declaration
 from attriflow.files import portable, sha256_json
 from attriflow.metrics.registry import METRICS
 from attriflow.study.plan.jobs import PAGES, PLAN_FILE, TABLES
 from attriflow.study.plan.stage_settings import TrackSettings
-from attriflow.study.records.finished import Finished, Result
-from attriflow.study.records.provenance import FORMAT_VERSION, Place, Spec
 
 _OF_THE_WHOLE_STUDY = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 _ANY_SCORE = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
@@ -51,9 +51,9 @@ class TrackedRun:
     params: Spec
     points: list[Point] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
-    jobs: list[Result]
+    jobs: list[FinishedJob]
     """The jobs whose folders it keeps."""
-    splits: list[Result] = field(default_factory=list)
+    splits: list[FinishedJob] = field(default_factory=list)
     state: Spec
     """Its `run.json`."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
@@ -62,39 +62,44 @@ class TrackedRun:
     @property
     def content(self) -> str:
         """A hash of the artifacts, which can be renewed while the key stays."""
-        return sha256_json([self.state, {job.key: job.record.digest for job in self.jobs}])
+        return sha256_json([self.state, {job.key: job.provenance.digest for job in self.jobs}])
 
 
-def tracked_runs(settings: TrackSettings, finished: Finished, root: Path) -> list[TrackedRun]:
+def tracked_runs(settings: TrackSettings, finished: FinishedJobs, root: Path) -> list[TrackedRun]:
     """One for each data set, model and seed, with its methods below it. A finished study has one more."""
-    records = [job.record for job in finished.select() if job.record.seed is not None]
+    records = [job.provenance for job in finished.select() if job.provenance.seed is not None]
     places = dict.fromkeys((record.dataset, record.model, record.seed) for record in records)
-    runs = [_model_run(settings, finished, Place(dataset=data, model=model, seed=seed)) for data, model, seed in places]
+    runs = [
+        _model_run(settings, finished, Coordinates(dataset=data, model=model, seed=seed))
+        for data, model, seed in places
+    ]
     return [*runs, _study_run(settings, finished, root)] if "report" in finished.by_key else runs
 
 
-def _model_run(settings: TrackSettings, finished: Finished, place: Place) -> TrackedRun:
+def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinates) -> TrackedRun:
     at = place.model_dump(exclude_defaults=True)
     own, trained = finished.select(**at), finished.select("finetune", **at)
-    shared = [job for job in finished.upstream(own) if job.record.seed is None and job.record.stage != "download_data"]
-    splits = [job for job in shared if job.record.stage == "prepare"]
+    shared = [
+        job for job in finished.upstream(own) if job.provenance.seed is None and job.provenance.stage != "download_data"
+    ]
+    splits = [job for job in shared if job.provenance.stage == "prepare"]
     (weights,) = finished.select("download_model", model=place.model)
-    model, spec = weights.read("model.json"), own[0].record.spec
+    model, spec = weights.read("model.json"), own[0].provenance.spec
     params = at | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
     params |= {"classifier": spec["classifier"], "finetune": spec.get("finetune", {})}
-    params["data"] = {key: value for job in splits for key, value in job.record.spec["dataset"].items()}
-    all_splits = [job.record.first_spec for job in finished.select("prepare", dataset=place.dataset)]
+    params["data"] = {key: value for job in splits for key, value in job.provenance.spec["dataset"].items()}
+    all_splits = [job.provenance.first_spec for job in finished.select("prepare", dataset=place.dataset)]
     run = TrackedRun(
         name=f"{place.dataset}/{place.model}/seed-{place.seed}",
-        key=sha256_json([params, weights.record.first_spec, _digests(splits + trained)]),
-        former_key=sha256_json([params | {"data": None}, all_splits, weights.record.first_spec, _digests(trained)]),
+        key=sha256_json([params, weights.provenance.first_spec, _digests(splits + trained)]),
+        former_key=sha256_json([params | {"data": None}, all_splits, weights.provenance.first_spec, _digests(trained)]),
         params=params,
         points=[point for job in trained for point in _training_points(job)],
         jobs=[*shared, *trained, *finished.select("predict", **at)],
         splits=splits,
         state=_study_of_its_own(settings, place),
     )
-    methods = dict.fromkeys(job.record.method for job in own if job.record.stage == "explain")
+    methods = dict.fromkeys(job.provenance.method for job in own if job.provenance.stage == "explain")
     levelled = _levelled_means(finished.select("evaluate", **at))
     run.children = [
         _method_run(settings, finished, place.model_copy(update={"method": name}), run, levelled.get(name, {}))
@@ -103,13 +108,13 @@ def _model_run(settings: TrackSettings, finished: Finished, place: Place) -> Tra
     return run
 
 
-def _training_points(job: Result) -> list[Point]:
-    training, time = job.read("training.json"), job.record.started
+def _training_points(job: FinishedJob) -> list[Point]:
+    training, time = job.read("training.json"), job.provenance.started
     points = [Point("loss", loss, step, time) for step, loss in enumerate(training["losses"])]
     return points + [Point(name, training[name], 0, time) for name in ("accuracy_before", "accuracy_after")]
 
 
-def _levelled_means(evaluated: list[Result]) -> dict[str, dict[str, float]]:
+def _levelled_means(evaluated: list[FinishedJob]) -> dict[str, dict[str, float]]:
     """By method, the means that change once all methods rest on the same examples, as in the study's tables."""
     parts = [pq.read_table(job.folder / "values.parquet") for job in evaluated]
     if not any(part["value"].null_count for part in parts):
@@ -127,31 +132,33 @@ def _levelled_means(evaluated: list[Result]) -> dict[str, dict[str, float]]:
 
 
 def _method_run(
-    settings: TrackSettings, finished: Finished, place: Place, parent: TrackedRun, levelled: dict[str, float]
+    settings: TrackSettings, finished: FinishedJobs, place: Coordinates, parent: TrackedRun, levelled: dict[str, float]
 ) -> TrackedRun:
     at = place.model_dump(exclude_defaults=True)
     explained = finished.select("explain", **at)
     of_the_run = finished.select("evaluate", dataset=place.dataset, model=place.model, seed=place.seed)
-    evaluated = [job for job in of_the_run if any(one.key in job.record.inputs for one in explained)]
+    evaluated = [job for job in of_the_run if any(one.key in job.provenance.inputs for one in explained)]
     values = pa.concat_tables(pq.read_table(job.folder / "values.parquet") for job in explained + evaluated)
     values = values.filter(pc.field("method") == place.method)
-    spec = explained[0].record.spec
+    spec = explained[0].provenance.spec
     params = {
         "method": place.method,
         "implementation": spec["method"],
         "options": spec["options"],
         "code": spec["code"],
     }
-    params["evaluation"] = {name: value for job in evaluated for name, value in job.record.spec["evaluation"].items()}
-    params["metrics"] = {job.record.metric: job.record.spec["options"] for job in evaluated}
+    params["evaluation"] = {
+        name: value for job in evaluated for name, value in job.provenance.spec["evaluation"].items()
+    }
+    params["metrics"] = {job.provenance.metric: job.provenance.spec["options"] for job in evaluated}
     params |= parent.params
     # The parent holds only the newest references, and a rerun needs those that these values were scored against.
-    needed = {key for job in evaluated for key in job.record.inputs}
+    needed = {key for job in evaluated for key in job.provenance.inputs}
     jobs = [job for job in finished.select("rationales") if job.key in needed]
     jobs += [*finished.select("calibrate", **at), *explained]
     stored = io.BytesIO()
     pq.write_table(values, stored)
-    evaluations = {job.key: job.record.model_dump(exclude_unset=True) for job in evaluated}
+    evaluations = {job.key: job.provenance.model_dump(exclude_unset=True) for job in evaluated}
     values_hash = hashlib.sha256(pd.util.hash_pandas_object(values.to_pandas(), index=False).to_numpy()).hexdigest()
     return TrackedRun(
         name=place.method,
@@ -159,10 +166,10 @@ def _method_run(
             [parent.key, params, spec["variants"], _digests(jobs), values_hash, *map(str, levelled.items())]
         ),
         params=params,
-        points=_means(values, levelled, max(job.record.started for job in explained + evaluated)),
+        points=_means(values, levelled, max(job.provenance.started for job in explained + evaluated)),
         jobs=jobs,
-        splits=[job for job in parent.splits if job.record.split == "test"],
-        state=_study_of_its_own(settings, place) | {"evaluated": [job.record.inputs for job in evaluated]},
+        splits=[job for job in parent.splits if job.provenance.split == "test"],
+        state=_study_of_its_own(settings, place) | {"evaluated": [job.provenance.inputs for job in evaluated]},
         files={"values.parquet": stored.getvalue(), "evaluation.json": json.dumps(evaluations, indent=1).encode()},
     )
 
@@ -177,12 +184,12 @@ def _point_name(variant: str, metric: str) -> str:
     return metric if variant == "main" else f"{variant}/{metric}"
 
 
-def _study_run(settings: TrackSettings, finished: Finished, root: Path) -> TrackedRun:
+def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> TrackedRun:
     tables, report = finished.by_key["aggregate"], finished.by_key["report"]
-    results = [tables.record.published, report.record.published]
+    results = [tables.provenance.published, report.provenance.published]
     return TrackedRun(
         name="study",
-        key=sha256_json(["study", report.record.spec["study"], results]),
+        key=sha256_json(["study", report.provenance.spec["study"], results]),
         params=settings.study.model_dump(include={"seeds", "evaluation"}),
         tags=report.read("findings.json"),
         jobs=[*finished.select("synthetic"), tables],
@@ -191,7 +198,7 @@ def _study_run(settings: TrackSettings, finished: Finished, root: Path) -> Track
     )
 
 
-def _study_of_its_own(settings: TrackSettings, at: Place) -> Spec:
+def _study_of_its_own(settings: TrackSettings, at: Coordinates) -> Spec:
     """A config for this run alone, with the text of the plug-ins. `attriflow rerun` rebuilds the run from it."""
     study, everywhere = settings.study, {"datasets": None}
     methods = [choice for choice in study.methods if choice.runs_on(at.dataset) and at.method in ("", choice.label)]
@@ -218,5 +225,5 @@ def source_text(file: str | Path) -> str:
     return Path(file).read_text(encoding="utf-8", errors="replace")
 
 
-def _digests(jobs: list[Result]) -> list[str]:
-    return [job.record.digest for job in jobs]
+def _digests(jobs: list[FinishedJob]) -> list[str]:
+    return [job.provenance.digest for job in jobs]

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from attriflow.cache.finished import FinishedJob, FinishedJobs
+from attriflow.cache.provenance import FORMAT_VERSION, PROVENANCE_FILE
 from attriflow.errors import AttriflowError, first_line
 from attriflow.files import canonical_json, write_json
 from attriflow.study.config.store_address import SQLITE, tracking_uri, without_password
 from attriflow.study.plan.stage_settings import TrackSettings
-from attriflow.study.records.finished import Finished, Result
-from attriflow.study.records.provenance import FORMAT_VERSION, RECORD
 from attriflow.tracking import database, store
 from attriflow.tracking.runs import TrackedRun, tracked_runs
 
@@ -36,7 +36,7 @@ Progress = Callable[[int, int], None]
 
 
 def sync(
-    settings: TrackSettings, finished: Finished, root: Path, progress: Progress = lambda done, total: None
+    settings: TrackSettings, finished: FinishedJobs, root: Path, progress: Progress = lambda done, total: None
 ) -> list[str]:
     """Make these jobs the study's current runs, and return the runs' ids."""
     uri = tracking_uri(settings.study, root.parent)
@@ -115,7 +115,7 @@ class _Mirror:
                 self.client.set_tag(run.info.run_id, name, value)
 
     def _store(self, wanted: TrackedRun, tags: dict[str, str]) -> "Run":
-        last = wanted.jobs[-1].record
+        last = wanted.jobs[-1].provenance
         identity = {"attriflow.key": wanted.key, "attriflow.format_version": str(FORMAT_VERSION)}
         tags = tags | identity | {"current": "false", "attriflow.version": last.attriflow}
         tags["mlflow.source.git.commit"] = last.commit or "unknown"
@@ -137,8 +137,8 @@ class _Mirror:
         self.client.log_batch(run_id, metrics, params, [RunTag(*pair) for pair in _flattened(wanted.tags, "").items()])
         inputs = [
             DatasetInput(
-                Dataset(job.key, job.record.digest, "local", json.dumps({"uri": job.folder.as_posix()})),
-                [InputTag("mlflow.data.context", job.record.split)],
+                Dataset(job.key, job.provenance.digest, "local", json.dumps({"uri": job.folder.as_posix()})),
+                [InputTag("mlflow.data.context", job.provenance.split)],
             )
             for job in wanted.splits
         ]
@@ -149,8 +149,8 @@ class _Mirror:
         run_id, beside = run.info.run_id, self.file and database.artifacts_of(self.file, run.info.artifact_uri)
         for job in wanted.jobs:
             if _is_too_large(job):
-                self.client.log_artifact(run_id, str(job.folder / RECORD), f"jobs/{job.key}")
-            elif beside and job.record.stage == "explain":
+                self.client.log_artifact(run_id, str(job.folder / PROVENANCE_FILE), f"jobs/{job.key}")
+            elif beside and job.provenance.stage == "explain":
                 shutil.copytree(job.folder, beside / "jobs" / job.key, copy_function=_share, dirs_exist_ok=True)
             else:
                 self.client.log_artifacts(run_id, str(job.folder), f"jobs/{job.key}")
@@ -175,7 +175,7 @@ def _share(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def _is_too_large(job: Result) -> bool:
+def _is_too_large(job: FinishedJob) -> bool:
     """Such a split is drawn again by a rerun, and checked against its record."""
-    size = sum((job.folder / name).stat().st_size for name in job.record.outputs)
-    return job.record.stage == "prepare" and size > _LARGEST_SPLIT_BYTES
+    size = sum((job.folder / name).stat().st_size for name in job.provenance.outputs)
+    return job.provenance.stage == "prepare" and size > _LARGEST_SPLIT_BYTES

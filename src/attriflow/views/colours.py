@@ -26,7 +26,7 @@ def heat_pixels(explanation: Explained) -> np.ndarray:
     """The map over a faint grey picture. Colours saturate at the 99th percentile, and nothing is smoothed."""
     scores = explanation.scores if explanation.signed else explanation.scores - explanation.scores.min()
     tints = _tints((scores / (np.quantile(np.abs(scores), 0.99) or np.abs(scores).max() or 1)).clip(-1, 1))
-    grey = 1.0 if explanation._picture is None else explanation._picture.mean(-1, keepdims=True) / 255
+    grey = 1.0 if explanation.picture is None else explanation.picture.mean(-1, keepdims=True) / 255
     return (tints * (0.7 + 0.3 * grey)).astype(np.uint8)
 
 

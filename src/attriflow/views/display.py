@@ -52,7 +52,7 @@ def data_uri(content: bytes, kind: str = "png") -> str:
 
 
 def photo(explanation: Explained) -> str | None:
-    return None if explanation._picture is None else _jpeg(explanation._picture)
+    return None if explanation.picture is None else _jpeg(explanation.picture)
 
 
 def heat_map(explanation: Explained) -> str:

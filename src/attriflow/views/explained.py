@@ -34,9 +34,9 @@ class Explained(Protocol):
     rest: float | None
     residual: float | None
     response: str | None
-    _label: str
-    _picture: np.ndarray | None
-    _texts: list[FieldText]
+    target_label: str
+    picture: np.ndarray | None
+    field_texts: list[FieldText]
 
     @property
     def details(self) -> Mapping[str, object]: ...

@@ -75,7 +75,7 @@ def fields_of(explanation: Explained) -> list[Field]:
     indices: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(explanation.fields or [_PLAIN_TEXT] * len(words)):
         indices[name].append(index)
-    texts = explanation._texts or _stored_texts(explanation, indices)
+    texts = explanation.field_texts or _stored_texts(explanation, indices)
     is_plain = [text.name for text in texts] == [_PLAIN_TEXT]
     fields, window = [], details_of(explanation).get("window")
     for given in texts:
@@ -146,7 +146,7 @@ def around_explained(explanation: Explained) -> tuple[str, str, str]:
 
 def explained_text(explanation: Explained) -> str:
     """A class's label, or the explained characters of a response."""
-    return explanation._label if explanation.response is None else around_explained(explanation)[1]
+    return explanation.target_label if explanation.response is None else around_explained(explanation)[1]
 
 
 def response_pieces(explanation: Explained) -> list[tuple[str, int | None]]:

@@ -36,7 +36,7 @@ def terminal_text(explanation: Explained, colour: bool) -> Text:
 def _heading(explanation: Explained, colour: bool) -> Text:
     text, details = Text(), details_of(explanation)
     if explanation.response is None:
-        text.append(printable(explanation._label))
+        text.append(printable(explanation.target_label))
     else:
         before, inside, after = map(printable, around_explained(explanation))
         marked = f"\u00ab{inside}\u00bb" if (before or after) and not colour else inside

@@ -8,6 +8,7 @@ from studies import ROOT, write_record
 
 import attriflow
 from attriflow import AttriflowError
+from attriflow.cache import code_hashes
 from attriflow.declarations.metric import declaration, diagnostic
 from attriflow.files import sha256_json
 from attriflow.metrics.declared import AGREEMENT
@@ -16,7 +17,6 @@ from attriflow.study.config.loading import load_config, merged
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.projection import describe, projection
 from attriflow.study.plan.rehearsal import rehearsal_plan
-from attriflow.study.records import code_hashes
 
 MANY = list(range(1, 999))
 MINIMAL = {"datasets": {"d": {"source": "vader_amazon"}}, "models": {"m": {"id": "org/m", "finetune": {}}}}

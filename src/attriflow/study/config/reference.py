@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from attriflow.cache.code_hashes import PACKAGE
 from attriflow.data.config import Columns, Dataset, LengthBuckets, Reference
 from attriflow.data.names import id_or_folder, resolve_path
 from attriflow.files import write_text
@@ -21,7 +22,6 @@ from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Finetune, Model
 from attriflow.settings import nested_models
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study, Synthetic, Tracking
-from attriflow.study.records.code_hashes import PACKAGE
 
 _INTRODUCTION = """\
 # Config reference

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from attriflow import limits
+from attriflow.cache.code_hashes import code_hash, package_hash
+from attriflow.cache.provenance import Coordinates
 from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.readers.textfile import require_file
 from attriflow.data.registry import LEXICON, SOURCES, Source
@@ -13,8 +15,6 @@ from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.study.config.study import Study
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.jobs import Job, Plan
-from attriflow.study.records.code_hashes import code_hash, package_hash
-from attriflow.study.records.provenance import Place
 
 
 class DataJobs:
@@ -69,7 +69,7 @@ class DataJobs:
         if dataset.path and Path(dataset.path).is_file():
             require_file(Path(dataset.path))  # One that is too large is refused before it is hashed.
         settings = stages.PrepareSettings(
-            at=Place(dataset=name, split=split),
+            at=Coordinates(dataset=name, split=split),
             dataset=dataset,
             content=self.content_hash(dataset.path),
             splits_used=splits_used(self.study, name),
@@ -82,12 +82,12 @@ class DataJobs:
 
     def _tokenizer(self, name: str, model: str) -> str:
         known_by = self.content_hash(f"{model}/tokenizer.json") if Path(model).is_absolute() else model
-        settings = stages.DownloadTokenizerSettings(at=Place(dataset=name), model=model, id=known_by)
+        settings = stages.DownloadTokenizerSettings(at=Coordinates(dataset=name), model=model, id=known_by)
         files = local_files({f"datasets.{name}.length_buckets.tokenizer": model})
         return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files), f"{model}/tokenizer.json")
 
     def reference(self, dataset_name: str, name: str) -> str:
-        dataset, at = self.study.datasets[dataset_name], Place(dataset=dataset_name, reference=name)
+        dataset, at = self.study.datasets[dataset_name], Coordinates(dataset=dataset_name, reference=name)
         reference, needs = dataset.references[name], {"test": self.split(dataset_name, "test")}
         path = reference.path
         if reference.kind == "naive_bayes":
@@ -120,7 +120,7 @@ class DataJobs:
             dataset.path if reference.reads_columns else None,
         )
 
-    def _label(self, at: Place, reference: Reference) -> str:
+    def _label(self, at: Coordinates, reference: Reference) -> str:
         # Rankings that the user has brought are not asked for again.
         asked = reference.model_copy(update={"endpoint": None}) if reference.path else reference
         needs = {"test": self.split(at.dataset, "test")}
@@ -128,7 +128,7 @@ class DataJobs:
         settings = stages.LabelSettings(at=at, reference=asked, version=version)
         return self.add(Job(f"labelling/{at.dataset}/{at.reference}", settings, needs))
 
-    def _rank(self, at: Place, reference: Reference) -> str:
+    def _rank(self, at: Coordinates, reference: Reference) -> str:
         ranker = Model(id=reference.model, revision=reference.revision)
         files = local_files({f"datasets.{at.dataset}.references.{at.reference}.model": ranker.id})
         needs = {"test": self.split(at.dataset, "test")}
@@ -141,9 +141,9 @@ class DataJobs:
     def weights(self, name: str) -> str:
         model = self.study.models[name]
         files = local_files({f"models.{name}.{key}": path for key, path in _parts(model).items()})
-        return self._download_model(name, model, Place(model=name), files)
+        return self._download_model(name, model, Coordinates(model=name), files)
 
-    def _download_model(self, name: str, model: Model, at: Place, files: dict[str, str]) -> str:
+    def _download_model(self, name: str, model: Model, at: Coordinates, files: dict[str, str]) -> str:
         parts = local_files(_parts(model) | {"base": _base_of_adapter(model)})
         contents = {key: self.content_hash(path) for key, path in parts.items()}
         settings = stages.DownloadModelSettings(

@@ -2,32 +2,32 @@
 
 from pathlib import Path
 
+from attriflow.cache.code_hashes import code_hash, package_hash
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.packages import installed_packages, plugin_packages
+from attriflow.cache.provenance import Coordinates, find_provenance
 from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric
 from attriflow.errors import AttriflowError
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
-from attriflow.plugins import own_modules
+from attriflow.plugins import imported_user_modules
 from attriflow.study.config import store_address
 from attriflow.study.config.choices import skipped_alternatives
 from attriflow.study.config.study import EXPERIMENTS, Study
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs
 from attriflow.study.plan.jobs import Job, Plan, refuse_newer_study
-from attriflow.study.plan.run_jobs import RunJobs
-from attriflow.study.records.code_hashes import code_hash, package_hash
-from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.packages import installed_packages, plugin_packages
-from attriflow.study.records.provenance import Place, find_record
+from attriflow.study.plan.model_jobs import ModelJobs
 
 
 def build_plan(
-    study: Study, results: Path = Path("results"), rehearses: Plan | None = None, hashes: Hashes | None = None
+    study: Study, results: Path = Path("results"), rehearses: Plan | None = None, hashes: FileHashes | None = None
 ) -> Plan:
     root = results / study.name
     refuse_newer_study(root)
     _keep_paid_models(study, root)
-    plan = Plan(root, study, hashes or Hashes(root), left_out=_left_out(study), rehearses=rehearses)
+    plan = Plan(root, study, hashes or FileHashes(root), left_out=_left_out(study), rehearses=rehearses)
     data = DataJobs(plan)
     data.require_room(_fewest_jobs(plan))
     for model_name, model in study.models.items():
@@ -39,7 +39,7 @@ def build_plan(
             for reason in skipped_alternatives(study, name):
                 plan.skipped.append(stages.Skipped(dataset=name, model=model_name, method="all", reason=reason))
             for seed in study.seeds if model.finetune else study.seeds[:1]:
-                RunJobs(data, name, model_name, seed).add_all()
+                ModelJobs(data, name, model_name, seed).add_all()
     if not plan.jobs:
         raise AttriflowError(" ".join(plan.left_out.values()))
     _add_closing_jobs(data)
@@ -63,7 +63,7 @@ def _keep_paid_models(study: Study, root: Path) -> None:
     for dataset_name, dataset in study.datasets.items():
         for name, reference in dataset.references.items():
             folder = root / "labelling" / dataset_name / name
-            record = None if "model" in reference.model_fields_set else find_record(folder)
+            record = None if "model" in reference.model_fields_set else find_provenance(folder)
             if record and (reference.path or "rankings.json" in record.outputs):
                 reference.model = record.spec["model"]
 
@@ -82,7 +82,7 @@ def _add_closing_jobs(data: DataJobs) -> None:
     results = list(plan.jobs)
     for experiment in EXPERIMENTS:
         settings = stages.SyntheticSettings(
-            at=Place(experiment=experiment),
+            at=Coordinates(experiment=experiment),
             steps=study.synthetic.steps,
             seeds=study.seeds,
             code=code_hash("stages.synthetic"),
@@ -109,7 +109,7 @@ def _add_closing_jobs(data: DataJobs) -> None:
     tracking = stages.TrackSettings(
         study=study,
         store=store_address.identity(study, plan.root.parent),
-        plugin_modules={file: list(map(str, own_modules(Path(file)))) for file in study.plugins},
+        plugin_modules={file: list(map(str, imported_user_modules(Path(file)))) for file in study.plugins},
     )
     data.add(Job("tracking", tracking, {"tables": "aggregate", "report": "report"}))
 

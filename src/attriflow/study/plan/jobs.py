@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.provenance import FORMAT_VERSION, Coordinates, require_known_format
 from attriflow.errors import AttriflowError
 from attriflow.files import portable, read_json, write_json
 from attriflow.study.config.study import Study
 from attriflow.study.plan.stage_settings import Skipped, StageSettings
-from attriflow.study.records.file_hashes import Hashes
-from attriflow.study.records.provenance import FORMAT_VERSION, Place, require_known_format
 
 PLAN_FILE = "study.json"
 OUT_OF_DATE = "OUT_OF_DATE.txt"
@@ -67,7 +67,7 @@ class Job:
         return self.settings.stage
 
     @property
-    def at(self) -> Place:
+    def at(self) -> Coordinates:
         return self.settings.at
 
     @property
@@ -85,7 +85,7 @@ class Plan:
 
     root: Path
     study: Study
-    hashes: Hashes
+    hashes: FileHashes
     jobs: dict[str, Job] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from attriflow.cache.freshness import Freshness
 from attriflow.data.references import gpt, replies
 from attriflow.errors import first_line
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.freshness import Freshness
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.plan.model_files import incomplete_models
 

@@ -13,11 +13,11 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import MIN_EXAMPLES
+from attriflow.cache.freshness import assess
+from attriflow.cache.provenance import Provenance, read_provenance
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.freshness import assess
 from attriflow.study.plan.jobs import Job, Plan
 from attriflow.study.plan.rehearsal import rehearsal_name, rehearsal_plan
-from attriflow.study.records.provenance import Provenance, read_record
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def measured_costs(full: Plan) -> dict[str, Cost]:
 
 def _cost(job: Job, rehearsed: Plan, full: Plan) -> Cost:
     small = rehearsed.jobs[_first_of_its_kind(job, full.study.seeds[0])]
-    record = read_record(rehearsed.root / small.key)
+    record = read_provenance(rehearsed.root / small.key)
     # Loading takes as long as it did; computing grows with the examples.
     growth = _examples(job, full, rehearsed) / _examples(small, rehearsed, rehearsed)
     training_growth = _examples_trained(job, full, rehearsed) / _examples_trained(small, rehearsed, rehearsed)
@@ -109,7 +109,7 @@ def _first_of_its_kind(job: Job, seed: int) -> str:
 
 def _split_size(job: Job, split: str, plan: Plan, rehearsed: Plan) -> int:
     """The rehearsal has read the whole source, and so knows where that has fewer examples than are asked for."""
-    available = read_record(rehearsed.root / f"data/{job.at.dataset}/{split}").drawable
+    available = read_provenance(rehearsed.root / f"data/{job.at.dataset}/{split}").drawable
     return min(available, getattr(plan.study.datasets[job.at.dataset], split) or available)
 
 
@@ -140,7 +140,7 @@ def _figure(value: float) -> str:
 
 
 def describe(table: pd.DataFrame, rehearsed: Plan) -> str:
-    records = [read_record(rehearsed.root / job.key) for job in rehearsed.upstream("report")]
+    records = [read_provenance(rehearsed.root / job.key) for job in rehearsed.upstream("report")]
     devices = " and ".join(sorted({record.device for record in records if record.device}))
     shown = table.rename(columns=lambda name: name.replace("_", " ").replace("gpu", "GPU").replace("gb", "GB"))
     hours = table["gpu_hours"].sum()

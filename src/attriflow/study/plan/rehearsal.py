@@ -6,11 +6,11 @@ and length bucket.
 
 from pathlib import Path
 
+from attriflow.cache.file_hashes import FileHashes
 from attriflow.data.config import Dataset
 from attriflow.study.config.study import Study
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.jobs import Plan
-from attriflow.study.records.file_hashes import Hashes
 
 _EXAMPLES = 6
 _UPDATES = 3
@@ -23,7 +23,7 @@ def rehearsal_name(study: Study) -> str:
 
 def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
     """Models, methods, options and batch sizes stay as they are, since those are what can fail."""
-    hashes = Hashes(results / rehearsal_name(study))
+    hashes = FileHashes(results / rehearsal_name(study))
     full = build_plan(study, results, hashes=hashes)
     small = study.model_copy(deep=True)
     small.name, small.seeds = hashes.root.name, study.seeds[:1]

@@ -8,6 +8,7 @@ their code, and leave out what is at its default, so that an upgrade never disca
 from pathlib import Path
 from typing import ClassVar
 
+from attriflow.cache.provenance import Coordinates, Spec
 from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.text.units import Unit
 from attriflow.declarations.metric import Metric
@@ -17,14 +18,13 @@ from attriflow.models.config import Finetune, Model
 from attriflow.registry import Options
 from attriflow.settings import Settings
 from attriflow.study.config.study import Study
-from attriflow.study.records.provenance import Place, Spec
 
 
 class StageSettings(Settings):
     """The settings of one job."""
 
     stage: str
-    at: Place = Place()
+    at: Coordinates = Coordinates()
     reads: dict[str, str] = {}
     """The planned hash of each of the user's files and folders that the job opens."""
     package: str | None = None
@@ -204,7 +204,7 @@ class UnitSettings(Settings):
     fields: list[str] | None = None
 
 
-class RunSettings(StageSettings):
+class ModelJobSettings(StageSettings):
     """What all the jobs of one model, data set and seed share."""
 
     classifier: ClassifierSettings
@@ -223,11 +223,11 @@ class RunSettings(StageSettings):
         return self.machine.device if self.needs_model else None
 
 
-class FinetuneSettings(RunSettings):
+class FinetuneSettings(ModelJobSettings):
     stage: str = "finetune"
     finetune: Finetune
     version: int = 1
-    LOCAL = {*RunSettings.LOCAL, "units"}
+    LOCAL = {*ModelJobSettings.LOCAL, "units"}
 
     def spec(self) -> Spec:
         added_later = {"method", "target_modules", "dropout"}
@@ -247,7 +247,7 @@ class FinetuneSettings(RunSettings):
         return "stages.finetune", self.classifier.kind.module
 
 
-class PredictSettings(RunSettings):
+class PredictSettings(ModelJobSettings):
     stage: str = "predict"
     max_new_tokens: int | None
     """For a language model that writes its own responses."""
@@ -256,7 +256,7 @@ class PredictSettings(RunSettings):
     code: str
 
 
-class CalibrateSettings(RunSettings):
+class CalibrateSettings(ModelJobSettings):
     stage: str = "calibrate"
     method: str
     options: Options
@@ -267,7 +267,7 @@ class CalibrateSettings(RunSettings):
     code: str
 
 
-class ExplainSettings(RunSettings):
+class ExplainSettings(ModelJobSettings):
     stage: str = "explain"
     method: str
     options: Options
@@ -279,7 +279,7 @@ class ExplainSettings(RunSettings):
     code: str
 
 
-class EvaluateSettings(RunSettings):
+class EvaluateSettings(ModelJobSettings):
     stage: str = "evaluate"
     metric: str
     options: Options
@@ -294,7 +294,7 @@ class EvaluateSettings(RunSettings):
     code: str
     rounds: list[list[str]] = []
     """In a rerun, the methods that the tracked job scored together."""
-    LOCAL = {*RunSettings.LOCAL, "path", "rounds"}
+    LOCAL = {*ModelJobSettings.LOCAL, "path", "rounds"}
 
 
 class SyntheticSettings(StageSettings):

@@ -1,0 +1,50 @@
+"""What a job turns out to depend on while it runs, beyond its spec and its inputs: files, variables and packages."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attriflow.cache.code_hashes import plugin_files
+from attriflow.cache.data_files import noting_data_files
+from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.opened import Opened, named_files, noting_reads
+from attriflow.cache.packages import plugin_packages
+from attriflow.cache.plugin_reads import imported_modules
+from attriflow.cache.variables import Variables, noting_variables
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.registry import METRICS
+from attriflow.study.plan.stage_settings import ModelJobSettings, PrepareSettings, StageSettings
+
+
+@dataclass
+class Dependencies:
+    """The fields are those of the job's record."""
+
+    opened: Opened
+    variables: Variables
+    data_files: Opened | None = None
+    has_plugins: bool = False
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Dependencies]:
+    """What it yields is complete once the block has ended."""
+    started = time.time()
+    with ExitStack() as stack:
+        dependencies = Dependencies(
+            stack.enter_context(noting_reads(root.parent)), stack.enter_context(noting_variables())
+        )
+        if isinstance(settings, PrepareSettings) and settings.dataset.path:
+            dependencies.data_files = stack.enter_context(
+                noting_data_files(Path(settings.dataset.path), FileHashes(root))
+            )
+        yield dependencies
+    # A job's process loads only the plug-ins that the job needs.
+    if isinstance(settings, ModelJobSettings) and (plugins := [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]):
+        code = {file for entry in plugins for file in plugin_files(entry)}
+        options = [settings.spec().get(name) for name in ("options", "variants")]
+        dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened
+        dependencies.has_plugins, dependencies.packages = True, plugin_packages(plugins, imported_modules)

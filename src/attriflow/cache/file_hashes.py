@@ -1,0 +1,106 @@
+"""Hashes of whole files and folders, remembered for as long as the files stay untouched.
+
+Hidden files in the folder of a model or a data set do not count. Nor do its `README`, `LICENSE` and files that end in
+`.md`, `.log`, `.out`, `.err`, `.pyc` or `~`.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from attriflow.errors import AttriflowError
+from attriflow.files import is_note, read_json, sha256_file, sha256_json, write_json
+
+_CACHE = ".hashes.json"
+_SETTLED_SECONDS = 2
+"""A file system's clock is coarse, so a younger file could change again and keep its times."""
+
+
+class FileHashes:
+    """The hashes for one study. Losing their cache costs time, and nothing else."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.sources: dict[str, Path] = {}
+        """The file or folder behind each hash that `of_content` has given."""
+        self._contents: dict[str, str] = {}
+        self._used: dict[str, str] = {}
+        self._stored: dict[str, str] = {}
+        with suppress(AttriflowError):
+            self._stored = read_json(root / _CACHE)
+
+    def of_file(self, path: Path) -> str:
+        return self._remembered([path], "", lambda: sha256_file(path))
+
+    def of_content(self, name: str | None) -> str | None:
+        """The hash of a user's file or folder, whatever its own name. None if there is no such thing."""
+        if not name or not Path(name).exists():
+            return None
+        if name not in self._contents:
+            path = Path(name)
+            self._contents[name] = self._of_files(path, self.files_of(path))
+            self.sources[self._contents[name]] = path
+        return self._contents[name]
+
+    def with_notes(self, path: Path) -> str:
+        """The hash that earlier releases took, which counted a folder's notes and logs too."""
+        return self._of_files(path, [path] if path.is_file() else self._files_below(path))
+
+    def state_of(self, name: str) -> str | None:
+        """What any write to the file or folder changes, even one that puts the old content back."""
+        return _state(self.files_of(Path(name)), "") if Path(name).exists() else None
+
+    def files_of(self, path: Path) -> list[Path]:
+        """The files that the hash of this file or folder covers."""
+        return [path] if path.is_file() else [file for file in self._files_below(path) if not is_note(file)]
+
+    def save(self) -> None:
+        if self.root.is_dir() and self._used != self._stored:
+            with suppress(AttriflowError):  # The study may lie in an archive that is read-only.
+                write_json(self.root / _CACHE, self._used)
+
+    def _of_files(self, path: Path, files: list[Path]) -> str:
+        names = "\0".join(["content", *(str(file.relative_to(path)) for file in files)])
+        return self._remembered(files, names, lambda: hash_files(path, files))
+
+    def _files_below(self, folder: Path) -> list[Path]:
+        """Hidden files and the study's own results are left out. Links are followed, each folder once."""
+        files: list[Path] = []
+        seen = {self.root.parent.resolve()} - {folder.resolve()}
+        for parent, folders, names in os.walk(folder, followlinks=True):
+            if Path(parent).resolve() in seen:
+                folders.clear()
+                continue
+            seen.add(Path(parent).resolve())
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            files += [Path(parent, name) for name in names if not name.startswith(".")]
+        return sorted(file for file in files if file.is_file())
+
+    def _remembered(self, files: list[Path], names: str, compute: Callable[[], str]) -> str:
+        key = _state(files, names)
+        if key in self._stored:
+            return self._used.setdefault(key, self._stored[key])
+        is_settled = all(time.time() - file.stat().st_ctime > _SETTLED_SECONDS for file in files)
+        found = self._used.get(key) or compute()
+        if is_settled:
+            self._used[key] = found
+        return found
+
+
+def _state(files: list[Path], names: str) -> str:
+    """A program can set a file's size and time back to what they were, but not the time of its last change."""
+    states = [file.stat() for file in files]
+    return sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
+
+
+def hash_files(top: Path, files: list[Path]) -> str:
+    """One hash of these files' sizes, contents and names below `top`."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(f"{file.relative_to(top)}:{file.stat().st_size}".encode())
+        with file.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: digest)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,67 @@
+"""The environment variables that a job's plug-ins have read. A change to any of them makes the result out of date.
+
+A secret does not count, since a new key gives the same results. Nor does a variable that describes the machine or the
+session, since it would make the study run again from each new shell.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+
+from attriflow.cache.plugin_reads import listening_for_variables
+from attriflow.cache.secret_names import is_secret
+from attriflow.files import sha256_json
+
+Variables = dict[str, str | None]
+"""A hash of each variable's value. None is a variable that was not set."""
+AT_LAUNCH = "ATTRIFLOW_VARIABLES"
+"""It hands a job the hashes of the variables that its run was started with."""
+_OF_THE_MACHINE = (
+    "SLURM* SBATCH_* SRUN_* PBS_* LSB_* SGE_* OMPI_* PMI* RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MASTER_PORT "
+    "CUDA_* NVIDIA_* NCCL_* *_VISIBLE_DEVICES CUBLAS_* *_NUM_THREADS VECLIB_* OMP_* KMP_* GLIBC_TUNABLES "
+    "TMP TEMP *TMPDIR *TEMPDIR XDG_* HOME USER LOGNAME HOST HOSTNAME PWD OLDPWD SHELL SHLVL _ PATH LD_* "
+    "TERM* COLUMNS LINES DISPLAY SSH_* TMUX* STY HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY VIRTUAL_ENV CONDA_* "
+    "PYTHON* HF_HOME HF_HUB_* TOKENIZERS_PARALLELISM USE_HUB_KERNELS ATTRIFLOW_* SNAKEMAKE_* MLFLOW_*"
+).split()
+
+
+def note_launch() -> None:
+    """Let the jobs of this run tell the user's variables from those that a scheduler or a node sets."""
+    hashes = {name: _hash(name, value) for name, value in os.environ.items() if _counts(name, value)}
+    os.environ[AT_LAUNCH] = json.dumps(hashes)
+
+
+@contextmanager
+def noting_variables() -> Iterator[Variables]:
+    """What it yields is complete once the block has ended."""
+    variables: Variables = {}
+    names: set[str] = set()
+    at_start = dict(os.environ)
+    with listening_for_variables(names.add):
+        yield variables
+    at_launch = json.loads(at_start[AT_LAUNCH]) if AT_LAUNCH in at_start else None
+    for name in sorted(names):
+        value = at_start.get(name)
+        is_overwritten = value not in (None, os.environ.get(name))
+        is_from_the_node = at_launch is not None and at_launch.get(name) != _hash(name, value)
+        if _counts(name, value) and not is_overwritten and not is_from_the_node:
+            variables[name] = _hash(name, value)
+
+
+def changed_variable(variables: Variables) -> str | None:
+    """Say which of these variables is no longer as it was."""
+    for name, before in variables.items():
+        if (now := _hash(name, os.environ.get(name))) != before:
+            fate = "is no longer set" if now is None else "is now set" if before is None else "has changed"
+            return f"the environment variable {name}, which it reads, {fate}"
+    return None
+
+
+def _counts(name: str, value: str | None) -> bool:
+    return not is_secret(name, value) and not any(fnmatchcase(name.upper(), pattern) for pattern in _OF_THE_MACHINE)
+
+
+def _hash(name: str, value: str | None) -> str | None:
+    return None if value is None else sha256_json([name, value])[:16]

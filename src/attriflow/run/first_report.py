@@ -1,0 +1,62 @@
+"""A report of the first model and seed, written while the others still run."""
+
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from attriflow.cache.provenance import PROVENANCE_FILE
+from attriflow.study.plan.jobs import Job, Plan
+
+_SHORTEST_WAIT = 90
+"""Seconds. A study that ends sooner is not worth a second report."""
+_POLL = 2
+
+
+class FirstReport:
+    """It calls `attriflow report`, which only reads what the run writes, and is no job of the study."""
+
+    def __init__(self, plan: Plan, config_files: list[Path]) -> None:
+        self._plan, self._config_files = plan, config_files
+        self._is_over, self._thread = threading.Event(), threading.Thread()
+
+    def start(self, scheduled: list[Job]) -> None:
+        runs = [job for job in scheduled if job.at.seed is not None]
+        if not runs or self._plan.rehearses or self._plan.is_rerun or not self._config_files:
+            return
+        first_run = self._plan.first_run()
+        first = [job for job in runs if job.at.run == first_run]
+        if first and len(first) < len(runs):
+            stamps = {job.key: self._stamp(job.key) for job in runs}
+            self._thread = threading.Thread(target=self._write, args=(first, stamps), daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._is_over.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _stamp(self, key: str) -> int | None:
+        """It changes when the job ends, also where that replaces an earlier result."""
+        try:
+            return (self._plan.root / key / PROVENANCE_FILE).stat().st_mtime_ns
+        except OSError:
+            return None
+
+    def _write(self, first: list[Job], before: dict[str, int | None]) -> None:
+        def is_done(key: str) -> bool:
+            return self._stamp(key) not in (None, before[key])
+
+        earliest = time.monotonic() + _SHORTEST_WAIT
+        while time.monotonic() < earliest or not all(is_done(job.key) for job in first):
+            if self._is_over.wait(_POLL):
+                return
+        if 2 * sum(map(is_done, before)) > len(before):
+            return  # The whole report is not far off.
+        command = [sys.executable, "-P", "-m", "attriflow", "report", str(self._config_files[0])]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as writer:
+            while writer.poll() is None:
+                if self._is_over.wait(_POLL):
+                    writer.terminate()
+                    return

@@ -1,0 +1,148 @@
+"""Paying for imports once a run: a server imports the heavy libraries, and forks for each local job.
+
+Each job keeps its own process. The job's shell command stays its owner: when
+that dies, so does the fork. Without a server, as on a cluster node, the command runs the job itself.
+"""
+
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from attriflow.run.job_command import JobCommand
+
+ADDRESS = "ATTRIFLOW_WARM_SOCKET"
+LIBRARIES = (
+    "torch",
+    "transformers.modeling_utils",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+    "peft",
+    "datasets",
+    "captum.attr",
+    "scipy.stats",
+    "sklearn.metrics",
+    "pydmd",
+    "attriflow.run.job",
+    "attriflow.stages.explain",
+    "attriflow.stages.evaluate",
+    "attriflow.tasks.loaders",
+)
+# By default glibc hands freed activations back to the kernel, and each batch faults them in again, in small pages.
+_ALLOCATOR = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**31}"
+_server: "Server | None" = None
+
+
+def start(device: str, threads: int, has_images: bool) -> None:
+    """CUDA and macOS's system libraries do not survive a fork, so there each job imports for itself."""
+    global _server
+    on_gpu = device != "cpu" and any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
+    if os.environ.get("ATTRIFLOW_WARM") == "0":
+        os.environ.pop(ADDRESS, None)
+    elif sys.platform == "linux" and not on_gpu and not os.environ.get(ADDRESS):
+        with suppress(OSError):  # The temporary folder's path may be too long for a socket.
+            _server = Server([*LIBRARIES, *["timm"] * has_images], threads)
+            os.environ[ADDRESS] = str(_server.address)
+
+
+def stop() -> None:
+    if _server:
+        _server.close()
+
+
+class Server:
+    """The process that jobs fork from. It ends with its owner."""
+
+    def __init__(self, libraries: list[str], threads: int) -> None:
+        self.address = Path(tempfile.mkdtemp(prefix="attriflow-"), "socket")
+        limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        environment = {"GLIBC_TUNABLES": _ALLOCATOR, **os.environ, **limits}
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(self.address))
+            listener.listen(256)
+            command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *libraries]
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
+            )
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()  # It may still be importing.
+        shutil.rmtree(self.address.parent, ignore_errors=True)
+
+
+def delegate(call: JobCommand) -> int | None:
+    """The job's exit status from the server, or None if there is no server."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            connection.connect(os.environ[ADDRESS])
+            socket.send_fds(connection, [b"\0"], [1, 2])
+            connection.sendall(json.dumps([asdict(call), str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            if not connection.recv(1):
+                return None
+        except (KeyError, OSError):
+            return None
+        with suppress(KeyboardInterrupt):
+            if status := connection.recv(1):
+                return status[0]
+            print(f"Error in {call.out}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
+        return 1
+
+
+def _serve(listener: socket.socket, libraries: list[str]) -> None:
+    import select
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.disable()
+    for library in libraries:
+        with suppress(Exception):  # The job that needs it will report it.
+            importlib.import_module(library)
+    gc.freeze()
+    gc.enable()
+    # Standard input closes when Snakemake ends, however it ends.
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        with listener.accept()[0] as connection:
+            if os.fork() == 0:
+                try:
+                    listener.close()
+                    _run_job(connection)
+                finally:
+                    os._exit(0)
+    shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)
+
+
+def _run_job(connection: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, 2)
+    for target, descriptor in enumerate(descriptors, 1):
+        os.dup2(descriptor, target)
+    call, folder, environment = json.loads(connection.makefile().readline())
+    os.chdir(folder)
+    os.environ.update(environment)
+    connection.sendall(b"\0")
+
+    def die_with_owner() -> None:
+        with suppress(OSError):
+            connection.recv(1)
+        os._exit(1)
+
+    threading.Thread(target=die_with_owner, daemon=True).start()
+    from attriflow.run.job import main
+
+    connection.sendall(bytes([main(JobCommand(**call))]))
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+    os._exit(0)

@@ -1,0 +1,76 @@
+"""Where each job of a study stands, and how long the rest will take."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from attriflow.cache.freshness import Freshness
+from attriflow.errors import AttriflowError
+from attriflow.run.activity import Activity, Attempt
+from attriflow.run.slurm import slurm_cli
+from attriflow.study.plan.jobs import Job, Plan
+
+_VANISHED = "It ended without a word: it was killed, or ran out of time or memory."
+
+
+@dataclass
+class JobStates:
+    """The unfinished jobs of which the latest run knows something. The others wait."""
+
+    running: dict[str, float] = field(default_factory=dict)
+    """For how many seconds."""
+    queued: set[str] = field(default_factory=set)
+    failed: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
+    """Why the jobs on the cluster are not known."""
+
+
+def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> JobStates:
+    states, launch = JobStates(), activity.launch()
+    submitted = {one.slurm_id: one.keys for one in activity.submissions()}
+    try:
+        in_queue = slurm_cli.queue(launch.slurm_name) if launch and launch.slurm_name else set()
+    except AttriflowError as error:
+        return JobStates(problem=str(error))
+    states.queued = unfinished & {key for slurm_id in in_queue for key in submitted.get(slurm_id, [])}
+
+    def is_alive(attempt: Attempt) -> bool:
+        if attempt.slurm_id in submitted:
+            return attempt.slurm_id in in_queue
+        return bool(attempt.process.find()) if attempt.process.is_here else is_running
+
+    for attempt in activity.attempts():
+        if attempt.key not in unfinished:
+            continue
+        if not attempt.error and is_alive(attempt):
+            states.running[attempt.key] = time.time() - attempt.started
+        elif attempt.slurm_id in in_queue or attempt.key not in states.queued:  # Else it is being retried.
+            states.failed[attempt.key] = attempt.error or _VANISHED
+    states.queued -= {*states.running, *states.failed}
+    return states
+
+
+def expected_seconds(plan: Plan, state: Freshness, jobs: list[Job]) -> dict[str, float]:
+    """From the finished jobs that are most like each one, or else from a rehearsal. A job with neither is left out."""
+    from attriflow.study.plan.projection import measured_costs  # It loads pandas, which a finished study is spared.
+
+    seen = defaultdict(list)
+    for key, result in state.current.items():
+        for kind in _kinds(plan.jobs[key]):
+            seen[kind].append(result.provenance.seconds)
+    means = {kind: fmean(seconds) for kind, seconds in seen.items()}
+    rehearsed = measured_costs(plan) if any(_kinds(job)[0] not in means for job in jobs) else {}
+    expected = {}
+    for job in jobs:
+        same, similar = _kinds(job)
+        guesses = (means.get(same), rehearsed[job.key].seconds if job.key in rehearsed else None, means.get(similar))
+        if (seconds := next((guess for guess in guesses if guess is not None), None)) is not None:
+            expected[job.key] = seconds
+    return expected
+
+
+def _kinds(job: Job) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The same work for another seed or shard, and the same work for another model or data set."""
+    work = (job.stage, job.at.method, job.at.metric)
+    return (*work, job.at.dataset, job.at.model), work

@@ -1,0 +1,79 @@
+"""The jobs that outlive a run that was killed: waiting for them, or ending them."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+from attriflow.errors import AttriflowError
+from attriflow.run.activity import Activity
+from attriflow.run.slurm import slurm_cli
+from attriflow.run.stopping import say
+
+WAITING = "Waiting for the jobs of an earlier run"
+_LONGEST_PAUSE = 30
+_PATIENCE_SECONDS = 60
+
+
+def wait_for(activity: Activity) -> None:
+    """Withdraw the queued jobs, and let the running ones finish, so that none runs twice and no work is lost."""
+    if count := _withdraw_and_count(activity):
+        say(f"{WAITING} that are still at work: {count}. `attriflow cancel` ends them.")
+    pause = 1.0
+    while count:
+        time.sleep(pause)
+        pause = min(1.2 * pause, _LONGEST_PAUSE)
+        with suppress(AttriflowError):  # SLURM has answered before, and is only busy.
+            count = _withdraw_and_count(activity)
+
+
+def end(activity: Activity) -> int:
+    """End all the study's jobs, and return how many there were."""
+    count = left = _count(activity)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while left:
+        if time.monotonic() > deadline:
+            raise AttriflowError(f"{left} jobs of {activity.root} did not end. Try again, or end them with scancel.")
+        if name := _slurm_name(activity):
+            slurm_cli.cancel(name)
+        for process in _local_jobs(activity):
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.5)
+        left = _count(activity)
+    activity.name_slurm_jobs(None)
+    return count
+
+
+def note_if_none(activity: Activity) -> None:
+    """So that the study can later be run where there is no SLURM to ask."""
+    with suppress(AttriflowError):
+        if not _count(activity):
+            activity.name_slurm_jobs(None)
+
+
+def _withdraw_and_count(activity: Activity) -> int:
+    if name := _slurm_name(activity):
+        slurm_cli.cancel(name, only_waiting=True)
+    return _count(activity)
+
+
+def _count(activity: Activity) -> int:
+    try:
+        return len(_local_jobs(activity)) + (len(slurm_cli.queue(name)) if (name := _slurm_name(activity)) else 0)
+    except AttriflowError as error:
+        raise AttriflowError(
+            f"{error} An earlier run has left some there. Run this where `squeue` works. "
+            f"If you know that they have ended, delete {activity.root / '.run'}."
+        ) from None
+
+
+def _slurm_name(activity: Activity) -> str | None:
+    launch = activity.launch()
+    return launch.slurm_name if launch else None
+
+
+def _local_jobs(activity: Activity) -> list[psutil.Process]:
+    submitted = {submission.slurm_id for submission in activity.submissions()}
+    attempts = [one for one in activity.attempts() if not one.error and one.slurm_id not in submitted]
+    return [process for attempt in attempts if (process := attempt.process.find())]

@@ -1,0 +1,193 @@
+"""What happens before a run's first job and after its last."""
+
+import atexit
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from snakemake.workflow import Workflow
+
+from attriflow import gpus
+from attriflow.cache.freshness import Freshness
+from attriflow.errors import AttriflowError
+from attriflow.files import portable
+from attriflow.registry import Options
+from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches
+from attriflow.run.first_report import FirstReport
+from attriflow.run.job import FORCED, SAFE_PATH
+from attriflow.run.planning import state_of
+from attriflow.run.slurm import slurm_cli
+from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_errors
+from attriflow.run.study_folder import StudyFolder
+from attriflow.study.config import store_address
+from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Job, Plan
+from attriflow.study.plan.preflight import missing_access, missing_device
+from attriflow.tracking import store
+
+
+class LifeCycle:
+    """One run of a study. `begin` does all that the results depend on, so Snakemake's hooks may be left out."""
+
+    def __init__(self, workflow: Workflow, plan: Plan, config_files: list[Path], overrides: Options) -> None:
+        self.workflow, self.plan = workflow, plan
+        self._config_files, self._overrides = [Path(portable(str(file))) for file in config_files], overrides
+        self.uri = store_address.tracking_uri(plan.study, plan.root.parent)
+        self.state = Freshness()
+        self._scheduled: list[Job] = []
+        self._earlier: Path | None = None
+        """Where the numbers are kept that this run replaces."""
+        self._first_report = FirstReport(plan, config_files)
+        self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
+        if workflow.is_main_process:
+            self._interruption.listen()
+
+    def stale_outputs(self) -> list[str]:
+        # Another run must not change the folder between this verdict and our jobs.
+        if snakemake_patches.executes(self.workflow) and self.plan.root.exists():
+            self._folder.take_over()
+        self.state = state_of(self.plan)
+        return [self._output(key) for key in self.plan.jobs if key not in self.state.current]
+
+    def leaves_alone(self, key: str) -> bool:
+        """Whether this run is sure to run neither that job nor any before it."""
+        is_plain_run = snakemake_patches.executes(self.workflow) and not snakemake_patches.forces_jobs(self.workflow)
+        return is_plain_run and key in self.state.current
+
+    def begin(self) -> None:
+        if self.workflow.executor_plugin is None:
+            return  # Snakemake only describes the workflow.
+        outputs = snakemake_patches.scheduled_outputs(self.workflow)
+        self._scheduled = [job for key, job in self.plan.jobs.items() if self._output(key) in outputs]
+        for line in self.state.changes():
+            say(line)
+        if not snakemake_patches.executes(self.workflow):
+            return
+        if self.workflow.local_exec:
+            os.environ.pop(SAFE_PATH, None)  # No further Snakemake starts, and a user's script imports its neighbours.
+        self._require_all()
+        self._folder.take_over()
+        outdates_tables = "aggregate" not in self.state.current or self._output("aggregate") in outputs
+        if self._scheduled and outdates_tables and not self.plan.rehearses:
+            self._earlier = self._folder.keep_tables()
+        self._folder.open(self.state, self.uri)
+        self._folder.activity.begin(self._config_files, self._overrides)
+        if self.state.has_partial_hashes:
+            say("Note: this study's large local files had been hashed only in part. They are taken to be unchanged.")
+        if not self._scheduled:
+            self._project()
+            return
+        self._interruption.has_jobs = True
+        atexit.register(self._settle)
+        os.environ[FORCED] = "1" if snakemake_patches.forces_jobs(self.workflow) else ""
+        # A scheduler hands out the GPUs itself.
+        shares_gpus = self.workflow.local_exec and self.plan.study.device in ("auto", "cuda")
+        os.environ[gpus.SHARED] = ",".join(gpus.visible()) if shares_gpus else ""
+        snakemake_patches.silence(
+            lambda record: (
+                self._interruption.has_happened
+                or (self._runs_here() and snakemake_patches.is_error_of(record, JOB_PROGRAM))
+            )
+        )
+
+    def start(self) -> None:
+        for warning in self.plan.study.idle_seeds():
+            say(f"Warning: {warning}")
+        for remedy in self.plan.left_out.values():
+            say(f"Left out: {remedy} A later run then adds it, and redoes nothing else.")
+        if problem := store.unreachable(self.uri):
+            say(f"Warning: {problem} The study goes on, and the next run syncs it.")
+        if self._runs_here() and any(job.settings.uses_torch() for job in self._scheduled):
+            study = self.plan.study
+            fork_server.start(
+                study.device, study.threads, any(data.inputs == "image" for data in study.datasets.values())
+            )
+        say(f"Running the jobs: {len(self._scheduled)}.")
+        self._first_report.start(self._scheduled)
+
+    def succeed(self) -> None:
+        self._settle()
+        if report := self.state.current.get("report"):
+            shutil.rmtree(self.plan.root / "checkpoints", ignore_errors=True)  # No training is left to resume.
+            shutil.rmtree(self.plan.root / PARTIAL, ignore_errors=True)
+            closing = (report.folder / "closing.txt").read_text(encoding="utf-8")
+            say(f"\n{closing}\nReport: {self.plan.root / 'report.html'}")
+            say(store.where_to_look(self.uri, self.plan.root.parent, is_synced="tracking" in self.state.current))
+        elif (self.plan.root / OUT_OF_DATE).exists():
+            say(f"The tables and the report in {self.plan.root} are still from an earlier run.")
+        if self._earlier and "aggregate" in self.state.current:
+            from attriflow.results.comparing.earlier import since
+
+            say(f"\n{since(self._earlier, self.plan.root)}")
+        self._project()
+
+    def fail(self) -> None:
+        """Track the jobs that did finish, and report on them in a folder of its own."""
+        if self._interruption.has_happened:
+            with stopping_on_errors():
+                leftovers.end(self._folder.activity)  # Snakemake misses the jobs that it was just asking about.
+            self._folder.activity.forget_jobs()
+            say(STOPPED)
+            raise SystemExit(130)
+        if self.plan.is_rerun:
+            return  # It is worth nothing unless it is whole, and must not make a store of its own.
+        from attriflow.run.partial_study import salvage
+
+        self._settle()
+        salvage(self.plan, self.state, say)
+        if (self.plan.root / OUT_OF_DATE).exists():
+            say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
+
+    def _output(self, key: str) -> str:
+        return (self.plan.root / key).as_posix()
+
+    def _runs_here(self) -> bool:
+        return self.workflow.local_exec and not snakemake_patches.uses_conda(self.workflow)
+
+    def _require_all(self) -> None:
+        """Stop before any job if a token, a key, a partition or the GPU is missing."""
+        problems: list[str | None] = [*missing_access(self.plan, self.state, self._scheduled)]
+        if self._scheduled and snakemake_patches.uses_slurm(self.workflow):
+            problems += self._prepare_slurm()
+        if self._runs_here():
+            problems += map(missing_device, {job.settings.model_device() or "cpu" for job in self._scheduled})
+        if any(problems):
+            raise AttriflowError("\n".join(filter(None, problems)))
+
+    def _prepare_slurm(self) -> list[str]:
+        """Size the jobs, and return why SLURM would refuse them."""
+        from attriflow.run.slurm.sizing import Sizing
+        from attriflow.run.slurm.submitting import take_over_submission
+
+        sizing, first = Sizing(self.plan), self.plan.first_run()
+        later = {job.key for job in self._scheduled if job.at.seed is not None and job.at.run != first}
+        first_is_done = all(job.at.run != first for job in self._scheduled)
+        take_over_submission(sizing, self._folder.activity, set() if first_is_done else later)
+        requests = {sizing.request(allocation) for allocation in snakemake_patches.allocations(self.workflow)}
+        # One refusal for CPU jobs and one for GPU jobs say it all.
+        return list(
+            {
+                bool(one.gpu): refusal for one in slurm_cli.largest(requests) if (refusal := slurm_cli.refusal(one))
+            }.values()
+        )
+
+    def _settle(self) -> None:
+        """Find out what the jobs have achieved."""
+        atexit.unregister(self._settle)
+        self._first_report.stop()
+        fork_server.stop()
+        if not self._interruption.has_happened:
+            self.state = state_of(self.plan)
+            self.plan.hashes.save()
+            leftovers.note_if_none(self._folder.activity)
+            with suppress(AttriflowError):  # On a full disk, the marker from the start stays.
+                self._folder.mark(self.state)
+
+    def _project(self) -> None:
+        if self.plan.rehearses and "report" in self.state.current:
+            from attriflow.report.exports import write_csv
+            from attriflow.study.plan.projection import describe, projection
+
+            table = projection(self.plan, self.plan.rehearses)
+            write_csv(table, self.plan.root / "rehearsal.csv")
+            print(f"\n{describe(table, self.plan)}", flush=True)

@@ -1,0 +1,133 @@
+"""Talking to SLURM: what it would accept, what it holds for us, and ending that."""
+
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+
+from attriflow.errors import AttriflowError
+from attriflow.run.slurm.settings import FILE
+
+_DURATION = re.compile(r"(?:(\d+)-)?(\d+):(\d+):\d+")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one kind of job asks of SLURM. The fields are named as Snakemake's resources are."""
+
+    gpu: int = 0
+    threads: int = 1
+    mem_mb: int | None = None
+    runtime: int | None = None
+    slurm_account: str | None = None
+    slurm_partition: str | None = None
+    gpu_model: str | None = None
+    gres: str | None = None
+    qos: str | None = None
+
+    def options(self) -> list[str]:
+        place = _options(account=self.slurm_account, partition=self.slurm_partition, qos=self.qos)
+        return [*place, *self.size_options(), f"--cpus-per-task={self.threads}"]
+
+    def size_options(self) -> list[str]:
+        gpus = f"{self.gpu_model}:{self.gpu or 1}" if self.gpu_model else self.gpu
+        return _options(gpus=gpus, gres=self.gres, mem=self.mem_mb, time=self.runtime)
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    """The most that a partition gives one job. None is no limit."""
+
+    runtime: int | None = None
+    mem_mb: int | None = None
+
+
+def _options(**values: str | int | None) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value]
+
+
+def _call(*command: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+def _cause(failed: subprocess.CompletedProcess[str]) -> str:
+    return (failed.stderr.strip().splitlines() or ["no reason given"])[-1].removeprefix("sbatch: ").rstrip(".")
+
+
+def has_slurm() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def has_accounting() -> bool:
+    """Without that database, Snakemake's usual way to ask about jobs waits for ever."""
+    return _call("sacct", "--noheader", "--starttime=now").returncode == 0
+
+
+def largest(requests: Iterable[Request]) -> set[Request]:
+    """Of each kind, the longest and the largest. If SLURM takes those, it takes the rest."""
+    kinds = defaultdict(list)
+    for request in requests:
+        kinds[replace(request, runtime=None, mem_mb=None)].append(request)
+    longest = {max(kind, key=lambda request: request.runtime or 0) for kind in kinds.values()}
+    return longest | {max(kind, key=lambda request: request.mem_mb or 0) for kind in kinds.values()}
+
+
+def refusal(request: Request) -> str | None:
+    """Why SLURM would not run such a job, with the remedy. Nothing is submitted."""
+    trial = _call("sbatch", "--test-only", *request.options(), "--wrap=true")
+    if trial.returncode == 0:
+        return None
+    listed = [line.split(maxsplit=1) for line in _call("sinfo", "--noheader", "--format=%R %G").stdout.splitlines()]
+    fitting = sorted({name for name, devices in listed if "gpu" in devices or not request.gpu})
+    kind, key = ("GPU", "gpu_partition") if request.gpu else ("CPU", "cpu_partition")
+    return (
+        f"SLURM refuses a {kind} job with {' '.join(request.options())} ({_cause(trial)}). Set '{key}' and 'account' "
+        f"in {FILE.resolve()}; the partitions for such jobs are: {', '.join(fitting) or 'none'}. "
+        "If it asks for too much, lower that under 'rules' there, or lower the study's 'threads'."
+    )
+
+
+@cache
+def ceiling(partitions: str | None) -> Ceiling:
+    """For a partition, or the default one. Of several, the smallest limits count, since SLURM may demand all."""
+    found = []
+    for line in _call("scontrol", "--oneliner", "--all", "show", "partition").stdout.splitlines():
+        own = dict(re.findall(r"(\w+)=(\S*)", line))
+        if own.get("PartitionName") in partitions.split(",") if partitions else own.get("Default") == "YES":
+            found.append(
+                asdict(_ceiling_of(own["PartitionName"], own.get("MaxTime", ""), own.get("MaxMemPerNode", "")))
+            )
+    return Ceiling(**{name: _least(one[name] for one in found) for name in asdict(Ceiling())})
+
+
+def _ceiling_of(partition: str, max_time: str, max_memory: str) -> Ceiling:
+    nodes = _call("sinfo", "--noheader", "--exact", f"--partition={partition}", "--format=%m").stdout
+    largest_node = max(map(int, re.findall(r"\d+", nodes)), default=None)
+    memory = _least([largest_node, int(max_memory) if max_memory.isdecimal() else None])
+    if not (duration := _DURATION.fullmatch(max_time)):
+        return Ceiling(None, memory)
+    days, hours, minutes = (int(part or 0) for part in duration.groups())
+    return Ceiling(60 * (24 * days + hours) + minutes, memory)
+
+
+def _least(limits: Iterable[int | None]) -> int | None:
+    return min(filter(None, limits), default=None)
+
+
+def queue(name: str) -> set[str]:
+    """The ids of the jobs of this name that wait or run."""
+    states = "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED"
+    listing = _call("squeue", "--noheader", "--all", states, f"--name={name}", "--format=%i")
+    if listing.returncode:
+        raise AttriflowError(f"SLURM cannot be asked about the study's jobs ({_cause(listing)}).")
+    return set(listing.stdout.split())
+
+
+def cancel(name: str, only_waiting: bool = False) -> None:
+    _call("scancel", f"--name={name}", *["--state=PENDING"] * only_waiting)

@@ -1,0 +1,206 @@
+"""Our uses of Snakemake's private API. Those of its SLURM plug-in are in `submitting.py`.
+
+Snakemake judges results by their times and by its own notes in `.snakemake/`, and neither survives a copy. It has no
+public way to be told what is out of date, so we tell it here.
+"""
+
+import logging
+import math
+import threading
+from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from snakemake.jobs import GroupJob, Job
+from snakemake.logging import logger
+from snakemake.scheduling.job_scheduler import JobScheduler
+from snakemake.workflow import Workflow
+from snakemake_interface_logger_plugins.common import LogEvent
+
+from attriflow import limits
+from attriflow.errors import AttriflowError
+from attriflow.run.slurm.settings import TURN
+from attriflow.run.stopping import stopping_on_errors
+
+# Each job announces itself, so these lines around it only bury the progress.
+_NOISE = ("Select jobs to execute", "Execute ", "Finished jobid", "Group jobs: inactive", "Restored previous version")
+
+
+class _WholeGroups(dict[str, int]):
+    """Snakemake splits a group into its connected parts, unless told for each group how many to keep together.
+
+    The study's groups are no items of this mapping, since Snakemake puts those on each submitted command line.
+    """
+
+    def __init__(self, given: Mapping[str, int], whole_groups: Container[str]) -> None:
+        super().__init__(given)
+        self._whole_groups = whole_groups
+
+    def get(self, group: str, default: int = 1) -> int:  # type: ignore[override]
+        return limits.JOBS if group in self._whole_groups else super().get(group, default)
+
+
+def take_over_freshness(
+    workflow: Workflow,
+    outputs: Container[str],
+    groups: Container[str],
+    stale_outputs: Callable[[], Iterable[str]],
+    then: Callable[[], None],
+) -> None:
+    """Have Snakemake schedule the jobs of the stale outputs, those that the user forces, and all after them.
+
+    `outputs` and `groups` are the study's. Snakemake judges and runs a rule of the user's as it would without us.
+    """
+    require(workflow, "_build_dag")
+    build_dag = workflow._build_dag
+
+    @stopping_on_errors()
+    def build_with_our_verdict() -> None:
+        _ignore_times_and_notes(workflow, outputs)
+        _leave_outputs_alone(workflow, outputs)
+        if workflow.non_local_exec_or_dryrun:
+            workflow.register_resource(TURN, 1)
+            components = _WholeGroups(workflow.group_settings.group_components, groups)
+            patch(workflow.group_settings, "group_components", components)
+        if workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
+            require(workflow.dag, "forcefiles")
+            workflow.dag.forcefiles.update(stale_outputs())
+        build_dag()
+        if workflow.is_main_process:
+            then()
+
+    patch(workflow, "_build_dag", build_with_our_verdict)
+    logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
+    logger.addFilter(lambda record: "provenance/metadata" not in str(record.msg))  # Its own notes do not count here.
+
+
+def keep_one_timer() -> None:
+    """Each pass of the scheduler sets a timer for another, and each finished job starts one more such chain.
+
+    After some hundred jobs, those passes would take a core from the study, or from a cluster's login node.
+    """
+    is_set = threading.Lock()
+
+    def wake_later(scheduler: JobScheduler, delay: float) -> None:
+        def wake() -> None:
+            is_set.release()  # First, so that the pass can set the next timer.
+            scheduler._open_jobs.release()
+
+        require(scheduler, "_open_jobs")
+        if is_set.acquire(blocking=False):
+            threading.Timer(delay, wake).start()
+
+    patch(JobScheduler, "_schedule_reevalutation", wake_later)
+
+
+def allow_read_only(workflow: Workflow) -> None:
+    """Even a dry run makes `.snakemake/` in the working directory, and refuses outputs that it could not replace."""
+    require(workflow, "_prepare_dag")
+    prepare_dag, scratch = workflow._prepare_dag, TemporaryDirectory()
+
+    def prepare_in_scratch(*arguments: object, **options: object) -> None:
+        with chdir(scratch.name):
+            prepare_dag(*arguments, **options)
+
+    async def nothing(job: Job) -> None:
+        return None
+
+    patch(workflow, "_prepare_dag", prepare_in_scratch)
+    patch(Job, "check_protected_output", nothing)
+
+
+def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None:
+    require(Job, "output_mintime")
+    dag, notes = workflow.dag, workflow.persistence
+    require(dag, "check_output_mtime")
+    require(notes, "has_metadata", "incomplete")
+    oldest_output, check_times = Job.output_mintime.fget, dag.check_output_mtime
+    has_notes, incomplete_outputs = notes.has_metadata, notes.incomplete
+
+    def is_ours(job: Job) -> bool:
+        return any(str(output) in outputs for output in job.output)
+
+    async def output_mintime(job: Job) -> float | None:
+        # Given no time, Snakemake would take that of a later job, which may be the user's.
+        return math.inf if is_ours(job) else await oldest_output(job)
+
+    async def check_output_mtime(job: Job, written: list[str]) -> None:
+        if not is_ours(job):
+            await check_times(job, written)
+
+    async def incomplete(job: Job) -> list[str]:
+        return [] if is_ours(job) else await incomplete_outputs(job)
+
+    patch(Job, "output_mintime", property(output_mintime))
+    patch(dag, "check_output_mtime", check_output_mtime)
+    patch(notes, "has_metadata", lambda job: not is_ours(job) and has_notes(job))
+    patch(notes, "incomplete", incomplete)
+
+
+def _leave_outputs_alone(workflow: Workflow, outputs: Container[str]) -> None:
+    """A job replaces its output only once it has succeeded, so a backup of gigabytes would protect nothing."""
+    require(workflow.persistence, "backup_output", "restore_output")
+    back_up, restore = workflow.persistence.backup_output, workflow.persistence.restore_output
+
+    def backup_output(path: Path) -> None:
+        if path.as_posix() not in outputs:
+            back_up(path)
+
+    patch(workflow.persistence, "backup_output", backup_output)
+    patch(workflow.persistence, "restore_output", lambda path: path.as_posix() in outputs or restore(path))
+
+
+def silence(is_hidden: Callable[[logging.LogRecord], bool]) -> None:
+    logger.addFilter(lambda record: not is_hidden(record))
+
+
+def is_error_of(record: logging.LogRecord, program: Path) -> bool:
+    """Whether this is Snakemake's account of a failed job of that program, which quotes the job's whole command."""
+    if getattr(record, "event", None) == LogEvent.JOB_ERROR:
+        return str(program) in str(getattr(record, "shellcmd", ""))
+    return "CalledProcessError" in str(record.msg) and str(program) in str(record.msg)
+
+
+def executes(workflow: Workflow) -> bool:
+    """Whether this is a real run, and not a dry run or a question about the graph."""
+    return workflow.executor_plugin is not None and not workflow.dryrun and not workflow.touch
+
+
+def forces_jobs(workflow: Workflow) -> bool:
+    wanted = workflow.dag_settings
+    return bool(wanted.forceall or wanted.forcerun or wanted.forcetargets)
+
+
+def uses_conda(workflow: Workflow) -> bool:
+    return any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+
+
+def scheduled_outputs(workflow: Workflow) -> set[str]:
+    return {str(output) for job in workflow.dag.needrun_jobs() for output in job.output}
+
+
+def uses_slurm(workflow: Workflow) -> bool:
+    return workflow.executor_plugin.name == "slurm"
+
+
+def allocations(workflow: Workflow) -> set[Job | GroupJob]:
+    """What will be submitted: the groups, and the jobs that are in none."""
+    workflow.dag.update_groups()
+    return {workflow.dag.get_job_group(job) or job for job in workflow.dag.needrun_jobs() if not job.is_local}
+
+
+def require(owner: object, *names: str) -> None:
+    """Python would let us assign to a name that a newer release no longer reads."""
+    for name in names:
+        if not hasattr(owner, name):
+            place = getattr(owner, "__name__", type(owner).__name__)
+            raise AttriflowError(
+                f"This release of Snakemake or its SLURM plug-in lacks {place}.{name}, which attriflow relies on. "
+                "Install attriflow again, which brings the releases that it was tested with."
+            )
+
+
+def patch(owner: object, name: str, value: object) -> None:
+    require(owner, name)
+    setattr(owner, name, value)

@@ -1,0 +1,66 @@
+"""Ending a run early: on an error of ours, on Ctrl-C, on `attriflow cancel`, or with its launcher."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from attriflow.errors import AttriflowError, describe_os_error
+from attriflow.run import cancelling
+
+STOPPED = "Stopped. Finished jobs are kept, and the same command resumes the study."
+LAUNCHER = "ATTRIFLOW_LAUNCHER"
+"""The process id of the `attriflow launch` that started this run."""
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def stopping_on_errors() -> Iterator[None]:
+    """End Snakemake with our own message, which it would bury in a traceback."""
+    try:
+        yield
+    except (AttriflowError, OSError) as error:
+        say(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}")
+        raise SystemExit(2) from None
+
+
+class Interruption:
+    """Snakemake would wait for its local jobs. Outputs appear whole or not at all, so they can simply be ended."""
+
+    def __init__(self, config_files: list[Path]) -> None:
+        self.has_jobs = False
+        self.has_happened = False
+        self._config_files = config_files
+        self._launcher = int(os.environ.pop(LAUNCHER, 0))
+
+    def listen(self) -> None:
+        signal.signal(signal.SIGINT, self._stop)
+        if cancelling.SEEN not in os.environ:  # Snakemake was called directly.
+            cancelling.ignore_earlier_requests()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        while not cancelling.is_requested(self._config_files):
+            if self._launcher and os.getppid() != self._launcher:
+                os._exit(1)  # Left alone, this run would lock the next launch out. That one takes over the jobs.
+            time.sleep(0.5)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def _stop(self, number: int, frame: object) -> None:
+        if not self.has_jobs:
+            say(STOPPED)
+            os._exit(130)
+        self.has_happened = True
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        raise KeyboardInterrupt

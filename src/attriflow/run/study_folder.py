@@ -1,0 +1,68 @@
+"""A study's folder while a run owns it: its lock, its upgrade, and the mark on tables that are out of date."""
+
+import shutil
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from attriflow.cache.freshness import Freshness
+from attriflow.errors import AttriflowError
+from attriflow.files import write_text
+from attriflow.run import leftovers
+from attriflow.run.activity import LOCK, Activity
+from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Plan
+from attriflow.tracking import database
+
+_OUT_OF_DATE_TEXT = (
+    "The tables and the report in this folder are from an earlier run. Run the study to its end to renew them."
+)
+
+
+class StudyFolder:
+    """The lock dies with its process, so a killed run needs no unlocking."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.root = plan, plan.root
+        self._lock = FileLock(plan.root / LOCK)
+        self.activity = Activity(plan.root)
+
+    def take_over(self) -> None:
+        """Once this returns, nothing else writes to the study: no other run, and no job of an earlier one."""
+        if self._lock.is_locked:
+            return
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=2)  # `attriflow status` may be trying the lock just now.
+        except Timeout:
+            raise AttriflowError(f"Another run is writing to {self.root}. `attriflow cancel` stops it.") from None
+        leftovers.wait_for(self.activity)
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def keep_tables(self) -> Path | None:
+        """Copy the numbers that this run is to replace, if there are any, and return the copy's folder."""
+        if not (self.root / "aggregate").exists():
+            return None
+        from attriflow.results.comparing.earlier import keep
+
+        return keep(self.root)
+
+    def open(self, state: Freshness, tracking_uri: str) -> None:
+        """Bring the folder up to this release and this place, and clear what an earlier run left behind."""
+        for result in state.adopted:
+            result.provenance.save(result.folder)
+        if file := database.file_of(tracking_uri):
+            database.follow_move(file)
+        self.plan.save()
+        self.plan.hashes.save()
+        for leftover in (self.root / PARTIAL, self.root / ".scratch"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        self.mark(state)
+
+    def mark(self, state: Freshness) -> None:
+        """Old tables stay until new ones replace them, but must not pass for current ones."""
+        if any(key not in state.current and (self.root / key).exists() for key in ("aggregate", "report")):
+            write_text(self.root / OUT_OF_DATE, "\n".join([_OUT_OF_DATE_TEXT, *state.changes(), ""]))
+        else:
+            (self.root / OUT_OF_DATE).unlink(missing_ok=True)
