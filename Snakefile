@@ -31,6 +31,7 @@ rule synthetic:
 
 
 # These rules mark their outputs with `update`: a job replaces them once it has succeeded, so nothing is deleted first.
+include: "workflow/rules/base.smk"
 include: "workflow/rules/download.smk"
 include: "workflow/rules/prepare.smk"
 include: "workflow/rules/rationales.smk"
@@ -42,12 +43,12 @@ include: "workflow/rules/track.smk"
 
 
 onstart:
-    study.progress.start()
+    study.life_cycle.start()
 
 
 onsuccess:
-    study.progress.succeed()
+    study.life_cycle.succeed()
 
 
 onerror:
-    study.progress.fail()
+    study.life_cycle.fail()

@@ -1,4 +1,4 @@
-rule download_data:
+use rule _job as download_data with:
     """Fetch and verify a source of data."""
     output:
         folder=update(directory("<study>/downloads/data/{dataset}")),
@@ -6,17 +6,9 @@ rule download_data:
         "<study>/logs/downloads/data/{dataset}.log",
     priority: study.priority(4)
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} download_data"
-        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule download_model:
+use rule _job as download_model with:
     """Fetch a model and record its revision."""
     output:
         folder=update(directory("<study>/downloads/models/{model}")),
@@ -24,17 +16,9 @@ rule download_model:
         "<study>/logs/downloads/models/{model}.log",
     priority: study.priority(0)
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} download_model"
-        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule download_tokenizer:
+use rule _job as download_tokenizer with:
     """Fetch the tokenizer that a data set's length buckets or its benchmark need."""
     output:
         folder=update(directory("<study>/downloads/tokenizers/{dataset}")),
@@ -42,11 +26,3 @@ rule download_tokenizer:
         "<study>/logs/downloads/tokenizers/{dataset}.log",
     priority: study.priority(4)
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} download_tokenizer"
-        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

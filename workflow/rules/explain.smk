@@ -3,7 +3,7 @@ CALIBRATION = "<study>/runs/{dataset}/{model}/seed-{seed}/calibrate/{method}"
 EXPLANATIONS = "<study>/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}"
 
 
-rule predict:
+use rule _model_job as predict with:
     """Fix each test example's predicted class, for all methods and metrics."""
     input:
         weights="<study>/downloads/models/{model}",
@@ -16,20 +16,9 @@ rule predict:
     priority: study.priority(2)
     group:
         study.group(PREDICTIONS)
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-        turn=1,
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} predict --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule calibrate:
+use rule _model_job as calibrate with:
     """Choose a method's layer and variant on validation texts."""
     input:
         weights="<study>/downloads/models/{model}",
@@ -42,20 +31,9 @@ rule calibrate:
     priority: study.priority(2)
     group:
         study.group(CALIBRATION)
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-        turn=1,
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} calibrate --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule explain:
+use rule _model_job as explain with:
     """Explain one shard of the test examples with one method."""
     input:
         weights="<study>/downloads/models/{model}",
@@ -70,21 +48,10 @@ rule explain:
     priority: study.priority(0)
     group:
         study.group(EXPLANATIONS)
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-        turn=1,
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} explain --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule explain_without_model:
-    """The same for the controls, which get no GPU."""
+use rule _job as explain_without_model with:
+    """Explain one shard with a method that needs no model, such as a control. It gets no GPU."""
     input:
         predictions=PREDICTIONS,
     output:
@@ -96,17 +63,9 @@ rule explain_without_model:
     priority: study.priority(0)
     group:
         study.group(EXPLANATIONS)
-    conda:
-        "../../envs/attriflow.yaml"
     resources:
         **study.cluster.resources(gpu=False),
         turn=1,
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} explain_without_model"
-        " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 ruleorder: explain_without_model > explain

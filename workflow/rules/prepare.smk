@@ -1,7 +1,7 @@
 SPLIT = "<study>/data/{dataset}/{split}"
 
 
-rule prepare:
+use rule _job as prepare with:
     """Draw one split of a data set."""
     input:
         source=study.needs(SPLIT, "source"),
@@ -12,12 +12,3 @@ rule prepare:
         "<study>/logs/data/{dataset}/{split}.log",
     # Splits come first, so that a Batch job is sent early.
     priority: study.priority(4)
-    conda:
-        "../../envs/attriflow.yaml"
-    resources:
-        **study.cluster.resources(gpu=False),
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} prepare --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

@@ -1,7 +1,7 @@
 REFERENCE = "<study>/references/{dataset}/{reference}"
 
 
-rule label:
+use rule _job as label with:
     """Get a GPT-style model's rankings, directly or as a batch, or only write the requests."""
     input:
         test="<study>/data/{dataset}/test",
@@ -13,17 +13,10 @@ rule label:
     priority: study.priority(4)
     retries: 0
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
     threads: 0
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} label --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule rank:
+use rule _model_job as rank with:
     """Have an open instruction model rank each text's words."""
     input:
         test="<study>/data/{dataset}/test",
@@ -33,19 +26,9 @@ rule rank:
     log:
         "<study>/logs/ranking/{dataset}/{reference}.log",
     priority: study.priority(4)
-    conda:
-        "../../envs/attriflow.yaml"
-    threads: study.threads
-    resources:
-        **study.cluster.resources(gpu=True),
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} rank --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule rationales:
+use rule _job as rationales with:
     """Import a reference and align it to the texts. Its kind decides which inputs it has."""
     input:
         test="<study>/data/{dataset}/test",
@@ -58,10 +41,3 @@ rule rationales:
         "<study>/logs/references/{dataset}/{reference}.log",
     priority: study.priority(4)
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} rationales --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

@@ -1,5 +1,5 @@
-rule aggregate:
-    """Intervals, paired comparisons, seed variance and claims."""
+use rule _job as aggregate with:
+    """Turn the metrics' values into tables: intervals, paired comparisons, seed variance and claims."""
     input:
         results=study.needs("<study>/aggregate", "results"),
     output:
@@ -7,19 +7,10 @@ rule aggregate:
         tables=[update(f"<study>/{name}") for name in TABLES],
     log:
         "<study>/logs/aggregate.log",
-    conda:
-        "../../envs/attriflow.yaml"
-    resources:
-        **study.cluster.resources(gpu=False),
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} aggregate --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule report:
-    """The two pages, the figures and the LaTeX tables."""
+use rule _job as report with:
+    """Write the report's two pages, its figures and its LaTeX tables."""
     input:
         tables="<study>/aggregate",
     output:
@@ -30,12 +21,3 @@ rule report:
         tables=update(directory("<study>/tables")),
     log:
         "<study>/logs/report.log",
-    conda:
-        "../../envs/attriflow.yaml"
-    resources:
-        **study.cluster.resources(gpu=False),
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} report --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"

@@ -1,4 +1,4 @@
-rule track:
+use rule _job as track with:
     """Mirror the files into MLflow. No other rule opens the store."""
     input:
         tables="<study>/aggregate",
@@ -8,16 +8,9 @@ rule track:
     log:
         "<study>/logs/tracking.log",
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} track --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
-rule restore:
+use rule _job as restore with:
     """In a rerun, take a job's output from the tracked run."""
     output:
         folder=update(directory("<study>/{job}")),
@@ -26,13 +19,6 @@ rule restore:
     wildcard_constraints:
         job=study.restored(),
     localrule: True
-    conda:
-        "../../envs/attriflow.yaml"
-    params:
-        program=study.program,
-        settings=study.settings,
-    shell:
-        "{params.program} restore" " --out {output.folder:q} --log {log:q} --threads {threads} <<< {params.settings:q}"
 
 
 ruleorder: restore > download_model > prepare > rationales > finetune > explain

@@ -1,4 +1,4 @@
-"""Hashes of the code that a job runs. Comments, docstrings and layout do not count."""
+"""Hashes of the code that a job runs: its stage, method, metric and task, with all that those import."""
 
 import re
 from contextlib import suppress
@@ -7,83 +7,120 @@ from functools import cache
 from pathlib import Path
 
 from attriflow.cache import python_source
-from attriflow.cache.python_source import Meaning, meaning_of
+from attriflow.cache.python_source import SourceSummary, summarise_source
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_file, sha256_json, write_json
 from attriflow.plugins import imported_user_modules
 from attriflow.registry import Entry
+from attriflow.settings import Settings
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# What these hold reaches a job through its resolved settings, so adding a method or a key reruns nothing.
-_SETTINGS = re.compile(r"\.(registry|config|errors|limits)$|^attriflow\.(study|views|declarations|stages\.runner)")
+"""The folder of the installed `attriflow` package."""
+_NOT_FOLLOWED = re.compile(
+    r"\.(registry|config|errors|limits)$|^attriflow\.(study|views|declarations|stages\.running_job|cache\.(?!finished))"
+)
+"""The modules that a job's hash leaves out, since they compute no result. What registries and configs decide reaches a
+job through its settings, so a new method or a new config key makes no other job run again."""
 _TRAINING = "attriflow.models.training"
-_SOURCE_FILES = (".py", ".html", ".css", ".js", ".yaml", ".csv")
-"""An editor's swap and backup files are none of these, or are hidden."""
+_SOURCE_SUFFIXES = (".py", ".html", ".css", ".js", ".yaml", ".csv")
+"""The kinds of file that the package ships. An editor's swap and backup files have other suffixes, or are hidden."""
+
+
+class CodeHash(Settings):
+    """A hash of some of attriflow's code, with what it covers, so that it can be taken again."""
+
+    modules: tuple[str, ...]
+    """Modules below `attriflow`, which count with all that they import."""
+    folders: tuple[str, ...]
+    """Folders of the package, in which every file counts."""
+    digest: str
+
+    def still_holds(self) -> bool:
+        """Whether the package's files, as this process has read them, give the same hash."""
+        return hash_code(*self.modules, folders=self.folders) == self
 
 
 @cache
-def _package() -> dict[str, Meaning]:
-    """Each of the package's files, by its path there. Parsing them all takes a second, so the outcome is kept."""
-    store = PACKAGE / "__pycache__" / f"meanings-{sha256_file(Path(python_source.__file__))[:16]}.json"
-    known = {}
-    with suppress(AttriflowError):
-        known = {sha256: Meaning(**fields) for sha256, fields in read_json(store).items()}
-    found, used = {}, {}
-    for file in sorted(PACKAGE.rglob("*")):
-        name = file.relative_to(PACKAGE).as_posix()
-        if file.suffix in _SOURCE_FILES and not name.startswith("_workflow/") and "/." not in f"/{name}":
-            sha256 = sha256_file(file)
-            own = known.get(sha256) or (meaning_of(file.read_bytes()) if file.suffix == ".py" else Meaning(sha256, []))
-            found[name] = used[sha256] = own
-    if used.keys() != known.keys():
-        with suppress(AttriflowError):  # The package may be read-only.
-            write_json(store, {sha256: asdict(own) for sha256, own in used.items()})
-    return found
+def hash_code(*modules: str, folders: tuple[str, ...] = ()) -> CodeHash:
+    """Hash these modules below `attriflow`, all that they import from it, and every file in these of its folders."""
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    in_folders = {name: summary.digest for name, summary in _package_files().items() if name.startswith(prefixes)}
+    return CodeHash(modules=modules, folders=folders, digest=sha256_json(code_files(*modules) | in_folders)[:16])
 
 
 def code_files(*modules: str, with_training: bool = False) -> dict[str, str]:
-    """The hash of each of these modules below `attriflow`, and of all that they import from it, by file.
+    """The hash of each of these modules and of each module that they import, by its path in the package.
 
-    A task imports its training, which reaches the later jobs through the trained weights.
+    Training code is left out unless `with_training` is set. A task's module imports it, but it reaches the later jobs
+    only through the trained weights.
     """
-    found: dict[str, str] = {}
-    waiting = [f"attriflow.{module}" for module in modules]
-    while waiting:
-        name = waiting.pop().removeprefix("attriflow.").replace(".", "/") + ".py"
-        if name not in found and (own := _package().get(name)):
-            found[name] = own.digest
-            ours = (other for other in own.imports if other.startswith("attriflow.") and not _SETTINGS.search(other))
-            waiting += [other for other in ours if with_training or not other.startswith(_TRAINING)]
-    return found
+    digests: dict[str, str] = {}
+    to_visit = [f"attriflow.{module}" for module in modules]
+    while to_visit:
+        file = to_visit.pop().removeprefix("attriflow.").replace(".", "/") + ".py"
+        if file not in digests and (summary := _package_files().get(file)):
+            digests[file] = summary.digest
+            to_visit += [module for module in summary.imports if _is_followed(module, with_training)]
+    return digests
+
+
+def _is_followed(module: str, with_training: bool) -> bool:
+    if module.startswith(_TRAINING):
+        return with_training
+    return module.startswith("attriflow.") and not _NOT_FOLLOWED.search(module)
+
+
+def package_file_hash(file: str) -> str | None:
+    """The hash of one file, given by its path in the package. None if the package has no such file."""
+    summary = _package_files().get(file)
+    return summary.digest if summary else None
+
+
+def read_package_again() -> None:
+    """Forget the hashes that this process has taken, so that the next ones show the edits made since."""
+    _package_files.cache_clear()
+    hash_code.cache_clear()
 
 
 @cache
-def code_hash(*modules: str) -> str:
-    return sha256_json(code_files(*modules))[:16]
+def _package_files() -> dict[str, SourceSummary]:
+    """A summary of each of the package's files, by its path in the package.
 
-
-def package_file_hash(name: str) -> str | None:
-    """None if the package no longer has that file."""
-    return _package()[name].digest if name in _package() else None
-
-
-def package_hash(*folders: str) -> str:
-    """The hash of every file in these folders of the package, templates and data included."""
-    return sha256_json([own.digest for name, own in _package().items() if name.startswith(folders)])[:16]
+    Parsing all the files takes a second, so the summaries are stored in `__pycache__` under the files' SHA-256.
+    """
+    store = PACKAGE / "__pycache__" / f"summaries-{sha256_file(Path(python_source.__file__))[:16]}.json"
+    stored: dict[str, SourceSummary] = {}
+    with suppress(AttriflowError):
+        stored = {sha256: SourceSummary(**fields) for sha256, fields in read_json(store).items()}
+    by_path, by_sha256 = {}, {}
+    for file in sorted(PACKAGE.rglob("*")):
+        path = file.relative_to(PACKAGE).as_posix()
+        if file.suffix not in _SOURCE_SUFFIXES or path.startswith("_workflow/") or "/." in f"/{path}":
+            continue
+        sha256 = sha256_file(file)
+        if sha256 in stored:
+            summary = stored[sha256]
+        else:
+            summary = summarise_source(file.read_bytes()) if file.suffix == ".py" else SourceSummary(sha256, [])
+        by_path[path] = by_sha256[sha256] = summary
+    if by_sha256.keys() != stored.keys():
+        with suppress(AttriflowError):  # The package may be read-only.
+            write_json(store, {sha256: asdict(summary) for sha256, summary in by_sha256.items()})
+    return by_path
 
 
 def module_hash(file: Path) -> str:
-    """For one of the user's Python files."""
-    return meaning_of(file.read_bytes()).digest
+    """The hash of one of the user's Python files, without its comments, docstrings and layout."""
+    return summarise_source(file.read_bytes()).digest
 
 
 def plugin_files(entry: Entry) -> set[Path]:
-    """A plug-in's files, with the user's modules that they import."""
+    """The files that define a plug-in method or metric, with the user's modules that those import."""
     files = {Path(name) for name in (entry.registered_by, entry.plugin_file) if name and Path(name).is_file()}
     return files | {module for file in files for module in imported_user_modules(file)}
 
 
 def plugin_hash(entry: Entry) -> str:
-    """Empty for a built-in."""
+    """The hash of a plug-in's files. A built-in method or metric has the empty string."""
     files = plugin_files(entry)
     return sha256_json(sorted(map(module_hash, files)))[:16] if files else ""

@@ -1,4 +1,4 @@
-"""Naming the results that were copied from another folder. Their agreement with that folder replicates nothing."""
+"""Sentences that tell the reader which results were copied, since a copy that agrees with its source proves nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,17 +6,20 @@ from collections.abc import Iterable
 from attriflow.cache.provenance import Provenance
 
 UNNAMED_SOURCE = "another folder"
-"""What an archive says in place of the folder, whose name may tell of other work."""
+"""What an archive gives as a copy's source. The real folder's name could reveal the author's other work."""
+_COMPUTE_NO_RESULT = ("download_model", "prepare")
 
 
-def describe_copies(records: Iterable[Provenance]) -> list[str]:
+def describe_copies(provenances: Iterable[Provenance]) -> list[str]:
     """A sentence for each study that some of these results were copied from."""
     by_source: dict[str, list[Provenance]] = defaultdict(list)
-    for record in records:
-        if record.reused_from == UNNAMED_SOURCE:
-            by_source[UNNAMED_SOURCE].append(record)
-        elif record.reused_from:
-            by_source[f"results/{record.reused_from.partition('/')[0]}"].append(record)
+    for provenance in provenances:
+        if provenance.stage in _COMPUTE_NO_RESULT:
+            continue
+        if provenance.reused_from == UNNAMED_SOURCE:
+            by_source[UNNAMED_SOURCE].append(provenance)
+        elif provenance.reused_from:
+            by_source[f"results/{provenance.reused_from.partition('/')[0]}"].append(provenance)
     return [
         f"Results ({counted_by_stage(copies)}) were copied from {source}, where they had the same settings and inputs. "
         "`attriflow run CONFIG --forceall` computes them anew."
@@ -24,6 +27,8 @@ def describe_copies(records: Iterable[Provenance]) -> list[str]:
     ]
 
 
-def counted_by_stage(records: Iterable[Provenance]) -> str:
-    """Such as `1 finetune, 3 explain`."""
-    return ", ".join(f"{count} {stage}" for stage, count in Counter(record.stage for record in records).items())
+def counted_by_stage(provenances: Iterable[Provenance]) -> str:
+    """Count jobs by their stage, in words such as `1 finetune, 3 explain`."""
+    return ", ".join(
+        f"{count} {stage}" for stage, count in Counter(provenance.stage for provenance in provenances).items()
+    )

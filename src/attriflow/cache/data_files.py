@@ -22,7 +22,7 @@ _listeners: list[Callable[[Path], None]] = []
 
 @contextmanager
 def noting_data_files(path: Path, hashes: FileHashes) -> Iterator[Opened]:
-    """Yield a mapping that gains the hash of each such file, just before the file is read."""
+    """Yield a mapping that gains the hash of each file that the data readers open outside the data set's `path`."""
     data_files: Opened = {}
     seen, study = set(hashes.files_of(path)), hashes.root.absolute()
 
@@ -52,7 +52,7 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
 
 
 def _caller(frame: FrameType | None) -> str:
-    """The nearest module outside Python's library and Pillow. Others open files for themselves, such as caches."""
+    """The module on whose behalf a file is opened: the nearest caller outside Python's library and Pillow."""
     while frame:
         module: str = frame.f_globals.get("__name__", "")
         if module.partition(".")[0] not in _OPEN_FOR_OTHERS:

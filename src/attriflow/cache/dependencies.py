@@ -9,18 +9,18 @@ from pathlib import Path
 from attriflow.cache.code_hashes import plugin_files
 from attriflow.cache.data_files import noting_data_files
 from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.job import StageSettings
 from attriflow.cache.opened import Opened, named_files, noting_reads
 from attriflow.cache.packages import plugin_packages
 from attriflow.cache.plugin_reads import imported_modules
 from attriflow.cache.variables import Variables, noting_variables
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
-from attriflow.study.plan.stage_settings import ModelJobSettings, PrepareSettings, StageSettings
 
 
 @dataclass
 class Dependencies:
-    """The fields are those of the job's record."""
+    """What one job has used while it ran. Each field becomes the field of the same name in the job's provenance."""
 
     opened: Opened
     variables: Variables
@@ -31,19 +31,18 @@ class Dependencies:
 
 @contextmanager
 def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Dependencies]:
-    """What it yields is complete once the block has ended."""
+    """Watch the job that runs in the block. The yielded object is complete once the block has ended."""
     started = time.time()
     with ExitStack() as stack:
         dependencies = Dependencies(
             stack.enter_context(noting_reads(root.parent)), stack.enter_context(noting_variables())
         )
-        if isinstance(settings, PrepareSettings) and settings.dataset.path:
-            dependencies.data_files = stack.enter_context(
-                noting_data_files(Path(settings.dataset.path), FileHashes(root))
-            )
+        if data := settings.local_data():
+            dependencies.data_files = stack.enter_context(noting_data_files(Path(data), FileHashes(root)))
         yield dependencies
     # A job's process loads only the plug-ins that the job needs.
-    if isinstance(settings, ModelJobSettings) and (plugins := [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]):
+    plugins = [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]
+    if plugins and settings.at.seed is not None:
         code = {file for entry in plugins for file in plugin_files(entry)}
         options = [settings.spec().get(name) for name in ("options", "variants")]
         dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened

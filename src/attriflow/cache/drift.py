@@ -1,55 +1,73 @@
-"""Changes that are named, but rerun nothing unasked: of a package that computes, or of the code behind costly work."""
+"""Drift: changes that attriflow reports, but for which it repeats no job unless the user asks.
 
-from collections import Counter
+These are a new version of a library, and an edit to the code of a costly stage such as training.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from attriflow.cache.code_hashes import package_file_hash
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.packages import installed_version
 from attriflow.cache.provenance import Provenance
 
-_COMPUTE_NOTHING = ("snakemake", "mlflow")
-_COSTLY = ("prepare", "finetune", "rank")
-_COMPUTING = (*_COSTLY, "predict", "calibrate", "explain", "evaluate", "rationales", "synthetic")
+_LIBRARIES_THAT_COMPUTE_NOTHING = ("snakemake", "mlflow")
+_COSTLY_STAGES = ("prepare", "finetune", "rank")
+_COMPUTING_STAGES = (*_COSTLY_STAGES, "predict", "calibrate", "explain", "evaluate", "rationales", "synthetic")
 _FILES_NAMED = 3
 
 
-def changes_since(record: Provenance) -> Iterator[tuple[str, str]]:
-    """Each change: an id that a further change would alter, and the thing that has changed."""
-    if record.stage not in _COMPUTING:
+@dataclass(frozen=True)
+class _Change:
+    """One library or file that is no longer what a job ran with."""
+
+    id: str
+    """What a provenance stores when the user accepts the change. A further change gives another id."""
+    words: str
+    is_file: bool = False
+
+
+def _changes_since(provenance: Provenance) -> Iterator[_Change]:
+    if provenance.stage not in _COMPUTING_STAGES:
         return
-    for name, then in record.packages.items():
-        if (now := installed_version(name) or then) != then and name not in _COMPUTE_NOTHING:
-            yield f"{name} {then} to {now}", f"{name} {then} (now {now})"
-    if record.stage in _COSTLY and not record.code_files:
-        yield "an earlier release", "an earlier release of attriflow"
-    for file, then in record.code_files.items():
-        if (digest := package_file_hash(file)) != then:
-            yield f"{file} {then} to {digest}", f"another attriflow/{file}"
+    for library, old_version in provenance.packages.items():
+        version = installed_version(library) or old_version
+        if version != old_version and library not in _LIBRARIES_THAT_COMPUTE_NOTHING:
+            yield _Change(f"{library} {old_version} to {version}", f"{library} {old_version} (now {version})")
+    if provenance.stage in _COSTLY_STAGES and not provenance.code_files:
+        yield _Change("an earlier release", "an earlier release of attriflow")
+    for file, old_digest in provenance.code_files.items():
+        if (digest := package_file_hash(file)) != old_digest:
+            yield _Change(f"{file} {old_digest} to {digest}", f"another attriflow/{file}", is_file=True)
 
 
-def describe(results: Iterable[FinishedJob]) -> tuple[list[str], list[str]]:
-    """A sentence for each set of changes that the user has not accepted, and for each that they have."""
-    groups: dict[tuple[bool, tuple[str, ...]], Counter[str]] = {}
-    for result in results:
-        changes = list(changes_since(result.provenance))
-        for is_accepted in (False, True):
-            if names := tuple(name for key, name in changes if (key in result.provenance.accepted) == is_accepted):
-                groups.setdefault((is_accepted, names), Counter())[result.provenance.stage] += 1
-    sentences = [(is_accepted, _sentence(names, stages)) for (is_accepted, names), stages in groups.items()]
-    return [text for accepted, text in sentences if not accepted], [text for accepted, text in sentences if accepted]
+def describe(jobs: Iterable[FinishedJob]) -> tuple[list[str], list[str]]:
+    """Sentences that name the drift since these jobs ran: first the unaccepted changes, and second the accepted."""
+    unaccepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
+    accepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
+    for job in jobs:
+        changes, accepted_ids = list(_changes_since(job.provenance)), job.provenance.accepted
+        unaccepted[tuple(change for change in changes if change.id not in accepted_ids)][job.provenance.stage] += 1
+        accepted[tuple(change for change in changes if change.id in accepted_ids)][job.provenance.stage] += 1
+    return (
+        [_sentence(changes, stages) for changes, stages in unaccepted.items() if changes],
+        [_sentence(changes, stages) for changes, stages in accepted.items() if changes],
+    )
 
 
-def _sentence(names: tuple[str, ...], stages: Counter[str]) -> str:
-    """Libraries come first, and are all named."""
-    shown = sum(not name.startswith("another") for name in names) + _FILES_NAMED
-    more = f" and {len(names) - shown} more files" * (len(names) > shown)
-    jobs = ", ".join(f"{count} {stage}" for stage, count in stages.items())
-    return f"Results ({jobs}) were made with {', '.join(names[:shown])}{more}."
+def _sentence(changes: tuple[_Change, ...], jobs_by_stage: Counter[str]) -> str:
+    """One sentence that names all the changed libraries, and the first few of the changed files."""
+    libraries = [change.words for change in changes if not change.is_file]
+    files = [change.words for change in changes if change.is_file]
+    more = f" and {len(files) - _FILES_NAMED} more files" if len(files) > _FILES_NAMED else ""
+    jobs = ", ".join(f"{count} {stage}" for stage, count in jobs_by_stage.items())
+    return f"Results ({jobs}) were made with {', '.join(libraries + files[:_FILES_NAMED])}{more}."
 
 
-def accept(result: FinishedJob) -> None:
-    """Note in the job's record that its result is to be kept in spite of the changes so far."""
-    if new := [key for key, _ in changes_since(result.provenance) if key not in result.provenance.accepted]:
-        result.provenance.accepted = [*result.provenance.accepted, *new]
-        result.provenance.save(result.folder)
+def accept(job: FinishedJob) -> None:
+    """Note in the job's provenance that the user keeps its result in spite of the drift so far."""
+    provenance = job.provenance
+    if new_ids := [change.id for change in _changes_since(provenance) if change.id not in provenance.accepted]:
+        provenance.accepted = [*provenance.accepted, *new_ids]
+        provenance.save(job.folder)

@@ -14,18 +14,21 @@ from pathlib import Path
 from attriflow.errors import AttriflowError
 from attriflow.files import is_note, read_json, sha256_file, sha256_json, write_json
 
+HashFile = Callable[[Path], str]
+"""A function that gives a file's SHA-256, with or without a cache."""
 _CACHE = ".hashes.json"
 _SETTLED_SECONDS = 2
-"""A file system's clock is coarse, so a younger file could change again and keep its times."""
+"""The age below which a file's hash is not remembered. A file system's clock is coarse, so a younger file could change
+again and keep its times."""
 
 
 class FileHashes:
-    """The hashes for one study. Losing their cache costs time, and nothing else."""
+    """Hashes files for one study, and remembers the hashes in its `.hashes.json`. Losing that file only costs time."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.sources: dict[str, Path] = {}
-        """The file or folder behind each hash that `of_content` has given."""
+        """For each hash that `of_content` has returned, the file or folder that it was taken of."""
         self._contents: dict[str, str] = {}
         self._used: dict[str, str] = {}
         self._stored: dict[str, str] = {}
@@ -33,10 +36,11 @@ class FileHashes:
             self._stored = read_json(root / _CACHE)
 
     def of_file(self, path: Path) -> str:
+        """The SHA-256 of one file."""
         return self._remembered([path], "", lambda: sha256_file(path))
 
     def of_content(self, name: str | None) -> str | None:
-        """The hash of a user's file or folder, whatever its own name. None if there is no such thing."""
+        """The hash of the content of a user's file or folder, which a rename leaves alone. None if it is absent."""
         if not name or not Path(name).exists():
             return None
         if name not in self._contents:
@@ -46,11 +50,11 @@ class FileHashes:
         return self._contents[name]
 
     def with_notes(self, path: Path) -> str:
-        """The hash that earlier releases took, which counted a folder's notes and logs too."""
+        """The hash of a folder with its README and logs included, which is how earlier releases hashed it."""
         return self._of_files(path, [path] if path.is_file() else self._files_below(path))
 
     def state_of(self, name: str) -> str | None:
-        """What any write to the file or folder changes, even one that puts the old content back."""
+        """A hash of the files' sizes and times. Any write changes it, even a write that puts the old content back."""
         return _state(self.files_of(Path(name)), "") if Path(name).exists() else None
 
     def files_of(self, path: Path) -> list[Path]:
@@ -58,6 +62,7 @@ class FileHashes:
         return [path] if path.is_file() else [file for file in self._files_below(path) if not is_note(file)]
 
     def save(self) -> None:
+        """Store the hashes that this process has used, and drop the others."""
         if self.root.is_dir() and self._used != self._stored:
             with suppress(AttriflowError):  # The study may lie in an archive that is read-only.
                 write_json(self.root / _CACHE, self._used)
@@ -67,7 +72,7 @@ class FileHashes:
         return self._remembered(files, names, lambda: hash_files(path, files))
 
     def _files_below(self, folder: Path) -> list[Path]:
-        """Hidden files and the study's own results are left out. Links are followed, each folder once."""
+        """The files below a folder, without hidden files and `results/`. Links are followed, each folder once."""
         files: list[Path] = []
         seen = {self.root.parent.resolve()} - {folder.resolve()}
         for parent, folders, names in os.walk(folder, followlinks=True):
@@ -84,14 +89,14 @@ class FileHashes:
         if key in self._stored:
             return self._used.setdefault(key, self._stored[key])
         is_settled = all(time.time() - file.stat().st_ctime > _SETTLED_SECONDS for file in files)
-        found = self._used.get(key) or compute()
+        digest = self._used.get(key) or compute()
         if is_settled:
-            self._used[key] = found
-        return found
+            self._used[key] = digest
+        return digest
 
 
 def _state(files: list[Path], names: str) -> str:
-    """A program can set a file's size and time back to what they were, but not the time of its last change."""
+    """A hash of the files' inodes, sizes and times. A program can set a file's mtime back, but not its ctime."""
     states = [file.stat() for file in files]
     return sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
 

@@ -1,4 +1,4 @@
-"""Jobs that have results, known only from their folders."""
+"""Finished jobs, as they are read back from their folders."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,52 +15,67 @@ from attriflow.files import read_json
 
 @dataclass(frozen=True)
 class FinishedJob:
-    """One finished job."""
+    """One job's result: the folder with its files, and the provenance that says how they were made."""
 
     key: str
+    """The job's folder below the study's folder, such as `data/sst2/test`."""
     folder: Path
     provenance: Provenance
 
     @classmethod
     def checked(cls, root: Path, folder: Path) -> "FinishedJob":
+        """Read a job of the study at `root`, and raise if any of its files is not as the job wrote it."""
         return cls(folder.relative_to(root).as_posix(), folder, verified_provenance(folder))
 
     @cached_property
     def digest(self) -> str:
-        """Its record's, which every later job asks for."""
+        """A short hash of all that the job wrote. It is kept, since every later job asks for it."""
         return self.provenance.digest
 
     def read(self, name: str) -> Any:
-        """One of its JSON files."""
+        """The content of the job's JSON file of this name."""
         return read_json(self.folder / name)
 
     def examples(self, start: int = 0, stop: int | None = None) -> list[Record]:
-        """The examples of a split."""
+        """For a job that has drawn a split, its examples from row `start` up to row `stop`."""
         return load_split(self.folder / "examples", start, stop)
 
 
-class FinishedJobs:
-    """The part of a study that has results."""
+JobInputs = dict[str, list[FinishedJob]]
+"""The finished jobs that one job reads, under the names that its Snakemake rule gives them, such as `test`."""
 
-    def __init__(self, results: Iterable[FinishedJob]) -> None:
-        self.by_key = {result.key: result for result in results}
+
+def digests_by_key(inputs: JobInputs) -> dict[str, str]:
+    """The digest of each input job by its key, as a provenance stores them."""
+    return {job.key: job.digest for jobs in inputs.values() for job in jobs}
+
+
+class FinishedJobs:
+    """The finished jobs of a study, to be searched by stage and by coordinates."""
+
+    def __init__(self, jobs: Iterable[FinishedJob]) -> None:
+        self.by_key = {job.key: job for job in jobs}
         self._order = {key: number for number, key in enumerate(self.by_key)}
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[FinishedJob]]] = {}
 
-    def select(self, stage: str | None = None, **at: object) -> list[FinishedJob]:
-        """Each kind of question gets an index, since tracking asks it again for every run."""
-        wanted = at | {"stage": stage} if stage else at
-        if (names := tuple(wanted)) not in self._indexes:
+    def select(self, stage: str | None = None, **coordinates: object) -> list[FinishedJob]:
+        """The jobs of this stage at these coordinates, as in `select("explain", method="omenn")`."""
+        conditions = coordinates | {"stage": stage} if stage else coordinates
+        names = tuple(conditions)
+        # Tracking asks the same kind of question for each of thousands of MLflow runs, so each kind gets an index.
+        if names not in self._indexes:
             self._indexes[names] = defaultdict(list)
-            for result in self.by_key.values():
-                self._indexes[names][tuple(getattr(result.provenance, name) for name in names)].append(result)
-        return list(self._indexes[names].get(tuple(wanted.values()), ()))
+            for job in self.by_key.values():
+                self._indexes[names][tuple(getattr(job.provenance, name) for name in names)].append(job)
+        return list(self._indexes[names].get(tuple(conditions.values()), ()))
 
-    def upstream(self, results: Iterable[FinishedJob]) -> list[FinishedJob]:
-        """These jobs and all that they were made from."""
-        found, waiting = set(), [result.key for result in results]
-        while waiting:
-            if (key := waiting.pop()) not in found:
-                found.add(key)
-                waiting += self.by_key[key].provenance.inputs
-        return [self.by_key[key] for key in sorted(found, key=self._order.__getitem__)]
+    def upstream(self, jobs: Iterable[FinishedJob]) -> list[FinishedJob]:
+        """These jobs and all the jobs that they were made from, directly or not, in the study's order."""
+        needed: set[str] = set()
+        to_visit = [job.key for job in jobs]
+        while to_visit:
+            key = to_visit.pop()
+            if key not in needed:
+                needed.add(key)
+                to_visit += self.by_key[key].provenance.inputs
+        return [self.by_key[key] for key in sorted(needed, key=self._order.__getitem__)]

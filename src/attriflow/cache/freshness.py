@@ -1,139 +1,95 @@
-"""Which jobs are current. `check`, a dry run and a real run all ask here.
+"""Which jobs of a study must run. `attriflow check`, a dry run and a real run all ask `assess`.
 
-A job is current when its record has the planned spec, its inputs are current and are the ones that it read, and its
-files are as it wrote them. No file's time and no path counts.
+A job is current when its provenance has the planned spec, its input jobs are current and hold what it read from them,
+and its files are as it wrote them. No file's time and no path counts, so a study can be moved or copied.
 """
 
-import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from attriflow.cache.finished import FinishedJob
-from attriflow.cache.opened import changed_file
-from attriflow.cache.provenance import FORMAT_VERSION, PROVENANCE_FILE, Provenance, Spec, find_provenance
-from attriflow.cache.upgrade import is_untouched_training, matches_as_hashed_before
-from attriflow.cache.variables import changed_variable
-from attriflow.files import plain, portable, sha256_file
-from attriflow.plugins import imported_user_modules
-from attriflow.study.plan.jobs import Job, Plan
-from attriflow.study.plan.stage_settings import ModelJobSettings, PrepareSettings, StageSettings
+from attriflow.cache.finished import FinishedJob, JobInputs
+from attriflow.cache.job import Job, JobGraph
+from attriflow.cache.provenance import PROVENANCE_FILE, find_provenance
+from attriflow.cache.reuse import Reuse, ReuseFinder
+from attriflow.cache.staleness import why_stale
+from attriflow.cache.upgrade import upgrade_spec
+from attriflow.files import plain
 
 NOT_RUN = "it has no result"
-_SHOWN = 8
-_MEANINGS = {"code": "its code", "content": "the content of its file", "id": "the model", "base": "the base model"}
+_CHANGES_SHOWN = 8
 
 
 @dataclass
 class Freshness:
-    """The state of each job of a plan."""
+    """The state of each job of a study. A job's key is in one of `current`, `reusable`, `reasons` and `blocked`."""
 
     current: dict[str, FinishedJob] = field(default_factory=dict)
+    reusable: dict[str, Reuse] = field(default_factory=dict)
+    """The jobs that need no computing, since a run can take over an existing result before it starts any job."""
     reasons: dict[str, str] = field(default_factory=dict)
-    """Why a job must run, for those whose inputs are all current."""
+    """Why a job must run, for each such job that waits for no other."""
     blocked: dict[str, str] = field(default_factory=dict)
-    """For the others, an input that must run first."""
-    adopted: list[FinishedJob] = field(default_factory=list)
-    """Current jobs whose records on disk still hold hashes that an earlier release took in another way."""
+    """For each job that waits for another, the key of an input job that must run first."""
+    upgraded: list[FinishedJob] = field(default_factory=list)
+    """The current jobs whose provenance has been upgraded from an earlier release's in memory, but not yet on disk."""
     has_partial_hashes: bool = False
+    """Whether a result of format version 1 was accepted, which hashed large files only in part."""
+
+    def must_run(self, key: str) -> bool:
+        """Whether a run would hand this job to Snakemake."""
+        return key not in self.current and key not in self.reusable
+
+    def result_of(self, key: str) -> FinishedJob | None:
+        """The job's current result, or the result that it will take over. None if the job must run."""
+        return self.reusable[key].source if key in self.reusable else self.current.get(key)
 
     def outdate(self, key: str, reason: str) -> None:
+        """Declare that a current job must run all the same."""
         if self.current.pop(key, None):
             self.reasons[key] = reason
 
     def changes(self) -> list[str]:
-        """A line for each result that no longer holds, and is the first in its chain."""
+        """Lines for the terminal that name the stored results which are out of date, and count the reusable ones."""
         lines = [f"Out of date: {key}: {reason}." for key, reason in self.reasons.items() if reason != NOT_RUN]
-        return lines[:_SHOWN] + [f"Out of date: {len(lines) - _SHOWN} more jobs."] * (len(lines) > _SHOWN)
+        if len(lines) > _CHANGES_SHOWN:
+            lines[_CHANGES_SHOWN:] = [f"Out of date: {len(lines) - _CHANGES_SHOWN} more jobs."]
+        if self.reusable:
+            lines.append(f"Jobs that take over an existing result, and compute nothing: {len(self.reusable)}.")
+        return lines
 
 
-def assess(plan: Plan) -> Freshness:
-    state = Freshness()
-    for job in plan.jobs.values():
-        folder = plan.root / job.key
-        if waiting := next((key for key in job.inputs if key not in state.current), None):
-            state.blocked[job.key] = waiting
-        elif (record := find_provenance(folder)) is None:
-            state.reasons[job.key] = f"{folder / PROVENANCE_FILE} is missing or damaged" if folder.exists() else NOT_RUN
+def assess(graph: JobGraph) -> Freshness:
+    """Find out which jobs are current, which can take over an existing result, and which must run. Writes nothing."""
+    state, finder = Freshness(), ReuseFinder(graph.root, graph.hashes.of_file)
+    for job in graph.jobs.values():
+        if blocker := next((key for key in job.inputs if state.must_run(key)), None):
+            state.blocked[job.key] = blocker
         else:
-            _assess_result(plan, job, FinishedJob(job.key, folder, record), state)
+            inputs = {name: list(filter(None, map(state.result_of, job.needed_as(name)))) for name in job.needs}
+            _assess_job(graph, job, inputs, finder, state)
     return state
 
 
-def _assess_result(plan: Plan, job: Job, result: FinishedJob, state: Freshness) -> None:
-    record, spec = result.provenance, plain(job.settings.spec())
-    is_adopted = record.spec != spec and (
-        matches_as_hashed_before(record, spec, plan.hashes) or is_untouched_training(record, spec, result.folder)
-    )
-    if is_adopted:
-        state.has_partial_hashes |= record.format_version == 1
-        record.former_spec, record.spec, record.format_version = record.first_spec, spec, FORMAT_VERSION
-    inputs = {key: state.current[key].digest for key in job.inputs}
-    reason = (
-        difference(record, spec, inputs)
-        or changed_read(record, job.settings, plan.hashes.of_file)
-        or changed_method(record, (state.current[key] for key in job.needed_as("explanations")))
-    )
-    if reason := reason or record.damage(result.folder, plan.hashes.of_file):
-        state.reasons[job.key] = reason
+def _assess_job(graph: JobGraph, job: Job, inputs: JobInputs, finder: ReuseFinder, state: Freshness) -> None:
+    """Enter the job into `state`, given that all its inputs are current or reusable."""
+    folder, spec = graph.root / job.key, plain(job.settings.spec())
+    provenance = find_provenance(folder)
+    if provenance is None:
+        reason = f"{folder / PROVENANCE_FILE} is missing or damaged" if folder.exists() else NOT_RUN
     else:
-        state.current[job.key] = result
-        if is_adopted:
-            state.adopted.append(result)
-
-
-def difference(record: Provenance, spec: Spec, inputs: dict[str, str]) -> str | None:
-    """How a job with this spec and these inputs differs from the recorded one."""
-    if (record.spec, record.inputs) == (spec, inputs):
-        return None
-    if changed := _changed_keys(record.spec, spec):
-        return f"{_MEANINGS.get(changed[0], repr(changed[0]))} has changed"
-    if changed := _changed_keys(record.inputs, inputs):
-        fate = "is new" if changed[0] not in record.inputs else "has changed" if changed[0] in inputs else "was removed"
-        return f"its input {changed[0]} {fate}"
-    return None
-
-
-def changed_read(
-    record: Provenance, settings: StageSettings, hash_file: Callable[[Path], str] = sha256_file
-) -> str | None:
-    """Say which file or variable that the job came upon, beyond what the config names, is no longer as it was."""
-    if isinstance(settings, PrepareSettings) and settings.dataset.path and record.data_files is None:
-        return "an earlier release did not note which pictures it read" if settings.dataset.inputs == "image" else None
-    files = record.opened | (record.data_files or {})
-    if files and record.read_from != read_from(settings):
-        return f"{', '.join(record.read_from) or 'its plug-in'} now lies elsewhere, and may find other files there"
-    if record.variables is None and isinstance(settings, ModelJobSettings) and _may_have_read_unseen(settings.plugins):
-        return "an earlier release did not note the variables that its plug-in read, or the programs that it started"
-    return changed_file(files, hash_file) or changed_variable(record.variables or {})
-
-
-def _may_have_read_unseen(plugins: list[str]) -> bool:
-    files = [file for file in map(Path, plugins) if file.is_file()]
-    files += [module for file in files for module in imported_user_modules(file)]
-    return any(re.search(rb"\b(environ|getenv|subprocess|os\.system)\b", file.read_bytes()) for file in files)
-
-
-def read_from(settings: StageSettings) -> list[str]:
-    """The paths of a job's plug-ins or of its local data, from which they find further files."""
-    if isinstance(settings, PrepareSettings):
-        return [portable(settings.dataset.path)] if settings.dataset.path else []
-    return sorted(map(portable, settings.plugins)) if isinstance(settings, ModelJobSettings) else []
-
-
-def changed_method(record: Provenance, explanations: Iterable[FinishedJob]) -> str | None:
-    """A metric may run a method on other inputs or weights, where a change shows that the explanations do not show."""
-    if set(record.method_code) <= {result.provenance.spec["code"] for result in explanations}:
-        return None
-    return "the code of a method that it runs has changed"
-
-
-def _changed_keys(old: Spec, new: Spec) -> list[str]:
-    """Nested keys are joined by dots."""
-    changed: list[str] = []
-    for key in dict.fromkeys([*new, *old]):
-        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
-            changed += [f"{key}.{inner}" for inner in _changed_keys(old[key], new[key])]
-        elif key not in old or key not in new or old[key] != new[key]:
-            changed.append(key)
-    return changed
+        is_format_1 = provenance.format_version == 1
+        is_upgraded = upgrade_spec(provenance, spec, folder, graph.hashes)
+        state.has_partial_hashes |= is_upgraded and is_format_1
+        stored = FinishedJob(job.key, folder, provenance)
+        reason = why_stale(stored, job.settings, spec, inputs, graph.hashes.of_file) or ""
+        if not reason and all(key in state.current for key in job.inputs):
+            state.current[job.key] = stored
+            if is_upgraded:
+                state.upgraded.append(stored)
+            return
+        if not reason and job.settings.IS_REUSABLE:  # It is current as soon as its inputs have been taken over.
+            state.reusable[job.key] = Reuse(stored, needs_copy=False)
+            return
+    if reuse := finder.find(job.key, job.settings, inputs):
+        state.reusable[job.key] = reuse
+    else:
+        state.reasons[job.key] = reason or NOT_RUN

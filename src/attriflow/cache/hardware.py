@@ -1,17 +1,20 @@
-"""Whether other hardware can explain other trained weights. Training amplifies the way in which sums are rounded."""
+"""Sentences on whether two trainings ended with different weights because they ran on different hardware.
+
+Processors round sums in different ways, and training amplifies the difference.
+"""
 
 from collections.abc import Iterable
 
 from attriflow.cache.provenance import Provenance
 
 
-def describe_hardware(record: Provenance) -> str:
-    """Such as `AMD EPYC 9654, AVX512, 2 threads`, or a GPU's name."""
-    return ", ".join(part for part in _hardware(record) if part) or "an unknown device"
+def describe_hardware(provenance: Provenance) -> str:
+    """The hardware that a job ran on, in words: a GPU's name, or such as `AMD EPYC 9654, AVX512, 2 threads`."""
+    return ", ".join(part for part in _hardware(provenance) if part) or "an unknown device"
 
 
 def hardware_as_cause(trainings: Iterable[tuple[Provenance, Provenance]]) -> list[str]:
-    """What the records of these pairs of trainings, whose weights differ, say about hardware as the cause."""
+    """For pairs of trainings whose weights differ, sentences that say whether their hardware differed too."""
     return list(dict.fromkeys(_sentence(first, second) for first, second in trainings))
 
 
@@ -24,9 +27,9 @@ def _sentence(first: Provenance, second: Provenance) -> str:
     return f"Both were trained on {describe_hardware(first)}, so other hardware is not the likely cause."
 
 
-def _hardware(record: Provenance) -> list[str | None]:
-    """None stands for what an older record lacks."""
-    if record.device not in (None, "cpu"):
-        return [record.device]
-    threads = f"{record.threads} threads" if record.threads > 1 else "1 thread"
-    return [record.processor, record.cpu_capability, threads]
+def _hardware(provenance: Provenance) -> list[str | None]:
+    """The parts of a job's hardware that affect rounding. A part that an older release did not note is None."""
+    if provenance.device not in (None, "cpu"):
+        return [provenance.device]
+    threads = f"{provenance.threads} threads" if provenance.threads > 1 else "1 thread"
+    return [provenance.processor, provenance.cpu_capability, threads]

@@ -1,29 +1,33 @@
 """The user's files that a job's plug-ins have read. A change to any of them makes the result out of date."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attriflow.cache.code_hashes import module_hash
+from attriflow.cache.file_hashes import HashFile
 from attriflow.cache.plugin_reads import Use, listening
-from attriflow.cache.python_source import texts_in
+from attriflow.cache.python_source import string_literals
 from attriflow.files import is_note, portable, sha256_file, sha256_json
 
 Opened = dict[str, str | None]
-"""Each file's hash, or for a folder that of its names. None is a file that was looked for, and was not there."""
+"""Hashes by path: of a file's content, or of the names in a folder. A file that was looked for in vain has None."""
 WITHHELD = "withheld"
-"""In an archive, it stands for the hash of a file that stays out."""
+"""What an archive stores in place of the hash of a file that it leaves out."""
 _OPENED_IN_C = tuple(".safetensors .parquet .arrow .feather .h5 .hdf5 .onnx .gguf .bin .model .faiss".split())
 
 
 @contextmanager
 def noting_reads(results: Path) -> Iterator[Opened]:
-    """What the job itself writes, such as a log or a cache, is no input. In `results`, only a file that is opened
+    """Yield a mapping that, once the block has ended, holds the files that plug-ins have read or looked for in it.
+
+    What the job itself writes, such as a log or a cache, is left out. Below `results`, only a file that is opened
     counts, since the folders there change while the study runs.
     """
     opened: Opened = {}
-    seen, results = set(), results.absolute()
+    results = results.absolute()
+    seen: set[tuple[Path, Use]] = set()
     written: set[Path] = set()
     handed_over: set[Path] = set()
     started = time.time()
@@ -42,23 +46,24 @@ def noting_reads(results: Path) -> Iterator[Opened]:
         yield opened
     for file in sorted(handed_over):
         with suppress(OSError, ValueError):  # Most arguments name no file.
-            # One that is younger than the job is the program's output.
+            # A file that is younger than the job is the program's output.
             if file.is_file() and file.stat().st_ctime < started:
                 opened.setdefault(portable(str(file)), _hash(file, sha256_file))
-    own = {portable(str(path)) for file in written for path in (file, file.parent)}
+    outputs = {portable(str(path)) for file in written for path in (file, file.parent)}
     # A file that appeared meanwhile is a cache that the plug-in has moved into place.
-    for name in [name for name, found in opened.items() if name in own or (found is None and Path(name).exists())]:
-        del opened[name]
+    appeared = {name for name, digest in opened.items() if digest is None and Path(name).exists()}
+    for name in outputs | appeared:
+        opened.pop(name, None)
 
 
 def named_files(code: Iterable[Path], options: object, older_than: float) -> Opened:
     """The files that a plug-in's code or options name, in the formats whose libraries open them unseen by Python.
 
-    One that is younger than the job is a cache that the plug-in has written.
+    A file that is younger than the job is left out, as a cache that the plug-in has written.
     """
     names = [(Path.cwd(), text) for text in _texts(options)]
     for file in code:
-        constants = texts_in(file.read_bytes())
+        constants = string_literals(file.read_bytes())
         names += [(folder, text) for text in _texts([constants, options]) for folder in (Path.cwd(), file.parent)]
     named: Opened = {}
     for folder, text in names:
@@ -69,25 +74,32 @@ def named_files(code: Iterable[Path], options: object, older_than: float) -> Ope
 
 
 def _texts(value: object) -> Iterator[str]:
+    """The strings in a value of nested lists and mappings."""
     if isinstance(value, str):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts(item)
+    elif isinstance(value, dict):
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item)
 
 
-def changed_file(opened: Opened, hash_file: Callable[[Path], str] = sha256_file) -> str | None:
-    """Say which of these files is no longer as it was."""
+def changed_file(opened: Opened, hash_file: HashFile = sha256_file) -> str | None:
+    """Say which of these files no longer has the noted hash. None if all still have."""
     for name, before in opened.items():
-        if (now := _hash(Path(name), hash_file)) != before:
-            fate = "is gone" if now is None else "is new" if before is None else "has changed"
-            return f"{name}, which it reads, {fate}"
+        today = _hash(Path(name), hash_file)
+        if today == before:
+            continue
+        if today is None:
+            return f"{name}, which it reads, is gone"
+        return f"{name}, which it reads, {'is new' if before is None else 'has changed'}"
     return None
 
 
-def _hash(file: Path, hash_file: Callable[[Path], str]) -> str | None:
+def _hash(file: Path, hash_file: HashFile) -> str | None:
     try:
         if file.is_dir():
-            names = [one.name for one in file.iterdir() if not (is_note(one) or one.name.startswith((".", "__")))]
+            names = [path.name for path in file.iterdir() if not (is_note(path) or path.name.startswith((".", "__")))]
             return sha256_json(sorted(names))[:16]
         return module_hash(file) if file.suffix == ".py" else hash_file(file)
     except OSError:

@@ -22,22 +22,23 @@ _SYSTEM = (
     "/usr/share/ca-certificates /usr/share/fonts /usr/share/locale /usr/share/zoneinfo "
     "~/.cache/fontconfig ~/.cache/huggingface ~/.cache/matplotlib ~/.cache/torch ~/.config/matplotlib"
 ).split()
-"""The folders that the system and the libraries keep for themselves."""
+"""The folders of the system and of libraries' caches. A file in them never counts as one of the user's."""
 _GO_BETWEENS = (__name__, "os", "posixpath", "collections.abc", "_collections_abc", "subprocess")
 """The modules that read a variable, or start a program, for their caller."""
 Use = Literal["read", "write", "look for", "list", "hand over"]
-"""To hand a file over is to name it on the command line of another program."""
+"""What a user's code does with a file. To hand it over is to name it on the command line of another program."""
 Listener = Callable[[Path, Use], None]
-"""It is told of each use of a file or folder, just beforehand."""
+"""A function that is called just before a user's code uses a file or folder."""
 _stat = os.stat
 _listeners: list[Listener] = []
 _variable_listeners: list[Callable[[str], None]] = []
 _listed_names: dict[str, str] = {}
-"""The very strings that the last loop over the environment gave out, until each is looked up."""
+"""The string objects that the last loop over `os.environ` yielded. A lookup with the identical object belongs to that
+loop, as when the whole environment is copied."""
 _calls: list[str | None] = []
-"""The file of each call of a user's code that is under way. It is global, since that code may start threads."""
+"""For each call of a user's code that is under way, that code's file. It is global, as the code may start threads."""
 imported_modules: set[str] = set()
-"""The modules that were first imported during such a call, also by a name that the code has put together."""
+"""The modules that were first imported while a user's code ran, including those that no import line names."""
 
 
 class _NotedEnvironment(os._Environ):
@@ -60,7 +61,7 @@ class _NotedEnvironment(os._Environ):
 
 @contextmanager
 def _watching_call(file: str | None = None) -> Iterator[None]:
-    """`file` holds the code that is called. It counts as the user's even if it is installed."""
+    """Watch one call of a user's code, which lies in `file`. That file counts as the user's even if it is installed."""
     _calls.append(file)
     os.stat, os.environ.__class__ = _noted_stat, _NotedEnvironment
     modules_before = len(sys.modules)
@@ -75,7 +76,10 @@ def _watching_call(file: str | None = None) -> Iterator[None]:
 
 
 def _noted_stat(path: object, **options: object) -> os.stat_result:
-    """`exists` and `is_file` come here. Python has no audit event for them."""
+    """Stands in for `os.stat` while a plug-in runs in a job, since Python has no audit event for `exists` or `is_file`.
+
+    Without it, a plug-in that looks for an optional file would keep its old result when that file appears.
+    """
     if options.get("dir_fd") is None:
         _tell(path, "look for")
     return _stat(path, **options)  # type: ignore[arg-type]
@@ -83,6 +87,7 @@ def _noted_stat(path: object, **options: object) -> os.stat_result:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
+    """During the block, tell the listener of each file or folder that a user's code uses."""
     _install()
     _listeners.append(listener)
     try:
@@ -93,7 +98,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def listening_for_variables(listener: Callable[[str], None]) -> Iterator[None]:
-    """The listener is told the name of each environment variable that the user's own code reads."""
+    """During the block, tell the listener the name of each environment variable that a user's code reads."""
     _install()
     _variable_listeners.append(listener)
     try:
@@ -103,7 +108,7 @@ def listening_for_variables(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 def _is_called_by_user() -> bool:
-    """Libraries read hundreds of variables, and start programs, for ends of their own."""
+    """Whether the direct caller is a user's code. Libraries read hundreds of variables that change no result."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
         frame = frame.f_back
@@ -146,7 +151,7 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
 
 
 def _tell_of_command(command: object, folder: object) -> None:
-    """An argument may be a file, an option like `--table=FILE`, or a whole line for a shell."""
+    """Report the files that a command may name: as an argument, as in `--table=FILE`, or in a line for a shell."""
     start = os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else ""
     for argument in map(os.fsdecode, command if isinstance(command, list) else ()):
         words = [argument]

@@ -1,71 +1,76 @@
-"""The portion of its inputs that a job on a model works from. A change to the rest of them repeats no work.
+"""A job's portion: the part of its inputs that it really works from. A change to the other parts repeats no work.
 
-A shard takes only its own examples. No such job takes the rationales in a split: metrics get those from a reference.
+A shard takes only its own examples from a split. No job on a model takes the rationales that a split holds, since
+metrics get those from a reference's job. Stored trainings are recognised by these hashes, so they must not change.
 """
 
 import hashlib
+import re
 from collections import defaultdict
 
-from attriflow.cache.finished import FinishedJob
+from attriflow.cache.finished import FinishedJob, JobInputs
+from attriflow.cache.job import StageSettings
 from attriflow.cache.provenance import Portion
 from attriflow.data.config import SPLITS
 from attriflow.data.records import Record
 from attriflow.files import sha256_json
-from attriflow.stages.result_files import ATTRIBUTIONS
-from attriflow.study.plan.stage_settings import EvaluateSettings, ExplainSettings, ModelJobSettings, StageSettings
 
-_RATIONALES = {"marked", "marked_spans", "ranked", "scores", "facts_not_found"}
-_COUNTS = {"examples", "available", "available_by_length", "by_label", "left_out", "also_in_train"}
+VALUES_PATTERN = re.compile(r"values(-\d+)?\.parquet")
+"""The names of the files that hold metrics' values. An explain job's also hold its times, which differ at each run."""
+_TAKEN_IN_PART = (*SPLITS, "predictions", "references", "explanations")
+_RATIONALE_KEYS = {"marked", "marked_spans", "ranked", "scores", "facts_not_found"}
+_COUNT_KEYS = {"examples", "available", "available_by_length", "by_label", "left_out", "also_in_train"}
 
 
-def portion_of(settings: StageSettings, given: dict[str, list[FinishedJob]]) -> Portion | None:
-    """None for a job that takes its inputs whole."""
-    splits = {name: split for name in SPLITS for split in given.get(name, ())}
-    if not isinstance(settings, ModelJobSettings) or not splits:
+def portion_of(settings: StageSettings, inputs: JobInputs) -> Portion | None:
+    """Hash what a job takes from its inputs. None for a job that takes them whole."""
+    rows = settings.example_rows()
+    splits = {name: inputs[name][0] for name in SPLITS if inputs.get(name)}
+    if rows is None or not splits:
         return None
-    rows = settings.rows if isinstance(settings, ExplainSettings | EvaluateSettings) else (0, None)
     examples = {name: split.examples(*rows) for name, split in splits.items()}
-    ids = [record.id for record in examples.get("test", ())]
-    shared: dict[str, object] = {}
-    by_method: dict[str, list[str]] = defaultdict(list)
-    for name, found in given.items():
+    test_ids = [record.id for record in examples.get("test", ())]
+    taken: dict[str, object] = {}
+    for name, jobs in inputs.items():
+        if not jobs or name == "explanations":
+            continue
         if name in splits:
-            facts = {key: value for key, value in splits[name].read("split.json").items() if key not in _COUNTS}
-            shared[name] = [facts, *map(_example, examples[name])]
+            description = {key: value for key, value in jobs[0].read("split.json").items() if key not in _COUNT_KEYS}
+            taken[name] = [description, *([record.id, record.label, *content_of(record)] for record in examples[name])]
         elif name == "predictions":
-            files = [one.read(file) for one in found for file in ("predictions.json", "responses.json")]
-            shared[name] = [_entries(file, ids) for file in files]
+            taken[name] = [_entries(jobs[0].read(file), test_ids) for file in ("predictions.json", "responses.json")]
         elif name == "references":
-            shared[name] = {one.provenance.reference: _rationales(one, ids) for one in found}
-        elif name == "explanations":
-            for one in found:  # Their third file holds times, which differ at each run.
-                by_method[one.provenance.method] += [
-                    one.provenance.outputs[file] for file in (ATTRIBUTIONS, "notes.json")
-                ]
+            taken[name] = {job.provenance.reference: _rationales(job, test_ids) for job in jobs}
         else:
-            shared[name] = [one.provenance.digest for one in found]
-    return Portion(shared=_short(shared), explanations={method: _short(own) for method, own in by_method.items()})
+            taken[name] = [job.digest for job in jobs]
+    return Portion(shared=sha256_json(taken)[:16], explanations=explanation_hashes(inputs))
 
 
-def _example(record: Record) -> list[object]:
-    return [record.id, record.label, *content_of(record)]
+def taken_whole(inputs: JobInputs) -> set[str]:
+    """The digests of the inputs of which every job takes all, such as the trained weights."""
+    return {job.digest for name, jobs in inputs.items() if name not in _TAKEN_IN_PART for job in jobs}
+
+
+def explanation_hashes(inputs: JobInputs) -> dict[str, str]:
+    """For an evaluate job, a hash of each method's explanations, by the method's name. Other jobs have none."""
+    file_hashes: dict[str, list[str]] = defaultdict(list)
+    for job in inputs.get("explanations", ()):
+        outputs = sorted(job.provenance.outputs.items())
+        file_hashes[job.provenance.method] += [sha256 for file, sha256 in outputs if not VALUES_PATTERN.fullmatch(file)]
+    return {method: sha256_json(hashes)[:16] for method, hashes in file_hashes.items()}
 
 
 def content_of(record: Record) -> list[object]:
-    """All that a model is given, or asked about."""
+    """All that a model is given of an example, or is asked about it, in a form that can be hashed."""
     content = hashlib.sha256(record.image).hexdigest() if record.text is None else record.text
-    return [content, {key: one for key, one in record.extra.items() if key not in _RATIONALES}]
+    return [content, {key: value for key, value in record.extra.items() if key not in _RATIONALE_KEYS}]
 
 
-def _rationales(reference: FinishedJob, ids: list[str]) -> list[object]:
-    """The first one counts for every shard, since it shows which metrics the reference has."""
+def _rationales(reference: FinishedJob, example_ids: list[str]) -> list[object]:
+    """A reference's rationales for these examples, and its first rationale, which decides the metrics that it has."""
     rationales = reference.read("reference.json")["rationales"]
-    return _entries(rationales, [*list(rationales)[:1], *ids])
+    return _entries(rationales, [*list(rationales)[:1], *example_ids])
 
 
-def _entries(by_example: dict[str, object], ids: list[str]) -> list[object]:
-    return [by_example.get(name) for name in ids]
-
-
-def _short(value: object) -> str:
-    return sha256_json(value)[:16]
+def _entries(by_example: dict[str, object], example_ids: list[str]) -> list[object]:
+    return [by_example.get(example_id) for example_id in example_ids]

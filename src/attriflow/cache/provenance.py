@@ -1,9 +1,8 @@
-"""The record that each job leaves beside its outputs, and checking files against it."""
+"""A job's provenance: the file beside its outputs that says what they were made from, and what their hashes are."""
 
 import platform
 import re
 import subprocess
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from attriflow import __version__
 from attriflow.cache.code_hashes import PACKAGE
+from attriflow.cache.file_hashes import HashFile
 from attriflow.cache.packages import installed_packages
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_file, sha256_json, write_json
@@ -19,11 +19,12 @@ from attriflow.files import read_json, sha256_file, sha256_json, write_json
 FORMAT_VERSION = 2
 PROVENANCE_FILE = "provenance.json"
 Spec = dict[str, Any]
-"""All that decides a job's result besides its inputs, as JSON. Stored ones come from any release, so it has no type."""
+"""All that decides a job's result besides its input jobs, as JSON. Stored specs come from any release, so the keys are
+not fixed."""
 
 
 class Coordinates(BaseModel):
-    """Where a job stands in the study's grid. What does not apply to it is left empty."""
+    """The data set, model, seed and so on that a job belongs to. A field that does not apply to the job is empty."""
 
     dataset: str = ""
     model: str = ""
@@ -36,72 +37,77 @@ class Coordinates(BaseModel):
 
     @property
     def run(self) -> tuple[str, str, int | None]:
+        """The data set, model and seed, which together name one folder below `runs/`."""
         return self.dataset, self.model, self.seed
 
     def is_at(self, **coordinates: object) -> bool:
+        """Whether each of the named fields has the given value."""
         return all(getattr(self, name) == value for name, value in coordinates.items())
 
 
 class Portion(BaseModel):
-    """Hashes of what a job takes from its inputs."""
+    """Hashes of the part of its inputs that a job works from, such as one shard's examples. See `portions.py`."""
 
     shared: str
+    """The hash of all that the job takes from its inputs, apart from explanations."""
     explanations: dict[str, str] = {}
-    """For an evaluate job, by method."""
+    """For an evaluate job, the hash of each method's explanations, by the method's name."""
 
 
 class Observations(BaseModel):
-    """What a stage finds out while it runs."""
+    """What a stage finds out while it runs, and notes for its job's provenance."""
 
     compute_seconds: float = 0.0
+    """The time spent in models, methods and metrics, without loading and bookkeeping."""
     training_seconds: float = 0.0
     drawable: int = 0
-    """How many examples the source offers for a split."""
+    """For a job that draws a split, how many examples the source offers for that split."""
     deterministic: bool = True
+    """False if training used an operation whose result can differ from run to run."""
     warnings: list[str] = []
     model_id: str | None = None
     model_revision: str | None = None
     device: str | None = None
     peak_gpu_memory_mb: int | None = None
-    rounds: list[list[str]] = []
-    """The methods that an evaluate job has scored in shared batches, which shows in the last digits."""
     method_code: list[str] = []
-    """The code hashes of the methods that an evaluate job has run again, as its explanations' specs give them."""
+    """For an evaluate job whose metric runs methods itself, the code hash of each method that it ran."""
     cpu_capability: str | None = None
     """The instructions that torch uses on this processor, such as AVX2. They decide how its sums are rounded."""
 
 
 class Provenance(Observations, Coordinates):
-    """What made a job's folder, and what it holds."""
+    """The content of a job's `provenance.json`: the settings, inputs and software that made its folder's files."""
 
     format_version: int
     stage: str
     spec: Spec
     former_spec: Spec | None = None
-    """What an earlier release wrote, if that hashed local files in another way."""
+    """The spec as an earlier release wrote it, if `spec` has since been upgraded to today's form."""
     inputs: dict[str, str]
     """The digest of each input job, by its key."""
     portion: Portion | None = None
     outputs: dict[str, str]
     """The SHA-256 of each file in the folder."""
     published: dict[str, str]
-    """The same for the files that the job puts at the top of the study."""
+    """The SHA-256 of each file that the job puts at the top of the study's folder, such as `summary.csv`."""
     opened: dict[str, str | None] = {}
-    """The hashes of the user's files that its plug-ins have read."""
+    """The hashes of the user's files that the job's plug-ins have read, by path. A file that was absent has None."""
     data_files: dict[str, str | None] | None = None
-    """The same for a split's files that the hash of its `path` does not cover. Older records do not say."""
+    """The hashes of the files that a split was read from and that lie outside its data set's `path`, such as pictures.
+    The field is None in the provenance of older releases, which did not note them."""
     variables: dict[str, str | None] | None = None
-    """The hashes of the environment variables that its plug-ins have read. Older records do not say."""
+    """The hashes of the environment variables that the job's plug-ins have read. Older releases did not note them."""
     read_from: list[str] = []
-    """Where the plug-ins or the data lay that found those files. From another place, they may find others."""
+    """The paths of the job's plug-ins or local data. If these move, their relative paths may lead to other files."""
     has_plugins: bool = False
     code_files: dict[str, str] = {}
-    """The hashes of attriflow's own files, where the spec holds no hash of them."""
+    """For a costly stage, whose spec holds no hash of its code: the hash of each of attriflow's files that it ran."""
     accepted: list[str] = []
     """The changes of code and libraries in spite of which the user has chosen to keep the result."""
     device_asked: str | None = None
+    """The config's `device`, such as `auto`, for a job that runs a model. `device` says what the job got."""
     reused_from: str | None = None
-    """The folder in `results/` of the job that did the work, if that was another."""
+    """If this result is a copy, the folder below `results/` of the job that computed it."""
     attriflow: str
     commit: str | None
     python: str
@@ -114,7 +120,7 @@ class Provenance(Observations, Coordinates):
 
     @property
     def first_spec(self) -> Spec:
-        """The spec as the job wrote it, by which MLflow's runs know it."""
+        """The spec as the job first wrote it, before any upgrade. MLflow's runs are recognised by this form."""
         return self.former_spec or self.spec
 
     @property
@@ -125,8 +131,8 @@ class Provenance(Observations, Coordinates):
     def save(self, folder: Path) -> None:
         write_json(folder / PROVENANCE_FILE, self.model_dump(exclude_unset=True))
 
-    def damage(self, folder: Path, hash_file: Callable[[Path], str] = sha256_file) -> str | None:
-        """Name the first file that is not as the job wrote it."""
+    def damage(self, folder: Path, hash_file: HashFile = sha256_file) -> str | None:
+        """Say which of the job's files in `folder` is missing or altered. None if all are as the job wrote them."""
         expected = {folder / name: sha256 for name, sha256 in self.outputs.items()}
         expected |= {folder.parent / name: sha256 for name, sha256 in self.published.items()}
         for path, sha256 in expected.items():
@@ -138,15 +144,15 @@ class Provenance(Observations, Coordinates):
 
 
 def read_provenance(folder: Path) -> Provenance:
+    """Read the provenance in a job's folder, and raise if it is missing or damaged."""
     try:
-        record = Provenance.model_validate(read_json(folder / PROVENANCE_FILE))
+        return Provenance.model_validate(read_json(folder / PROVENANCE_FILE))
     except ValidationError:
         raise AttriflowError(f"{folder / PROVENANCE_FILE} is damaged. Run the study again to rebuild it.") from None
-    return record
 
 
 def find_provenance(folder: Path) -> Provenance | None:
-    """The folder's record, or None if it has no whole one."""
+    """The provenance in a job's folder, or None if it is missing or damaged."""
     try:
         return read_provenance(folder)
     except AttriflowError:
@@ -154,37 +160,41 @@ def find_provenance(folder: Path) -> Provenance | None:
 
 
 def verified_provenance(folder: Path) -> Provenance:
-    """The folder's record, once every file in it is as its job wrote it."""
-    record = read_provenance(folder)
-    if damage := record.damage(folder):
+    """Read the provenance in a job's folder, and raise if any file there is not as the job wrote it."""
+    provenance = read_provenance(folder)
+    if damage := provenance.damage(folder):
         raise AttriflowError(f"{damage}. Run the study again to rebuild it.")
-    return record
+    return provenance
 
 
 def require_known_format(version: int, place: str) -> None:
+    """Refuse a study or an archive that a newer attriflow wrote. `place` names it in the message."""
     if version > FORMAT_VERSION:
         raise AttriflowError(f"{place} has the format version {version}, from a newer attriflow. Upgrade to open it.")
 
 
 def hash_outputs(folder: Path) -> dict[str, str]:
+    """The SHA-256 of every file in a folder, by its path there."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {path.relative_to(folder).as_posix(): sha256_file(path) for path in files}
 
 
 def software() -> dict[str, object]:
+    """The fields of a provenance that describe this installation and this processor."""
     versions = {"attriflow": __version__, "commit": _commit(), "python": platform.python_version()}
     return versions | {"packages": installed_packages(), "processor": _processor()}
 
 
 def _processor() -> str:
-    """On Linux, Python itself knows only the architecture."""
+    """The processor's model. On Linux it is read from /proc, since `platform` gives only the architecture there."""
     with suppress(OSError):
-        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1]
+        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return model[1]
     return platform.processor() or platform.machine()
 
 
 def _commit() -> str | None:
+    """The git commit of attriflow itself, if it runs from a clone."""
     checkout = PACKAGE.parents[1]
     if not (checkout / "Snakefile").exists() or not (checkout / ".git").exists():
         return None

@@ -1,4 +1,4 @@
-"""What a Python file means: its syntax tree, without comments, docstrings or layout."""
+"""Reading Python files as syntax trees, so that comments, docstrings and layout do not count as changes."""
 
 import ast
 import hashlib
@@ -7,23 +7,27 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Meaning:
+class SourceSummary:
+    """What the cache needs to know about one file of code."""
+
     digest: str
+    """A hash of the file's syntax tree without its docstrings."""
     imports: list[str]
-    """The absolute names that it imports, also inside functions. `from a import b` gives `a` and `a.b`."""
+    """The absolute names that the file imports, also inside functions. `from a import b` gives `a` and `a.b`."""
 
 
-def meaning_of(source: bytes) -> Meaning:
+def summarise_source(source: bytes) -> SourceSummary:
+    """Hash a Python file's code and list its imports. A file with a syntax error is hashed by its bytes."""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # Whatever imports it will say so.
-        return Meaning(_hash(source), [])
-    imports = [name for node in ast.walk(tree) for name in _imported(node)]
-    return Meaning(_hash(ascii(_plain(tree)).encode()), sorted(set(imports)))
+    except (SyntaxError, ValueError):  # The job that imports the file reports the error.
+        return SourceSummary(_short_hash(source), [])
+    imports = {name for node in ast.walk(tree) for name in _imported_names(node)}
+    return SourceSummary(_short_hash(ascii(_as_nested_lists(tree)).encode()), sorted(imports))
 
 
-def texts_in(source: bytes) -> list[str]:
-    """The strings that are written out in this code."""
+def string_literals(source: bytes) -> list[str]:
+    """The strings that are written out in a Python file."""
     try:
         nodes = ast.walk(ast.parse(source))
     except (SyntaxError, ValueError):
@@ -31,17 +35,20 @@ def texts_in(source: bytes) -> list[str]:
     return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
-def _hash(content: bytes) -> str:
+def _short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _plain(node: object) -> object:
-    """Unlike `ast.dump`, it leaves out empty fields, so that those which a newer Python adds change nothing."""
+def _as_nested_lists(node: object) -> object:
+    """A syntax tree as lists and tuples, without its docstrings.
+
+    Unlike `ast.dump`, this leaves out empty fields, so the fields that a newer Python adds do not change the hash.
+    """
     if isinstance(node, list):
-        return [_plain(item) for item in node if not _is_docstring(item)]
+        return [_as_nested_lists(child) for child in node if not _is_docstring(child)]
     if not isinstance(node, ast.AST):
         return node
-    fields = ((name, _plain(value)) for name, value in ast.iter_fields(node))
+    fields = ((name, _as_nested_lists(value)) for name, value in ast.iter_fields(node))
     return type(node).__name__, [(name, value) for name, value in fields if value is not None and value != []]
 
 
@@ -49,8 +56,9 @@ def _is_docstring(node: object) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
 
 
-def _imported(node: ast.AST) -> Iterator[str]:
+def _imported_names(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+        yield node.module
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)

@@ -1,76 +1,224 @@
-"""Finding a job's result under another name in `results/`: that of a model, a data set, a method or a study."""
+"""Taking over an existing result in place of computing it.
+
+A job can take over two kinds of result that have its settings:
+
+- its own earlier result, if its inputs have changed only outside the portion that it works from;
+- the result of a twin, which is the same job under another name of a model, a data set, a method or a study.
+
+The planner looks for both before any job starts. A job whose inputs had to be computed first looks again in its turn.
+"""
 
 import glob
+import hashlib
+import io
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
-from attriflow.cache.provenance import Provenance, find_provenance
+from attriflow.cache.file_hashes import HashFile
+from attriflow.cache.finished import FinishedJob, JobInputs, digests_by_key
+from attriflow.cache.job import StageSettings
+from attriflow.cache.portions import VALUES_PATTERN, explanation_hashes, portion_of, taken_whole
+from attriflow.cache.provenance import Portion, Provenance, find_provenance
+from attriflow.cache.scratch import replace_output, scratch_folder
+from attriflow.cache.staleness import changed_dependency
+from attriflow.errors import AttriflowError
 from attriflow.files import plain, sha256_file
-from attriflow.stages import result_files
-from attriflow.study.plan.stage_settings import StageSettings
 
-_NAMES = re.compile(r"^(runs/[^/]+|data|references|downloads/\w+)/[^/]+")
-_METHOD = re.compile(r"(?<=/seed-)(\d+/(?:explain|calibrate))/[^/]+")
-_COSTLY = ("runs", "ranking")
-"""In these folders, two levels of names come first. The jobs elsewhere are cheap, or have a cache of their own."""
-
-
-def copy_twin(
-    settings: StageSettings,
-    inputs: dict[str, str],
-    holds: Callable[[Provenance], bool],
-    root: Path,
-    key: str,
-    out: Path,
-) -> tuple[Path, Provenance] | None:
-    """Copy a result that was made from the same settings and content into `out`. Returns its place and its record.
-
-    `holds` says whether the files and methods that a job came upon while it ran are still as they were.
-    """
-    spec = plain(settings.spec())
-    for folder in _namesakes(root, key):
-        record = find_provenance(folder)
-        if not record or record.spec != spec or _roles(record.inputs) != _roles(inputs):
-            continue
-        # A plug-in can depend on what no record shows, such as a server, so a new study runs it anew.
-        if record.has_plugins and not folder.is_relative_to(root):
-            continue
-        # Two studies that differ only in their device are there to compare the devices.
-        if record.device_asked not in (None, settings.model_device()) or not holds(record):
-            continue
-        try:
-            shutil.copytree(folder, out, copy_function=shutil.copyfile)
-            if not record.damage(out):
-                return folder, _under_own_name(record, settings.at.method, out)
-        except OSError:
-            pass  # Its own study has just replaced it.
-        shutil.rmtree(out, ignore_errors=True)
-    return None
+_TWIN_FOLDERS = {
+    # A new study downloads the latest revision and draws its splits with today's code, so these stay within a study.
+    "download_model": "{study}/downloads/models/*",
+    "prepare": "{study}/data/*/{last}",
+    "rank": "*/ranking/*/*",
+    "finetune": "*/runs/*/*/seed-{seed}/model",
+    "predict": "*/runs/*/*/seed-{seed}/predict",
+    "calibrate": "*/runs/*/*/seed-{seed}/calibrate/*",
+    "explain": "*/runs/*/*/seed-{seed}/explain/*/{last}",
+    "evaluate": "*/runs/*/*/seed-{seed}/evaluate/{metric}/*/{last}",
+}
+"""Where below `results/` a stage's twins can lie. `last` is the end of the job's own key: its split or its shard."""
+_DATASET_AND_MODEL = re.compile(r"^(runs/[^/]+|data|references|downloads/\w+)/[^/]+")
+_METHOD = re.compile(r"^(/seed-\d+/(?:explain|calibrate))/[^/]+")
 
 
-def _namesakes(root: Path, key: str) -> Iterator[Path]:
-    top, *below = key.split("/")
-    if top in _COSTLY:
-        pattern = _METHOD.sub(r"\1/*", "/".join([top, "*", "*", *map(glob.escape, below[2:])]))
-        yield from (folder for folder in sorted(root.parent.glob(f"*/{pattern}")) if folder != root / key)
+class SourceChangedError(AttriflowError):
+    """A result changed between the moment when it was chosen for reuse and the moment when it was copied."""
 
 
-def _roles(inputs: dict[str, str]) -> list[tuple[str, str]]:
-    """Each input's digest, with its key less the names of the data set, the model and the method."""
-    return sorted((_METHOD.sub(r"\1", _NAMES.sub("", key)), digest) for key, digest in inputs.items())
+@dataclass(frozen=True)
+class Reuse:
+    """How one job gets its result without computing it."""
+
+    source: FinishedJob
+    """The key and the provenance that the job will have, with the folder in which the files lie now."""
+    needs_copy: bool
+    """False if the files are in the job's own folder already, and only its provenance has to be saved."""
+    rewritten: dict[str, bytes] = field(default_factory=dict)
+    """The new content of the files of values in which a method's name changes."""
 
 
-def _under_own_name(record: Provenance, method: str, out: Path) -> Provenance:
-    """Of a method's files, only the values have its name in them."""
-    if record.method == method or result_files.VALUES not in record.outputs:
-        return record
-    result_files.write_values(
-        out, (row | {"method": method} for row in pq.read_table(out / result_files.VALUES).to_pylist())
-    )
-    return record.model_copy(
-        update={"outputs": record.outputs | {result_files.VALUES: sha256_file(out / result_files.VALUES)}}
-    )
+class ReuseFinder:
+    """Looks for results that the jobs of one study can take over. It reads each possible twin only once."""
+
+    def __init__(self, root: Path, hash_file: HashFile) -> None:
+        self._root, self._hash_file = root, hash_file
+        self._twins: dict[str, list[tuple[Path, Provenance]]] = {}
+
+    def find(self, key: str, settings: StageSettings, inputs: JobInputs) -> Reuse | None:
+        """An undamaged result that the job with this key would only compute again, or None. Writes nothing."""
+        if not settings.IS_REUSABLE:
+            return None
+        job = _JobToDo(key, settings, inputs)
+        for folder, provenance in self._candidates(key, settings):
+            is_twin = folder != self._root / key
+            if (
+                job.has_settings_of(provenance)
+                and (new_names := job.method_names_for(provenance, is_twin)) is not None
+                and not changed_dependency(provenance, settings, inputs, self._hash_file)
+                and not provenance.damage(folder, self._hash_file)
+            ):
+                rewritten = _values_with_new_names(folder, provenance, new_names)
+                taken_over = job.provenance_from(provenance, rewritten)
+                if is_twin:
+                    taken_over.reused_from = provenance.reused_from or folder.relative_to(self._root.parent).as_posix()
+                return Reuse(FinishedJob(key, folder, taken_over), is_twin or bool(rewritten), rewritten)
+        return None
+
+    def _candidates(self, key: str, settings: StageSettings) -> Iterator[tuple[Path, Provenance]]:
+        """The job's own earlier result, and then the results that could be its twins."""
+        if earlier := find_provenance(self._root / key):
+            yield self._root / key, earlier
+        for folder, provenance in self._results_at(key, settings):
+            # A plug-in can depend on what no provenance shows, such as a server, so a new study runs it anew.
+            is_another_studys_plugin = provenance.has_plugins and not folder.is_relative_to(self._root)
+            # Two studies that differ only in their device are there to compare the devices.
+            has_same_device = provenance.device_asked in (None, settings.model_device())
+            if folder != self._root / key and has_same_device and not is_another_studys_plugin:
+                yield folder, provenance
+
+    def _results_at(self, key: str, settings: StageSettings) -> list[tuple[Path, Provenance]]:
+        if settings.stage not in _TWIN_FOLDERS:
+            return []
+        names = {"study": self._root.name, "metric": settings.at.metric, "last": Path(key).name}
+        escaped = {placeholder: glob.escape(name) for placeholder, name in names.items()}
+        pattern = _TWIN_FOLDERS[settings.stage].format(seed=settings.at.seed, **escaped)
+        if pattern not in self._twins:
+            folders = sorted(self._root.parent.glob(pattern))
+            self._twins[pattern] = [(folder, stored) for folder in folders if (stored := find_provenance(folder))]
+        return self._twins[pattern]
+
+
+class _JobToDo:
+    """A job without a current result, to which stored results are compared."""
+
+    def __init__(self, key: str, settings: StageSettings, inputs: JobInputs) -> None:
+        self.key, self.settings, self.inputs = key, settings, inputs
+        self.spec, self.digests = plain(settings.spec()), digests_by_key(inputs)
+
+    @cached_property
+    def portion(self) -> Portion | None:
+        """Hashes of what the job takes from its inputs. This reads its examples, so it is left until it is needed."""
+        return portion_of(self.settings, self.inputs)
+
+    def has_settings_of(self, stored: Provenance) -> bool:
+        """Whether the specs are equal. Where a portion says which examples were used, a shard's rows need not be."""
+        if stored.portion:
+            return stored.spec | {"rows": None} == self.spec | {"rows": None}
+        return stored.spec == self.spec
+
+    def method_names_for(self, stored: Provenance, is_twin: bool) -> dict[str, str] | None:
+        """Map the methods' names in a stored result to their names in this job. None if it had other inputs."""
+        own_method = {stored.method: self.settings.at.method} if stored.method else {}
+        has_same_inputs = (
+            _by_role(stored.inputs) == _by_role(self.digests) if is_twin else stored.inputs == self.digests
+        )
+        if has_same_inputs and stored.spec == self.spec:
+            return own_method
+        if not stored.portion or not taken_whole(self.inputs) <= set(stored.inputs.values()):
+            return None
+        evaluated = _paired_by_hash(stored.portion.explanations, explanation_hashes(self.inputs))
+        if evaluated is None or not self.portion or self.portion.shared != stored.portion.shared:
+            return None
+        is_renamed = any(old != new for old, new in evaluated.items())
+        return None if is_renamed and not self.settings.names_methods_only_in_values() else own_method | evaluated
+
+    def provenance_from(self, stored: Provenance, rewritten: dict[str, bytes]) -> Provenance:
+        """A stored result's provenance, with this job's names, spec and inputs."""
+        changes = {name: value for name, value in self.settings.at if getattr(stored, name) != value}
+        changes |= {"spec": self.spec, "inputs": self.digests}
+        changes["outputs"] = stored.outputs | {name: hashlib.sha256(new).hexdigest() for name, new in rewritten.items()}
+        if stored.portion:
+            changes["portion"] = Portion(shared=stored.portion.shared, explanations=explanation_hashes(self.inputs))
+        return stored.model_copy(update=changes)
+
+
+def _by_role(digests: dict[str, str]) -> list[tuple[str, str]]:
+    """Each input's digest, beside its key without the names of the data set, the model and the method."""
+    return sorted((_METHOD.sub(r"\1", _DATASET_AND_MODEL.sub("", key)), digest) for key, digest in digests.items())
+
+
+def _paired_by_hash(old_hashes: dict[str, str], new_hashes: dict[str, str]) -> dict[str, str] | None:
+    """Map each old name to the new name that has the same hash. None unless both sides hold the same hashes."""
+    if sorted(old_hashes.values()) != sorted(new_hashes.values()):
+        return None
+    old_names, new_names = (sorted(sorted(hashes), key=hashes.__getitem__) for hashes in (old_hashes, new_hashes))
+    return dict(zip(old_names, new_names, strict=True))
+
+
+def _values_with_new_names(folder: Path, provenance: Provenance, new_names: dict[str, str]) -> dict[str, bytes]:
+    """The content of a result's files of values with the methods renamed. No other file holds a method's name."""
+    if all(old == new for old, new in new_names.items()):
+        return {}
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rewritten = {}
+    for file in filter(VALUES_PATTERN.fullmatch, provenance.outputs):
+        values, content = pq.read_table(folder / file), io.BytesIO()
+        methods = pa.array([new_names[name] for name in values["method"].to_pylist()], pa.string())
+        pq.write_table(values.set_column(values.schema.get_field_index("method"), "method", methods), content)
+        rewritten[file] = content.getvalue()
+    return rewritten
+
+
+def reuse_if_possible(
+    root: Path, key: str, settings: StageSettings, inputs: JobInputs, hash_file: HashFile = sha256_file
+) -> str | None:
+    """Give one job an existing result if there is any, and say so in words. None means that it must be computed."""
+    try:
+        reuse = ReuseFinder(root, hash_file).find(key, settings, inputs)
+        if reuse is None:
+            return None
+        take_over([reuse], root)
+    except (OSError, SourceChangedError):  # The source's own study has just replaced it.
+        return None
+    source = reuse.source.folder
+    return "unchanged" if source == root / key else f"copied from {source}, which has the same settings and inputs"
+
+
+def take_over(reuses: Sequence[Reuse], root: Path) -> list[FinishedJob]:
+    """Put the reused results into their jobs' folders in the study at `root`, and return them as they lie there."""
+    finished = [FinishedJob(reuse.source.key, root / reuse.source.key, reuse.source.provenance) for reuse in reuses]
+    with scratch_folder(root) as scratch:
+        # All are copied before any is replaced, since two models that swap their names are each other's source.
+        copies = [_copy(reuse, scratch / str(n)) if reuse.needs_copy else None for n, reuse in enumerate(reuses)]
+        for job, copy in zip(finished, copies, strict=True):
+            if copy:
+                replace_output(copy, job.folder)
+            else:
+                job.provenance.save(job.folder)
+    return finished
+
+
+def _copy(reuse: Reuse, destination: Path) -> Path:
+    source = reuse.source
+    shutil.copytree(source.folder, destination, copy_function=shutil.copyfile)
+    for file, content in reuse.rewritten.items():
+        (destination / file).write_bytes(content)
+    if source.provenance.damage(destination):
+        raise SourceChangedError(f"{source.folder} changed while it was copied. Run the study again.")
+    source.provenance.save(destination)
+    return destination

@@ -1,4 +1,4 @@
-"""Telling a secret by the name of the option or the environment variable that holds it."""
+"""Recognising an API key or a password by the name of the option or the environment variable that holds it."""
 
 import re
 
@@ -8,19 +8,20 @@ _SECRET = re.compile(
     r"|(api|access|auth|oauth|refresh|session|hf|hub|github) ?token)\b|\b(auth|pass|pwd)$"
 )
 _ABOUT_A_SECRET = ("file", "path", "dir", "env", "var", "variable", "name", "length")
-"""`api_key_file` says where a key is, and is none."""
+"""Last words that make a name harmless: `api_key_file` says where a key is, and does not hold one."""
 _AMBIGUOUS = ("key", "token")
-"""`mask_token` and `sort_key` end as `openai_key` does, so that the value must decide."""
+"""Last words that leave the question to the value: `openai_key` is a secret, while `sort_key` is not."""
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{6,}|.{12,}", re.DOTALL)
 
 
 def names_a_secret(name: str) -> bool:
-    """Whether the name alone says so, as `api_key`, `accessToken` and `DB_PASSWORD` do."""
+    """Whether the name alone shows that it holds a secret, as `api_key`, `accessToken` and `DB_PASSWORD` do."""
     words = _words(name)
     return bool(_SECRET.search(" ".join(words))) and words[-1] not in _ABOUT_A_SECRET
 
 
 def is_secret(name: str, value: object) -> bool:
+    """Whether an option or an environment variable with this name and this value looks like a key or a password."""
     if names_a_secret(name):
         return True
     words = _words(name)

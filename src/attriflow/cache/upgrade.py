@@ -1,52 +1,75 @@
-"""Opening a study whose results an earlier release has recorded in another way."""
+"""Recognising the results of earlier releases, which wrote some specs in another way."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
 
 from attriflow.cache.file_hashes import FileHashes
-from attriflow.cache.provenance import Provenance, Spec
+from attriflow.cache.provenance import FORMAT_VERSION, Provenance, Spec
 
-_HASHED_WHOLE = 256 * 2**20
-
-
-def matches_as_hashed_before(record: Provenance, spec: Spec, hashes: FileHashes) -> bool:
-    """Whether this record has that spec, but for the way in which it hashed the local files."""
-    return record.spec.keys() == spec.keys() and all(has_value(record, name, spec[name], hashes) for name in spec)
+_FORMAT_1_BYTES_HASHED = 256 * 2**20
+_FORMAT_1_MOST_FILES_READ = 1000
 
 
-def is_untouched_training(record: Provenance, spec: Spec, folder: Path) -> bool:
-    """Whether this is a bfloat16 adapter of a prompted decoder. It has no head, so version 2 would train the same.
+def upgrade_spec(provenance: Provenance, spec: Spec, folder: Path, hashes: FileHashes) -> bool:
+    """Give an earlier release's provenance today's `spec`, in memory, if both mean the same. Return whether it did."""
+    if provenance.spec == spec:
+        return False
+    if not matches_as_hashed_before(provenance, spec, hashes) and not _would_train_the_same(provenance, spec, folder):
+        return False
+    provenance.former_spec = provenance.first_spec
+    provenance.spec = spec
+    provenance.format_version = FORMAT_VERSION
+    return True
 
-    A plan cannot leave it out by itself, since only the base model's files show whether it has a head.
+
+def matches_as_hashed_before(provenance: Provenance, spec: Spec, hashes: FileHashes) -> bool:
+    """Whether the stored spec equals `spec`, apart from the way in which its release hashed the local files."""
+    return provenance.spec.keys() == spec.keys() and all(has_value(provenance, key, spec[key], hashes) for key in spec)
+
+
+def has_value(provenance: Provenance, key: str, value: object, hashes: FileHashes) -> bool:
+    """Whether the stored spec has this value under `key`, or its own release's hash of the same local files."""
+    stored_value = provenance.spec.get(key)
+    if stored_value == value or not isinstance(value, str) or value not in hashes.sources:
+        return stored_value == value
+    path = hashes.sources[value]
+    return stored_value == (_format_1_hash(path) if provenance.format_version == 1 else hashes.with_notes(path))
+
+
+def _would_train_the_same(provenance: Provenance, spec: Spec, folder: Path) -> bool:
+    """Whether the stored result is a bfloat16 adapter of version 1 that version 2 would train in the same way.
+
+    The versions differ only in how they train a classification head, and a prompted decoder has none. The plan cannot
+    tell this from the config, since only the base model's files show whether it has a head.
     """
     adapter_config = folder / "adapter" / "adapter_config.json"
-    is_version_1 = "finetune" in spec and spec["version"] == 2 and record.spec == spec | {"version": 1}
+    is_version_1 = "finetune" in spec and spec["version"] == 2 and provenance.spec == spec | {"version": 1}
     if not (is_version_1 and spec["classifier"]["dtype"] == "bfloat16" and adapter_config.exists()):
         return False
     return '"CAUSAL_LM"' in adapter_config.read_text(errors="replace")
 
 
-def has_value(record: Provenance, name: str, value: object, hashes: FileHashes) -> bool:
-    """Whether the record's spec has this value, or else its own release's hash of the same local files."""
-    old = record.spec.get(name)
-    if old == value or not isinstance(value, str) or value not in hashes.sources:
-        return old == value
-    path = hashes.sources[value]
-    return old == (_former_hash(path) if record.format_version == 1 else hashes.with_notes(path))
-
-
 @cache
-def _former_hash(path: Path) -> str:
-    """Beyond 256 MiB, format 1 took only the names, the sizes and the first bytes. It followed no link to a folder."""
+def _format_1_hash(path: Path) -> str:
+    """The hash that format version 1 took of a file or folder.
+
+    Beyond 256 MiB it read only the start of each file, and with over 1,000 files only their names and sizes. It
+    followed no link to a folder.
+    """
     files = [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
     files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts)]
     sizes = [file.stat().st_size for file in files]
-    share = -1 if sum(sizes) <= _HASHED_WHOLE else _HASHED_WHOLE // len(files) if len(files) <= 1000 else 0
+    if sum(sizes) <= _FORMAT_1_BYTES_HASHED:
+        bytes_per_file = _FORMAT_1_BYTES_HASHED
+    elif len(files) <= _FORMAT_1_MOST_FILES_READ:
+        bytes_per_file = _FORMAT_1_BYTES_HASHED // len(files)
+    else:
+        bytes_per_file = 0
     digest = hashlib.sha256()
     for file, size in zip(files, sizes, strict=True):
         digest.update(f"{file.relative_to(path)}:{size}".encode())
-        if share:
+        if bytes_per_file:
             with file.open("rb") as stream:
-                digest.update(stream.read(share))
+                digest.update(stream.read(min(size, bytes_per_file)))
     return digest.hexdigest()[:16]

@@ -15,9 +15,9 @@ from attriflow.cache.secret_names import is_secret
 from attriflow.files import sha256_json
 
 Variables = dict[str, str | None]
-"""A hash of each variable's value. None is a variable that was not set."""
+"""The hash of each environment variable's value, by its name. A variable that was not set has None."""
 AT_LAUNCH = "ATTRIFLOW_VARIABLES"
-"""It hands a job the hashes of the variables that its run was started with."""
+"""The variable through which a run tells its jobs the hashes of the variables that it was started with."""
 _OF_THE_MACHINE = (
     "SLURM* SBATCH_* SRUN_* PBS_* LSB_* SGE_* OMPI_* PMI* RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MASTER_PORT "
     "CUDA_* NVIDIA_* NCCL_* *_VISIBLE_DEVICES CUBLAS_* *_NUM_THREADS VECLIB_* OMP_* KMP_* GLIBC_TUNABLES "
@@ -28,14 +28,14 @@ _OF_THE_MACHINE = (
 
 
 def note_launch() -> None:
-    """Let the jobs of this run tell the user's variables from those that a scheduler or a node sets."""
+    """Note the variables that this run starts with, so that its jobs can tell them from those that a node sets."""
     hashes = {name: _hash(name, value) for name, value in os.environ.items() if _counts(name, value)}
     os.environ[AT_LAUNCH] = json.dumps(hashes)
 
 
 @contextmanager
 def noting_variables() -> Iterator[Variables]:
-    """What it yields is complete once the block has ended."""
+    """Yield a mapping that, once the block has ended, holds the variables that plug-ins have read in it."""
     variables: Variables = {}
     names: set[str] = set()
     at_start = dict(os.environ)
@@ -51,11 +51,14 @@ def noting_variables() -> Iterator[Variables]:
 
 
 def changed_variable(variables: Variables) -> str | None:
-    """Say which of these variables is no longer as it was."""
+    """Say which of these environment variables no longer has the noted value. None if all still have."""
     for name, before in variables.items():
-        if (now := _hash(name, os.environ.get(name))) != before:
-            fate = "is no longer set" if now is None else "is now set" if before is None else "has changed"
-            return f"the environment variable {name}, which it reads, {fate}"
+        today = _hash(name, os.environ.get(name))
+        if today == before:
+            continue
+        if today is None:
+            return f"the environment variable {name}, which it reads, is no longer set"
+        return f"the environment variable {name}, which it reads, {'is now set' if before is None else 'has changed'}"
     return None
 
 

@@ -1,33 +1,34 @@
-"""Making sure that a job reads the user's files as they were when it was planned.
+"""Stopping a job if a file that it depends on has been edited since the job was planned.
 
-Its record holds their hashes from then. A file that was edited while the study ran, and later put back, would otherwise
-leave a wrong result that counts as current.
+The job's provenance holds the files' hashes from the time of planning. A file that was edited while the study ran, and
+later put back, would otherwise leave a wrong result that counts as current.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attriflow.cache.code_hashes import package_hash
 from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.job import StageSettings
 from attriflow.errors import AttriflowError
-from attriflow.study.plan.stage_settings import StageSettings
 
 
-def changed(what: str) -> AttriflowError:
-    return AttriflowError(f"{what} has changed since this run began. Run the study again.")
+def changed(edited: str) -> AttriflowError:
+    """The error for a job that finds a file edited in the middle of a run."""
+    return AttriflowError(f"{edited} has changed since this run began. Run the study again.")
 
 
 @contextmanager
-def unchanged_files(settings: StageSettings, root: Path) -> Iterator[None]:
+def refusing_edits(settings: StageSettings, root: Path) -> Iterator[None]:
+    """Raise if the job's code or the user's files differ from the plan, or if those files change during the block."""
     hashes = FileHashes(root)
-    before = {path: hashes.state_of(path) for path in settings.reads}
-    for path, planned in settings.reads.items():
-        if hashes.of_content(path) != planned:
+    states_before = {path: hashes.state_of(path) for path in settings.reads}
+    for path, planned_hash in settings.reads.items():
+        if hashes.of_content(path) != planned_hash:
             raise changed(path)
-    if settings.package not in (None, package_hash("")):
-        raise changed("attriflow's own code")
+    if settings.planned_code and not settings.planned_code.still_holds():
+        raise changed("attriflow's code for this job")
     yield
-    for path, state in before.items():
+    for path, state in states_before.items():
         if hashes.state_of(path) != state:
             raise changed(path)

@@ -1,4 +1,4 @@
-"""`attriflow check`: what a study lacks, and how many jobs it has."""
+"""`attriflow check`: count a study's jobs, and name what it lacks, without running anything."""
 
 import shutil
 from argparse import Namespace
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from attriflow.cache import drift
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.job import Job
 from attriflow.data import pinned
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.plain import make_plain
@@ -23,7 +24,7 @@ from attriflow.study.config.loading import load_config
 from attriflow.study.config.store_address import tracking_uri
 from attriflow.study.plan.data_jobs import splits_used
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.preflight import missing_access, missing_files, requests_left
 from attriflow.study.plan.rehearsal import rehearsal_plan
 from attriflow.study.plan.stage_settings import LabelSettings
@@ -37,6 +38,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _accept(plan: Plan) -> None:
+    """Note in the current jobs' provenance that the user keeps them in spite of changed libraries or code."""
     if not plan.root.exists():
         return
     with closing(StudyFolder(plan)) as folder:
@@ -55,7 +57,7 @@ def check(config: Path, rehearse: bool = False) -> int:
     read_cluster()
     jobs, state = plan.upstream("tracking"), state_of(plan)
     plan.hashes.save()
-    waiting = [job for job in jobs if job.key not in state.current]
+    waiting = [job for job in jobs if state.must_run(job.key)]
     print(f"The study '{plan.study.name}' has {len(jobs)} jobs; {len(waiting)} are still to run.")
     for stage, count in Counter(job.stage for job in jobs).items():
         print(f"  {stage:<18} {count:>5}")
@@ -86,8 +88,10 @@ def check(config: Path, rehearse: bool = False) -> int:
 
 def _name_drift(state: Freshness) -> None:
     unaccepted, accepted = drift.describe(state.current.values())
-    for line in [*(f"Changed: {one}" for one in unaccepted), *(f"Accepted: {one}" for one in accepted)]:
-        print(line)
+    for sentence in unaccepted:
+        print(f"Changed: {sentence}")
+    for sentence in accepted:
+        print(f"Accepted: {sentence}")
     if unaccepted:
         print(
             "They are kept. `--accept` records that you agree; `attriflow run CONFIG --forcerun RULE` makes them anew."
@@ -95,19 +99,20 @@ def _name_drift(state: Freshness) -> None:
 
 
 def _requests(plan: Plan, state: Freshness, job: Job) -> str:
+    """The end of a sentence that says how many requests a labelling job sends to a GPT-style model."""
     settings = plan.settings(job.key, LabelSettings)
-    left, size, model = (
-        requests_left(plan, state, job),
-        plan.study.datasets[job.at.dataset].test,
-        settings.reference.model,
-    )
-    count = f"{left:,} requests" if left is not None else f"up to {size:,} requests" if size else "one request a text"
+    model, test_size = settings.reference.model, plan.study.datasets[job.at.dataset].test
+    if (unanswered := requests_left(plan, state, job)) is not None:
+        count = f"{unanswered:,} requests"
+    else:
+        count = f"up to {test_size:,} requests" if test_size else "one request a text"
     if settings.is_paid:
         return f"sends {count} to {model}, at your cost, less any that are already on their way."
     return f"only writes a Batch file. With `submit_batch: true` it would send {count} to {model}."
 
 
 def _unreadable(dataset: Dataset, splits: Collection[str] = SPLITS) -> str | None:
+    """Try to read a data set's local files and references, and return the error's message if that fails."""
     try:
         # Tokens cannot be counted before their tokenizer is downloaded.
         if dataset.path and Path(dataset.path).exists() and not dataset.origin.tokenizer:

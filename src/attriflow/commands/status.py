@@ -6,11 +6,12 @@ from argparse import Namespace
 from collections import Counter
 
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.job import Job
 from attriflow.commands.watching import plans_to_show
 from attriflow.run.activity import Activity
 from attriflow.run.job_states import JobStates, expected_seconds, job_states
 from attriflow.run.planning import state_of
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 
 _STATES = ("done", "running", "queued", "waiting", "failed")
 _SHOWN = 8
@@ -19,7 +20,9 @@ _SHOWN = 8
 def main(arguments: Namespace) -> int:
     gc.disable()  # Thousands of records would be searched for garbage again and again, in a process that ends at once.
     for number, plan in enumerate(plans_to_show(arguments.config, arguments.rehearse)):
-        print("\n" * bool(number) + "\n".join(_describe(plan)), flush=True)
+        if number:
+            print()
+        print("\n".join(_describe(plan)), flush=True)
     return 0
 
 
@@ -36,7 +39,8 @@ def _describe(plan: Plan) -> list[str]:
         lines.append(f"Warning: {states.problem} Those that are there count as waiting.")
     lines += _first([f"Running: {key}, for {_duration(seconds)}" for key, seconds in sorted(states.running.items())])
     lines += _first([f"Failed: {key}: {error}" for key, error in sorted(states.failed.items())])
-    return [*lines, *state.changes(), _time_left(left, expected_seconds(plan, state, left), states)]
+    to_compute = [job for job in left if state.must_run(job.key)]
+    return [*lines, *state.changes(), _time_left(to_compute, expected_seconds(plan, state, to_compute), states)]
 
 
 def _standing(activity: Activity, is_running: bool, states: JobStates) -> str:
@@ -44,7 +48,7 @@ def _standing(activity: Activity, is_running: bool, states: JobStates) -> str:
         return f"has been running on {launch.process.host} for {_duration(time.time() - launch.started)}."
     if states.running or states.queued:
         return "has lost its run, and some of its jobs go on. The same command takes them over."
-    return "is not running." + " The same command resumes it." * activity.root.exists()
+    return "is not running. The same command resumes it." if activity.root.exists() else "is not running."
 
 
 def _table(jobs: list[Job], state: Freshness, states: JobStates) -> list[str]:
@@ -58,21 +62,19 @@ def _table(jobs: list[Job], state: Freshness, states: JobStates) -> list[str]:
 
 
 def _first(lines: list[str]) -> list[str]:
-    return lines[:_SHOWN] + [f"... and {len(lines) - _SHOWN} more."] * (len(lines) > _SHOWN)
+    return [*lines[:_SHOWN], f"... and {len(lines) - _SHOWN} more."] if len(lines) > _SHOWN else lines
 
 
 def _time_left(left: list[Job], expected: dict[str, float], states: JobStates) -> str:
+    if not left:
+        return "Time left: none."
     if not expected:
-        return (
-            "Time left: unknown, since no job like those that are left has a current result."
-            if left
-            else "Time left: none."
-        )
+        return "Time left: unknown, since no job like those that are left has a current result."
     remaining = [max(0, seconds - states.running.get(key, 0)) for key, seconds in expected.items()]
     at_once, unknown = max(1, len(states.running)), len(left) - len(expected)
     total = _duration(max(sum(remaining) / at_once, *remaining))
     pace = "one job at a time" if at_once == 1 else f"{at_once} jobs at a time, as now"
-    rest = f" That leaves out {unknown} jobs, for which no current result gives a time." * bool(unknown)
+    rest = f" That leaves out {unknown} jobs, for which no current result gives a time." if unknown else ""
     return f"Time left: about {total} at {pace}, without any wait in a queue.{rest}"
 
 

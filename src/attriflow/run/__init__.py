@@ -1,4 +1,4 @@
-"""The glue between Snakemake and the rest: it sits above the study, its stages and its tracking."""
+"""Running a study with Snakemake: a run's life cycle, its jobs' processes, our patches to Snakemake, and SLURM."""
 
 from pathlib import Path
 
@@ -8,5 +8,5 @@ JOB_PROGRAM = Path(__file__).with_name("__main__.py")
 
 
 def workflow_folder() -> Path:
-    """Where the Snakefile is: inside an installed package, or at the top of a checkout."""
+    """The folder that holds the Snakefile: inside an installed package, or at the top of a checkout."""
     return _PACKAGE / "_workflow" if (_PACKAGE / "_workflow" / "Snakefile").exists() else _PACKAGE.parents[1]

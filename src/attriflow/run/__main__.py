@@ -1,4 +1,4 @@
-"""The command of every rule: run one job of a study."""
+"""The program that every rule starts. It hands its job to the fork server, or runs the job itself if there is none."""
 
 import os
 import sys
@@ -12,17 +12,17 @@ from attriflow.run import fork_server
 from attriflow.run.job_command import TURN_LOCK, JobCommand, read_job_command
 
 
-def run_here(call: JobCommand) -> int:
+def run_here(command: JobCommand) -> int:
     from filelock import FileLock
 
-    # Before the imports, so that a job that waits holds no memory.
+    # The lock is taken before the heavy imports, so that a job that waits for its turn holds no memory.
     with FileLock(os.environ[TURN_LOCK]) if TURN_LOCK in os.environ else nullcontext():
         from attriflow.run.job import main
 
-        return main(call)
+        return main(command)
 
 
 if __name__ == "__main__":
-    call = read_job_command()
-    status = fork_server.delegate(call)
-    sys.exit(run_here(call) if status is None else status)
+    command = read_job_command()
+    status = fork_server.delegate(command)
+    sys.exit(run_here(command) if status is None else status)

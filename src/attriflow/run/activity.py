@@ -27,13 +27,15 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Process(BaseModel):
+    """A process on one of the cluster's machines."""
+
     host: str
     pid: int
     created: float
-    """It tells the process from a later one with the same id."""
+    """The time at which the process started, which tells it from a later process with the same id."""
 
     @classmethod
-    def own(cls) -> Self:
+    def current(cls) -> Self:
         return cls(host=socket.gethostname(), pid=os.getpid(), created=psutil.Process().create_time())
 
     @property
@@ -41,32 +43,38 @@ class Process(BaseModel):
         return self.host == socket.gethostname()
 
     def find(self) -> psutil.Process | None:
-        """The process, if it still runs on this machine."""
+        """The live process, or None if it has ended or runs on another machine."""
         with suppress(psutil.Error):
-            found = psutil.Process(self.pid)
+            process = psutil.Process(self.pid)
             # A creation time moves a little when the system's clock is set.
-            if self.is_here and abs(found.create_time() - self.created) < 2 and found.status() != psutil.STATUS_ZOMBIE:
-                return found
+            if (
+                self.is_here
+                and abs(process.create_time() - self.created) < 2
+                and process.status() != psutil.STATUS_ZOMBIE
+            ):
+                return process
         return None
 
 
 class Launch(BaseModel):
-    """One run of Snakemake."""
+    """The note that a run leaves when it begins: its config, its process, and the name of its SLURM jobs."""
 
     inode: int
-    """Of the study's folder. A copy has another, and must not take the original's jobs for its own."""
+    """The inode of the study's folder. A copy of the study has another inode, and so ignores the original's jobs."""
     config_files: list[Path]
     overrides: Options
-    process: Process = Field(default_factory=Process.own)
+    process: Process = Field(default_factory=Process.current)
     started: float = Field(default_factory=time.time)
     slurm_name: str | None = None
-    """The name of all its jobs, for as long as SLURM may hold any."""
+    """The job name that all the run's SLURM jobs share. It is None once SLURM is known to hold none of them."""
 
     def is_of(self, config: Path) -> bool:
         return any(file.resolve() == config.resolve() for file in self.config_files)
 
 
 class Submission(BaseModel):
+    """One SLURM job, and the keys of the study's jobs that take turns in it."""
+
     slurm_id: str
     keys: list[str]
 
@@ -75,21 +83,22 @@ class Attempt(BaseModel):
     """A job that has started, and has not succeeded."""
 
     key: str
-    process: Process = Field(default_factory=Process.own)
+    process: Process = Field(default_factory=Process.current)
     started: float = Field(default_factory=time.time)
     slurm_id: str | None = Field(default_factory=lambda: os.environ.get("SLURM_JOB_ID"))
     error: str | None = None
 
 
 class Activity:
-    """The records of one study."""
+    """Reads and writes the notes in one study's `.run/`: the launch, the SLURM submissions, and the jobs' attempts."""
 
     def __init__(self, root: Path) -> None:
         self.root, self._folder = root, root / _FOLDER
 
     def launch(self) -> Launch | None:
-        found = _read(self._folder / "launch.json", Launch)
-        return found if found and found.inode == self.root.stat().st_ino else None
+        """The note of the latest run, or None if this very folder has never been run."""
+        launch = _read(self._folder / "launch.json", Launch)
+        return launch if launch and launch.inode == self.root.stat().st_ino else None
 
     def is_running(self) -> bool:
         """Whether a run holds the study's lock, which dies with its process."""
@@ -137,15 +146,15 @@ class Activity:
     def _attempt_file(self, key: str) -> Path:
         return self._folder / "attempts" / f"{sha256_json(key)[:16]}.json"
 
-    def _all(self, name: str, kind: type[M]) -> list[M]:
+    def _all(self, name: str, note_class: type[M]) -> list[M]:
         files = (self._folder / name).glob("[!.]*.json") if self.launch() else ()
-        return [found for file in files if (found := _read(file, kind))]
+        return [note for file in files if (note := _read(file, note_class))]
 
 
-def _read(file: Path, kind: type[M]) -> M | None:
-    """A job removes its file when it succeeds, which may be just now."""
+def _read(file: Path, note_class: type[M]) -> M | None:
+    """Read a note, or return None if it is gone or damaged. A job removes its note when it succeeds."""
     try:
-        return kind.model_validate_json(file.read_bytes())
+        return note_class.model_validate_json(file.read_bytes())
     except (OSError, ValidationError):
         return None
 

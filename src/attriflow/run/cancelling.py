@@ -12,22 +12,25 @@ from attriflow.run.activity import RESULTS
 _REQUESTS = RESULTS / ".cancelled"
 _ALL = "*"
 SEEN = "ATTRIFLOW_CANCELS_SEEN"
-"""How many requests there were when the command was given."""
+"""The environment variable that holds how many cancel requests there already were when the run's command was given."""
 
 
 def request(config: Path | None) -> None:
+    """Ask the runs of this config to stop. None asks all the runs in this working directory."""
     if RESULTS.is_dir():
         with _REQUESTS.open("a", encoding="utf-8") as stream:
             stream.write(f"{config.resolve() if config else _ALL}\n")
 
 
 def ignore_earlier_requests() -> None:
-    """For this process and those that it starts."""
+    """Make this process, and those that it starts, heed only the cancel requests that come from now on."""
     os.environ[SEEN] = str(len(_requests()))
 
 
 def is_requested(config_files: list[Path]) -> bool:
-    return not {_ALL, *(str(file.resolve()) for file in config_files)}.isdisjoint(_requests()[int(os.environ[SEEN]) :])
+    """Whether someone has asked to cancel the run of these config files since its command was given."""
+    new_requests = _requests()[int(os.environ[SEEN]) :]
+    return _ALL in new_requests or any(str(file.resolve()) in new_requests for file in config_files)
 
 
 def _requests() -> list[str]:

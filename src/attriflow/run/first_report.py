@@ -1,4 +1,4 @@
-"""A report of the first model and seed, written while the others still run."""
+"""Writing a report on the first model and seed while the other models and seeds still run."""
 
 import subprocess
 import sys
@@ -6,29 +6,30 @@ import threading
 import time
 from pathlib import Path
 
+from attriflow.cache.job import Job
 from attriflow.cache.provenance import PROVENANCE_FILE
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 
 _SHORTEST_WAIT = 90
-"""Seconds. A study that ends sooner is not worth a second report."""
+"""The seconds to wait before a first report. A study that ends sooner is not worth an early report."""
 _POLL = 2
 
 
 class FirstReport:
-    """It calls `attriflow report`, which only reads what the run writes, and is no job of the study."""
+    """A thread that waits for the first model and seed to finish, and then calls `attriflow report` beside the run."""
 
     def __init__(self, plan: Plan, config_files: list[Path]) -> None:
         self._plan, self._config_files = plan, config_files
         self._is_over, self._thread = threading.Event(), threading.Thread()
 
     def start(self, scheduled: list[Job]) -> None:
-        runs = [job for job in scheduled if job.at.seed is not None]
-        if not runs or self._plan.rehearses or self._plan.is_rerun or not self._config_files:
+        model_jobs = [job for job in scheduled if job.at.seed is not None]
+        if not model_jobs or self._plan.rehearses or self._plan.is_rerun or not self._config_files:
             return
         first_run = self._plan.first_run()
-        first = [job for job in runs if job.at.run == first_run]
-        if first and len(first) < len(runs):
-            stamps = {job.key: self._stamp(job.key) for job in runs}
+        first = [job for job in model_jobs if job.at.run == first_run]
+        if first and len(first) < len(model_jobs):
+            stamps = {job.key: self._stamp(job.key) for job in model_jobs}
             self._thread = threading.Thread(target=self._write, args=(first, stamps), daemon=True)
             self._thread.start()
 
@@ -38,7 +39,7 @@ class FirstReport:
             self._thread.join()
 
     def _stamp(self, key: str) -> int | None:
-        """It changes when the job ends, also where that replaces an earlier result."""
+        """The time of the job's provenance file, which changes when the job ends, or None if it has no such file."""
         try:
             return (self._plan.root / key / PROVENANCE_FILE).stat().st_mtime_ns
         except OSError:

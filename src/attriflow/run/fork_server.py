@@ -1,7 +1,7 @@
-"""Paying for imports once a run: a server imports the heavy libraries, and forks for each local job.
+"""A server that imports the heavy libraries once in a run, and forks a process for each local job.
 
-Each job keeps its own process. The job's shell command stays its owner: when
-that dies, so does the fork. Without a server, as on a cluster node, the command runs the job itself.
+The rule's shell command stays the owner of its job: when that command dies, so does the forked process. Without a
+server, as on a cluster's node, the command runs the job itself.
 """
 
 import gc
@@ -44,14 +44,14 @@ _server: "Server | None" = None
 
 
 def start(device: str, threads: int, has_images: bool) -> None:
-    """CUDA and macOS's system libraries do not survive a fork, so there each job imports for itself."""
+    """Start this run's fork server, except with a GPU or on macOS, whose libraries do not survive a fork."""
     global _server
     on_gpu = device != "cpu" and any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg"))
     if os.environ.get("ATTRIFLOW_WARM") == "0":
         os.environ.pop(ADDRESS, None)
     elif sys.platform == "linux" and not on_gpu and not os.environ.get(ADDRESS):
         with suppress(OSError):  # The temporary folder's path may be too long for a socket.
-            _server = Server([*LIBRARIES, *["timm"] * has_images], threads)
+            _server = Server([*LIBRARIES, "timm"] if has_images else list(LIBRARIES), threads)
             os.environ[ADDRESS] = str(_server.address)
 
 
@@ -61,7 +61,7 @@ def stop() -> None:
 
 
 class Server:
-    """The process that jobs fork from. It ends with its owner."""
+    """A handle on the fork server's process, which ends when the process that started it does."""
 
     def __init__(self, libraries: list[str], threads: int) -> None:
         self.address = Path(tempfile.mkdtemp(prefix="attriflow-"), "socket")
@@ -70,9 +70,9 @@ class Server:
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(self.address))
             listener.listen(256)
-            command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *libraries]
+            arguments = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *libraries]
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
+                arguments, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=environment
             )
 
     def close(self) -> None:
@@ -81,13 +81,13 @@ class Server:
         shutil.rmtree(self.address.parent, ignore_errors=True)
 
 
-def delegate(call: JobCommand) -> int | None:
-    """The job's exit status from the server, or None if there is no server."""
+def delegate(command: JobCommand) -> int | None:
+    """Have the fork server run the job, and return the job's exit status. None if there is no server."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(os.environ[ADDRESS])
             socket.send_fds(connection, [b"\0"], [1, 2])
-            connection.sendall(json.dumps([asdict(call), str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
+            connection.sendall(json.dumps([asdict(command), str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
             if not connection.recv(1):
                 return None
         except (KeyError, OSError):
@@ -95,7 +95,7 @@ def delegate(call: JobCommand) -> int | None:
         with suppress(KeyboardInterrupt):
             if status := connection.recv(1):
                 return status[0]
-            print(f"Error in {call.out}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
+            print(f"Error in {command.out}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
         return 1
 
 
@@ -127,7 +127,7 @@ def _run_job(connection: socket.socket) -> None:
     _, descriptors, _, _ = socket.recv_fds(connection, 1, 2)
     for target, descriptor in enumerate(descriptors, 1):
         os.dup2(descriptor, target)
-    call, folder, environment = json.loads(connection.makefile().readline())
+    command, folder, environment = json.loads(connection.makefile().readline())
     os.chdir(folder)
     os.environ.update(environment)
     connection.sendall(b"\0")
@@ -140,7 +140,7 @@ def _run_job(connection: socket.socket) -> None:
     threading.Thread(target=die_with_owner, daemon=True).start()
     from attriflow.run.job import main
 
-    connection.sendall(bytes([main(JobCommand(**call))]))
+    connection.sendall(bytes([main(JobCommand(**command))]))
 
 
 if __name__ == "__main__":

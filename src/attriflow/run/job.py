@@ -1,4 +1,4 @@
-"""A job's process: its log, its GPU, and one line on the terminal however it ends."""
+"""A job's process: it opens the log, claims a GPU, and writes one line to the terminal however the job ends."""
 
 import os
 import time
@@ -10,38 +10,36 @@ from typing import TextIO
 
 from attriflow import gpus
 from attriflow.cache.finished import FinishedJob
+from attriflow.cache.reuse import reuse_if_possible
 from attriflow.errors import AttriflowError, describe_os_error, first_line
-from attriflow.run import execution
 from attriflow.run.activity import Activity, Attempt
-from attriflow.run.job_command import JobCommand
+from attriflow.run.execution import read_settings, run_stage
+from attriflow.run.job_command import FORCED, SAFE_PATH, JobCommand
 from attriflow.stages.running_job import tell
 
-FORCED = "ATTRIFLOW_FORCED"
-"""Set when the user has forced jobs, which then run even if their results still hold."""
-SAFE_PATH = "PYTHONSAFEPATH"
-"""It keeps the working directory off the import path, where a plug-in named `random.py` would hide Python's own."""
-_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
+_SIGNS_OF_A_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
 
 
-def main(call: JobCommand) -> int:
-    key, log = Path(call.out).relative_to(call.study).as_posix(), Path(call.log)
-    os.environ.pop(SAFE_PATH, None)  # It is for Snakemake, and not for the programs that a plug-in starts.
+def main(command: JobCommand) -> int:
+    """Run one job in this process, and return its exit status."""
+    key, log = Path(command.out).relative_to(command.study).as_posix(), Path(command.log)
+    os.environ.pop(SAFE_PATH, None)  # It is meant for Snakemake, and not for the programs that a plug-in starts.
     terminal = os.fdopen(os.dup(2), "w")
-    activity, attempt = Activity(Path(call.study)), Attempt(key=key)
+    activity, attempt = Activity(Path(command.study)), Attempt(key=key)
     try:
         activity.note_attempt(attempt)
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("w") as stream:
             for descriptor in (1, 2):
                 os.dup2(stream.fileno(), descriptor)
-        outcome = _run(call, key, terminal)
+        outcome = _reuse_or_compute(command, key, terminal)
         activity.note_success(key)
         tell(terminal, f"{key}: {outcome}")
         return 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        attempt.error = describe(error, Path(call.out), log)
+        attempt.error = describe(error, Path(command.out), log)
         activity.note_attempt(attempt)
         tell(terminal, f"Error in {key}: {attempt.error}")
         is_expected = isinstance(error, AttriflowError | OSError)
@@ -53,25 +51,23 @@ def main(call: JobCommand) -> int:
             print(end="", flush=True)
 
 
-def _run(call: JobCommand, key: str, terminal: TextIO) -> str:
-    root, stage = Path(call.study), import_module(f"attriflow.stages.{call.stage}")
-    settings = execution.read_settings(stage, call.settings)
-    given = {name: [FinishedJob.checked(root, Path(path)) for path in paths] for name, paths in call.inputs.items()}
-    anew = bool(os.environ.get(FORCED))
-    if settings.KEEPS_RESULT and not anew:
-        if execution.is_unchanged(root / key, settings, given) or execution.keep(settings, given, root, key):
-            return "unchanged"
-        if twin := execution.reuse(settings, given, root, key):
-            return f"copied from {twin}, which has the same settings and inputs"
-    shared = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
-    with gpus.claim(shared.split(",") if shared else [], root.parent / ".gpus"):
+def _reuse_or_compute(command: JobCommand, key: str, terminal: TextIO) -> str:
+    """Give the job its result, and return the words for the terminal that say how."""
+    root, stage = Path(command.study), import_module(f"attriflow.stages.{command.stage}")
+    settings = read_settings(stage, command.settings)
+    inputs = {name: [FinishedJob.checked(root, Path(path)) for path in paths] for name, paths in command.inputs.items()}
+    if not os.environ.get(FORCED) and (outcome := reuse_if_possible(root, key, settings, inputs)):
+        return outcome
+    shared_gpus = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
+    with gpus.claim(shared_gpus.split(",") if shared_gpus else [], root.parent / ".gpus"):
         started = time.time()
-        execution.run_job(stage, settings, given, root, key, call.threads, terminal, anew)
+        run_stage(stage, settings, inputs, root, key, command.threads, terminal)
     return f"done in {time.time() - started:.0f} s"
 
 
 def describe(error: Exception, folder: Path, log: Path) -> str:
-    if any(sign in str(error) for sign in _FULL_DISK):
+    """Turn the error of the job with this output folder into one line with a remedy."""
+    if any(sign in str(error) for sign in _SIGNS_OF_A_FULL_DISK):
         return f"Cannot write {folder}: the disk is full. Free some space and run again; finished jobs are kept."
     if isinstance(error, AttriflowError):
         return str(error)

@@ -1,4 +1,4 @@
-"""What a rule's shell command hands to its job."""
+"""What a job's process is told: by its rule's shell command, and by the environment of its run."""
 
 import argparse
 import json
@@ -7,12 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TURN_LOCK = "ATTRIFLOW_TURN_LOCK"
-"""On a cluster's node, this names the lock by which the jobs of one allocation take turns."""
+"""On a cluster's node, this environment variable names the lock by which the jobs of one allocation take turns."""
+FORCED = "ATTRIFLOW_FORCED"
+"""This environment variable is set when the user has forced jobs, which then compute even if they could reuse."""
+SAFE_PATH = "PYTHONSAFEPATH"
+"""Python's variable that keeps the working directory off the import path, where a user's `random.py` would hide the
+standard library's."""
 
 
 @dataclass
 class JobCommand:
-    """One job's command line. It holds only text, so that it can be passed on to the warm server."""
+    """One job's command line. It holds only plain values, so that it can be sent to the fork server as JSON."""
 
     stage: str
     study: str
@@ -20,12 +25,13 @@ class JobCommand:
     log: str
     threads: int
     inputs: dict[str, list[str]]
+    """The folders of the input jobs, under the names that the rule gives them."""
     settings: str
-    """As JSON."""
+    """The job's `StageSettings`, as JSON."""
 
 
 def read_job_command() -> JobCommand:
-    """The settings arrive on standard input, and the inputs in a file of JSON."""
+    """Read this process's command line. The settings arrive on standard input, and the inputs in a file of JSON."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("stage")
     for name in ("study", "out", "log"):

@@ -1,4 +1,4 @@
-"""Where each job of a study stands, and how long the rest will take."""
+"""Which jobs of a study are running, queued or failed, and how long the unfinished jobs will take."""
 
 import time
 from collections import defaultdict
@@ -6,29 +6,31 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.job import Job
 from attriflow.errors import AttriflowError
 from attriflow.run.activity import Activity, Attempt
 from attriflow.run.slurm import slurm_cli
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 
 _VANISHED = "It ended without a word: it was killed, or ran out of time or memory."
 
 
 @dataclass
 class JobStates:
-    """The unfinished jobs of which the latest run knows something. The others wait."""
+    """The keys of the unfinished jobs that are running, queued on the cluster, or failed. All other such jobs wait."""
 
     running: dict[str, float] = field(default_factory=dict)
-    """For how many seconds."""
+    """For each running job, the seconds since it started."""
     queued: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
     problem: str | None = None
-    """Why the jobs on the cluster are not known."""
+    """If SLURM could not be asked about the jobs, the reason."""
 
 
 def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> JobStates:
+    """Sort the unfinished jobs by what the latest run has noted of them, and by what SLURM says."""
     states, launch = JobStates(), activity.launch()
-    submitted = {one.slurm_id: one.keys for one in activity.submissions()}
+    submitted = {submission.slurm_id: submission.keys for submission in activity.submissions()}
     try:
         in_queue = slurm_cli.queue(launch.slurm_name) if launch and launch.slurm_name else set()
     except AttriflowError as error:
@@ -52,7 +54,7 @@ def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> Jo
 
 
 def expected_seconds(plan: Plan, state: Freshness, jobs: list[Job]) -> dict[str, float]:
-    """From the finished jobs that are most like each one, or else from a rehearsal. A job with neither is left out."""
+    """Estimate each job's time from the finished jobs most like it, or from a rehearsal. Without either it has none."""
     from attriflow.study.plan.projection import measured_costs  # It loads pandas, which a finished study is spared.
 
     seen = defaultdict(list)
@@ -71,6 +73,6 @@ def expected_seconds(plan: Plan, state: Freshness, jobs: list[Job]) -> dict[str,
 
 
 def _kinds(job: Job) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The same work for another seed or shard, and the same work for another model or data set."""
+    """Two keys for finding similar jobs: one shared across seeds and shards, and one also across models and data."""
     work = (job.stage, job.at.method, job.at.metric)
     return (*work, job.at.dataset, job.at.model), work

@@ -29,24 +29,26 @@ def wait_for(activity: Activity) -> None:
 
 def end(activity: Activity) -> int:
     """End all the study's jobs, and return how many there were."""
-    count = left = _count(activity)
+    count = remaining = _count(activity)
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while left:
+    while remaining:
         if time.monotonic() > deadline:
-            raise AttriflowError(f"{left} jobs of {activity.root} did not end. Try again, or end them with scancel.")
+            raise AttriflowError(
+                f"{remaining} jobs of {activity.root} did not end. Try again, or end them with scancel."
+            )
         if name := _slurm_name(activity):
             slurm_cli.cancel(name)
         for process in _local_jobs(activity):
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.5)
-        left = _count(activity)
+        remaining = _count(activity)
     activity.name_slurm_jobs(None)
     return count
 
 
 def note_if_none(activity: Activity) -> None:
-    """So that the study can later be run where there is no SLURM to ask."""
+    """If no job is left, forget the name of the SLURM jobs, so that the study can later run where there is no SLURM."""
     with suppress(AttriflowError):
         if not _count(activity):
             activity.name_slurm_jobs(None)
@@ -75,5 +77,5 @@ def _slurm_name(activity: Activity) -> str | None:
 
 def _local_jobs(activity: Activity) -> list[psutil.Process]:
     submitted = {submission.slurm_id for submission in activity.submissions()}
-    attempts = [one for one in activity.attempts() if not one.error and one.slurm_id not in submitted]
+    attempts = [attempt for attempt in activity.attempts() if not attempt.error and attempt.slurm_id not in submitted]
     return [process for attempt in attempts if (process := attempt.process.find())]

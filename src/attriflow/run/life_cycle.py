@@ -1,4 +1,4 @@
-"""What happens before a run's first job and after its last."""
+"""A run's life cycle: what happens before its first job starts, and after its last job has ended."""
 
 import atexit
 import os
@@ -9,25 +9,31 @@ from pathlib import Path
 from snakemake.workflow import Workflow
 
 from attriflow import gpus
+from attriflow.cache.code_hashes import read_package_again
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.job import Job
+from attriflow.cache.reuse import take_over
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
 from attriflow.registry import Options
 from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches
 from attriflow.run.first_report import FirstReport
-from attriflow.run.job import FORCED, SAFE_PATH
+from attriflow.run.job_command import FORCED, SAFE_PATH
 from attriflow.run.planning import state_of
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_errors
 from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config import store_address
-from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Job, Plan
+from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Plan
 from attriflow.study.plan.preflight import missing_access, missing_device
 from attriflow.tracking import store
 
 
 class LifeCycle:
-    """One run of a study. `begin` does all that the results depend on, so Snakemake's hooks may be left out."""
+    """One run of a study. Snakemake calls `stale_outputs`, `begin`, `start`, and then `succeed` or `fail`.
+
+    The last three are hooks that a user can switch off, so all that the results depend on happens in the first two.
+    """
 
     def __init__(self, workflow: Workflow, plan: Plan, config_files: list[Path], overrides: Options) -> None:
         self.workflow, self.plan = workflow, plan
@@ -36,25 +42,27 @@ class LifeCycle:
         self.state = Freshness()
         self._scheduled: list[Job] = []
         self._earlier: Path | None = None
-        """Where the numbers are kept that this run replaces."""
+        """The folder that holds a copy of the tables that this run replaces, if it replaces any."""
         self._first_report = FirstReport(plan, config_files)
         self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
         if workflow.is_main_process:
             self._interruption.listen()
 
     def stale_outputs(self) -> list[str]:
+        """Assess the plan, and return the output folders of the jobs that must run."""
         # Another run must not change the folder between this verdict and our jobs.
         if snakemake_patches.executes(self.workflow) and self.plan.root.exists():
             self._folder.take_over()
         self.state = state_of(self.plan)
-        return [self._output(key) for key in self.plan.jobs if key not in self.state.current]
+        return [self._output(key) for key in self.plan.jobs if self.state.must_run(key)]
 
     def leaves_alone(self, key: str) -> bool:
-        """Whether this run is sure to run neither that job nor any before it."""
+        """Whether it is certain that this run will start neither the job with this key nor any job that it needs."""
         is_plain_run = snakemake_patches.executes(self.workflow) and not snakemake_patches.forces_jobs(self.workflow)
         return is_plain_run and key in self.state.current
 
     def begin(self) -> None:
+        """Check that the scheduled jobs can run, prepare the study's folder, and take over the reusable results."""
         if self.workflow.executor_plugin is None:
             return  # Snakemake only describes the workflow.
         outputs = snakemake_patches.scheduled_outputs(self.workflow)
@@ -68,10 +76,11 @@ class LifeCycle:
         self._require_all()
         self._folder.take_over()
         outdates_tables = "aggregate" not in self.state.current or self._output("aggregate") in outputs
-        if self._scheduled and outdates_tables and not self.plan.rehearses:
+        if (self._scheduled or self.state.reusable) and outdates_tables and not self.plan.rehearses:
             self._earlier = self._folder.keep_tables()
         self._folder.open(self.state, self.uri)
         self._folder.activity.begin(self._config_files, self._overrides)
+        self._take_over_results()
         if self.state.has_partial_hashes:
             say("Note: this study's large local files had been hashed only in part. They are taken to be unchanged.")
         if not self._scheduled:
@@ -91,6 +100,7 @@ class LifeCycle:
         )
 
     def start(self) -> None:
+        """Print the warnings about the study, and start the fork server and the watch for a first report."""
         for warning in self.plan.study.idle_seeds():
             say(f"Warning: {warning}")
         for remedy in self.plan.left_out.values():
@@ -106,6 +116,7 @@ class LifeCycle:
         self._first_report.start(self._scheduled)
 
     def succeed(self) -> None:
+        """Print the findings, where the report is, and how the numbers differ from those of the run before."""
         self._settle()
         if report := self.state.current.get("report"):
             shutil.rmtree(self.plan.root / "checkpoints", ignore_errors=True)  # No training is left to resume.
@@ -130,13 +141,22 @@ class LifeCycle:
             say(STOPPED)
             raise SystemExit(130)
         if self.plan.is_rerun:
-            return  # It is worth nothing unless it is whole, and must not make a store of its own.
+            return  # A rerun is worth nothing unless it is whole, and must not make an MLflow store of its own.
         from attriflow.run.partial_study import salvage
 
         self._settle()
-        salvage(self.plan, self.state, say)
+        salvage(self.plan, self.state)
         if (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
+
+    def _take_over_results(self) -> None:
+        """Copy or keep the results that the planner has found for reuse, except where the user has forced the job."""
+        scheduled = {job.key for job in self._scheduled}
+        if reuses := [reuse for key, reuse in self.state.reusable.items() if key not in scheduled]:
+            for job in take_over(reuses, self.plan.root):
+                self.state.current[job.key] = job
+                del self.state.reusable[job.key]
+            self._folder.mark(self.state)
 
     def _output(self, key: str) -> str:
         return (self.plan.root / key).as_posix()
@@ -155,7 +175,7 @@ class LifeCycle:
             raise AttriflowError("\n".join(filter(None, problems)))
 
     def _prepare_slurm(self) -> list[str]:
-        """Size the jobs, and return why SLURM would refuse them."""
+        """Patch the SLURM plug-in for this run, and return the reasons why SLURM would refuse its jobs, if any."""
         from attriflow.run.slurm.sizing import Sizing
         from attriflow.run.slurm.submitting import take_over_submission
 
@@ -164,19 +184,19 @@ class LifeCycle:
         first_is_done = all(job.at.run != first for job in self._scheduled)
         take_over_submission(sizing, self._folder.activity, set() if first_is_done else later)
         requests = {sizing.request(allocation) for allocation in snakemake_patches.allocations(self.workflow)}
-        # One refusal for CPU jobs and one for GPU jobs say it all.
-        return list(
-            {
-                bool(one.gpu): refusal for one in slurm_cli.largest(requests) if (refusal := slurm_cli.refusal(one))
-            }.values()
-        )
+        refusals = {}
+        for request in slurm_cli.largest(requests):
+            if refusal := slurm_cli.refusal(request):
+                refusals[bool(request.gpu)] = refusal  # One refusal for CPU jobs and one for GPU jobs say it all.
+        return list(refusals.values())
 
     def _settle(self) -> None:
-        """Find out what the jobs have achieved."""
+        """Stop the run's helpers, and assess the plan again to find out what the jobs have achieved."""
         atexit.unregister(self._settle)
         self._first_report.stop()
         fork_server.stop()
         if not self._interruption.has_happened:
+            read_package_again()  # The report has used the templates as they were when its turn came.
             self.state = state_of(self.plan)
             self.plan.hashes.save()
             leftovers.note_if_none(self._folder.activity)
@@ -184,6 +204,7 @@ class LifeCycle:
                 self._folder.mark(self.state)
 
     def _project(self) -> None:
+        """After a finished rehearsal, write and print what the full study is expected to need."""
         if self.plan.rehearses and "report" in self.state.current:
             from attriflow.report.exports import write_csv
             from attriflow.study.plan.projection import describe, projection

@@ -1,9 +1,10 @@
-"""From Snakemake's options to a plan, and from the plan to what is left to do."""
+"""Building a study's plan from Snakemake's command-line options, and finding which of its jobs are left to do."""
 
 from pathlib import Path
 from urllib.parse import unquote
 
 from attriflow.cache.freshness import Freshness, assess
+from attriflow.cache.job import Job
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json
 from attriflow.registry import Options
@@ -12,15 +13,18 @@ from attriflow.study.config import store_address
 from attriflow.study.config.loading import load_config, merged
 from attriflow.study.config.yamlfile import read_yaml
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED, Job, Plan
+from attriflow.study.plan.jobs import SPLITS_USED, Plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
-from attriflow.study.plan.stage_settings import DownloadDataSettings, EvaluateSettings, PrepareSettings, RestoreSettings
+from attriflow.study.plan.stage_settings import DownloadDataSettings, PrepareSettings, RestoreSettings
 from attriflow.tracking import database
 
 
 def study_files(config_files: list[Path], overrides: Options) -> tuple[list[Path], Options]:
-    """From Snakemake's options: the config's files, and the other overrides. Without a file, the default study's."""
+    """Sort Snakemake's `--configfile` and `--config` values into config files and overrides of single keys.
+
+    If they name no file, the default study's config is used.
+    """
     files, overrides = list(config_files), dict(overrides)
     if "study_file" in overrides:
         files.insert(0, _path(overrides.pop("study_file")))
@@ -28,13 +32,13 @@ def study_files(config_files: list[Path], overrides: Options) -> tuple[list[Path
 
 
 def _path(value: object) -> Path:
-    """Snakemake reads `--config` values as YAML, which would cut a path at `#`. So our commands pass a file URI."""
+    """Read a path from a `--config` value. Our commands pass a file URI, since YAML would cut a path at `#`."""
     text = str(value)
     return Path(unquote(text.removeprefix("file://")) if text.startswith("file://") else text)
 
 
 def plan_from(config_files: list[Path], overrides: Options) -> Plan:
-    """A study file stands alone: the default study's settings are not merged into it."""
+    """Plan the study of the first config file, as the other files and the overrides change it."""
     (first, *others), overrides = study_files(config_files, overrides)
     restored, rehearse = overrides.pop("restore_from", None), overrides.pop("rehearse", False)
     changes: Options = {}
@@ -50,15 +54,12 @@ def plan_from(config_files: list[Path], overrides: Options) -> Plan:
 
 
 def _restore(plan: Plan, tracked: Path) -> None:
-    """A job whose output a rerun has fetched from MLflow copies it, and needs nothing."""
+    """Turn a plan into a rerun's: a job whose output was fetched from MLflow into `tracked` only copies it."""
     plan.is_rerun = True
-    rounds = read_json(tracked / ROUNDS) if (tracked / ROUNDS).exists() else {}
     if (tracked / SPLITS_USED).exists():
         _draw_as_the_whole_study(plan, read_json(tracked / SPLITS_USED))
     for key, job in plan.jobs.items():
-        if isinstance(job.settings, EvaluateSettings):
-            job.settings.rounds = rounds.get(key, [])
-        elif (tracked / key).is_dir():
+        if (tracked / key).is_dir():
             settings = RestoreSettings(
                 stage=job.stage, at=job.at, source=str(tracked / key), planned=job.settings.spec()
             )
@@ -76,7 +77,7 @@ def _draw_as_the_whole_study(plan: Plan, splits_used: list[str]) -> None:
 
 
 def state_of(plan: Plan) -> Freshness:
-    """What is current. The tracking job is so only while the store has the study."""
+    """Assess the plan's jobs. The tracking job counts as current only while the MLflow store still has the study."""
     state = assess(plan)
     if tracked := state.current.get("tracking"):
         status = tracked.read("status.json")

@@ -1,4 +1,4 @@
-"""What the rules ask of the study: each job's settings, and the inputs that depend on the config."""
+"""What the Snakefile's rules ask of the plan: each job's command, and the inputs that depend on the config."""
 
 import json
 import os
@@ -11,30 +11,37 @@ from pathlib import Path
 from snakemake.iocontainers import InputFiles, OutputFiles, Wildcards
 from snakemake.workflow import Workflow
 
+from attriflow.cache.job import Job, StageSettings
 from attriflow.cache.variables import note_launch
+from attriflow.errors import AttriflowError
 from attriflow.run import JOB_PROGRAM, snakemake_patches
-from attriflow.run.job import SAFE_PATH
-from attriflow.run.job_command import TURN_LOCK
+from attriflow.run.job_command import SAFE_PATH, TURN_LOCK
 from attriflow.run.life_cycle import LifeCycle
 from attriflow.run.planning import plan_from, study_files
 from attriflow.run.slurm.settings import read_cluster
 from attriflow.run.stopping import stopping_on_errors
-from attriflow.study.plan.jobs import PAGES, TABLES, Job
-from attriflow.study.plan.stage_settings import ModelJobSettings, RestoreSettings
+from attriflow.study.plan.jobs import PAGES, TABLES
+from attriflow.study.plan.stage_settings import RestoreSettings
 
 _STUDY = "<study>/"
 _HEAD_START = 10
+"""The priority that the jobs of the first model and seed have over the same jobs of the others."""
 _NOTHING = "(?!)"
-"""A pattern that no name matches."""
+"""A regular expression that matches no name."""
 
 
 class StudyWorkflow:
-    """The `study` of the Snakefile."""
+    """The object that the Snakefile calls `study`. Creating it plans the study and installs our Snakemake patches."""
 
     def __init__(self, workflow: Workflow) -> None:
-        given = workflow.config_settings
+        options = workflow.config_settings
         with stopping_on_errors():
-            files, overrides = study_files([Path(file) for file in given.configfiles], dict(given.config))
+            if not os.access(".", os.W_OK):
+                raise AttriflowError(
+                    f"{Path.cwd()} is read-only, and even a dry run of Snakemake writes there. "
+                    "`attriflow check` shows what would run without writing."
+                )
+            files, overrides = study_files([Path(file) for file in options.configfiles], dict(options.config))
             self.plan = plan_from(files, overrides)
             self.cluster = read_cluster()
         self.root, self.threads = self.plan.root.as_posix(), self.plan.study.threads
@@ -46,30 +53,29 @@ class StudyWorkflow:
             os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
         else:
             note_launch()
-        self.progress = LifeCycle(workflow, self.plan, files, overrides)
+        self.life_cycle = LifeCycle(workflow, self.plan, files, overrides)
         outputs = {f"{self.root}/{name}" for name in (*self.plan.jobs, *TABLES, *PAGES)}
         groups = {job.group for job in self.plan.jobs.values() if job.group}
         with stopping_on_errors():
             snakemake_patches.take_over_freshness(
-                workflow, outputs, groups, self.progress.stale_outputs, self.progress.begin
+                workflow, outputs, groups, self.life_cycle.stale_outputs, self.life_cycle.begin
             )
             snakemake_patches.keep_one_timer()
-            if not os.access(".", os.W_OK):
-                snakemake_patches.allow_read_only(workflow)
 
-    def program(self, wildcards: Wildcards, input: InputFiles) -> str:
-        """The start of each job's command. It hands over the rule's inputs under their names, which are the stage's."""
-        start = shlex.join([self._python, "-P", str(JOB_PROGRAM), "--study", self.root])
+    def program(self, wildcards: Wildcards, input: InputFiles, output: OutputFiles) -> str:
+        """The start of each job's shell command, which hands the job its rule's inputs under their names."""
+        stage = self._settings(output).stage_module()
+        start = shlex.join([self._python, "-P", str(JOB_PROGRAM), stage, "--study", self.root])
         named = {name: [paths] if isinstance(paths, str) else list(paths) for name, paths in input.items()}
         # Through a pipe, since all of a study's results would be too long for a command line.
         return f"{start} --inputs <(printf %s {shlex.quote(json.dumps(named))})"
 
     def settings(self, wildcards: Wildcards, output: OutputFiles) -> str:
-        """The job's typed settings, as JSON."""
-        return self.plan.jobs[output.folder.removeprefix(f"{self.root}/")].settings.model_dump_json()
+        """The settings of the job with this output, as JSON."""
+        return self._settings(output).model_dump_json()
 
     def if_planned(self, pattern: str) -> Callable[[Wildcards], list[str]]:
-        """An input that only some configs have."""
+        """An input function that gives this path if the plan has such a job, and nothing otherwise."""
 
         def paths(wildcards: Wildcards) -> list[str]:
             key = _key(pattern, wildcards)
@@ -78,40 +84,42 @@ class StudyWorkflow:
         return paths
 
     def needs(self, output: str, name: str) -> Callable[[Wildcards], list[str]]:
-        """The input of that name for the job with this output, where no pattern can say what it is."""
+        """An input function that asks the plan for the input `name` of the job whose output has this pattern."""
 
         def paths(wildcards: Wildcards) -> list[str]:
             job = self._job(output, wildcards)
             # Snakemake would take most of a run with nothing to do to go through the jobs behind current tables.
-            if job.key == "aggregate" and self.progress.leaves_alone(job.key):
+            if job.key == "aggregate" and self.life_cycle.leaves_alone(job.key):
                 return []
             return [f"{self.root}/{key}" for key in job.needed_as(name)]
 
         return paths
 
     def group(self, output: str) -> Callable[[Wildcards], str | None]:
-        """On a cluster, the allocation in which the job with this output takes its turn."""
+        """A group function that names the SLURM allocation of the job whose output has this pattern."""
         return lambda wildcards: self._job(output, wildcards).group
 
     def priority(self, rank: int) -> Callable[[Wildcards], int]:
-        """The first model and seed goes all the way before the rest, so that a first comparison comes early."""
+        """A priority function that adds a head start to `rank` for the jobs of the first model and seed."""
         first = self.plan.first_run()
 
-        def of(wildcards: Wildcards) -> int:
+        def priority_of(wildcards: Wildcards) -> int:
             is_later = wildcards.get("seed") and (wildcards.dataset, wildcards.model, int(wildcards.seed)) != first
             return rank if is_later else rank + _HEAD_START
 
-        return of
+        return priority_of
 
     def without_model(self, stage: str) -> str:
-        """A pattern for the names of the methods, or of the metrics, that run no model."""
-        settings = [job.settings for job in self.plan.select(stage)]
-        places = [one.at for one in settings if isinstance(one, ModelJobSettings) and not one.needs_model]
-        return _any_of({at.method or at.metric for at in places})
+        """A regular expression for the names of the stage's methods, or metric families, that run no model."""
+        jobs = [job for job in self.plan.select(stage) if job.settings.stage_module().endswith("_without_model")]
+        return _any_of({job.at.method or job.at.metric for job in jobs})
 
     def restored(self) -> str:
-        """A pattern for the outputs that a rerun takes from the tracked run."""
+        """A regular expression for the keys of the jobs that a rerun copies from the tracked run."""
         return _any_of({key for key, job in self.plan.jobs.items() if isinstance(job.settings, RestoreSettings)})
+
+    def _settings(self, output: OutputFiles) -> StageSettings:
+        return self.plan.jobs[output.folder.removeprefix(f"{self.root}/")].settings
 
     def _job(self, output: str, wildcards: Wildcards) -> Job:
         return self.plan.jobs[_key(output, wildcards)]

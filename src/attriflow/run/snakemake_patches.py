@@ -1,4 +1,4 @@
-"""Our uses of Snakemake's private API. Those of its SLURM plug-in are in `submitting.py`.
+"""Our uses of Snakemake's private API. Those of its SLURM plug-in are in `slurm/submitting.py`.
 
 Snakemake judges results by their times and by its own notes in `.snakemake/`, and neither survives a copy. It has no
 public way to be told what is out of date, so we tell it here.
@@ -7,10 +7,8 @@ public way to be told what is out of date, so we tell it here.
 import logging
 import math
 import threading
-from collections.abc import Callable, Container, Iterable, Mapping
-from contextlib import chdir
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from snakemake.jobs import GroupJob, Job
 from snakemake.logging import logger
@@ -20,21 +18,23 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from attriflow import limits
 from attriflow.errors import AttriflowError
-from attriflow.run.slurm.settings import TURN
 from attriflow.run.stopping import stopping_on_errors
 
+TURN = "turn"
+"""A Snakemake resource of which each allocation has one, so that it is sized for one of its jobs at a time."""
 # Each job announces itself, so these lines around it only bury the progress.
 _NOISE = ("Select jobs to execute", "Execute ", "Finished jobid", "Group jobs: inactive", "Restored previous version")
 
 
 class _WholeGroups(dict[str, int]):
-    """Snakemake splits a group into its connected parts, unless told for each group how many to keep together.
+    """A value for Snakemake's `--group-components` that keeps each of the study's groups in one allocation.
 
-    The study's groups are no items of this mapping, since Snakemake puts those on each submitted command line.
+    Snakemake would split a group into its connected parts. The study's groups are answered by `get` and are no items
+    of this mapping, since Snakemake puts all the items on each submitted command line.
     """
 
-    def __init__(self, given: Mapping[str, int], whole_groups: Container[str]) -> None:
-        super().__init__(given)
+    def __init__(self, users_components: Mapping[str, int], whole_groups: Container[str]) -> None:
+        super().__init__(users_components)
         self._whole_groups = whole_groups
 
     def get(self, group: str, default: int = 1) -> int:  # type: ignore[override]
@@ -46,11 +46,12 @@ def take_over_freshness(
     outputs: Container[str],
     groups: Container[str],
     stale_outputs: Callable[[], Iterable[str]],
-    then: Callable[[], None],
+    after_planning: Callable[[], None],
 ) -> None:
     """Have Snakemake schedule the jobs of the stale outputs, those that the user forces, and all after them.
 
     `outputs` and `groups` are the study's. Snakemake judges and runs a rule of the user's as it would without us.
+    `after_planning` is called once Snakemake knows its jobs, and before it starts any.
     """
     require(workflow, "_build_dag")
     build_dag = workflow._build_dag
@@ -65,10 +66,12 @@ def take_over_freshness(
             patch(workflow.group_settings, "group_components", components)
         if workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
             require(workflow.dag, "forcefiles")
-            workflow.dag.forcefiles.update(stale_outputs())
+            stale = set(stale_outputs())
+            workflow.dag.forcefiles.update(stale)
+            _count_as_present(lambda output: output in outputs and output not in stale)
         build_dag()
         if workflow.is_main_process:
-            then()
+            after_planning()
 
     patch(workflow, "_build_dag", build_with_our_verdict)
     logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
@@ -76,9 +79,10 @@ def take_over_freshness(
 
 
 def keep_one_timer() -> None:
-    """Each pass of the scheduler sets a timer for another, and each finished job starts one more such chain.
+    """Let Snakemake's scheduler have only one timer for its next pass at a time.
 
-    After some hundred jobs, those passes would take a core from the study, or from a cluster's login node.
+    Each pass sets a timer for another, and each finished job starts one more such chain. After some hundred jobs,
+    those passes would take a core from the study, or from a cluster's login node.
     """
     is_set = threading.Lock()
 
@@ -94,23 +98,19 @@ def keep_one_timer() -> None:
     patch(JobScheduler, "_schedule_reevalutation", wake_later)
 
 
-def allow_read_only(workflow: Workflow) -> None:
-    """Even a dry run makes `.snakemake/` in the working directory, and refuses outputs that it could not replace."""
-    require(workflow, "_prepare_dag")
-    prepare_dag, scratch = workflow._prepare_dag, TemporaryDirectory()
+def _count_as_present(is_present: Callable[[str], bool]) -> None:
+    """Keep Snakemake from scheduling a job whose folder is still missing, but will be copied before any job starts."""
+    require(Job, "missing_output")
+    find_missing = Job.missing_output
 
-    def prepare_in_scratch(*arguments: object, **options: object) -> None:
-        with chdir(scratch.name):
-            prepare_dag(*arguments, **options)
+    def missing_output(job: Job, requested: Iterable[str]) -> AsyncIterator[str]:
+        return find_missing(job, [output for output in requested if not is_present(str(output))])
 
-    async def nothing(job: Job) -> None:
-        return None
-
-    patch(workflow, "_prepare_dag", prepare_in_scratch)
-    patch(Job, "check_protected_output", nothing)
+    patch(Job, "missing_output", missing_output)
 
 
 def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None:
+    """Keep Snakemake from judging the study's outputs by their times, or by its own notes in `.snakemake/`."""
     require(Job, "output_mintime")
     dag, notes = workflow.dag, workflow.persistence
     require(dag, "check_output_mtime")
@@ -139,7 +139,7 @@ def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None
 
 
 def _leave_outputs_alone(workflow: Workflow, outputs: Container[str]) -> None:
-    """A job replaces its output only once it has succeeded, so a backup of gigabytes would protect nothing."""
+    """Keep Snakemake from backing up the study's outputs. A job replaces its output only once it has succeeded."""
     require(workflow.persistence, "backup_output", "restore_output")
     back_up, restore = workflow.persistence.backup_output, workflow.persistence.restore_output
 
@@ -152,11 +152,12 @@ def _leave_outputs_alone(workflow: Workflow, outputs: Container[str]) -> None:
 
 
 def silence(is_hidden: Callable[[logging.LogRecord], bool]) -> None:
+    """Drop the lines of Snakemake's log for which `is_hidden` is true."""
     logger.addFilter(lambda record: not is_hidden(record))
 
 
 def is_error_of(record: logging.LogRecord, program: Path) -> bool:
-    """Whether this is Snakemake's account of a failed job of that program, which quotes the job's whole command."""
+    """Whether a log line is Snakemake's report that a job running `program` failed. It quotes the whole command."""
     if getattr(record, "event", None) == LogEvent.JOB_ERROR:
         return str(program) in str(getattr(record, "shellcmd", ""))
     return "CalledProcessError" in str(record.msg) and str(program) in str(record.msg)
@@ -168,8 +169,9 @@ def executes(workflow: Workflow) -> bool:
 
 
 def forces_jobs(workflow: Workflow) -> bool:
-    wanted = workflow.dag_settings
-    return bool(wanted.forceall or wanted.forcerun or wanted.forcetargets)
+    """Whether the user has passed `--force`, `--forcerun` or `--forceall`."""
+    settings = workflow.dag_settings
+    return bool(settings.forceall or settings.forcerun or settings.forcetargets)
 
 
 def uses_conda(workflow: Workflow) -> bool:
@@ -177,6 +179,7 @@ def uses_conda(workflow: Workflow) -> bool:
 
 
 def scheduled_outputs(workflow: Workflow) -> set[str]:
+    """The outputs of the jobs that Snakemake will run."""
     return {str(output) for job in workflow.dag.needrun_jobs() for output in job.output}
 
 
@@ -185,13 +188,13 @@ def uses_slurm(workflow: Workflow) -> bool:
 
 
 def allocations(workflow: Workflow) -> set[Job | GroupJob]:
-    """What will be submitted: the groups, and the jobs that are in none."""
+    """All that Snakemake will submit to the cluster: the groups of jobs, and the jobs that are in no group."""
     workflow.dag.update_groups()
     return {workflow.dag.get_job_group(job) or job for job in workflow.dag.needrun_jobs() if not job.is_local}
 
 
 def require(owner: object, *names: str) -> None:
-    """Python would let us assign to a name that a newer release no longer reads."""
+    """Raise unless a part of Snakemake has these attributes. Patching a name that is gone would do nothing."""
     for name in names:
         if not hasattr(owner, name):
             place = getattr(owner, "__name__", type(owner).__name__)
@@ -202,5 +205,6 @@ def require(owner: object, *names: str) -> None:
 
 
 def patch(owner: object, name: str, value: object) -> None:
+    """Replace an attribute of a part of Snakemake, which must exist. `pyproject.toml` pins the tested releases."""
     require(owner, name)
     setattr(owner, name, value)

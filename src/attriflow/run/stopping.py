@@ -16,16 +16,17 @@ from attriflow.run import cancelling
 
 STOPPED = "Stopped. Finished jobs are kept, and the same command resumes the study."
 LAUNCHER = "ATTRIFLOW_LAUNCHER"
-"""The process id of the `attriflow launch` that started this run."""
+"""The environment variable that holds the process id of the `attriflow launch` that started this run."""
 
 
 def say(message: str) -> None:
+    """Print a line of the run's progress, on standard error as Snakemake does."""
     print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
 def stopping_on_errors() -> Iterator[None]:
-    """End Snakemake with our own message, which it would bury in a traceback."""
+    """Turn an expected error in the block into one line and an exit. Snakemake would bury it in a traceback."""
     try:
         yield
     except (AttriflowError, OSError) as error:
@@ -34,7 +35,10 @@ def stopping_on_errors() -> Iterator[None]:
 
 
 class Interruption:
-    """Snakemake would wait for its local jobs. Outputs appear whole or not at all, so they can simply be ended."""
+    """Ends a run and kills its local jobs at once, on Ctrl-C or `attriflow cancel`.
+
+    Snakemake would wait for those jobs. That is not needed, since a job's output appears whole or not at all.
+    """
 
     def __init__(self, config_files: list[Path]) -> None:
         self.has_jobs = False
@@ -51,7 +55,7 @@ class Interruption:
     def _watch(self) -> None:
         while not cancelling.is_requested(self._config_files):
             if self._launcher and os.getppid() != self._launcher:
-                os._exit(1)  # Left alone, this run would lock the next launch out. That one takes over the jobs.
+                os._exit(1)  # Left alone, this run would lock the next launch out. That launch takes over the jobs.
             time.sleep(0.5)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 

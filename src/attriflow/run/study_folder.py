@@ -6,6 +6,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.scratch import SCRATCH
 from attriflow.errors import AttriflowError
 from attriflow.files import write_text
 from attriflow.run import leftovers
@@ -19,7 +20,7 @@ _OUT_OF_DATE_TEXT = (
 
 
 class StudyFolder:
-    """The lock dies with its process, so a killed run needs no unlocking."""
+    """The right to write to a study's folder. Its lock dies with its process, so a killed run needs no unlocking."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.root = plan, plan.root
@@ -27,7 +28,7 @@ class StudyFolder:
         self.activity = Activity(plan.root)
 
     def take_over(self) -> None:
-        """Once this returns, nothing else writes to the study: no other run, and no job of an earlier one."""
+        """Lock the study's folder, and wait for any jobs that an earlier run has left running."""
         if self._lock.is_locked:
             return
         self.root.mkdir(parents=True, exist_ok=True)
@@ -50,18 +51,18 @@ class StudyFolder:
 
     def open(self, state: Freshness, tracking_uri: str) -> None:
         """Bring the folder up to this release and this place, and clear what an earlier run left behind."""
-        for result in state.adopted:
-            result.provenance.save(result.folder)
+        for job in state.upgraded:
+            job.provenance.save(job.folder)
         if file := database.file_of(tracking_uri):
             database.follow_move(file)
         self.plan.save()
         self.plan.hashes.save()
-        for leftover in (self.root / PARTIAL, self.root / ".scratch"):
+        for leftover in (self.root / PARTIAL, self.root / SCRATCH):
             shutil.rmtree(leftover, ignore_errors=True)
         self.mark(state)
 
     def mark(self, state: Freshness) -> None:
-        """Old tables stay until new ones replace them, but must not pass for current ones."""
+        """Write OUT_OF_DATE.txt while the folder holds tables or a report that are not current, and remove it after."""
         if any(key not in state.current and (self.root / key).exists() for key in ("aggregate", "report")):
             write_text(self.root / OUT_OF_DATE, "\n".join([_OUT_OF_DATE_TEXT, *state.changes(), ""]))
         else:

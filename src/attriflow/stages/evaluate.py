@@ -1,4 +1,4 @@
-"""Score a group of methods with a family of metrics that runs the model."""
+"""Score a group of methods with a metric family that runs the model."""
 
 from dataclasses import dataclass
 from pathlib import Path

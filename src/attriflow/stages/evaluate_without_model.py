@@ -1,4 +1,4 @@
-"""Score a group of methods with a family of metrics that needs no model."""
+"""Score a group of methods with a metric family that needs no model."""
 
 from attriflow.stages.running_job import RunningJob
 from attriflow.stages.scoring import ScoringInputs, make_context, score

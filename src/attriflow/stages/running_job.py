@@ -1,4 +1,4 @@
-"""What a stage is handed besides its settings and inputs.
+"""The handle through which a stage writes its output, reports its progress and gives warnings.
 
 A stage is a module with `run(settings, inputs, job)`. The annotations there say how to read what the rule has passed.
 """
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TextIO
 
 from attriflow.cache import provenance
-from attriflow.cache.finished import FinishedJob
 from attriflow.errors import AttriflowWarning
 
 _PROGRESS_SECONDS = 20
@@ -20,48 +19,51 @@ _PROGRESS_SECONDS = 20
 
 @dataclass
 class NoInputs:
-    """For a stage that starts a chain."""
+    """The inputs of a stage that needs no earlier job, such as a download."""
 
 
 class RunningJob:
-    """A job at work. Its stage writes into `out`, and into `published` what belongs at the top of the study."""
+    """A job while its stage runs. Its two output folders are moved into the study once the stage has succeeded."""
 
     def __init__(self, root: Path, key: str, scratch: Path, terminal: TextIO) -> None:
         self.root, self.key, self.terminal = root, key, terminal
-        self.out, self.published = scratch / "out", scratch / "published"
+        self.out = scratch / "out"
+        """The folder for the job's own files."""
+        self.published = scratch / "published"
+        """The folder for files that belong at the top of the study's folder, such as `summary.csv`."""
         self.out.mkdir()
         self.published.mkdir()
         self.facts = provenance.Observations(compute_seconds=0.0)
-        self.portion: provenance.Portion | None = None
-        self.earlier: FinishedJob | None = None
-        """Its last result, if that differs from the coming one only in the explanations that it scores."""
+        """What the stage notes for the job's provenance."""
         self._spoke_at = time.monotonic()
 
     def say(self, message: str) -> None:
+        """Write a line to the job's log and to the terminal."""
         print(message)
         tell(self.terminal, f"{self.key}: {message}")
 
     def warn(self, message: str) -> None:
-        """Tell the terminal and the report, once."""
+        """Show a warning on the terminal and keep it for the report. A repeated warning is dropped."""
         if message not in self.facts.warnings:
             self.facts.warnings = [*self.facts.warnings, message]
             self.say(f"Warning: {message}")
 
     def progress(self, done: int, total: int) -> None:
+        """Say how many examples are done, at most every 20 seconds."""
         if time.monotonic() - self._spoke_at > _PROGRESS_SECONDS and done < total:
             self._spoke_at = time.monotonic()
             self.say(f"{done} of {total}")
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Time spent in models, methods and metrics, as opposed to loading and bookkeeping."""
+        """Count the block's time as computing, which a rehearsal scales up, as opposed to loading and bookkeeping."""
         started = time.perf_counter()
         yield
         self.facts.compute_seconds += time.perf_counter() - started
 
     @contextmanager
     def passing_on_warnings(self) -> Iterator[set[type[Warning]]]:
-        """Bring attriflow's own warnings to the terminal and the report. Yields their kinds, as they come."""
+        """Pass attriflow's Python warnings in the block on to `warn`. The yielded set collects their classes."""
         kinds: set[type[Warning]] = set()
         to_log = warnings.showwarning
 
@@ -78,5 +80,6 @@ class RunningJob:
 
 
 def tell(terminal: TextIO, line: str) -> None:
+    """Write a line to the terminal of the run."""
     with suppress(OSError):  # A job goes on when its terminal is gone.
         print(line, file=terminal, flush=True)

@@ -18,7 +18,7 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
-from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED
+from attriflow.study.plan.jobs import SPLITS_USED
 from attriflow.study.plan.stage_settings import PrepareSettings
 from attriflow.tracking.fetch import Tracked, evaluations
 from attriflow.tracking.runs import source_text
@@ -72,8 +72,6 @@ def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool
         if damage := read_provenance(source).damage(source):
             raise AttriflowError(f"Mismatch: an artifact was altered in the store: {damage}. Track the study again.")
         shutil.copytree(source, folder / "restored" / key)
-    rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}
-    write_json(folder / "restored" / ROUNDS, rounds)
     # The study's other models and methods have had a say in which rows were open to testing.
     unnamed = ["test"] if test.spec.get("nothing_trained") else list(SPLITS)
     write_json(folder / "restored" / SPLITS_USED, test.spec.get("splits_used", unnamed))

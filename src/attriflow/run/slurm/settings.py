@@ -1,4 +1,4 @@
-"""Where a cluster's jobs go, from `cluster.yaml`."""
+"""The user's `cluster.yaml`: the SLURM account, the partitions, and the time and memory of each rule."""
 
 import re
 from pathlib import Path
@@ -11,11 +11,10 @@ from attriflow.study.config.loading import merged
 from attriflow.study.config.yamlfile import read_yaml
 
 FILE = Path("cluster.yaml")
-"""In the working directory, for all the studies that run there."""
-TURN = "turn"
-"""A resource of which each allocation has one, so that it is sized for one of its jobs at a time."""
+"""The file lies in the working directory, and holds for all the studies that run there."""
 MAY_FIT = "fit_{}"
-"""A resource that is 1 where the profile's memory or time is only a guess, which measurements may replace."""
+"""The name of a Snakemake resource, such as `fit_runtime`, that is 1 while a size is only the profile's guess. A
+rehearsal's measurement may replace such a guess."""
 _SET = "--set-resources"
 _ONE_SIZE = re.compile(r"(\w+):(mem_mb|runtime)=")
 _SubmittedRule = Literal[
@@ -35,15 +34,15 @@ _SubmittedRule = Literal[
 
 
 class Limits(Settings):
-    """What each job of one rule asks for."""
+    """The memory and the time that each job of one rule asks SLURM for."""
 
     mem_mb: PositiveInt | None = None
     runtime: PositiveInt | None = None
-    """In minutes. Jobs that share an allocation add up."""
+    """The time limit in minutes. The limits of jobs that share an allocation are added up."""
 
 
 class Cluster(Settings):
-    """The names that only this cluster's admins know. Whatever is missing takes SLURM's default."""
+    """The content of `cluster.yaml`. For a key that is missing, SLURM uses its default."""
 
     account: str | None = None
     cpu_partition: str | None = None
@@ -51,17 +50,17 @@ class Cluster(Settings):
     gpu_model: str | None = None
     qos: str | None = None
     rules: dict[_SubmittedRule, Limits] = {}
-    """Changes to the profile's memory and time."""
+    """For each rule, the memory and time that replace those of our Snakemake profile."""
 
     def resources(self, gpu: bool) -> dict[str, str]:
-        """A rule's resources, as Snakemake's SLURM plugin names them."""
-        wanted = {
+        """The account and partition for a rule with or without a GPU, under the SLURM plug-in's resource names."""
+        resources = {
             "slurm_account": self.account,
             "slurm_partition": self.gpu_partition if gpu else self.cpu_partition,
             "gpu_model": self.gpu_model if gpu else None,
             "qos": self.qos,
         }
-        return {name: value for name, value in wanted.items() if value}
+        return {name: value for name, value in resources.items() if value}
 
 
 def read_cluster() -> Cluster:
@@ -69,24 +68,27 @@ def read_cluster() -> Cluster:
 
 
 def with_changed_resources(options: list[str], profile: Path) -> list[str]:
-    """Snakemake's --set-resources replaces the profile's whole list, GPUs included, so a change must repeat it."""
+    """Add the sizes from `cluster.yaml` to Snakemake's command-line options, as `--set-resources`.
+
+    That option replaces the profile's whole list, GPUs included, so the profile's entries are repeated in it.
+    """
     changes = {str(rule): limits.model_dump(exclude_none=True) for rule, limits in read_cluster().rules.items()}
     if not (changes or _SET in options) or not (profile / "config.yaml").exists():
         return options
     resources = read_yaml(profile / "config.yaml").get("set-resources") or {}
     if not isinstance(resources, dict):
-        return options  # A profile of the user's own, in Snakemake's list notation.
+        return options  # A profile of the user's sizes, in Snakemake's list notation.
     resources = merged(resources, changes)
-    listed = [f"{rule}:{name}={value}" for rule, own in resources.items() for name, value in own.items()]
+    listed = [f"{rule}:{name}={value}" for rule, sizes in resources.items() for name, value in sizes.items()]
     listed += [f"{rule}:{MAY_FIT.format(name)}=0" for rule, name in _sizes_chosen(changes, options)]
     if _SET not in options:
-        at = options.index("--workflow-profile")
-        return [*options[:at], _SET, *listed, *options[at:]] if listed else options
-    at = options.index(_SET) + 1
-    return [*options[:at], *listed, *options[at:]]
+        position = options.index("--workflow-profile")
+        return [*options[:position], _SET, *listed, *options[position:]] if listed else options
+    position = options.index(_SET) + 1
+    return [*options[:position], *listed, *options[position:]]
 
 
 def _sizes_chosen(changes: dict[str, dict[str, int]], options: list[str]) -> list[tuple[str, str]]:
     """The rules whose memory or time the user has set, in `cluster.yaml` or on the command line."""
-    chosen = [(rule, name) for rule, own in changes.items() for name in own]
-    return chosen + [(found[1], found[2]) for option in options if (found := _ONE_SIZE.match(option))]
+    chosen = [(rule, name) for rule, sizes in changes.items() for name in sizes]
+    return chosen + [(match[1], match[2]) for option in options if (match := _ONE_SIZE.match(option))]

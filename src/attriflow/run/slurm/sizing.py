@@ -21,39 +21,38 @@ from attriflow.study.plan.projection import measured_costs
 Allocation: TypeAlias = Job | GroupJob
 _MARGIN = 2
 _START_MINUTES = 10
-"""For Snakemake's own start on the node, and a model that is read from a busy file system."""
+"""The time allowed for Snakemake to start on the node, and for reading a model from a busy file system."""
 _JOB_MINUTES = 3
-"""For each job's imports. In a rehearsal, also for its handful of examples."""
+"""The time allowed for each job's imports. In a rehearsal, it also covers the job's handful of examples."""
 _SPARE_MB = 8000
 
 
 class Sizing:
-    """The requests of one run."""
+    """Works out what each allocation of one run asks SLURM for."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self._costs = plan, measured_costs(plan)
 
     def keys(self, allocation: Allocation) -> list[str]:
-        """The keys of the study's jobs in this allocation. That of a user's own rule has none."""
+        """The keys of the study's jobs in this allocation. An allocation for one of the user's own rules has none."""
         outputs = (str(output) for job in _members(allocation) for output in job.output[:1])
         keys = (output.removeprefix(f"{self.plan.root.as_posix()}/") for output in outputs)
         return [key for key in keys if key in self.plan.jobs]
 
     def request(self, allocation: Allocation) -> Request:
+        """The allocation's resources, with guesses replaced by measurements and capped at the partition's limits."""
         known = {field.name for field in fields(Request)} - {"threads"}
-        given = {name: value for name, value in allocation.resources.items() if name in known}
-        request = Request(
-            threads=allocation.threads, **{n: v for n, v in given.items() if not isinstance(v, TBDString)}
-        )
+        resources = {name: value for name, value in allocation.resources.items() if not isinstance(value, TBDString)}
+        request = Request(threads=allocation.threads, **{name: resources[name] for name in known & resources.keys()})
         keys = self.keys(allocation)
         needs = {"runtime": self._minutes(keys), "mem_mb": self._megabytes(keys)}
         sizes = {}
-        for name, most in asdict(slurm_cli.ceiling(request.slurm_partition)).items():
+        for name, limit in asdict(slurm_cli.ceiling(request.slurm_partition)).items():
             is_guess = all(job.resources.get(MAY_FIT.format(name)) for job in _members(allocation))
             if (size := getattr(request, name)) and is_guess and (need := needs[name]):
                 size = need * allocation.attempt
             # A size that the user chose is refused before any job if it is too large, and not cut quietly.
-            sizes[name] = min(size, most) if size and most and (is_guess or allocation.attempt > 1) else size
+            sizes[name] = min(size, limit) if size and limit and (is_guess or allocation.attempt > 1) else size
         return replace(request, **sizes)
 
     def _minutes(self, keys: list[str]) -> int | None:
@@ -74,7 +73,9 @@ class Sizing:
         return bool(keys) and all(self.plan.jobs[key].settings.model_device() for key in keys)
 
     def _are_measured(self, keys: list[str]) -> bool:
-        """Only work on a model is. The other jobs grow with the whole study, in ways that a rehearsal does not show."""
+        """Whether a rehearsal has measured all these jobs. It measures only jobs on a model, since the others grow
+        with the whole study in ways that a rehearsal does not show.
+        """
         return self._run_models(keys) and all(key in self._costs for key in keys)
 
 

@@ -1,11 +1,11 @@
-"""Talking to SLURM: what it would accept, what it holds for us, and ending that."""
+"""Calling SLURM's commands: to test a request, read a partition's limits, and list or cancel the study's jobs."""
 
 import re
 import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from attriflow.errors import AttriflowError
@@ -29,17 +29,19 @@ class Request:
     qos: str | None = None
 
     def options(self) -> list[str]:
+        """The whole request, as options of `sbatch`."""
         place = _options(account=self.slurm_account, partition=self.slurm_partition, qos=self.qos)
         return [*place, *self.size_options(), f"--cpus-per-task={self.threads}"]
 
     def size_options(self) -> list[str]:
+        """The request's GPUs, memory and time, as options of `sbatch`."""
         gpus = f"{self.gpu_model}:{self.gpu or 1}" if self.gpu_model else self.gpu
         return _options(gpus=gpus, gres=self.gres, mem=self.mem_mb, time=self.runtime)
 
 
 @dataclass(frozen=True)
 class Ceiling:
-    """The most that a partition gives one job. None is no limit."""
+    """The most minutes and memory that a partition gives one job. A field is None where there is no limit."""
 
     runtime: int | None = None
     mem_mb: int | None = None
@@ -65,12 +67,12 @@ def has_slurm() -> bool:
 
 
 def has_accounting() -> bool:
-    """Without that database, Snakemake's usual way to ask about jobs waits for ever."""
+    """Whether `sacct` works. Without SLURM's accounting database, Snakemake would wait for ever for a job's status."""
     return _call("sacct", "--noheader", "--starttime=now").returncode == 0
 
 
 def largest(requests: Iterable[Request]) -> set[Request]:
-    """Of each kind, the longest and the largest. If SLURM takes those, it takes the rest."""
+    """Among requests that differ only in size, the longest and the largest. If SLURM accepts these, it accepts all."""
     kinds = defaultdict(list)
     for request in requests:
         kinds[replace(request, runtime=None, mem_mb=None)].append(request)
@@ -95,15 +97,15 @@ def refusal(request: Request) -> str | None:
 
 @cache
 def ceiling(partitions: str | None) -> Ceiling:
-    """For a partition, or the default one. Of several, the smallest limits count, since SLURM may demand all."""
-    found = []
+    """The limits of a partition, or of the default partition for None. Of a comma-separated list, the least count."""
+    ceilings = []
     for line in _call("scontrol", "--oneliner", "--all", "show", "partition").stdout.splitlines():
-        own = dict(re.findall(r"(\w+)=(\S*)", line))
-        if own.get("PartitionName") in partitions.split(",") if partitions else own.get("Default") == "YES":
-            found.append(
-                asdict(_ceiling_of(own["PartitionName"], own.get("MaxTime", ""), own.get("MaxMemPerNode", "")))
-            )
-    return Ceiling(**{name: _least(one[name] for one in found) for name in asdict(Ceiling())})
+        fields = dict(re.findall(r"(\w+)=(\S*)", line))
+        name = fields.get("PartitionName", "")
+        is_chosen = name in partitions.split(",") if partitions else fields.get("Default") == "YES"
+        if is_chosen:
+            ceilings.append(_ceiling_of(name, fields.get("MaxTime", ""), fields.get("MaxMemPerNode", "")))
+    return Ceiling(_least(limits.runtime for limits in ceilings), _least(limits.mem_mb for limits in ceilings))
 
 
 def _ceiling_of(partition: str, max_time: str, max_memory: str) -> Ceiling:
@@ -130,4 +132,6 @@ def queue(name: str) -> set[str]:
 
 
 def cancel(name: str, only_waiting: bool = False) -> None:
-    _call("scancel", f"--name={name}", *["--state=PENDING"] * only_waiting)
+    """Cancel the SLURM jobs of this name: all of them, or only those that still wait in the queue."""
+    states = ["--state=PENDING"] if only_waiting else []
+    _call("scancel", f"--name={name}", *states)

@@ -1,41 +1,59 @@
-"""Our changes to Snakemake's SLURM plug-in: what a job asks for, a note of each job, and no failure without a word."""
+"""Our changes to Snakemake's SLURM plug-in, which all rest on its private API.
 
+They size each allocation, note each submitted job, report a failed submission, and submit no job that can take over an
+existing result.
+"""
+
+import os
 import shlex
 
 import snakemake_executor_plugin_slurm as plugin
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 
+from attriflow.cache.finished import FinishedJob
+from attriflow.cache.provenance import read_provenance
+from attriflow.cache.reuse import reuse_if_possible
 from attriflow.run import snakemake_patches
 from attriflow.run.activity import Activity, Attempt, Submission
+from attriflow.run.job_command import FORCED
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.slurm.sizing import Allocation, Sizing
 from attriflow.run.snakemake_patches import patch, require
 from attriflow.run.stopping import say
+from attriflow.study.plan.jobs import Plan
 
 _NICE = 100
-"""By this much a job steps back in the queue, behind those of the study's first model and seed."""
+"""SLURM's `--nice` value by which the later models and seeds step back in the queue, behind the study's first."""
 
 
 def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) -> None:
-    """`later` has the keys of the jobs that the first comparison does not need."""
+    """Patch the SLURM plug-in for one run. `later` has the keys of the jobs that the first comparison does not need."""
     executor = plugin.Executor
     require(executor, "run_job", "_report_job_submission_threadsafe", "_report_job_error_threadsafe")
     submit = executor.run_job
-    report_submission, report_error = executor._report_job_submission_threadsafe, executor._report_job_error_threadsafe
+    report_submission = executor._report_job_submission_threadsafe
+    report_error = executor._report_job_error_threadsafe
     first_requests: dict[int, slurm_cli.Request] = {}
 
     def size_options(job: Allocation) -> str:
-        """The plug-in's own refuses a GPU like `a100-80gb`. These come last, so they override its time and memory."""
+        """The `sbatch` options for GPUs, time and memory, in place of the plug-in's, which refuse `a100-80gb`.
+
+        They come last on the command line, so they override the plug-in's time and memory. Snakemake's resource
+        callables cannot do this work: they see one job, while a partition's limits hold for a whole allocation.
+        """
         request = sizing.request(job)
-        first = first_requests.setdefault(job.jobid, request)
-        if request != first and slurm_cli.refusal(request):  # An account or a QOS can have limits of its own.
-            request = first
+        first_request = first_requests.setdefault(job.jobid, request)
+        if request != first_request and slurm_cli.refusal(request):  # An account or a QOS can have limits of its own.
+            request = first_request
         keys = sizing.keys(job)
         nice = [f"--nice={_NICE}"] if keys and later.issuperset(keys) else []
         return f" {shlex.join([*request.size_options(), *nice])}"
 
     def run_job(self: plugin.Executor, job: Allocation) -> None:
         try:
+            if _reuse_all(sizing.plan, sizing.keys(job)):
+                self.report_job_success(SubmittedJobInfo(job))
+                return
             activity.name_slurm_jobs(self.run_uuid)  # Beforehand, so that a kill leaves no job unknown.
             submit(self, job)
         except Exception as error:  # The plug-in's own handler breaks on a group, in a thread that nobody reads.
@@ -57,3 +75,24 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     patch(executor, "_report_job_submission_threadsafe", on_submission)
     patch(executor, "_report_job_error_threadsafe", on_error)
     snakemake_patches.silence(lambda record: str(record.msg).startswith("Exception in run_job"))
+
+
+def _reuse_all(plan: Plan, keys: list[str]) -> bool:
+    """Let an allocation's jobs take over existing results here, and return whether none is left to submit.
+
+    The planner could not settle these jobs, since their inputs had to be computed first, as after a split has been
+    drawn again with the same examples.
+    """
+    if not keys or os.environ.get(FORCED):
+        return False
+    for job in (job for key, job in plan.jobs.items() if key in keys):
+        inputs = {name: [_finished(plan, key) for key in job.needed_as(name)] for name in job.needs}
+        outcome = reuse_if_possible(plan.root, job.key, job.settings, inputs, plan.hashes.of_file)
+        if not outcome:
+            return False
+        say(f"{job.key}: {outcome}")
+    return True
+
+
+def _finished(plan: Plan, key: str) -> FinishedJob:
+    return FinishedJob(key, plan.root / key, read_provenance(plan.root / key))

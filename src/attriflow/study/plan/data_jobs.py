@@ -1,9 +1,10 @@
-"""The jobs that come before any run: downloads, splits and references."""
+"""Planning the jobs that all models and seeds share: downloads, splits and references."""
 
 from pathlib import Path
 
 from attriflow import limits
-from attriflow.cache.code_hashes import code_hash, package_hash
+from attriflow.cache.code_hashes import hash_code
+from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
 from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.readers.textfile import require_file
@@ -14,26 +15,30 @@ from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.study.config.study import Study
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 
 
 class DataJobs:
-    """Each method adds a job to the plan, with all that it needs, and returns its key."""
+    """Adds downloads, splits and references to a plan on demand. Each comes with the jobs that it needs."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.study, self.content_hash = plan, plan.study, plan.hashes.of_content
-        self._package = package_hash("")
+        self.plan = plan
+        self.study = plan.study
+        self.content_hash = plan.hashes.of_content
 
     def add(self, job: Job, *reads: str | Path | None) -> str:
-        """`reads` are the user's files that the job opens. What is not a local path among them is passed over."""
+        """Add a job unless the plan has it, and return its key.
+
+        `reads` are the user's files that the job opens. Hub ids and None among them are passed over.
+        """
         paths = [str(path) for path in reads if path and Path(path).is_absolute()]
-        job.settings.reads = {path: found for path in paths if (found := self.content_hash(path))}
-        job.settings.package = self._package if "code" in type(job.settings).model_fields else None
+        job.settings.reads = {path: digest for path in paths if (digest := self.content_hash(path))}
         self.plan.jobs.setdefault(job.key, job)
         self.require_room(0)
         return job.key
 
     def require_room(self, more_jobs: int) -> None:
+        """Refuse the study if this many more jobs would take it past the limit."""
         if len(self.plan.jobs) + more_jobs > limits.JOBS:
             raise AttriflowError(
                 f"The study needs more than {limits.JOBS:,} jobs, which is the limit. Jobs multiply with data sets, "
@@ -41,33 +46,31 @@ class DataJobs:
             )
 
     def source(self, name: str) -> dict[str, str]:
-        """The input `source`, if the data set has to be downloaded."""
+        """Add a data set's download, and return its key under the input name `source`. Empty if nothing is fetched."""
         dataset = self.study.datasets[name]
         if dataset.path or not dataset.origin.download:
             return {}
         if dataset.origin.shares_download_of:
             return self._shared_download(SOURCES[dataset.origin.shares_download_of])
-        wanted = Dataset(
+        download = Dataset(
             **dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns", "task"})
         )
         used = splits_used(self.study, name)
         splits = used if dataset.origin.download == "by_split" and "train" not in used else None
-        return {
-            "source": self.add(
-                Job(f"downloads/data/{name}", stages.DownloadDataSettings(dataset=wanted, splits=splits))
-            )
-        }
+        settings = stages.DownloadDataSettings(dataset=download, splits=splits)
+        return {"source": self.add(Job(f"downloads/data/{name}", settings))}
 
     def _shared_download(self, source: Source) -> dict[str, str]:
         settings = stages.DownloadDataSettings(dataset=Dataset(source=source.name))
         return {"source": self.add(Job(f"downloads/data/_{source.module}", settings))}
 
     def split(self, name: str, split: str) -> str:
+        """Add the job that draws this split of the named data set, and return its key."""
         dataset, key = self.study.datasets[name], f"data/{name}/{split}"
         if key in self.plan.jobs:
             return key
         if dataset.path and Path(dataset.path).is_file():
-            require_file(Path(dataset.path))  # One that is too large is refused before it is hashed.
+            require_file(Path(dataset.path))  # A file that is too large is refused before it is hashed.
         settings = stages.PrepareSettings(
             at=Coordinates(dataset=name, split=split),
             dataset=dataset,
@@ -87,6 +90,7 @@ class DataJobs:
         return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files), f"{model}/tokenizer.json")
 
     def reference(self, dataset_name: str, name: str) -> str:
+        """Add the job that reads a data set's reference of this name, and return its key."""
         dataset, at = self.study.datasets[dataset_name], Coordinates(dataset=dataset_name, reference=name)
         reference, needs = dataset.references[name], {"test": self.split(dataset_name, "test")}
         path = reference.path
@@ -104,6 +108,7 @@ class DataJobs:
             needs["label"] = self._rank(at, reference)
         if path and Path(path).is_file():
             require_file(Path(path))
+        code = hash_code("stages.rationales")
         settings = stages.RationalesSettings(
             at=at,
             reference=reference,
@@ -111,7 +116,8 @@ class DataJobs:
             path=path,
             content=self.content_hash(path),
             data_content=self.content_hash(dataset.path) if reference.reads_columns else None,
-            code=code_hash("stages.rationales"),
+            planned_code=code,
+            code=code.digest,
         )
         files = local_files({f"datasets.{dataset_name}.references.{name}.path": reference.path})
         return self.add(
@@ -139,6 +145,7 @@ class DataJobs:
         return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs), settings.machine.folder)
 
     def weights(self, name: str) -> str:
+        """Add the download of the named model, and return its key."""
         model = self.study.models[name]
         files = local_files({f"models.{name}.{key}": path for key, path in _parts(model).items()})
         return self._download_model(name, model, Coordinates(model=name), files)
@@ -152,13 +159,14 @@ class DataJobs:
         return self.add(Job(f"downloads/models/{name}", settings, files=files), *parts.values())
 
     def machine(self, model: Model) -> stages.Machine:
+        """The device and the local paths with which this model runs here."""
         base = _base_of_adapter(model) or model.id
         folder = base if Path(base).is_absolute() else None
         return stages.Machine(device=self.study.device, folder=folder, checkpoint=model.checkpoint)
 
 
 def splits_used(study: Study, name: str) -> list[str]:
-    """The splits of this data set that the study needs: all if it trains on them, or counts their words."""
+    """The splits of the named data set that the study needs. Training and a naive Bayes reference need all three."""
     dataset = study.datasets[name]
     counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())
     if counts_words or any(model.finetune for model in study.models.values() if name in (model.datasets or [name])):
@@ -169,7 +177,7 @@ def splits_used(study: Study, name: str) -> list[str]:
 
 
 def local_files(names: dict[str, str | None]) -> dict[str, str]:
-    """Those that are paths, and not Hub ids. Reading the config has made every path absolute."""
+    """Keep the values that are local paths, and drop the Hub ids. Reading the config has made every path absolute."""
     return {key: name for key, name in names.items() if name and Path(name).is_absolute()}
 
 

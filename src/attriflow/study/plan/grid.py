@@ -1,9 +1,10 @@
-"""From a study's config to its jobs."""
+"""Expanding a study's config into its jobs, for each data set, model, seed, method and metric."""
 
 from pathlib import Path
 
-from attriflow.cache.code_hashes import code_hash, package_hash
+from attriflow.cache.code_hashes import CodeHash, hash_code
 from attriflow.cache.file_hashes import FileHashes
+from attriflow.cache.job import Job
 from attriflow.cache.packages import installed_packages, plugin_packages
 from attriflow.cache.provenance import Coordinates, find_provenance
 from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric
@@ -17,17 +18,20 @@ from attriflow.study.config.choices import skipped_alternatives
 from attriflow.study.config.study import EXPERIMENTS, Study
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs
-from attriflow.study.plan.jobs import Job, Plan, refuse_newer_study
+from attriflow.study.plan.jobs import Plan, refuse_newer_study
 from attriflow.study.plan.model_jobs import ModelJobs
 
 
 def build_plan(
     study: Study, results: Path = Path("results"), rehearses: Plan | None = None, hashes: FileHashes | None = None
 ) -> Plan:
+    """Plan all the jobs of a study whose folder lies in `results`. This hashes the local files, and writes nothing."""
     root = results / study.name
     refuse_newer_study(root)
     _keep_paid_models(study, root)
-    plan = Plan(root, study, hashes or FileHashes(root), left_out=_left_out(study), rehearses=rehearses)
+    plan = Plan(
+        root=root, study=study, hashes=hashes or FileHashes(root), left_out=_left_out(study), rehearses=rehearses
+    )
     data = DataJobs(plan)
     data.require_room(_fewest_jobs(plan))
     for model_name, model in study.models.items():
@@ -47,28 +51,29 @@ def build_plan(
 
 
 def _fewest_jobs(plan: Plan) -> int:
-    """Each run predicts, and explains with each method. So a huge grid is refused before it is built."""
+    """A lower bound on the number of jobs, so that a huge study is refused before its plan is built."""
     study, fewest = plan.study, 0
     for model in study.models.values():
         for name in set(model.datasets or study.datasets) - plan.left_out.keys():
             dataset = study.datasets[name]
             methods = [METHODS.get(choice.method) for choice in study.methods if choice.runs_on(name)]
-            fitting = sum(not (one.why_not(dataset.kind) or one.needs_structure) for one in methods)
+            fitting = sum(not (method.why_not(dataset.kind) or method.needs_structure) for method in methods)
             fewest += (len(study.seeds) if model.finetune else 1) * (1 + fitting)
     return fewest
 
 
 def _keep_paid_models(study: Study, root: Path) -> None:
-    """Rankings bought from the default model keep that model when the default moves on."""
+    """If GPT rankings were bought from an earlier default model, keep that model, so that none is paid for again."""
     for dataset_name, dataset in study.datasets.items():
         for name, reference in dataset.references.items():
             folder = root / "labelling" / dataset_name / name
-            record = None if "model" in reference.model_fields_set else find_provenance(folder)
-            if record and (reference.path or "rankings.json" in record.outputs):
-                reference.model = record.spec["model"]
+            provenance = None if "model" in reference.model_fields_set else find_provenance(folder)
+            if provenance and (reference.path or "rankings.json" in provenance.outputs):
+                reference.model = provenance.spec["model"]
 
 
 def _left_out(study: Study) -> dict[str, str]:
+    """The data sets that wait for a manual download, each with the sentence that tells the user what to do."""
     return {
         name: f"The data set '{name}' has no direct download. {dataset.origin.manual}, and put them in "
         f"{dataset.origin.manual_folder} or set its 'path'."
@@ -78,17 +83,21 @@ def _left_out(study: Study) -> dict[str, str]:
 
 
 def _add_closing_jobs(data: DataJobs) -> None:
+    """Add the jobs that come after all the models' jobs: synthetic experiments, tables, report and tracking."""
     study, plan = data.study, data.plan
     results = list(plan.jobs)
+    code = hash_code("stages.synthetic")
     for experiment in EXPERIMENTS:
         settings = stages.SyntheticSettings(
             at=Coordinates(experiment=experiment),
             steps=study.synthetic.steps,
             seeds=study.seeds,
-            code=code_hash("stages.synthetic"),
+            planned_code=code,
+            code=code.digest,
         )
         key = data.add(Job(f"synthetic/{experiment}", settings))
-        results += [key] if experiment in study.synthetic.experiments else []
+        if experiment in study.synthetic.experiments:
+            results.append(key)
     summary = stages.SummarySettings(
         stage="aggregate",
         study=study,
@@ -96,16 +105,11 @@ def _add_closing_jobs(data: DataJobs) -> None:
         skipped=plan.skipped,
         left_out=list(plan.left_out),
         is_rehearsal=plan.rehearses is not None,
+        planned_code=_statistics_code(),
         code=statistics_code(),
     )
     data.add(Job("aggregate", summary, {"results": results}))
-    code = code_hash("stages.report", "declarations.metric") + package_hash("report", "views", "templates")
-    # The report names the results that other libraries, or other code for splits and training, have made.
-    entries = [METHODS.get(choice.method) for choice in study.methods]
-    families = [METRICS.get(choice.metric) for name in study.datasets for choice in study.metrics_for(name)]
-    packages = installed_packages() | plugin_packages([*entries, *families])
-    code += sha256_json([packages, package_hash("data", "models", "tasks", "stages")])[:16]
-    data.add(Job("report", summary.model_copy(update={"stage": "report", "code": code}), {"tables": "aggregate"}))
+    data.add(Job("report", _report_settings(summary), {"tables": "aggregate"}))
     tracking = stages.TrackSettings(
         study=study,
         store=store_address.identity(study, plan.root.parent),
@@ -114,11 +118,26 @@ def _add_closing_jobs(data: DataJobs) -> None:
     data.add(Job("tracking", tracking, {"tables": "aggregate", "report": "report"}))
 
 
+def _report_settings(summary: stages.SummarySettings) -> stages.SummarySettings:
+    study = summary.study
+    code = hash_code("stages.report", "declarations.metric", folders=("report", "views"))
+    methods = [METHODS.get(choice.method) for choice in study.methods]
+    families = [METRICS.get(choice.metric) for name in study.datasets for choice in study.metrics_for(name)]
+    # The report names the results that other versions of the libraries have made, so an upgrade writes it anew.
+    libraries = sha256_json(installed_packages() | plugin_packages([*methods, *families]))[:16]
+    return summary.model_copy(update={"stage": "report", "planned_code": code, "code": code.digest + libraries})
+
+
+def _statistics_code() -> CodeHash:
+    return hash_code("stages.aggregate", "declarations.metric", folders=("analysis",))
+
+
 def statistics_code() -> str:
-    return code_hash("stages.aggregate", "declarations.metric") + package_hash("analysis")
+    """The hash of the code that turns the metrics' values into tables, as the `aggregate` job's spec holds it."""
+    return _statistics_code().digest
 
 
 def _declared_metrics(study: Study, dataset: str) -> list[Metric]:
     families = [METRICS.get(choice.metric).metrics_named(choice.label) for choice in study.metrics_for(dataset)]
     methods = [METHODS.get(choice.method).diagnostics for choice in study.methods if choice.runs_on(dataset)]
-    return [metric for own in (*families, *methods, COMMON_DIAGNOSTICS) for metric in own]
+    return [metric for declared in (*families, *methods, COMMON_DIAGNOSTICS) for metric in declared]

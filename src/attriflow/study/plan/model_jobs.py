@@ -1,10 +1,11 @@
-"""The jobs of one run: a model on a data set, with one seed."""
+"""Planning the jobs of one model on one data set under one seed: training, predicting, explaining and evaluating."""
 
 import math
 from pathlib import Path
 from typing import TypeVar
 
-from attriflow.cache.code_hashes import code_hash, package_hash, plugin_files, plugin_hash
+from attriflow.cache.code_hashes import CodeHash, hash_code, plugin_files, plugin_hash
+from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS, Method
@@ -14,23 +15,24 @@ from attriflow.study.config.choices import alternatives_of, evaluation_of
 from attriflow.study.config.study import MethodChoice, MetricChoice
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs, local_files
-from attriflow.study.plan.jobs import Job
 
 _BUILT_IN = "built-in"
+"""The name of the group in which all the built-in methods are evaluated together."""
 _NO_END = 2**31
-R = TypeVar("R", bound=stages.ModelJobSettings)
+"""The stop of the last shard's rows, which takes all the examples that are left."""
+S = TypeVar("S", bound=stages.ModelJobSettings)
 
 
 class ModelJobs:
-    """Adds the run's training, explanations and evaluations to the plan."""
+    """Adds the jobs below one `runs/<dataset>/<model>/seed-<seed>` folder to the plan."""
 
     def __init__(self, data: DataJobs, dataset: str, model: str, seed: int) -> None:
-        self.data, self.study, self.name = data, data.study, dataset
-        self.dataset, self.model = data.study.datasets[dataset], data.study.models[model]
-        self.at, self.folder = (
-            Coordinates(dataset=dataset, model=model, seed=seed),
-            f"runs/{dataset}/{model}/seed-{seed}",
-        )
+        self.data = data
+        self.study = data.study
+        self.dataset = self.study.datasets[dataset]
+        self.model = self.study.models[model]
+        self.at = Coordinates(dataset=dataset, model=model, seed=seed)
+        self.folder = f"runs/{dataset}/{model}/seed-{seed}"
         self.machine = data.machine(self.model)
         self.classifier = stages.ClassifierSettings(
             **self.dataset.model_dump(include={"prompt", "system", "plain_text"}),
@@ -40,75 +42,87 @@ class ModelJobs:
         )
         self.units = stages.UnitSettings(unit=self.dataset.unit, fields=self.dataset.explained_fields)
         self.model_inputs = {"weights": data.weights(model)}
-        """What a job needs to load the run's classifier."""
-        shards, size = math.ceil((self.dataset.test or 1) / self.study.shard_size), self.study.shard_size
-        data.require_room(shards)
-        self.shards = [(n * size, (n + 1) * size if n + 1 < shards else _NO_END) for n in range(shards)]
+        """The input jobs from which a job loads the model: its download, and its training if it has one."""
+        size = self.study.shard_size
+        count = math.ceil((self.dataset.test or 1) / size)
+        data.require_room(count)
+        self.shards = [(n * size, (n + 1) * size if n + 1 < count else _NO_END) for n in range(count)]
+        """The start and the stop of each shard's rows in the test split."""
 
     def add_all(self) -> None:
         self._finetune()
         predictions = self._predict()
-        explained: dict[str, list[list[str]]] = {}
-        """For each group of methods that is evaluated together: each method's shards."""
+        explain_keys: dict[str, list[list[str]]] = {}
+        """For each group of methods that is evaluated together, the keys of each method's shards."""
         for choice in self.study.methods:
-            if choice.runs_on(self.name) and self._fits(choice):
-                # A plug-in is evaluated apart, so that editing it reruns nothing of the others.
+            if choice.runs_on(self.at.dataset) and self._fits(choice):
+                # A plug-in is evaluated apart, so that editing it reruns nothing of the other methods.
                 group = f"plugin-{choice.label}" if METHODS.get(choice.method).plugin else _BUILT_IN
-                explained.setdefault(group, []).append(self._explain(choice, group, predictions))
-        for wanted in self.study.metrics_for(self.name):
-            for group, methods in explained.items():
-                self._evaluate(wanted, group, methods)
+                explain_keys.setdefault(group, []).append(self._explain(choice, group, predictions))
+        for metric in self.study.metrics_for(self.at.dataset):
+            for group, keys_by_method in explain_keys.items():
+                self._evaluate(metric, group, keys_by_method)
 
     def _fits(self, choice: MethodChoice) -> bool:
-        """A method that does not is listed as skipped, unless it is a control, which nobody asked for."""
+        """Whether the method can explain this data set. If not, it is listed as skipped, unless it is a control."""
         method = METHODS.get(choice.method)
-        if not (reason := method.why_not(self.dataset.kind)):
+        reason = method.why_not(self.dataset.kind)
+        if not reason:
             return self.dataset.has_structure or not method.needs_structure
-        row = stages.Skipped(dataset=self.name, model=self.at.model, method=choice.label, reason=reason)
+        row = stages.Skipped(dataset=self.at.dataset, model=self.at.model, method=choice.label, reason=reason)
         if not method.is_control and row not in self.data.plan.skipped:
             self.data.plan.skipped.append(row)
         return False
 
     def _add(self, job: Job, *reads: str | Path | None) -> str:
-        model = (self.machine.folder, self.machine.checkpoint) if job.settings.model_device() else ()
-        return self.data.add(job, *model, *reads)
+        model_files = (self.machine.folder, self.machine.checkpoint) if job.settings.model_device() else ()
+        return self.data.add(job, *model_files, *reads)
 
-    def _settings(self, kind: type[R], at: dict[str, str] | None = None, **own: object) -> R:
+    def _split(self, split: str) -> str:
+        return self.data.split(self.at.dataset, split)
+
+    def _settings(self, settings_class: type[S], coordinates: dict[str, str] | None = None, **fields: object) -> S:
+        """One job's settings: those that all jobs on this model share, and these further coordinates and fields."""
         shared = {"classifier": self.classifier, "units": self.units, "seed": self.at.seed, "machine": self.machine}
-        return kind.model_validate(shared | own | {"at": self.at.model_copy(update=at)})
+        return settings_class.model_validate(shared | fields | {"at": self.at.model_copy(update=coordinates)})
 
-    def _group(self, *name: object) -> str:
-        return "--".join(map(str, (*name, self.name, self.at.model, self.at.seed)))
+    def _allocation(self, *name: object) -> str:
+        """The name of the SLURM allocation that the jobs of this kind share, for this model and seed."""
+        return "--".join(map(str, (*name, *self.at.run)))
 
-    def _code(self, stage: str, entry: Entry | None = None, options: object = None) -> str:
-        modules = (f"stages.{stage}", entry and entry.module, self.dataset.kind.module, self.classifier.hook)
-        own = code_hash(*(module for module in modules if module))
-        if not entry or not entry.plugin:
-            return own
-        # A plug-in may call any built-in method. A spec's mappings have no order, but it may go through one in turn.
-        return own + package_hash("methods/", "tasks/") + plugin_hash(entry) + _order_of(options)
+    def _code(self, rule: str, entry: Entry | None = None) -> CodeHash:
+        """The hash of attriflow's code for a job of this rule, which runs this method or metric family."""
+        modules = [f"stages.{rule}", entry.module if entry else None]
+        if not rule.endswith("_without_model"):
+            modules += [self.dataset.kind.module, self.classifier.hook]
+        # A plug-in may call any built-in method.
+        folders = ("methods", "tasks") if entry and entry.plugin else ()
+        return hash_code(*filter(None, modules), folders=folders)
 
-    def _evaluation(self, names: tuple[str, ...]) -> Options:
-        return evaluation_of(self.study, self.name, names)
+    def _evaluation(self, keys: tuple[str, ...]) -> Options:
+        return evaluation_of(self.study, self.at.dataset, keys)
 
     def _finetune(self) -> None:
         if training := self.model.finetune:
             training = training.model_copy(update={"epochs": self.dataset.epochs or training.epochs})
             settings = self._settings(stages.FinetuneSettings, finetune=training)
-            needs = self.model_inputs | {split: self.data.split(self.name, split) for split in ("train", "validation")}
+            needs = self.model_inputs | {split: self._split(split) for split in ("train", "validation")}
             self.model_inputs["trained"] = self._add(Job(f"{self.folder}/model", settings, needs))
 
     def _predict(self) -> str:
+        code = self._code("predict")
         settings = self._settings(
             stages.PredictSettings,
             max_new_tokens=self.dataset.response_limit,
             answers_anew=self.dataset.response == "generated",
-            code=self._code("predict"),
+            planned_code=code,
+            code=code.digest,
         )
-        needs = self.model_inputs | {"test": self.data.split(self.name, "test")}
-        return self._add(Job(f"{self.folder}/predict", settings, needs, group=self._group("settle")))
+        needs = self.model_inputs | {"test": self._split("test")}
+        return self._add(Job(f"{self.folder}/predict", settings, needs, group=self._allocation("settle")))
 
     def _calibrate(self, choice: MethodChoice, method: Method, options: Options) -> str:
+        code = self._code("calibrate", method)
         settings = self._settings(
             stages.CalibrateSettings,
             {"method": choice.label},
@@ -118,23 +132,28 @@ class ModelJobs:
             # A variant that the config fixes in advance is not chosen again.
             choose_variant=not set(method.chosen_options) & set(choice.options),
             evaluation=self._evaluation(("fractions", "rank_by", "replacement")),
-            code=self._code("calibrate", method),
+            planned_code=code,
+            code=code.digest,
         )
-        needs = self.model_inputs | {"validation": self.data.split(self.name, "validation")}
+        needs = self.model_inputs | {"validation": self._split("validation")}
         key = f"{self.folder}/calibrate/{choice.label}"
-        return self._add(Job(key, settings, needs, group=self._group("settle")))
+        return self._add(Job(key, settings, needs, group=self._allocation("settle")))
 
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
+        """Add a method's job for each shard, and return their keys."""
         method = METHODS.get(choice.method)
         options = method.resolve_options(self._evaluation(method.shared_settings) | choice.options, choice.label)
         needs = {"predictions": predictions}
-        needs |= self.model_inputs | {"test": self.data.split(self.name, "test")} if method.needs_model else {}
-        needs |= {"calibration": self._calibrate(choice, method, options)} if method.calibrated else {}
+        if method.needs_model:
+            needs |= self.model_inputs | {"test": self._split("test")}
+        if method.calibrated:
+            needs["calibration"] = self._calibrate(choice, method, options)
         variants = {
             variant: {key: method.resolve_options(choice.options | changes, choice.label)[key] for key in changes}
             for variant, changes in choice.variants.items()
         }
         rule = "explain" if method.needs_model else "explain_without_model"
+        code = self._code(rule, method)
         settings = self._settings(
             stages.ExplainSettings,
             {"method": choice.label},
@@ -145,70 +164,92 @@ class ModelJobs:
             signed=method.signed,
             rows=self.shards[0],
             needs_model=method.needs_model,
-            plugins=_plugins(method),
-            code=self._code(rule, method, _values(options, *variants.values())),
+            plugins=_files_to_load(method),
+            planned_code=code,
+            code=code.digest + _hash_of_plugin(method, options, *variants.values()),
         )
         keys, files = [], plugin_files(method)
         for shard, rows in enumerate(self.shards):
-            key, own = f"{self.folder}/explain/{choice.label}/{shard}", settings.model_copy(update={"rows": rows})
-            keys.append(self._add(Job(key, own, needs, group=self._group(rule, group, shard)), *files))
+            key, shard_settings = f"{self.folder}/explain/{choice.label}/{shard}", settings.with_rows(rows)
+            job = Job(key, shard_settings, needs, group=self._allocation(rule, group, shard))
+            keys.append(self._add(job, *files))
         return keys
 
-    def _evaluate(self, choice: MetricChoice, group: str, methods: list[list[str]]) -> None:
+    def _evaluate(self, choice: MetricChoice, group: str, keys_by_method: list[list[str]]) -> None:
+        """Add the jobs that score one group of methods with one metric family. Each method has a key for each shard."""
         family = METRICS.get(choice.metric)
         path = self.dataset.path if family.source else None
-        # Some metrics run the method again, and so need its plug-in too.
         rule = "evaluate" if family.needs_model else "evaluate_without_model"
-        explainers = [self.data.plan.settings(shards[0], stages.ExplainSettings) for shards in methods]
-        code = self._code(rule, family, _values(choice.options))
-        if family.plugin:  # It may call a plug-in method by its name, which its job would not notice.
-            code += "".join(plugin_hash(METHODS.get(explainer.method)) for explainer in explainers)
+        # Some metrics run the method again, and so need its plug-in too.
+        methods = [
+            METHODS.get(self.data.plan.settings(keys[0], stages.ExplainSettings).method) for keys in keys_by_method
+        ]
+        code = self._code(rule, family)
+        plugin_code = _hash_of_plugin(family, choice.options)
+        if family.plugin:  # A plug-in metric may call a plug-in method by its name, which its job would not notice.
+            plugin_code += "".join(map(plugin_hash, methods))
         settings = self._settings(
             stages.EvaluateSettings,
             {"metric": choice.label},
             metric=family.name,
             options=family.resolve_options(choice.options, choice.label),
             evaluation=self._evaluation(family.settings),
-            alternatives=alternatives_of(self.study, self.name, choice),
+            alternatives=alternatives_of(self.study, self.at.dataset, choice),
             rows=self.shards[0],
             path=path,
             content=self.data.content_hash(path),
             needs_model=family.needs_model,
-            plugins=list(dict.fromkeys(_plugins(family) + [file for one in explainers for file in one.plugins])),
-            code=code,
+            is_sharded=family.sharded,
+            plugins=_files_to_load(family, *methods),
+            planned_code=code,
+            code=code.digest + plugin_code,
         )
-        needs, files = self._inputs_of(family), local_files({f"datasets.{self.name}.path": path})
-        plugins = plugin_files(family).union(*(plugin_files(METHODS.get(one.method)) for one in explainers))
-        everything = list(range(len(self.shards)))
-        for shards in [[n] for n in everything] if family.sharded else [everything]:
+        needs = self._inputs_of(family)
+        files = local_files({f"datasets.{self.at.dataset}.path": path})
+        plugins = plugin_files(family).union(*map(plugin_files, methods))
+        all_shards = list(range(len(self.shards)))
+        for shards in [[shard] for shard in all_shards] if family.sharded else [all_shards]:
             key = f"{self.folder}/evaluate/{choice.label}/{group}/{shards[0]}"
-            own = settings.model_copy(update={"rows": (self.shards[shards[0]][0], self.shards[shards[-1]][1])})
-            explanations = {"explanations": [keys[n] for keys in methods for n in shards]}
-            self._add(Job(key, own, needs | explanations, files, self._group(rule, group, *shards[:1])), path, *plugins)
+            rows = (self.shards[shards[0]][0], self.shards[shards[-1]][1])
+            explanations = {"explanations": [keys[shard] for keys in keys_by_method for shard in shards]}
+            allocation = self._allocation(rule, group, shards[0])
+            self._add(Job(key, settings.with_rows(rows), needs | explanations, files, allocation), path, *plugins)
 
     def _inputs_of(self, family: Family) -> dict[str, str | list[str]]:
-        needs: dict[str, str | list[str]] = {"test": self.data.split(self.name, "test")}
+        """The input jobs that a metric family needs besides the explanations."""
+        needs: dict[str, str | list[str]] = {"test": self._split("test")}
         if family.needs_model:
             needs |= self.model_inputs | {"predictions": f"{self.folder}/predict"}
         if family.needs_references:
-            needs["references"] = [self.data.reference(self.name, name) for name in self.dataset.references]
+            needs["references"] = [self.data.reference(self.at.dataset, name) for name in self.dataset.references]
         if family.source:
-            needs |= self.data.source(self.name)
+            needs |= self.data.source(self.at.dataset)
         return needs
 
 
-def _values(*options: Options) -> list[object]:
-    """Options arrive by name, so their own order is nothing to a plug-in."""
-    return [own[name] for own in options for name in sorted(own)]
+def _hash_of_plugin(entry: Entry, *option_sets: Options) -> str:
+    """A hash of a plug-in's code, and of the order of the keys in each mapping among its options. Empty for a built-in.
+
+    Specs are compared without regard to the order of keys, but a plug-in may loop over a mapping that it is given.
+    The order of the options themselves does not count, since they arrive as keyword arguments.
+    """
+    if not entry.plugin:
+        return ""
+    values = [options[name] for options in option_sets for name in sorted(options)]
+    return plugin_hash(entry) + _hash_of_key_order(values)
 
 
-def _order_of(value: object) -> str:
-    """A hash of the keys of all the mappings in this value, in their order. Empty if it has none."""
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    keys = [*(map(str, value) if isinstance(value, dict) else ()), *filter(None, map(_order_of, items))]
-    return sha256_json(keys)[:8] if keys else ""
+def _hash_of_key_order(value: object) -> str:
+    """A hash of the keys of all the mappings in this value, in their order. Empty if it holds no mapping."""
+    if isinstance(value, dict):
+        keys = [*map(str, value), _hash_of_key_order(list(value.values()))]
+    elif isinstance(value, list | tuple):
+        keys = [_hash_of_key_order(item) for item in value]
+    else:
+        keys = []
+    return sha256_json(keys)[:8] if any(keys) else ""
 
 
-def _plugins(entry: Entry) -> list[str]:
-    """An entry point needs no file, since it is found by its name."""
-    return [entry.registered_by] if entry.registered_by else []
+def _files_to_load(*entries: Entry) -> list[str]:
+    """The plug-in files that register these methods and metrics. An installed entry point is found without a file."""
+    return list(dict.fromkeys(entry.registered_by for entry in entries if entry.registered_by))

@@ -1,17 +1,21 @@
-"""Finding what a study lacks, before any job starts."""
+"""Finding what a study lacks before any job starts: files, keys, access to the Hub, parts of a model, or a GPU."""
 
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.job import Job
 from attriflow.data.references import gpt, replies
 from attriflow.errors import first_line
+from attriflow.models.config import Model
+from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Job, Plan
-from attriflow.study.plan.model_files import incomplete_models
+from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.stage_settings import DownloadModelSettings, DownloadTokenizerSettings
 
 _TRY_DEVICE = """
 import sys
@@ -25,6 +29,7 @@ except AttriflowError as error:
 
 
 def missing_files(plan: Plan) -> list[str]:
+    """A sentence for each path in the config that does not exist."""
     files = {key: path for job in plan.upstream("report") for key, path in job.files.items()}
     return [
         f"'{key}' names {path}, which does not exist. Correct the path."
@@ -34,7 +39,7 @@ def missing_files(plan: Plan) -> list[str]:
 
 
 def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[str]:
-    """The keys, tokens, Hub repositories and models' files that these jobs lack. This asks the Hub."""
+    """A sentence for each API key, Hub repository or model file that these jobs need and lack. This asks the Hub."""
     problems: list[str | None] = [*incomplete_models(plan, jobs)]
     repositories: list[tuple[str | None, str, str | None]] = []
     for job in jobs:
@@ -56,14 +61,14 @@ def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[st
 
 def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:
     """How many requests of this labelling job have no stored reply. None until its texts are drawn."""
-    if (test := state.current.get(str(job.needs["test"]))) is None:
+    if (test := state.result_of(str(job.needs["test"]))) is None:
         return None
     stored = replies.of_study(plan.root, plan.settings(job.key, stages.LabelSettings).reference)
     return len(gpt.unanswered(test.examples(), test.read("split.json")["labels"], stored))
 
 
 def missing_device(device: str) -> str | None:
-    """Torch is asked in a process of its own, since planning does without it."""
+    """Say why this CUDA device cannot be used, or return None. A subprocess asks, to keep torch unloaded."""
     if not device.startswith("cuda"):
         return None
     problem = subprocess.run([sys.executable, "-P", "-c", _TRY_DEVICE, device], capture_output=True, text=True).stdout
@@ -90,3 +95,59 @@ def _hub_access(name: str, kind: str, revision: str | None) -> str | None:
             "a gated or private one also needs `hf auth login` or HF_TOKEN."
         )
     return None
+
+
+_VOCABULARIES = ("tokenizer.json", "*vocab*.txt", "*vocab*.json", "*.model", "*.spm", "*.tiktoken", "tekken.json")
+"""Patterns for the names of the files from which transformers can build a tokenizer."""
+
+
+def incomplete_models(plan: Plan, jobs: Sequence[Job]) -> Iterator[str]:
+    """A sentence for each model or tokenizer that these jobs need, and that lacks a file."""
+    jobs_keys = {job.key for job in jobs}
+    needed = {key for job in jobs for key in job.needed_as("weights")}
+    for job in plan.jobs.values():
+        # The Hub is not asked about a model that has been downloaded, so that a run needs no network.
+        if job.key not in jobs_keys and not (job.key in needed and job.settings.reads):
+            continue
+        match settings := job.settings:
+            case DownloadModelSettings() if not settings.model.id.startswith(BUILT_LOCALLY):
+                used_on = [plan.study.datasets[name] for name in settings.model.datasets or plan.study.datasets]
+                reads_text = bool(job.at.reference) or any(dataset.inputs == "text" for dataset in used_on)
+                yield from _lacking(settings.model, reads_text)
+            case DownloadTokenizerSettings() if Path(settings.model).is_absolute() and settings.id is None:
+                yield f"{settings.model} has no tokenizer.json. Add it, or name another 'length_buckets.tokenizer'."
+
+
+def _lacking(model: Model, reads_text: bool) -> Iterator[str]:
+    base, revision, adapter = model.id, model.revision, model.adapter
+    if not adapter and Path(base).is_absolute() and is_adapter_alone(Path(base)):
+        card = read_card(Path(base))
+        base, revision, adapter = card["base"], card["revision"], base
+    files, adapter_files = _file_names(base, revision) if base else None, _file_names(adapter, None) if adapter else []
+    # Only its download shows the base of an adapter on the Hub.
+    if files is None or adapter_files is None or "adapter_config.json" in files:
+        return
+    if "config.json" not in files:
+        yield f"The model '{base}' has no config.json. Give the folder that `save_pretrained` wrote."
+    elif not any(name.endswith(".safetensors") for name in files):
+        yield f"The model '{base}' has no safetensors weights, and pickled ones are not loaded. Convert it."
+    elif reads_text and not model.trust_remote_code and not _has_vocabulary([*files, *adapter_files]):
+        yield f"The model '{base}' has no tokenizer. Save one beside it, with `tokenizer.save_pretrained`."
+
+
+def _has_vocabulary(files: list[str]) -> bool:
+    return any(fnmatch(name, pattern) for name in files for pattern in _VOCABULARIES)
+
+
+def _file_names(model: str, revision: str | None) -> list[str] | None:
+    """The files of a folder or of a Hub repository. None if they cannot be listed, which other checks report."""
+    if Path(model).is_dir():
+        return [file.name for file in Path(model).iterdir()]
+    if Path(model).is_absolute():
+        return None
+    from huggingface_hub import model_info
+
+    try:
+        return [file.rfilename for file in model_info(model, revision=revision, timeout=10).siblings or ()] or None
+    except Exception:  # A cached model works without the Hub.
+        return None

@@ -14,9 +14,10 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import MIN_EXAMPLES
 from attriflow.cache.freshness import assess
+from attriflow.cache.job import Job
 from attriflow.cache.provenance import Provenance, read_provenance
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.rehearsal import rehearsal_name, rehearsal_plan
 
 
@@ -26,39 +27,39 @@ class Cost:
 
     seconds: float
     rehearsed: Provenance
-    """The record of the same job in the rehearsal."""
+    """The provenance of the corresponding job in the rehearsal."""
 
 
 def measured_costs(full: Plan) -> dict[str, Cost]:
-    """By key, for the jobs that have been rehearsed with the settings and the code that they have now."""
+    """The expected cost of each of the full study's jobs, if it was rehearsed with today's settings and code."""
     if full.rehearses or full.is_rerun or not full.root.with_name(rehearsal_name(full.study)).is_dir():
         return {}
     rehearsed = rehearsal_plan(full.study, full.root.parent)
     current = assess(rehearsed).current
-    jobs = [job for job in full.jobs.values() if _first_of_its_kind(job, full.study.seeds[0]) in current]
+    jobs = [job for job in full.jobs.values() if _rehearsed_key(job, full.study.seeds[0]) in current]
     return {job.key: _cost(job, rehearsed, full) for job in jobs}
 
 
 def _cost(job: Job, rehearsed: Plan, full: Plan) -> Cost:
-    small = rehearsed.jobs[_first_of_its_kind(job, full.study.seeds[0])]
-    record = read_provenance(rehearsed.root / small.key)
+    small = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
+    provenance = read_provenance(rehearsed.root / small.key)
     # Loading takes as long as it did; computing grows with the examples.
     growth = _examples(job, full, rehearsed) / _examples(small, rehearsed, rehearsed)
     training_growth = _examples_trained(job, full, rehearsed) / _examples_trained(small, rehearsed, rehearsed)
-    seconds = record.seconds + (record.compute_seconds - record.training_seconds) * (growth - 1)
-    return Cost(seconds + record.training_seconds * (training_growth - 1), record)
+    seconds = provenance.seconds + (provenance.compute_seconds - provenance.training_seconds) * (growth - 1)
+    return Cost(seconds + provenance.training_seconds * (training_growth - 1), provenance)
 
 
 def projection(rehearsed: Plan, full: Plan) -> pd.DataFrame:
-    """For each stage: its peak memory in the rehearsal, and the hours and space that the full study's would take."""
+    """A row for each stage: its peak memory in the rehearsal, and its hours and disk space in the full study."""
     rows = []
     for job in full.upstream("report"):
         cost = _cost(job, rehearsed, full)
-        record, on_gpu = cost.rehearsed, job.settings.model_device() is not None
-        hours = cost.seconds / 3600 if on_gpu or record.compute_seconds else None
-        gpu_memory = record.peak_gpu_memory_mb and record.peak_gpu_memory_mb / 1024
-        disk = _bytes(job, record, rehearsed, full) / 2**30
-        rows.append((job.stage, record.peak_memory_mb / 1024, gpu_memory, hours, hours if on_gpu else None, disk))
+        provenance, on_gpu = cost.rehearsed, job.settings.model_device() is not None
+        hours = cost.seconds / 3600 if on_gpu or provenance.compute_seconds else None
+        gpu_memory = provenance.peak_gpu_memory_mb / 1024 if provenance.peak_gpu_memory_mb is not None else None
+        disk = _bytes(job, provenance, rehearsed, full) / 2**30
+        rows.append((job.stage, provenance.peak_memory_mb / 1024, gpu_memory, hours, hours if on_gpu else None, disk))
     jobs = pd.DataFrame(rows, columns=["stage", "memory", "gpu_memory", "hours", "gpu_hours", "disk"])
     table = (
         jobs.astype({"gpu_memory": float})
@@ -75,10 +76,10 @@ def projection(rehearsed: Plan, full: Plan) -> pd.DataFrame:
     return table.reset_index()
 
 
-def _bytes(job: Job, record: Provenance, rehearsed: Plan, full: Plan) -> float:
-    """The size of the job's files. Only those with an entry for each example grow."""
-    small = rehearsed.jobs[_first_of_its_kind(job, full.study.seeds[0])]
-    files = [rehearsed.root / small.key / name for name in record.outputs]
+def _bytes(job: Job, provenance: Provenance, rehearsed: Plan, full: Plan) -> float:
+    """The projected size of a job's files in the full study. Only files with an entry for each example grow."""
+    small = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
+    files = [rehearsed.root / small.key / name for name in provenance.outputs]
     growth = 1.0
     if isinstance(job.settings, stages.PrepareSettings):
         sizes = [_split_size(job, job.at.split, plan, rehearsed) for plan in (full, rehearsed)]
@@ -89,7 +90,7 @@ def _bytes(job: Job, record: Provenance, rehearsed: Plan, full: Plan) -> float:
 
 
 def _growing_bytes(file: Path) -> int:
-    """A Parquet file's footer does not grow, nor do the pictures, which are kept for the first examples alone."""
+    """The bytes of a file that grow with the examples. A Parquet footer does not, nor do the few stored pictures."""
     if file.suffix != ".parquet":
         return file.stat().st_size
     groups = pq.read_metadata(file).to_dict()["row_groups"]
@@ -97,8 +98,8 @@ def _growing_bytes(file: Path) -> int:
     return sum(column["total_compressed_size"] for column in columns)
 
 
-def _first_of_its_kind(job: Job, seed: int) -> str:
-    """The key of the same job for the first seed and shard."""
+def _rehearsed_key(job: Job, seed: int) -> str:
+    """The key of the rehearsal's job that stands for this job: the same work, for the first seed and shard."""
     if job.at.seed is None:
         return job.key
     runs, dataset, model, _, rest = job.key.split("/", 4)
@@ -108,13 +109,13 @@ def _first_of_its_kind(job: Job, seed: int) -> str:
 
 
 def _split_size(job: Job, split: str, plan: Plan, rehearsed: Plan) -> int:
-    """The rehearsal has read the whole source, and so knows where that has fewer examples than are asked for."""
+    """The examples that a split has in `plan`: as many as it asks for, or as the rehearsal found in the source."""
     available = read_provenance(rehearsed.root / f"data/{job.at.dataset}/{split}").drawable
     return min(available, getattr(plan.study.datasets[job.at.dataset], split) or available)
 
 
 def _examples(job: Job, plan: Plan, rehearsed: Plan) -> int:
-    """How much the job computes, apart from training."""
+    """How many examples or steps a job works through, apart from those that it trains on."""
     match settings := job.settings:
         case stages.SyntheticSettings():
             return settings.steps * len(settings.seeds)
@@ -140,8 +141,9 @@ def _figure(value: float) -> str:
 
 
 def describe(table: pd.DataFrame, rehearsed: Plan) -> str:
-    records = [read_provenance(rehearsed.root / job.key) for job in rehearsed.upstream("report")]
-    devices = " and ".join(sorted({record.device for record in records if record.device}))
+    """The table of `projection` as text for the terminal, with its totals and caveats."""
+    provenances = [read_provenance(rehearsed.root / job.key) for job in rehearsed.upstream("report")]
+    devices = " and ".join(sorted({provenance.device for provenance in provenances if provenance.device}))
     shown = table.rename(columns=lambda name: name.replace("_", " ").replace("gpu", "GPU").replace("gb", "GB"))
     hours = table["gpu_hours"].sum()
     left_out = f", without {', '.join(rehearsed.left_out)}" if rehearsed.left_out else ""

@@ -1,7 +1,7 @@
 """A study shrunk to a handful of examples and one seed, to find its faults early.
 
-It has three updates of training, and six validation and test examples: more, if there are more combinations of class
-and length bucket.
+A rehearsal has three updates of training, six validation examples and six test examples. It has more test examples if
+there are more than six combinations of class and length bucket.
 """
 
 from pathlib import Path
@@ -22,7 +22,7 @@ def rehearsal_name(study: Study) -> str:
 
 
 def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
-    """Models, methods, options and batch sizes stay as they are, since those are what can fail."""
+    """Plan a study's rehearsal. Models, methods, options and batch sizes stay as they are, since those can fail."""
     hashes = FileHashes(results / rehearsal_name(study))
     full = build_plan(study, results, hashes=hashes)
     small = study.model_copy(deep=True)
@@ -40,5 +40,6 @@ def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
 
 
 def _strata(dataset: Dataset) -> int:
+    """The number of combinations of class and length bucket, each of which needs a test example."""
     buckets = len(dataset.length_buckets.edges) - 1 if dataset.length_buckets else 1
     return buckets * len(dataset.scored_classes or dataset.labels or [None])

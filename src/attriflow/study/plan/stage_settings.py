@@ -1,14 +1,16 @@
-"""What each stage is told. A rule hands these settings to its job, and the job records their `spec`.
+"""The settings of each stage's jobs. A rule hands them to its job, and the job stores their `spec` in its provenance.
 
 Downloading, splitting, training and labelling cost time or money. Their specs hold a `version` in place of a hash of
-their code, and leave out what is at its default, so that an upgrade never discards their results by accident.
-`records/drift.py` names such changes instead.
+their code, and leave out what is at its default, so that an upgrade never discards their results by accident. Raise
+the version when you change what such a stage computes. `cache/drift.py` tells the user of other edits to its code.
 """
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Self
 
-from attriflow.cache.provenance import Coordinates, Spec
+from attriflow.cache.code_hashes import hash_code
+from attriflow.cache.job import StageSettings
+from attriflow.cache.provenance import Spec
 from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.text.units import Unit
 from attriflow.declarations.metric import Metric
@@ -20,41 +22,13 @@ from attriflow.settings import Settings
 from attriflow.study.config.study import Study
 
 
-class StageSettings(Settings):
-    """The settings of one job."""
-
-    stage: str
-    at: Coordinates = Coordinates()
-    reads: dict[str, str] = {}
-    """The planned hash of each of the user's files and folders that the job opens."""
-    package: str | None = None
-    """The same for attriflow itself, if the spec holds a hash of its code."""
-    LOCAL: ClassVar[set[str]] = set()
-    """The fields that may differ between machines without changing the result: paths, mostly."""
-    KEEPS_RESULT: ClassVar[bool] = True
-    """A job whose record still holds when its turn comes does nothing."""
-
-    def spec(self) -> Spec:
-        """All that decides the job's result besides its inputs. A change here reruns it."""
-        return self.model_dump(mode="json", exclude={*StageSettings.model_fields, *self.LOCAL})
-
-    def model_device(self) -> str | None:
-        """Where the job runs a model, if it runs one."""
-        return None
-
-    def uses_torch(self) -> bool:
-        return self.model_device() is not None
-
-    def costly_code(self) -> tuple[str, ...]:
-        """The modules whose changes are named, where the spec holds only a `version`."""
-        return ()
-
-
 class DownloadDataSettings(StageSettings):
+    """The settings of a job that downloads a data set."""
+
     stage: str = "download_data"
     dataset: Dataset
     splits: list[str] | None = None
-    """The splits that the study uses, if not all."""
+    """The splits to download, where the study does not need them all."""
     version: int = 1
 
     def spec(self) -> Spec:
@@ -64,12 +38,14 @@ class DownloadDataSettings(StageSettings):
 
 
 class DownloadModelSettings(StageSettings):
+    """The settings of a job that downloads a model, or notes the hashes of a local model."""
+
     stage: str = "download_model"
     model: Model
     contents: dict[str, str | None]
-    """The hash of each local part: `id`, `adapter`, `checkpoint`, or an adapter's `base`, wherever it lies."""
+    """The hash of each local part of the model: `id`, `adapter`, `checkpoint`, or an adapter's `base`."""
     version: int = 1
-    """3 for an adapter, whose tokenizer, config.json and pooling are kept too."""
+    """The version is 3 for an adapter, since its tokenizer, config.json and pooling are now stored with it."""
 
     def spec(self) -> Spec:
         unused = {"finetune", "datasets", "chat_template", "dtype", "layers", "swept"}
@@ -77,31 +53,38 @@ class DownloadModelSettings(StageSettings):
 
 
 class DownloadTokenizerSettings(StageSettings):
+    """The settings of a job that fetches the tokenizer by which a data set's lengths are counted."""
+
     stage: str = "download_tokenizer"
     model: str
     id: str | None
-    """Its Hub id, or the hash of its local file."""
+    """The tokenizer's Hub id, or the hash of its local tokenizer.json."""
     version: int = 1
-    LOCAL = {"model"}
+    NOT_IN_SPEC = {"model"}
 
 
 class PrepareSettings(StageSettings):
+    """The settings of a job that draws one split of a data set."""
+
     stage: str = "prepare"
     dataset: Dataset
     content: str | None
-    """The hash of the local file or folder."""
+    """The hash of the data set's local file or folder, if it has one."""
     splits_used: list[str] = list(SPLITS)
-    """Those that the study draws. They must not overlap, and the rows of the others are open to testing."""
+    """The splits that the study draws, which must not overlap. The rows of the other splits may be used for testing."""
     version: int = 2
 
     def spec(self) -> Spec:
         unused = {"path", "prompt", "system", "epochs", "k", "references", "illustration", *SPLITS} - {self.at.split}
-        unused |= set() if self.at.split == "test" else {"scored_classes", "length_buckets", "explained_fields"}
-        unused |= {"unit", "response", "max_new_tokens"}
-        unused -= set() if self.at.split == "train" else {"response"}  # It says whether two responses are two examples.
-        unused -= {"unit"} if self.dataset.unit == "passage" else set()  # It says how a list of texts is read.
-        # Braces that stay text must not name a column, which only reading the data shows.
-        unused -= {"prompt"} if self.dataset.literal_braces else set()
+        unused.add("max_new_tokens")
+        if self.at.split != "test":
+            unused |= {"scored_classes", "length_buckets", "explained_fields"}
+        if self.at.split == "train":  # In the other splits, `response` decides whether two responses are two examples.
+            unused.add("response")
+        if self.dataset.unit != "passage":  # The unit `passage` decides how a list of texts is read.
+            unused.add("unit")
+        if self.dataset.literal_braces:  # Braces that stay text must not name a column, which only the data shows.
+            unused.remove("prompt")
         dataset = self.dataset.model_dump(exclude=unused, exclude_defaults=True)
         dataset.get("length_buckets", {}).pop("tokenizer", None)  # It arrives as an input, wherever it lies.
         spec = {"dataset": dataset, "content": self.content, "version": self.version}
@@ -110,16 +93,25 @@ class PrepareSettings(StageSettings):
     def costly_code(self) -> tuple[str, ...]:
         return "stages.prepare", f"data.sources.{self.dataset.origin.module}"
 
+    def local_data(self) -> str | None:
+        return self.dataset.path
+
+    def reads_pictures(self) -> bool:
+        return bool(self.dataset.path) and self.dataset.inputs == "image"
+
     def for_this_split(self) -> Dataset:
-        """The data set without the keys that the spec leaves out, so that the job cannot come to depend on them."""
+        """The data set's config without the keys that the spec leaves out, so that the job cannot depend on them."""
         return Dataset(**self.spec()["dataset"], path=self.dataset.path)
 
 
 class LabelSettings(StageSettings):
+    """The settings of a job that asks a GPT-style model to rank each text's words, or only writes the requests."""
+
     stage: str = "label"
     reference: Reference
     version: int = 1
-    """2 for a job that reads replies, which sets their reasoning aside. Stored replies are not paid for again."""
+    """The version is 2 for a job that reads replies, since their reasoning is now set aside. A change of version only
+    reads the stored replies again, and pays for none."""
 
     def spec(self) -> Spec:
         spec = self.reference.model_dump(include={"model", "endpoint", "max_words"}) | {"version": self.version}
@@ -127,20 +119,23 @@ class LabelSettings(StageSettings):
 
     @property
     def is_paid(self) -> bool:
+        """Whether the job sends requests itself, at the user's cost."""
         return bool(self.reference.endpoint or self.reference.submit_batch)
 
 
 class RationalesSettings(StageSettings):
+    """The settings of a job that reads one reference and aligns its rationales to the test texts."""
+
     stage: str = "rationales"
     reference: Reference
     dataset: Dataset
     path: str | None
-    """The reference's own file, or the lexicon's."""
+    """The local file that holds the reference or its lexicon, if there is one."""
     content: str | None
     data_content: str | None
-    """The hash of the data's table, if the reference reads it."""
+    """The hash of the data set's table, if the reference is read from that table's columns."""
     code: str
-    LOCAL = {"reference", "dataset", "path"}
+    NOT_IN_SPEC = {"reference", "dataset", "path"}
 
     def spec(self) -> Spec:
         columns = self.dataset.marked_columns(self.reference)
@@ -148,21 +143,23 @@ class RationalesSettings(StageSettings):
 
 
 class Machine(Settings):
-    """Where a job finds and runs its model here. Another machine may differ in all of it."""
+    """The device on which a job runs its model, and the model's local paths. None of these is part of a spec."""
 
     device: str
     folder: str | None = None
-    """The local folder of the base weights. Without it, they come from the Hub's cache."""
+    """The local folder of the base model's weights. If it is None, the weights come from the Hub's cache."""
     checkpoint: str | None = None
 
 
 class RankSettings(StageSettings):
+    """The settings of a job in which an open instruction model ranks each text's words, as a reference."""
+
     stage: str = "rank"
     machine: Machine
     max_words: int
     dtype: str
     version: int = 2
-    LOCAL = {"machine"}
+    NOT_IN_SPEC = {"machine"}
 
     def model_device(self) -> str | None:
         return self.machine.device
@@ -172,7 +169,7 @@ class RankSettings(StageSettings):
 
 
 class ClassifierSettings(Settings):
-    """How a model's weights are set to one data set's task."""
+    """How a model is loaded and prompted for one data set's task."""
 
     task: str
     dtype: str
@@ -182,30 +179,32 @@ class ClassifierSettings(Settings):
     plain_text: bool
     layers: int | None
     hook: str | None
-    """The source's `classifier_hook`."""
+    """The module that adapts the model to a benchmark's own conventions, if the data source names such a module."""
 
     @property
     def kind(self) -> TaskKind:
         return TASKS[self.task]
 
     def spec(self) -> Spec:
-        """That of a task with classes does not name it, or weights that were trained without the name would be lost."""
-        kind = self.kind
-        named = {"dtype", *(("prompt", "chat_template") if kind.takes_prompt else ())}
-        named |= {name for name in ("system", "plain_text", "layers") if getattr(self, name)}
-        named |= set() if kind.has_classes else {"task"}
-        return {"inputs": kind.inputs} | self.model_dump(include=named) | {"raw_pixels": self.hook is not None}
+        """The settings that can change this task's results, as they stand in a job's spec."""
+        keys = {"dtype"} | {key for key in ("system", "plain_text", "layers") if getattr(self, key)}
+        if self.kind.takes_prompt:
+            keys |= {"prompt", "chat_template"}
+        # A classifier's spec leaves `task` out. Stored models lack it, so adding it would retrain them.
+        if not self.kind.has_classes:
+            keys.add("task")
+        return {"inputs": self.kind.inputs} | self.model_dump(include=keys) | {"raw_pixels": self.hook is not None}
 
 
 class UnitSettings(Settings):
-    """What gets scores in a text."""
+    """Which pieces of a text get scores: the kind of unit, and the fields in which units are scored."""
 
     unit: Unit = "word"
     fields: list[str] | None = None
 
 
 class ModelJobSettings(StageSettings):
-    """What all the jobs of one model, data set and seed share."""
+    """The settings that all the jobs of one model, data set and seed share."""
 
     classifier: ClassifierSettings
     units: UnitSettings
@@ -213,8 +212,8 @@ class ModelJobSettings(StageSettings):
     machine: Machine
     needs_model: bool = True
     plugins: list[str] = []
-    """The files to load first."""
-    LOCAL = {"machine", "needs_model", "plugins"}
+    """The plug-in files that the job must load before it starts."""
+    NOT_IN_SPEC = {"machine", "needs_model", "plugins"}
 
     def spec(self) -> Spec:
         return super().spec() | {"classifier": self.classifier.spec()}
@@ -222,12 +221,23 @@ class ModelJobSettings(StageSettings):
     def model_device(self) -> str | None:
         return self.machine.device if self.needs_model else None
 
+    def stage_module(self) -> str:
+        return self.stage if self.needs_model else f"{self.stage}_without_model"
+
+    def example_rows(self) -> tuple[int, int | None]:
+        return 0, None
+
+    def plugin_files(self) -> list[str]:
+        return self.plugins
+
 
 class FinetuneSettings(ModelJobSettings):
+    """The settings of a job that trains one model on one data set under one seed."""
+
     stage: str = "finetune"
     finetune: Finetune
     version: int = 1
-    LOCAL = {*ModelJobSettings.LOCAL, "units"}
+    NOT_IN_SPEC = {*ModelJobSettings.NOT_IN_SPEC, "units"}
 
     def spec(self) -> Spec:
         added_later = {"method", "target_modules", "dropout"}
@@ -237,7 +247,10 @@ class FinetuneSettings(ModelJobSettings):
 
     @property
     def _needs_float32_copies(self) -> bool:
-        """Version 1 trained LoRA's head and image models in the base's half precision, but never a whole text model."""
+        """Whether this training keeps float32 copies of half-precision weights where version 1 kept none.
+
+        Version 1 trained a LoRA's head, and image models, in the base model's half precision.
+        """
         is_whole_text_model = self.classifier.kind.inputs == "text" and self.finetune.method == "whole"
         if is_whole_text_model:
             return False
@@ -248,56 +261,80 @@ class FinetuneSettings(ModelJobSettings):
 
 
 class PredictSettings(ModelJobSettings):
+    """The settings of a job that fixes each test example's predicted class or response."""
+
     stage: str = "predict"
     max_new_tokens: int | None
-    """For a language model that writes its own responses."""
+    """The most tokens in a response, for a language model that writes its own responses."""
     answers_anew: bool = False
-    """Whether it does so even where a chat ends with the assistant's turn."""
+    """Whether the model writes a new response even for a chat that already ends with the assistant's turn."""
     code: str
 
 
 class CalibrateSettings(ModelJobSettings):
+    """The settings of a job that chooses a method's layer and variant on validation texts."""
+
     stage: str = "calibrate"
     method: str
     options: Options
     texts: int
     choose_variant: bool
     evaluation: Options
-    """The keys of the study's `evaluation` that the choice reads."""
+    """The values from the config's `evaluation` by which the variants are compared."""
     code: str
 
 
-class ExplainSettings(ModelJobSettings):
+class ShardSettings(ModelJobSettings):
+    """The settings of a job that works on one shard of the test examples."""
+
+    rows: tuple[int, int]
+    """The row of the shard's first test example, and the row after its last."""
+
+    def example_rows(self) -> tuple[int, int]:
+        return self.rows
+
+    def with_rows(self, rows: tuple[int, int]) -> Self:
+        """A copy of these settings for another shard."""
+        return self.model_copy(update={"rows": rows})
+
+
+class ExplainSettings(ShardSettings):
+    """The settings of a job that explains one shard with one method and its variants."""
+
     stage: str = "explain"
     method: str
     options: Options
     variants: dict[str, Options]
     repeats: int = 1
     signed: bool
-    rows: tuple[int, int]
-    """The shard's first test example, and the one after its last."""
     code: str
 
 
-class EvaluateSettings(ModelJobSettings):
+class EvaluateSettings(ShardSettings):
+    """The settings of a job that scores a group of methods with one metric family."""
+
     stage: str = "evaluate"
     metric: str
     options: Options
     evaluation: Options
-    """The keys of the study's `evaluation` that this family reads."""
+    """The values from the config's `evaluation` that this metric family reads."""
     alternatives: list[Alternative] = []
-    """Those that change one of these keys or options."""
-    rows: tuple[int, int]
+    """The alternative evaluations that change one of this metric family's options or `evaluation` values."""
     path: str | None = None
-    """The local copy of the source, for a family that reads its files."""
+    """The data set's local folder, for a metric family that reads a benchmark's own files."""
     content: str | None = None
     code: str
-    rounds: list[list[str]] = []
-    """In a rerun, the methods that the tracked job scored together."""
-    LOCAL = {*ModelJobSettings.LOCAL, "path", "rounds"}
+    is_sharded: bool = True
+    """False for a metric family that takes all the examples in one job, and notes findings on the methods by name."""
+    NOT_IN_SPEC = {*ModelJobSettings.NOT_IN_SPEC, "path", "is_sharded"}
+
+    def names_methods_only_in_values(self) -> bool:
+        return self.is_sharded
 
 
 class SyntheticSettings(StageSettings):
+    """The settings of a job that runs one of SLALOM's experiments on generated data."""
+
     stage: str = "synthetic"
     steps: int
     seeds: list[int]
@@ -308,7 +345,7 @@ class SyntheticSettings(StageSettings):
 
 
 class Skipped(Settings):
-    """A combination that cannot work, and why."""
+    """A method that cannot run on some data set and model, with the reason. It becomes a row of `skipped.csv`."""
 
     dataset: str
     model: str
@@ -317,38 +354,50 @@ class Skipped(Settings):
 
 
 class SummarySettings(StageSettings):
-    """For the tables and the report, which describe the whole study."""
+    """The settings of the `aggregate` and `report` jobs, which describe the whole study."""
 
     study: Study
     metrics: dict[str, list[Metric]]
-    """What each data set's metrics and diagnostics say about themselves."""
+    """For each data set, the declarations of its metrics and diagnostics: their names, directions, ranges and so on."""
     skipped: list[Skipped]
     left_out: list[str]
     is_rehearsal: bool
     code: str
 
     def spec(self) -> Spec:
-        """A path counts by its last name alone, since the jobs before have hashed what it holds."""
-        local = {"study": {"tracking", "threads", "device"}, **dict.fromkeys(StageSettings.model_fields, True)}
-        return self.model_dump(mode="json", exclude=local, context=lambda path: Path(path).name)  # type: ignore[arg-type]
+        left_out = {"study": {"tracking", "threads", "device"}, **dict.fromkeys(StageSettings.model_fields, True)}
+        # A path counts by its last name alone, since the earlier jobs have hashed its content.
+        spec = self.model_dump(mode="json", exclude=left_out, context=lambda path: Path(path).name)  # type: ignore[arg-type]
+        if self.stage == "report":
+            # The report reads its templates when it runs, and names the edits to the code of splits and training. So
+            # this hash is taken then, and an edit to those files in the middle of a run does not stop the job.
+            spec["package"] = hash_code(folders=("templates", "data", "models", "tasks", "stages")).digest
+        return spec
 
 
 class TrackSettings(StageSettings):
+    """The settings of the job that mirrors the study into MLflow."""
+
     stage: str = "track"
     study: Study
     store: str
-    """The store's address without its password, or `embedded`."""
+    """The MLflow store's address without its password, or `embedded` for the store in `results/`."""
     plugin_modules: dict[str, list[str]]
-    """For each plug-in, the user's modules that it imports."""
-    LOCAL = {"study", "plugin_modules"}
-    KEEPS_RESULT = False  # The store may have lost the study, which no record shows.
+    """For each plug-in file, the paths of the user's modules that it imports."""
+    NOT_IN_SPEC = {"study", "plugin_modules"}
+    IS_REUSABLE = False  # The MLflow store may have lost the study, which no provenance shows.
 
 
 class RestoreSettings(StageSettings):
-    """In a rerun, a job of any `stage` whose output comes from the tracked run."""
+    """In a rerun, the settings of a job of any stage that copies its output from the tracked MLflow run."""
 
     source: str
+    """The folder into which the tracked output has been fetched."""
     planned: Spec
+    """The spec that the job would have if it computed its output."""
 
     def spec(self) -> Spec:
         return self.planned
+
+    def stage_module(self) -> str:
+        return "restore"

@@ -1,0 +1,25 @@
+"""Building a job's folder out of sight, so that it appears whole or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+SCRATCH = ".scratch"
+"""The folder in a study that holds unfinished output. Each run clears what a killed process has left there."""
+
+
+@contextmanager
+def scratch_folder(root: Path) -> Iterator[Path]:
+    """Yield a temporary folder inside the study at `root`, from which a rename can move output into place."""
+    (root / SCRATCH).mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root / SCRATCH, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
+
+
+def replace_output(source: Path, destination: Path) -> None:
+    """Move a file or folder from a scratch folder into place. A folder that was there moves to the scratch folder."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if destination.is_dir():
+        destination.rename(source.with_name(f"{source.name}.old"))
+    source.replace(destination)
