@@ -2,6 +2,8 @@ import os
 import sys
 from pathlib import Path
 
+import forks
+import preloading
 import pytest
 import tiny
 
@@ -23,6 +25,26 @@ SLOW = (
 )
 
 
+def start_servers(config):
+    """Start the servers that the studies' commands and jobs fork from, unless xdist's controller has done so."""
+    if sys.platform != "linux" or forks.ADDRESS in os.environ:
+        return
+    for variable, server in ((forks.ADDRESS, forks.Server()), (fork_server.ADDRESS, preloading.job_server())):
+        os.environ[variable] = str(server.address)
+        config.add_cleanup(server.close)
+
+
+def pytest_configure(config):
+    """xdist's workers share their controller's servers, which import while the workers collect."""
+    if config.getoption("numprocesses", None) and "not slow" not in config.getoption("markexpr"):
+        start_servers(config)
+
+
+def pytest_collection_finish(session):
+    if not session.config.getoption("collectonly") and any(item.get_closest_marker("slow") for item in session.items):
+        start_servers(session.config)
+
+
 def pytest_itemcollected(item):
     if item.path.relative_to(Path(__file__).parent).as_posix().startswith(SLOW):
         item.add_marker("slow")
@@ -38,22 +60,6 @@ def no_store_left_in_the_environment():
     """MLflow exports the address of any store that a test opens, and later studies would track into it."""
     yield
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def one_warm_server(request):
-    """For all the tests' studies, which would otherwise spend most of their time importing."""
-    if sys.platform != "linux" or not any(item.get_closest_marker("slow") for item in request.session.items):
-        yield
-        return
-    families = [f"transformers.models.{name}.modeling_{name}" for name in ("llama", "bert")]
-    stages = [f"attriflow.stages.{name}" for name in ("finetune", "report", "track")]
-    server = fork_server.Server(
-        [*fork_server.LIBRARIES, *families, *stages, "timm", "mlflow.store.tracking.sqlalchemy_store"], 1
-    )
-    os.environ[fork_server.ADDRESS] = str(server.address)
-    yield
-    server.close()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Running tiny studies through the real command line, Snakemake and MLflow."""
+"""Running tiny studies through the command line, Snakemake and MLflow."""
 
 import csv
 import os
@@ -7,15 +7,17 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
+import forks
 import pandas as pd
 import tiny
 import yaml
 
-from attriflow.cache.provenance import FORMAT_VERSION, Provenance, software
+from attriflow.cache.provenance import FORMAT_VERSION, PROVENANCE_FILE, Provenance, find_provenance, software
 from attriflow.run import workflow_folder
 from attriflow.study.config.loading import merged
 from attriflow.study.config.store_address import embedded_uri
@@ -28,6 +30,18 @@ ACL = r"""\documentclass[11pt,twocolumn]{article}
 \begin{document}
 %s
 \end{document}
+"""
+PRINT_WAITING_JOBS = """
+from pathlib import Path
+
+from attriflow.run.planning import state_of
+from attriflow.study.config.loading import load_config
+from attriflow.study.plan.grid import build_plan
+
+plan = build_plan(load_config(Path("study.yaml")))
+state = state_of(plan)
+for key in [job.key for job in plan.upstream("tracking") if job.key not in state.current]:
+    print("waiting:", key)
 """
 
 
@@ -61,18 +75,18 @@ def write_record(folder, **fields):
     )
 
 
-def taken_up(output):
-    """The keys of the jobs that had their turn, whether or not they found anything to do."""
-    return set(re.findall(r"^(\S+): (?:done in|unchanged|copied from)", output, re.MULTILINE))
-
-
 @dataclass
 class Study:
+    """A project's folder and its config, which each command first writes to `study.yaml`."""
+
     folder: Path
     config: dict
+    starts_python: bool = False
+    """Whether each command starts a real interpreter, as a user's does. Otherwise it is forked, which is quicker."""
 
     @classmethod
     def small(cls, folder, models, /, **changes):
+        """A study that fine-tunes a tiny Llama and explains six reviews. `changes` are merged into its config."""
         with (folder / "data.csv").open("w", newline="") as stream:
             writer = csv.DictWriter(stream, ["id", "text", "label", "why"])
             writer.writeheader()
@@ -95,13 +109,13 @@ class Study:
 
     @classmethod
     def self_contained(cls, folder, models, /, **changes):
-        """With its model inside its own folder, so that the two move together."""
+        """A small study with its model inside its folder, so that the two move together."""
         folder.mkdir()
         shutil.copytree(tiny.text_folder(models, "llama"), folder / "model")
         return cls.small(folder, models, **merged({"models": {"llama": {"id": "./model"}}}, changes))
 
     def copied(self, folder, *left_behind):
-        """As `cp -r` does it, with new times."""
+        """Copy the project with new file times, as `cp -r` does, less the files that match `left_behind`."""
         shutil.copytree(self.folder, folder, copy_function=shutil.copy, ignore=shutil.ignore_patterns(*left_behind))
         return Study(folder, deepcopy(self.config))
 
@@ -113,30 +127,53 @@ class Study:
         return self.folder / "results" / "study"
 
     def command(self, *arguments):
+        """Write `study.yaml`, and return the command line of `attriflow` with these arguments."""
         (self.folder / "study.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
         return [sys.executable, "-P", "-m", "attriflow", *map(str, arguments)]
 
     def attriflow(self, *arguments, succeeds=True, **environment):
-        done = subprocess.run(
-            self.command(*arguments), cwd=self.folder, env=os.environ | environment, capture_output=True, text=True
-        )
-        # Snakemake writes its progress and the line's end apart, so a job's line can land between them.
-        output = re.sub(r"(%\) done)(?=\S)", r"\1\n", done.stdout + done.stderr)
-        assert (done.returncode == 0) == succeeds and "Traceback" not in output, output
-        return output
+        """Run a command in the project's folder, and return all that it printed."""
+        return self._output_of(self.command(*arguments), succeeds, environment)
 
     def run(self, *options, **settings):
-        """The keys of the jobs that ran, and the output."""
+        """Run the study. Returns the keys of the jobs that computed their result, and the output."""
+        started = time.time()
         output = self.attriflow("run", "study.yaml", "--cores", "2", *options, **settings)
-        return set(re.findall(r"^(\S+): done in", output, re.MULTILINE)), output
+        return self.computed_since(started), output
 
-    def waiting(self, *options):
-        """The keys of the jobs that a dry run lists, once `check` has counted as many."""
-        output = self.attriflow("run", "study.yaml", "--dry-run", "--quiet", "host", *options)
-        keys = set(re.findall(r"^ +output: results/study/([^\s,]+)", output, re.MULTILINE))
-        if not options:
-            assert f"; {len(keys)} are still to run" in self.attriflow("check", "study.yaml")
+    def computed_since(self, started):
+        """The keys of the jobs whose records say that they began after this time, and were not copied."""
+        keys = set()
+        for root in self.folder.glob("results/[!.]*/"):
+            for file in root.glob(f"[!.]*/**/{PROVENANCE_FILE}"):
+                record = find_provenance(file.parent)
+                if record and record.started >= started and not record.reused_from:
+                    keys.add(file.parent.relative_to(root).as_posix())
         return keys
+
+    def waiting(self, *options, **environment):
+        """The keys of the jobs that the planner would run. Given Snakemake's options, a dry run is asked."""
+        if options:
+            return self.dry_run(*options, **environment)
+        self.command()
+        # Not in the test's process, where the study's plug-ins and their modules would stay loaded.
+        output = self._output_of([sys.executable, "-P", "-c", PRINT_WAITING_JOBS], True, environment)
+        return set(re.findall(r"^waiting: (.*)", output, re.MULTILINE))
+
+    def dry_run(self, *options, **environment):
+        """The keys of the jobs that Snakemake's dry run lists."""
+        output = self.attriflow("run", "study.yaml", "--dry-run", "--quiet", "host", *options, **environment)
+        return set(re.findall(r"^ +output: results/study/([^\s,]+)", output, re.MULTILINE))
+
+    def _output_of(self, command, succeeds, environment):
+        place = {"cwd": self.folder, "env": os.environ | environment}
+        if self.starts_python:
+            done = subprocess.run(command, **place, capture_output=True, text=True)
+        else:
+            done = forks.run(command, **place)
+        output = done.stdout + done.stderr
+        assert (done.returncode == 0) == succeeds and "Traceback" not in output, output
+        return output
 
     def pages(self):
         return "".join((self.results / name).read_text() for name in ("report.html", "details.html"))
