@@ -12,7 +12,7 @@ from attriflow.cache import code_hashes, file_hashes
 from attriflow.cache.file_hashes import FileHashes
 from attriflow.cache.opened import changed_file, noting_reads
 from attriflow.cache.provenance import Provenance
-from attriflow.cache.python_source import meaning_of
+from attriflow.cache.python_source import summarise_source
 from attriflow.cache.upgrade import matches_as_hashed_before
 from attriflow.plugins import load_plugin
 from attriflow.study.config.loading import load_config
@@ -58,7 +58,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     ],
 )
 def test_only_what_code_means_counts(first, second, is_same):
-    assert (meaning_of(first.encode()).digest == meaning_of(second.encode()).digest) == is_same
+    assert (summarise_source(first.encode()).digest == summarise_source(second.encode()).digest) == is_same
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")

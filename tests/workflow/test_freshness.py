@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 import tiny
 from safetensors.torch import load_file, save_file
-from studies import Study, taken_up
+from studies import Study
 
 import attriflow
 from attriflow.cache.file_hashes import FileHashes
@@ -58,6 +58,13 @@ def study(original, tmp_path):
     return original.copied(tmp_path / "copy", ".snakemake")
 
 
+def had_their_turn(study, since):
+    """The keys of the jobs that Snakemake has started since that time, whether or not they computed anything."""
+    logs = study.results / "logs"
+    fresh = [log for log in logs.rglob("*.log") if log.stat().st_mtime >= since - 0.02]
+    return {log.relative_to(logs).as_posix().removesuffix(".log") for log in fresh}
+
+
 def edit_keeping_size_and_time(path, old, new):
     before = path.stat()
     path.write_bytes(path.read_bytes().replace(old, new))
@@ -85,20 +92,20 @@ def test_a_copy_of_the_project_reruns_nothing(original, tmp_path):
     copy = original.copied(tmp_path / "copy")
     os.utime(copy.results / "data/d/test", (2**32, 2**32))
     assert copy.waiting() == set()
-    assert "Nothing to be done" in copy.run()[1]
+    assert copy.run()[0] == set()
     assert {f"{RUN}/explain/omenn/0", f"{RUN}/explain/occlusion/0", "report"} <= copy.waiting("-R", "explain")
 
 
-def test_a_read_only_project_can_be_dry_run(study):
+def test_a_read_only_project_can_be_checked_and_a_run_says_so(study):
     study.config["models"]["llama"]["finetune"]["epochs"] = 4
     # Root may write anywhere, until it gives that up.
-    as_user = ["setpriv", "--bounding-set", "-dac_override", "--inh-caps", "-dac_override"] * (os.getuid() == 0)
-    command = [*as_user, *study.command("run", "study.yaml", "--dry-run")]
+    as_user = ["setpriv", "--bounding-set", "-dac_override", "--inh-caps", "-dac_override"] if os.getuid() == 0 else []
+    commands = [[*as_user, *study.command(*words)] for words in (["check", "study.yaml"], ["run", "--dry-run"])]
     subprocess.run(["chmod", "-R", "a-w", study.folder], check=True)
-    done = subprocess.run(command, cwd=study.folder, capture_output=True, text=True)
+    check, run = (subprocess.run(command, cwd=study.folder, capture_output=True, text=True) for command in commands)
     subprocess.run(["chmod", "-R", "u+w", study.folder], check=True)
-    assert done.returncode == 0 and "'finetune.epochs' has changed" in done.stderr, done.stderr
-    assert not (study.folder / ".snakemake").exists()
+    assert check.returncode == 0 and "'finetune.epochs' has changed" in check.stdout, check.stderr
+    assert run.returncode and "`attriflow check` shows" in run.stderr and "Traceback" not in run.stderr, run.stderr
 
 
 @pytest.mark.parametrize("change", ["prompt", "epochs", "data", "module", "opened file"])
@@ -126,25 +133,43 @@ def test_new_names_notes_and_a_sweep_repeat_no_work_on_a_model(original, study):
     study.config |= {"name": "thesis", "datasets": {"reviews": study.config["datasets"]["d"]}}
     study.config["models"] = {"small": study.config["models"]["llama"]}
     study.config["models"]["small"]["finetune"]["epochs"] = [3, 1]
-    ran, output = study.run("--", "results/thesis/aggregate")
+    ran, _ = study.run("--", "results/thesis/aggregate")
     new = {key.split("/")[2] for key in ran if key.startswith("runs/") and "scaled" not in key}
-    assert f"copied from results/study/{RUN}/model" in output and len(new) == 1
+    sources = {read_provenance(model).reused_from for model in study.folder.glob("results/thesis/runs/*/*/*/model")}
+    assert sources == {f"study/{RUN}/model", None} and len(new) == 1
     values = pd.read_parquet(study.folder / "results/thesis/metrics.parquet").query("metric != 'seconds'")
     kept = values[~values["model"].isin(new)]
     assert set(kept["dataset"]) == {"reviews"} and kept["value"].tolist() == original.metrics()["value"].tolist()
 
 
-def test_a_renamed_method_keeps_its_explanations_and_values(original, study):
-    names = {"omenn": "theirs", "scaled": "ours"}
-    study.config["methods"] = ["occlusion", *({"method": method, "name": name} for method, name in names.items())]
-    ran, output = study.run(*TABLES)
-    assert not [key for key in ran if "explain" in key] and output.count("keeps the values of") == 2
-    assert all(read_provenance(study.results / key).compute_seconds == 0 for key in ran - {"aggregate"})
-    by_row = ["method", "example_id", "metric"]
-    before, after = (one.metrics().astype({"method": str}) for one in (original, study))
-    assert after.set_index(by_row)["value"].equals(
-        before.replace({"method": names}).set_index(by_row)["value"].reindex(after.set_index(by_row).index)
-    )
+def test_a_renamed_model_and_data_set_are_settled_before_any_job_starts(original, study):
+    study.config["models"] = {"small": study.config["models"]["llama"]}
+    study.config["datasets"] = {"reviews": study.config["datasets"]["d"]}
+    assert study.waiting() == study.dry_run() == CLOSING and not (study.results / "runs/reviews").exists()
+    assert "; 3 are still to run" in study.attriflow("check", "study.yaml")
+    assert study.run(*TABLES)[0] == {"aggregate"}
+    assert [log.name for log in study.results.glob("logs/**/*.log") if re.search("small|reviews", str(log))] == []
+    assert read_provenance(study.results / "runs/reviews/small/seed-0/model").reused_from == f"study/{RUN}/model"
+    assert study.metrics()["value"].tolist() == original.metrics()["value"].tolist()
+    assert (study.results / "earlier").is_dir() and study.waiting() == {"report", "tracking"}
+
+
+@pytest.mark.parametrize("names", [{"omenn": "theirs", "scaled": "ours"}, {"omenn": "b", "occlusion": "a"}])
+def test_renamed_and_reordered_methods_keep_their_explanations_and_values(original, study, names):
+    def run_as(names):
+        methods = ["scaled", "occlusion", "omenn"]
+        study.config["methods"] = [{"method": method, "name": names.get(method, method)} for method in methods]
+        assert study.waiting() == CLOSING and study.run(*TABLES)[0] == {"aggregate"}
+        by_row = ["method", "example_id", "metric"]
+        before = original.metrics().astype({"method": str}).replace({"method": names}).set_index(by_row)["value"]
+        assert (
+            study.metrics().astype({"method": str}).set_index(by_row)["value"].sort_index().equals(before.sort_index())
+        )
+
+    run_as(names)
+    if "a" in names.values():  # Two methods that swap their names are each other's source.
+        shutil.rmtree(study.results / RUN / "explain/omenn"), shutil.rmtree(study.results / RUN / "explain/occlusion")
+        run_as({"omenn": "a", "occlusion": "b"})
 
 
 def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, study):
@@ -158,29 +183,22 @@ def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, 
 
 def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_path):
     study = Study.small(tmp_path, models, shard_size=3, metrics=["faithfulness", "agreement"])
-    study.run()
+    study.run(*TABLES)
     study.config["datasets"]["d"]["test"] = 8
-    ran = study.run()[0]
+    ran = study.run(*TABLES)[0]
     assert {key for key in ran if re.search("omenn|evaluate", key)} == {
         f"{RUN}/{job}/2" for job in ("explain/omenn", "evaluate/faithfulness/built-in", "evaluate/agreement/built-in")
     }
-    before, old_runs = study.metrics(), {run.info.run_id for run in study.tracked()[1]}
 
     study.config["methods"] += ["occlusion"]
-    assert study.run()[1].count("keeps the values of omenn") == 6
-    values = study.metrics()
-    pd.testing.assert_frame_equal(
-        values.query("method != 'occlusion'").reset_index(drop=True), before, check_exact=True, check_categorical=False
-    )
+    assert not [key for key in study.run()[0] if "explain" in key and "occlusion" not in key]
     runs = {run.info.run_name: run.info.run_id for run in study.tracked()[1] if run.data.tags["current"] == "true"}
-    assert {name for name, run in runs.items() if run not in old_runs} == {"occlusion", "study"}
     output = study.attriflow("rerun", runs["d/llama/seed-0"], "--output", "again")
     assert "Reproduced. The largest difference in a metric is 0." in output
-    rounds = read_provenance(tmp_path / "again/results/study" / RUN / "evaluate/faithfulness/built-in/0").rounds
-    assert len(rounds) == 2 and rounds[1] == ["occlusion"]
     clean = study.copied(tmp_path / "clean", "results", ".snakemake", "again", "clean")
+    clean.config["methods"].reverse()
     clean.run(*TABLES)
-    pd.testing.assert_frame_equal(values, clean.metrics(), atol=1e-5)
+    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), check_exact=True)
 
 
 def test_other_training_code_or_libraries_are_named_and_can_be_accepted(study):
@@ -222,9 +240,9 @@ def test_a_lost_file_is_named_and_rebuilt_and_what_it_leaves_unchanged_is_kept(o
     (study.results / "summary.csv").write_text("")
     assert study.waiting() == CLOSING
     (study.results / RUN / "predict/predictions.json").unlink()
-    waiting = study.waiting()
+    waiting, started = study.waiting(), time.time()
     ran, output = study.run()
-    assert "predict/predictions.json is missing" in output and taken_up(output) == waiting
+    assert "predict/predictions.json is missing" in output and had_their_turn(study, started) == waiting
     assert ran == {f"{RUN}/predict", "aggregate", "tracking"}
     assert (study.results / "summary.csv").read_text() == (original.results / "summary.csv").read_text()
     assert len(study.tracked()[1]) == len(original.tracked()[1])
@@ -343,6 +361,7 @@ def disturb(study, rng, places, harmless=False):
         "comment": lambda: add_comment(study.folder / rng.choice(["plugin.py", "helper.py", "by_path.py"])),
         "note": lambda: (study.folder / "model" / rng.choice(["README.md", "train.log"])).write_text(str(file)),
         "rationale": lambda: change_rationale(study, rng),
+        "reorder": lambda: rng.shuffle(study.config["methods"]),
         "rename": lambda: study.config.update(models={f"m{rng.randrange(1000)}": model}),
     }
     with_effect = {
@@ -358,7 +377,7 @@ def disturb(study, rng, places, harmless=False):
         "examples": lambda: dataset.update(test=rng.randint(4, 7)),
         "epochs": lambda: model["finetune"].update(epochs=rng.randint(1, 3)),
         "fractions": lambda: study.config.update(evaluation={"fractions": [rng.choice([0.2, 0.6])]}),
-        "methods": lambda: study.config.update(methods=rng.sample(["omenn", "occlusion", "scaled"], 2)),
+        "methods": lambda: study.config.update(methods=rng.sample(["omenn", "occlusion", "scaled"], rng.randint(1, 3))),
     }
     actions = without_effect if harmless else without_effect | with_effect
     name = rng.choice(list(actions))
@@ -372,16 +391,12 @@ def test_any_sequence_of_edits_copies_moves_and_deletions_ends_with_a_clean_runs
     for _ in range(3):
         for _ in range(rng.randint(1, 5)):
             study = disturb(study, rng, places)
-        waiting = study.waiting() - {"report", "tracking"}
-        assert taken_up(study.run(*TABLES)[1]) == waiting
+        waiting, started = study.waiting() - {"report", "tracking"}, time.time()
+        study.run(*TABLES)
+        assert had_their_turn(study, started) == waiting
     for _ in range(4):
         study = disturb(study, rng, places, harmless=True)
     assert not [key for key in study.run(*TABLES)[0] if key.startswith("runs/")]
     clean = study.copied(next(places), "results", ".snakemake")
     clean.run(*TABLES)
-    # Only a method that was added later, and so was scored in batches of its own, may move the last digits.
-    is_exact = all(
-        len(read_provenance(study.results / key).rounds) <= 1
-        for key in read_provenance(study.results / "aggregate").inputs
-    )
-    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), rtol=0, atol=0 if is_exact else 1e-5)
+    pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), check_exact=True)

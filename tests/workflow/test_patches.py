@@ -2,30 +2,32 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from base64 import urlsafe_b64encode
 
+import forks
 import pytest
 
 SNAKEFILE = """
 import os
-from attriflow.workflow import internals
+from attriflow.run import snakemake_patches
 
-patch, without = internals.patch, os.environ["WITHOUT"].split()
-internals.patch = lambda owner, name, value: name in without or patch(owner, name, value)
-OURS = {"older", "other_params", "interrupted", "stale", "failing"}
-internals.take_over_freshness(workflow, OURS, set(), lambda: ["stale", "failing"] * ("first" not in config), list)
+patch, without = snakemake_patches.patch, os.environ["WITHOUT"].split()
+snakemake_patches.patch = lambda owner, name, value: name in without or patch(owner, name, value)
+OURS = {"older", "other_params", "interrupted", "stale", "failing", "copied"}
+copy = lambda: "missing_output" in without or open("copied", "w").close()
+stale = [] if "first" in config else ["stale", "failing"]
+snakemake_patches.take_over_freshness(workflow, OURS, set(), lambda: stale, copy)
 
 outputflags:
     update,
 
 rule all:
-    input: "older", "other_params", "interrupted", "stale", "failing"
+    input: "older", "other_params", "interrupted", "stale", "failing", "copied"
 
 rule current:
     input: "{name}.in"
-    output: "{name,older|other_params|interrupted}"
+    output: "{name,older|other_params|interrupted|copied}"
     params: value=lambda wildcards: wildcards.name == "other_params" and "first" in config
     shell: "echo {wildcards.name} ran with {params.value}; touch {output}"
 
@@ -42,6 +44,7 @@ SYMPTOMS = {
     "output_mintime": "older ran",
     "has_metadata": "other_params ran",
     "incomplete": "seem to be incomplete",
+    "missing_output": "copied ran",
     "check_output_mtime": "clock skew",
     "backup_output": "it was backed up",
     "restore_output": "Cannot restore",
@@ -49,8 +52,8 @@ SYMPTOMS = {
 
 
 def snakemake(folder, without, *options):
-    command = [sys.executable, "-m", "snakemake", "--cores", "1", "--keep-going", "--quiet", "rules", *options]
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"WITHOUT": without}, capture_output=True, text=True)
+    command = [sys.executable, "-P", "-m", "snakemake", "--cores", "1", "--keep-going", "--quiet", "rules", *options]
+    done = forks.run(command, cwd=folder, env=os.environ | {"WITHOUT": without})
     return done.stdout + done.stderr
 
 
@@ -58,9 +61,10 @@ def snakemake(folder, without, *options):
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("patches")
     (folder / "Snakefile").write_text(SNAKEFILE)
-    for name in ("older", "other_params", "interrupted", "future"):
+    for name in ("older", "other_params", "interrupted", "future", "copied"):
         (folder / f"{name}.in").touch()
-    assert "older ran" in snakemake(folder, "", "--config", "first=1")
+    assert "older ran" in snakemake(folder, "missing_output", "--config", "first=1")
+    (folder / "copied").unlink()
     for name in ("older", "future"):
         (folder / f"{name}.in").write_text("new")
         os.utime(folder / f"{name}.in", (2**32, 2**32))

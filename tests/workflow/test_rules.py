@@ -1,9 +1,10 @@
 """The rules say what the plan says, and the docs' picture shows them."""
 
+import os
 import re
-import subprocess
 import sys
 
+import forks
 import pytest
 from studies import ROOT
 
@@ -14,8 +15,17 @@ EVERYTHING = ROOT / "docs/rulegraph.yaml"
 
 
 def snakemake(folder, config, *options):
-    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--configfile", config, *options]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "snakemake",
+        "--snakefile",
+        str(ROOT / "Snakefile"),
+        "--configfile",
+        str(config),
+    ]
+    done = forks.run([*command, *options], cwd=folder, env=dict(os.environ))
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
 
@@ -42,7 +52,9 @@ def test_the_picture_in_the_docs_is_the_rule_graph(tmp_path):
         "run `make reference`"
     )
     rules = {
-        name for file in ROOT.glob("workflow/rules/*") for name in re.findall(r"^rule (\w+)", file.read_text(), re.M)
+        name
+        for file in ROOT.glob("workflow/rules/*")
+        for name in re.findall(r"^use rule \w+ as ([a-z]\w+)", file.read_text(), re.M)
     }
     assert rules - set(names.values()) == {"restore"}
 
