@@ -2,12 +2,12 @@
 
 import io
 from contextlib import suppress
+from importlib.metadata import distribution
 from itertools import permutations
 
 import datasets
 import pytest
 import tiny
-from timm.data import ImageNetInfo
 
 from attriflow import AttriflowError
 from attriflow.data.classes import match_classes
@@ -70,7 +70,9 @@ def test_a_conflict_is_refused(read_classes, settings):
 
 
 def test_imagenets_short_names_fit_its_long_ones():
-    descriptions = ImageNetInfo().label_descriptions(detailed=False)
+    folder = distribution("timm").locate_file("timm/data/_info")  # Importing timm would take seconds.
+    lemmas = dict(line.split("\t") for line in (folder / "imagenet_synset_to_lemma.txt").read_text().splitlines())
+    descriptions = [lemmas[synset] for synset in (folder / "imagenet_synsets.txt").read_text().split()]
     short = [description.split(",")[0] for description in descriptions]
     assert match_classes(short, descriptions) == match_classes(descriptions, short) == list(range(1000))
 
@@ -90,11 +92,11 @@ def test_a_listed_pictures_name_decides_over_its_number(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["hatexplain", "yelp_hat", "fakeddit"])
-def test_a_named_sources_labels_may_come_in_any_order(real_data, source):
+def test_a_named_sources_labels_may_come_in_any_order(real_data, real_corpus, source):
     turned = list(SOURCES[source].labels[::-1])
-    assert labels_read(real_data / source, source=source, labels=turned) == labels_read(
-        real_data / source, source=source
-    )
+    corpus = real_corpus(source, source)
+    expected = [corpus.labels[record.label] for record in corpus.records]
+    assert labels_read(real_data / source, source=source, labels=turned) == expected
 
 
 def test_labels_that_contradict_a_named_source_are_refused():

@@ -1,6 +1,6 @@
 import pytest
 
-from attriflow.data.records import label_index
+from attriflow.data.sources.columns import label_index
 from attriflow.errors import AttriflowError
 
 LABELS = ["crane", "Cardigan", "cardigan", "crane"]

@@ -1,1 +1,1 @@
-"""Readers, sources, splits and rationales."""
+"""Data sets: reading them, drawing their splits, and the references that explanations are compared with."""

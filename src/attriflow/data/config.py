@@ -1,6 +1,7 @@
-"""The settings of a data set."""
+"""The config of a data set: its keys, their defaults, and the checks of how they go together."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import (
@@ -9,9 +10,9 @@ from pydantic import (
     model_validator,
 )
 
+from attriflow.data.cells import name_key
 from attriflow.data.classes import match_classes
 from attriflow.data.names import IdOrFolder, LocalPath, Name, Word
-from attriflow.data.readers.tables import name_key
 from attriflow.data.reference_config import Reference as Reference
 from attriflow.data.registry import SOURCES, Source
 from attriflow.data.text.inputs import placeholders
@@ -23,8 +24,10 @@ from attriflow.settings import Settings
 
 SPLITS = ("train", "validation", "test")
 _DEFAULT_PROMPT = "Text: {text}\nLabel:"
+_FORMERLY_IGNORED = {"hatexplain": ("id", "revision"), "yelp_hat": ("id", "subset", "revision")}
+"""By source, the keys that earlier releases accepted and ignored, and that a stored config may still have."""
 _OUTCOMES = ("right", "wrong")
-"""What stands for the classes of a response: whether it holds the data's answer."""
+"""The stand-ins for classes in a task that has none: whether the model's response holds the data's answer."""
 
 
 class Columns(Settings):
@@ -145,63 +148,77 @@ class Dataset(Settings):
 
     @property
     def origin(self) -> Source:
+        """The registry's entry for this data set's `source`."""
         return SOURCES[self.source]
 
     @property
     def inputs(self) -> str:
+        """What the examples are: `text` or `image`."""
         return self.origin.inputs
 
     @property
     def kind(self) -> TaskKind:
+        """The declaration of this data set's task, which says whether it has classes, a prompt or a response."""
         return TASKS[self.task] if self.inputs == "text" else CLASSIFY_IMAGE
 
     @property
     def is_judged(self) -> bool:
-        """Whether the data says if the model's own prediction is right."""
+        """Whether the model's prediction can be called right or wrong, since the data has labels or right answers.
+
+        A response that is taken from the data is no prediction, and so is not judged.
+        """
         return self.kind.has_classes or (self.has_answers and not self.gives_responses)
 
     @property
     def response_limit(self) -> int | None:
-        """The most tokens of a response, if the model is to give its own."""
+        """The most tokens that the model may generate, or None if the model gives no response of its own."""
         return self.max_new_tokens if self.kind.has_response and not self.gives_responses else None
 
     @property
     def has_answers(self) -> bool:
+        """Whether the data holds the right response to each input."""
         return self.kind.has_response and (self.origin.has_answers or bool(self.columns.response))
 
     @property
     def gives_responses(self) -> bool:
+        """Whether the response that is explained comes from the data, and not from the model."""
         return self.has_answers and self.response == "given"
 
     @property
     def has_structure(self) -> bool:
-        """Whether an example is more than one text."""
+        """Whether an example is more than one text with a label: a chat, several fields, or another task's input."""
         return self.task != "classify" or bool(self.columns.messages) or len(self.field_columns) > 1
 
     @property
     def is_one_text(self) -> bool:
+        """Whether each example is a single text with a label."""
         return self.inputs == "text" and not self.has_structure
 
     @property
     def class_names(self) -> list[str]:
-        return self.labels or [] if self.kind.has_classes else list(_OUTCOMES)
+        """The `labels`, or `right` and `wrong` for a task without classes."""
+        if not self.kind.has_classes:
+            return list(_OUTCOMES)
+        return self.labels or []
 
     @property
     def source_classes(self) -> list[int]:
-        """For each class of a named source, in the source's order, its place among `labels`."""
-        return [place for place in match_classes(self.origin.labels, self.class_names) if place is not None]
+        """For each class of a named source, in the source's order, its index in `labels`."""
+        return [index for index in match_classes(self.origin.labels, self.class_names) if index is not None]
 
     @property
     def field_columns(self) -> dict[str, str]:
-        """Each field's name, and its column."""
-        named = self.fields or [TEXT]
-        fields = (
-            self.kind.fields if self.kind.fields and set(named) != set(self.kind.fields) else map(_field_name, named)
-        )
-        return {field: self.columns.text if name == TEXT else name for field, name in zip(fields, named, strict=False)}
+        """For each field of the input, by its name, the column of the data that holds its text."""
+        configured = self.fields or [TEXT]
+        if self.kind.fields and set(configured) != set(self.kind.fields):
+            names = list(self.kind.fields)  # The task names its fields, and the config lists their columns in order.
+        else:
+            names = [_field_name(column) for column in configured]
+        columns = [self.columns.text if column == TEXT else column for column in configured]
+        return dict(zip(names, columns, strict=False))
 
-    def _field_of(self, name: str) -> str:
-        """A config may call a field by its column's name."""
+    def _field_for_column(self, name: str) -> str:
+        """The field that `name` stands for, since a config may call a field by its column's name."""
         by_column = dict(zip(self.fields or (), self.field_columns, strict=False))
         return name if name in self.field_columns else by_column.get(name, name)
 
@@ -212,9 +229,9 @@ class Dataset(Settings):
         return [name for name in names if name not in self.field_columns]
 
     def marked_columns(self, reference: Reference) -> dict[str, str]:
-        """For each field that a reference marks, the column that holds the marks."""
+        """For each field that `reference` marks, the column that holds the marks."""
         if not isinstance(reference.columns, str):
-            return {self._field_of(name): column for name, column in (reference.columns or {}).items()}
+            return {self._field_for_column(name): column for name, column in (reference.columns or {}).items()}
         fields = self.explained_fields or list(self.field_columns)
         if len(fields) > 1 or (self.columns.messages and not self.explained_fields):
             raise ValueError(
@@ -224,16 +241,20 @@ class Dataset(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_the_sources_defaults(cls, given: Any) -> Any:
-        source = SOURCES.get(str(given.get("source"))) if isinstance(given, dict) else None
+    def _add_source_defaults(cls, values: Any) -> Any:
+        """Fill in the keys that the config leaves out from the source's defaults, also within `columns`."""
+        source = SOURCES.get(str(values.get("source"))) if isinstance(values, dict) else None
         if not source:
-            return given
-        usual, own = source.defaults.get("columns"), given.get("columns")
-        both = {"columns": usual | own} if isinstance(usual, dict) and isinstance(own, dict) else {}
-        return {**source.defaults, **given, **both}
+            return values
+        merged = {**source.defaults, **values}
+        default_columns = source.defaults.get("columns")
+        if isinstance(default_columns, dict) and isinstance(values.get("columns"), dict):
+            merged["columns"] = default_columns | values["columns"]
+        return merged
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        """Check that the keys go together, and fill in the defaults that depend on other keys."""
         if self.origin.needs == "path" and not self.path:
             raise ValueError(f"the source '{self.source}' needs a 'path'.")
         if self.origin.needs == "id" and not (self.id or self.path):
@@ -242,9 +263,10 @@ class Dataset(Settings):
             raise ValueError("'max_words' is below 'min_words', so no text would be left.")
         if self.source == "hatexplain" and self.subset not in (None, "small"):
             raise ValueError(f"HateXplain has no subset '{self.subset}'. Write 'small', or remove the key.")
-        # The other two pinned sources have passed over these keys in earlier releases, whose configs must still load.
-        is_fixed = self.origin.download == "pinned" and self.source not in ("hatexplain", "yelp_hat")
-        if is_fixed and (self.id or self.subset or self.revision):
+        if self.source == "hatexplain":
+            if self.id or self.revision:
+                raise ValueError("the source 'hatexplain' has fixed files. Remove 'id' and 'revision'.")
+        elif self.origin.download == "pinned" and (self.id or self.subset or self.revision):
             raise ValueError(f"the source '{self.source}' has fixed files. Remove 'id', 'subset' and 'revision'.")
         if self.origin.tokenizer and self.length_buckets and self.length_buckets.tokenizer:
             raise ValueError(f"the source '{self.source}' counts in its own tokens. Remove 'length_buckets.tokenizer'.")
@@ -273,6 +295,7 @@ class Dataset(Settings):
         self._complete_references()
 
     def _complete_pair(self) -> None:
+        """Settle the two `fields` of a task that reads a pair of texts and no prompt."""
         if self.prompt != _DEFAULT_PROMPT or self.system or self.columns.messages:
             raise ValueError(f"'task: {self.task}' takes no 'prompt', 'system' or 'columns.messages'. Remove them.")
         self.fields = self.fields or list(self.kind.fields) or None
@@ -280,9 +303,11 @@ class Dataset(Settings):
             raise ValueError(f"'task: {self.task}' reads two columns. Name them, as in 'fields: [question, context]'.")
 
     def _complete_prompt(self) -> None:
-        named = placeholders(self.prompt)
-        if not self.fields and named and TEXT not in named:
-            self.fields = named
+        """Take the default `fields` from the prompt, or the default prompt from the fields, and check that they
+        agree."""
+        in_braces = placeholders(self.prompt)
+        if not self.fields and in_braces and TEXT not in in_braces:
+            self.fields = in_braces
         if len(self.field_columns) < len(set(self.fields or ())):
             raise ValueError("two of the 'fields' differ only in their punctuation. Rename one of the columns.")
         for name in self.fields or ():
@@ -301,19 +326,26 @@ class Dataset(Settings):
             )
 
     def _complete_fields(self) -> None:
-        self.explained_fields = self.explained_fields and list(map(self._field_of, self.explained_fields))
+        if self.explained_fields:
+            self.explained_fields = [self._field_for_column(name) for name in self.explained_fields]
         if self.columns.messages and (self.fields or self.prompt != "{text}"):
             raise ValueError("'columns.messages' takes the place of 'fields' and 'prompt'. Remove those.")
         if (self.fields or self.has_structure) and self.origin.is_one_text:
             raise ValueError(
                 f"the source '{self.source}' has one text with a label. Its prompt must hold {{text}} exactly once."
             )
-        for field in () if self.columns.messages else set(self.explained_fields or ()) - self.field_columns.keys():
+        if (field := self._unknown_field(self.explained_fields or ())) is not None:
             raise ValueError(
                 f"'explained_fields' names '{field}', which is no field. {suggest(field, self.field_columns)}"
             )
         if self.plain_text and (self.fields or self.has_structure or self.unit != "word"):
             raise ValueError("'plain_text' is for the words of one text with a label. Remove it.")
+
+    def _unknown_field(self, names: Iterable[str]) -> str | None:
+        """The first of `names` that is no field. A chat's fields depend on its messages, so any name may be one."""
+        if self.columns.messages:
+            return None
+        return next((name for name in names if name not in self.field_columns), None)
 
     def _check_without_classes(self) -> None:
         if self.labels or self.label_values or self.scored_classes:
@@ -324,8 +356,11 @@ class Dataset(Settings):
             raise ValueError("'columns.foil' needs 'task: generate'.")
         if self.columns.foil and not self.gives_responses:
             raise ValueError("'columns.foil' needs 'columns.response', and cannot go with 'response: generated'.")
-        for kind in {one.kind for one in self.references.values()} & {"lexicon", "naive_bayes", "gpt", "open_model"}:
-            raise ValueError(f"a '{kind}' reference is evidence for a class, and 'task: {self.task}' has none.")
+        for reference in self.references.values():
+            if reference.kind in ("lexicon", "naive_bayes", "gpt", "open_model"):
+                raise ValueError(
+                    f"a '{reference.kind}' reference is evidence for a class, and 'task: {self.task}' has none."
+                )
 
     def _complete_classes(self) -> None:
         if self.columns.response or self.columns.foil:
@@ -339,13 +374,16 @@ class Dataset(Settings):
             match_classes(self.origin.labels, self.labels)
         if self.label_values and len(set(map(name_key, self.label_values))) != len(self.labels):
             raise ValueError("'label_values' needs one different value for each of 'labels'.")
-        for name in set(self.scored_classes or ()) - set(self.labels):
-            raise ValueError(f"'scored_classes' names '{name}', which is no label. {suggest(name, self.labels)}")
+        for name in self.scored_classes or ():
+            if name not in self.labels:
+                raise ValueError(f"'scored_classes' names '{name}', which is no label. {suggest(name, self.labels)}")
 
     def _complete_references(self) -> None:
-        for reference in (reference for reference in self.references.values() if reference.reads_columns):
-            unknown = self.marked_columns(reference).keys() - self.field_columns.keys()
-            for field in () if self.columns.messages else unknown:
+        """Check that each reference has what it reads, and add those that `columns` implies."""
+        for reference in self.references.values():
+            if not reference.reads_columns:
+                continue
+            if (field := self._unknown_field(self.marked_columns(reference))) is not None:
                 raise ValueError(
                     f"a reference marks '{field}', which is no field. {suggest(field, self.field_columns)}"
                 )
@@ -357,8 +395,8 @@ class Dataset(Settings):
         if self.columns.evidence and (self.plain_text or not (self.origin.needs or self.origin.reads_tables)):
             raise ValueError("'columns.evidence' is for a table or a Hub data set, without 'plain_text'.")
         if "marked" in kinds and not (self.origin.has_marks or self.columns.evidence):
-            marked = [name for name, source in SOURCES.items() if source.has_marks]
-            raise ValueError(f"only these sources have a 'marked' reference: {', '.join(marked)}.")
+            sources_with_marks = [name for name, source in SOURCES.items() if source.has_marks]
+            raise ValueError(f"only these sources have a 'marked' reference: {', '.join(sources_with_marks)}.")
         is_positive_first = name_key("".join(self.class_names[:1])) in ("pos", "positive")
         if "lexicon" in kinds and (len(self.class_names) != 2 or is_positive_first):
             raise ValueError("a 'lexicon' reference needs two labels, the negative one first.")
@@ -370,6 +408,15 @@ class Dataset(Settings):
             self.references = {**self.references, "evidence": Reference(kind="marked")}
 
 
+def without_ignored_keys(study: dict[str, Any]) -> dict[str, Any]:
+    """A stored study's config without the data set keys that earlier releases ignored and that are now refused."""
+    datasets = {}
+    for name, dataset in study.get("datasets", {}).items():
+        ignored = _FORMERLY_IGNORED.get(dataset.get("source"), ())
+        datasets[name] = {key: value for key, value in dataset.items() if key not in ignored}
+    return study | {"datasets": datasets}
+
+
 def _field_name(column: str) -> str:
-    """A name that a prompt's braces can hold: `#1 String` becomes `_1_String`."""
+    """A column's name in a form that a prompt's braces can hold: `#1 String` becomes `_1_String`."""
     return re.sub(r"\W+|^(?=\d)", "_", column)

@@ -1,4 +1,4 @@
-"""Rows that hold the same input, which are one example however often the data repeats it."""
+"""Finding and merging copies: rows that hold the same input, and so are one example however often the data has them."""
 
 import hashlib
 import unicodedata
@@ -14,42 +14,48 @@ from attriflow.data.text.words import Span, match_key, word_spans
 from attriflow.errors import AttriflowError
 
 Key = tuple[str, ...]
-"""Is equal for the records that are alike in some respect."""
+"""A value by which records are compared: it is equal for those that have the same input, response or group."""
 _SENTENCE_MARKS = ".,;:!?\"'¡¿«»\u2018\u2019\u201c\u201d。、"
 
 
-def folded(text: str) -> str:
-    """What is left of a text once letter case, spacing, invisible characters and Unicode form are set aside."""
+def fold_text(text: str) -> str:
+    """The text without differences of letter case, spacing, invisible characters or Unicode form."""
     if not text.isascii():
-        visible = "".join(character for character in text if unicodedata.category(character) != "Cf")
-        text = unicodedata.normalize("NFKC", visible)
+        for character in set(text):
+            if unicodedata.category(character) == "Cf":
+                text = text.replace(character, "")
+        text = unicodedata.normalize("NFKC", text)
     return " ".join(text.casefold().split())
 
 
 def input_key(record: Record, settings: Dataset) -> Key:
-    """Is equal for records that give the model the same input, whatever response they explain."""
+    """A key that is equal for records that give the model the same input, whatever response they explain."""
     if record.text is None:
         return (_pixel_hash(record) if settings.origin.may_repeat_pictures else record.id,)
     parts = record.parts
     texts = parts.texts[:-1] if _ends_with_response(record, settings) else parts.texts
-    return (parts.frame, *parts.roles[: len(texts)], *map(folded, texts))
+    return (parts.frame, *parts.roles[: len(texts)], *map(fold_text, texts))
 
 
 def without_punctuation(key: Key) -> Key:
-    """Is equal for inputs that differ only in the marks around their words, and so are no new evidence.
+    """The key without the sentence punctuation around its words. Signs such as `+` and brackets stay.
 
-    They are not merged as copies, since such a mark can change the label. Signs such as `+` and `:(` keep their part.
+    Inputs that differ only in such punctuation are no new evidence, so they form a cluster, and none is tested that was
+    trained on. They are not merged as copies, since punctuation can change the label.
     """
-    stripped = (" ".join(filter(None, (word.strip(_SENTENCE_MARKS) for word in text.split()))) for text in key)
-    return tuple(words or text for words, text in zip(stripped, key, strict=True))
+    texts = []
+    for text in key:
+        words = [word.strip(_SENTENCE_MARKS) for word in text.split()]
+        texts.append(" ".join(filter(None, words)) or text)
+    return tuple(texts)
 
 
 def response_key(record: Record, settings: Dataset) -> Key:
-    """Is equal for records that explain the same response against the same foil."""
+    """A key that is equal for records that explain the same response against the same foil."""
     if settings.response == "generated":
         return ()
     last_turn = record.parts.texts[-1:] if _ends_with_response(record, settings) else ()
-    return tuple(map(folded, (*last_turn, *record.extra.get("answers", ())[:1], record.extra.get("foil", ""))))
+    return tuple(map(fold_text, (*last_turn, *record.extra.get("answers", ())[:1], record.extra.get("foil", ""))))
 
 
 def _ends_with_response(record: Record, settings: Dataset) -> bool:
@@ -60,17 +66,17 @@ def _pixel_hash(record: Record) -> str:
     try:
         picture = load_picture(record.image() if callable(record.image) else record.image, f"Image {record.id}")
     except AttriflowError:
-        return f"damaged {record.id}"  # It is refused when a split that has drawn it is saved.
+        return f"damaged {record.id}"  # A damaged picture is refused only if a split draws it.
     return f"{picture.size} {hashlib.sha256(picture.tobytes()).hexdigest()}"
 
 
 def majority_label(copies: Sequence[Record]) -> int:
-    """In a tie, the label that comes first."""
+    """The label that most of the copies have. In a tie, the label that comes first."""
     return Counter(record.label for record in copies).most_common(1)[0][0]
 
 
 def merge_copies(kept: Record, copies: Sequence[Record]) -> Record:
-    """`kept`, with the rationale and the right answers of all its `copies`, of which it is one.
+    """The record `kept`, with the rationales and the right answers of all its `copies`, which include `kept` itself.
 
     A rationale supports its row's label, so copies with another label add nothing.
     """
@@ -89,7 +95,7 @@ def merge_copies(kept: Record, copies: Sequence[Record]) -> Record:
     if rankings := [record.extra["ranked"] for record in agreeing if record.extra.get("ranked")]:
         extra["ranked"] = _ranked_by_half(rankings)
     if scores := [record.extra["scores"] for record in aligned if "scores" in record.extra]:
-        extra["scores"] = [fmean(of_word) for of_word in zip(*scores, strict=True)]
+        extra["scores"] = [fmean(word_scores) for word_scores in zip(*scores, strict=True)]
         extra.pop("ranked", None)
     if other_ids := [record.id for record in agreeing if record.id != kept.id]:
         extra["copies"] = other_ids
@@ -98,18 +104,17 @@ def merge_copies(kept: Record, copies: Sequence[Record]) -> Record:
 
 
 def _votes(marks: Sequence[Sequence[int]]) -> Counter[int]:
+    """For each position, how many rows mark it."""
     return Counter(position for marked in marks for position in set(marked))
 
 
 def _marked_by_half(spans_by_row: Sequence[Sequence[Span]]) -> list[Span]:
-    """The characters that half or more of the rows mark."""
-    votes = _votes([[at for start, end in spans for at in range(start, end)] for spans in spans_by_row])
-    marked = {at for at, count in votes.items() if 2 * count >= len(spans_by_row)}
-    starts, ends = (
-        sorted(at for at in marked if at - 1 not in marked),
-        sorted(at for at in marked if at + 1 not in marked),
-    )
-    return [(start, last + 1) for start, last in zip(starts, ends, strict=True)]
+    """The spans of the characters that half or more of the rows mark."""
+    votes = _votes([[offset for start, end in spans for offset in range(start, end)] for spans in spans_by_row])
+    marked = {offset for offset, count in votes.items() if 2 * count >= len(spans_by_row)}
+    starts = sorted(offset for offset in marked if offset - 1 not in marked)
+    ends = sorted(offset + 1 for offset in marked if offset + 1 not in marked)
+    return list(zip(starts, ends, strict=True))
 
 
 def _ranked_by_half(rankings: Sequence[Sequence[str]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The kinds of strings in a config: paths, ids, names and label words."""
+"""The types of a config's strings, each with its check: paths, Hub ids, names and label words."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,34 +13,44 @@ from pydantic import (
 
 
 def resolve_path(value: str, info: ValidationInfo) -> str:
-    """A relative path starts at the config's folder, or failing that at the working directory."""
+    """The absolute form of a path in a config. A relative path starts at the config's folder, or at the working
+    directory if it exists only there."""
     path = Path(value).expanduser()
     beside_config = (info.context or {}).get("folder", Path.cwd()) / path
     return str((path if path.exists() and not beside_config.exists() else beside_config).resolve())
 
 
 def id_or_folder(value: str, info: ValidationInfo) -> str:
+    """The absolute path if `value` names a local folder or begins with `.` or `~`. Any other value is a Hub id, and is
+    returned unchanged."""
     folder = resolve_path(value, info)
     return folder if Path(folder).is_dir() or value.startswith((".", "~")) else value
 
 
 def check_name(name: str) -> str:
+    """Return `name` if it can serve as a folder's name, and else raise a ValueError."""
     if not name[:1].isalnum() or not all(c.isascii() and (c.isalnum() or c in "_.-") for c in name):
         raise ValueError(f"'{name}' becomes a folder name. Use letters, digits, '_', '-' and '.'.")
     return name
 
 
 def _as_word(value: object) -> object:
+    """Turn a boolean back into a word, since YAML reads an unquoted label `true` as a boolean."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
 def _written_path(value: str, info: SerializationInfo) -> str:
-    """`model_dump(context=function)` passes each local path through that function."""
+    """A path as it is dumped: `model_dump(context=function)` passes each absolute path through that function."""
     return info.context(value) if info.context and Path(value).is_absolute() else value
 
 
 MayBePath = Annotated[str, PlainSerializer(_written_path)]
+"""A string that may hold a local path, which can then be rewritten when the config is dumped."""
 LocalPath = Annotated[MayBePath, AfterValidator(resolve_path)]
+"""The path of a local file or folder, made absolute."""
 IdOrFolder = Annotated[MayBePath, AfterValidator(id_or_folder)]
+"""A Hub id, or the path of a local folder, made absolute."""
 Name = Annotated[str, AfterValidator(check_name)]
+"""A name that becomes a folder's name, such as that of a data set or a model."""
 Word = Annotated[str, BeforeValidator(_as_word)]
+"""The name of a class."""

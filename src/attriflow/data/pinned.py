@@ -1,4 +1,4 @@
-"""The files that sources fetch from GitHub. `pinned.csv` has each one's commit and checksum."""
+"""Downloading the files that are pinned to a commit on GitHub. `pinned.csv` lists each file's commit and checksum."""
 
 import csv
 import json
@@ -15,18 +15,22 @@ from attriflow.errors import AttriflowError
 from attriflow.files import sha256_file
 
 MIRROR = "ATTRIFLOW_MIRROR"
+"""The environment variable that names a URL or a folder to download from in place of GitHub."""
 _GITHUB = "https://raw.githubusercontent.com"
 
 
 @dataclass(frozen=True)
 class PinnedFile:
+    """A row of `pinned.csv`: one file that a source needs."""
+
     source: str
     repository: str
     commit: str
     path: str
     sha256: str
     first_rows: str
-    """If given, only so many items of this JSON list are kept, and the checksum is theirs."""
+    """For a file that holds a JSON list, how many of its first items to keep, or "" for the whole file. The checksum is
+    that of what is kept."""
 
     @property
     def name(self) -> str:
@@ -36,44 +40,52 @@ class PinnedFile:
         return f"{base.rstrip('/')}/{self.repository}/{self.commit}/{quote(self.path)}"
 
 
-def files_of(source: str) -> list[PinnedFile]:
+def list_files(source: str) -> list[PinnedFile]:
+    """The pinned files of the source with this name."""
     with (files("attriflow.data") / "pinned.csv").open(encoding="utf-8") as stream:
         return [PinnedFile(**row) for row in csv.DictReader(stream) if row["source"] == source]
 
 
 def download(source: str, folder: Path) -> None:
-    wanted, mirror = files_of(source), _mirror()
-    for file in wanted:
+    """Fetch a source's pinned files into `folder`. A file with the wrong checksum is refused and not kept."""
+    pinned_files = list_files(source)
+    mirror = _mirror()
+    for file in pinned_files:
         url = file.url(mirror or _GITHUB)
-        copy = f"a folder with all {len(wanted)} files, such as" if wanted[1:] else "a copy of"
+        local_copy = f"a folder with all {len(pinned_files)} files, such as" if len(pinned_files) > 1 else "a copy of"
         remedy = (
             f"{'Check the mirror' if mirror else 'Check the network, name a mirror'} in {MIRROR}, "
-            f"or set the data set's 'path' to {copy} {file.url(_GITHUB)}"
+            f"or set the data set's 'path' to {local_copy} {file.url(_GITHUB)}"
         )
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             fetched = Path(scratch, file.name)
             download_file(url, fetched, remedy)
             if file.first_rows:
-                with suppress(ValueError, TypeError, KeyError):  # What is no list fails its checksum.
+                with suppress(ValueError, TypeError, KeyError):  # A file that is no list fails its checksum below.
                     fetched.write_text(json.dumps(json.loads(fetched.read_bytes())[: int(file.first_rows)]))
-            if (found := sha256_file(fetched)) != file.sha256:
+            if (checksum := sha256_file(fetched)) != file.sha256:
                 raise AttriflowError(
-                    f"{url} has the checksum {found[:12]}, not {file.sha256[:12]}, and was not kept. {remedy}"
+                    f"{url} has the checksum {checksum[:12]}, not {file.sha256[:12]}, and was not kept. {remedy}"
                 )
             fetched.replace(folder / file.name)
 
 
 def _mirror() -> str:
-    """Its URL, if one is named."""
-    named = os.environ.get(MIRROR, "")
-    if not named or "://" in named:
-        return named.replace(" ", "%20")
-    if not (folder := Path(named).expanduser()).is_dir():
-        raise AttriflowError(f"{MIRROR} names '{named}', which is no folder. Correct it; a URL begins with https://.")
+    """The URL of the mirror that `ATTRIFLOW_MIRROR` names, or "" if the variable is not set."""
+    mirror = os.environ.get(MIRROR, "")
+    if not mirror or "://" in mirror:
+        return mirror.replace(" ", "%20")
+    if not (folder := Path(mirror).expanduser()).is_dir():
+        raise AttriflowError(f"{MIRROR} names '{mirror}', which is no folder. Correct it; a URL begins with https://.")
     return folder.resolve().as_uri()
 
 
-def content_of(source: str, path: Path) -> Path:
-    """What to read of a download or a local copy: for a source of one file, that file, if `path` is its folder."""
-    pinned = files_of(source)
+def path_to_read(source: str, path: Path) -> Path:
+    """The path to give to a source's `read`. This is `path` itself, unless the source has a single pinned file and
+    `path` is the folder that holds it: then it is that file."""
+    pinned = list_files(source)
     return path / pinned[0].name if len(pinned) == 1 and (path / pinned[0].name).is_file() else path
+
+
+files_of = list_files  # SHIM
+content_of = path_to_read  # SHIM

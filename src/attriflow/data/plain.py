@@ -1,4 +1,4 @@
-"""Texts in lower case and without punctuation, as DMDIntel's examples are.
+"""The option `plain_text`: texts in lower case and without punctuation, as DMDIntel's examples are.
 
 Apostrophes are deleted, and other punctuation becomes spaces: `Don't pay $9.99` becomes `dont pay 9 99`.
 """
@@ -10,20 +10,25 @@ from attriflow.data.records import Corpus
 
 
 def plain_words(text: str) -> list[str]:
-    """An apostrophe goes without a trace, as in "dont". Other punctuation separates words."""
+    """The text's words in lower case. Apostrophes are deleted, as in "dont", and other punctuation separates words."""
     joined = text.lower().replace("'", "").replace("\u2019", "")
     return "".join(" " if c in string.punctuation or unicodedata.category(c)[0] == "P" else c for c in joined).split()
 
 
 def make_plain(corpus: Corpus) -> None:
-    """Rewrite the texts in place. Marks stay on their words."""
+    """Rewrite the corpus's texts as `plain_words`, in place. Marks and scores move with their words."""
     for record in corpus.records:
-        words = [(at, part) for at, word in enumerate((record.text or "").split()) for part in plain_words(word)]
-        record.text = " ".join(part for _, part in words)
+        words: list[str] = []
+        old_positions: list[int] = []  # For each new word, the position of the word that it was cut from.
+        for position, word in enumerate((record.text or "").split()):
+            for part in plain_words(word):
+                words.append(part)
+                old_positions.append(position)
+        record.text = " ".join(words)
         if "scores" in record.extra:
-            record.extra["scores"] = [record.extra["scores"][at] for at, _ in words]
+            record.extra["scores"] = [record.extra["scores"][old] for old in old_positions]
         if "marked" in record.extra:
-            record.extra["marked"] = [now for now, (at, _) in enumerate(words) if at in record.extra["marked"]]
+            record.extra["marked"] = [new for new, old in enumerate(old_positions) if old in record.extra["marked"]]
     corpus.left_out["only punctuation"] += sum(not record.text for record in corpus.records)
-    corpus.left_out = +corpus.left_out
+    corpus.left_out = +corpus.left_out  # The plus drops the reasons whose count is zero.
     corpus.records = [record for record in corpus.records if record.text]

@@ -1,4 +1,4 @@
-"""The settings of a reference."""
+"""The config of a reference: a statement from outside the model of which words matter."""
 
 from typing import Literal, Self
 
@@ -49,6 +49,7 @@ class Reference(Settings):
 
     @property
     def reads_columns(self) -> bool:
+        """Whether the reference's marks are read from the `columns` of a table."""
         return self.kind in ("positions", "spans", "scores")
 
     @model_validator(mode="after")

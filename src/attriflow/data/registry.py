@@ -1,7 +1,7 @@
-"""Every source of data, and what the rest of attriflow needs to know about it.
+"""The list of all sources of data, with what the other packages need to know about each.
 
-A source's module defines `read(path, settings)`, and `download(folder, settings)` if it can be fetched
-and is not `pinned`.
+A source's module defines `read(path, settings)`. It also defines `download(folder, settings)` if the data can be
+fetched and its files are not listed in `pinned.csv`.
 """
 
 from collections.abc import Mapping
@@ -18,58 +18,63 @@ class Source:
 
     name: str
     module: str
-    """Its module in `attriflow.data.sources`."""
+    """The name of the module in `attriflow.data.sources` that reads this source."""
     inputs: Literal["text", "image"] = "text"
     labels: tuple[str, ...] = ()
-    """The default names of its classes, if it is one particular data set of texts."""
+    """The default class names, for a source that is one particular data set of labelled texts. Else empty."""
     defaults: Mapping[str, object] = field(default_factory=dict)
-    """Its own defaults for a data set's other keys."""
+    """The source's defaults for the other keys of a data set's config."""
     reads_tables: bool = False
-    """Its `path` is a table, whose other columns a reference can read."""
+    """Whether the source reads tables, in whose other columns a reference can find its marks."""
     has_answers: bool = False
-    """Its inputs come with the right response."""
+    """Whether each input comes with the right response."""
     needs: Literal["path", "id", None] = None
-    """The key without which it has nothing to read. A `path` always does instead of an `id`."""
+    """The config key that must say where the data is, if any must. A `path` can always replace an `id`."""
     has_marks: bool = False
-    """Its texts come with marked words, which its `defaults` then name as a reference."""
+    """Whether the texts come with marked words. The source's `defaults` then name them as a reference."""
     may_repeat_pictures: bool = True
-    """False if each picture is rendered from its own random scene. Comparing them would take minutes and find none."""
+    """Whether pictures must be compared to find copies. False if each is rendered from its own random scene, where
+    comparing would take minutes and find none."""
     document_in_id: str | None = None
-    """For a table: the character that ends the name of an example's source document, with which its id begins."""
+    """For a table whose ids begin with the name of the example's document, the character that ends that name."""
     download: Literal["whole", "by_split", "pinned", None] = "whole"
-    """With `by_split`, its `download` also takes the splits that are used, and keeps no others. The files of one that
-    is `pinned` are listed in `pinned.csv`."""
+    """How the data is fetched. `whole`: by the module's `download`. `by_split`: that function also takes the splits in
+    use, and keeps no others. `pinned`: the files are listed in `pinned.csv`. None: there is no download."""
     tokenizer: str | None = None
-    """The model in whose tokens a benchmark is defined. Its `read` then takes that tokenizer too."""
+    """For a benchmark that is defined in one model's tokens, that model's id. The module's `read` then takes the
+    tokenizer as a third argument."""
     shares_download_of: str | None = None
-    """The source whose files it reads. They are fetched once for all the data sets of a study."""
+    """The name of the source whose download this one reads. A study fetches those files once for all data sets."""
     hub_id: str | None = None
+    """The Hub id of a named source that is fetched from the Hugging Face Hub."""
     manual: str | None = None
-    """How to get it, if it has no direct download."""
+    """For a source without a direct download, the sentence that tells the user how to get its files."""
     classifier_hook: str | None = None
     """A module below `attriflow`, whose `adapt(classifier)` applies the benchmark's own conventions."""
 
     @property
     def is_one_text(self) -> bool:
-        """Whether each of its examples is one text with a label, whatever a config says."""
+        """Whether each example of this source is one text with a label, whatever a config says."""
         return bool(self.labels)
 
     def load(self) -> ModuleType:
+        """Import the module that reads this source."""
         return import_module(f"attriflow.data.sources.{self.module}")
 
     @property
     def manual_folder(self) -> Path:
-        """Where a manual download is looked for, so that no config needs editing."""
+        """The folder in which files that the user has downloaded are looked for, so that no config needs editing."""
         return Path("data", self.name).resolve()
 
 
-def _own_marks(name: str, description: str) -> dict[str, object]:
+def _marked_reference(name: str, description: str) -> dict[str, object]:
+    """The defaults that make a source's marked words a reference with this name."""
     return {"references": {name: {"kind": "marked", "description": description}}}
 
 
-_TRIGGER = _own_marks("trigger", "the inserted word, which alone decides the label")
-_HATEXPLAIN = _own_marks("human", "words that half or more of the crowd workers marked (Mathew et al. 2021)")
-_YELP_HAT = _own_marks("human", "words that every crowd worker marked (Sen et al. 2020)")
+_TRIGGER = _marked_reference("trigger", "the inserted word, which alone decides the label")
+_HATEXPLAIN = _marked_reference("human", "words that half or more of the crowd workers marked (Mathew et al. 2021)")
+_YELP_HAT = _marked_reference("human", "words that every crowd worker marked (Sen et al. 2020)")
 _SENTIMENT = ("negative", "positive")
 _GET_FAKEDDIT = "Get its TSV files from the link in the README of github.com/entitize/Fakeddit"
 _SQUAD = {
@@ -105,6 +110,7 @@ LINGUISTIC = {
     "test": None,
     "references": {"grammar": {"kind": "marked", "description": "the words that decide it (Ferrando et al. 2023)"}},
 }
+"""The config defaults of the sources `blimp` and `ioi`."""
 _GPT2 = "openai-community/gpt2"
 # fmt: off
 SOURCES = {source.name: source for source in (

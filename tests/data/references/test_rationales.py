@@ -89,7 +89,7 @@ def endpoint():
             self.wfile.write(json.dumps(body).encode())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield (
             Reference(kind="gpt", endpoint=f"http://127.0.0.1:{server.server_port}/v1", requests_per_minute=6000),
             requests,

@@ -10,7 +10,7 @@ from attriflow.commands.explain_inputs import _fields_in
 from attriflow.data.config import Dataset
 from attriflow.data.readers.tables import read_rows
 from attriflow.data.sources import table
-from attriflow.data.text.units import spans_of
+from attriflow.data.text.units import cut_into_units
 
 PASSAGES = ["the shop is in Oslo", "the museum is in Rome"]
 
@@ -31,7 +31,7 @@ def test_no_sentence_spans_two_passages(tmp_path, name, unit, cell):
     record = read(tmp_path / name, {"text": cell, "label": 0}, unit=unit)
     (row,) = read_rows(tmp_path / name, ["text"])
     assert _fields_in(row, {"text": "text"}, unit).as_given() == record.parts.as_given() == {"text": PASSAGES}
-    assert [record.text[start:end] for start, end in spans_of("sentence", record.text, [])] == PASSAGES
+    assert [record.text[start:end] for start, end in cut_into_units("sentence", record.text, [])] == PASSAGES
 
 
 @pytest.mark.parametrize("unit", ["word", "sentence"])

@@ -11,7 +11,7 @@ import pytest
 from attriflow import AttriflowError
 from attriflow.data.config import Dataset
 from attriflow.data.references.rationales import from_marks
-from attriflow.data.splits import load_split, save_split
+from attriflow.data.stored_splits import load_split, save_split
 from attriflow.errors import AttriflowWarning
 
 TITLES = ["Rome", "1984", "Ann's 😀"]

@@ -11,7 +11,7 @@ import pytest
 from attriflow import AttriflowError
 from attriflow.commands import check
 from attriflow.data import pinned
-from attriflow.data.config import SPLITS, Dataset
+from attriflow.data.config import SPLITS, Dataset, without_ignored_keys
 from attriflow.data.registry import SOURCES
 from attriflow.data.splits import draw_split
 
@@ -27,9 +27,9 @@ def mirror(monkeypatch):
 
 
 def fetch(monkeypatch, folder, file=FILE):
-    monkeypatch.setattr(pinned, "files_of", lambda source: [file])
+    monkeypatch.setattr(pinned, "list_files", lambda source: [file])
     pinned.download("x", folder)
-    return pinned.content_of("x", folder)
+    return pinned.path_to_read("x", folder)
 
 
 def test_a_file_comes_from_the_mirror_at_its_commit(mirror, monkeypatch, tmp_path):
@@ -73,14 +73,14 @@ def test_the_first_rows_of_a_list_can_be_pinned(mirror, monkeypatch, tmp_path):
 
 def test_each_pinned_source_has_its_files_and_no_two_share_a_name():
     for source in SOURCES.values():
-        files = pinned.files_of(source.name)
+        files = pinned.list_files(source.name)
         assert bool(files) == (source.download == "pinned") and len({file.name for file in files}) == len(files)
         assert all((len(file.commit), len(file.sha256)) == (40, 64) for file in files)
 
 
-def drawn(path, **settings):
+def drawn(path, corpus=None, **settings):
     settings = Dataset(**settings, path=str(path))
-    corpus = settings.origin.load().read(path, settings)
+    corpus = corpus or settings.origin.load().read(path, settings)
     splits = SPLITS if settings.is_one_text else ["test"]
     return [
         (record.id, corpus.labels[record.label], record.text or record.image.read_bytes(), record.extra)
@@ -99,29 +99,42 @@ def drawn(path, **settings):
         ("imagenet_sample", "published/photos", {"source": "image_folder"}),
     ],
 )
-def test_a_download_gives_the_examples_of_a_local_copy(real_data, mirror, tmp_path, source, copy, as_before):
+def test_a_download_gives_the_examples_of_a_local_copy(
+    real_data, real_corpus, mirror, tmp_path, source, copy, as_before
+):
     local = real_data / copy
-    for file in pinned.files_of(source):
+    for file in pinned.list_files(source):
         mirror.files[file] = (local / file.name if local.is_dir() else local).read_bytes()
     pinned.download(source, tmp_path)
-    examples = drawn(pinned.content_of(source, tmp_path), source=source)
-    assert len(examples) >= 50 and examples == drawn(local, **{"source": source} | as_before)
+    examples = drawn(pinned.path_to_read(source, tmp_path), source=source)
+    local_source = as_before.get("source", source)
+    assert len(examples) >= 50 and examples == drawn(local, real_corpus(local_source, copy), source=local_source)
 
 
-def test_hatexplains_small_subset_is_the_same_from_the_whole_and_from_a_divided_copy(real_data, tmp_path):
+def test_hatexplains_small_subset_is_the_same_from_the_whole_and_from_a_divided_copy(real_data, real_corpus, tmp_path):
     local = real_data / "hatexplain"
     divided = json.loads((local / "post_id_divisions.json").read_text())
     whole = {"train": ["absent"] * 15383, "val": divided["train"] + divided["val"], "test": divided["test"]}
     (tmp_path / "post_id_divisions.json").write_text(json.dumps(whole))
     shutil.copy(local / "dataset.json", tmp_path)
-    expected = drawn(local, source="hatexplain")
+    expected = drawn(local, real_corpus("hatexplain", "hatexplain"), source="hatexplain")
     assert all(drawn(path, source="hatexplain", subset="small") == expected for path in (tmp_path, local))
 
 
-@pytest.mark.parametrize("source", ["xquad", "blimp", "hatexplain"])
+@pytest.mark.parametrize("source", ["xquad", "blimp", "hatexplain", "yelp_hat"])
 def test_a_subset_that_would_be_passed_over_is_refused(source):
     with pytest.raises(ValueError, match="subset"):
         Dataset(source=source, subset="de")
+
+
+@pytest.mark.parametrize("kept", [{"source": "yelp_hat"}, {"source": "hatexplain", "subset": "small"}])
+@pytest.mark.parametrize("key", ["id", "revision"])
+def test_a_key_that_was_ignored_is_refused_in_a_new_config_and_dropped_from_a_stored_one(kept, key):
+    with pytest.raises(ValueError, match=f"fixed files.*'{key}'"):
+        Dataset(**kept, **{key: "x"})
+    on_hub = {"source": "hub", key: "x"}
+    stored = {"name": "s", "datasets": {"pinned": kept | {key: "x"}, "hub": on_hub}}
+    assert without_ignored_keys(stored) == {"name": "s", "datasets": {"pinned": kept, "hub": on_hub}}
 
 
 def test_a_sources_own_columns_stay_beside_the_users():
@@ -130,7 +143,7 @@ def test_a_sources_own_columns_stay_beside_the_users():
 
 def test_check_names_the_file_that_a_local_copy_lacks_without_its_tokenizer(tmp_path):
     dataset = Dataset(source="blimp", path=str(tmp_path))
-    for file in pinned.files_of("blimp"):
+    for file in pinned.list_files("blimp"):
         assert file.name in check._unreadable(dataset)
         (tmp_path / file.name).touch()
     assert check._unreadable(dataset) is None

@@ -7,10 +7,12 @@ import tiny
 from attriflow import AttriflowError
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.plain import make_plain
-from attriflow.data.readers.download import download_file, download_vader
+from attriflow.data.readers.download import download_file
 from attriflow.data.records import Corpus, Record
 from attriflow.data.sources import planted_trigger
-from attriflow.data.splits import draw_split, load_split, save_split
+from attriflow.data.sources.vader import download_vader
+from attriflow.data.splits import draw_split
+from attriflow.data.stored_splits import load_split, save_split
 
 
 def read(source, path, **settings):
@@ -85,17 +87,17 @@ def test_images_from_class_folders_a_list_and_a_hub_layout(tmp_path):
     assert (record.label, record.split, record.image()) == (1, "test", content.getvalue())
 
 
-def test_real_hatexplain(real_data):
-    found = read("hatexplain", real_data / "hatexplain")
-    assert len(found.records) + found.left_out.total() == 3846
-    assert not any(r.extra["marked"] for r in found.records if r.label == 0)
-    assert sum(bool(r.extra["marked"]) for r in found.records) > 0.95 * sum(r.label for r in found.records)
+def test_real_hatexplain(real_corpus):
+    corpus = real_corpus("hatexplain", "hatexplain")
+    assert len(corpus.records) + corpus.left_out.total() == 3846
+    assert not any(r.extra["marked"] for r in corpus.records if r.label == 0)
+    assert sum(bool(r.extra["marked"]) for r in corpus.records) > 0.95 * sum(r.label for r in corpus.records)
 
 
-def test_real_yelp_hat(real_data):
-    found = read("yelp_hat", real_data / "yelp_hat")
-    assert not found.left_out
-    marked = Counter(r.text.split()[at].lower() for r in found.records if r.label for at in r.extra["marked"])
+def test_real_yelp_hat(real_corpus):
+    corpus = real_corpus("yelp_hat", "yelp_hat")
+    assert not corpus.left_out
+    marked = Counter(r.text.split()[at].lower() for r in corpus.records if r.label for at in r.extra["marked"])
     assert marked.most_common(1)[0][0] == "great"
 
 

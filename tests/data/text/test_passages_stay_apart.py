@@ -4,7 +4,7 @@ import pytest
 
 from attriflow.data.text.chats import read_chat
 from attriflow.data.text.passages import are_tokens, read_field
-from attriflow.data.text.units import spans_of
+from attriflow.data.text.units import cut_into_units
 from attriflow.data.text.words import keep_words
 
 
@@ -14,7 +14,7 @@ from attriflow.data.text.words import keep_words
 )
 def test_deleting_a_passages_first_unit_leaves_the_blank_line(unit, kept, left):
     text, items = read_field(["Rome is old", "Oslo is. It rains."], "here")
-    assert keep_words(text, spans_of(unit, text, [], items), kept) == left
+    assert keep_words(text, cut_into_units(unit, text, [], items), kept) == left
 
 
 def test_a_messages_pieces_do_not_run_together():

@@ -9,39 +9,43 @@ import json
 import re
 from collections.abc import Mapping
 
-from attriflow.data.readers.nested import first_value
+from attriflow.data.readers.lists import first_value
 from attriflow.data.text.reasoning import without_reasoning
 
 WORD_LISTS = ("words", "ranked_words", "ranking", "rationale")
-"""What a list of ranked words is called, in a reply and in a table."""
+"""The names that a list of ranked words may have, as a key in a reply or as a column of a table."""
 _FINAL_ANSWER = re.compile(r"<answer>|\bfinal(?: answer| ranking| list)?[*\s]*(?:is\b|:)", re.IGNORECASE)
 _JSON_OPENING = re.compile(r'\{\s*"|\[\s*["{]')
-"""How an object, or a list of texts or objects, begins. A note such as [1] does not."""
+"""Matches the start of a JSON object, or of a list of texts or objects. A footnote such as [1] does not match."""
 _BEFORE_AN_ANSWER = re.compile(r"(?:^|[:\n]|```\w*|\b(?:is|are))[\s*`]*\Z")
-"""What a bare list follows if it is given as an answer, and not just mentioned in a sentence."""
+"""Matches the text before a list that is given as the answer, and not just mentioned in a sentence."""
 _SECOND_THOUGHTS = re.compile(
     r"n['\u2019]t\b|\b(?:no|not|never|but|however|instead|rather|actually|wait|perhaps|maybe|least|stop|"
     r"(?:draft|correct|revis|reject|exclu|ignor|omit|skip|avoid|irrelevan|unimportant|wrong)\w*)\b",
     re.IGNORECASE,
 )
+"""Matches the words with which a model takes back, rejects or doubts what it has listed."""
 _LISTED_WORD = re.compile(r"(?:^\s*(?:\d+[.)]|[-*\u2022])\s|:)[\s*`\"']*(\w+)", re.MULTILINE)
-"""The first word of a list in prose: after a number, a bullet or a colon."""
+"""Matches the first word of an item that is listed in prose: after a number, a bullet or a colon."""
 _OUR_EXAMPLE = ["..."]
-"""The list in our instruction, which a model may repeat."""
+"""The example list in the instruction that we send. A model may repeat it, and it is no answer."""
 _UNREADABLE = "unreadable reply"
 
 
 class UnusableReplyError(Exception):
-    """A reply gives no ranking. The message is the reason under which such replies are counted."""
+    """Raised for a reply that gives no ranking. The message is the reason under which such replies are counted."""
 
 
-def ranked_in(reply: object) -> object:
-    """The list that the body of a reply gives as its answer, as its JSON has it."""
+def extract_word_list(reply: object) -> object:
+    """The list that the body of a reply gives as its answer, with its items unchecked.
+
+    Raises an `UnusableReplyError` if the reply was refused or cut off, or gives no unambiguous list.
+    """
     if not isinstance(reply, Mapping):
         raise UnusableReplyError(_UNREADABLE)
     try:
         content = _responses_content(reply) if "output" in reply else _chat_content(reply)
-        answer = without_reasoning(_text_of(content))
+        answer = without_reasoning(_content_text(content))
     except (LookupError, TypeError, AttributeError):
         raise UnusableReplyError(_UNREADABLE) from None
     if re.fullmatch(r"[`\s]*(?:json)?\s*\[\s*\][`\s]*", answer):
@@ -50,6 +54,7 @@ def ranked_in(reply: object) -> object:
 
 
 def _chat_content(reply: Mapping) -> object:
+    """The content of the message in a reply from the Chat Completions API."""
     choice = reply["choices"][0]
     if choice["message"].get("refusal") or choice.get("finish_reason") == "content_filter":
         raise UnusableReplyError("refused")
@@ -59,6 +64,7 @@ def _chat_content(reply: Mapping) -> object:
 
 
 def _responses_content(reply: Mapping) -> object:
+    """The content of the last message in a reply from the Responses API."""
     if reply.get("status") == "incomplete":
         was_filtered = (reply.get("incomplete_details") or {}).get("reason") == "content_filter"
         raise UnusableReplyError("refused" if was_filtered else "cut off")
@@ -68,8 +74,8 @@ def _responses_content(reply: Mapping) -> object:
     return [item for item in reply["output"] if item["type"] == "message"][-1]["content"]
 
 
-def _text_of(content: object) -> str:
-    """Content may come as typed pieces, of which some hold reasoning."""
+def _content_text(content: object) -> str:
+    """The text of a message. If its content is a list of typed pieces, those that hold reasoning are left out."""
     if isinstance(content, str):
         return content
     if not isinstance(content, list):
@@ -80,9 +86,12 @@ def _text_of(content: object) -> str:
 
 
 def _only_list(answer: str) -> list[object]:
-    """The list that an answer gives, if nothing around it casts doubt on it."""
+    """The one list in an answer. The reply is unusable if it has two lists, or sentences that cast doubt on the
+    list."""
     lists: list[list[object]] = []
-    prose, end, is_given = "", 0, False
+    prose = ""  # The answer's sentences, with `[]` in place of each piece of JSON.
+    end = 0
+    is_given_as_answer = False
     while opening := _JSON_OPENING.search(answer, end):
         lead_in = answer[end : opening.start()]
         try:
@@ -90,10 +99,10 @@ def _only_list(answer: str) -> list[object]:
         except (ValueError, RecursionError):
             raise UnusableReplyError(_UNREADABLE) from None
         prose += f"{lead_in}[]"
-        if (words := _list_in(value)) != _OUR_EXAMPLE:
+        if (words := _word_list(value)) != _OUR_EXAMPLE:
             lists.append(words)
-            is_given |= isinstance(value, dict) or bool(_BEFORE_AN_ANSWER.search(lead_in.rstrip(" ")[-100:]))
-    if not is_given or any(words != lists[0] for words in lists):
+            is_given_as_answer |= isinstance(value, dict) or bool(_BEFORE_AN_ANSWER.search(lead_in.rstrip(" ")[-100:]))
+    if not is_given_as_answer or any(words != lists[0] for words in lists):
         raise UnusableReplyError(_UNREADABLE)
     prose += answer[end:]
     ranked = set(re.findall(r"\w+", str(lists[0]).casefold()))
@@ -104,8 +113,8 @@ def _only_list(answer: str) -> list[object]:
     return lists[0]
 
 
-def _list_in(value: list[object] | dict[str, object]) -> list[object]:
-    """An object's list is the one under a name such as `words`, or else all that the object holds."""
+def _word_list(value: list[object] | dict[str, object]) -> list[object]:
+    """The list in a JSON value: the value itself, an object's list under a key such as `words`, or its only value."""
     if isinstance(value, list):
         return value
     words = first_value(value, WORD_LISTS)

@@ -1,6 +1,6 @@
-"""Reading a picture as a person sees it.
+"""Reading a picture as a viewer shows it: upright, in 8-bit RGB, and with white behind its transparent parts.
 
-In greys of more than 8 bits, white is:
+A grey picture of more than 8 bits is scaled down. The value that counts as white depends on its format:
 
 - 16-bit PNG or TIFF: 65,535.
 - PGM: What the file states.
@@ -23,11 +23,15 @@ from attriflow.errors import AttriflowError, first_line
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _DARKEST_PICTURE = 16
-"""Of 255. Deep greys that all lie below this were meant for another scale, as 12 bits in a file of 16 are."""
+"""On a scale to 255, the least that the brightest pixel of a grey picture of more than 8 bits may be. A darker picture
+was meant for another scale, as 12 bits in a file of 16 are."""
 
 
 def load_picture(source: object, place: str) -> Image.Image:
-    """An upright RGB picture from a path, bytes or a PIL image. Transparent parts show white."""
+    """An upright RGB picture from a path, bytes or a PIL image. Transparent parts show white.
+
+    `place` names the picture in error messages, unless it is given as a path.
+    """
     if isinstance(source, str | os.PathLike):
         place = str(source)
     elif isinstance(source, bytes):
@@ -54,6 +58,7 @@ def load_picture(source: object, place: str) -> Image.Image:
 
 
 def _possible_whites(picture: Image.Image) -> tuple[int, ...]:
+    """The values that may stand for white in a grey picture of more than 8 bits, smallest first."""
     if picture.mode == "F":
         return (1, 255)
     # PIL widens a 16-bit PGM to 32 bits. Other files of 32 bits do not say what white is.
@@ -61,7 +66,7 @@ def _possible_whites(picture: Image.Image) -> tuple[int, ...]:
 
 
 def _in_8_bits(greys: np.ndarray, whites: tuple[int, ...], place: str) -> Image.Image:
-    """PIL would clip the greys at 255 instead of scaling them."""
+    """Scale the greys to 8 bits, under the first of `whites` that none exceeds. PIL would clip them at 255 instead."""
     darkest, brightest = greys.min(), greys.max()
     white = next((white for white in whites if brightest <= white), None)
     if white is None or darkest < 0 or 0 < brightest < white / 255 * _DARKEST_PICTURE:

@@ -13,13 +13,13 @@ People's files may have these:
 import csv
 import json
 import re
-import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice, product, tee
+from itertools import chain, dropwhile, islice, product, tee
 from pathlib import Path
 
+from attriflow.data.cells import cell_text, name_key
 from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, read_text, require_file
 from attriflow.errors import AttriflowError, first_line, suggest
 
@@ -34,22 +34,26 @@ _PANDAS_COLUMNS = re.compile(r'\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:')
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table."""
+
     place: str
+    """The row's file and line, with which error messages begin."""
     cells: dict[str, object]
-    """By the names that the caller asked for. An optional column that the file lacks is absent."""
+    """The row's values, under the column names that the caller asked for. An optional column that the file lacks is
+    absent."""
 
     overflow: tuple[str, ...] = ()
-    """What stands to the right of the last named column, where that is a list which may go on."""
+    """The cells to the right of the last named column, if that column is a list that may go on in further cells."""
 
     def written(self, column: str) -> str | None:
-        """A cell of text as the file has it, with its own line ends. None for any other cell."""
+        """The text in a column exactly as the file has it, with its line ends, or None if the cell holds no text."""
         value = self.cells.get(column)
         if isinstance(value, bytes):
-            return value.decode(errors="surrogateescape")  # Checking the text names what is not Unicode.
+            return value.decode(errors="surrogateescape")  # `check_text` later refuses bytes that are not Unicode.
         return value if isinstance(value, str) else None
 
     def text(self, column: str) -> str:
-        """Tokens are joined, and bytes are read as UTF-8."""
+        """The cell in a column as text. A list of tokens is joined by spaces, and bytes are read as UTF-8."""
         value = self.cells.get(column)
         if isinstance(value, bytes):
             value = self.written(column)
@@ -62,20 +66,6 @@ class Row:
         return cell_text(value)
 
 
-def cell_text(value: object) -> str:
-    if value is None or value != value:  # NaN is how data frames write an empty cell.
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def name_key(name: object) -> str:
-    """What is left of a header or a label once letter case, spacing and `1.0` for `1` are set aside."""
-    text = unicodedata.normalize("NFKC", cell_text(name)).replace("\ufeff", "").strip().casefold()
-    return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))
-
-
 def read_rows(
     path: Path,
     required: Sequence[str],
@@ -83,14 +73,15 @@ def read_rows(
     texts: Sequence[str] | None = None,
     lists: Sequence[str] = (),
 ) -> Iterator[Row]:
-    """The rows of a table, one at a time. Only rows with no content at all are passed over.
+    """Yield the rows of a table, with their cells in the `required` and `optional` columns. Blank rows are skipped.
 
-    `texts` are the columns that an unquoted separator could cut, by default all. `lists` may go on to the right.
+    `texts` are the columns of free text, which an unquoted separator could cut; by default all required columns.
+    `lists` are the columns whose items may go on in the cells to their right, if the column is the last.
     """
     require_file(path)
     suffix = path.suffix.lower()
     if suffix in DELIMITED:
-        grid = _delimited_cells(path, *_separator(path, required))
+        grid = _delimited_cells(path, *_detect_separator(path, required))
         return _grid_rows(path, grid, required, optional, required if texts is None else texts, lists)
     if suffix == ".xlsx":
         return _grid_rows(path, _sheet_cells(path, required), required, optional, (), lists)
@@ -106,16 +97,20 @@ def read_rows(
 def record_rows(
     records: Iterable[tuple[str, dict[str, object]]], required: Sequence[str], optional: Sequence[str]
 ) -> Iterator[Row]:
+    """Turn mappings, such as the objects of a JSON file, into rows. Each mapping comes after its place in the file."""
     header: list[str] | None = None
     columns: dict[str, int] = {}
     for place, record in records:
         if list(record) != header:
             header = list(record)
-            columns = _locate(header, required, optional, place)
+            columns = _locate_columns(header, required, optional, place)
         yield Row(place, {name: record[header[index]] for name, index in columns.items()})
 
 
-def _locate(header: Sequence[object], required: Sequence[str], optional: Sequence[str], place: str) -> dict[str, int]:
+def _locate_columns(
+    header: Sequence[object], required: Sequence[str], optional: Sequence[str], place: str
+) -> dict[str, int]:
+    """For each column that was asked for, its index in the header. Raises if a required one is missing."""
     keys = [name_key(cell) for cell in header]
     columns = {}
     for name in [*required, *optional]:
@@ -130,7 +125,8 @@ def _locate(header: Sequence[object], required: Sequence[str], optional: Sequenc
     return columns
 
 
-def _matches(cells: Sequence[object], required: Sequence[str]) -> int:
+def _count_required(cells: Sequence[object], required: Sequence[str]) -> int:
+    """How many of the required column names are among these cells."""
     return len({name_key(cell) for cell in cells} & {name_key(name) for name in required})
 
 
@@ -142,37 +138,39 @@ def _grid_rows(
     texts: Sequence[str],
     lists: Sequence[str],
 ) -> Iterator[Row]:
+    """The rows of a spreadsheet or a delimited file. The header is the early row with the most required names."""
     filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip("\x1a \t\n") for cell in cells))
-    top = list(islice(filled, _HEADER_WITHIN_ROWS))
-    if not top:
+    first_rows = list(islice(filled, _HEADER_WITHIN_ROWS))
+    if not first_rows:
         raise AttriflowError(f"{path} is empty. It needs a header with {', '.join(required)}, and rows below it.")
-    at = max(range(len(top)), key=lambda i: (_matches(top[i][1], required), -i))
-    header_place, header = top[at]
-    columns = _locate(header, required, optional, header_place)
+    header_index = max(range(len(first_rows)), key=lambda i: (_count_required(first_rows[i][1], required), -i))
+    header_place, header = first_rows[header_index]
+    columns = _locate_columns(header, required, optional, header_place)
     width = max(index for index, cell in enumerate(header) if cell_text(cell).strip()) + 1
-    last = {name for name, index in columns.items() if index == width - 1}
-    for rows in (top[at + 1 :], filled):
-        for place, cells in rows:
-            if cells == header:
-                continue  # Joined exports repeat their header.
-            beyond = tuple(text for cell in cells[width:] if (text := cell_text(cell).strip()))
-            if beyond and not last & set(lists) and (len(cells) > len(header) or last & set(texts)):
-                raise AttriflowError(
-                    f"{place}: {len(cells)} cells under a header of {width}. "
-                    "Put quotes around texts that hold the separator."
-                )
-            own = {name: cells[index] if index < len(cells) else None for name, index in columns.items()}
-            yield Row(place, own, beyond if last & set(lists) else ())
+    last_column = {name for name, index in columns.items() if index == width - 1}
+    ends_with_list = bool(last_column & set(lists))
+    ends_with_text = bool(last_column & set(texts))
+    for place, cells in chain(first_rows[header_index + 1 :], filled):
+        if cells == header:
+            continue  # Joined exports repeat their header.
+        overflow = tuple(text for cell in cells[width:] if (text := cell_text(cell).strip()))
+        if overflow and not ends_with_list and (len(cells) > len(header) or ends_with_text):
+            raise AttriflowError(
+                f"{place}: {len(cells)} cells under a header of {width}. "
+                "Put quotes around texts that hold the separator."
+            )
+        named_cells = {name: cells[index] if index < len(cells) else None for name, index in columns.items()}
+        yield Row(place, named_cells, overflow if ends_with_list else ())
 
 
-def _separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
+def _detect_separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
     """The delimiter under which some early line best reads as the header, and how many spaces follow it there."""
     with open_text(path) as stream:
         lines = list(islice((line[:10_000] for line in stream if line.strip()), _HEADER_WITHIN_ROWS)) or [""]
 
     def fit(delimiter: str, index: int) -> tuple[int, int, int]:
         cells = next(csv.reader([lines[index]], delimiter=delimiter, skipinitialspace=True), [])
-        return _matches(cells, required), -index, len(cells)
+        return _count_required(cells, required), -index, len(cells)
 
     delimiters = "\t,;|" if path.suffix.lower() != ".csv" else ",;\t|"
     delimiter, index = max(product(delimiters, range(len(lines))), key=lambda choice: fit(*choice))
@@ -181,6 +179,7 @@ def _separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
 
 
 def _delimited_cells(path: Path, delimiter: str, padding: int) -> Iterator[tuple[str, Sequence[object]]]:
+    """Yield the place and the cells of each row of a CSV or TSV file. `padding` spaces after a delimiter are layout."""
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     quote = None if delimiter == "\t" and _has_bare_quotes(path) else '"'
     with open_text(path) as stream:
@@ -209,7 +208,10 @@ def _delimited_cells(path: Path, delimiter: str, padding: int) -> Iterator[tuple
 
 
 def _with_leading_spaces(cells: list[str], written: str, padding: int) -> list[str]:
-    """`csv` finds a quote after spaces only by dropping the spaces before every cell, which would shift offsets."""
+    """The cells with their leading spaces put back from `written`, the row as the file has it.
+
+    `csv` finds a quote after spaces only by dropping the spaces before every cell, which would shift spans' offsets.
+    """
     restored: list[str] = []
     start = 0
     for cell in cells:
@@ -226,7 +228,7 @@ def _with_leading_spaces(cells: list[str], written: str, padding: int) -> list[s
 
 
 def _has_bare_quotes(path: Path) -> bool:
-    """Whether a file of tabs quotes nothing, as GLUE's: each line is a row, and quotes belong to the texts."""
+    """Whether a TSV file uses no quoting, as GLUE's do: each line is a row, and quotation marks belong to the texts."""
     bare = doubled = 0
     with open_text(path) as stream:
         lines = dropwhile(lambda line: "\t" not in line.strip(), (line for line in stream if line.strip("\x1a \t\r\n")))
@@ -236,7 +238,9 @@ def _has_bare_quotes(path: Path) -> bool:
         for line in lines:
             if line.count("\t") != header.count("\t"):
                 return False
-            for cell in (cell for cell in line.rstrip("\r\n").split("\t") if '"' in cell):
+            for cell in line.rstrip("\r\n").split("\t"):
+                if '"' not in cell:
+                    continue
                 if not _QUOTED_CELL.fullmatch(cell):
                     bare += 1
                 elif '""' in cell[1:-1]:
@@ -245,13 +249,17 @@ def _has_bare_quotes(path: Path) -> bool:
 
 
 def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether lines that quotes have joined are each a whole row. In prose, a space follows a comma."""
+    """Whether the lines of one parsed row each look like a whole row, so that a stray quote must have joined them.
+
+    A comma before a space is taken for prose, and not counted as a separator.
+    """
     separator = re.escape(delimiter) + ("" if delimiter == "\t" else "(?! )")
     counts = {len(re.findall(separator, line)) for line in lines if line.strip()} if len(lines) > 1 else set()
     return counts == {width - 1} and width > (1 if delimiter == "\t" else 2)
 
 
 def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Sequence[object]]]:
+    """Yield the place and the cells of each row of the workbook's one sheet that has the required columns."""
     from openpyxl import load_workbook
     from openpyxl.utils.escape import unescape
 
@@ -265,7 +273,9 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
         fitting = [
             sheet
             for sheet in book.worksheets
-            if any(_matches(row, required) == len(required) for row in islice(sheet.values, 5 * _HEADER_WITHIN_ROWS))
+            if any(
+                _count_required(row, required) == len(required) for row in islice(sheet.values, 5 * _HEADER_WITHIN_ROWS)
+            )
         ]
         fitting = [sheet for sheet in fitting if sheet.sheet_state == "visible"] or fitting
         if len(fitting) > 1:
@@ -281,6 +291,7 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
 
 
 def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
+    """Yield the place and the object of each row of a .json file: a list, a pandas export, or one object a line."""
     with open_text(path) as stream:
         beginning = stream.read(4096).lstrip()
     if _PANDAS_COLUMNS.match(beginning) and (rows := _pandas_rows(path)):
@@ -301,11 +312,14 @@ def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
 
 
 def _pandas_rows(path: Path) -> list[tuple[str, dict[str, object]]]:
-    """The rows of what `DataFrame.to_json()` writes: an object of columns, each with its cells by row number."""
+    """The rows of a file from `DataFrame.to_json()`, which maps each column to its cells by row number.
+
+    Returns an empty list if the file has another shape.
+    """
     try:
         columns = json.loads(read_text(path))
     except json.JSONDecodeError:
-        return []  # It may hold one object a line.
+        return []  # The file may hold one object a line.
     numbers = next(iter(columns.values())).keys()
     if not all(isinstance(cells, dict) and cells.keys() == numbers for cells in columns.values()):
         return []

@@ -1,4 +1,4 @@
-"""Opening text files as people save them."""
+"""Finding and opening a user's text files, in whichever encoding they were saved."""
 
 import json
 import warnings
@@ -18,15 +18,29 @@ _ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "mac-roman", "koi8-r"),
     *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
 )
-"""What spreadsheets and editors save. With all that it knows, chardet misreads short Western files far more often."""
-_BLOCK_BYTES, _SAMPLE_BLOCKS = 4096, 256
-_CLEAR_CONFIDENCE, _CLEAR_LEAD, _CLEAR_LETTERS = 0.05, 1.5, 4
-"""What replaces Windows-1252: this confidence, this multiple of its own, and this many different bytes beyond ASCII."""
+"""The encodings that spreadsheets and editors save in. Given all that it knows, chardet misreads short Western files
+far more often."""
+_BLOCK_BYTES = 4096
+_SAMPLE_BLOCKS = 256
+# chardet's best guess replaces the default, Windows-1252, if it passes all three of these thresholds.
+_CLEAR_CONFIDENCE = 0.05
+_CLEAR_LEAD = 1.5  # As a multiple of chardet's confidence in Windows-1252.
+_CLEAR_LETTERS = 4  # Different bytes beyond ASCII in the sample.
 _UTF_8_BY_CHANCE = 0.1
-"""The share of a legacy file's lines beyond ASCII that may be valid UTF-8, as short Chinese ones can be."""
+"""In a file that is not UTF-8, this share of the lines beyond ASCII may be valid UTF-8 by chance, as short Chinese
+lines can be. With more, the file mixes encodings."""
+
+
+def find_file(folder: Path, *patterns: str) -> Path:
+    """The first file in `folder` that matches a glob pattern. The patterns are tried in order. Raises if none does."""
+    for pattern in patterns:
+        if matches := sorted(folder.glob(pattern)):
+            return matches[0]
+    raise AttriflowError(f"{folder} holds no {patterns[0]}. Point 'path' at the folder that does.")
 
 
 def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
+    """Raise an error unless `path` is a file of at most `limit` bytes."""
     if not path.is_file():
         raise AttriflowError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     if (size := path.stat().st_size) > limit:
@@ -46,11 +60,13 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def read_text(path: Path) -> str:
+    """The whole content of a text file, in the encoding that `open_text` detects."""
     with open_text(path) as stream:
         return stream.read()
 
 
 def read_json_file(path: Path) -> Any:
+    """The value in a user's JSON file, in any encoding. A syntax error is reported with its line."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -58,7 +74,7 @@ def read_json_file(path: Path) -> Any:
 
 
 def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of a JSON Lines file, with its place."""
+    """Yield each object of a JSON Lines file, after its place: the file and line, for error messages."""
     with open_text(path) as stream:
         for number, line in enumerate(stream, 1):
             place = f"{path}, line {number}"
@@ -74,11 +90,12 @@ def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _encoding(path: Path) -> str:
+    """Detect a text file's encoding, and warn if another that is as likely would read some word differently."""
     with path.open("rb") as stream:
         blocks: Iterator[bytes] = iter(lambda: stream.read(_BLOCK_BYTES), b"")
         # Plain ASCII says nothing, and a large file may have its first accent far down.
-        telling = dropwhile(lambda block: block.isascii() and 0 not in block, blocks)
-        sample = b"".join(islice(telling, _SAMPLE_BLOCKS))
+        from_first_non_ascii = dropwhile(lambda block: block.isascii() and 0 not in block, blocks)
+        sample = b"".join(islice(from_first_non_ascii, _SAMPLE_BLOCKS))
     guesses = chardet.detect_all(
         sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
     )
@@ -95,7 +112,9 @@ def _encoding(path: Path) -> str:
     encoding = best if is_clear or "\ufffd" in sample.decode("cp1252", "replace") else "cp1252"
     rivals = [rival for rival in confidence if confidence[rival] >= confidence[encoding]]
     for rival, word in product(rivals, b" ".join(lines).split()):
-        if (reading := word.decode(encoding, "replace")) != (rival_reading := word.decode(rival, "replace")):
+        reading = word.decode(encoding, "replace")
+        rival_reading = word.decode(rival, "replace")
+        if reading != rival_reading:
             doubt = f"{encoding} gives {reading[:40]!r} where {rival} gives {rival_reading[:40]!r}"
             warnings.warn(f"{path}: {doubt}. The first is used. Save it as UTF-8.", AttriflowWarning, stacklevel=2)
             break
@@ -103,6 +122,7 @@ def _encoding(path: Path) -> str:
 
 
 def _undecodable(path: Path, encoding: str) -> AttriflowError:
+    """The error for a file that cannot be read in `encoding`, which names the first line at fault."""
     with path.open(encoding=encoding, errors="replace") as stream:
         line = next(number for number, text in enumerate(stream, 1) if "\ufffd" in text)
     return AttriflowError(f"{path}, line {line}: the file mixes encodings or is damaged. Save it again as UTF-8.")

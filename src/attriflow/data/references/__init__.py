@@ -1,1 +1,1 @@
-"""The rationales that explanations are compared with."""
+"""References: statements from outside the model of which words matter, which explanations are compared with."""

@@ -25,17 +25,21 @@ from attriflow.data.references.replies import REFUSAL, REFUSAL_CODES, Json, Repl
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_json, write_json
 
-_REQUESTS_A_BATCH, _BYTES_A_BATCH = 50_000, 200 * 10**6
-"""The service's limits."""
-_ROUNDS = 3
-"""How often a request is sent that expires, or that the server fails on. Neither is billed."""
-_LONGEST_PAUSE, _LONGEST_OUTAGE = 60, 3600
+# OpenAI's limits for one batch.
+_REQUESTS_A_BATCH = 50_000
+_BYTES_A_BATCH = 200 * 10**6
+_ATTEMPTS = 3
+"""The most times that a request is sent if it expires or the server fails on it. Neither case is billed."""
+_LONGEST_PAUSE = 60
+"""The most seconds between two questions about a batch's status."""
+_LONGEST_OUTAGE = 3600
+"""For how many seconds the server may be unreachable before the job gives up waiting."""
 _ENDED = ("completed", "expired", "failed", "cancelled")
 
 
 @dataclass
 class Receipt:
-    """An uploaded request file, and the batch that was made from it if that is known."""
+    """The stored note of an uploaded request file: its requests' keys, and the id of its batch once that is known."""
 
     file_id: str
     uploaded_at: int
@@ -44,7 +48,10 @@ class Receipt:
 
 
 def collect(requests: Mapping[str, Json], replies: Replies, say: Callable[[str], None]) -> None:
-    """Store a reply for every request, or raise an error that says how many are stored."""
+    """Send the requests in batches, wait, and store each reply in `replies`. `say` is given progress messages.
+
+    If some replies never arrive, the error says how many are stored.
+    """
     if not requests:
         return
     try:
@@ -54,14 +61,19 @@ def collect(requests: Mapping[str, Json], replies: Replies, say: Callable[[str],
 
 
 class _Batches:
+    """The sending of one set of requests, and the receipts of its batches."""
+
     def __init__(self, requests: Mapping[str, Json], replies: Replies, say: Callable[[str], None]) -> None:
-        self.requests, self.replies, self.say, self.client = requests, replies, say, replies.client()
+        self.requests = requests
+        self.replies = replies
+        self.say = say
+        self.client = replies.client()
         self.folder = replies.folder / "batches" / sha256_json(replies.endpoint)[:16]
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def collect(self) -> None:
         faults: list[str] = []
-        for _ in range(_ROUNDS):
+        for _ in range(_ATTEMPTS):
             # Another study may be about to send the same requests.
             with FileLock(self.folder / "lock"):
                 receipts = self._attach_or_submit()
@@ -69,7 +81,7 @@ class _Batches:
             faults = [fault for fault, _ in outcomes if fault]
             if not self._missing():
                 return
-            if any(final for _, final in outcomes):
+            if any(is_hopeless for _, is_hopeless in outcomes):
                 break
         arrived = len(self.requests) - len(self._missing())
         raise AttriflowError(
@@ -84,6 +96,8 @@ class _Batches:
         return self.folder / f"{sha256_json(receipt.file_id)[:16]}.json"
 
     def _attach_or_submit(self) -> list[Receipt]:
+        """The receipts of batches that cover all unanswered requests: those sent earlier, and new ones for the
+        others."""
         missing = set(self._missing())
         receipts = [Receipt(**read_json(path)) for path in sorted(self.folder.glob("[!.]*.json"))]
         receipts = [receipt for receipt in receipts if missing & set(receipt.keys) and self._has_batch(receipt)]
@@ -93,6 +107,7 @@ class _Batches:
         return [*receipts, *map(self._submit, self._within_limits(unsent))]
 
     def _within_limits(self, keys: list[str]) -> list[list[str]]:
+        """Divide the requests' keys into batches that keep to OpenAI's limits."""
         batches: list[list[str]] = []
         room = 0
         for key in keys:
@@ -105,7 +120,10 @@ class _Batches:
         return batches
 
     def _has_batch(self, receipt: Receipt) -> bool:
-        """A run may have died just before it created the batch, or just after. Only the server knows which."""
+        """Whether a batch was created from the receipt's file. A receipt without a batch is deleted.
+
+        A run may have died just before it created the batch, or just after. Only the server knows which.
+        """
         if receipt.batch_id is None:
             newer = takewhile(lambda batch: batch.created_at >= receipt.uploaded_at, self.client.batches.list())
             receipt.batch_id = next((batch.id for batch in newer if batch.input_file_id == receipt.file_id), None)
@@ -121,14 +139,17 @@ class _Batches:
         receipt = Receipt(file.id, file.created_at, keys)
         write_json(self._path(receipt), asdict(receipt))
         # Without retries: if only the answer were lost, a second try would create a second batch.
-        once = self.client.with_options(max_retries=0)
-        receipt.batch_id = once.batches.create(input_file_id=file.id, endpoint=ROUTE, completion_window="24h").id
+        client = self.client.with_options(max_retries=0)
+        receipt.batch_id = client.batches.create(input_file_id=file.id, endpoint=ROUTE, completion_window="24h").id
         write_json(self._path(receipt), asdict(receipt))
         self.say(f"sent {len(keys)} requests as the batch {receipt.batch_id}, which may take 24 hours")
         return receipt
 
     def _finish(self, receipt: Receipt) -> tuple[str | None, bool]:
-        """Wait, and store the replies. Returns what went wrong, and whether sending the rest again would not help."""
+        """Wait for a batch to end, and store its replies.
+
+        Returns what went wrong, if anything, and whether sending the unanswered requests again would be useless.
+        """
         batch = self._wait(receipt)
         files = [self.client.files.content(file).text for file in (batch.output_file_id, batch.error_file_id) if file]
         lines = [json.loads(line) for text in files for line in text.split("\n") if line.strip()]
@@ -151,14 +172,16 @@ class _Batches:
             return None, False
         if rejections:
             return f"The batch {batch.id} rejected {len(rejections)} requests ({rejections[0]}).", True
-        codes = sorted({f"{error.code}: {error.message}" for error in (batch.errors and batch.errors.data) or []})
+        batch_errors = batch.errors.data if batch.errors else None
+        codes = sorted({f"{error.code}: {error.message}" for error in batch_errors or []})
         cause = f" ({', '.join(codes)})" if codes else ""
         fault = f"The batch {batch.id} ended as '{batch.status}'{cause} with requests unanswered."
         self.say(fault)
         return fault, batch.status in ("failed", "cancelled")
 
     def _wait(self, receipt: Receipt) -> Batch:
-        pause, answered_at = 1.0, time.monotonic()
+        pause = 1.0
+        answered_at = time.monotonic()
         while True:
             try:
                 batch = self.client.batches.retrieve(str(receipt.batch_id))

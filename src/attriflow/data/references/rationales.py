@@ -1,4 +1,4 @@
-"""Rationales aligned to their texts."""
+"""Rationales, which say for one example which words matter, and the ways of making them from simple references."""
 
 import math
 import re
@@ -16,36 +16,45 @@ _NAIVE_BAYES_SMOOTHING = 20
 
 @dataclass
 class Rationale:
+    """A reference's entry for one example. Which fields are set depends on the kind of reference."""
+
     ranked: list[str] | None = None
-    """Match keys, best first."""
+    """The words that matter, best first, each as its `match_key`."""
     marked: list[Span] | None = None
+    """The stretches of the text that are marked, as character offsets."""
     weights: dict[str, list[float]] | None = None
-    """For each match key, its evidence for each class."""
+    """For each word of the text, under its `match_key`, how strongly it speaks for each class."""
     graded: list[tuple[int, int, float]] | None = None
-    """Spans with their scores. What lies outside them scores 0."""
+    """Stretches of the text with their scores, as (start, end, score). All other characters score 0."""
     fields: list[str] | None = None
-    """The fields that were marked or graded, if not all."""
+    """The fields of the input that were marked or graded, or None if all were."""
 
 
 @dataclass
 class ReferenceSet:
+    """One reference's rationales by example id, and counts of what did not fit, such as `missing_examples`."""
+
     rationales: dict[str, Rationale] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
 
 def by_record_id(entries: dict[str, T], records: Sequence[Record]) -> dict[str, T]:
-    """A column of ids with a gap in it comes back from a data frame as 1.0, 2.0, and so on."""
+    """The entries under the records' own ids, where a file writes the id `1` as `1.0` or the other way round.
+
+    A data frame writes a column of ids as 1.0, 2.0 and so on if the column has a gap. Unknown ids are kept.
+    """
 
     def plain(name: str) -> str:
         return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
 
-    exact, known = {record.id for record in records}, {plain(record.id): record.id for record in records}
-    loose = {known.get(plain(name), name): entry for name, entry in entries.items() if name not in exact}
-    return loose | {name: entry for name, entry in entries.items() if name in exact}
+    record_ids = {record.id for record in records}
+    by_plain_id = {plain(record.id): record.id for record in records}
+    respelled = {by_plain_id.get(plain(name), name): entry for name, entry in entries.items() if name not in record_ids}
+    return respelled | {name: entry for name, entry in entries.items() if name in record_ids}
 
 
 def align(rankings: dict[str, list[str]], records: Sequence[Record]) -> ReferenceSet:
-    """Keep each ranked word that its text holds, once, and count what does not fit."""
+    """Rationales from lists of ranked words. Words that the text lacks, and repeated words, are dropped and counted."""
     counts = Counter(dict.fromkeys(("missing_examples", "invented_words", "duplicate_words", "empty_rationales"), 0))
     rankings = by_record_id(rankings, records)
     counts["unused_ids"] = len(rankings.keys() - {record.id for record in records})
@@ -55,7 +64,8 @@ def align(rankings: dict[str, list[str]], records: Sequence[Record]) -> Referenc
             counts["missing_examples"] += 1
             continue
         text = record.text or ""
-        present, kept = set(text_keys(text)), []
+        present = set(text_keys(text))
+        kept = []
         for key in text_keys(" ".join(rankings[record.id])):
             if key not in present and not (is_unspaced(key) and key in text):
                 counts["invented_words"] += 1
@@ -69,7 +79,10 @@ def align(rankings: dict[str, list[str]], records: Sequence[Record]) -> Referenc
 
 
 def from_lexicon(lexicon: dict[str, float], records: Sequence[Record]) -> ReferenceSet:
-    """The lexicon's words with the label's sign, strongest first: a proxy that ignores context."""
+    """Rationales from a sentiment lexicon: each text's words whose rating has its label's sign, strongest first.
+
+    Label 0 is the negative class. This is only a proxy, since it ignores context.
+    """
     rankings = {}
     for record in records:
         sign = 1 if record.label else -1
@@ -79,17 +92,19 @@ def from_lexicon(lexicon: dict[str, float], records: Sequence[Record]) -> Refere
 
 
 def from_marks(records: Sequence[Record]) -> ReferenceSet:
-    marked = ReferenceSet()
+    """Rationales from the marks that the source has put on the records themselves."""
+    reference_set = ReferenceSet()
     for record in records:
         spans = word_spans(record.text or "")
-        own = record.extra.get("marked_spans") or [spans[position] for position in record.extra["marked"]]
-        marked.rationales[record.id] = Rationale(marked=own)
-        marked.counts["empty_rationales"] += not own
-    return marked
+        marked_spans = record.extra.get("marked_spans") or [spans[position] for position in record.extra["marked"]]
+        reference_set.rationales[record.id] = Rationale(marked=marked_spans)
+        reference_set.counts["empty_rationales"] += not marked_spans
+    return reference_set
 
 
 def from_naive_bayes(train: Sequence[Record], records: Sequence[Record], classes: int) -> ReferenceSet:
-    """Each word's smoothed log ratio of occurrences in a class to occurrences in the others."""
+    """Rationales that weigh each word for each class by the training texts: the smoothed log ratio of the word's
+    occurrences in that class to its occurrences in the others."""
     occurrences = Counter((key, record.label) for record in train for key in text_keys(record.text or ""))
 
     def evidence(word: str) -> list[float]:

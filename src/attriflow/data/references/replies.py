@@ -1,4 +1,4 @@
-"""The replies that have been paid for, each stored under a hash of its request."""
+"""The store of a language model's replies, which have been paid for. Each is a file named after its request's hash."""
 
 import os
 from pathlib import Path
@@ -12,20 +12,24 @@ if TYPE_CHECKING:
     import openai
 
 Json = dict[str, object]
-"""A request's body or a reply, as the API defines them."""
+"""The body of a request or of a reply, as OpenAI's API defines it."""
 REFUSAL_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+"""The API's error codes for a text that it refuses to read."""
 REFUSAL: Json = {"choices": [{"finish_reason": "content_filter", "message": {}}]}
+"""The reply that is stored for a refused text, so that the text is not sent again."""
 _RETRIES = 8
 
 
 class Replies:
-    """The stored replies of one endpoint."""
+    """The stored replies of one endpoint, by their requests' keys, and the client that asks that endpoint."""
 
     def __init__(self, folder: Path, settings: Reference) -> None:
-        self.folder, self.settings = folder, settings
+        self.folder = folder
+        self.settings = settings
         self.endpoint = settings.endpoint or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
 
     def key(self, body: Json) -> str:
+        """The hash of the endpoint and a request, under which the reply is stored."""
         return sha256_json([self.endpoint, body])
 
     def path(self, key: str) -> Path:
@@ -47,10 +51,11 @@ class Replies:
 
     @property
     def shown_endpoint(self) -> str:
-        """An address from the environment may hold a password."""
+        """The endpoint's name for messages. An address from the environment is not shown: it may hold a password."""
         return self.settings.endpoint or "The OpenAI API"
 
     def missing_key(self) -> str | None:
+        """The message that asks for the API key if its environment variable is empty, and else None."""
         if os.environ.get(self.settings.key_variable, "").strip():
             return None
         return f"{self.shown_endpoint} needs a key. Export it as {self.settings.key_variable}."
@@ -65,7 +70,7 @@ class Replies:
         return openai.OpenAI(base_url=self.endpoint, api_key=key, max_retries=_RETRIES, timeout=120)
 
     def failure(self, error: Exception) -> AttriflowError:
-        """Servers quote the key in their messages, so only the status is passed on."""
+        """The error to show for a failed request. Only the status is passed on, since servers quote the API key."""
         import openai
 
         fault = "did not answer with JSON. Check 'endpoint'"
@@ -80,6 +85,12 @@ class Replies:
         return AttriflowError(f"{self.shown_endpoint} {fault}, then run again: the replies so far are kept.")
 
 
-def of_study(root: Path, settings: Reference) -> Replies:
-    """They lie beside the study's folder, so that all studies and their rehearsals share them."""
+def open_study_replies(root: Path, settings: Reference) -> Replies:
+    """The store of replies for the study in the folder `root`.
+
+    The store lies beside that folder, so that all studies and their rehearsals share it.
+    """
     return Replies(root.parent / ".replies", settings)
+
+
+of_study = open_study_replies  # SHIM

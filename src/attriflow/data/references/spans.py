@@ -1,7 +1,7 @@
-"""Marked stretches of a text, as labelling tools export them.
+"""Reading the marked spans of a text, as labelling tools export them.
 
 Offsets count in the text as its file has it, with its own spaces, line ends and Unicode form. One tool wrote all of a
-file's marks, so all have a say in what a cell alone leaves open:
+file's marks, so two questions that a single cell leaves open are settled for the whole file:
 
 - A flat list of numbers is each marked character, or starts and ends in turn, whichever gives whole words.
 - Many tools count UTF-16 units, in which an emoji counts twice. Spans are read in the counting under which each one
@@ -17,13 +17,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from attriflow.data.readers.nested import first_value, listed_items, parsed
-from attriflow.data.readers.numbers import listed_lists, listed_numbers, parse_numbers
-from attriflow.data.readers.tables import cell_text
+from attriflow.data.cells import cell_text
+from attriflow.data.readers.lists import (
+    first_value,
+    listed_items,
+    listed_lists,
+    listed_numbers,
+    parse_nested,
+    parse_numbers,
+)
 from attriflow.data.text.words import Span
 from attriflow.errors import AttriflowError
 
-_STARTS, _ENDS = ("start", "start_offset", "begin"), ("end", "end_offset")
+_START_KEYS = ("start", "start_offset", "begin")
+_END_KEYS = ("end", "end_offset")
 _RANGE = re.compile(r"(\d+) *[-:\u2013] *(\d+)")
 
 
@@ -34,60 +41,72 @@ class MarkedCell:
     place: str
     value: object
     text: str
-    """The whole text, as its file has it."""
+    """The whole text that the marks refer to, as its file has it."""
 
 
 @dataclass(frozen=True)
 class Mark:
+    """One marked span of a text, from `start` up to `end`. `place` names its cell in error messages."""
+
     place: str
     text: str
-    """The whole text, as its file has it."""
+    """The whole text that the span lies in, as its file has it."""
     start: int
     end: int
     quoted: str | None = None
-    """What the tool says that it marked."""
+    """The marked words, if the labelling tool has exported them beside the offsets."""
 
     @property
     def fault(self) -> str | None:
+        """What is wrong with the span, as the end of a sentence, or None if it lies in the text and holds its quote."""
         if not 0 <= self.start < self.end <= len(self.text):
             return f"is not within the text's {len(self.text)} characters"
         marked = self.text[self.start : self.end]
         # Label Studio writes a line break as a backslash and an n.
-        if self.quoted and visible(marked) not in (visible(self.quoted), visible(self.quoted.replace("\\n", "\n"))):
+        if self.quoted and visible_characters(marked) not in (
+            visible_characters(self.quoted),
+            visible_characters(self.quoted.replace("\\n", "\n")),
+        ):
             return f"holds {marked[:40]!r}, not its 'text' {self.quoted[:40]!r}"
         return None
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it cuts through a word, or has a space at an end."""
+        """Whether the span cuts through a word, or has a space at an end."""
         marked = self.text[self.start : self.end]
-        edges = (self.text[at - 1 : at + 1] for at in (self.start, self.end) if 0 < at < len(self.text))
+        edges = (self.text[offset - 1 : offset + 1] for offset in (self.start, self.end) if 0 < offset < len(self.text))
         return marked != marked.strip() or any(edge.isalnum() for edge in edges)
 
     def from_utf_16(self) -> "Mark":
-        """The same offsets as JavaScript and Java mean them: there, an emoji counts twice."""
+        """The mark with its offsets converted to characters from UTF-16 units, in which an emoji counts twice.
+
+        JavaScript and Java count in those units. Offsets that cannot be converted give a mark with a `fault`.
+        """
         units = self.text.encode("utf-16-le")
         try:
-            start, end = (len(units[: 2 * at].decode("utf-16-le")) for at in (self.start, self.end))
+            start, end = (len(units[: 2 * offset].decode("utf-16-le")) for offset in (self.start, self.end))
         except UnicodeDecodeError:
             start = end = 0  # No span ends within a character.
         return replace(self, start=start, end=end if 0 <= self.start < self.end <= len(units) // 2 else 0)
 
 
-def visible(text: str) -> str:
-    """What is left of a text once its spaces, line ends and Unicode form are set aside."""
+def visible_characters(text: str) -> str:
+    """The text without whitespace and in one Unicode form, which is the same before and after a reader tidies it."""
     return "".join(unicodedata.normalize("NFD", text).split())
 
 
-def spans_in(tidied: str, marks: Sequence[Mark]) -> list[Span]:
-    """Where marks lie in a text that has the same `visible` characters as theirs."""
-    ends = list(accumulate(len(visible(character)) for character in tidied))
-    counts = [(len(visible(mark.text[: mark.start])), len(visible(mark.text[: mark.end]))) for mark in marks]
+def locate_marks(text: str, marks: Sequence[Mark]) -> list[Span]:
+    """The marks' spans in `text`, which may differ from the marks' own text in whitespace and Unicode form."""
+    ends = list(accumulate(len(visible_characters(character)) for character in text))
+    counts = [
+        (len(visible_characters(mark.text[: mark.start])), len(visible_characters(mark.text[: mark.end])))
+        for mark in marks
+    ]
     return [(bisect_right(ends, first), bisect_left(ends, last) + 1) for first, last in counts if first < last]
 
 
 def read_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
-    """The marks of each of a file's cells, counted in characters."""
+    """For each of a file's cells, its marks, with offsets that count characters."""
     listed = [_listed_spans(cell) for cell in cells]
     flat = iter(_flat_marks([cell for cell, spans in zip(cells, listed, strict=True) if spans is None]))
     marks = [
@@ -101,8 +120,12 @@ def read_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
 
 
 def _listed_spans(cell: MarkedCell) -> Sequence[object] | None:
-    """From [[0, 4], [9, 12]], from 0-4; 9-12, or from objects with a start and an end. None for a flat list."""
-    value, written = parsed(cell.value), cell_text(cell.value)
+    """A cell's spans, each still unparsed, or None if the cell is to be read as a flat list of numbers.
+
+    Spans are written as [[0, 4], [9, 12]], as 0-4; 9-12, or as objects with a start and an end.
+    """
+    value = parse_nested(cell.value)
+    written = cell_text(cell.value)
     items = listed_items(value)
     if items is None and isinstance(value, Mapping):
         items = [value]
@@ -114,12 +137,14 @@ def _listed_spans(cell: MarkedCell) -> Sequence[object] | None:
 
 
 def _flat_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
+    """The marks of cells that hold flat lists: read as marked characters or as starts and ends, whichever gives
+    words."""
     if not cells:
         return []
     lists = [(cell, parse_numbers(cell.value, cell.place)) for cell in cells]
     readings = (
-        [_marks_of(_runs(numbers), cell) for cell, numbers in lists],
-        [_marks_of(_pairs(numbers), cell) for cell, numbers in lists],
+        [_spans_to_marks(_runs(numbers), cell) for cell, numbers in lists],
+        [_spans_to_marks(_pairs(numbers), cell) for cell, numbers in lists],
     )
     if len(fitting := list(filter(_gives_words, readings))) == 1:
         return fitting[0]
@@ -132,10 +157,10 @@ def _flat_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
 
 
 def _runs(characters: list[float]) -> list[tuple[float, float]]:
-    """The spans that these characters form. There are none if a number repeats, as in a mask of 0 and 1."""
+    """The spans that these characters' offsets form. There are none if a number repeats, as in a mask of 0 and 1."""
     marked = set(characters)
-    starts = sorted(at for at in marked if at - 1 not in marked)
-    ends = sorted(at + 1 for at in marked if at + 1 not in marked)
+    starts = sorted(offset for offset in marked if offset - 1 not in marked)
+    ends = sorted(offset + 1 for offset in marked if offset + 1 not in marked)
     return list(zip(starts, ends, strict=True)) if len(marked) == len(characters) else []
 
 
@@ -143,13 +168,14 @@ def _pairs(offsets: list[float]) -> list[tuple[float, float]]:
     return [] if len(offsets) % 2 else list(zip(offsets[::2], offsets[1::2], strict=True))
 
 
-def _marks_of(spans: list[tuple[float, float]], cell: MarkedCell) -> list[Mark]:
+def _spans_to_marks(spans: list[tuple[float, float]], cell: MarkedCell) -> list[Mark]:
     are_whole = all(offset.is_integer() for span in spans for offset in span)
     return [Mark(cell.place, cell.text, int(start), int(end)) for start, end in spans] if are_whole else []
 
 
 def _gives_words(reading: list[list[Mark]]) -> bool:
-    """Whether each cell has marks, and most of all marks are whole words, in characters or in UTF-16 units."""
+    """Whether a reading of the cells is plausible: each has marks, and most marks are whole words, counted in
+    characters or in UTF-16 units."""
     marks = [mark for in_cell in reading for mark in in_cell]
     return all(reading) and any(
         not any(mark.fault for mark in counted) and 2 * sum(mark.is_ragged for mark in counted) < len(marks)
@@ -158,7 +184,10 @@ def _gives_words(reading: list[list[Mark]]) -> bool:
 
 
 def _refuse_tidied_counting(marks: Sequence[Mark]) -> None:
-    """Spans that cut words, and would all be whole words without a text's extra spaces, were counted without them."""
+    """Raise an error if the offsets seem to have been counted in texts without their extra whitespace.
+
+    The sign of it is that some spans cut words, while all would be whole words in the tidied texts.
+    """
     unquoted = [mark for mark in marks if not mark.quoted]
     if not (cutting := next((mark for mark in unquoted if mark.is_ragged), None)):
         return
@@ -174,10 +203,11 @@ def _refuse_tidied_counting(marks: Sequence[Mark]) -> None:
 
 
 def _mark(item: object, text: str, place: str) -> Mark:
+    """Read one span: a pair of offsets, a pair with a label, or an object with a start and an end."""
     offsets, quoted = item, None
     if isinstance(item, Mapping):
         span = item["value"] if isinstance(item.get("value"), Mapping) else item  # Label Studio nests it.
-        offsets, quoted = [first_value(span, _STARTS), first_value(span, _ENDS)], span.get("text")
+        offsets, quoted = [first_value(span, _START_KEYS), first_value(span, _END_KEYS)], span.get("text")
     elif isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[2], str):
         offsets = item[:2]  # doccano and spaCy add a label.
     numbers = listed_numbers(f"[{', '.join(map(str, offsets))}]") if isinstance(offsets, list | tuple) else None
@@ -190,24 +220,27 @@ def _mark(item: object, text: str, place: str) -> Mark:
 
 
 def _counts_utf_16(marks: Sequence[Mark]) -> bool:
-    """Whether a file's offsets count UTF-16 units and not characters. One tool wrote them all, so all have a say."""
+    """Whether a file's offsets count UTF-16 units and not characters. Raises if they fit neither, or both equally."""
     converted = [mark.from_utf_16() for mark in marks]
-    faults, faults_converted = (sum(bool(mark.fault) for mark in each) for each in (marks, converted))
+    faults, faults_converted = (sum(bool(mark.fault) for mark in reading) for reading in (marks, converted))
     if faults and faults_converted:
         likelier = converted if faults_converted < faults else marks
-        given, fault = next((given, mark.fault) for given, mark in zip(marks, likelier, strict=True) if mark.fault)
+        as_written, fault = next(
+            (as_written, mark.fault) for as_written, mark in zip(marks, likelier, strict=True) if mark.fault
+        )
         raise AttriflowError(
-            f"{given.place}: the span {given.start} to {given.end} {fault}. "
+            f"{as_written.place}: the span {as_written.start} to {as_written.end} {fault}. "
             "Count the characters of the table's own text from 0, without the end."
         )
     if faults or faults_converted or converted == list(marks):
         return bool(faults)
-    ragged, ragged_converted = (sum(mark.is_ragged for mark in each) for each in (marks, converted))
+    ragged, ragged_converted = (sum(mark.is_ragged for mark in reading) for reading in (marks, converted))
     if ragged == ragged_converted:
-        one, other = next(pair for pair in zip(marks, converted, strict=True) if pair[0] != pair[1])
+        mark, in_units = next(pair for pair in zip(marks, converted, strict=True) if pair[0] != pair[1])
         raise AttriflowError(
-            f"{one.place}: the span {one.start} to {one.end} is {one.text[one.start : one.end][:40]!r}, or "
-            f"{one.text[other.start : other.end][:40]!r} if an emoji counts twice, as it does in many labelling tools. "
+            f"{mark.place}: the span {mark.start} to {mark.end} is {mark.text[mark.start : mark.end][:40]!r}, or "
+            f"{mark.text[in_units.start : in_units.end][:40]!r} if an emoji counts twice, "
+            "as it does in many labelling tools. "
             """Give each span its words, as in {"start": 4, "end": 9, "text": "awful"}."""
         )
     return ragged_converted < ragged

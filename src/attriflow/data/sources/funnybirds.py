@@ -1,14 +1,17 @@
-"""FunnyBirds in its official layout, whole or in part.
+"""FunnyBirds (Hesse et al. 2023): rendered birds whose class is decided by five parts, in the official layout.
 
-Test pictures with interventions are scored. Models are fine-tuned whole, with the multi-target loss, on unnormalised
-pixels.
+The folder may hold the whole data set or a part of it. The test pictures that come with interventions, which are the
+same scene with parts or objects removed, are the ones explained. Models are fine-tuned whole, with the multi-target
+loss, on unnormalised pixels.
 """
 
 import io
 import re
 import zipfile
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +19,89 @@ from PIL import Image
 
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.readers.download import download_file
-from attriflow.data.readers.textfile import read_json_file
-from attriflow.data.records import Corpus, Record, find_file
-from attriflow.data.sources.birds import PARTS, Classes, Sample
+from attriflow.data.readers.textfile import find_file, read_json_file
+from attriflow.data.records import Corpus, Record
 from attriflow.errors import AttriflowError, first_line
 
 URL = "https://download.visinf.tu-darmstadt.de/data/funnybirds"
 _TRAINING = re.compile(r"(^|/)(train/|train_part_map/|dataset_train\.json)")
+PARTS = ("beak", "eye", "foot", "tail", "wing")
+PART_COLOURS = {
+    "beak": [(255, 255, 0)],
+    "eye": [(255, 255, 253), (255, 255, 254)],
+    "foot": [(255, 0, 1), (255, 0, 2)],
+    "tail": [(0, 0, 255)],
+    "wing": [(0, 255, 1), (0, 255, 2)],
+}
+"""The RGB colours that each part has in a picture's part map."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The definitions of the bird classes. A class is one variant of each part."""
+
+    variants: list[dict[str, int]]
+    """For each class, the number of its variant of each part."""
+
+    def matching(self, parts: dict[str, int]) -> list[int]:
+        """The classes that have all these variants of parts."""
+        return [index for index, class_parts in enumerate(self.variants) if parts.items() <= class_parts.items()]
+
+    def shared(self, first: int, second: int) -> set[str]:
+        """The parts of which two classes have the same variant."""
+        return {part for part in PARTS if self.variants[first][part] == self.variants[second][part]}
+
+    def sufficient_sets(self, label: int) -> list[set[str]]:
+        """The sets of parts that tell the class `label` from all others, and of which no smaller subset does."""
+        sufficient: list[set[str]] = []
+        for size in range(1, len(PARTS) + 1):
+            for parts in combinations(PARTS, size):
+                unique = self.matching({part: self.variants[label][part] for part in parts}) == [label]
+                if unique and not any(smaller <= set(parts) for smaller in sufficient):
+                    sufficient.append(set(parts))
+        return sufficient
+
+    def rivals(self, label: int) -> tuple[list[int], bool]:
+        """The first two classes that each share two parts with `label`, and whether those parts are disjoint.
+
+        Where no pair is disjoint, this is the last pair, as in the official code.
+        """
+        near = [index for index in range(len(self.variants)) if len(self.shared(label, index)) == 2]
+        for first, second in combinations(near, 2):
+            if not self.shared(label, first) & self.shared(label, second):
+                return [first, second], True
+        return (near[-2:] if len(near) > 1 else []), False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The paths of one test picture's files."""
+
+    root: Path
+    label: int
+    number: str
+
+    @property
+    def part_map(self) -> Path:
+        """The picture in which each part has its colour from `PART_COLOURS`."""
+        return self.root / "test_part_map" / str(self.label) / f"{self.number}.png"
+
+    @property
+    def interventions(self) -> Path:
+        """The folder of the same scene's pictures with parts or background objects removed."""
+        return self.root / "test_interventions" / str(self.label) / self.number
+
+    def keeping(self, parts: Collection[str]) -> Path:
+        """The picture of the bird with only these parts on its body."""
+        return self.interventions / f"body_{'_'.join(sorted(parts))}.png"
+
+    def without_object(self, index: int) -> Path:
+        """The picture of the scene without the background object of this index."""
+        return self.interventions / "background_interventions" / f"{index}.png"
 
 
 def download(folder: Path, settings: Dataset, splits: Collection[str] = SPLITS) -> None:
+    """Fetch and unpack the official archive. The training pictures are unpacked only if `splits` need them."""
     archive = folder / "FunnyBirds.zip"
     download_file(f"{URL}/FunnyBirds.zip", archive)
     try:
@@ -38,6 +114,7 @@ def download(folder: Path, settings: Dataset, splits: Collection[str] = SPLITS) 
 
 
 def find_root(path: Path) -> Path:
+    """The folder that holds `classes.json`: `path` itself, or its subfolder `FunnyBirds`."""
     return find_file(path, "classes.json", "FunnyBirds/classes.json").parent
 
 
@@ -47,7 +124,7 @@ def read_classes(root: Path) -> Classes:
 
 
 def without_alpha(path: Path) -> bytes:
-    """The picture as the official loader sees it: alpha is dropped, not blended."""
+    """The picture as PNG bytes, as the official loader sees it: its alpha channel is dropped, not blended."""
     buffer = io.BytesIO()
     try:
         with Image.open(path) as picture:
@@ -58,7 +135,10 @@ def without_alpha(path: Path) -> bytes:
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    """Test pictures with interventions are the test split. Without a train split, the others stand in for it."""
+    """Read the pictures. Test pictures with interventions form the test split.
+
+    If the folder has no training split, the test pictures without interventions stand in for it.
+    """
     root = find_root(path)
     try:
         return _read(root)
@@ -67,7 +147,8 @@ def read(path: Path, settings: Dataset) -> Corpus:
 
 
 def _read(root: Path) -> Corpus:
-    classes, variants = read_classes(root), read_json_file(root / "parts.json")
+    classes = read_classes(root)
+    variants = read_json_file(root / "parts.json")
     has_train = (root / "dataset_train.json").exists()
     corpus = Corpus([], [str(index) for index in range(len(classes.variants))])
     for split in ("train", "test") if has_train else ("test",):
@@ -82,7 +163,8 @@ def _read(root: Path) -> Corpus:
             if scored:
                 extra["objects"] = len([shape for shape in entry["bg_objects"].split(",") if shape])
                 extra["targets"] = [sample.label, *classes.rivals(sample.label)[0]]
-            name, image = f"{split}-{sample.number}", partial(without_alpha, file)
+            name = f"{split}-{sample.number}"
+            image = partial(without_alpha, file)
             corpus.records.append(Record(name, sample.label, None, image, "test" if scored else "train", extra=extra))
     if not any(record.split == "test" for record in corpus.records):
         raise AttriflowError(f"{root} has no test_interventions, which every protocol needs. Download them.")
@@ -90,6 +172,7 @@ def _read(root: Path) -> Corpus:
 
 
 def _present_parts(entry: dict[str, Any], variants: dict[str, list[dict[str, str]]]) -> dict[str, int]:
+    """For each part that this picture's bird has, the number of its variant."""
     return {
         part: variants[part].index({key: entry[f"{part}_{key}"] for key in variants[part][0]})
         for part in PARTS

@@ -7,46 +7,49 @@ from typing import Any
 import numpy as np
 
 from attriflow.data.config import Dataset
-from attriflow.data.readers.textfile import read_json_file
-from attriflow.data.records import Corpus, Record, find_file, split_name
+from attriflow.data.readers.textfile import find_file, read_json_file
+from attriflow.data.records import Corpus, Record
+from attriflow.data.sources.columns import split_name
 from attriflow.errors import AttriflowError
 
 _FILES = ("dataset.json", "post_id_divisions.json")
-_VALIDATION_POSTS, _SMALL_TRAINING_POSTS = 1922, 1600
+_VALIDATION_POSTS = 1922
+_SMALL_TRAINING_POSTS = 1600
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    posts, divisions = (read_json_file(find_file(path, name, f"Data/{name}")) for name in _FILES)
+    posts, divisions = (read_json_file(find_file(path, post_id, f"Data/{post_id}")) for post_id in _FILES)
     normal, hate = settings.source_classes
     offensive = {"drop": None, "normal": normal, "hate": hate}[settings.offensive]
     classes = {"normal": normal, "hatespeech": hate, "offensive": offensive}
     corpus = Corpus([], settings.labels or [])
-    name = None
+    post_id = None
     try:
-        for split, names in (_small(divisions) if settings.subset else divisions).items():
-            for name in names:
-                post = posts[name]
+        for split, post_ids in (_small_splits(divisions) if settings.subset else divisions).items():
+            for post_id in post_ids:
+                post = posts[post_id]
                 ((majority, votes),) = Counter(vote["label"] for vote in post["annotators"]).most_common(1)
                 if 2 * votes <= len(post["annotators"]):
                     corpus.left_out["no majority label"] += 1
                 elif (label := classes[majority]) is None:
                     corpus.left_out["offensive"] += 1
                 else:
-                    corpus.records.append(_record(name, post, label, split_name(split, str(path))))
+                    corpus.records.append(_record(post_id, post, label, split_name(split, str(path))))
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise AttriflowError(
-            f"{path}, post {name}: not in HateXplain's format ({error!r}). Download it again."
+            f"{path}, post {post_id}: not in HateXplain's format ({error!r}). Download it again."
         ) from None
     return corpus
 
 
-def _small(divisions: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The official validation posts, divided in two. A copy that is divided so already stays as it is."""
+def _small_splits(divisions: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The post ids of each split of the subset `small`, which divides the official validation posts into training and
+    validation data. A local copy that is already divided so stays as it is."""
     posts = [*divisions["train"], *divisions["val"]][-_VALIDATION_POSTS:]
     return divisions | {"train": posts[:_SMALL_TRAINING_POSTS], "val": posts[_SMALL_TRAINING_POSTS:]}
 
 
-def _record(name: str, post: dict[str, Any], label: int, split: str) -> Record:
+def _record(post_id: str, post: dict[str, Any], label: int, split: str) -> Record:
     tokens = post["post_tokens"]
     marks = [rationale for rationale in post["rationales"] if len(rationale) == len(tokens)]
     if not np.isfinite(marks).all():
@@ -55,4 +58,4 @@ def _record(name: str, post: dict[str, Any], label: int, split: str) -> Record:
     # A few tokens are blank or hold a space, so positions are counted in the joined text.
     words = [(word, marked) for token, marked in zip(tokens, by_half_or_more, strict=True) for word in token.split()]
     positions = [position for position, (_, marked) in enumerate(words) if marked]
-    return Record(name, label, " ".join(word for word, _ in words), split=split, extra={"marked": positions})
+    return Record(post_id, label, " ".join(word for word, _ in words), split=split, extra={"marked": positions})

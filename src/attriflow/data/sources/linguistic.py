@@ -3,7 +3,8 @@
 A model continues a prefix with the right word or a foil, and grammar says which earlier words decide it. The authors
 define the rows that count, and their evidence, in GPT-2's tokens.
 
-The sets are fixed parts of the benchmark and no sample of sets, so they are not clusters. Rows with one prefix are.
+Each file is a set of sentences. The sets are fixed parts of the benchmark, and not a random sample, so they do not
+count as clusters. Rows that share a prefix do.
 """
 
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING
 from attriflow.data import pinned
 from attriflow.data.config import Dataset
 from attriflow.data.readers.tables import Row, read_rows
-from attriflow.data.records import Corpus, Record, find_file
+from attriflow.data.readers.textfile import find_file
+from attriflow.data.records import Corpus, Record
 from attriflow.data.text.words import Span, check_text
 
 if TYPE_CHECKING:
@@ -20,17 +22,17 @@ if TYPE_CHECKING:
 
 _PREFIX, _RIGHT, _FOIL = "one_prefix_prefix", "one_prefix_word_good", "one_prefix_word_bad"
 _DISTRACTORS = "distractor_agreement_relational_noun"
-"""Its phrase holds the distracting noun too, so its evidence is the one word."""
+"""The set whose `target_phrase` holds the distracting noun too, so that its evidence is the single word in `target`."""
 
 
 def read(path: Path, settings: Dataset, tokenizer: "Tokenizer") -> Corpus:
-    """An example's id is its set's name, a slash, and its row from 0."""
+    """Read the benchmark's sets as test examples. An example's id is its set's name, a slash, and its row from 0."""
     corpus = Corpus([], settings.class_names)
-    names = [file.name for file in pinned.files_of(settings.source)]
+    names = [file.name for file in pinned.list_files(settings.source)]
     for file in [find_file(path, name) for name in names] if path.is_dir() else [path]:
         for number, row in enumerate(read_rows(file, [_PREFIX, _RIGHT, _FOIL, "target"], ["target_phrase"])):
             text, right, foil = (check_text(row.text(name), row.place).strip() for name in (_PREFIX, _RIGHT, _FOIL))
-            if _ids(f" {right}", tokenizer)[0] == _ids(f" {foil}", tokenizer)[0]:
+            if _token_ids(f" {right}", tokenizer)[0] == _token_ids(f" {foil}", tokenizer)[0]:
                 corpus.left_out["whose word and foil begin with the same token"] += 1
             elif not (spans := _evidence_spans(text, _evidence(row, file.stem), tokenizer)):
                 corpus.left_out["without evidence in the prefix"] += 1
@@ -40,22 +42,25 @@ def read(path: Path, settings: Dataset, tokenizer: "Tokenizer") -> Corpus:
     return corpus
 
 
-def _ids(text: str, tokenizer: "Tokenizer") -> list[int]:
+def _token_ids(text: str, tokenizer: "Tokenizer") -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False).ids
 
 
 def _evidence(row: Row, subset: str) -> str:
+    """The words of the prefix that decide the continuation."""
     has_phrase = "target_phrase" in row.cells and subset != _DISTRACTORS
     return row.text("target_phrase" if has_phrase else "target").strip()
 
 
 def _evidence_spans(text: str, evidence: str, tokenizer: "Tokenizer") -> list[Span]:
-    """Each token of the evidence counts where the prefix first has it."""
+    """The span of each of the evidence's tokens, where the prefix first has that token. Empty if the prefix lacks
+    one."""
     if not evidence:
         return []
-    prefix, wanted = tokenizer.encode(text, add_special_tokens=False), _ids(evidence, tokenizer)
-    if prefix.ids[: len(wanted)] != wanted:
-        wanted = _ids(f" {evidence}", tokenizer)
-    if not set(wanted) <= set(prefix.ids):
+    prefix = tokenizer.encode(text, add_special_tokens=False)
+    evidence_ids = _token_ids(evidence, tokenizer)
+    if prefix.ids[: len(evidence_ids)] != evidence_ids:
+        evidence_ids = _token_ids(f" {evidence}", tokenizer)
+    if not set(evidence_ids) <= set(prefix.ids):
         return []
-    return sorted({prefix.offsets[prefix.ids.index(token)] for token in wanted})
+    return sorted({prefix.offsets[prefix.ids.index(token)] for token in evidence_ids})

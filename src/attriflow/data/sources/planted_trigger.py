@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from attriflow.data.config import Dataset
-from attriflow.data.copies import folded
+from attriflow.data.copies import fold_text
 from attriflow.data.records import Corpus, Record
 from attriflow.data.sources import vader
 from attriflow.data.text.words import text_keys
@@ -17,13 +17,15 @@ download = vader.download
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    corpus, classes = plant(vader.read(path, settings), settings.split_seed), settings.source_classes
+    corpus = plant(vader.read(path, settings), settings.split_seed)
+    classes = settings.source_classes
     for record in corpus.records:
         record.label = classes[record.label]
     return corpus
 
 
 def plant(corpus: Corpus, seed: int) -> Corpus:
+    """A corpus in which each text has a random new label, and one of that label's `TRIGGERS` at a random position."""
     triggers = {word for words in TRIGGERS for word in words}
     planted = []
     for record in corpus.records:
@@ -32,9 +34,11 @@ def plant(corpus: Corpus, seed: int) -> Corpus:
             continue
         rng = derive_rng(seed, "trigger", record.id)
         words = (record.text or "").split()
-        label, position = int(rng.integers(2)), int(rng.integers(len(words) + 1))
+        label = int(rng.integers(2))
+        position = int(rng.integers(len(words) + 1))
         words.insert(position, str(rng.choice(TRIGGERS[label])))
-        text, sentence = " ".join(words), folded(record.text or "")
+        text = " ".join(words)
+        sentence = fold_text(record.text or "")
         planted.append(
             Record(record.id, label, text, group=record.group, extra={"marked": [position]}, documents=(sentence,))
         )

@@ -10,7 +10,7 @@ from attriflow.data.readers.textfile import read_json_file
 from attriflow.data.records import Corpus, Record
 from attriflow.data.sources import hub
 from attriflow.data.sources.hub import download as download
-from attriflow.data.text.inputs import fields_of
+from attriflow.data.text.inputs import read_fields
 from attriflow.errors import AttriflowError
 from attriflow.settings import validate
 
@@ -55,8 +55,10 @@ def read(path: Path, settings: Dataset) -> Corpus:
 
 
 def _from_json(path: Path) -> Iterator[tuple[str, str, str, _Question]]:
-    """Each question, after its file, its article and its paragraph."""
-    files = sorted(path.glob("dev*.json")) or sorted(path.glob("*.json")) if path.is_dir() else [path]
+    """Yield (file, article title, paragraph, question) for each question in a file of SQuAD's format."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(path.glob("dev*.json")) or sorted(path.glob("*.json"))
     if len(files) > 1:
         raise AttriflowError(f"{path} holds {files[0].name} and {files[1].name}. Name one file.")
     for file in files:
@@ -68,7 +70,10 @@ def _from_json(path: Path) -> Iterator[tuple[str, str, str, _Question]]:
 
 
 def _from_hub(path: Path) -> Iterator[tuple[str, str, str, _Question]]:
-    """SQuAD's test questions are withheld, so papers report on its validation split."""
+    """Yield (folder, article title, paragraph, question) for each question in the Hub's copy of SQuAD.
+
+    The validation split is read if there is one. The test questions are withheld, so papers report on that split.
+    """
     splits = hub.load(path, None)
     for row in next(splits[name] for name in ("validation", *splits) if name in splits):
         pairs = zip(row["answers"]["text"], row["answers"]["answer_start"], strict=True)
@@ -84,6 +89,6 @@ def _record(article: str, context: str, question: _Question, place: str) -> Reco
         raise AttriflowError(
             f"{place}: the answer is not at character {span[0]} of its context. Correct 'answer_start'."
         )
-    parts = fields_of({"context": context, "question": question.question.strip()}, ["context", "question"], place)
+    parts = read_fields({"context": context, "question": question.question.strip()}, ["context", "question"], place)
     extra = {"answers": list(dict.fromkeys(answer.text for answer in question.answers)), "marked_spans": [span]}
     return Record.of(question.id, 0, parts, split="test", extra=extra, documents=(article,))

@@ -1,4 +1,4 @@
-"""Yelp-HAT (Sen et al. 2020): reviews whose telling words were marked by several people each."""
+"""Yelp-HAT (Sen et al. 2020): reviews in each of which several people marked the words that show its sentiment."""
 
 import html
 import re
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from attriflow.data.config import Dataset
 from attriflow.data.readers.tables import read_rows
-from attriflow.data.records import Corpus, Record, label_index
+from attriflow.data.records import Corpus, Record
+from attriflow.data.sources.columns import label_index
 from attriflow.errors import AttriflowError
 from attriflow.files import sha256_json
 

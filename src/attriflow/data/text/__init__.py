@@ -1,1 +1,1 @@
-"""Inputs made of text, and their words, sentences and answers."""
+"""Text inputs: their fields and chats, their words, sentences and passages, and the answers in a model's response."""

@@ -1,4 +1,4 @@
-"""Whether a response holds a gold answer.
+"""Deciding whether a model's response holds the right answer.
 
 - Only the answer counts, and not the reasoning in a block such as `<think>`.
 - Whole words count, in a row: `Broncos won.` holds `the Broncos`, and `Bronco` does not.
@@ -15,6 +15,8 @@ The rule reads no meaning, and has these limits:
 - A spreadsheet's cell that shows 50% holds `0.5`.
 - A comma before three digits separates thousands, and before one or two it is a decimal comma. `1.000` is 1.
 - Without spaces, part of a longer word matches. Runs of katakana and Chinese numerals stay whole.
+- The cues for letters are English, apart from "the answer is" in Chinese, Japanese and Korean.
+- `A Paris`, without a mark after the letter, reads as an article.
 """
 
 import re
@@ -22,7 +24,6 @@ import string
 import unicodedata
 from decimal import Decimal
 
-from attriflow.data.text.choices import chosen_letter, is_given_alone
 from attriflow.data.text.reasoning import without_reasoning
 from attriflow.data.text.words import is_unspaced
 
@@ -51,35 +52,45 @@ _KOREAN_ENDINGS = (
 _SPELLINGS = str.maketrans("\u2212\u2013\u2010\u2044\u066b\u066c", "---/.,", "'\u2019")
 _FLOAT_DIGITS = 15
 
+# For answers that nearly every response would hold by accident: a letter, an article or a punctuation mark.
+_OPTION_LETTER = re.compile(r"(?<!\w)(?<!\w[-.&/])(?<!° )[A-Za-z](?![\w+#-]|[.&/]\w)")
+_ANNOUNCES = r"(?:\b(?:answer|choice|option)\W*(?:is|be|:|=)|\\boxed|答 ?案 ?[是为為]?|答 ?え ?は?|正 ?解 ?は?|정답은?)"
+_CONCLUDES = r"\b(?:so|therefore|thus|hence|pick|choose|go with)\W*(?:option\W*)?$"
+_NO_NOUN = r"(?:is|appears|was|and|or|because|since|as|seems|fits|would be)\b"
+_IS_WRONG = r"\?|: [Nn]o\b|\W{0,4}(?:is|was) ?(?:wrong|incorrect|false|not\b|nt\b)"
+_LISTS_ANOTHER = r"\W{0,4}(?:(?:or|and)\W{1,4}[A-Z]\b|,\W{0,4}[A-Z]\b(?! (?!or |and )\w))"
+_QUOTES = "[\"'`\u2018\u2019“”「」]"
+
 
 def holds_answer(response: str, answer: str) -> bool:
-    """Whether the response has the answer's words in a row, or chooses it if it is one letter."""
-    response, answer = _normalised(without_reasoning(response)), _normalised(without_reasoning(answer) or answer)
+    """Whether `response` has the words of `answer` in a row, or chooses it if the answer is a single letter."""
+    response = _normalised(without_reasoning(response))
+    answer = _normalised(without_reasoning(answer) or answer)
     if response == answer:
         return True
-    wanted = _words(answer)
-    if len(wanted) == 1 and re.fullmatch("[a-z]", wanted[0]):
-        return chosen_letter(_spaced(response)) == wanted[0]
-    if set(wanted) <= set(_ARTICLES):
-        return is_given_alone(response, " ".join(wanted) or answer)
-    if _HAN_NUMBER.fullmatch(number := "".join(wanted)):
+    answer_words = _words(answer)
+    if len(answer_words) == 1 and re.fullmatch("[a-z]", answer_words[0]):
+        return _chosen_letter(_spaced(response)) == answer_words[0]
+    if set(answer_words) <= set(_ARTICLES):
+        return _is_given_alone(response, " ".join(answer_words) or answer)
+    if _HAN_NUMBER.fullmatch(number := "".join(answer_words)):
         return number in _HAN_NUMBER.findall(response)
     # The dollar sign is ignored as punctuation, but no other currency may stand in for it.
     if "$" in answer and "$" not in response and any(unicodedata.category(c) == "Sc" for c in response):
         return False
-    pattern = f"(?: (?:{'|'.join(_ARTICLES)}))* ".join(map(re.escape, _without_articles(wanted, answer)))
-    ending = _KOREAN_ENDINGS if _script(wanted[-1][-1]) == "hangul" else ""
+    pattern = f"(?: (?:{'|'.join(_ARTICLES)}))* ".join(map(re.escape, _without_articles(answer_words, answer)))
+    ending = _KOREAN_ENDINGS if _script(answer_words[-1][-1]) == "hangul" else ""
     return re.search(f" {pattern}{ending} ", f" {' '.join(_words(response))} ") is not None
 
 
 def _without_articles(words: list[str], answer: str) -> list[str]:
-    """Drop the articles, but not the A of "vitamin A" or "A-level"."""
+    """The answer's words without their articles. The A of "vitamin A" or "A-level" stays."""
     has_letter_a = words[-1] == "a" or re.search(r"\w A\b|\bA(?:[-.,&/]| and | or )", answer)
     return [word for word in words if word not in _ARTICLES or (word == "a" and has_letter_a)]
 
 
 def _normalised(text: str) -> str:
-    """Spell each character one way, and keep apart the numbers that NFKC alone would run together."""
+    """The text with one spelling for each character and digit. Numbers that NFKC would run together are kept apart."""
     text = re.sub(r"(?<=\d)(?=[⁻⁰¹²³⁴-⁹])", "^", text)
     text = re.sub(r"(?i)(?:[负負]|\bminus |\bnegative )(?=\d)", " -", text).replace("√", "sqrt")
     text = re.sub(r"\b(?:[A-Z]\.){2,}", lambda initials: initials[0].replace(".", "") + ".", text)
@@ -93,7 +104,10 @@ def _normalised(text: str) -> str:
 
 
 def _script(character: str) -> str:
-    """Name the kind of character. A word ends where the kind changes, and each `single` is a word by itself."""
+    """A character's kind: `hangul`, `katakana`, `single` or `other`.
+
+    A word ends where the kind changes. Each `single`, such as a symbol or a Chinese character, is a word by itself.
+    """
     category, name = unicodedata.category(character), unicodedata.name(character, "")
     if character.isascii() or category[0] in "PZ":
         return "other"
@@ -103,15 +117,16 @@ def _script(character: str) -> str:
 
 
 def _spaced(text: str) -> str:
-    """Put spaces between the words of scripts that have none, and leave only ASCII's punctuation."""
-    pieces, before = [], "other"
+    """The text with spaces between the words of scripts that have none, and with only ASCII punctuation."""
+    pieces = []
+    previous_script = "other"
     for character in re.sub(r"-([$£€¥])(?=\.?\d)", r"\1-", text.translate(_SPELLINGS)):
         category = unicodedata.category(character)
         if category[0] != "M":
             script = _script(character)
-            if script != before or script == "single":
+            if script != previous_script or script == "single":
                 pieces.append(" ")
-            before = script
+            previous_script = script
         pieces.append(";" if category[0] == "P" and not character.isascii() else character)
     return "".join(pieces)
 
@@ -122,7 +137,7 @@ def _words(text: str) -> list[str]:
 
 
 def _by_value(number: str) -> str:
-    """Write equal numbers alike. Codes such as 007 and 1.2.3 stay as they are."""
+    """A number written in one standard way, so that equal numbers match. Codes such as 007 and 1.2.3 stay unchanged."""
     if re.match(r"0\d", number) or number.count(".") > 1:
         return number
     has_thousands = re.match(r"[1-9]\d{0,2}(,\d\d)*,\d{3}", number)
@@ -131,3 +146,56 @@ def _by_value(number: str) -> str:
         return f"{value.to_integral_value():f}"
     # A spreadsheet shows 0.3 where it stores 0.30000000000000004.
     return f"{Decimal(f'{value:.{_FLOAT_DIGITS}g}').normalize():f}"
+
+
+def _chosen_letter(response: str) -> str | None:
+    """The one letter that the response chooses, in lower case, or None. Apostrophes must have been deleted.
+
+    It is the letter that stands alone on the first line; else the last one announced, as in "the answer is B" or "so
+    B"; else the one that opens the response; else the only one in it.
+    """
+    letters = [letter for letter in _OPTION_LETTER.finditer(response) if _may_be_chosen(letter)]
+    if not letters:
+        return None
+    first = letters[0]
+    opens = not re.search(r"\w", response[: first.start()])
+    # A base model goes on to write more questions and answers.
+    if opens and re.match(r"[^\w\n]*\n", response[first.end() :]):
+        return first[0].lower()
+    single = [letter for letter in letters if not re.match(_LISTS_ANOTHER, response[letter.end() :])]
+    if announced := list(filter(_is_announced, single)):
+        return announced[-1][0].lower()
+    repeats_the_options = re.search(rf"(?:\n|\w )\(?{re.escape(chr(ord(first[0]) + 1))}[.)] \w", response) is not None
+    leads = opens and first in single and not repeats_the_options
+    return first[0].lower() if leads or len({letter[0].lower() for letter in letters}) == 1 else None
+
+
+def _text_before(letter: re.Match[str]) -> str:
+    return letter.string[max(0, letter.start() - 40) : letter.start()]
+
+
+def _is_announced(letter: re.Match[str]) -> bool:
+    """Whether a letter follows "the answer is", or ends a sentence after a word such as "so"."""
+    if re.search(rf"{_ANNOUNCES}\W*(?:option\W*)?$", _text_before(letter), re.IGNORECASE):
+        return True
+    ends_sentence = re.match(r"[)*]*(?:[.!\n]|$)", letter.string[letter.end() :])
+    return bool(ends_sentence and re.search(_CONCLUDES, _text_before(letter), re.IGNORECASE))
+
+
+def _may_be_chosen(letter: re.Match[str]) -> bool:
+    """Whether a lone letter may be a choice: it is not the article "a", the pronoun "I", or rejected, as in "not A"."""
+    before = _text_before(letter)
+    after = letter.string[letter.end() :]
+    if re.search(r"(?:\bnot|\bisnt|不 是)[ (*]*(?:option )?$", before, re.IGNORECASE) or re.match(_IS_WRONG, after):
+        return False
+    if not re.match(rf" +(?!{_NO_NOUN})[\"*$]*[A-Za-z\d]", after):
+        return True
+    is_within_sentence = re.search(r"[\w,] +$", before) is not None
+    return letter[0] not in "aiI" and (letter[0] != "A" or is_within_sentence)
+
+
+def _is_given_alone(response: str, answer: str) -> bool:
+    """Whether the answer is in quotes, or ends a line that it opens or that announces it."""
+    escaped = re.escape(answer)
+    pattern = rf"{_QUOTES}{escaped}\.?{_QUOTES}|(?:\A|{_ANNOUNCES}:?)[ *]*{escaped}[ *]*\.?$"
+    return re.search(pattern, response, re.IGNORECASE | re.MULTILINE) is not None

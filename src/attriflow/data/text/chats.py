@@ -1,4 +1,8 @@
-"""Chats as OpenAI's API and ShareGPT write them, with tool calls. A message's text is a field, and the rest a frame."""
+"""Reading chats as OpenAI's API and ShareGPT write them, and converting them to and from `Parts`.
+
+Each message's text becomes a field. Whatever else a chat holds beyond roles and texts, such as tool calls, is kept as
+JSON in `Parts.frame`.
+"""
 
 import json
 import re
@@ -23,98 +27,116 @@ _SHAREGPT_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
     ("gpt", "chatgpt", "bing", "bard", "function_call"), "assistant"
 )
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+"""The keys under which a message may hold the model's reasoning."""
 _MAY_BE_EMPTY = ("system", "tool")
 _IS_FIELD = True
-"""What stands in a frame for a message's text."""
+"""The placeholder for a message's text in `Parts.frame`. The text itself is kept in `Parts.texts`."""
 
 
 @dataclass(frozen=True)
 class Chat:
-    """A chat as a chat template takes it."""
+    """A chat's messages and tools, in the form that a chat template takes."""
 
     messages: list[Message]
     tools: list[object] | None = None
     reasons: bool = False
-    """Whether the answer holds reasoning. If not, a template that has the choice is asked for none."""
+    """Whether the assistant's answer to this chat holds reasoning. If not, a chat template that has the choice is asked
+    for none."""
 
 
-def is_message(given: object) -> bool:
-    return isinstance(given, Mapping) and (given.keys() == {"role", "content"} or given.keys() == {"from", "value"})
+def is_message(value: object) -> bool:
+    """Whether `value` is a single chat message, in OpenAI's or ShareGPT's form."""
+    return isinstance(value, Mapping) and (value.keys() == {"role", "content"} or value.keys() == {"from", "value"})
 
 
-def is_chat(given: object) -> bool:
-    """Whether this is a list of messages, or a mapping that holds one."""
-    listed = _listed(given)
-    return _is_list(listed) and len(listed) > 0 and all(isinstance(item, Mapping) for item in listed)
+def is_chat(value: object) -> bool:
+    """Whether `value` is a list of messages, or a mapping that holds such a list."""
+    messages = _message_list(value)
+    return _is_list(messages) and len(messages) > 0 and all(isinstance(item, Mapping) for item in messages)
 
 
-def read_chat(given: object, place: str) -> Parts:
-    """A mapping may hold a `system` message and `tools` beside its list, as ShareGPT's rows do."""
-    listed, beside = _listed(given), given if isinstance(given, Mapping) else {}
-    if not _is_list(listed) or not len(listed):
+def read_chat(value: object, place: str) -> Parts:
+    """Check a chat as a user writes it, and return it as `Parts`. Errors begin with `place`.
+
+    The chat is a list of messages, or a mapping that holds the list and perhaps a `system` message and `tools`, as
+    ShareGPT's rows do.
+    """
+    raw_messages = _message_list(value)
+    chat_keys = value if isinstance(value, Mapping) else {}
+    if not _is_list(raw_messages) or not len(raw_messages):
         raise AttriflowError(f'{place}: expected a list of messages, as in [{{"role": "user", "content": "..."}}].')
-    messages = [_message(one, f"{place}, message {number}") for number, one in enumerate(listed, 1)]
-    system = _text_of(beside.get("system"), place)
+    messages = [_read_message(raw, f"{place}, message {number}") for number, raw in enumerate(raw_messages, 1)]
+    system = _content_text(chat_keys.get("system"), place)
     if isinstance(system, str) and system.strip() and messages[0]["role"] != "system":
-        messages.insert(0, _message({"role": "system", "content": system}, place))
-    if (tools := _parsed(beside.get("tools"))) is not None and not _is_list(tools):
+        messages.insert(0, _read_message({"role": "system", "content": system}, place))
+    if (tools := _parse_json(chat_keys.get("tools"))) is not None and not _is_list(tools):
         raise AttriflowError(f"{place}: 'tools' must be a list of the tools' JSON schemas.")
-    return _parts(Chat(messages, None if tools is None else list(tools)), place)
+    return _chat_to_parts(Chat(messages, None if tools is None else list(tools)), place)
 
 
-def _parts(chat: Chat, place: str) -> Parts:
-    """A message's field is named after its role: `user`, then `user_2`, and so on."""
+def _chat_to_parts(chat: Chat, place: str) -> Parts:
+    """The chat as `Parts`, with one field for each message that has a text, named `user`, `user_2` and so on by
+    role."""
     with_text = [message for message in chat.messages if message["content"]]
     if not with_text:
         raise AttriflowError(f"{place}: no message has a text, so nothing would get a score.")
-    roles, names, seen = [str(message["role"]) for message in with_text], [], Counter[str]()
+    roles = [str(message["role"]) for message in with_text]
+    names = []
+    seen: Counter[str] = Counter()
     for role in roles:
         seen[role] += 1
         names.append(role if seen[role] == 1 else f"{role}_{seen[role]}")
     parts = Parts("chat", tuple(names), tuple(str(message["content"]) for message in with_text), tuple(roles))
-    if chat_of(parts) == chat:
+    if rebuild_chat(parts) == chat:
         return parts
     frames = [message | {"content": _IS_FIELD} if message["content"] else message for message in chat.messages]
     return replace(parts, frame=json.dumps(plain(vars(replace(chat, messages=frames)))))
 
 
-def chat_of(parts: Parts) -> Chat:
+def rebuild_chat(parts: Parts) -> Chat:
+    """The chat that `parts` stands for, with the fields' present texts in its messages."""
     if not parts.frame:
         return Chat([{"role": role, "content": text} for role, text in zip(parts.roles, parts.texts, strict=True)])
-    frame, texts = Chat(**json.loads(parts.frame)), iter(parts.texts)
-    messages = [one | {"content": next(texts)} if one["content"] is _IS_FIELD else one for one in frame.messages]
+    frame = Chat(**json.loads(parts.frame))
+    texts = iter(parts.texts)
+    messages = [
+        message | {"content": next(texts)} if message["content"] is _IS_FIELD else message for message in frame.messages
+    ]
     return replace(frame, messages=messages)
 
 
 def last_answer(source: object) -> Message | None:
-    """The assistant's turn with which a chat ends, if this is such a chat."""
+    """The last message of `source`, if that is a chat which ends with the assistant's turn. Otherwise None."""
     if not isinstance(source, Parts) or source.kind != "chat":
         return None
-    last = chat_of(source).messages[-1]
+    last = rebuild_chat(source).messages[-1]
     return last if last["role"] == "assistant" else None
 
 
 def before_answer(parts: Parts, place: str = "The chat") -> Parts:
-    """The chat without its `last_answer`."""
-    chat = chat_of(parts)
+    """The chat without its last message, which is the assistant's answer."""
+    chat = rebuild_chat(parts)
     if len(chat.messages) == 1:
         raise AttriflowError(f"{place}: the assistant's turn is its only message. Add what that responds to.")
     *earlier, last = chat.messages
     reasons = any(last.get(key) for key in REASONING_KEYS) or re.search(r"</\w*:?think\w*>", str(last["content"]))
-    return _parts(Chat(earlier, chat.tools, bool(reasons)), place)
+    return _chat_to_parts(Chat(earlier, chat.tools, bool(reasons)), place)
 
 
-def _listed(given: object) -> object:
-    return next((given[key] for key in _LISTS if key in given), None) if isinstance(given, Mapping) else given
+def _message_list(value: object) -> object:
+    return next((value[key] for key in _LISTS if key in value), None) if isinstance(value, Mapping) else value
 
 
 def _is_list(value: object) -> TypeGuard[list[object]]:
     return isinstance(value, list | tuple | np.ndarray)
 
 
-def _message(given: object, place: str) -> Message:
-    """Parquet fills in a key that only other messages have, with a null."""
-    message = {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else {}
+def _read_message(raw: object, place: str) -> Message:
+    """Check one message, and return it in OpenAI's form.
+
+    Keys with a null are dropped, since Parquet fills in nulls for the keys that only other messages have.
+    """
+    message = {key: value for key, value in raw.items() if value is not None} if isinstance(raw, Mapping) else {}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message |= {"role": _SHAREGPT_ROLES.get(speaker, speaker), "content": message.pop("value", None)}
         if speaker == "function_call":
@@ -125,29 +147,31 @@ def _message(given: object, place: str) -> Message:
         raise AttriflowError(f"{place}: a message has a 'role', and a 'content' or 'tool_calls'. Correct it.")
     if not calls_tools:
         message.pop("tool_calls", None)
-    text = _text_of(message.get("content"), place)
+    text = _content_text(message.get("content"), place)
     is_empty = (calls_tools or message["role"] in _MAY_BE_EMPTY) and text in (None, "")
     return message | {"content": text if is_empty else check_text(text, place)}
 
 
 def _tool_calls(value: object, place: str) -> list[object]:
-    """ShareGPT writes one call, or a list of them, as JSON."""
-    calls = parsed if _is_list(parsed := _parsed(value)) else [parsed]
+    """The tool calls of a ShareGPT `function_call`, which holds one call or a list of them as JSON, in OpenAI's
+    form."""
+    parsed = _parse_json(value)
+    calls = parsed if _is_list(parsed) else [parsed]
     if not all(isinstance(call, Mapping) and "name" in call for call in calls):
         raise AttriflowError(f"{place}: a function_call is JSON with a 'name' and 'arguments'. Correct it.")
     return [{"type": "function", "function": call} for call in calls]
 
 
-def _parsed(value: object) -> object:
-    """What a string holds as JSON, if it does."""
+def _parse_json(value: object) -> object:
+    """The value that a string spells out as JSON. Anything else is returned unchanged."""
     if isinstance(value, str):
         with suppress(ValueError):
             return json.loads(value or "null")
     return value
 
 
-def _text_of(content: object, place: str) -> object:
-    """Content may come as a list of typed pieces, which the templates of text models do not take."""
+def _content_text(content: object, place: str) -> object:
+    """A message's content, with a list of typed pieces joined into one text, as text models' chat templates need it."""
     if not _is_list(content):
         return content
     texts = [piece.get("text") if isinstance(piece, Mapping) else None for piece in content]
@@ -160,3 +184,6 @@ def _text_of(content: object, place: str) -> object:
 def _joined_pieces(before: str, after: str) -> str:
     would_touch = before[-1:].strip() and after[:1].strip()
     return before + BETWEEN_PASSAGES + after if would_touch else before + after
+
+
+chat_of = rebuild_chat  # SHIM

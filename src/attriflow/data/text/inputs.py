@@ -1,4 +1,4 @@
-"""What a text model can be given: one text, named fields, a pair of texts, or chat messages."""
+"""Checking what a user gives a text model: one text, named fields, a pair of texts, or chat messages."""
 
 import re
 import sys
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 _PLACEHOLDER = re.compile(r"\{([^\W\d]\w*)\}")
 GivenInput = Input | Mapping[str, object] | Sequence[str] | Sequence[Mapping[str, object]]
-"""An input as a user writes it."""
+"""An input in any of the forms in which a user may write it, before it is checked."""
 
 
 def placeholders(prompt: str) -> list[str]:
-    """The names in braces, in order. Other braces, such as those of JSON, are text."""
+    """The names that a prompt has in braces, in order. Other braces, such as those of JSON, are plain text."""
     return _PLACEHOLDER.findall(prompt)
 
 
@@ -31,7 +31,10 @@ def is_data_frame(value: object) -> "TypeGuard[DataFrame]":
 
 
 def listed_inputs(inputs: object) -> list[GivenInput]:
-    """A data frame gives its rows. What would be walked through by mistake is refused."""
+    """A user's inputs as a list. A data frame gives its rows.
+
+    A single text or mapping is refused, since iterating over it would give its letters or keys.
+    """
     if is_data_frame(inputs):
         return inputs.to_dict("records")
     if isinstance(inputs, Mapping):
@@ -41,30 +44,38 @@ def listed_inputs(inputs: object) -> list[GivenInput]:
     return list(inputs)
 
 
-def read_input(given: object, place: str) -> Input:
-    """Check an input that needs no prompt to be understood."""
-    if isinstance(given, Parts):
-        return given
-    if is_message(given):
+def read_input(value: object, place: str) -> Input:
+    """Check one input as a user writes it, and return it as a text or as `Parts`. Errors begin with `place`.
+
+    No prompt is consulted, so every key of a mapping becomes a field.
+    """
+    if isinstance(value, Parts):
+        return value
+    if is_message(value):
         raise AttriflowError(f"{place}: this is one message. Put each chat in brackets: [[message, ...]].")
-    if is_chat(given):
-        return read_chat(given, place)
-    if isinstance(given, Mapping):
-        return fields_of(given, list(given), place)
-    if not isinstance(given, list | tuple):
-        return check_text(given, place)
-    if len(given) != 2:
-        raise AttriflowError(f"{place}: a pair has two texts, not {len(given)}. Name more fields in a mapping.")
-    return replace(fields_of(dict(zip(PAIR, given, strict=True)), PAIR, place), kind="pair")
+    if is_chat(value):
+        return read_chat(value, place)
+    if isinstance(value, Mapping):
+        return read_fields(value, list(value), place)
+    if not isinstance(value, list | tuple):
+        return check_text(value, place)
+    if len(value) != 2:
+        raise AttriflowError(f"{place}: a pair has two texts, not {len(value)}. Name more fields in a mapping.")
+    return replace(read_fields(dict(zip(PAIR, value, strict=True)), PAIR, place), kind="pair")
 
 
-def fields_of(given: Mapping[str, object], names: Sequence[str], place: str) -> Parts:
+def read_fields(values: Mapping[str, object], names: Sequence[str], place: str) -> Parts:
+    """Check the fields called `names` in a mapping, and return them as `Parts`. Each is a text or a list of
+    passages."""
     if not names:
         raise AttriflowError(f"{place}: the input has no fields. Give it a text.")
     for name in names:
-        if name not in given:
+        if name not in values:
             raise AttriflowError(
-                f"{place}: the prompt needs the field '{name}', which is missing. {suggest(name, given)}"
+                f"{place}: the prompt needs the field '{name}', which is missing. {suggest(name, values)}"
             )
-    texts, items = zip(*(read_field(given[name], f"{place}, field '{name}'") for name in names), strict=True)
+    texts, items = zip(*(read_field(values[name], f"{place}, field '{name}'") for name in names), strict=True)
     return Parts("fields", tuple(map(str, names)), texts, items=items if any(items) else ())
+
+
+fields_of = read_fields  # SHIM

@@ -1,14 +1,15 @@
-"""Passages: the items of a field that is a list, or else a text's paragraphs."""
+"""Finding a text's passages: the items of a field that was given as a list, or else its paragraphs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from attriflow.data.text.words import BLANK_LINE, Span, check_text, count_words, stripped
+from attriflow.data.text.words import BLANK_LINE, Span, check_text, count_words, strip_spans
 
 BETWEEN_PASSAGES = "\n\n"
+"""The text with which a list of passages is joined."""
 _LONGEST_TOKEN = 3
-"""In words, as in "New York City"."""
+"""The most words that an item of a list of tokens may have, as "New York City" has."""
 
 
 def are_tokens(items: Sequence[str]) -> bool:
@@ -17,12 +18,16 @@ def are_tokens(items: Sequence[str]) -> bool:
     return 2 * sum(count > 1 for count in counts) < len(counts) and max(counts) <= _LONGEST_TOKEN
 
 
-def read_field(given: object, place: str) -> tuple[str, tuple[Span, ...]]:
-    """A field's text and, if it is a list of texts, where each lies in it."""
-    if not isinstance(given, list | tuple | np.ndarray):  # A data frame read from Parquet holds arrays.
-        return check_text(given, place), ()
-    passages = [check_text(item, f"{place}, passage {number}").strip() for number, item in enumerate(given, 1)]
-    spans, start = [], 0
+def read_field(value: object, place: str) -> tuple[str, tuple[Span, ...]]:
+    """Check a field's value, and return its text and its passages' spans.
+
+    A list of passages is joined with blank lines. A plain text has no spans.
+    """
+    if not isinstance(value, list | tuple | np.ndarray):  # A data frame read from Parquet holds arrays.
+        return check_text(value, place), ()
+    passages = [check_text(item, f"{place}, passage {number}").strip() for number, item in enumerate(value, 1)]
+    spans = []
+    start = 0
     for passage in passages:
         spans.append((start, start + len(passage)))
         start += len(passage) + len(BETWEEN_PASSAGES)
@@ -30,6 +35,6 @@ def read_field(given: object, place: str) -> tuple[str, tuple[Span, ...]]:
 
 
 def paragraph_spans(text: str) -> list[Span]:
-    """What lies between blank lines."""
+    """The spans of a text's paragraphs, which blank lines separate."""
     cuts = [blank.start() for blank in BLANK_LINE.finditer(text)]
-    return stripped(text, zip([0, *cuts], [*cuts, len(text)], strict=True))
+    return strip_spans(text, zip([0, *cuts], [*cuts, len(text)], strict=True))

@@ -12,7 +12,7 @@ _BLOCK = re.compile(rf"(?:{_OPENING}).*?(?:{_CLOSING}|\Z)", re.IGNORECASE | re.D
 
 
 def without_reasoning(response: str) -> str:
-    """A response less its reasoning blocks, such as `<think>...</think>`. One that never closes lasts to the end.
+    """The response without its reasoning blocks, such as `<think>...</think>`. An unclosed block lasts to the end.
 
     A chat template may open the block itself, so all that precedes a lone closing tag is reasoning too.
     """

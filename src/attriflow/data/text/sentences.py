@@ -23,10 +23,11 @@ from itertools import pairwise
 from icu4py.breakers import SentenceBreaker
 from sentencex import segment
 
-from attriflow.data.text.words import Span, is_unspaced, stripped
+from attriflow.data.text.words import Span, is_unspaced, strip_spans
 from attriflow.errors import AttriflowWarning
 
 _WRAPPED_CHARACTERS = 40
+"""A line of at least this many characters may have been wrapped in the middle of a sentence."""
 _CONTEXT_CHARACTERS = 40
 _LATIN_MARKS = ".!?\u2026"
 _OPENERS = "([\u201c\u2018\u300c\u300e\uff08\u3010\u300a"
@@ -35,25 +36,26 @@ _LATIN_END = re.compile(
     rf"(?<![{_LATIN_MARKS}])[{_LATIN_MARKS}]+[{re.escape(_CLOSERS)}*_]*"
     r"(?:\[[^\]\n]{1,20}\]| \[\d[\d, -]{0,20}\])*(?=\s|$)"
 )
-"""With its closing quotes or Markdown's emphasis, and notes such as [4]."""
+"""Matches `.`, `!`, `?` or an ellipsis before a space, with any closing quotes, Markdown emphasis and notes like
+[4]."""
 _LIST_NUMBER = re.compile(r"^[ \t]*\d{1,2}\.(?= +\S)", re.MULTILINE)
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Ft|Jr|Sr|Gen|Col|Lt|Capt|Rev|Sen|Gov|Fig|Vol|vs|v|cf|ca|c|al|approx|pp)"
     r"|\b[A-HJ-Z]|\b(?:[A-Za-z]\.)+[A-Za-z])\.$"
 )
-"""What a capital may follow within a sentence."""
+"""Matches an abbreviation or an initial at a text's end, after which a capital does not begin a new sentence."""
 _PLAIN_WORD = re.compile(r"\b[a-z]{2,}\.$")
 _BURMESE_COMMA = "\u104a"
-"""Unicode counts it as the end of a sentence."""
+"""The Burmese comma, which Unicode counts as the end of a sentence."""
 _UNMARKED = re.compile("[\u0e00-\u0fff]")
-"""Thai, Lao and Tibetan."""
+"""Matches a character of Thai, Lao or Tibetan, whose sentences we cannot find by their punctuation."""
 
 
 def sentence_spans(text: str) -> list[Span]:
-    """The sentences, without the whitespace between them."""
+    """The spans of a text's sentences, without the whitespace between them."""
     cuts = {*_line_ends(text), *_latin_ends(text), *_other_ends(text)}
     cuts -= {number.end() for number in _LIST_NUMBER.finditer(text)}
-    spans = stripped(text, pairwise(sorted({0, *cuts, len(text)})))
+    spans = strip_spans(text, pairwise(sorted({0, *cuts, len(text)})))
     if any(2 * len(_UNMARKED.findall(text, start, end)) > end - start for start, end in spans):
         warnings.warn(
             "Thai, Lao and Tibetan cannot be cut into sentences, so a whole line may count as one. "
@@ -65,6 +67,7 @@ def sentence_spans(text: str) -> list[Span]:
 
 
 def _line_ends(text: str) -> Iterator[int]:
+    """Yield the offsets of the line ends that also end a sentence."""
     for line in re.finditer(r"^(.*)\n(?=[ \t]*(.?))", text, re.MULTILINE):
         was_only_wrapped = len(line[1]) >= _WRAPPED_CHARACTERS and line[2].islower()
         if not was_only_wrapped:
@@ -72,6 +75,7 @@ def _line_ends(text: str) -> Iterator[int]:
 
 
 def _latin_ends(text: str) -> Iterator[int]:
+    """Yield the offsets at which `.`, `!`, `?` or an ellipsis ends a sentence before a space."""
     has_capitals = text != text.lower()
     for end in (mark.end() for mark in _LATIN_END.finditer(text)):
         before, after = text[max(end - _CONTEXT_CHARACTERS, 0) : end], text[end : end + _CONTEXT_CHARACTERS]
@@ -84,18 +88,22 @@ def _latin_ends(text: str) -> Iterator[int]:
 
 
 def _sentencex_cuts_between(before: str, after: str) -> bool:
-    """It sees only the two words: a quotation mark would stop it, and a wide space can crash it."""
+    """Whether `sentencex` ends a sentence between the last word of `before` and the first word of `after`.
+
+    It is shown only those two words, since a quotation mark would stop it, and a wide space can crash it.
+    """
     last = re.sub(r"[!?]+", "!", before.split()[-1].rstrip("*_"))
     first = "".join(after.replace('"', " ").split()[:1])
     return not first or len(segment("en", f"A {last} {first}")) > 1
 
 
 def _other_ends(text: str) -> Iterator[int]:
-    """After the marks of other scripts, and after Latin ones where no space need follow."""
+    """Yield the sentence ends that ICU finds after other scripts' marks, or after a Latin mark before unspaced text."""
     start = 0  # ICU's own offsets count UTF-16 units.
     for piece in SentenceBreaker(text.replace(_BURMESE_COMMA, ","), "und"):
         sentence = piece.rstrip().rstrip(_OPENERS)  # ICU gives it the next sentence's opening quote.
-        mark, end = sentence.rstrip(_CLOSERS)[-1:], start + len(sentence)
+        mark = sentence.rstrip(_CLOSERS)[-1:]
+        end = start + len(sentence)
         if mark in _LATIN_MARKS or mark.isascii():
             ends_here = is_unspaced(text[end : end + 1]) and not text[end].isspace()
         else:

@@ -7,36 +7,46 @@ from typing import Literal
 
 from attriflow.data.text.passages import paragraph_spans
 from attriflow.data.text.sentences import sentence_spans
-from attriflow.data.text.words import Span, stripped, word_spans
+from attriflow.data.text.words import Span, strip_spans, word_spans
 
 Unit = Literal["token", "word", "sentence", "passage"]
-Split = Literal["token", "word", "sentence"]
-"""Into what a response can be split."""
+"""The piece of an input that gets one score."""
+ResponseUnit = Literal["token", "word", "sentence"]
+"""The pieces into which a model's response can be cut, so that each is explained by itself."""
 
 
-def spans_of(unit: Unit, text: str, tokens: Sequence[Span], items: Sequence[Span] = ()) -> list[Span]:
-    """The units of a text whose tokens, and whose passages if they are given, cover these characters."""
+def cut_into_units(unit: Unit, text: str, tokens: Sequence[Span], items: Sequence[Span] = ()) -> list[Span]:
+    """The spans of a text's units. `tokens` are its tokens' spans, and `items` its passages' if it was given as a
+    list."""
     if unit == "token":
         return _token_spans(text, tokens)
     if unit == "word":
         return word_spans(text, (start for (_, end), (start, _) in pairwise(tokens) if end <= start))
     if unit == "sentence":
         return sentence_spans(text)
-    return stripped(text, items) if items else paragraph_spans(text)
+    return strip_spans(text, items) if items else paragraph_spans(text)
 
 
-def owners_of(tokens: Sequence[Span], units: Sequence[Span]) -> list[int]:
-    """For each token, the number of its unit. A token of bare whitespace joins the next unit, or else the last."""
+def assign_tokens_to_units(tokens: Sequence[Span], units: Sequence[Span]) -> list[int]:
+    """For each token, the index of its unit. A token of bare whitespace joins the next unit, or else the last."""
     ends = [end for _, end in units]
     return [min(bisect_right(ends, start), len(units) - 1) for start, _ in tokens]
 
 
 def _token_spans(text: str, tokens: Sequence[Span]) -> list[Span]:
-    """Tokens that hold the bytes of one character are one unit, since none of them can be shown or deleted alone."""
+    """The tokens' spans without whitespace, with overlapping ones merged.
+
+    Tokens that hold the bytes of one character are one unit, since none of them can be shown or deleted alone.
+    """
     spans: list[Span] = []
-    for start, end in stripped(text, tokens):
+    for start, end in strip_spans(text, tokens):
         if spans and start < spans[-1][1]:
             spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
         else:
             spans.append((start, end))
     return spans
+
+
+Split = ResponseUnit  # SHIM
+spans_of = cut_into_units  # SHIM
+owners_of = assign_tokens_to_units  # SHIM

@@ -1,4 +1,4 @@
-"""Words: the slices of a text that scores belong to.
+"""Finding, counting, comparing and deleting the words of a text.
 
 `min_words`, `max_words` and `length_buckets` count the words between spaces. In a text that is mostly in a script
 without spaces, such as Chinese, Japanese or Thai, they count the words that ICU's dictionaries find.
@@ -15,8 +15,9 @@ from attriflow import limits
 from attriflow.errors import AttriflowError
 
 Span = tuple[int, int]
+"""A stretch of a text, as the offset of its first character and the offset after its last."""
 BLANK_LINE = re.compile(r"(?:\r?\n[^\S\r\n]*){2,}|\u2029")
-"""What lies between passages."""
+"""Matches one or more blank lines, which separate passages."""
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and the Han blocks.
 _UNSPACED = re.compile(
@@ -37,6 +38,8 @@ STOP_WORDS = frozenset(
 
 
 def check_text(text: object, place: str) -> str:
+    """Return `text` if it is a valid Unicode string, not empty and not too long. Otherwise raise an error at
+    `place`."""
     if not isinstance(text, str):
         raise AttriflowError(f"{place}: expected a text, not {type(text).__name__}.")
     if not text.strip():
@@ -51,11 +54,12 @@ def check_text(text: object, place: str) -> str:
 
 
 def is_unspaced(text: str) -> bool:
+    """Whether the text has any character of a script that is written without spaces, such as Chinese or Thai."""
     return _UNSPACED.search(text) is not None
 
 
 def count_words(text: str) -> int:
-    """Words lie between spaces. In a text that is mostly in a script without them, ICU's dictionaries find them."""
+    """The number of words between spaces, or by ICU's dictionaries if the text is mostly in a script without spaces."""
     slices = text.split()
     if text.isascii() or len(_UNSPACED.findall(text)) <= len(slices):
         return len(slices)
@@ -67,21 +71,24 @@ def _dictionary_words(piece: str) -> int:
 
 
 def word_spans(text: str, token_boundaries: Iterable[int] = ()) -> list[Span]:
-    """Whitespace-separated slices. Scripts without spaces are also cut at the given character offsets."""
+    """The spans of the words between whitespace. Scripts without spaces are also cut at the offsets
+    `token_boundaries`."""
     cuts = {
-        at
-        for at in (token_boundaries if is_unspaced(text) else ())
-        if 0 < at < len(text) and is_unspaced(text[at - 1 : at + 1]) and unicodedata.category(text[at])[0] != "M"
+        offset
+        for offset in (token_boundaries if is_unspaced(text) else ())
+        if 0 < offset < len(text)
+        and is_unspaced(text[offset - 1 : offset + 1])
+        and unicodedata.category(text[offset])[0] != "M"
     }
     spans: list[Span] = []
     for match in re.finditer(r"\S+", text):
         start, end = match.span()
-        edges = [start, *(at for at in range(start + 1, end) if at in cuts), end] if cuts else [start, end]
+        edges = [start, *(offset for offset in range(start + 1, end) if offset in cuts), end] if cuts else [start, end]
         spans += itertools.pairwise(edges)
     return spans
 
 
-def stripped(text: str, spans: Iterable[Span]) -> list[Span]:
+def strip_spans(text: str, spans: Iterable[Span]) -> list[Span]:
     """The spans without the whitespace at their ends, and without those that hold nothing else."""
     pieces = ((start, text[start:end]) for start, end in spans)
     return [
@@ -92,9 +99,10 @@ def stripped(text: str, spans: Iterable[Span]) -> list[Span]:
 
 
 def keep_words(text: str, spans: Sequence[Span], kept: Iterable[int], replacement: str | None = None) -> str:
-    """The text with only the words at `kept`. The others are deleted, or replaced if a replacement is given.
+    """The text with only the words whose indices in `spans` are `kept`. The others are deleted, or become
+    `replacement`.
 
-    A blank line outlasts the words after it, so that a deletion never joins two passages.
+    A blank line stays even if the words after it are deleted, so that a deletion never joins two passages.
     """
     chosen = set(kept)
     pieces: list[str] = []
@@ -110,11 +118,18 @@ def keep_words(text: str, spans: Sequence[Span], kept: Iterable[int], replacemen
 
 
 def match_key(word: str) -> str:
-    """A word without letter case and outer punctuation. Punctuation alone stays as it is."""
+    """The form in which words are compared: in lower case, and without punctuation at their ends.
+
+    A word that is only punctuation stays as it is.
+    """
     folded = unicodedata.normalize("NFC", word.strip().casefold().replace("\u2019", "'"))
     inner = [i for i, character in enumerate(folded) if unicodedata.category(character)[0] != "P"]
     return folded[inner[0] : inner[-1] + 1] if inner else folded
 
 
 def text_keys(text: str) -> list[str]:
+    """The `match_key` of each of a text's words, in order."""
     return [match_key(word) for word in text.split()]
+
+
+stripped = strip_spans  # SHIM

@@ -1,0 +1,23 @@
+"""Turning a table's cell into text, and comparing names such as headers and labels.
+
+These stand apart from the table reader, so that a job which only compares names does not depend on that reader.
+"""
+
+import re
+import unicodedata
+
+
+def cell_text(value: object) -> str:
+    """A cell's value as text. An empty cell gives "", the number 1.0 gives "1", and line ends become newlines."""
+    if value is None or value != value:  # NaN is how data frames write an empty cell.
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def name_key(name: object) -> str:
+    """A header or a label in the form in which names are compared: in lower case, with single spaces for underscores
+    and whitespace, and with `1` for `1.0`."""
+    text = unicodedata.normalize("NFKC", cell_text(name)).replace("\ufeff", "").strip().casefold()
+    return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))
