@@ -11,9 +11,9 @@ from torch.nn import functional
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
 import attriflow
-from attriflow.methods.onepass import delta_rule
-from attriflow.methods.onepass.engine import Pass, decompose_once
+from attriflow.methods.onepass.engine import PassSettings, decompose_once
 from attriflow.methods.onepass.rule_sets import ATTNLRP, OMENN
+from attriflow.methods.onepass.rules_attention import DELTA_FUNCTION
 
 _SIZES = {
     **{"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8},
@@ -61,15 +61,15 @@ def test_only_the_values_get_a_gradient_wherever_the_chunks_end(chunk_size, rule
 
     def network(x):
         q, k, v, decay, beta = projected(x)
-        output, _ = getattr(qwen, delta_rule.FUNCTION)(q, k, v, g=decay, beta=beta, chunk_size=chunk_size)
+        output, _ = getattr(qwen, DELTA_FUNCTION)(q, k, v, g=decay, beta=beta, chunk_size=chunk_size)
         return (output[:, :, 0] * readout).sum((1, 2))[:, None]
 
     q, k, v, decay, beta = (part[0, :, 0] for part in projected(x))
     expected = functional.pad(mixing_matrix(q, k, decay, beta).T @ readout * v, (6, 2))
-    before = getattr(qwen, delta_rule.FUNCTION)
-    (result,) = decompose_once(network, x, lambda out: [torch.ones_like(out)], Pass(rules), torch.float64)
+    before = getattr(qwen, DELTA_FUNCTION)
+    (result,) = decompose_once(network, x, lambda out: [torch.ones_like(out)], PassSettings(rules), torch.float64)
     torch.testing.assert_close(result.weight[0, :, 0], expected, atol=1e-12, rtol=0)
-    assert getattr(qwen, delta_rule.FUNCTION) is before
+    assert getattr(qwen, DELTA_FUNCTION) is before
 
 
 def test_a_triangular_solve_holds_its_matrix_fixed():
@@ -104,8 +104,8 @@ def test_no_score_depends_on_the_models_chunks(monkeypatch, family, method):
     lm = language_model(family)
     module = inspect.getmodule(lm.model)
     (usual,) = attriflow.explain(lm, [LONG], response=" great", method=method)
-    function = getattr(module, delta_rule.FUNCTION)
-    monkeypatch.setattr(module, delta_rule.FUNCTION, lambda *args, **rest: function(*args, **rest, chunk_size=5))
+    function = getattr(module, DELTA_FUNCTION)
+    monkeypatch.setattr(module, DELTA_FUNCTION, lambda *args, **rest: function(*args, **rest, chunk_size=5))
     (rechunked,) = attriflow.explain(lm, [LONG], response=" great", method=method)
     np.testing.assert_allclose(rechunked.scores, usual.scores, atol=1e-5)
     assert np.abs(usual.scores[:-5]).max() > 1e-3

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from attriflow import AttriflowError, decompose
 from attriflow.methods.onepass import cells
-from attriflow.methods.onepass.engine import Pass, decompose_checked
+from attriflow.methods.onepass.engine import PassSettings, decompose_checked
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,10 @@ def double_precision():
 
 def placed(function, x, axes):
     (first_class,) = decompose_checked(
-        lambda _: function, x, lambda out: [F.one_hot(out.new_zeros(len(out)).long(), out.shape[1])], Pass(axes=axes)
+        lambda _: function,
+        x,
+        lambda out: [F.one_hot(out.new_zeros(len(out)).long(), out.shape[1])],
+        PassSettings(axes=axes),
     )
     return first_class
 

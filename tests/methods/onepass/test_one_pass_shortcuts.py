@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import attriflow
 from attriflow.errors import UnsupportedError
-from attriflow.methods.onepass import frozen_attention
+from attriflow.methods.onepass import rules_attention
 from attriflow.models.running import last_layer
 
 
@@ -18,7 +18,7 @@ from attriflow.models.running import last_layer
 @pytest.mark.parametrize("masking", ["none", "causal", "boolean", "additive", "by key", "nothing seen"])
 @pytest.mark.parametrize(("queries", "keys"), [(7, 7), (5, 9), (9, 5)])
 def test_the_values_gradient_equals_autograds(monkeypatch, queries, keys, masking, shared):
-    monkeypatch.setattr(frozen_attention, "_QUERIES_A_BLOCK", 3)
+    monkeypatch.setattr(rules_attention, "_QUERIES_PER_BLOCK", 3)
     torch.manual_seed(0)
     query, key = torch.randn(2, 4, queries, 6).double(), torch.randn(2, shared, keys, 6).double()
     value, gradient = torch.randn(2, shared, keys, 3).double().requires_grad_(), torch.randn(2, 4, queries, 3).double()
@@ -32,7 +32,7 @@ def test_the_values_gradient_equals_autograds(monkeypatch, queries, keys, maskin
     options = {"is_causal": masking == "causal", "scale": 0.7 if shared == 2 else None}
     output = functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True, **options)
     (expected,) = torch.autograd.grad(output, value, gradient)
-    torch.testing.assert_close(frozen_attention.to_values(**options)(gradient, query, key, mask), expected)
+    torch.testing.assert_close(rules_attention.values_gradient(gradient, query, key, mask, **options), expected)
 
 
 def both_ways(clf, inputs, method, **settings):

@@ -1,11 +1,11 @@
-"""The mean of OMENN's decompositions at the input of each block. It still sums to the output.
+"""The method `omenn_layers`: the mean of OMENN's decompositions at the input of each block. It sums to the output.
 
 The idea is that of Libra FullGrad+ (Mehri et al., arXiv 2411.16760); keeping it exact is ours.
 
-At a cut, x * g plus the constants that enter later sums to the output, and so does the mean over cuts. The class
-token's share, and what has no position, go to `rest`. A block is a member of a module list or sequence with several
-layers, or in a plain stack one with a convolution. Its input is a cut if the whole signal passes through it.
-`details["cuts"]` counts them. With no cut but the input, as in BART, the result is OMENN's, with a warning.
+A *block* is a member of a module list or sequence with several layers, or in a plain stack one with a convolution. Its
+input x is a *cut* if the whole signal passes through it. There, x times its gradient plus the later constants' share
+sums to the output, and so does the mean over cuts. The class token's share, and what has no position, go to `rest`.
+`details["cuts"]` counts the cuts. With no cut but the input, as in BART, the result is OMENN's, with a warning.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""OMENN's display version: no negative entries, clipped at a quantile, mean-filtered. It no longer adds up."""
+"""OMENN's map as it is displayed: without negative scores, clipped and blurred. It no longer sums to the output."""
 
 from collections.abc import Sequence
 
@@ -26,11 +26,11 @@ def explain_batch(
 
 
 def smooth(raw: np.ndarray, quantile: float, size: int) -> Scores:
+    """Set a map's negative scores to zero, clip it at a quantile, and apply a mean filter `size` pixels wide."""
     positive = raw.clip(min=0)
     smoothed = uniform_filter(positive.clip(max=np.quantile(positive, quantile)), size).clip(min=0)
     mass = np.abs(raw).sum()
     details = {"raw_sum": float(raw.sum()), "smoothed_sum": float(smoothed.sum())}
-    # Of the absolute mass: the signed sum grows when negative entries go.
-    return Scores(
-        smoothed, diagnostics={"discarded_share": 1 - smoothed.sum() / mass if mass else None}, details=details
-    )
+    # The share is taken of the absolute scores' sum, because the signed sum grows when negative scores are dropped.
+    discarded_share = 1 - smoothed.sum() / mass if mass else None
+    return Scores(smoothed, diagnostics={"discarded_share": discarded_share}, details=details)

@@ -1,4 +1,4 @@
-"""OMENN's weight part alone: the input times the frozen model's gradient. The bias part goes to `rest`."""
+"""OMENN's weight part alone: the input times its gradient under OMENN's rules. The bias part goes to `rest`."""
 
 from collections.abc import Sequence
 from dataclasses import replace

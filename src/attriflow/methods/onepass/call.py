@@ -1,19 +1,19 @@
 """One intercepted torch call, and the table of rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from attriflow.methods.onepass.trace import Role, Trace, is_signal, map_tensors, mark, note_of, tensors_in
+from attriflow.methods.onepass.trace import Role, Trace, cells_of, is_signal, map_tensors, mark, note_of, tensors_in
 from attriflow.models.running.runtime import Arguments, Keywords, Operation
 
 T = TypeVar("T")
 
 
 class Call:
-    """An operation with its arguments, which a rule reads by position or by name, as torch does."""
+    """An intercepted torch operation with its arguments, which a rule reads by position or by name, as torch does."""
 
     __slots__ = ("args", "dependent", "func", "kwargs", "name", "tensors", "trace")
 
@@ -24,13 +24,15 @@ class Call:
         """The arguments that depend on the model's input."""
 
     def get(self, index: int, name: str, default: object = None) -> object:
+        """The argument at position `index`, or else the keyword `name`, or else the default."""
         return self.args[index] if index < len(self.args) else self.kwargs.get(name, default)
 
     def option(self, index: int, name: str, default: T) -> T:
-        """An argument that has the type of its default."""
+        """An argument as `get` gives it, with the static type of its default."""
         return cast(T, self.get(index, name, default))
 
     def tensor(self, index: int, name: str, other_name: str = "") -> Tensor:
+        """A tensor argument. `other_name` is its keyword in other torch functions that share the rule."""
         return cast(Tensor, self.get(index, name, self.kwargs.get(other_name)))
 
     def optional_tensor(self, index: int, name: str) -> Tensor | None:
@@ -38,35 +40,43 @@ class Call:
 
     @property
     def input(self) -> Tensor:
+        """The operation's first argument."""
         return cast(Tensor, self.args[0] if self.args else self.kwargs.get("input"))
 
     def with_args(self, *args: object) -> "Call":
+        """A copy of this call with other positional arguments."""
         return Call(self.trace, self.name, self.func, args, self.kwargs)
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Call":
+        """A copy of this call, with `change` applied to each tensor among the arguments."""
         return Call(self.trace, self.name, self.func, map_tensors(change, self.args), map_tensors(change, self.kwargs))
 
     def run(self) -> Tensor:
         return self.func(*self.args, **self.kwargs)
 
     def run_on(self, replacement: Tensor) -> Tensor:
-        """The same call with another first argument."""
+        """Run the operation with `replacement` as its first argument."""
         if self.args:
             return self.func(replacement, *self.args[1:], **self.kwargs)
         return self.func(**{**self.kwargs, "input": replacement})
 
     def run_mapped(self, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """Run the operation with `change` applied to each tensor among the arguments."""
         if self.args and len(self.tensors) == 1 and self.tensors[0] is self.args[0]:
             return self.run_on(change(self.tensors[0]))
         return self.func(*map_tensors(change, self.args), **map_tensors(change, self.kwargs))
 
     def offset(self) -> Tensor | None:
-        """What an affine call returns when its signals are zero."""
+        """The constant term of an affine operation: its result when its signals are zero. None if that is all zero."""
         value = self.run_mapped(lambda t: torch.zeros_like(t) if is_signal(t) else t.clone())
         return value if value.any() else None
 
     def frozen(self, role: Role, cells: Tensor | None = None, cause: str | None = None) -> Tensor:
-        """The call's plain result, with no affine form."""
+        """Run the operation on detached arguments, so that no gradient passes, and give the result this role.
+
+        The result gets `cells` if they fit its shape. `cause` is the operation to name in an error, by default this
+        one.
+        """
         result = self.run_mapped(Tensor.detach)
         for tensor in tensors_in(result):
             if tensor.is_floating_point() or tensor.is_complex():
@@ -75,10 +85,15 @@ class Call:
         return result
 
     def frozen_like(self, source: Tensor, cells: Tensor | None) -> Tensor:
-        """The same, with the role and the cause of an argument."""
+        """Run the operation as `frozen` does, and give the result the role and the cause of the argument `source`."""
         note = note_of(source)
         assert note is not None
         return self.frozen(note.role, cells, note.cause)
+
+    def merged_cells(self, argument: Tensor, axes: Iterable[int]) -> Tensor | None:
+        """The cells of an argument, if it has any, joined along the axes that the operation sums over."""
+        cells = cells_of(argument)
+        return None if cells is None else self.trace.grid.merge(cells, axes)
 
 
 def _broadcasts(small: torch.Size, large: torch.Size) -> bool:
@@ -86,19 +101,21 @@ def _broadcasts(small: torch.Size, large: torch.Size) -> bool:
 
 
 Rule = Callable[[Call], Tensor | tuple[Tensor, ...]]
-"""Runs a call so that its value is the model's own, and its autograd graph is the rule's way back."""
+"""A function that runs a call. Its result has the model's own value, but passes the gradient that the rule defines."""
 R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
+"""The rule of each torch operation, by the operation's name."""
 MULTIPLIES: set[str] = set()
-"""Operations in which a frozen gate may meet a signal."""
+"""The names of the operations that multiply or divide. Only in these may a frozen gate meet a signal."""
 
 
 def rule(names: str, *, multiplies: bool = False) -> Callable[[R], R]:
-    """Make a function the rule of the torch operations with these names."""
+    """A decorator that makes a function the rule of some torch operations, whose `names` are separated by spaces."""
 
     def register(function: R) -> R:
         RULES.update(dict.fromkeys(names.split(), function))
-        MULTIPLIES.update(names.split() if multiplies else ())
+        if multiplies:
+            MULTIPLIES.update(names.split())
         return function
 
     return register

@@ -14,24 +14,30 @@ from torch import Tensor
 T = TypeVar("T")
 Index = Tensor | int
 Box = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
-"""Row, top, bottom, left, right; bottom and right are exclusive."""
+"""Cells, unpacked: the row of the batch, and the box's top, bottom, left and right. Bottom and right are exclusive."""
 NOWHERE = -1
 """The cell of a constant, such as a class token, before it takes its neighbours' row."""
 
 
 class Grid:
+    """The positions of a batch's input, and the arithmetic on their cells. A text is a column of tokens, 1 wide."""
+
     def __init__(self, rows: int, height: int, width: int, device: torch.device) -> None:
         self.rows, self.height, self.width, self.device = rows, height, width, device
-        self._remembered: dict[Hashable, tuple[object, Sequence[Tensor]]] = {}
+        self._cache: dict[Hashable, tuple[object, Sequence[Tensor]]] = {}
 
-    def once(self, step: Hashable, sources: Sequence[Tensor], make: Callable[[], T]) -> T:
-        """What this step makes of these cells. Each block of a model takes the same steps, so only the first pays."""
-        key = (step, *map(id, sources))
-        if key not in self._remembered:
-            self._remembered[key] = (make(), sources)  # While the sources are kept, no other tensor gets their ids.
-        return cast(T, self._remembered[key][0])
+    def cached(self, operation: Hashable, sources: Sequence[Tensor], compute: Callable[[], T]) -> T:
+        """The result of `compute`, which runs only once for each operation and each list of source cells.
+
+        Each block of a model applies the same operations to the same cells, so only the first block pays.
+        """
+        key = (operation, *map(id, sources))
+        if key not in self._cache:
+            self._cache[key] = (compute(), sources)  # While the sources are kept, no other tensor gets their ids.
+        return cast(T, self._cache[key][0])
 
     def pack(self, row: Tensor, top: Index, bottom: Index, left: Index, right: Index) -> Tensor:
+        """Encode each row of the batch and box of the input as one integer, which is the cell."""
         y, x = self.height + 1, self.width + 1
         return (((row * y + top) * y + bottom) * x + left) * x + right
 
@@ -39,7 +45,9 @@ class Grid:
         y, x = self.height + 1, self.width + 1
         return cells // (y * y * x * x), cells // (y * x * x) % y, cells // (x * x) % y, cells // x % x, cells % x
 
-    def of_input(self, ndim: int, axes: Sequence[int]) -> Tensor:
+    def input_cells(self, ndim: int, axes: Sequence[int]) -> Tensor:
+        """The cells of the input itself: one for each token or pixel. `axes` are those of its tokens, or of y and x."""
+
         def along(axis: int | None, count: int) -> Tensor:
             return torch.arange(count, device=self.device).reshape([-1 if d == axis else 1 for d in range(ndim)])
 
@@ -55,7 +63,7 @@ class Grid:
         reducers = (torch.amin, torch.amin, torch.amax, torch.amin, torch.amax)
         # On CPUs, torch's amin is many times slower for long integers than for floats.
         parts = (part.double() for part in self.unpack(cells))
-        return self.pack(*(f(part, varying, True).long() for f, part in zip(reducers, parts, strict=True)))
+        return self.pack(*(reduce(part, varying, True).long() for reduce, part in zip(reducers, parts, strict=True)))
 
     def resample(self, cells: Tensor, shape: Sequence[int]) -> Tensor:
         """Cells after a convolution, pooling or resize, which divides each trailing axis evenly."""
@@ -68,8 +76,8 @@ class Grid:
                 cells = self.merge(pair, [0])[0]
         return cells
 
-    def adopt(self, cells: Tensor) -> Tensor:
-        """Give each constant its neighbours' row and the whole input, as it has no position of its own."""
+    def place_constants(self, cells: Tensor) -> Tensor:
+        """Give each constant's cell, which is `NOWHERE`, its neighbours' row and the whole input as its box."""
         if not (cells == NOWHERE).any():
             return cells
         rows = self.unpack(cells)[0]
@@ -78,7 +86,7 @@ class Grid:
         return torch.where(cells == NOWHERE, self.pack(rows.clamp(min=0), 0, self.height, 0, self.width), cells)
 
     def spread(self, cells: Tensor, amounts: Tensor) -> Tensor:
-        """Each amount spread evenly over its box, shaped (rows, height, width)."""
+        """A map (rows, height, width) in which each amount is spread evenly over the box of its cell."""
         row, top, bottom, left, right = self.unpack(cells)
         density = amounts / ((bottom - top) * (right - left))
         corners = amounts.new_zeros(self.rows, self.height + 1, self.width + 1)
@@ -88,10 +96,12 @@ class Grid:
 
 
 def aligned(cells: Tensor, ndim: int) -> Tensor:
+    """Add leading axes of size 1, as broadcasting does, until the cells have `ndim` axes."""
     return cells if cells.ndim == ndim else cells[(None,) * (ndim - cells.ndim)]
 
 
 def compact(cells: Tensor) -> Tensor:
+    """Shrink to size 1 each axis along which the cells do not vary."""
     for axis in reversed(range(cells.ndim)):
         if cells.shape[axis] > 1:
             first = cells.narrow(axis, 0, 1)
@@ -110,8 +120,8 @@ def reshaped(cells: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
     while i < len(old) or j < len(new):
         first_old, first_new = i, j
         i, j = min(i + 1, len(old)), min(j + 1, len(new))
-        while (have := prod(old[first_old:i])) != (want := prod(new[first_new:j])):
-            i, j = (i + 1, j) if have < want else (i, j + 1)
+        while (old_size := prod(old[first_old:i])) != (new_size := prod(new[first_new:j])):
+            i, j = (i + 1, j) if old_size < new_size else (i, j + 1)
         varies = prod(cells.shape[first_old:i]) > 1
         expanded += old[first_old:i] if varies else [1] * (i - first_old)
         target += new[first_new:j] if varies else [1] * (j - first_new)
@@ -119,13 +129,13 @@ def reshaped(cells: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
 
 
 def moved(cells: Tensor, shape: Sequence[int], move: Callable[[Tensor], Tensor | Sequence[Tensor]]) -> list[Tensor]:
-    """The cells of each result of an operation that only rearranges entries: the same operation, applied to them."""
+    """The cells of each result of `move`, an operation that only rearranges the entries of a tensor of this shape."""
     result = move(cells.expand(tuple(shape)))
     return [compact(result)] if isinstance(result, Tensor) else [compact(part) for part in result]
 
 
 def joined(parts: Sequence[Tensor], lengths: Sequence[int], axis: int) -> Tensor:
-    """Cells after a concatenation."""
+    """The cells after a concatenation along `axis`, from each part's cells and its length on that axis."""
     if all(part.shape[axis] == 1 and torch.equal(part, parts[0]) for part in parts):
         return parts[0]
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]

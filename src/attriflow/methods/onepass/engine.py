@@ -24,14 +24,13 @@ import torch
 from torch import Tensor
 
 from attriflow.errors import AttriflowError, require_type, suggest
+from attriflow.methods.onepass.blocks import marking_blocks, recomputing_blocks, refusing_changed_blocks
 from attriflow.methods.onepass.cells import Grid
-from attriflow.methods.onepass.cuts import marking_blocks
-from attriflow.methods.onepass.delta_rule import delta_attention_as_one_operation
+from attriflow.methods.onepass.dispatch import RuleDispatch, no_rule_error, refuse_frozen_output
 from attriflow.methods.onepass.graph import foreign_function
-from attriflow.methods.onepass.mode import Linearise, no_rule, require_signal
-from attriflow.methods.onepass.recomputing import recomputing_blocks, refusing_changed_blocks
 from attriflow.methods.onepass.rule_sets import OMENN, RuleSet
-from attriflow.methods.onepass.trace import Step, Trace, is_signal, mark
+from attriflow.methods.onepass.rules_attention import delta_attention_as_one_operation
+from attriflow.methods.onepass.trace import CustomGradient, Trace, is_signal, mark
 from attriflow.methods.onepass.widening import keeping_weights_narrow
 from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.runtime import full_precision
@@ -40,7 +39,8 @@ PRODUCTS = ("symmetric", "gate")
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
 """The largest residual allowed, relative to max(1, |output|)."""
 Selector = Callable[[Tensor], Sequence[Tensor]]
-"""From the logits (n, classes) to their weights (n, classes) in each explained output. Each takes a backward pass."""
+"""A function that defines the explained outputs, given the logits (n, classes). For each output, it returns the weights
+(n, classes) that the logits have in it. Each output takes one backward pass."""
 
 
 class HasLogits(Protocol):
@@ -55,52 +55,80 @@ Network = Callable[[Tensor], Tensor | HasLogits]
 
 @dataclass
 class Decomposition:
-    """For each row, output = sum(weight) + bias + residual."""
+    """A network's output, split into parts. For each of the n rows, output = sum(weight) + bias + residual."""
 
     weight: Tensor
-    """C_w * X, in the input's shape."""
+    """What each entry of the input contributes, in the input's shape: the entry times its gradient under the rules."""
     bias: Tensor
-    """What the constants contribute to each row: measured, not inferred."""
+    """What the network's constants contribute, shaped (n,). It is measured, and not inferred from the output."""
     output: Tensor
+    """The explained output, shaped (n,)."""
     residual: Tensor
-    """output - sum(weight) - bias, for each row."""
+    """output - sum(weight) - bias, shaped (n,). Under OMENN's rules it is zero but for rounding."""
 
 
 @dataclass
-class Placed(Decomposition):
-    """A decomposition whose biases are placed in the input."""
+class PlacedDecomposition(Decomposition):
+    """A decomposition that also says at which pixels or tokens the bias part arises."""
 
     logits: Tensor
     bias_map: Tensor
-    """Biases with a position: (n, height, width) for images, (n, tokens, 1) for text."""
+    """The bias part at each position: (n, height, width) for images, (n, tokens, 1) for text."""
     bias_unplaced: Tensor
+    """The bias part that has no position, such as that of the model's head, shaped (n,)."""
     cuts: Tensor
-    """For each row, how many cuts the parts are a mean over. The input is one."""
+    """For each row, how many cuts between blocks the parts are a mean over. The input counts as one."""
 
 
 @dataclass(frozen=True)
-class Pass:
-    """How one decomposition is made."""
+class PassSettings:
+    """The settings of one forward and backward pass."""
 
     rules: RuleSet = OMENN
     axes: Sequence[int] = ()
-    """The input's positions: tokens, or height and width."""
+    """The axes of the input that hold its positions: that of the tokens, or those of height and width."""
     blocks_of: torch.nn.Module | None = None
     """The model, if the parts are to be a mean over the cuts between its blocks."""
     recomputed: torch.nn.Module | None = None
-    """The model, if its blocks are to run again in the backward pass, which saves keeping their insides."""
+    """The model, if its blocks are to run again in the backward pass, so that their activations are not kept."""
     baseline: Tensor | None = None
-    """What is taken from the input before it multiplies its gradient. Only for rules that do not conserve."""
+    """What is subtracted from the input before it multiplies its gradient. Only for rules that do not conserve."""
     summed_axis: int | None = None
     """An axis of the input whose weight parts are wanted only as their sum, such as an embedding's."""
+
+
+Pass = PassSettings  # SHIM
 
 
 def decompose(
     function: Network, tensor: Tensor, target: int | Sequence[int] | np.ndarray | Tensor, *, product: str = "symmetric"
 ) -> Decomposition:
-    """OMENN for any torch callable that maps `tensor` to (n, classes); `target` is a class, or one for each row.
+    """Split a network's output exactly into what each entry of its input contributes, and what its constants do.
 
-    Raises an AttriflowError that names the operation it has no rule for. Half precision is explained in float32.
+    This is OMENN for any torch module or function, with no model loader and no pooling to words or pixels. Half
+    precision is explained in float32. If the parts miss the output in float32, they are computed again in float64.
+
+    Args:
+        function: Maps `tensor` to logits shaped (n, classes), or to an object that has them as `logits`. A module must
+            be in evaluation mode.
+        tensor: The floating-point input, with one of its n rows for each example. For text, pass the embeddings.
+        target: The index of the class whose logit is explained, or one index for each row.
+        product: The rule for a product of two factors that both depend on the input, as in SwiGLU. `symmetric` gives
+            half to each factor. `gate` holds the activated factor fixed.
+
+    Returns:
+        A `Decomposition`, whose `weight` has the input's shape, and whose `bias`, `output` and `residual` have one
+            entry for each row. In each row, output = sum(weight) + bias + residual.
+
+    Raises:
+        AttriflowError: If an argument is wrong, the network is in training mode, or the parts miss the output even in
+            float64. Also if the network uses an operation that has no rule, which the message names.
+
+    Example:
+        >>> network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.GELU(), torch.nn.Linear(8, 2))
+        >>> parts = attriflow.decompose(network, torch.randn(3, 4), target=1)
+        >>> torch.allclose(parts.weight.sum(1) + parts.bias, parts.output, atol=1e-5)
+        True
     """
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point() or not tensor.ndim or not tensor.numel():
         raise AttriflowError(
@@ -125,7 +153,9 @@ def decompose(
     if product not in PRODUCTS:
         raise AttriflowError(f"Unknown product rule '{product}'. {suggest(product, PRODUCTS)}")
     with without_autocast(function, tensor.dtype) if isinstance(function, torch.nn.Module) else nullcontext():
-        (placed,) = decompose_checked(lambda dtype: function, tensor, select, Pass(replace(OMENN, product=product)))
+        (placed,) = decompose_checked(
+            lambda dtype: function, tensor, select, PassSettings(replace(OMENN, product=product))
+        )
     return Decomposition(placed.weight, placed.bias, placed.output, placed.residual)
 
 
@@ -133,54 +163,58 @@ def decompose_checked(
     prepare: Callable[[torch.dtype], Network],
     tensor: Tensor,
     select: Selector,
-    how: Pass,
+    settings: PassSettings,
     *,
     keep_half: bool = False,
-    redo: Callable[[int], list[Placed]] | None = None,
-) -> list[Placed]:
-    """Decompose, and redo in float64 what misses the tolerance: the whole batch, or each row through `redo`.
+    redo: Callable[[int], list[PlacedDecomposition]] | None = None,
+) -> list[PlacedDecomposition]:
+    """Decompose each explained output, and check the residuals if the rules conserve the output.
 
-    `prepare` gives the function for a precision.
+    What misses the tolerance is done again in float64: the whole batch, or with `redo` each row that misses. `prepare`
+    gives the network for a precision. Half precision is widened to float32, unless `keep_half` is set.
     """
     dtype = tensor.dtype if tensor.dtype in TOLERANCE or keep_half else torch.float32
-    results = decompose_once(prepare(dtype), tensor, select, how, dtype)
-    if not how.rules.conserves:
+    results = decompose_once(prepare(dtype), tensor, select, settings, dtype)
+    if not settings.rules.conserves:
         return results
     if dtype not in TOLERANCE:
-        worst = float(_residuals(results).max())
+        worst = float(_largest_residuals(results).max())
         if not math.isfinite(worst):
             raise AttriflowError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
         warnings.warn(f"OMENN is not exact in {dtype}: the residual reaches {worst:.3g}.", stacklevel=2)
         return results
-    missed = _missed(results, dtype)
+    missed = _rows_beyond_tolerance(results, dtype)
     if missed and dtype != torch.float64:
         if redo is None:
-            results = decompose_once(prepare(torch.float64), tensor, select, how, torch.float64)
+            results = decompose_once(prepare(torch.float64), tensor, select, settings, torch.float64)
         else:
             for row in missed:
                 # The row may have fewer outputs than its batch.
                 for result, redone in zip(results, redo(row), strict=False):
                     _replace_row(result, row, redone)
-        missed = [row for row in _missed(results, torch.float64) if redo is None or row in missed]
+        missed = [row for row in _rows_beyond_tolerance(results, torch.float64) if redo is None or row in missed]
     if missed:
+        residual = float(_largest_residuals(results)[missed[0]])
         raise AttriflowError(
-            f"OMENN's parts miss the output of row {missed[0]} by {float(_residuals(results)[missed[0]]):.3g}, even in "
+            f"OMENN's parts miss the output of row {missed[0]} by {residual:.3g}, even in "
             "float64. The model is not finite there, mixes its rows, or uses a custom autograd function or TorchScript."
         )
     return results
 
 
-def _residuals(results: list[Placed]) -> Tensor:
-    """Each row's largest, in size."""
+def _largest_residuals(results: list[PlacedDecomposition]) -> Tensor:
+    """For each row, the largest absolute residual among its explained outputs."""
     return torch.stack([result.residual.abs() for result in results]).amax(0)
 
 
-def _missed(results: list[Placed], dtype: torch.dtype) -> list[int]:
-    within = [one.residual.abs() <= TOLERANCE[dtype] * one.output.abs().clamp(min=1) for one in results]
+def _rows_beyond_tolerance(results: list[PlacedDecomposition], dtype: torch.dtype) -> list[int]:
+    """The rows in which some output's residual is beyond the tolerance of this precision."""
+    within = [result.residual.abs() <= TOLERANCE[dtype] * result.output.abs().clamp(min=1) for result in results]
     return (~torch.stack(within).all(0)).nonzero().flatten().tolist()
 
 
-def _replace_row(result: Placed, row: int, redone: Placed) -> None:
+def _replace_row(result: PlacedDecomposition, row: int, redone: PlacedDecomposition) -> None:
+    """Overwrite one row of a batch's result with that row's own result, which may be shorter and more precise."""
     for field in fields(result):
         new = getattr(redone, field.name)[0]
         whole = getattr(result, field.name).to(new.dtype)
@@ -193,70 +227,88 @@ def decompose_once(
     function: Network,
     tensor: Tensor,
     select: Selector,
-    how: Pass,
+    settings: PassSettings,
     dtype: torch.dtype,
-) -> list[Placed]:
-    axes, widens = how.axes, dtype != tensor.dtype or dtype == torch.float64
+) -> list[PlacedDecomposition]:
+    """Run the network once in `dtype` under the rules, and decompose each output that `select` defines.
+
+    The residuals are not checked.
+    """
+    axes = settings.axes
+    widens = dtype != tensor.dtype or dtype == torch.float64
     height, width, *_ = (*(tensor.shape[axis] for axis in axes), 1, 1)
     grid = Grid(len(tensor), height, width, tensor.device)
     with torch.inference_mode(False), torch.enable_grad(), full_precision(), delta_attention_as_one_operation():
         source = tensor.detach().to(dtype, copy=True).requires_grad_()
-        trace = Trace(grid, source, how.rules)
-        trace.start = mark(source.clone(), grid.of_input(source.ndim, axes))
-        rules = partial(Linearise, trace, dtype if widens else None)
+        trace = Trace(grid, source, settings.rules)
+        trace.start = mark(source.clone(), grid.input_cells(source.ndim, axes))
+        dispatch_to_rules = partial(RuleDispatch, trace, dtype if widens else None)
         with ExitStack() as stack:
             if widens:
                 stack.enter_context(keeping_weights_narrow())
-            if how.blocks_of is not None:
-                stack.enter_context(marking_blocks(how.blocks_of))
-            if how.recomputed is not None:
-                stack.enter_context(recomputing_blocks(how.recomputed, rules))
-            stack.enter_context(rules())
+            if settings.blocks_of is not None:
+                stack.enter_context(marking_blocks(settings.blocks_of))
+            if settings.recomputed is not None:
+                stack.enter_context(recomputing_blocks(settings.recomputed, dispatch_to_rules))
+            stack.enter_context(dispatch_to_rules())
             returned = function(trace.start)
         logits = getattr(returned, "logits", returned)
         if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(tensor):
-            given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise AttriflowError(f"The function must return a tensor shaped ({len(tensor)}, classes), not {given}.")
-        require_signal(logits, trace)
-        if not how.rules.conserves and (name := foreign_function(logits, Step)):
-            raise no_rule(name, trace)  # No residual would show it.
+            actual = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise AttriflowError(f"The function must return a tensor shaped ({len(tensor)}, classes), not {actual}.")
+        refuse_frozen_output(logits, trace)
+        if not settings.rules.conserves and (name := foreign_function(logits, CustomGradient)):
+            raise no_rule_error(name, trace)  # No residual would show it.
         if not is_signal(logits):
-            logits = trace.lift(logits.detach())
-        trace.settle_cuts(logits)
+            logits = trace.constant_as_signal(logits.detach())
+        trace.weigh_cuts(logits)
         outputs = select(logits.detach())
         return [
-            _backward(trace, logits, weights.to(logits.dtype), how, is_last=number == len(outputs))
+            _backward(trace, logits, weights.to(logits.dtype), settings, is_last=number == len(outputs))
             for number, weights in enumerate(outputs, 1)
         ]
 
 
-def _backward(trace: Trace, logits: Tensor, weights: Tensor, how: Pass, is_last: bool) -> Placed:
-    """The parts of one explained output."""
-    source, axes = trace.source, how.axes
-    with refusing_changed_blocks(how.recomputed is not None):
+def _backward(
+    trace: Trace, logits: Tensor, weights: Tensor, settings: PassSettings, is_last: bool
+) -> PlacedDecomposition:
+    """Run the backward pass for one explained output, which is the sum of the logits times `weights`."""
+    source, axes = trace.source, settings.axes
+    with refusing_changed_blocks(settings.recomputed is not None):
         (gradient,) = torch.autograd.grad(logits, source, weights, retain_graph=not is_last, materialize_grads=True)
-    change = source.detach() if how.baseline is None else source.detach() - how.baseline
-    weight, logits = gradient * change * trace.cut_weights[0], logits.detach()
-    if how.summed_axis is not None:
-        weight = weight.sum(how.summed_axis, dtype=torch.float64)
-    bias_map, unplaced = _place(trace, spread_boxes=len(axes) == 2, spread_whole=how.blocks_of is None)
-    output, bias = (logits.double() * weights).sum(1), bias_map.sum((1, 2)) + unplaced
+    change = source.detach() if settings.baseline is None else source.detach() - settings.baseline
+    weight = gradient * change * trace.cut_weights[0]
+    logits = logits.detach()
+    if settings.summed_axis is not None:
+        weight = weight.sum(settings.summed_axis, dtype=torch.float64)
+    bias_map, unplaced = _place_biases(trace, spread_boxes=len(axes) == 2, spread_whole=settings.blocks_of is None)
+    output = (logits.double() * weights).sum(1)
+    bias = bias_map.sum((1, 2)) + unplaced
     residual = output - weight.reshape(len(weight), -1).sum(1, dtype=torch.float64) - bias
     cuts = torch.full([len(weight)], sum(map(bool, trace.cut_weights)))
-    return Placed(weight, bias, output, residual, logits, bias_map, unplaced, cuts)
+    return PlacedDecomposition(weight, bias, output, residual, logits, bias_map, unplaced, cuts)
 
 
-def _place(trace: Trace, spread_boxes: bool, spread_whole: bool) -> tuple[Tensor, Tensor]:
+def _place_biases(trace: Trace, spread_boxes: bool, spread_whole: bool) -> tuple[Tensor, Tensor]:
+    """Empty the trace's ledger into a map of the bias part (rows, height, width), and each row's unplaced sum.
+
+    Without `spread_boxes`, an amount has a position only if it belongs to a single token. Without `spread_whole`, an
+    amount that belongs to the whole input has none.
+    """
     grid = trace.grid
     bias_map = torch.zeros(grid.rows, grid.height, grid.width, dtype=torch.float64, device=grid.device)
     unplaced = bias_map.new_zeros(grid.rows)
     if not trace.ledger:
         return bias_map, unplaced
     entries = trace.ledger.values()
-    cells, amounts = (torch.cat([entry[part].flatten() for entry in entries]) for part in (0, 1))
+    cells = torch.cat([entry_cells.flatten() for entry_cells, _ in entries])
+    amounts = torch.cat([entry_amounts.flatten() for _, entry_amounts in entries])
     # With a single cell a row, as in a head, there is no position left to speak of.
     placed = torch.cat(
-        [torch.full_like(where.flatten(), where.numel() > grid.rows, dtype=torch.bool) for where, _ in entries]
+        [
+            torch.full_like(entry_cells.flatten(), entry_cells.numel() > grid.rows, dtype=torch.bool)
+            for entry_cells, _ in entries
+        ]
     )
     row, top, bottom, left, right = grid.unpack(cells)
     if not spread_boxes:

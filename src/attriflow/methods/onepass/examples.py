@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attriflow.methods.examples import Example, ImageExample, Model, TextExample
-from attriflow.methods.onepass.engine import Pass, Placed, decompose_checked
+from attriflow.methods.onepass.engine import PassSettings, PlacedDecomposition, decompose_checked
 from attriflow.methods.onepass.rule_sets import RuleSet
 from attriflow.methods.parts import part_weights, without_parts
 from attriflow.models.running.image_classifier import ImageClassifier
@@ -17,16 +17,17 @@ from attriflow.models.running.runtime import checked_logits, replaced
 
 
 @dataclass
-class Pooled:
-    """One example's parts, one for each unit or pixel."""
+class PooledParts:
+    """The parts of one example's explained output, with an entry for each unit or pixel."""
 
     weight: np.ndarray
     """The input times its gradient."""
     bias: np.ndarray
-    """All else that has a position."""
+    """What the constants contribute at each position. Over blocks, it also holds the later cuts' share."""
     rest: float
     """What belongs to the template, or to no position."""
     cuts: int
+    """How many cuts between blocks the parts are a mean over. The input counts as one."""
 
 
 def one_pass(
@@ -39,14 +40,27 @@ def one_pass(
     recompute: bool,
     over_blocks: bool = False,
     baseline: Tensor | None = None,
-) -> list[Pooled]:
-    """A response's parts share its forward pass. Every rule is linear in the gradient, so the whole is their sum."""
-    axes, summed = ([2, 3], 1) if isinstance(clf, ImageClassifier) else ([1], 2)
-    how = Pass(rules, axes, clf.model if over_blocks else None, clf.model if recompute else None, baseline, summed)
-    wholes = without_parts(examples)
+) -> list[PooledParts]:
+    """Decompose each example's explained output under a rule set, and pool the parts to its units or pixels.
 
-    def run(batch: list[Example]) -> list[dict[Example, Pooled]]:
-        results = _decompose(clf, batch, clf.dtype, how, keep_half=precision == "model")
+    `over_blocks` takes the mean over the cuts between the model's blocks. A `baseline` is subtracted from the input
+    before that multiplies its gradient. The parts of a split response share one forward pass. Every rule is linear in
+    the gradient, so the whole response gets the sum of its parts.
+    """
+    # Pictures come as (rows, channels, height, width), and texts as (rows, tokens, embedding).
+    is_image = isinstance(clf, ImageClassifier)
+    settings = PassSettings(
+        rules,
+        axes=[2, 3] if is_image else [1],
+        blocks_of=clf.model if over_blocks else None,
+        recomputed=clf.model if recompute else None,
+        baseline=baseline,
+        summed_axis=1 if is_image else 2,
+    )
+    whole_examples = without_parts(examples)
+
+    def run(batch: list[Example]) -> list[dict[Example, PooledParts]]:
+        results = _decompose(clf, batch, clf.dtype, settings, keep_half=precision == "model")
         by_row = []
         for row, (example, logits) in enumerate(zip(batch, checked_logits(results[0].logits), strict=True)):
             example.logits = logits  # So that the output is the one that was decomposed.
@@ -55,22 +69,27 @@ def one_pass(
         return by_row
 
     if isinstance(clf, ImageClassifier):
-        rows = clf.map(run, wholes, batch_size)
+        rows = clf.map(run, whole_examples, batch_size)
     else:
         # A block that ran twice would add to the prefix's cache twice.
         with replaced(clf, "share_prefix", clf.share_prefix and not recompute):
-            encoded = [cast(TextExample, example).encoded for example in wholes]
-            rows = clf.map(run, wholes, encoded, batch_size, is_watched=not recompute)
+            encoded = [cast(TextExample, example).encoded for example in whole_examples]
+            rows = clf.map(run, whole_examples, encoded, batch_size, is_watched=not recompute)
     pooled = {example: parts for row in rows for example, parts in row.items()}
     return [pooled[example] for example in examples]
 
 
-def _total(parts: list[Pooled]) -> Pooled:
+def _total(parts: list[PooledParts]) -> PooledParts:
+    """The decomposition of a whole response, as the sum of its parts' decompositions."""
     weight, bias = np.sum([part.weight for part in parts], 0), np.sum([part.bias for part in parts], 0)
-    return Pooled(weight, bias, sum(part.rest for part in parts), parts[0].cuts)
+    return PooledParts(weight, bias, sum(part.rest for part in parts), parts[0].cuts)
 
 
-def _decompose(clf: Model, batch: list[Example], dtype: torch.dtype, how: Pass, keep_half: bool) -> list[Placed]:
+def _decompose(
+    clf: Model, batch: list[Example], dtype: torch.dtype, settings: PassSettings, keep_half: bool
+) -> list[PlacedDecomposition]:
+    """Decompose a batch's outputs. The list has one result for each part of a response, or just one without parts."""
+
     def select(logits: Tensor) -> list[Tensor]:
         rows = zip(batch, logits.argmax(1).tolist(), strict=True)
         targets = [predicted if example.requested is None else example.requested for example, predicted in rows]
@@ -83,23 +102,26 @@ def _decompose(clf: Model, batch: list[Example], dtype: torch.dtype, how: Pass, 
         prefix = clf.prefix_state(dtype) if clf.shared_prefix_length(encoded) else None
         return lambda embeddings: clf.forward(encoded, embeddings, prefix)
 
-    def redo(row: int) -> list[Placed]:
-        return _decompose(clf, [batch[row]], torch.float64, how, keep_half)
+    def redo(row: int) -> list[PlacedDecomposition]:
+        return _decompose(clf, [batch[row]], torch.float64, settings, keep_half)
 
     if isinstance(clf, ImageClassifier):
         tensor = torch.stack([cast(ImageExample, example).pixels for example in batch])
     else:
         encoded = [cast(TextExample, example).encoded for example in batch]
         tensor = clf.embed(encoded)
-    return decompose_checked(prepare, tensor.to(dtype), select, how, keep_half=keep_half, redo=redo)
+    return decompose_checked(prepare, tensor.to(dtype), select, settings, keep_half=keep_half, redo=redo)
 
 
-def _pooled(example: Example, result: Placed, row: int) -> Pooled:
+def _pooled(example: Example, result: PlacedDecomposition, row: int) -> PooledParts:
+    """Take an example's row out of a batch's result. Tokens are pooled to units, and the template's go to `rest`."""
     weight, bias = result.weight[row].cpu().numpy(), result.bias_map[row].cpu().numpy()
-    unplaced, cuts = float(result.bias_unplaced[row]), int(result.cuts[row])
+    unplaced = float(result.bias_unplaced[row])
+    cuts = int(result.cuts[row])
     if not isinstance(example, TextExample):
-        return Pooled(weight, bias, unplaced, cuts)
-    bias, outside = bias[:, 0], np.ones(len(weight), bool)
-    outside[example.computed_positions] = False
-    rest = float((weight + bias)[outside].sum() + unplaced)
-    return Pooled(example.pool(weight[~outside]), example.pool(bias[~outside]), rest, cuts)
+        return PooledParts(weight, bias, unplaced, cuts)
+    bias = bias[:, 0]
+    in_template = np.ones(len(weight), bool)
+    in_template[example.computed_positions] = False
+    rest = float((weight + bias)[in_template].sum() + unplaced)
+    return PooledParts(example.pool(weight[~in_template]), example.pool(bias[~in_template]), rest, cuts)

@@ -14,22 +14,25 @@ from torch import Tensor
 from attriflow.methods.onepass.call import MULTIPLIES, Call
 from attriflow.methods.onepass.graph import nearest
 from attriflow.methods.onepass.rule_sets import Gammas
-from attriflow.methods.onepass.trace import Step, cells_of, is_signal, mark, note_of, role_of
+from attriflow.methods.onepass.trace import CustomGradient, cells_of, is_signal, mark, note_of, role_of
 
 _STABILISER = 1e-6
-"""Zennit's default, which is added to the size of each denominator."""
+"""What is added to the size of each denominator, so that none is zero. The value is Zennit's default."""
 
 
 @dataclass(eq=False)
-class _Layer:
-    """The way back through y = W x + b. Without a gamma, it is the plain gradient."""
+class _GammaPullback:
+    """The pullback of a layer y = W x + b under the gamma rule. If `gamma` is None, it gives the plain gradient."""
 
     apply: Callable[[Tensor, Tensor, Tensor | None], Tensor]
     gamma: float | None
     is_linear: bool
 
     def __call__(self, gradient: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Each term z = w x that has y's sign counts 1 + gamma times: it becomes z + gamma (z + sign(y) |z|) / 2."""
+        """The gradient of x, if each term z = w x that has y's sign counts 1 + gamma times.
+
+        So each term becomes z + gamma (z + sign(y) |z|) / 2.
+        """
         with torch.enable_grad():
             x = x.detach().requires_grad_()
             y = self.apply(x, weight, bias)
@@ -42,31 +45,38 @@ class _Layer:
         return torch.autograd.grad(favoured, x, gradient * share)[0]
 
 
-class _Attention:
-    """Marks attention's result in the graph, and passes the gradient unchanged."""
+class _AttentionMarker:
+    """A pullback that passes the gradient unchanged. It only marks attention's result in autograd's graph."""
 
     def __call__(self, gradient: Tensor) -> Tensor:
         return gradient
 
 
 def with_gamma(call: Call, result: Tensor, gammas: Gammas) -> Tensor:
-    """The result of any call, with the gamma rule as its way back if the call is a layer that takes one."""
+    """The result of a call, with the gamma rule as its gradient if the call is a linear layer or a 2D convolution.
+
+    If the call is attention, its result is marked, so that the projections around it keep their plain gradient.
+    """
     if not is_signal(result):
         return result
     if call.name in ("linear", "conv2d"):
-        parameters = [one for one in (call.tensor(1, "weight"), call.optional_tensor(2, "bias")) if one is not None]
-        stepped = Step.apply(call.input, result.detach(), _layer(call, gammas), call.input.detach(), *parameters)
+        parameters = [
+            tensor for tensor in (call.tensor(1, "weight"), call.optional_tensor(2, "bias")) if tensor is not None
+        ]
+        with_rule = CustomGradient.apply(
+            call.input, result.detach(), _gamma_pullback(call, gammas), call.input.detach(), *parameters
+        )
     elif (values := _attended_values(call)) is not None:
-        projection = _only_step_before(values)
-        if isinstance(projection, _Layer) and projection.is_linear:
+        projection = _preceding_pullback(values)
+        if isinstance(projection, _GammaPullback) and projection.is_linear:
             projection.gamma = None
-        stepped = Step.apply(result, result.detach(), _Attention())
+        with_rule = CustomGradient.apply(result, result.detach(), _AttentionMarker())
     else:
         return result
-    return mark(stepped, cells_of(result), role_of(result))
+    return mark(with_rule, cells_of(result), role_of(result))
 
 
-def _layer(call: Call, gammas: Gammas) -> _Layer:
+def _gamma_pullback(call: Call, gammas: Gammas) -> _GammaPullback:
     # The backward pass must not keep the call, whose arguments would keep the graph alive.
     function, layout = call.func, call.args[3:]
     options = {name: value for name, value in call.kwargs.items() if name not in ("input", "weight", "bias")}
@@ -75,20 +85,20 @@ def _layer(call: Call, gammas: Gammas) -> _Layer:
         return function(x, weight, bias, *layout, **options)
 
     if call.name == "conv2d":
-        return _Layer(apply, gammas.convolution, is_linear=False)
-    follows_attention = isinstance(_only_step_before(call.input), _Attention)
-    return _Layer(apply, None if follows_attention else gammas.linear, is_linear=True)
+        return _GammaPullback(apply, gammas.convolution, is_linear=False)
+    follows_attention = isinstance(_preceding_pullback(call.input), _AttentionMarker)
+    return _GammaPullback(apply, None if follows_attention else gammas.linear, is_linear=True)
 
 
 def _attended_values(call: Call) -> Tensor | None:
-    """The values, if this call weights them by attention: fused, or as a product with the result of a softmax."""
+    """Attention's values, if this call weights them: as the fused kernel, or as a product with a softmax's result."""
     if call.name == "scaled_dot_product_attention":
         return call.tensor(2, "value")
     has_softmax = any(note.cause == "softmax" for note in map(note_of, call.dependent) if note)
     return next(filter(is_signal, call.dependent)) if has_softmax and call.name in MULTIPLIES else None
 
 
-def _only_step_before(signal: Tensor) -> _Layer | _Attention | None:
-    """The layer or attention that the signal comes from, unless it is a mixture of several."""
-    nodes = nearest(signal, lambda node: isinstance(getattr(node, "pull", None), _Layer | _Attention))
-    return getattr(nodes[0], "pull", None) if len(nodes) == 1 else None
+def _preceding_pullback(signal: Tensor) -> _GammaPullback | _AttentionMarker | None:
+    """The pullback of the layer or attention that the signal comes from, or None unless there is exactly one."""
+    nodes = nearest(signal, lambda node: isinstance(getattr(node, "pullback", None), _GammaPullback | _AttentionMarker))
+    return getattr(nodes[0], "pullback", None) if len(nodes) == 1 else None

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Gammas:
-    """For each kind of layer, how much more weight a term gets where it agrees with the layer's output in sign."""
+    """The gamma rule's parameter for each kind of layer: the extra weight of a term that has the output's sign."""
 
     convolution: float
     linear: float
@@ -21,21 +21,23 @@ class Gammas:
 
 @dataclass(frozen=True)
 class RuleSet:
-    """How the gradient passes the operations that are not affine."""
+    """One method's choices of how the gradient passes the operations that are not affine."""
 
     name: str
     conserves: bool
     """Whether the input's part and the constants' parts sum to the output. Then that is checked on every example."""
     product: str = "symmetric"
-    """A product of two signals gives half to each, or with `gate` holds the activated factor fixed."""
+    """The rule for a product of two signals: `symmetric` gives half to each, and `gate` holds the activated factor
+    fixed."""
     follows_attention: bool = False
     """Whether softmax passes its true gradient on to queries and keys. Otherwise its weights are held fixed."""
     residual_gamma: float = 0.0
     """At a residual sum, how much more weight a branch gets where it agrees with the sum in sign."""
     layer_gammas: Gammas | None = None
-    """The gamma rule on convolutions and linear layers. Without it, they pass their true gradient."""
+    """The gamma rule on convolutions and linear layers. If None, they pass their true gradient."""
     softmax_temperature: float = 1.0
-    """Where attention is followed, softmax goes back as g_z = s (g - sum(g s)), with s = softmax(z / temperature)."""
+    """The temperature of softmax in the backward pass, under `follows_attention`. The gradient of its input z is then
+    s (g - sum(g s)), with s = softmax(z / temperature)."""
     true_activations: bool = False
     """Whether an activation passes its true gradient. Otherwise it passes the slope of its secant from zero."""
 

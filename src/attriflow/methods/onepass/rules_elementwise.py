@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from attriflow.methods.onepass.call import Call, rule
+from attriflow.methods.onepass.call import RULES, Call, rule
 from attriflow.methods.onepass.trace import (
+    CustomGradient,
     Role,
-    Step,
     cells_of,
     depth_of,
     finest_cells,
@@ -24,13 +24,16 @@ _GATE_ROLES = {
     "tanh": Role.TANH_GATE,
     "relu6": Role.CLIPPED_GATE,
 }
+_ARITHMETIC = ("add", "sub", "subtract", "rsub", "neg", "negative", "mul", "multiply")
 
 
 def _frozen_like(call: Call, cells: Tensor | None) -> Tensor:
+    """Run a call that has no signal among its arguments. The result takes the highest role of the frozen ones."""
     return call.frozen_like(max(call.dependent, key=role_of), cells)
 
 
 def broadcast_cells(call: Call) -> Tensor | None:
+    """The cells of an elementwise operation's result: the finest cells among its arguments."""
     return finest_cells(call.dependent, max(map(Tensor.dim, call.tensors)))
 
 
@@ -54,11 +57,15 @@ def broadcast_affine(call: Call) -> Tensor:
         offset = call.offset()
     else:
         offset = call.run_mapped(lambda t: t.new_zeros(()) if t is dependent[0] else t)
-    return mark(call.trace.enter(call.run(), offset, cells), cells, role)
+    return mark(call.trace.record_bias(call.run(), offset, cells), cells, role)
 
 
 def _is_residual_sum(call: Call) -> bool:
-    """Two signals of which one has passed more layers. The two terms of a rotary embedding have passed as many."""
+    """Whether the call is a residual sum that the rule set has a gamma for.
+
+    A residual sum adds two signals of which one has passed more layers. The two terms of a rotary embedding have passed
+    equally many.
+    """
     if not call.trace.rules.residual_gamma or call.name != "add" or call.kwargs or len(call.dependent) != 2:
         return False
     a, b = call.dependent
@@ -66,20 +73,22 @@ def _is_residual_sum(call: Call) -> bool:
 
 
 def _residual_sum(a: Tensor, b: Tensor, gamma: float) -> Tensor:
-    """g_a = g y w_a / (w_a a + w_b b), with w_a = 1 + gamma [a y > 0]. It keeps a g_a + b g_b = y g.
+    """y = a + b under ResLRP's gamma rule: g_a = g y w_a / (w_a a + w_b b), with w_a = 1 + gamma [a y > 0].
 
-    It is ResLRP's rule. The factor y is our own reading.
+    That keeps a g_a + b g_b = y g. The factor y is our own reading of the rule.
     """
     y = a.detach() + b.detach()
     w_a, w_b = (1 + gamma * (part.detach() * y > 0).to(y.dtype) for part in (a, b))
     ratio = torch.where(y == 0, 1, y / (w_a * a.detach() + w_b * b.detach()))
-    return Step.apply(a, a.detach(), torch.mul, ratio * w_a) + Step.apply(b, b.detach(), torch.mul, ratio * w_b)
+    return CustomGradient.apply(a, a.detach(), torch.mul, ratio * w_a) + CustomGradient.apply(
+        b, b.detach(), torch.mul, ratio * w_b
+    )
 
 
 def product(
     call: Call, left: Tensor, right: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Tensor, Role]:
-    """`multiply(left, right)`, with the gate held fixed, or with half for each of two signals.
+    """`multiply(left, right)` and its role. A gate is held fixed, and two signals each get half of the gradient.
 
     The halves are AttnLRP's uniform rule (proposition 3.2). Using it for OMENN, and what counts as a gate, are our own.
     """
@@ -92,7 +101,7 @@ def product(
         by_hand = low == Role.PLAIN and Role.ACTIVATED < high < Role.FROZEN_GATE and left.shape == right.shape
         return multiply(*operands), Role.ACTIVATED if by_hand else low
     both = multiply(left, right)
-    halved = Step.apply(both, both.detach(), lambda gradient: gradient / 2)
+    halved = CustomGradient.apply(both, both.detach(), lambda gradient: gradient / 2)
     return halved, low if low > Role.ACTIVATED else Role.PLAIN
 
 
@@ -148,7 +157,7 @@ def piecewise_linear(call: Call) -> Tensor:
     "erfc special_ndtr exp expm1 log1p sin cos atan asinh sinh cosh square nan_to_num"
 )
 def activation(call: Call) -> Tensor:
-    """f(0) + x (f(x) - f(0)) / x with the quotient held fixed, and f'(0) in its place at 0.
+    """An activation f as f(0) + x (f(x) - f(0)) / x, with the quotient held fixed. At x = 0 the quotient is f'(0).
 
     For GELU and SiLU, which are x times a gate, the quotient is that gate. That is OMENN's rule, and AttnLRP's identity
     rule (equation 9). Extending it to other functions, with f(0) as a constant, is our own choice.
@@ -156,8 +165,8 @@ def activation(call: Call) -> Tensor:
     x, cells = call.input, cells_of(call.input)
     if len(call.dependent) > 1 or not note_of(x):
         return call.frozen(Role.NO_RULE, cells)
-    clipped = call.name in ("hardtanh", "clamp") and [*call.args[1:3], *call.kwargs.values()][:2] in ([0, 6],)
-    role = Role.CLIPPED_GATE if clipped else _GATE_ROLES.get(call.name, Role.ACTIVATED)
+    is_relu6 = call.name in ("hardtanh", "clamp") and [*call.args[1:3], *call.kwargs.values()][:2] == [0, 6]
+    role = Role.CLIPPED_GATE if is_relu6 else _GATE_ROLES.get(call.name, Role.ACTIVATED)
     if not is_signal(x):
         return call.frozen(Role.FROZEN_GATE, cells) if role > Role.ACTIVATED else _frozen_like(call, cells)
     at_zero, slope_at_zero = _at_zero(call)
@@ -165,7 +174,7 @@ def activation(call: Call) -> Tensor:
     function = call.with_args(None, *call.args[1:]).run_on
     is_silu = call.name == "silu"
 
-    def pull(gradient: Tensor, x: Tensor) -> Tensor:
+    def pullback(gradient: Tensor, x: Tensor) -> Tensor:
         if is_silu:
             return x.sigmoid().mul_(gradient)
         if at_zero is None:
@@ -174,12 +183,12 @@ def activation(call: Call) -> Tensor:
         is_tiny = x.abs() < torch.finfo(x.dtype).eps ** 0.5
         return function(x).sub_(at_zero).div_(x).masked_fill_(is_tiny, slope_at_zero).mul_(gradient)
 
-    result = Step.apply(x, call.run_on(x.detach()), pull, x.detach())
-    return mark(call.trace.enter(result, at_zero, cells), cells, role)
+    result = CustomGradient.apply(x, call.run_on(x.detach()), pullback, x.detach())
+    return mark(call.trace.record_bias(result, at_zero, cells), cells, role)
 
 
 def _at_zero(call: Call) -> tuple[Tensor | None, float]:
-    """f(0), or None if that is zero, and f'(0). Each function is asked once a pass."""
+    """An activation's value f(0), or None if that is zero, and its slope f'(0). Both are cached for the pass."""
     options, x = (*call.args[1:], *call.kwargs.items()), call.input
     key = (call.func, x.dtype, x.device, repr(options)) if not tensors_in(options) else None
     if key is None or key not in call.trace.at_zero:
@@ -198,32 +207,35 @@ def power(call: Call) -> Tensor:
     exponent = call.get(1, "exponent")
     if isinstance(exponent, int | float) and exponent >= 1:
         return activation(call)
-    return gate_only(call) if not note_of(exponent) else call.frozen(Role.NO_RULE)
+    return frozen_gate(call) if not note_of(exponent) else call.frozen(Role.NO_RULE)
 
 
 @rule("rsqrt sqrt reciprocal rtruediv rdiv log log2 sign sgn softmin log_softmax detach data")
-def gate_only(call: Call) -> Tensor:
-    """The result is held fixed, and may only scale a signal. Our own choice: these have no affine form at 0."""
+def frozen_gate(call: Call) -> Tensor:
+    """Hold the result fixed, so that it may only scale a signal. Our own choice: these have no affine form at 0."""
     return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
 
 
 @rule("softmax")
 def softmax(call: Call) -> Tensor:
-    """Held fixed (OMENN), or g_z = s (g - sum(g s)) with s = softmax(z / temperature).
+    """Softmax is held fixed (OMENN), or gives its input z the gradient s (g - sum(g s)), s = softmax(z / temperature).
 
     At temperature 1 that is the true gradient (AttnLRP, proposition 3.1). GIM takes it at 2.
     """
     z, temperature = call.input, call.trace.rules.softmax_temperature
     if not (call.trace.rules.follows_attention and is_signal(z)):
-        return gate_only(call)
+        return frozen_gate(call)
     if temperature == 1:
         return mark(call.run(), cells_of(z))
     return mark(tempered(call.run_on(z / temperature), call.run_on(z.detach()), temperature), cells_of(z))
 
 
 def tempered(softer: Tensor, value: Tensor, temperature: float) -> Tensor:
-    """`value`, with the gradient of `softer`. GIM leaves out the chain rule's factor of 1 / temperature."""
-    return Step.apply(softer, value, lambda gradient: gradient * temperature)
+    """`value`, but with the gradient of `softer`, which is the same computation on logits divided by `temperature`.
+
+    GIM leaves out the chain rule's factor of 1 / temperature, so the gradient is multiplied by the temperature.
+    """
+    return CustomGradient.apply(softer, value, lambda gradient: gradient * temperature)
 
 
 @rule("glu")
@@ -240,3 +252,46 @@ def gated_linear_unit(call: Call) -> Tensor:
     if call.trace.rules.true_activations:
         return mark(product(call, signal, gate.sigmoid(), torch.mul)[0], cells)
     return mark(signal * gate.detach().sigmoid(), cells)
+
+
+def is_part_of_activation(call: Call) -> bool:
+    """Whether the call is an activation, or one step of an activation that a model writes out in several operations.
+
+    GPT-2 computes its GELU as a product of x and a tanh. Such a product must not be halved as a gated MLP's is. The
+    difference is that both of its factors are elementwise functions of one tensor, which we call their *origin*.
+    """
+    signals = call.dependent
+    return _is_elementwise(call) and all(map(is_signal, signals)) and len(set(map(_origin, signals))) == 1
+
+
+def with_true_gradient(call: Call) -> Tensor:
+    """Run a step of an activation with its true gradient f'(x) g, as in GIM, in place of the secant's slope.
+
+    Telling an activation by its origin is our own choice.
+    """
+    result = mark(call.run(), broadcast_cells(call))
+    if note := note_of(result):
+        note.origin = _origin(call.dependent[0])
+    return result
+
+
+def _is_elementwise(call: Call) -> bool:
+    """Whether the call is an elementwise function that an activation may consist of.
+
+    Roots, and divisors that depend on the input, are left out: they belong to norms, which stay fixed.
+    """
+    if call.name == "pow":
+        exponent = call.get(1, "exponent")
+        return isinstance(exponent, int | float) and exponent >= 1
+    if call.name in ("div", "divide", "true_divide", "truediv"):
+        return not note_of(call.get(1, "other")) and not call.kwargs.get("rounding_mode")
+    return call.name in _ARITHMETIC or RULES[call.name] in (activation, piecewise_linear)
+
+
+def _origin(signal: Tensor) -> object:
+    """The marker that this signal shares with all elementwise functions of one tensor. It is made on first use."""
+    note = note_of(signal)
+    assert note is not None
+    if note.origin is None:
+        note.origin = object()
+    return note.origin

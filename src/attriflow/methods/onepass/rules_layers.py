@@ -1,26 +1,28 @@
-"""Rules for linear layers, matrix products, attention and normalisation."""
+"""Rules for linear layers, convolutions, matrix products and normalisation."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input
 
-from attriflow.methods.onepass import frozen_attention
 from attriflow.methods.onepass.call import Call, rule
 from attriflow.methods.onepass.cells import aligned
-from attriflow.methods.onepass.rules_elementwise import broadcast_affine, product, tempered
-from attriflow.methods.onepass.trace import Pull, Role, Step, cells_of, is_signal, mark, note_of, role_of
+from attriflow.methods.onepass.rules_elementwise import broadcast_affine, product
+from attriflow.methods.onepass.trace import CustomGradient, Pullback, Role, cells_of, is_signal, mark, note_of
 
 
-def _finish(call: Call, result: Tensor, bias: Tensor | None, cells: Tensor | None) -> Tensor:
-    return mark(call.trace.enter(result, bias, cells), cells)
+def _layer_result(call: Call, result: Tensor, bias: Tensor | None, cells: Tensor | None) -> Tensor:
+    """Mark a layer's result as a signal, and have the backward pass record the share of the `bias` in it."""
+    return mark(call.trace.record_bias(result, bias, cells), cells)
 
 
 def _without_signal(call: Call, cells: Tensor | None) -> Tensor:
-    """A layer applied to a gate gives a gate. Weights that depend on the input have no rule."""
+    """The frozen result of a layer whose input is no signal, or whose weights depend on the model's input.
+
+    A layer applied to a gate gives a gate. Weights that depend on the input have no rule.
+    """
     if note_of(call.input) and len(call.dependent) == 1:
         return call.frozen_like(call.input, cells)
     return call.frozen(Role.NO_RULE, cause=f"{call.name} with input-dependent weights")
@@ -30,11 +32,6 @@ def _only_input_is_signal(call: Call) -> bool:
     return is_signal(call.input) and len(call.dependent) == 1
 
 
-def _merged(call: Call, value: Tensor, axes: Iterable[int]) -> Tensor | None:
-    cells = cells_of(value)
-    return None if cells is None else call.trace.grid.merge(cells, axes)
-
-
 def _per_channel(vector: Tensor | None, ndim: int) -> Tensor | None:
     return None if vector is None else vector.reshape(-1, *[1] * (ndim - 2))
 
@@ -42,32 +39,32 @@ def _per_channel(vector: Tensor | None, ndim: int) -> Tensor | None:
 @rule("linear")
 def linear(call: Call) -> Tensor:
     """W x + b is affine as it stands: x gets Wᵀ g, and b contributes b * g at each position (OMENN)."""
-    cells = _merged(call, call.input, [-1])
+    cells = call.merged_cells(call.input, [-1])
     if not _only_input_is_signal(call):
         return _without_signal(call, cells)
-    return _finish(call, call.run(), call.optional_tensor(2, "bias"), cells)
+    return _layer_result(call, call.run(), call.optional_tensor(2, "bias"), cells)
 
 
 @rule("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d")
 def convolution(call: Call) -> Tensor:
-    """Affine as it stands: x gets the true gradient, and the bias contributes b * g (OMENN).
+    """A convolution is affine as it stands: x gets the true gradient, and the bias contributes b * g (OMENN).
 
-    Placing that on the pixels or tokens of each output cell is our own choice.
+    Placing b * g on the pixels or tokens of each output cell is our own choice.
     """
     x, weight = call.input, call.tensor(1, "weight")
     if not _only_input_is_signal(call):
         return _without_signal(call, None)
     if call.name == "conv2d" and x.ndim == 4 and not isinstance(call.get(4, "padding"), str):
-        result = Step.apply(x, call.run_on(x.detach()), _transposed_convolution(call), weight)
+        result = CustomGradient.apply(x, call.run_on(x.detach()), _transposed_convolution(call), weight)
     else:
         result = call.run()
-    cells = _merged(call, x, [1])
+    cells = call.merged_cells(x, [1])
     cells = None if cells is None else call.trace.grid.resample(cells, result.shape)
-    return _finish(call, result, _per_channel(call.optional_tensor(2, "bias"), result.ndim), cells)
+    return _layer_result(call, result, _per_channel(call.optional_tensor(2, "bias"), result.ndim), cells)
 
 
-def _transposed_convolution(call: Call) -> Pull:
-    """Autograd would keep the input, which only the weight's gradient needs."""
+def _transposed_convolution(call: Call) -> Pullback:
+    """The pullback of a 2D convolution. Autograd's own would keep the input, which only the weight's gradient needs."""
     shape = call.input.shape
     layout = call.get(3, "stride", 1), call.get(4, "padding", 0), call.get(5, "dilation", 1), call.get(6, "groups", 1)
     return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout)
@@ -75,7 +72,7 @@ def _transposed_convolution(call: Call) -> Pull:
 
 @rule("matmul mm bmm", multiplies=True)
 def matrix_product(call: Call) -> Tensor:
-    """Linear in one signal, with a gate such as attention's weights held fixed (OMENN).
+    """A matrix product is linear in one signal, with a gate such as attention's weights held fixed (OMENN).
 
     Of two signals, each gets g / 2 (AttnLRP, proposition 3.3).
     """
@@ -87,14 +84,14 @@ def matrix_product(call: Call) -> Tensor:
 
 
 def _product_cells(call: Call, left: Tensor, right: Tensor) -> Tensor | None:
-    """Positions come from the left factor, as in attention, unless only the right one has any."""
+    """The cells of a matrix product: the left factor's, as in attention, unless only the right one has positions."""
     if right.ndim == 1:
-        cells = _merged(call, left, [-1])
+        cells = call.merged_cells(left, [-1])
         return None if cells is None else cells.squeeze(-1)
     if left.ndim == 1:
-        cells = _merged(call, right, [-2])
+        cells = call.merged_cells(right, [-2])
         return None if cells is None else cells.squeeze(-2)
-    cells, other = _merged(call, left, [-1]), cells_of(right)
+    cells, other = call.merged_cells(left, [-1]), cells_of(right)
     if other is not None and (cells is None or (cells.shape[-2] == other.shape[-2] == 1 and other.shape[-1] > 1)):
         cells = call.trace.grid.merge(other, [-2])
     return None if cells is None else aligned(cells, max(left.ndim, right.ndim))
@@ -106,7 +103,7 @@ def grouped_product(call: Call) -> Tensor:
 
     That the routing is held fixed, as ReLU's selection is, is our own choice.
     """
-    cells, ends = _merged(call, call.input, [-1]), call.optional_tensor(2, "offs")
+    cells, ends = call.merged_cells(call.input, [-1]), call.optional_tensor(2, "offs")
     weights = call.tensor(1, "mat2", "mat_b")
     if not _only_input_is_signal(call) or ends is None or call.input.ndim != 2 or call.kwargs.get("bias") is not None:
         return call.frozen(Role.NO_RULE, cells)
@@ -123,7 +120,10 @@ def add_matrix_product(call: Call) -> Tensor:
     beta, alpha = call.option(3, "beta", 1.0), call.option(4, "alpha", 1.0)
     cells = _product_cells(call, left, right)
     if len(call.dependent) == 1 and is_signal(left):
-        return _finish(call, call.run(), added if beta == 1 else added * beta if beta else None, cells)
+        bias = None
+        if beta:
+            bias = added if beta == 1 else added * beta
+        return _layer_result(call, call.run(), bias, cells)
     if not (is_signal(left) or is_signal(right)) or (note_of(added) and not is_signal(added)):
         return call.frozen(Role.NO_RULE, cells)
     result = mark(product(call, left, right, torch.matmul)[0] * alpha, cells)
@@ -171,57 +171,6 @@ def triangular_solve(call: Call) -> Tensor:
     return mark(result, None if cells is None else aligned(cells, result.ndim))
 
 
-@rule("scaled_dot_product_attention", multiplies=True)
-def attention(call: Call) -> Tensor:
-    """A V, with A = softmax(Q Kᵀ) held fixed, so that the values get Aᵀ g (OMENN).
-
-    Where attention is followed, the true gradients of Q, K and V are scaled by 1/4, 1/4 and 1/2. Those are
-    AttnLRP's rules for the two products and the softmax (propositions 3.3 and 3.1), in one call.
-    """
-    query, key, value = (call.tensor(index, name) for index, name in enumerate(("query", "key", "value")))
-    cells = _merged(call, query, [-1]) if note_of(query) else _merged(call, value, [-2, -1])
-    if call.trace.rules.follows_attention and (broken := [t for t in (query, key) if role_of(t) == Role.NO_RULE]):
-        return call.frozen_like(broken[0], cells)
-    if not is_signal(value):
-        return call.frozen(Role.NO_RULE, cells, "attention over values that are not affine in the input")
-    rest = [item.detach() if isinstance(item, Tensor) else item for item in call.args[3:]]
-    options = {k: v.detach() if isinstance(v, Tensor) else v for k, v in call.kwargs.items()}
-    options = {name: option for name, option in options.items() if name not in ("query", "key", "value")}
-    if not call.trace.rules.follows_attention or not (is_signal(query) or is_signal(key)):
-        query, key, mask = query.detach(), key.detach(), call.optional_tensor(3, "attn_mask")
-        if not frozen_attention.fits(query, key, value):
-            return mark(call.func(query, key, value, *rest, **options), cells)
-        pull = frozen_attention.to_values(call.option(5, "is_causal", False), cast(float | None, call.get(6, "scale")))
-        saved = (query, key) if mask is None else (query, key, mask.detach())
-        return mark(Step.apply(value, call.func(query, key, value.detach(), *rest, **options), pull, *saved), cells)
-    # Each product of two signals gives half to either: weights times values, and before that queries times keys.
-    share = 1 / 4 if is_signal(query) and is_signal(key) else 1 / 2
-    parts = (_passing(query, share), _passing(key, share), _passing(value, 1 / 2))
-    if call.trace.rules.softmax_temperature != 1:
-        return mark(_tempered_attention(call, *parts), cells)
-    return mark(call.func(*parts, *rest, **options), cells)
-
-
-def _tempered_attention(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """The values' gradient takes the true weights, and that of queries and keys the softer ones.
-
-    Two fused calls give both, so no matrix of tokens by tokens is kept.
-    """
-    temperature, mask = call.trace.rules.softmax_temperature, call.optional_tensor(3, "attn_mask")
-    options = {name: option for name, option in call.kwargs.items() if name in ("scale", "enable_gqa")}
-    attend = partial(call.func, is_causal=call.get(5, "is_causal", False), **options)
-    mask = None if mask is None else mask.detach()
-    softer_mask = mask / temperature if mask is not None and mask.is_floating_point() else mask
-    softer = attend(query / temperature, key, value.detach(), softer_mask)
-    return attend(query.detach(), key.detach(), value, mask) + tempered(softer, torch.zeros_like(softer), temperature)
-
-
-def _passing(tensor: Tensor, share: float) -> Tensor:
-    return (
-        Step.apply(tensor, tensor.detach(), lambda gradient: gradient * share) if is_signal(tensor) else tensor.detach()
-    )
-
-
 def _normalised_shape(call: Call) -> Sequence[int]:
     return cast(Sequence[int], call.get(1, "normalized_shape"))
 
@@ -236,12 +185,12 @@ def layer_norm(call: Call) -> Tensor:
     value, _, inverse_scale = torch.native_layer_norm(x.detach(), shape, weight, bias, call.option(4, "eps", 1e-5))
     axes = list(range(-len(shape), 0))
 
-    def pull(gradient: Tensor) -> Tensor:
+    def pullback(gradient: Tensor) -> Tensor:
         scaled = gradient * inverse_scale.to(gradient.dtype)
         scaled = scaled if weight is None else scaled.mul_(weight)
         return scaled.sub_(scaled.mean(axes, keepdim=True))
 
-    return _finish(call, Step.apply(x, value, pull), bias, cells)
+    return _layer_result(call, CustomGradient.apply(x, value, pullback), bias, cells)
 
 
 @rule("rms_norm normalize")
@@ -267,20 +216,25 @@ def group_norm(call: Call) -> Tensor:
         return _without_signal(call, cells)
     if call.name == "instance_norm" and not call.get(5, "use_input_stats", True):
         return batch_norm(call)
-    groups, first, eps_at = (call.option(1, "num_groups", 1), 2, 4) if call.name == "group_norm" else (x.shape[1], 3, 7)
-    weight, bias = (
-        _per_channel(call.optional_tensor(first + i, name), x.ndim) for i, name in enumerate(("weight", "bias"))
-    )
+    if call.name == "group_norm":
+        groups = call.option(1, "num_groups", 1)
+        weight, bias = call.optional_tensor(2, "weight"), call.optional_tensor(3, "bias")
+        eps = call.option(4, "eps", 1e-5)
+    else:
+        groups = x.shape[1]
+        weight, bias = call.optional_tensor(3, "weight"), call.optional_tensor(4, "bias")
+        eps = call.option(7, "eps", 1e-5)
+    weight, bias = _per_channel(weight, x.ndim), _per_channel(bias, x.ndim)
     grouped = x.reshape(len(x), groups, -1)
-    inverse_scale = (grouped.detach().var(-1, correction=0, keepdim=True) + call.option(eps_at, "eps", 1e-5)).rsqrt()
+    inverse_scale = (grouped.detach().var(-1, correction=0, keepdim=True) + eps).rsqrt()
     result = ((grouped - grouped.mean(-1, keepdim=True)) * inverse_scale).reshape(x.shape)
     result = result if weight is None else result * weight
-    return _finish(call, result if bias is None else result + bias, bias, cells)
+    return _layer_result(call, result if bias is None else result + bias, bias, cells)
 
 
 @rule("batch_norm")
 def batch_norm(call: Call) -> Tensor:
-    """With running statistics it is affine: x gets scale * g, and bias - mean * scale is a constant (OMENN)."""
+    """Batch norm on running statistics is affine: x gets scale * g, and bias - mean * scale is constant (OMENN)."""
     x, cells = call.input, cells_of(call.input)
     if not _only_input_is_signal(call):
         return _without_signal(call, cells)
@@ -288,5 +242,5 @@ def batch_norm(call: Call) -> Tensor:
     weight, bias = call.optional_tensor(3, "weight"), call.optional_tensor(4, "bias")
     scale = (variance + call.option(7, "eps", 1e-5)).rsqrt() * (1 if weight is None else weight)
     shift = _per_channel((0 if bias is None else bias) - mean * scale, x.ndim)
-    result = Step.apply(x, call.run_on(x.detach()), torch.mul, _per_channel(scale, x.ndim))
-    return _finish(call, result, shift, cells)
+    result = CustomGradient.apply(x, call.run_on(x.detach()), torch.mul, _per_channel(scale, x.ndim))
+    return _layer_result(call, result, shift, cells)

@@ -1,12 +1,11 @@
-"""What the engine knows about each tensor, and the ledger of constants.
+"""What the engine notes about each tensor during a forward pass, and its record of what the constants contribute.
 
-A tensor that depends on the input is either a *signal*, whose autograd graph is its affine form, or *frozen*: detached,
-because it has none. A frozen gate may multiply a signal. Anything frozen that reaches the output is an error.
-
-- A constant does not depend on the input. It scales a factor, and added to a signal its share is a bias.
-- A signal is affine in the input, once gates are held fixed. Two in a product share the gradient equally.
-- A gate comes from a sigmoid, tanh, exp or softmax, or is a norm or a divisor. It is held fixed.
-- A dead end comes from an operation without a rule. It is an error if it reaches the output.
+- A *constant* does not depend on the input. As a factor it scales a signal. Added to a signal, it is a bias.
+- A *signal* is affine in the input, once the gates are held fixed, and its autograd graph is that affine form. Two
+  signals in a product share the gradient equally.
+- A *gate* comes from a sigmoid, tanh, exp or softmax, or is a norm or a divisor. In a product it is held fixed.
+- A *frozen* tensor depends on the input but has no affine form, so it is detached. It is either a frozen gate, which
+  may multiply a signal, or the result of an operation without a rule. If it reaches the output, that is an error.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -24,35 +23,46 @@ from attriflow.methods.onepass.graph import bottlenecks
 from attriflow.methods.onepass.rule_sets import RuleSet
 
 T = TypeVar("T")
-Pull = Callable[..., Tensor | None]
-"""From a result's gradient, and the tensors that were saved for it, to the source's gradient."""
+Pullback = Callable[..., Tensor | None]
+"""A backward function: it takes a result's gradient and any saved tensors, and returns the source's gradient."""
 _CONTAINERS = (list, tuple, dict)
 
 
 class Role(IntEnum):
-    """In a product, the factor with the higher gate role is held fixed."""
+    """What a tensor is when it is a factor of a product. Of two factors, the gate with the higher role is held fixed.
+
+    The roles below `FROZEN_GATE` are signals, and have an affine form for when they are used in other ways.
+    """
 
     PLAIN = 0
     ACTIVATED = 1
+    """The result of an activation such as ReLU or SiLU. It is held fixed only under the option `product: gate`."""
     CLIPPED_GATE = 2
+    """A value clipped to the range 0 to 6, as in a hard swish."""
     TANH_GATE = 3
     GATE = 4
+    """The result of a sigmoid, an error function or an exponential."""
     FROZEN_GATE = 5
+    """A gate without an affine form, such as a norm or attention's weights. It may only scale a signal."""
     NO_RULE = 6
+    """The result of an operation that has no rule, or anything computed from such a result."""
 
 
 @dataclass(slots=True)
 class Note:
+    """What the engine knows about a tensor that depends on the input. `mark` attaches it to the tensor."""
+
     cells: Tensor | None
+    """The pixels or tokens that each entry stands for, if they are known."""
     role: Role = Role.PLAIN
     cause: str = ""
     """The operation that froze the tensor."""
     origin: object = None
-    """Shared by the elementwise functions of one tensor. Only a rule set with true activations keeps track of it."""
+    """A marker that all elementwise functions of one tensor share. Only a rule set with `true_activations` sets it."""
 
 
 def note_of(value: object) -> Note | None:
-    """None for a constant."""
+    """The engine's note on a tensor that depends on the input. A constant, or a value that is no tensor, has none."""
     if not isinstance(value, Tensor):
         return None
     note = value.__dict__.get("_omenn")
@@ -62,11 +72,13 @@ def note_of(value: object) -> Note | None:
 
 
 def is_signal(value: object) -> bool:
+    """Whether the value is a tensor that depends on the input and passes a gradient back to it."""
     note = note_of(value)
     return note is not None and note.role < Role.FROZEN_GATE
 
 
 def mark(tensor: Tensor, cells: Tensor | None, role: Role = Role.PLAIN, cause: str = "") -> Tensor:
+    """Attach a `Note` to a tensor that depends on the input, and return the tensor."""
     tensor.__dict__["_omenn"] = Note(cells, role, cause)
     return tensor
 
@@ -92,6 +104,7 @@ def set_depth(value: object, depth: int) -> None:
 
 
 def finest_cells(values: Iterable[Tensor], ndim: int) -> Tensor | None:
+    """Of these tensors' cells, those that tell the most positions apart, with `ndim` axes."""
     finest = None
     for cells in map(cells_of, values):
         if cells is not None and cells.ndim <= ndim and (finest is None or cells.numel() > finest.numel()):
@@ -100,6 +113,7 @@ def finest_cells(values: Iterable[Tensor], ndim: int) -> Tensor | None:
 
 
 def tensors_in(value: object) -> list[Tensor]:
+    """All the tensors in a value, which may be a tensor or nested lists, tuples and dicts."""
     if not isinstance(value, _CONTAINERS):
         return [value] if isinstance(value, Tensor) else []
     tensors = []
@@ -113,7 +127,7 @@ def tensors_in(value: object) -> list[Tensor]:
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], value: T) -> T:
-    """The same lists, tuples and dicts, with each tensor changed."""
+    """A copy of nested lists, tuples and dicts, with `function` applied to each tensor in them."""
     return cast(T, _mapped(function, value))
 
 
@@ -125,95 +139,111 @@ def _mapped(function: Callable[[Tensor], Tensor], value: object) -> object:
     return {key: _mapped(function, item) for key, item in value.items()} if type(value) is dict else value
 
 
-class _StepContext(Protocol):
-    """What autograd keeps from a step's forward pass for its backward pass."""
+class _GradientContext(Protocol):
+    """What autograd keeps from the forward pass of a `CustomGradient` for its backward pass."""
 
-    pull: Pull
+    pullback: Pullback
     saved_tensors: tuple[Tensor, ...]
 
     def save_for_backward(self, *tensors: Tensor) -> None: ...
 
 
-class Step(torch.autograd.Function):
-    """`value`, with `pull` as its linear map back to `source`.
+class CustomGradient(torch.autograd.Function):
+    """`apply(source, value, pullback, *saved)` gives `value`, whose gradient goes back to `source` through `pullback`.
 
     A tensor hook would not do: it is bypassed once a slice of a view is changed in place.
     """
 
     @staticmethod
-    def forward(ctx: _StepContext, source: Tensor, value: Tensor, pull: Pull, *saved: Tensor) -> Tensor:
-        ctx.pull = pull
+    def forward(ctx: _GradientContext, source: Tensor, value: Tensor, pullback: Pullback, *saved: Tensor) -> Tensor:
+        ctx.pullback = pullback
         ctx.save_for_backward(*saved)
         return value.detach()
 
     @staticmethod
-    def backward(ctx: _StepContext, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _GradientContext, gradient: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        return ctx.pull(gradient, *saved), None, None, *[None] * len(saved)
+        return ctx.pullback(gradient, *saved), None, None, *[None] * len(saved)
 
 
 class Trace:
-    """The state of one decomposition."""
+    """The state of one decomposition: its input (`source`), its rules, and what the constants have contributed.
+
+    A *cut* is a tensor that the whole signal passes through. The input is one, and `blocks.py` offers others.
+    """
 
     def __init__(self, grid: Grid, source: Tensor, rules: RuleSet) -> None:
         self.grid, self.source, self.rules = grid, source, rules
         self.ledger: dict[int, tuple[Tensor, Tensor]] = {}
-        """For each set of cells, what constants have contributed there."""
+        """By the id of a tensor of cells: those cells, and what the constants have contributed in each."""
         self.at_zero: dict[Hashable, tuple[Tensor | None, float]] = {}
-        """Each activation's value and slope at zero."""
+        """Each activation function's value and slope at zero, which are computed once a pass."""
         self.start: Tensor | None = None
+        """The copy of the input that the model is given. It is None once the forward pass is over."""
         self._cuts: list[Node] = []
-        self._lifted: list[Node] = []
+        self._constant_signals: list[Node] = []
         self.cut_weights = [1.0]
-        """Each cut's weight in the mean over cuts, the input's first. One that the signal can bypass has none."""
+        """Each cut's weight in the mean over cuts, the input's first. It is 0 if the signal can bypass the cut."""
 
-    def enter(self, signal: Tensor, offset: object, cells: Tensor | None) -> Tensor:
-        """Record that `signal` includes the constant `offset`. Its share is reduced as the backward pass goes by."""
+    def record_bias(self, signal: Tensor, offset: object, cells: Tensor | None) -> Tensor:
+        """Return `signal`, which includes the constant `offset`, and have the backward pass record offset * g."""
         is_zero = offset is None or (isinstance(offset, int | float) and offset == 0)
         if is_zero or not signal.numel() or not self.rules.conserves:
             return signal
         # A constant belongs to the sum of each cut before it.
         constant = torch.as_tensor(offset, dtype=signal.dtype, device=signal.device).detach()
-        return Step.apply(signal, signal.detach(), self._recorder(signal, cells, slice(len(self._cuts) + 1)), constant)
+        return CustomGradient.apply(
+            signal, signal.detach(), self._recorder(signal, cells, slice(len(self._cuts) + 1)), constant
+        )
 
-    def cut(self, signal: Tensor, cells: Tensor | None) -> Tensor:
-        """Record x * g here, should this turn out to be a cut."""
+    def record_cut(self, signal: Tensor, cells: Tensor | None) -> Tensor:
+        """Return `signal`, so that the backward pass records signal * g if `weigh_cuts` finds it to be a cut."""
         number = len(self._cuts) + 1
         # The value is not saved through autograd, so that a block can be recomputed without its cuts.
-        pull = partial(self._recorder(signal, cells, slice(number, number + 1)), constant=signal.detach().clone())
-        result = Step.apply(signal, signal.detach(), pull)
+        pullback = partial(self._recorder(signal, cells, slice(number, number + 1)), constant=signal.detach().clone())
+        result = CustomGradient.apply(signal, signal.detach(), pullback)
         assert result.grad_fn is not None
         self._cuts.append(result.grad_fn)
         return result
 
     def is_cut(self, signal: Tensor) -> bool:
+        """Whether the signal is the input or the latest cut, and so needs no further record."""
         return signal is self.start or signal.grad_fn in self._cuts[-1:]
 
-    def settle_cuts(self, output: Tensor) -> None:
-        valid = [True, *(bottlenecks(output, self._cuts, self._lifted) if self._cuts else ())]
+    def weigh_cuts(self, output: Tensor) -> None:
+        """After the forward pass, give equal weights to the cuts that the whole signal passes through."""
+        valid = [True, *(bottlenecks(output, self._cuts, self._constant_signals) if self._cuts else ())]
         self.cut_weights = [is_valid / sum(valid) for is_valid in valid]
-        self.start, self._cuts, self._lifted = None, [], []  # The graph refers to this trace, so this would be a cycle.
+        # The graph refers to this trace, so keeping any of its nodes would make a reference cycle.
+        self.start = None
+        self._cuts = []
+        self._constant_signals = []
 
     def _recorder(self, signal: Tensor, cells: Tensor | None, cuts: slice) -> Callable[..., Tensor]:
-        where = self._rows_only(signal) if cells is None else cells
+        """A pullback that passes g unchanged, and adds constant * g to the ledger with the weight of these cuts."""
+        known_cells = self._whole_row_cells(signal) if cells is None else cells
 
-        def pull(gradient: Tensor, constant: Tensor) -> Tensor:
+        def pullback(gradient: Tensor, constant: Tensor) -> Tensor:
             if weight := sum(self.cut_weights[cuts]):
-                _, earlier = self.ledger.get(id(where), (where, 0))
-                self.ledger[id(where)] = (where, weight * _share(gradient, constant, where.shape).double() + earlier)
+                _, earlier = self.ledger.get(id(known_cells), (known_cells, 0))
+                share = _share(gradient, constant, known_cells.shape).double()
+                self.ledger[id(known_cells)] = (known_cells, weight * share + earlier)
             return gradient
 
-        return pull
+        return pullback
 
-    def lift(self, constant: Tensor) -> Tensor:
-        """A constant as a signal, for a buffer that signals are about to be written into."""
-        signal = Step.apply(self.source, constant.clone(), lambda gradient: None)
+    def constant_as_signal(self, constant: Tensor) -> Tensor:
+        """Turn a constant into a signal that is all bias, for a buffer that signals are about to be written into."""
+        signal = CustomGradient.apply(self.source, constant.clone(), lambda gradient: None)
         if self.start is not None:  # Otherwise this is a recomputation, whose graph is not used.
-            self._lifted.append(signal.grad_fn)
-        return self.enter(signal, constant.clone(), None) if constant.any() else signal
+            self._constant_signals.append(signal.grad_fn)
+        return self.record_bias(signal, constant.clone(), None) if constant.any() else signal
 
-    def _rows_only(self, signal: Tensor) -> Tensor:
-        """Without cells, the first axis is taken to run through the rows. The residual shows it if not."""
+    def _whole_row_cells(self, signal: Tensor) -> Tensor:
+        """Cells for a signal that has none: each entry stands for the whole input of its row of the batch.
+
+        The first axis is taken to run through the rows. If it does not, the residual shows that.
+        """
         count = signal.shape[0] if signal.ndim else 1
         rows = torch.arange(count, device=signal.device) * self.grid.rows // count
         shape = [count, *[1] * (signal.ndim - 1)][: signal.ndim]

@@ -11,14 +11,15 @@ from attriflow.models.running.runtime import ComputeIn
 
 
 def widened(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """A copy of a weight in a wider precision. It remembers the original, for `keeping_weights_narrow`."""
     wide = weight.to(dtype)
     wide.__dict__["_narrow"] = weight
     return wide
 
 
 @dataclass
-class _Recipe:
-    """How to make a view of a widened weight again."""
+class _SavedView:
+    """What autograd saves in place of a view of a widened weight: the narrow weight, and how to make the view again."""
 
     narrow: Tensor
     dtype: torch.dtype
@@ -27,25 +28,31 @@ class _Recipe:
     offset: int
 
 
-def _pack(tensor: Tensor) -> Tensor | _Recipe:
+def _pack(tensor: Tensor) -> Tensor | _SavedView:
+    """What to save of a tensor for the backward pass: a `_SavedView` if it is a widened weight, or else the tensor."""
     narrow = (tensor if tensor._base is None else tensor._base).__dict__.get("_narrow")
     if narrow is None:
         return tensor.detach()
-    return _Recipe(narrow, tensor.dtype, tensor.size(), tensor.stride(), int(tensor.storage_offset()))
+    return _SavedView(narrow, tensor.dtype, tensor.size(), tensor.stride(), int(tensor.storage_offset()))
 
 
-def _unpack(saved: Tensor | _Recipe) -> Tensor:
+def _unpack(saved: Tensor | _SavedView) -> Tensor:
     if isinstance(saved, Tensor):
         return saved
     return saved.narrow.to(saved.dtype).as_strided(saved.size, saved.stride, saved.offset)
 
 
 def keeping_weights_narrow() -> AbstractContextManager[None]:
-    """The backward pass widens each weight again when it gets there."""
+    """A context in which autograd saves the narrow original of each `widened` weight.
+
+    The backward pass widens each weight again when it gets there.
+    """
     return torch.autograd.graph.saved_tensors_hooks(_pack, _unpack)
 
 
 class _Widening(ComputeIn):
+    """Computes in a wider precision as `ComputeIn` does, but with wide weights that remember their originals."""
+
     def _widen(self, value: object) -> object:
         if not isinstance(value, Tensor) or value.requires_grad or value.dtype != self.narrow:
             return super()._widen(value)
@@ -54,7 +61,10 @@ class _Widening(ComputeIn):
 
 @contextmanager
 def at_least_float32(dtype: torch.dtype) -> Iterator[None]:
-    """For plain gradients, outside the engine: a model whose weights have this `dtype` computes in float32."""
+    """A context in which a model computes in float32, if its weights' `dtype` is narrower than that.
+
+    It is for methods that take plain gradients. The one-pass engine widens weights by itself.
+    """
     if dtype.itemsize >= 4:
         yield
         return

@@ -1,4 +1,4 @@
-"""The torch function mode that sends each operation to its rule."""
+"""The torch function mode that intercepts each operation of a forward pass, and sends it to its rule."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from attriflow.errors import AttriflowError, UnsupportedError
-from attriflow.methods.onepass import cuts, rules_elementwise, rules_layers, rules_shape  # noqa: F401 (they fill RULES)
+from attriflow.methods.onepass import blocks, rules_attention, rules_layers, rules_shape  # noqa: F401 (they fill RULES)
 from attriflow.methods.onepass.call import MULTIPLIES, RULES, Call
 from attriflow.methods.onepass.gamma import with_gamma
+from attriflow.methods.onepass.rules_elementwise import is_part_of_activation, with_true_gradient
 from attriflow.methods.onepass.trace import (
     Role,
     Trace,
@@ -25,7 +26,6 @@ from attriflow.methods.onepass.trace import (
     set_depth,
     tensors_in,
 )
-from attriflow.methods.onepass.true_activations import is_part_of_activation, with_true_gradient
 from attriflow.methods.onepass.widening import widened
 from attriflow.models.running.runtime import Arguments, Keywords, Operation, unwrapped
 
@@ -43,12 +43,14 @@ _LEAVES_TORCH = _names("item tolist numpy array dlpack")
 _RANDOM = _names("bernoulli rand rand_like randn randn_like normal uniform multinomial gumbel_softmax")
 _DROPOUTS = _names("dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout")
 _COMPOSITES = _names("multi_head_attention_forward")
+"""torch's functions that need no rule, because the operations that they consist of are intercepted in turn."""
 _CASTS = _names("to type type_as float double half bfloat16")
 _GATE_MAKERS = _names("softmax sigmoid")
 _SHOWS_TRAINING = _DROPOUTS | _RANDOM | _names("scaled_dot_product_attention batch_norm instance_norm")
 _HAS_WEIGHTS = ("linear", "conv", "addmm")
-_REFLECTED = {"radd": "add", "rmul": "mul", "rsub": "rsub", "iadd": "add", "isub": "sub", "imul": "mul"}
-_REFLECTED |= {"itruediv": "div", "idiv": "div", "ipow": "pow"}
+_OPERATOR_RULES = {"radd": "add", "rmul": "mul", "rsub": "rsub", "iadd": "add", "isub": "sub", "imul": "mul"}
+_OPERATOR_RULES |= {"itruediv": "div", "idiv": "div", "ipow": "pow"}
+"""For Python's reflected and augmented operators, such as `__radd__` and `__iadd__`, the name of the rule."""
 _EVAL_REMEDY = "Call model.eval() first."
 
 
@@ -57,37 +59,42 @@ class _Spelling:
     """What the name of a torch function says about it."""
 
     name: str
-    """The name of its rule."""
+    """The name that the function's rule is registered under, such as `add` for `add_` and `__iadd__`."""
     is_in_place: bool
 
 
 @cache
-def _spelling(raw: str) -> _Spelling:
-    name = raw.strip("_") if raw.endswith("_") and raw != "requires_grad_" else raw
-    has_suffix = raw.endswith("_") and not raw.endswith("__") and name != raw
-    is_augmented = name in _REFLECTED and name.startswith("i")
-    return _Spelling(_REFLECTED.get(name, name), has_suffix or is_augmented or name == "setitem")
+def _spelling(torch_name: str) -> _Spelling:
+    name = torch_name.strip("_") if torch_name.endswith("_") and torch_name != "requires_grad_" else torch_name
+    has_suffix = torch_name.endswith("_") and not torch_name.endswith("__") and name != torch_name
+    is_augmented = name in _OPERATOR_RULES and name.startswith("i")
+    return _Spelling(_OPERATOR_RULES.get(name, name), has_suffix or is_augmented or name == "setitem")
 
 
-def no_rule(cause: str, trace: Trace) -> UnsupportedError:
+def no_rule_error(cause: str, trace: Trace) -> UnsupportedError:
+    """The error for a model that uses the operation `cause` in a way that the method has no rule for."""
     hint = "If the model ends in it, explain the logits instead" if "softmax" in cause else "Use another method for it"
     return UnsupportedError(
         f"{trace.rules.name} has no rule for the operation '{cause}' where this model uses it. {hint}."
     )
 
 
-class Linearise(TorchFunctionMode):
-    """While it is active, the autograd graph follows the trace's rules. A `dtype` widens all that they compute."""
+class RuleDispatch(TorchFunctionMode):
+    """While this mode is active, each torch operation runs through its rule, under the trace's rule set.
+
+    With a `dtype`, all that depends on the input is computed in that precision, whatever the weights' own is.
+    """
 
     def __init__(self, trace: Trace, dtype: torch.dtype | None) -> None:
         self.trace, self.dtype = trace, dtype
         self.counters: list[tuple[Tensor, Tensor]] = []
+        """The counters that the model has advanced, each with its value before. An error sets them back."""
 
     def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+        self, error_type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        super().__exit__(kind, error, traceback)
-        if kind:
+        super().__exit__(error_type, error, traceback)
+        if error_type:
             # Batch norm counts the batch before it makes the call that we refuse.
             for counter, before in reversed(self.counters):
                 counter.copy_(before)
@@ -96,8 +103,9 @@ class Linearise(TorchFunctionMode):
         self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
     ) -> object:
         # This runs thousands of times a pass, which on a short text is much of the time.
-        kwargs, raw = kwargs or {}, func.__name__
-        spelling = _spelling(_property_name(func) if raw == "__get__" else raw)
+        kwargs = kwargs or {}
+        torch_name = func.__name__
+        spelling = _spelling(_property_name(func) if torch_name == "__get__" else torch_name)
         name = spelling.name
         if name in _READS_NO_VALUES:
             return func(*args, **kwargs)
@@ -106,22 +114,23 @@ class Linearise(TorchFunctionMode):
                 return unwrapped(cast(FunctionType, func))(*args, **kwargs)
         call = Call(self.trace, name, func, args, kwargs)
         if name in _SHOWS_TRAINING:
-            _refuse_randomness(call)
+            _refuse_training_mode(call)
         if any(map(_is_trainable, call.tensors)):  # Weights are constants here, even those that require a gradient.
             call = call.mapped(lambda tensor: tensor.detach() if _is_trainable(tensor) else tensor)
         if not call.dependent:
             if spelling.is_in_place and name == "add" and call.input.ndim == 0 and call.input.dtype == torch.long:
                 self.counters.append((call.input, call.input.clone()))
             return call.run()
-        if name in _LEAVES_TORCH or raw == "__float__":
-            raise no_rule(name, self.trace)
+        if name in _LEAVES_TORCH or torch_name == "__float__":
+            raise no_rule_error(name, self.trace)
         if name in _DROPOUTS:
             return call.input
         rules = self.trace.rules
         if not rules.conserves and any(map(_is_untraced, call.dependent)):
-            raise no_rule("TorchScript or compiled code", self.trace)  # No residual would show it.
-        depth = max(map(depth_of, call.dependent)) + name.startswith(_HAS_WEIGHTS) if rules.residual_gamma else 0
-        compute = self._in_place if spelling.is_in_place or call.kwargs.pop("inplace", False) else self._apply
+            raise no_rule_error("TorchScript or compiled code", self.trace)  # No residual would show it.
+        depth = _result_depth(call) if rules.residual_gamma else 0
+        is_in_place = spelling.is_in_place or call.kwargs.pop("inplace", False)
+        compute = self._in_place if is_in_place else self._apply
         # A model may switch gradients off itself. Entering the context costs as much as a small operation.
         result = compute(call) if torch.is_grad_enabled() else torch.enable_grad()(compute)(call)
         if depth:
@@ -129,6 +138,7 @@ class Linearise(TorchFunctionMode):
         return None if name == "setitem" else result
 
     def _apply(self, call: Call) -> object:
+        """Run an operation that depends on the input by its rule. Without a rule, the result is frozen."""
         dependent = call.dependent
         if self.dtype:
             if call.name in _CASTS and note_of(call.input):
@@ -139,20 +149,22 @@ class Linearise(TorchFunctionMode):
                 if probe.is_floating_point():
                     call = Call(self.trace, call.name, Tensor.to, (call.input, probe.device), {})
             call = call.mapped(self._widen)
-            if isinstance(asked := call.kwargs.get("dtype"), torch.dtype) and asked.is_floating_point:
+            requested_dtype = call.kwargs.get("dtype")
+            if isinstance(requested_dtype, torch.dtype) and requested_dtype.is_floating_point:
                 call.kwargs["dtype"] = self.dtype
-        worst = note_of(dependent[0] if len(dependent) == 1 else max(dependent, key=role_of))
-        assert worst is not None
+        # The argument with the highest role shows whether any is frozen.
+        highest = note_of(dependent[0] if len(dependent) == 1 else max(dependent, key=role_of))
+        assert highest is not None
         rules = self.trace.rules
-        if worst.role >= Role.FROZEN_GATE and not (call.name.endswith("_as") or call.name == "to"):
+        if highest.role >= Role.FROZEN_GATE and not (call.name.endswith("_as") or call.name == "to"):
             # Where softmax passes a gradient, what came before it needs a rule too.
-            is_followed = call.name == "softmax" and rules.follows_attention and worst.role == Role.NO_RULE
+            is_followed = call.name == "softmax" and rules.follows_attention and highest.role == Role.NO_RULE
             if call.name in _GATE_MAKERS and not is_followed:
                 return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
-            mixed = call.name not in MULTIPLIES and any(map(is_signal, dependent))
-            only_weights = call.name == "scaled_dot_product_attention" and is_signal(call.get(2, "value"))
-            if (mixed or worst.role == Role.NO_RULE) and not only_weights:
-                return call.frozen(Role.NO_RULE, cells_of(dependent[0]), worst.cause)
+            is_mixed_with_signal = call.name not in MULTIPLIES and any(map(is_signal, dependent))
+            is_in_attention_weights = call.name == "scaled_dot_product_attention" and is_signal(call.get(2, "value"))
+            if (is_mixed_with_signal or highest.role == Role.NO_RULE) and not is_in_attention_weights:
+                return call.frozen(Role.NO_RULE, cells_of(dependent[0]), highest.cause)
         if call.name not in RULES or call.kwargs.get("out") is not None:
             return call.frozen(Role.NO_RULE, cells_of(dependent[0]))
         if rules.true_activations and is_part_of_activation(call):
@@ -173,9 +185,9 @@ class Linearise(TorchFunctionMode):
             call.run_mapped(Tensor.detach)
             return destination
         note = note_of(destination)
-        plain = ("relu",) if self.trace.rules.residual_gamma else ("relu", "add")
-        if call.name in plain and all(map(is_signal, call.args)) and not call.kwargs:
-            # Linear as they stand, and common enough that the copies would show.
+        linear_names = ("relu",) if self.trace.rules.residual_gamma else ("relu", "add")
+        if call.name in linear_names and all(map(is_signal, call.args)) and not call.kwargs:
+            # These are linear as they stand, and so common that the copies below would cost noticeable time.
             result = destination.relu_() if call.name == "relu" else destination.add_(call.tensor(1, "other"))
             mark(result, cells_of(destination), Role.ACTIVATED if call.name == "relu" else Role.PLAIN)
             return destination
@@ -187,7 +199,7 @@ class Linearise(TorchFunctionMode):
         result = cast(Tensor, self._apply(out_of_place))
         base = destination if destination._base is None else destination._base
         if is_signal(result) and not note_of(base) and base is not destination:
-            mark(base.copy_(self.trace.lift(base)), None)
+            mark(base.copy_(self.trace.constant_as_signal(base)), None)
             assert destination.grad_fn is not None  # Reading it attaches the view to its base's new graph.
         destination.copy_(result)
         if written := note_of(result):
@@ -197,8 +209,14 @@ class Linearise(TorchFunctionMode):
         return destination
 
 
+def _result_depth(call: Call) -> int:
+    """How many layers with weights lie between the model's input and the call's result."""
+    deepest = max(map(depth_of, call.dependent))
+    return deepest + 1 if call.name.startswith(_HAS_WEIGHTS) else deepest
+
+
 def _is_untraced(tensor: Tensor) -> bool:
-    """It depends on the input through operations that this mode did not see."""
+    """Whether a tensor that depends on the input came from operations that were not intercepted, as in TorchScript."""
     return "_omenn" not in tensor.__dict__ and tensor._base is None
 
 
@@ -207,11 +225,12 @@ def _is_trainable(tensor: Tensor) -> bool:
 
 
 def _property_name(getter: object) -> str:
-    """torch hands a property such as `shape` over as its descriptor's `__get__`."""
+    """The name of a tensor's property, such as `shape`, which torch hands over as its descriptor's `__get__`."""
     return cast(GetSetDescriptorType, cast(MethodWrapperType, getter).__self__).__name__
 
 
 def _out_of_place(call: Call) -> Operation:
+    """A function that computes what an in-place call does, but leaves its first argument as it is."""
     func, method = call.func, getattr(Tensor, call.name, None)
     if method and (call.name in ("add", "sub", "mul", "div", "pow") or func.__name__.endswith("_")):
         return method
@@ -224,7 +243,8 @@ def _out_of_place(call: Call) -> Operation:
     return on_a_copy
 
 
-def _refuse_randomness(call: Call) -> None:
+def _refuse_training_mode(call: Call) -> None:
+    """Raise an error if the call shows that the model is in training mode, or draws random numbers."""
     if call.name in _DROPOUTS and call.option(1, "p", 0.5) and call.get(2, "training", call.kwargs.get("train", True)):
         raise AttriflowError(f"The model is in training mode: its dropout is active. {_EVAL_REMEDY}")
     if call.name == "scaled_dot_product_attention" and call.option(4, "dropout_p", 0.0) > 0:
@@ -239,7 +259,8 @@ def _refuse_randomness(call: Call) -> None:
         raise AttriflowError(f"The model draws random numbers with '{call.name}', as in training mode. {_EVAL_REMEDY}")
 
 
-def require_signal(output: Tensor, trace: Trace) -> None:
+def refuse_frozen_output(output: Tensor, trace: Trace) -> None:
+    """Raise an error if the model's output is frozen. The error names the operation that froze it."""
     for tensor in tensors_in(output):
         if (note := note_of(tensor)) and note.role >= Role.FROZEN_GATE:
-            raise no_rule(note.cause, trace)
+            raise no_rule_error(note.cause, trace)
