@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import attriflow
-from attriflow.methods.slalom.counts import Counts
+from attriflow.methods.slalom.fitting import Counts
 from attriflow.methods.slalom.model import Slalom, recover
 from attriflow.methods.slalom.synthetic import additive
 

@@ -11,10 +11,11 @@ from attriflow.methods.slalom.fitting import deletions, distinct_words, fit_and_
 
 
 def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budget: int, score: str) -> Scores:
+    """Fit a SLALOM to the model's outputs for each word alone, and for as many pairs of words as the budget allows."""
     vocabulary, _ = distinct_words(example)
     needed = require_budget("slalom_eff", budget, len(vocabulary))
-    spare = min(held_out_size(budget), budget - needed)
-    held_out = deletions(len(example.words), spare, rng)
+    held_out_count = min(held_out_size(budget), budget - needed)
+    held_out = deletions(len(example.words), held_out_count, rng)
     queries: list[tuple[int, ...]] = [(word,) for word in range(len(vocabulary))]
     queries += islice(_pairs(len(vocabulary), rng), budget - len(held_out) - len(queries))
     texts = [example.arranged([vocabulary[word] for word in query]) for query in queries]
@@ -22,7 +23,10 @@ def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budge
 
 
 def _pairs(size: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
-    """Ordered pairs, in rounds in which every word leads once and follows once. The first round links all words."""
+    """Ordered pairs of word indices, in rounds in which every word comes first once and second once.
+
+    The first round links all the words.
+    """
     order = rng.permutation(size).tolist()
     for distance in range(1, size):
-        yield from ((order[at], order[(at + distance) % size]) for at in range(size))
+        yield from ((order[index], order[(index + distance) % size]) for index in range(size))

@@ -8,11 +8,14 @@ from attriflow.methods.slalom.fitting import deletions, distinct_words, fit_and_
 
 
 def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budget: int, score: str) -> Scores:
-    vocabulary, word_at = distinct_words(example)
+    """Fit a SLALOM to the model's outputs for the whole text, and for copies of it with up to five words deleted."""
+    vocabulary, word_indices = distinct_words(example)
     needed = require_budget("slalom_fidel", budget, len(vocabulary))
-    shortened = deletions(len(word_at), budget - 1, rng)
+    shortened = deletions(len(word_indices), budget - 1, rng)
     shortened = [shortened[index] for index in rng.permutation(len(shortened))]
-    spare = min(held_out_size(budget), max(len(shortened) + 1 - needed, 0))
-    kept = [tuple(range(len(word_at))), *shortened[spare:]]
-    queries = [word_at[list(positions)].tolist() for positions in kept]
-    return fit_and_score(example, queries, [example.keeping(positions) for positions in kept], shortened[:spare], score)
+    held_out_count = min(held_out_size(budget), max(len(shortened) + 1 - needed, 0))
+    kept = [tuple(range(len(word_indices))), *shortened[held_out_count:]]
+    queries = [word_indices[list(positions)].tolist() for positions in kept]
+    return fit_and_score(
+        example, queries, [example.keeping(positions) for positions in kept], shortened[:held_out_count], score
+    )

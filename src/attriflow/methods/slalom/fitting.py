@@ -1,7 +1,7 @@
-"""Fitting a SLALOM to a model's answers.
+"""Fitting a SLALOM to a model's outputs for *queries*, which are short or shortened versions of the explained text.
 
-- Both fits solve the same least squares: each quasi-Newton step on the importances is followed by the exact values,
-  until convergence. The authors use Adam for eff, and a single importance step for fidel.
+- SLALOM-eff and SLALOM-fidel solve the same least squares: each quasi-Newton step on the importances is followed by
+  the exact values, until convergence. The authors use Adam for eff, and a single importance step for fidel.
 - Values and importances have a ridge penalty, chosen by four-fold cross-validation on the fit's own queries. Without
   it, a converged fit gives unimportant words wild values. A text of a few words allows so few queries that this can
   still happen, which `heldout_error` then shows. The authors use no penalty, and stop early.
@@ -12,13 +12,13 @@ from functools import partial
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from attriflow.data.text.parts import Input
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Scores
-from attriflow.methods.slalom.counts import Counts
 from attriflow.methods.slalom.model import Slalom
 from attriflow.methods.timing import untimed
 
@@ -28,33 +28,75 @@ _FOLDS = 4
 _DELETED_AT_MOST = 5
 
 
+class Counts:
+    """The matrix C (queries, words) of how often each word occurs in each query, in a form whose products cost little.
+
+    It is held as one usual row plus sparse changes. Queries of a word or two differ little from the empty text, and
+    deletions little from the whole text.
+    """
+
+    def __init__(self, counts: np.ndarray) -> None:
+        self.usual = np.median(counts, axis=0).round()
+        changes = counts - self.usual
+        self._changes, self._by_word = csr_array(changes), csr_array(changes.T)
+        self._pairs = _outer_products(changes)
+
+    def times(self, by_word: np.ndarray) -> np.ndarray:
+        """The product C x, for a vector x with an entry for each word."""
+        return self.usual @ by_word + self._changes @ by_word
+
+    def transposed_times(self, by_query: np.ndarray) -> np.ndarray:
+        """The product Cᵀ y, for a vector y with an entry for each query."""
+        return self.usual * by_query.sum() + self._by_word @ by_query
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """The matrix Cᵀ diag(weights) C, for a weight on each query."""
+        mixed = np.outer(self.usual, self._by_word @ weights + self.usual * weights.sum() / 2)
+        return (self._pairs @ weights).reshape(mixed.shape) + mixed + mixed.T
+
+
+def _outer_products(rows: np.ndarray) -> csr_array:
+    """Each row's outer product with itself, flattened into a column."""
+    count, size = rows.shape
+    most_nonzero = max(int(np.count_nonzero(rows, axis=1).max()), 1)
+    columns = np.argsort(rows == 0, axis=1, kind="stable")[:, :most_nonzero]
+    values = np.take_along_axis(rows, columns, axis=1)
+    products, cells = values[:, :, None] * values[:, None], columns[:, :, None] * size + columns[:, None]
+    used = products.nonzero()
+    return csr_array((products[used], (cells[used], used[0])), shape=(size * size, count))
+
+
 def fit_slalom(counts: np.ndarray, targets: np.ndarray) -> Slalom:
-    """Ridge-penalised least squares on word counts (queries, words).
+    """Fit a SLALOM to the model's outputs `targets`, given the word counts (queries, words), with a ridge penalty.
 
     Without a penalty, a word of low importance can take any value, and the surrogate fails wildly once its neighbours
     are deleted. The penalty is chosen by cross-validation on the queries, so a true SLALOM gets next to none.
     """
     centre, scale = float(targets.mean()), float(targets.std()) or 1.0
-    scaled, fold = (targets - centre) / scale, np.arange(len(targets)) % _FOLDS
+    scaled = (targets - centre) / scale
+    fold = np.arange(len(targets)) % _FOLDS
     # An empty query attends to nothing, whatever the parameters.
-    asked = np.count_nonzero(counts, axis=1) > 0
+    has_words = np.count_nonzero(counts, axis=1) > 0
 
     def fitter(used: np.ndarray) -> Callable[[float, int], Slalom]:
-        return partial(_fit, Counts(counts[used & asked]), scaled[used & asked])
+        return partial(_fit, Counts(counts[used & has_words]), scaled[used & has_words])
 
     with threadpool_limits(1, "blas"):
         errors = np.zeros(len(_RIDGES))
-        for out in (fold == n for n in range(_FOLDS if len(targets) >= 2 * _FOLDS else 0)):
-            fit = fitter(~out)
-            errors += [((fit(ridge, 40).predict(counts[out]) - scaled[out]) ** 2).sum() for ridge in _RIDGES]
-        best = fitter(asked)(_RIDGES[errors.argmin()], 300)
+        if len(targets) >= 2 * _FOLDS:  # With fewer queries, the smallest penalty is taken.
+            for number in range(_FOLDS):
+                test = fold == number
+                fit = fitter(~test)
+                errors += [((fit(ridge, 40).predict(counts[test]) - scaled[test]) ** 2).sum() for ridge in _RIDGES]
+        best = fitter(has_words)(_RIDGES[errors.argmin()], 300)
     return Slalom(best.values * scale + centre, best.importances - best.importances.mean())
 
 
 def _fit(counts: Counts, targets: np.ndarray, ridge: float, steps: int) -> Slalom:
-    """Alternate until convergence: each step on the importances is followed by the exact values for them.
+    """Fit a SLALOM under one ridge penalty, in at most `steps` steps of L-BFGS on the importances.
 
-    With w = exp(importances) and z = C w, the attention is diag(1 / z) C diag(w). It is never written out.
+    Each step is followed by the exact values for its importances. With w = exp(importances) and z = C w, the attention
+    is diag(1 / z) C diag(w). That matrix is never written out.
     """
     size = len(counts.usual)
     penalty = ridge * len(targets) / size
@@ -74,25 +116,35 @@ def _fit(counts: Counts, targets: np.ndarray, ridge: float, steps: int) -> Slalo
         gradient = w * pulls + penalty * importances
         return error @ error + penalty * (values @ values + importances @ importances), 2 * gradient
 
-    bounds, stopping = Bounds(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND), {"maxiter": steps, "ftol": 1e-10}
+    bounds = Bounds(-_IMPORTANCE_BOUND, _IMPORTANCE_BOUND)
+    stopping = {"maxiter": steps, "ftol": 1e-10}
     importances = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", bounds=bounds, options=stopping).x
     return Slalom(value_step(importances)[2], importances)
 
 
 def deletions(words: int, count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
-    """Up to `count` different texts, as kept positions, each with one to five words deleted and at least one left."""
+    """Draw up to `count` different ways to delete one to five of a text's words, leaving at least one.
+
+    Each is given as the positions of the words that are kept.
+    """
+    if words <= 1:
+        return []
     distinct: dict[tuple[int, ...], None] = {}
-    for _ in range(20 * count if words > 1 else 0):
-        gone = rng.integers(1, min(_DELETED_AT_MOST, words - 1) + 1)
-        distinct[tuple(np.sort(rng.permutation(words)[gone:]).tolist())] = None
+    for _ in range(20 * count):
+        deleted_count = rng.integers(1, min(_DELETED_AT_MOST, words - 1) + 1)
+        distinct[tuple(np.sort(rng.permutation(words)[deleted_count:]).tolist())] = None
         if len(distinct) == count:
             break
     return list(distinct)
 
 
 def require_budget(method: str, budget: int, words: int) -> int:
-    """The number of free parameters, which no fit can do with fewer queries than."""
-    if budget < (needed := 2 * words - 1):
+    """The fewest queries that a fit to this many different words needs. A smaller budget is an error.
+
+    That number is the count of the fit's free parameters.
+    """
+    needed = 2 * words - 1
+    if budget < needed:
         raise AttriflowError(
             f"{method} needs {needed} queries for a text of {words} different words. Raise its 'budget' from {budget}."
         )
@@ -100,18 +152,23 @@ def require_budget(method: str, budget: int, words: int) -> int:
 
 
 def held_out_size(budget: int) -> int:
+    """How many queries to keep out of the fit, to measure its error on: a tenth of the budget, within 1 to 10."""
     return min(max(budget // 10, 1), 10)
 
 
 def distinct_words(example: TextExample) -> tuple[list[int], np.ndarray]:
-    """Each distinct word's first position, and each position's word. Repeats in one field share their parameters."""
+    """The first position of each distinct word, and for each position the index of its word among the distinct ones.
+
+    Repeats of a word within one field count as one word, and so share their value and importance.
+    """
     keys = list(zip(example.fields, example.words, strict=True))
     index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    word_at = np.array([index[key] for key in keys])
-    return np.unique(word_at, return_index=True)[1].tolist(), word_at
+    word_indices = np.array([index[key] for key in keys])
+    return np.unique(word_indices, return_index=True)[1].tolist(), word_indices
 
 
 def count_rows(queries: Sequence[Sequence[int] | np.ndarray], size: int) -> np.ndarray:
+    """The word counts (queries, size) of queries that are given as sequences of word indices."""
     return np.array([np.bincount(np.array(query, int), minlength=size) for query in queries], float).reshape(-1, size)
 
 
@@ -122,19 +179,23 @@ def fit_and_score(
     held_out: Sequence[Sequence[int]],
     score: str,
 ) -> Scores:
-    """`queries` hold vocabulary indices, one for each of `texts`; `held_out` holds kept positions."""
-    vocabulary, word_at = distinct_words(example)
-    checks = [example.keeping(kept) for kept in held_out]
+    """Fit a SLALOM to the model's outputs for `texts`, and return the example's scores of the kind `score`.
+
+    `queries` holds each text's words, as indices among the example's distinct words. `held_out` holds the kept
+    positions of further texts, on which the fit's error is measured.
+    """
+    vocabulary, word_indices = distinct_words(example)
+    held_out_texts = [example.keeping(kept) for kept in held_out]
     fitted = fit_slalom(count_rows(queries, len(vocabulary)), example.outputs(texts))
-    importances = fitted.importances[word_at]
-    local = Slalom(fitted.values[word_at], importances - importances.mean())
+    importances = fitted.importances[word_indices]
+    by_position = Slalom(fitted.values[word_indices], importances - importances.mean())
     with untimed():
-        errors = local.predict(count_rows(held_out, len(word_at))) - example.outputs(checks)
+        errors = by_position.predict(count_rows(held_out, len(word_indices))) - example.outputs(held_out_texts)
     details: dict[str, object] = {
-        "values": local.values,
-        "importances": local.importances,
-        "surrogate_output": float(local.predict(np.ones(len(word_at)))),
-        "queries": len({*texts, *checks}),
+        "values": by_position.values,
+        "importances": by_position.importances,
+        "surrogate_output": float(by_position.predict(np.ones(len(word_indices)))),
+        "queries": len({*texts, *held_out_texts}),
     }
     error = float(np.sqrt(np.mean(errors**2))) if len(errors) else None
-    return Scores(local.scores(score), details=details, diagnostics={"heldout_error": error})
+    return Scores(by_position.scores(score), details=details, diagnostics={"heldout_error": error})
