@@ -1,4 +1,5 @@
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.dmdintel.method import VARIANTS
 from attriflow.methods.dmdintel.modes import fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import down_projections, layer_cosines
+from attriflow.methods.timing import timed
 
 
 def planted(eigenvalues, amplitudes, length=14, width=20):
@@ -191,21 +193,28 @@ def test_short_texts_fall_back_and_say_so(load, text, fallback):
     assert found.details["fallback"] == fallback and found.scores.min() > 0
 
 
-def test_reconstruction_errors_are_computed_once_and_only_when_details_are_read(load, monkeypatch):
+def test_reconstruction_errors_are_computed_once_and_do_not_count_as_the_methods_time(load, monkeypatch):
     clf, calls = load(dtype="float64"), []
-    monkeypatch.setattr(
-        method, "reconstruction_errors", lambda *given: calls.append(1) or reconstruction_errors(*given)
-    )
-    (found,) = attriflow.explain(clf, [LONG], method="dmdintel", options={"layer": 2})
-    copied = pickle.loads(pickle.dumps(found))
-    assert found.scores.any() and not calls
+
+    def taking_an_hour(*arguments):
+        calls.append(arguments)
+        return reconstruction_errors(*arguments)
+
+    monkeypatch.setattr(method, "reconstruction_errors", taking_an_hour)
+    clock = time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * len(calls))
+    with timed() as stopwatch:
+        (explanation,) = attriflow.explain(clf, [LONG], method="dmdintel", options={"layer": 2})
+    monkeypatch.undo()
+    copied = pickle.loads(pickle.dumps(explanation))
+    assert explanation.scores.any() and 0 < stopwatch.seconds < 3600
     h, start, stop = own_states(clf, LONG, 2)
     states = (h[start:stop] - h[start - 1]).T
     plain = DMD(svd_rank=-1, exact=True).fit(states)
     expected = np.linalg.norm(states - plain.reconstructed_data) / np.linalg.norm(states)
-    assert found.details["reconstruction_error/exact"] == pytest.approx(expected)
-    assert type(found.details) is dict and found.details["layer"] == 2 and len(calls) == 1
-    assert copied.to_dict() == found.to_dict()
+    assert explanation.details["reconstruction_error/exact"] == pytest.approx(expected)
+    assert type(explanation.details) is dict and explanation.details["layer"] == 2 and len(calls) == 1
+    assert copied.to_dict() == explanation.to_dict()
 
 
 @pytest.mark.parametrize("smallest", [1e-1, 2e-5, 5e-6, 0])

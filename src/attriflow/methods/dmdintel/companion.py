@@ -1,6 +1,14 @@
-"""DMD on linearly independent snapshots, where its operator is a companion matrix.
+"""A fast DMD for long texts. Their snapshots are linearly independent, so DMD's operator is a companion matrix.
 
-The result is PyDMD's. It needs no general eigenproblem, which on a long text costs more than the model's forward pass.
+The eigenvalues are then the roots of a polynomial, and need no general eigenproblem. The scores are PyDMD's, to about
+1e-12 of the largest. This file exists for speed alone: on DistilGPT-2 and one CPU thread, the forward pass and the fit
+took these milliseconds for one text.
+
+    tokens   forward pass   plain DMD: here, PyDMD   higher-order DMD: here, PyDMD
+       206            252                19,    46                       50,   115
+       528            583               133,   492                      515,  1495
+
+The reconstruction errors take up to four more fits, which PyDMD makes about twice as slow too.
 """
 
 import numpy as np
@@ -8,10 +16,14 @@ from scipy.linalg import lstsq, solve_triangular
 
 _MOST_STEPS = 100
 _SETTLED = 1e-12
+"""A root counts as found once its step is below this share of its size."""
 
 
 def companion_fit(snapshots: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The modes (width, m), their eigenvalues and their amplitudes, for m + 1 snapshots in columns."""
+    """DMD's modes (width, m), their eigenvalues and their amplitudes, for m + 1 snapshots in columns.
+
+    The modes are the exact ones if `exact` is set, and otherwise the projected ones.
+    """
     x, y = snapshots[:, :-1], snapshots[:, 1:]
     # The operator takes each snapshot to the next, and the last of x to this mixture c of them all.
     c = _least_squares(x, y[:, -1])
@@ -23,7 +35,11 @@ def companion_fit(snapshots: np.ndarray, exact: bool) -> tuple[np.ndarray, np.nd
 
 
 def _roots(p: np.ndarray) -> np.ndarray:
-    """Of the sum of p[k] z^k, by Aberth's method: Newton's steps on all the roots, which repel each other."""
+    """The roots of the polynomial sum(p[k] z^k), whose leading coefficient is 1.
+
+    Aberth's method takes Newton's steps on all the roots at once, while they repel each other. If it fails, NumPy's
+    slower routine is used.
+    """
     m = len(p) - 1
     z = np.exp(2j * np.pi * (np.arange(m) + 0.3) / m)  # Most of a sequence's eigenvalues lie near the unit circle.
     moving = np.arange(m)
@@ -37,12 +53,12 @@ def _roots(p: np.ndarray) -> np.ndarray:
             if not len(moving):
                 break
     # The roots' sum is known, and shows if one was found twice.
-    is_whole = not len(moving) and abs(z.sum() + p[-2]) < 1e-9 * np.abs(z).sum()
-    return z if is_whole else np.roots(p[::-1]).astype(complex)
+    has_all_roots = not len(moving) and abs(z.sum() + p[-2]) < 1e-9 * np.abs(z).sum()
+    return z if has_all_roots else np.roots(p[::-1]).astype(complex)
 
 
 def _logarithmic_derivative(p: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """p'(z) / p(z). Outside the unit circle, both are divided by z^m so that nothing overflows."""
+    """p'(z) / p(z) for the polynomial p. Outside the unit circle, both are divided by z^m to avoid an overflow."""
     is_outside = np.abs(z) > 1
     powers = np.vander(np.where(is_outside, 1 / z, z), len(p), increasing=True)
     powers[is_outside] = powers[is_outside, ::-1]
@@ -50,7 +66,10 @@ def _logarithmic_derivative(p: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 
 def _eigenvectors(c: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
-    """From w[k - 1] + c[k] = λ w[k] with w[m - 1] = 1, in the direction in which rounding errors shrink."""
+    """The companion matrix's eigenvectors in columns, from the recurrence w[k - 1] + c[k] = λ w[k] with w[m - 1] = 1.
+
+    For each eigenvalue λ, the recurrence runs in the direction in which rounding errors shrink.
+    """
     grows = np.abs(eigenvalues) > 1
     small, large = eigenvalues[~grows], eigenvalues[grows]
     downward, upward = [np.ones_like(small)], [c[0] / large]
@@ -63,12 +82,16 @@ def _eigenvectors(c: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
 
 
 def upper_triangle(matrix: np.ndarray) -> np.ndarray | None:
-    """The square on top, if all below its diagonal is zero. Without delays, the snapshots come so from their QR."""
+    """The top square of a matrix that has only zeros below its diagonal, or None for any other matrix.
+
+    Plain DMD's snapshots have this form, since they come from a QR decomposition.
+    """
     rows, columns = matrix.shape
     return matrix[:columns] if rows >= columns and not np.tril(matrix, -1).any() else None
 
 
 def _least_squares(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
-    if (triangle := upper_triangle(matrix)) is not None and triangle.diagonal().all():
+    triangle = upper_triangle(matrix)
+    if triangle is not None and triangle.diagonal().all():
         return solve_triangular(triangle, target[: len(triangle)])
     return lstsq(matrix, target, lapack_driver="gelsy")[0]

@@ -1,4 +1,8 @@
-"""The choice of DMDIntel's layer from the layers' cosines with the instruction bias. Nothing here imports torch."""
+"""Choosing the layer that DMDIntel reads. Nothing here imports torch.
+
+The choice rests on each layer's mean cosine between the texts' states and the *instruction bias*, which is the state at
+the token before the text.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -9,13 +13,16 @@ from attriflow.registry import Options
 
 
 def published_layer(cosines: dict[int, float], threshold: float) -> int | None:
-    """The paper's algorithm 1: of the layers below the threshold, the one with the steepest rise to the next."""
+    """The layer that the paper's algorithm 1 chooses, or None if no layer qualifies.
+
+    Of the layers whose cosine is below the threshold, it is the one with the steepest rise to the next layer's cosine.
+    """
     qualified = [layer for layer in cosines if cosines[layer] < threshold and layer + 1 in cosines]
     return max(qualified, key=lambda layer: cosines[layer + 1] - cosines[layer], default=None)
 
 
 def choose_layer(cosines: dict[int, float], threshold: float) -> int:
-    """The paper's layer. Where its rule gives none, the layer with the lowest cosine, with a warning."""
+    """The layer that `published_layer` chooses, or else, with a warning, the layer with the lowest cosine."""
     if (layer := published_layer(cosines, threshold)) is not None:
         return layer
     lowest = min(cosines, key=cosines.__getitem__)
@@ -34,7 +41,7 @@ def stored_cosines(calibration: Mapping[str, object]) -> dict[int, float]:
 
 
 def recalibrate(stored: Mapping[str, object], changes: Options) -> Options:
-    """A variant with its own threshold gets its own layer."""
+    """A variant's changes to the options. If it sets a threshold but no layer, that threshold's layer is added."""
     if "threshold" not in changes or "layer" in changes:
         return changes
     return changes | {"layer": choose_layer(stored_cosines(stored), changes["threshold"])}

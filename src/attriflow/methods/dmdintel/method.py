@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Unpack
 
@@ -13,18 +14,21 @@ from attriflow.data.text.parts import Input
 from attriflow.methods.contracts import Calibration, Quality
 from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.dmdintel.layer_rule import recalibrate as recalibrate
-from attriflow.methods.dmdintel.modes import auto_delay, fit_modes, project_steps, reconstruction_errors
+from attriflow.methods.dmdintel.modes import Modes, auto_delay, fit_modes, project_steps, reconstruction_errors
 from attriflow.methods.dmdintel.states import StateOptions, Trajectory, layer_cosines, trajectories
 from attriflow.methods.examples import TextExample
 from attriflow.methods.explanation import Diagnostics, Scores
+from attriflow.methods.timing import untimed
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.registry import Options
 
 VARIANTS: dict[str, Options] = {
-    f"{name}_{ranking}": {"delay": delay, "ranking": ranking}
-    for name, delay in (("dmd", 1), ("hodmd", "auto"))
-    for ranking in ("amplitude", "time_averaged")
+    "dmd_amplitude": {"delay": 1, "ranking": "amplitude"},
+    "dmd_time_averaged": {"delay": 1, "ranking": "time_averaged"},
+    "hodmd_amplitude": {"delay": "auto", "ranking": "amplitude"},
+    "hodmd_time_averaged": {"delay": "auto", "ranking": "time_averaged"},
 }
+"""The paper's four variants and their options: plain or higher-order DMD, under either ranking of the modes."""
 
 
 def explain_batch(
@@ -38,50 +42,75 @@ def explain_batch(
     modes: int,
     **state_options: Unpack[StateOptions],
 ) -> list[Scores]:
-    paths = trajectories(clf, examples, batch_size, **state_options)
+    """Score each token by how far it moves the hidden state along the text's strongest DMD modes.
+
+    The diagnostics are the modes' reconstruction errors. The scores do not need them, so a study does not time them.
+    """
+    text_trajectories = trajectories(clf, examples, batch_size, **state_options)
     score = partial(_score, delay=delay, ranking=ranking, mode_kind=mode_kind, count=modes)
     # On matrices this small, a thread for each text is faster than several for one.
     with _blas().limit(limits=1), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(score, examples, paths))
+        scored = list(pool.map(score, examples, text_trajectories))
+        with untimed():  # The pool's threads cannot see the stopwatch, so this is a step of its own.
+            errors = list(pool.map(_diagnostics, [fit for _, fit in scored]))
+    return [replace(scores, diagnostics=text_errors) for (scores, _), text_errors in zip(scored, errors, strict=True)]
 
 
 def _score(
     example: TextExample, trajectory: Trajectory, delay: int | str, ranking: str, mode_kind: str, count: int
-) -> Scores:
-    wanted = delay if isinstance(delay, int) else auto_delay(len(trajectory.states))
+) -> tuple[Scores, Modes | None]:
+    """One text's scores along its `count` strongest modes, and the fit that those modes come from.
+
+    A text that is too short for its delay gets plain DMD. If that fails too, there is no fit, and each token's score is
+    the norm of its step.
+    """
+    requested_delay = delay if isinstance(delay, int) else auto_delay(len(trajectory.states))
     details: dict[str, object] = {"layer": trajectory.layer, "ranking": ranking}
-    for used in dict.fromkeys((wanted, 1)):
-        exact = used == 1 if mode_kind == "published" else mode_kind == "exact"
-        if modes := fit_modes(trajectory.states, used, exact):
-            scores = project_steps(trajectory.steps, modes.top(count, ranking))
-            eigenvalues = modes.eigenvalues[modes.order(ranking)]
-            details |= {"delay": used, "fallback": None if used == wanted else "plain DMD"}
-            details["modes_kept"] = min(count, len(eigenvalues))
-            details |= {"eigenvalues_real": eigenvalues.real, "eigenvalues_imaginary": eigenvalues.imag}
-            errors = partial(_errors, modes.states, len(modes.basis), used, len(eigenvalues))
-            return Scores(example.pool(scores, signed=False), details=details, costly_diagnostics=errors)
-    details |= {"delay": None, "fallback": "step norm"}
-    return Scores(example.pool(np.linalg.norm(trajectory.steps, axis=1), signed=False), details=details)
+    fit = _fit(trajectory, requested_delay, mode_kind)
+    if fit is None and requested_delay != 1:
+        fit = _fit(trajectory, 1, mode_kind)
+    if fit is None:
+        token_scores = np.linalg.norm(trajectory.steps, axis=1)
+        details |= {"delay": None, "fallback": "step norm"}
+    else:
+        token_scores = project_steps(trajectory.steps, fit.top(count, ranking))
+        eigenvalues = fit.eigenvalues[fit.order(ranking)]
+        details |= {
+            "delay": fit.delay,
+            "fallback": None if fit.delay == requested_delay else "plain DMD",
+            "modes_kept": min(count, len(eigenvalues)),
+            "eigenvalues_real": eigenvalues.real,
+            "eigenvalues_imaginary": eigenvalues.imag,
+        }
+    return Scores(example.pool(token_scores, signed=False), details=details), fit
 
 
-def _errors(states: np.ndarray, width: int, delay: int, rank: int) -> Diagnostics:
-    with _blas().limit(limits=1):
-        return reconstruction_errors(states, width, delay, rank)
+def _fit(trajectory: Trajectory, delay: int, mode_kind: str) -> Modes | None:
+    """Fit modes of this kind. The paper's are exact for plain DMD, and projected for higher-order DMD."""
+    exact = mode_kind == "exact" or (mode_kind == "published" and delay == 1)
+    return fit_modes(trajectory.states, delay, exact)
+
+
+def _diagnostics(fit: Modes | None) -> Diagnostics:
+    if fit is None:
+        return {}
+    return reconstruction_errors(fit.states, len(fit.basis), fit.delay, len(fit.eigenvalues))
 
 
 @cache
 def _blas() -> ThreadpoolController:
-    """Finding the libraries takes longer than a short text's fit."""
+    """The controller of the BLAS libraries' threads. Finding them takes longer than a short text's fit."""
     return ThreadpoolController().select(user_api="blas")
 
 
 def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options, quality: Quality | None) -> Calibration:
-    """The layer and, given a `quality` for sets of options, the best of the four variants."""
+    """Choose the layer on validation texts. Given a `quality`, which rates sets of options, also choose the variant."""
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
     result: Calibration = {"options": {"layer": layer}, "cosines": cosines, "variants": VARIANTS}
     if quality:
-        scores = dict(zip(VARIANTS, quality([options | {"layer": layer} | v for v in VARIANTS.values()]), strict=True))
+        candidates = [options | {"layer": layer} | variant for variant in VARIANTS.values()]
+        scores = dict(zip(VARIANTS, quality(candidates), strict=True))
         best = max(scores, key=scores.__getitem__)
         result |= {"options": {"layer": layer, **VARIANTS[best]}, "chosen": best, "validation_scores": scores}
     return result

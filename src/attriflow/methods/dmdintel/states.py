@@ -1,8 +1,12 @@
-"""The hidden states that DMDIntel reads, and the choice of their layer.
+"""The hidden states that DMDIntel and PCA read, and the cosines by which their layer is chosen.
 
-Outside a study, a model's first call runs the eight sentences, which costs about as much as 120 tokens of text. Later
-calls reuse the result, unless one pass over the prompt without a text, or a sum over each embedding, shows that the
-model has changed. A model with hooks of your own is calibrated on every call. The option `layer` skips all of this.
+A token's *state* is the output of the MLP's down projection in one layer. The *instruction bias* is the state at the
+token before the text. It stands for the prompt's effect, and is subtracted from the text's states.
+
+Outside a study, a model's first call chooses the layer on the eight `CALIBRATION_SENTENCES`, which costs about as much
+as 120 tokens of text. Later calls reuse the result, unless one pass over the prompt without a text, or a sum over each
+embedding, shows that the model has changed. A model with hooks of your own is calibrated on every call. The option
+`layer` skips all of this.
 """
 
 from collections.abc import Sequence
@@ -38,7 +42,7 @@ CALIBRATION_SENTENCES = (
 
 
 class StateOptions(TypedDict):
-    """The options of `trajectories`."""
+    """The options that say which states to read. DMDIntel and PCA hand them on to `trajectories`."""
 
     layer: int | None
     layer_offset: int
@@ -50,22 +54,27 @@ class StateOptions(TypedDict):
 
 @dataclass
 class Trajectory:
+    """One text's hidden states in one layer, token after token."""
+
     states: np.ndarray
-    """h_t: (tokens, width)."""
+    """The states h_t, shaped (tokens, width). Under `debias`, the instruction bias is subtracted from them."""
     steps: np.ndarray
-    """h_t - h_(t-1), for the units' tokens."""
+    """The steps h_t - h_(t-1) of the tokens that get a score, shaped (scored tokens, width)."""
     layer: int
 
 
 def down_projections(clf: TextClassifier) -> list[torch.nn.Module]:
-    """In each layer, the last linear map of the MLP that leads back to the model's width."""
+    """Each layer's down projection: the last linear map of its MLP, which leads back to the model's width.
+
+    Raises an UnsupportedError unless the model is a decoder with one MLP in each layer.
+    """
     if "projections" not in clf.calibrations:
         config = clf.model.config.get_text_config()
-        causal = clf.label_ids or any(getattr(module, "is_causal", False) for module in clf.model.modules())
+        is_causal = bool(clf.label_ids) or any(getattr(module, "is_causal", False) for module in clf.model.modules())
         lists = [module for module in clf.model.modules() if isinstance(module, torch.nn.ModuleList)]
         blocks = next((list(stack) for stack in lists if len(stack) == config.num_hidden_layers), [])
         projections = [_down_projection(block, config.hidden_size) for block in blocks]
-        if not causal or clf.model.config.is_encoder_decoder or not projections or None in projections:
+        if not is_causal or clf.model.config.is_encoder_decoder or not projections or None in projections:
             raise UnsupportedError("DMDIntel and PCA need a decoder with one MLP in each layer.")
         clf.calibrations["projections"] = projections
     return cast(list[torch.nn.Module], clf.calibrations["projections"])
@@ -77,20 +86,27 @@ def _down_projection(block: torch.nn.Module, width: int) -> torch.nn.Module | No
         layer = getattr(module, "base_layer", module)  # A LoRA wrapper's output includes its adapter.
         excluded = any(part in name.lower() for part in ("lora_", "base_layer", "attn", "attention", "expert"))
         if isinstance(layer, torch.nn.Linear | Conv1D) and not excluded:
-            outputs, inputs = layer.weight.shape[:: -1 if isinstance(layer, Conv1D) else 1]
-            last = module if outputs == width and (last is None or inputs != width) else last
+            outputs, inputs = layer.weight.shape
+            if isinstance(layer, Conv1D):  # GPT-2's linear layer stores its weight transposed.
+                outputs, inputs = inputs, outputs
+            if outputs == width and (last is None or inputs != width):
+                last = module
     return last
 
 
 class _FarEnoughError(Exception):
-    """Ends a forward pass above the last layer that is needed."""
+    """Raised by a hook to end a forward pass once the last layer that is needed has been read."""
 
 
 def read_layers(
     clf: TextClassifier, batch: Sequence[Encoded], layers: Sequence[int], precision: str, with_logits: bool = False
 ) -> tuple[dict[int, np.ndarray], np.ndarray | None]:
-    """Each layer's output (batch, computed tokens, width), and the logits if they are wanted."""
-    projections, by_layer = down_projections(clf), {}
+    """Run a batch, and return the states (batch, computed tokens, width) of each of these layers, and the logits.
+
+    Without `with_logits`, the pass stops after the last of the layers, and the logits are None.
+    """
+    projections = down_projections(clf)
+    by_layer: dict[int, np.ndarray] = {}
     # Steps are small differences between states, and half precision's rounding would reorder them.
     dtype = torch.promote_types(clf.dtype, torch.float32) if precision == "full" else clf.dtype
     # The prefix's pass must not run under the hooks.
@@ -110,22 +126,28 @@ def read_layers(
     return by_layer, None
 
 
-def _text_rows(states: np.ndarray, example: TextExample) -> np.ndarray:
-    """Of a prompt's states (tokens, width): that of the token before the text, if there is one, and the text's."""
-    encoded, shared = example.encoded, example.clf.shared_prefix_length([example.encoded])
-    return states[max(encoded.start - shared - 1, 0) : encoded.stop - shared]
+def _text_rows(states: np.ndarray, encoded: Encoded, skipped: int) -> np.ndarray:
+    """Cut a prompt's states (computed tokens, width) down to the token before the text, if any, and the text's tokens.
+
+    `skipped` is the length of the shared prefix, whose tokens were not computed.
+    """
+    return states[max(encoded.start - skipped - 1, 0) : encoded.stop - skipped]
 
 
 def instruction_bias(example: TextExample, rows: np.ndarray, layer: int, bias: str, precision: str) -> np.ndarray:
-    """b: the state at the token before the text. Without one, or on request, the empty prompt's last state."""
+    """The state that stands for the prompt's effect: that of the token before the text, which is the first of `rows`.
+
+    If no token comes before the text, it is the last state of the prompt without a text. `bias="empty_prompt"` always
+    takes that state, so that a run which was stored before the option existed can be rerun.
+    """
     clf = cast(TextClassifier, example.clf)
     if bias == "before_text" and example.encoded.start:
         return rows[0]
-    return _empty_prompts_states(clf, precision)[layer]
+    return _empty_prompt_states(clf, precision)[layer]
 
 
-def _empty_prompts_states(clf: TextClassifier, precision: str) -> dict[int, np.ndarray]:
-    """In each layer, the last state of the prompt without a text."""
+def _empty_prompt_states(clf: TextClassifier, precision: str) -> dict[int, np.ndarray]:
+    """For each layer, the last token's state when the prompt is run without a text."""
     if ("bias", precision) not in clf.calibrations:
         by_layer, _ = read_layers(clf, [clf.probe("")], range(len(down_projections(clf))), precision)
         clf.calibrations["bias", precision] = {number: states[0, -1] for number, states in by_layer.items()}
@@ -133,15 +155,16 @@ def _empty_prompts_states(clf: TextClassifier, precision: str) -> dict[int, np.n
 
 
 def layer_cosines(clf: TextClassifier, texts: Sequence[Input], bias: str, precision: str) -> dict[int, float]:
-    """From the middle layer on, the mean cosine between the texts' states and the instruction bias."""
+    """For each layer from the middle one on, the mean cosine between the texts' states and the instruction bias."""
     key = ("cosines", bias, precision, *texts)
     if key not in clf.calibrations:
         depth = len(down_projections(clf))
         layers = range(depth // 2, depth)
 
         def cosine(example: TextExample, states: np.ndarray, layer: int) -> float:
-            b = instruction_bias(example, _text_rows(states, example), layer, bias, precision)
-            return _cosine(states[example.computed_positions], b)
+            text_rows = _text_rows(states, example.encoded, clf.shared_prefix_length([example.encoded]))
+            bias_state = instruction_bias(example, text_rows, layer, bias, precision)
+            return _mean_cosine(states[example.computed_positions], bias_state)
 
         def cosines(batch: list[TextExample]) -> list[list[float]]:
             by_layer, _ = read_layers(clf, [example.encoded for example in batch], layers, precision)
@@ -153,39 +176,42 @@ def layer_cosines(clf: TextClassifier, texts: Sequence[Input], bias: str, precis
     return cast(dict[int, float], clf.calibrations[key])
 
 
-_STANDARD: WeakKeyDictionary[TextClassifier, dict[tuple[str, str], tuple[bytes, dict[int, float]]]] = (
+_CALIBRATED: WeakKeyDictionary[TextClassifier, dict[tuple[str, str], tuple[bytes, dict[int, float]]]] = (
     WeakKeyDictionary()
 )
-"""For each model and its options, the `_fingerprint` and the cosines of the latest calibration."""
+"""For each model and each pair of `bias` and `precision`: the model's `_fingerprint` when its cosines were last
+measured on `CALIBRATION_SENTENCES`, and those cosines."""
 
 
-def _standard_cosines(clf: TextClassifier, bias: str, precision: str) -> dict[int, float]:
-    """The cosines on our fixed sentences. They cost more than a short call does, so they are kept for the next."""
+def _calibration_cosines(clf: TextClassifier, bias: str, precision: str) -> dict[int, float]:
+    """Each layer's cosine on `CALIBRATION_SENTENCES`. The cosines are kept, as they cost more than a short call."""
     sentences = [clf.prompter.filled(sentence) for sentence in CALIBRATION_SENTENCES]
     if (fingerprint := _fingerprint(clf, precision)) is None:
         return layer_cosines(clf, sentences, bias, precision)
-    kept = _STANDARD.setdefault(clf, {})
+    kept = _CALIBRATED.setdefault(clf, {})
     if (bias, precision) not in kept or kept[bias, precision][0] != fingerprint:
         kept[bias, precision] = (fingerprint, layer_cosines(clf, sentences, bias, precision))
     return kept[bias, precision][1]
 
 
 def _fingerprint(clf: TextClassifier, precision: str) -> bytes | None:
-    """Weights may change unseen between two calls. One short pass shows that, but for the rows of lookup tables.
+    """A hash that changes when the model's weights do, which may happen unseen between two calls.
 
-    None if it might not: a hook may act on some positions only, and one token never uses its queries and keys.
+    It covers the states of one short pass, and each row's sum in the embedding tables, which that pass does not reach.
+    The result is None where that might miss a change: a user's hook may act on some positions only, and a prompt of one
+    token never uses its queries and keys.
     """
     if any(map(has_foreign_hooks, clf.model.modules())) or len(clf.probe("").ids) < 2:
         return None
     if ("fingerprint", precision) not in clf.calibrations:
         tables = [module.weight for module in clf.model.modules() if isinstance(module, torch.nn.Embedding)]
         row_sums = [table.detach().sum(1).double().cpu().numpy() for table in tables]
-        states = _empty_prompts_states(clf, precision).values()
+        states = _empty_prompt_states(clf, precision).values()
         clf.calibrations["fingerprint", precision] = sha256(np.concatenate([*row_sums, *states]).tobytes()).digest()
     return cast(bytes, clf.calibrations["fingerprint", precision])
 
 
-def _cosine(states: np.ndarray, bias: np.ndarray) -> float:
+def _mean_cosine(states: np.ndarray, bias: np.ndarray) -> float:
     return float(np.mean(states @ bias / np.maximum(np.linalg.norm(states, axis=1) * np.linalg.norm(bias), 1e-30)))
 
 
@@ -201,38 +227,43 @@ def trajectories(
     bias: str = "before_text",
     precision: str = "full",
 ) -> list[Trajectory]:
-    """The text's states in one layer. They stay with the example, so that variants share one pass."""
+    """Each example's states and steps in one layer, which is chosen on fixed sentences if `layer` is None.
+
+    The states are cached in the example, so that a method's variants share one forward pass.
+    """
     depth = len(down_projections(clf))
     if layer is None:
-        layer = choose_layer(_standard_cosines(clf, bias, precision), threshold)
+        layer = choose_layer(_calibration_cosines(clf, bias, precision), threshold)
     elif layer >= depth:
         raise AttriflowError(f"The option 'layer' is {layer}, but this model has the layers 0 to {depth - 1}.")
-    chosen = min(max(layer + layer_offset, 0), depth - 1)
-    key = ("states", chosen, precision)
+    chosen_layer = min(max(layer + layer_offset, 0), depth - 1)
+    key = ("states", chosen_layer, precision)
 
     def read(batch: list[TextExample]) -> list[None]:
         with_logits = any(example.logits is None for example in batch)
         # With the logits known, the tokens after the text are not needed either.
-        encoded = [e.encoded if with_logits or clf.is_long(e.encoded) else e.encoded.up_to_text_end() for e in batch]
-        by_layer, logits = read_layers(clf, encoded, [chosen], precision, with_logits)
+        encoded = [example.encoded for example in batch]
+        if not with_logits:
+            encoded = [prompt if clf.is_long(prompt) else prompt.up_to_text_end() for prompt in encoded]
+        by_layer, logits = read_layers(clf, encoded, [chosen_layer], precision, with_logits)
         skipped = clf.shared_prefix_length(encoded)
-        for row, (example, one) in enumerate(zip(batch, encoded, strict=True)):
-            rows = by_layer[chosen][row, max(one.start - skipped - 1, 0) : one.stop - skipped]
-            example.cache[key] = rows.copy()
-            example.logits = logits[row] if example.logits is None and logits is not None else example.logits
+        for row, (example, prompt) in enumerate(zip(batch, encoded, strict=True)):
+            example.cache[key] = _text_rows(by_layer[chosen_layer][row], prompt, skipped).copy()
+            if example.logits is None and logits is not None:
+                example.logits = logits[row]
         return [None] * len(batch)
 
-    waiting = [example for example in examples if key not in example.cache]
-    clf.map(read, waiting, [example.encoded for example in waiting], batch_size, is_watched=True)
+    unread = [example for example in examples if key not in example.cache]
+    clf.map(read, unread, [example.encoded for example in unread], batch_size, is_watched=True)
     results = []
     for example in examples:
         rows = example.cache[key]
-        states = rows - instruction_bias(example, rows, chosen, bias, precision) if debias else rows
+        states = rows - instruction_bias(example, rows, chosen_layer, bias, precision) if debias else rows
         if not np.isfinite(states).all():
             raise AttriflowError("The model's hidden states are not finite. Load it with dtype float32 or bfloat16.")
         if not example.encoded.start:  # Nothing precedes the text.
             states = np.vstack([np.zeros_like(states[:1]), states])
         # The modes are fitted to all the states from the first field to the last, and only the units' steps are scored.
         scored = example.token_positions - example.encoded.start
-        results.append(Trajectory(states[1:], np.diff(states, axis=0)[scored], chosen))
+        results.append(Trajectory(states[1:], np.diff(states, axis=0)[scored], chosen_layer))
     return results
