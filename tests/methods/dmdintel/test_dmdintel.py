@@ -122,10 +122,14 @@ def papers_scores(h, b, before, delay, ranking, projected, kept=5):
 LONG = "quite poor camera and broken screen today the phone was really great"
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
+@pytest.fixture(scope="module", params=["llama", "qwen3", "gpt2"])
+def with_system_message(load, request):
+    return load(request.param, dtype="float64", system="Sort the reviews.")
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_all_four_variants_equal_the_papers_equations(load, family, variant):
-    clf, options = load(family, dtype="float64", system="Sort the reviews."), VARIANTS[variant]
+def test_all_four_variants_equal_the_papers_equations(with_system_message, variant):
+    clf, options = with_system_message, VARIANTS[variant]
     h, start, stop = own_states(clf, LONG, 2)
     delay = 3 if options["delay"] == "auto" else 1
     expected = papers_scores(h[start:stop], h[start - 1], h[start - 1], delay, options["ranking"], projected=delay > 1)
@@ -161,11 +165,17 @@ def test_the_cosines_are_taken_with_the_token_before_the_text(load):
         assert found == pytest.approx((unit[start:stop] @ unit[start - 1]).mean(), abs=1e-6)
 
 
-@pytest.mark.parametrize("method", ["dmdintel", "pca"])
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
-def test_a_bfloat16_model_gives_the_scores_of_its_weights_in_float32(load, method, family):
-    half, wide = load(family, dtype="bfloat16"), load(family)
+@pytest.fixture(scope="module", params=["llama", "qwen3", "gpt2"])
+def half_and_wide(load, request):
+    """A model in bfloat16, and one with the same weights in float32."""
+    half, wide = load(request.param, dtype="bfloat16"), load(request.param)
     wide.model.load_state_dict(half.model.state_dict())
+    return half, wide
+
+
+@pytest.mark.parametrize("method", ["dmdintel", "pca"])
+def test_a_bfloat16_model_gives_the_scores_of_its_weights_in_float32(half_and_wide, method):
+    half, wide = half_and_wide
 
     def scores(clf, **options):
         return attriflow.explain(clf, [LONG], method=method, options={"layer": 2, **options})[0].scores

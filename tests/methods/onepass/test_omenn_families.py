@@ -9,6 +9,17 @@ import transformers
 
 import attriflow
 
+
+def torchvision_vgg():
+    """torchvision's VGG with a narrow head. Its own head has 120 million weights, which take seconds to fill."""
+    features = torchvision.models.vgg.make_layers([8, "M", 8])
+    with torch.device("meta"):
+        model = torchvision.models.VGG(features, init_weights=False)
+    for index, sizes in {0: (8 * 7 * 7, 16), 3: (16, 16), 6: (16, 3)}.items():
+        model.classifier[index] = torch.nn.Linear(*sizes)
+    return model
+
+
 _VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32, "patch_size": 8}
 IMAGE_MODELS = {
     "timm vit": lambda: timm.create_model("test_vit", img_size=32),
@@ -17,9 +28,7 @@ IMAGE_MODELS = {
     "timm convnext": lambda: timm.create_model("test_convnext"),
     "timm efficientnet": lambda: timm.create_model("test_efficientnet"),
     "torchvision resnet": lambda: torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1, 1, 1, 1]),
-    "torchvision vgg": lambda: torchvision.models.VGG(
-        torchvision.models.vgg.make_layers([8, "M", 512]), init_weights=False
-    ),
+    "torchvision vgg": torchvision_vgg,
     "torchvision vit": lambda: torchvision.models.VisionTransformer(32, 8, 2, 2, 16, 32),
     "transformers vit": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**_VIT, image_size=32)),
 }
@@ -43,20 +52,22 @@ def test_image_families_are_exact_in_float64(name):
 
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-@pytest.mark.parametrize("method", ["omenn", "omenn_layers"])
-def test_text_families_are_exact_in_float64_under_both_attentions(load, family, lora, method):
-    clf = load(family, dtype="float64")
+def test_text_families_are_exact_in_float64_under_both_attentions(two_layers, family, lora):
+    clf = two_layers(family)
     if lora:
         config = peft.LoraConfig(r=2, target_modules="all-linear", fan_in_fan_out=family == "gpt2")
         clf.model = tiny.like_trained(peft.get_peft_model(clf.model, config))
-    logits, by_attention = clf.logits(tiny.TEXTS), []
-    for attention in ("sdpa", "eager"):
-        clf.model.set_attn_implementation(attention)
-        found = attriflow.explain(clf, tiny.TEXTS, method=method, target=1)
-        np.testing.assert_allclose([e.scores.sum() + e.rest for e in found], logits[:, 1] - logits[:, 0], atol=1e-5)
-        assert max(abs(e.residual) for e in found) < 1e-6
-        by_attention.append(np.concatenate([e.scores for e in found]))
-    np.testing.assert_allclose(*by_attention, atol=1e-5)
+    logits = clf.logits(tiny.TEXTS)
+    for method in ("omenn", "omenn_layers"):
+        by_attention = []
+        for attention in ("sdpa", "eager"):
+            clf.model.set_attn_implementation(attention)
+            explanations = attriflow.explain(clf, tiny.TEXTS, method=method, target=1)
+            sums = [e.scores.sum() + e.rest for e in explanations]
+            np.testing.assert_allclose(sums, logits[:, 1] - logits[:, 0], atol=1e-5, err_msg=f"{method}, {attention}")
+            assert max(abs(e.residual) for e in explanations) < 1e-6
+            by_attention.append(np.concatenate([e.scores for e in explanations]))
+        np.testing.assert_allclose(*by_attention, atol=1e-5, err_msg=method)
 
 
 def test_a_bias_planted_at_one_token_belongs_to_its_word(load):

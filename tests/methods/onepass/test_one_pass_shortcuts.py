@@ -1,5 +1,7 @@
 """What makes the one-pass methods fast or small, each against the plain computation."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import timm
@@ -47,8 +49,8 @@ def both_ways(clf, inputs, method, **settings):
 
 @pytest.mark.parametrize("method", ["omenn", "omenn_layers", "attnlrp", "gim"])
 @pytest.mark.parametrize(("family", "head"), [("gpt2", False), ("gpt2", True), ("bert", True), ("qwen3", True)])
-def test_recomputation_changes_no_score_of_a_text(load, family, head, method):
-    both_ways(load(family, head, dtype="float64"), ["great", "the phone was quite poor"], method, target=1)
+def test_recomputation_changes_no_score_of_a_text(two_layers, family, head, method):
+    both_ways(two_layers(family, head), ["great", "the phone was quite poor"], method, target=1)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
@@ -66,7 +68,8 @@ def test_recomputation_changes_no_score_of_a_response(models, dtype):
 @pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
 def test_recomputation_changes_no_score_of_a_picture(name, method):
     torch.manual_seed(0)
-    model, pixels = tiny.like_trained(timm.create_model(name)).double(), torch.randn(3, 160, 160).double()
+    sizes = {"img_size": 64} if name == "test_vit" else {}
+    model, pixels = tiny.like_trained(timm.create_model(name, **sizes)).double(), torch.randn(3, 64, 64).double()
     both_ways(attriflow.load_image_classifier(model, preprocess=lambda picture: pixels), [tiny.picture(0)], method)
 
 
@@ -97,12 +100,23 @@ def test_a_block_that_changes_its_input_is_not_recomputed(method):
         attriflow.explain(clf, [tiny.picture(0)], method=method, options={"recompute": True})
 
 
+@pytest.fixture(scope="module")
+def unprompted():
+    """Builds a fresh language model of two layers that reads its input with no template around it."""
+    tokenizer = cache(tiny.family_tokenizer)
+
+    def build(family):
+        model = tiny.text_model(family, num_hidden_layers=2).double()
+        return attriflow.load_language_model(model, tokenizer=tokenizer(family), chat_template=False)
+
+    return build
+
+
 @pytest.mark.parametrize("method", ["omenn", "attnlrp", "gradient_x_input", "occlusion"])
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox"])
-def test_running_the_last_mlp_only_where_it_is_read_changes_no_score(models, monkeypatch, family, method):
+def test_running_the_last_mlp_only_where_it_is_read_changes_no_score(unprompted, monkeypatch, family, method):
     """Without a prompt the last token belongs to a word, which must keep the last MLP's biases."""
-    folder = tiny.text_folder(models, family)
-    lm = attriflow.load_language_model(folder, chat_template=False, device="cpu", dtype="float64")
+    lm = unprompted(family)
     responses = [" great", " poor camera today", " great", " the", " the phone"]
 
     def scores():
