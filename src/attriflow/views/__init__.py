@@ -1,1 +1,1 @@
-"""An explanation in the terminal, a page, a notebook and LaTeX."""
+"""Showing an explanation in the terminal, a web page, a notebook, a spreadsheet or LaTeX. Also progress bars."""

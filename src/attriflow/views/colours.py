@@ -9,12 +9,12 @@ _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 
 
 def on_one_scale(explanation: Explained) -> list[str]:
-    """Each unit's colour, for views that cannot say what a field's own scale would be."""
+    """Each unit's colour as `#rrggbb`, with one scale for all fields. It suits views that cannot caption each field."""
     return _colours(_strengths(explanation.scores, explanation.signed))
 
 
 def within_fields(explanation: Explained, fields: list[Field]) -> list[str]:
-    """Each unit's colour, so that a question's large scores do not bleach its context."""
+    """Each unit's colour as `#rrggbb`, scaled within its field, so that a question does not bleach its context."""
     strengths = _strengths(explanation.scores, explanation.signed)
     for field in fields:
         if len(field.units) > 1:  # A lone unit, such as a chat's message, would always be at full strength.
@@ -23,20 +23,25 @@ def within_fields(explanation: Explained, fields: list[Field]) -> list[str]:
 
 
 def heat_pixels(explanation: Explained) -> np.ndarray:
-    """The map over a faint grey picture. Colours saturate at the 99th percentile, and nothing is smoothed."""
+    """A picture's map as RGB pixels, over a faint grey copy of the picture.
+
+    Colours saturate at the 99th percentile of the scores' sizes, and nothing is smoothed.
+    """
     scores = explanation.scores if explanation.signed else explanation.scores - explanation.scores.min()
-    tints = _tints((scores / (np.quantile(np.abs(scores), 0.99) or np.abs(scores).max() or 1)).clip(-1, 1))
+    full_strength = np.quantile(np.abs(scores), 0.99) or np.abs(scores).max() or 1
+    tints = _tints((scores / full_strength).clip(-1, 1))
     grey = 1.0 if explanation.picture is None else explanation.picture.mean(-1, keepdims=True) / 255
     return (tints * (0.7 + 0.3 * grey)).astype(np.uint8)
 
 
 def _strengths(scores: np.ndarray, signed: bool) -> np.ndarray:
-    """From -1 to 1. Unsigned scores have no natural zero, so their lowest is white."""
+    """Scale scores to lie from -1 to 1. Unsigned scores have no natural zero, so their lowest becomes 0, for white."""
     shifted = scores if signed or np.ptp(scores) == 0 else scores - scores.min()
     return shifted / (np.abs(shifted).max() or 1)
 
 
 def _tints(strengths: np.ndarray) -> np.ndarray:
+    """The RGB colour of each strength, along a new last axis."""
     hue = np.where(strengths[..., None] >= 0, _TOWARD, _AGAINST)
     return (255 + np.abs(strengths)[..., None] * (hue - 255)).round().astype(np.uint8)
 

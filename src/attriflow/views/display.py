@@ -16,12 +16,13 @@ from attriflow.views.explained import Explained
 
 @cache
 def templates() -> Environment:
+    """The Jinja environment for the package's HTML templates, with the functions that those call."""
     environment = Environment(
         loader=PackageLoader("attriflow"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.globals |= {
         "Card": card.Card,
-        "numbers_of": card.numbers,
+        "numbers_of": card.output_summary,
         "fields_of": layout.fields_of,
         "around_explained": layout.around_explained,
         "response_pieces": layout.response_pieces,
@@ -33,13 +34,17 @@ def templates() -> Environment:
 
 
 def page_html(model: str, explanations: Iterable[Explained]) -> Iterator[str]:
-    """A self-contained page, piece by piece. Its policy lets our script run, and no other."""
+    """Yield, piece by piece, a self-contained web page of these explanations.
+
+    The page's content security policy lets our script run, and no other.
+    """
     digest = base64.b64encode(hashlib.sha256(_script().encode()).digest()).decode()
     page = templates().get_template("explanations.html")
     return page.generate(model=model, explanations=explanations, script=_script(), script_hash=digest)
 
 
 def notebook_html(explanation: Explained) -> str:
+    """The HTML with which a notebook displays one explanation."""
     return templates().get_template("notebook.html").render(explanation=explanation, script=_script())
 
 
@@ -48,14 +53,17 @@ def _script() -> str:
 
 
 def data_uri(content: bytes, kind: str = "png") -> str:
+    """Encode an image file's bytes as a URI for an `<img>`. `kind` is the image's format, such as `png`."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def photo(explanation: Explained) -> str | None:
+    """The explained picture as a data URI, or None if the explanation has no picture."""
     return None if explanation.picture is None else _jpeg(explanation.picture)
 
 
 def heat_map(explanation: Explained) -> str:
+    """A picture's map, coloured, as a data URI."""
     return _jpeg(colours.heat_pixels(explanation))
 
 

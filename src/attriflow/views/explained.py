@@ -1,4 +1,4 @@
-"""What the views read of an explanation. `Explanation` fits it, so they need not import that."""
+"""The attributes that the views read from an explanation, as a protocol, so that they need not import `Explanation`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,19 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class FieldText:
-    """One field of an input, as it was given."""
+    """The whole text of one field of an input, and which part of it the model has read."""
 
     name: str
     text: str
     read: int
-    """The character at which the part that the model has read ends."""
+    """The offset in `text` at which the part that the model has read ends."""
     start: int = 0
-    """The character at which that part begins. Only a reader's window begins later than the text."""
+    """The offset in `text` at which the part that the model has read begins. It is 0, unless a question-answering model
+    has read a later window of a long text."""
 
 
 class Explained(Protocol):
-    """`Explanation` says what each of these holds."""
+    """An explanation as the views see it. The class `Explanation` has these attributes, and documents each of them."""
 
     method: str
     signed: bool
@@ -46,7 +47,7 @@ class Explained(Protocol):
 
 
 class WindowDetails(TypedDict):
-    """The part of a long field in which a reader has found its answer."""
+    """The window of a long field in which a question-answering model has found its answer."""
 
     field: str
     start: int
@@ -55,7 +56,7 @@ class WindowDetails(TypedDict):
 
 
 class Details(TypedDict, total=False):
-    """The `details` that say what was explained, whatever the method."""
+    """The keys of an explanation's `details` that say what was explained, and that do not depend on the method."""
 
     span: Span
     foil: str | None
@@ -67,9 +68,10 @@ class Details(TypedDict, total=False):
 
 
 def details_of(explanation: Explained) -> Details:
+    """An explanation's `details`, typed so that the keys in `Details` can be read."""
     return cast(Details, explanation.details)
 
 
 def best_first(scores: np.ndarray, count: int) -> list[int]:
-    """The positions of the highest scores. Of equal ones, the earlier comes first."""
+    """The positions of the `count` highest scores, best first. Of equal scores, the earlier comes first."""
     return np.argsort(-scores, kind="stable")[:count].tolist()

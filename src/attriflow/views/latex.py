@@ -1,4 +1,4 @@
-"""LaTeX in which users' text stays text: escaping, and coloured words."""
+"""Writing LaTeX: escaping users' text, and showing an explanation as coloured words."""
 
 import re
 import textwrap
@@ -24,19 +24,20 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\u2014": "---",
 }
 _LONGEST_BOX = 16
-"""A coloured box cannot break, so a longer word is cut into several."""
+"""The most characters in one coloured box. A box cannot break across lines, so a longer word is cut into several."""
 # pdfLaTeX's default encoding has these accented letters, quotation marks and the ellipsis.
 _BEYOND_PDFLATEX = re.compile("[^\0-\x7f\xc0-\xcf\xd1-\xdd\xdf-\xef\xf1-\xfd\xff\u2018\u2019\u201c\u201d\u2026]")
 
 
 def escaped(text: str) -> str:
-    plain = (" " if unicodedata.category(one) in ("Cc", "Zl", "Zp", "Zs") else one for one in text)
+    """Escape a text so that LaTeX prints it as it is. Control characters and line breaks become spaces."""
+    plain = (" " if unicodedata.category(character) in ("Cc", "Zl", "Zp", "Zs") else character for character in text)
     # Two hyphens would become a dash.
     return "{}".join(part.translate(str.maketrans(_SPECIAL)) for part in re.split("(?<=-)(?=-)", "".join(plain)))
 
 
 def with_needs(body: str, *packages: str) -> str:
-    """A file's text, under comments that say what it takes to compile."""
+    """Put comments before a LaTeX file's body that say which packages, and which engine, it needs to compile."""
     needs = f"% Needs \\usepackage{{{', '.join(packages)}}}.\n" if packages else ""
     if _BEYOND_PDFLATEX.search(body):
         needs += "% Compile with LuaLaTeX or XeLaTeX, and a font that has all these characters.\n"
@@ -44,14 +45,15 @@ def with_needs(body: str, *packages: str) -> str:
 
 
 def explanation_latex(explanation: Explained) -> str:
-    """A paragraph for the explanation, and one for each of its parts."""
-    paragraphs = (paragraph(coloured_text(one)) for one in (explanation, *explanation.parts))
+    """An explanation as LaTeX: a paragraph of coloured words for the whole, and one for each part of a response."""
+    paragraphs = (paragraph(coloured_text(part)) for part in (explanation, *explanation.parts))
     return with_needs("\\medskip\n".join(paragraphs), "xcolor")
 
 
 def coloured_text(explanation: Explained) -> str:
-    """The words on their colours, as lines of a paragraph."""
-    colours, lines = on_one_scale(explanation), []
+    """An explanation's units on their colours, as LaTeX with a line for each field and one for the response."""
+    colours = on_one_scale(explanation)
+    lines = []
     for field in sorted(fields_of(explanation), key=lambda field: not field.units):
         units = [_coloured(unit, colours[unit.index]) for unit in field.units]
         text = ("\\newline" if field.has_passages else "").join(units).strip() or breakable(field.text)
@@ -63,11 +65,12 @@ def coloured_text(explanation: Explained) -> str:
 
 
 def paragraph(text: str) -> str:
+    """Wrap LaTeX in a ragged-right paragraph in which coloured boxes have no padding."""
     return f"{{\\raggedright\\setlength{{\\fboxsep}}{{0pt}}\\noindent\n{text}\\par}}\n"
 
 
 def breakable(text: str) -> str:
-    """Escaped, with places to break within long words."""
+    """Escape a text for LaTeX, and let lines break within its long words."""
     return " ".join(r"\allowbreak{}".join(map(escaped, _pieces(word))) for word in re.split(r"\s", text))
 
 
@@ -77,10 +80,12 @@ def _pieces(word: str) -> list[str]:
 
 def _coloured(unit: Unit, colour: str) -> str:
     def boxes(word: str) -> str:
-        """Only the word's ends are padded, so that its pieces join without a gap."""
+        """One word as coloured boxes. Only its ends are padded, so that its pieces join without a gap."""
         pieces = list(map(escaped, _pieces(word)))
         pieces[0] = r"\kern1pt{}" + pieces[0]
         pieces[-1] += r"\kern1pt"
-        return "".join(rf"\colorbox[HTML]{{{colour[1:].upper()}}}{{\strut{{}}{one}}}\allowbreak{{}}" for one in pieces)
+        return "".join(
+            rf"\colorbox[HTML]{{{colour[1:].upper()}}}{{\strut{{}}{piece}}}\allowbreak{{}}" for piece in pieces
+        )
 
     return ("\n" if unit.gap else "") + "\n".join(map(boxes, unit.text.split()))

@@ -10,21 +10,24 @@ _PLAIN_TEXT = "text"
 """The name of the one field that a plain string has."""
 _BLANK_LINE = re.compile(r"\n\s*\n|\u2029")
 _SOURCES = 3
+"""How many of the best units are listed."""
 _EXCERPT = 160
+"""The most characters that are shown of a listed unit."""
 _SURROUNDINGS = 24
-"""So many characters are shown on each side of a word or a token."""
+"""How many characters are shown on each side of a listed word or token."""
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A token, word, sentence or passage."""
+    """A piece of text that has one score: a token, word, sentence or passage."""
 
     index: int
-    """Its position in the explanation's scores."""
+    """The unit's position in the explanation's scores."""
     text: str
     start: int
+    """The offset of the unit's first character in its field's whole text."""
     gap: str
-    """What stands between the unit before it and this one."""
+    """The text between the previous unit and this one, such as a space."""
 
     @property
     def opens_paragraph(self) -> bool:
@@ -33,16 +36,18 @@ class Unit:
 
 @dataclass(frozen=True)
 class Field:
+    """One named text of an input, such as its question, as a view shows it."""
+
     name: str
-    """Empty for an input that is one plain text."""
+    """The field's name, or an empty string for an input that is one plain text."""
     text: str
-    """What the model has read."""
+    """The part of the field's text that the model has read."""
     cut: str
-    """What did not fit the model."""
+    """The part of the field's text that the model has not read, because it did not fit."""
     units: list[Unit]
-    """Empty if the field stayed fixed."""
+    """The field's scored units. A field that was held fixed, and so got no scores, has none."""
     start: int = 0
-    """Where `text` begins in the field as it was given, in which the units' places count."""
+    """The offset at which `text` begins in the field's whole text, from whose start the units' offsets count."""
     first_passage: int = 1
     """The number of the passage with which `text` begins."""
 
@@ -52,47 +57,49 @@ class Field:
 
     @property
     def has_passages(self) -> bool:
-        """Whether it has several units, and each is a paragraph of its own."""
+        """Whether the field has several units, and each is a paragraph of its own."""
         return len(self.units) > 1 and all(unit.opens_paragraph for unit in self.units[1:])
 
 
 @dataclass(frozen=True)
 class Source:
-    """One of the best units."""
+    """One of an explanation's highest-scoring units, as a view lists it."""
 
     index: int
     place: str
-    """Its field, and a passage's number there from 1."""
+    """Where the unit stands: its field's name, and for a passage its number from 1, as in `context #2`."""
     excerpt: str
     surroundings: tuple[str, str]
-    """What stands before and after a word or a token, which would say little alone."""
+    """The text before and after the unit, if it is a word or a token, which would say little alone."""
     score: float
 
 
 def fields_of(explanation: Explained) -> list[Field]:
-    """A text's fields, in the order in which the model reads them. A picture has none."""
+    """Cut an explanation's input into fields and units, in the order in which the model reads. A picture has none."""
     words, spans = explanation.words or [], explanation.spans or []
     indices: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(explanation.fields or [_PLAIN_TEXT] * len(words)):
         indices[name].append(index)
     texts = explanation.field_texts or _stored_texts(explanation, indices)
     is_plain = [text.name for text in texts] == [_PLAIN_TEXT]
-    fields, window = [], details_of(explanation).get("window")
-    for given in texts:
+    window = details_of(explanation).get("window")
+    fields = []
+    for field_text in texts:
         units: list[Unit] = []
-        for index in indices[given.name]:
+        for index in indices[field_text.name]:
             start = spans[index][0]
-            units.append(Unit(index, words[index], start, given.text[spans[index - 1][1] : start] if units else ""))
-        outside = (given.text[: given.start], given.text[given.read :])
+            gap = field_text.text[spans[index - 1][1] : start] if units else ""
+            units.append(Unit(index, words[index], start, gap))
+        outside = (field_text.text[: field_text.start], field_text.text[field_text.read :])
         cut = " \u2026 ".join(piece for piece in outside if piece.strip())
-        first_passage = 1 + (window["passages_before"] if window and window["field"] == given.name else 0)
-        read = given.text[given.start : given.read]
-        fields.append(Field("" if is_plain else given.name, read, cut, units, given.start, first_passage))
+        first_passage = 1 + (window["passages_before"] if window and window["field"] == field_text.name else 0)
+        read = field_text.text[field_text.start : field_text.read]
+        fields.append(Field("" if is_plain else field_text.name, read, cut, units, field_text.start, first_passage))
     return fields
 
 
 def _stored_texts(explanation: Explained, indices: dict[str, list[int]]) -> list[FieldText]:
-    """A study stores only the units, so spaces stand for all that was between them."""
+    """Rebuild the fields' texts from the units, which are all that a study stores. Spaces fill the gaps."""
     words, spans = explanation.words or [], explanation.spans or []
     texts = dict.fromkeys(indices, "")
     for name, in_field in indices.items():
@@ -103,7 +110,7 @@ def _stored_texts(explanation: Explained, indices: dict[str, list[int]]) -> list
 
 
 def best_sources(explanation: Explained, fields: list[Field]) -> list[Source]:
-    """The units that `Explanation.top` gives, each with its place."""
+    """An explanation's three highest-scoring units, as `Explanation.top` gives them, each with its place."""
     sources = []
     for index in best_first(explanation.scores, _SOURCES):
         field = next(field for field in fields if index in field.indices)
@@ -120,6 +127,7 @@ def _excerpt(text: str) -> str:
 
 
 def _surroundings(field: Field, unit: Unit) -> tuple[str, str]:
+    """A few characters from before and after a unit, on its own line. Both are empty unless it is one short word."""
     if len(unit.text) > _SURROUNDINGS or " " in unit.text:
         return "", ""
     start = unit.start - field.start
@@ -134,27 +142,28 @@ def _surroundings(field: Field, unit: Unit) -> tuple[str, str]:
 
 
 def around(text: str, span: Span) -> tuple[str, str, str]:
-    """The text before, within and after a span, which may reach beyond it."""
+    """Split a text into what lies before, within and after a span. The span may reach beyond the text."""
     start, end = (max(edge, 0) for edge in span)
     return text[:start], text[start:end], text[end:]
 
 
 def around_explained(explanation: Explained) -> tuple[str, str, str]:
-    """The response before, within and after the explained span."""
+    """Split an explanation's response into what lies before, within and after the span that is explained."""
     return around(explanation.response or "", details_of(explanation)["span"])
 
 
 def explained_text(explanation: Explained) -> str:
-    """A class's label, or the explained characters of a response."""
+    """What an explanation explains, as text: the class's label, or the explained span of the response."""
     return explanation.target_label if explanation.response is None else around_explained(explanation)[1]
 
 
 def response_pieces(explanation: Explained) -> list[tuple[str, int | None]]:
-    """The whole response in pieces: each part with its number from 1, and what lies between them with None."""
-    text, done = explanation.response or "", 0
+    """Cut a response into pieces: each explained part with its number from 1, and the text between them with None."""
+    text = explanation.response or ""
+    previous_end = 0
     pieces: list[tuple[str, int | None]] = []
     for number, part in enumerate(explanation.parts, 1):
         start, end = details_of(part)["span"]
-        pieces += [(text[done:start], None), (text[start:end], number)]
-        done = end
-    return [*pieces, (text[done:], None)]
+        pieces += [(text[previous_end:start], None), (text[start:end], number)]
+        previous_end = end
+    return [*pieces, (text[previous_end:], None)]

@@ -9,10 +9,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _QUIET_SECONDS = 1.0
-"""Work that ends sooner shows nothing."""
+"""How long the bars wait before they appear, so that quick work shows none."""
 
 
 class _Bars:
+    """The progress bars on stderr, which can be hidden and shown again."""
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -45,7 +47,7 @@ _BARS: ContextVar[_Bars | None] = ContextVar("attriflow_progress", default=None)
 
 @contextmanager
 def shown() -> Iterator[None]:
-    """Show the counters of this block."""
+    """Within this block, show a progress bar for each `counter`, if stderr is a terminal."""
     if _BARS.get() or not _is_terminal():
         yield
         return
@@ -61,8 +63,9 @@ def shown() -> Iterator[None]:
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Take the bars away while this block prints to the same terminal."""
-    if (bars := _BARS.get()) is None or not sys.stdout.isatty():
+    """Hide the progress bars while this block prints to the same terminal."""
+    bars = _BARS.get()
+    if bars is None or not sys.stdout.isatty():
         yield
         return
     bars.close()
@@ -74,8 +77,12 @@ def paused() -> Iterator[None]:
 
 @contextmanager
 def counter(label: str, total: int, above: int = 1) -> Iterator[Callable[[int], None]]:
-    """A bar for this block if its `total` is `above` so many, and the function that adds to what is done."""
-    if (bars := _BARS.get()) is None or total <= above:
+    """Add a progress bar for this block, and yield a function that advances it by a number of items.
+
+    There is a bar only within `shown`, and only if `total` exceeds `above`.
+    """
+    bars = _BARS.get()
+    if bars is None or total <= above:
         yield lambda done: None
         return
     rows = bars.rows
@@ -87,7 +94,7 @@ def counter(label: str, total: int, above: int = 1) -> Iterator[Callable[[int], 
 
 
 def counted(label: str, items: Collection[T]) -> Iterator[T]:
-    """The items, with a bar of how many have been dealt with."""
+    """Iterate over the items, with a progress bar of how many are done."""
     with counter(label, len(items)) as advance:
         for item in items:
             yield item
@@ -95,7 +102,7 @@ def counted(label: str, items: Collection[T]) -> Iterator[T]:
 
 
 def _is_terminal() -> bool:
-    """A program without a console has no stderr, and a logger that takes its place may only write."""
+    """Whether stderr is a terminal. A program without a console has no stderr, and a stand-in may lack `isatty`."""
     try:
         return sys.stderr.isatty()
     except (AttributeError, ValueError):

@@ -1,4 +1,4 @@
-"""An explanation as the rows of a table, in which users' text stays text."""
+"""An explanation as the rows of a CSV file, in which a spreadsheet cannot take users' text for a formula."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,23 +12,25 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def guarded(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    """Put an apostrophe before a text that a spreadsheet would run as a formula. Plain numbers stay as they are."""
     return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def unguarded(text: str) -> str:
+    """Remove the apostrophe that `guarded` has put before a text."""
     return text[1:] if text.startswith("'") and FORMULA.match(text) else text
 
 
 def rows_of(
     explanation: Explained, number: int, in_file: Callable[[str, int], int] = lambda field, offset: offset
 ) -> Iterator[tuple[str | float, ...]]:
-    """A row for each unit of the input with this number: for the whole, as part 0, and then for each part.
+    """Yield a row, with the columns in `HEADER`, for each unit of an explanation. `number` is its input's number.
 
-    `in_file` turns an offset in a field into one in the user's file.
+    The whole explanation comes first as part 0, and then each part of a response. `in_file` turns an offset in a field
+    into an offset in the user's file.
     """
-    for part, one in enumerate((explanation, *explanation.parts)):
-        about = (number, part, guarded(explained_text(one)), one.output)
-        units = zip(one.fields or [], one.spans or [], one.words or [], one.scores.tolist(), strict=True)
+    for part_number, part in enumerate((explanation, *explanation.parts)):
+        shared_cells = (number, part_number, guarded(explained_text(part)), part.output)
+        units = zip(part.fields or [], part.spans or [], part.words or [], part.scores.tolist(), strict=True)
         for field, (start, end), text, score in units:
-            yield (*about, guarded(field), in_file(field, start), in_file(field, end), guarded(text), score)
+            yield (*shared_cells, guarded(field), in_file(field, start), in_file(field, end), guarded(text), score)

@@ -13,12 +13,13 @@ _PICTURE_COLUMNS = 56
 
 
 def printable(text: str) -> str:
-    """Control characters in a user's text must not steer the terminal."""
+    """Make a user's text safe to print on one line, so that no control character in it can steer the terminal."""
     one_line = re.sub(r"\r?\n|\t", " ", text)
     return "".join("\ufffd" if unicodedata.category(character) == "Cc" else character for character in one_line)
 
 
 def terminal_text(explanation: Explained, colour: bool) -> Text:
+    """An explanation as text for the terminal: a heading, the scored input or map, and the best units of each part."""
     text = _heading(explanation, colour)
     if explanation.words is None:
         return text + (_picture(explanation) if colour else "")
@@ -34,7 +35,9 @@ def terminal_text(explanation: Explained, colour: bool) -> Text:
 
 
 def _heading(explanation: Explained, colour: bool) -> Text:
-    text, details = Text(), details_of(explanation)
+    """The line that says what is explained, by which method, and with which output."""
+    text = Text()
+    details = details_of(explanation)
     if explanation.response is None:
         text.append(printable(explanation.target_label))
     else:
@@ -51,7 +54,9 @@ def _heading(explanation: Explained, colour: bool) -> Text:
 
 
 def _input(explanation: Explained, fields: list[Field], colour: bool) -> Text:
-    tints, lines = on_one_scale(explanation), []
+    """The input's fields, a line for each, with every unit on its colour or followed by its score."""
+    tints = on_one_scale(explanation)
+    lines = []
     for field in sorted(fields, key=lambda field: not field.units):
         line = Text().append(f"{printable(field.name)}: " if field.name else "", "dim")
         has_passages = field.has_passages
@@ -79,8 +84,9 @@ def _sources(explanation: Explained, fields: list[Field]) -> Text:
 
 
 def _picture(explanation: Explained) -> Text:
-    """Each character shows two pixels, one above the other."""
-    text, pixels = Text(), heat_pixels(explanation)
+    """A picture's map in coloured half blocks. Each character shows two pixels, one above the other."""
+    text = Text()
+    pixels = heat_pixels(explanation)
     step = max(1, pixels.shape[1] // _PICTURE_COLUMNS)
     for top, bottom in zip(pixels[:: 2 * step, ::step], pixels[step :: 2 * step, ::step], strict=False):
         for upper, lower in zip(top, bottom, strict=True):
