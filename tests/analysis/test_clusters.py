@@ -10,9 +10,9 @@ from planted import declared, noisy, table
 
 from attriflow.analysis import checks
 from attriflow.analysis.intervals import estimate
-from attriflow.analysis.measured import Design, Measured, Setting
+from attriflow.analysis.measured import Measurements, ModelSetup, StudyDesign
 from attriflow.analysis.papers import Subjects
-from attriflow.analysis.rank_stability import first_in_resamples
+from attriflow.analysis.ranks import first_in_resamples
 from attriflow.analysis.stability import EXAMPLE_COLUMNS
 from attriflow.analysis.statistics import Statistics
 from attriflow.analysis.tables import METRIC_COLUMNS
@@ -82,8 +82,8 @@ def test_resamples_draw_whole_clusters():
 
 
 def study_frames(values_by_model, clusters=None, finetuned=()):
-    """A study's tables, from (seeds, examples) for each model, metric and method. `first` is the leading metric."""
-    design = Design(
+    """A study's tables, from (seeds, examples) for each model, metric and method. `first` is the main metric."""
+    design = StudyDesign(
         subjects=Subjects(dict.fromkeys(values_by_model, ""), {"d": "table"}, {"a": "a", "random": "random"}),
         **{name: [] for name in ("illustrations", "without_classes")},
         **{name: {} for name in ("synthetic", "labels", "swept_models", "swept_methods", "repeats", "remedies")},
@@ -101,9 +101,9 @@ def study_frames(values_by_model, clusters=None, finetuned=()):
             for (seed, example), value in np.ndenumerate(cells)
         ]
         metrics = {name: declared(name, lead=int(name == "first")) for name in by_metric}
-        setting = Setting(dataset="d", model=model, declared=metrics, choices={}, alternatives=[], fault=None)
+        setting = ModelSetup(dataset="d", model=model, declared=metrics, choices={}, alternatives=[], fault=None)
         values = pa.Table.from_pandas(pd.DataFrame(rows, columns=METRIC_COLUMNS))
-        statistics.add(Measured(setting, values, [], pd.DataFrame(columns=EXAMPLE_COLUMNS)))
+        statistics.add(Measurements(setting, values, [], pd.DataFrame(columns=EXAMPLE_COLUMNS)))
     return statistics.frames()
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from planted import table
 
-from attriflow.analysis.main_table import mark_leading
-from attriflow.analysis.pairs import compare
+from attriflow.analysis.pairs import pair_tests
+from attriflow.analysis.ranks import mark_main_metric
 from attriflow.analysis.verdicts import CorrectedTests
 
 METHODS = ("a", "b", "c", "random")
@@ -33,12 +33,12 @@ class Case:
     trials: int = 600
 
     def study(self, rng):
-        tables = [self._table(rng, number) for number in range(self.tables)]
-        mark_leading(tables)
+        clusters = np.repeat(np.arange(len(self.cluster_sizes)), self.cluster_sizes)
+        tables = [self._table(rng, number, clusters) for number in range(self.tables)]
+        mark_main_metric(tables)
         return tables
 
-    def _table(self, rng, number):
-        clusters = np.repeat(range(len(self.cluster_sizes)), self.cluster_sizes)
+    def _table(self, rng, number, clusters):
         values = {method: self._values(rng, clusters) for method in METHODS}
         values["a"] += self.lead * 2**0.5
         if sigma := self.control_tail:
@@ -47,13 +47,13 @@ class Case:
             values = {method: rng.beta(5, 45, cells.shape) for method, cells in values.items()}
             values["random"] = rng.beta(0.2, 1.8, values["a"].shape)
         ends = (0, 1) if self.has_range else (None, None)
-        # Each data set leads with another metric, so that only the main table ties them together.
+        # Each data set has another main metric, so that only the main table ties them together.
         simulated = table(values, f"score{number % 3}", f"m{number}", clusters=clusters, range=ends)
         simulated.dataset = f"d{number % 3}"
         return simulated
 
     def _values(self, rng, clusters):
-        of_example = self.correlation**0.5 * rng.normal(size=clusters.max() + 1)[clusters]
+        of_example = self.correlation**0.5 * rng.normal(size=len(self.cluster_sizes))[clusters]
         of_example += (1 - self.correlation) ** 0.5 * rng.normal(size=len(clusters))
         anew = self.retrained_share**0.5 * rng.normal(size=(self.seeds, len(clusters)))
         shifts = self.training_noise * rng.normal(size=(self.seeds, 1))
@@ -64,16 +64,13 @@ class Case:
         rng, outcomes = np.random.default_rng(0), []
         for _ in range(self.trials):
             tables = self.study(rng)
-            stars = [
-                contest.method
-                for contest in CorrectedTests.of(tables, ["random"]).contests
-                if contest.verdict == "beats"
-            ]
-            pairs = compare(tables)
+            control_tests = CorrectedTests.of(tables, ["random"]).control_tests
+            stars = [test.method for test in control_tests if test.verdict == "beats"]
+            pairs = pair_tests(tables)
             if self.lead:
-                outcomes.append(("a" in stars, pairs["better"].iloc[0] == "a"))
+                outcomes.append(("a" in stars, pairs[0].better == "a"))
             else:
-                outcomes.append((bool(stars), (pairs["better"] != "undecided").any()))
+                outcomes.append((bool(stars), any(pair.better != "undecided" for pair in pairs)))
         return np.mean(outcomes, axis=0)
 
 
@@ -114,5 +111,5 @@ def test_a_method_that_finds_the_deciding_word_wins_though_the_control_is_someti
     """The differences are then very skewed, but no example speaks for the control."""
     noise = 0.03 * np.random.default_rng(0).normal(size=(2, 1, 16))
     values = {"a": 0.5 + noise[0], "random": 0.5 * (np.arange(16) < lucky) + noise[1]}
-    (contest,) = CorrectedTests.of([table(values, range=(-1, 1))], ["random"]).contests
-    assert contest.p_adjusted < 0.05 / 18
+    (test,) = CorrectedTests.of([table(values, range=(-1, 1))], ["random"]).control_tests
+    assert test.p_adjusted < 0.05 / 18

@@ -9,9 +9,8 @@ from planted import noisy, table
 from scipy import stats
 
 from attriflow.analysis import stability
-from attriflow.analysis.main_table import main_table, mark_leading
 from attriflow.analysis.pairs import compare
-from attriflow.analysis.rank_stability import first_in_resamples, kendalls_w, rank_stability
+from attriflow.analysis.ranks import first_in_resamples, kendalls_w, main_table, mark_main_metric, rank_stability
 from attriflow.analysis.seeds import order_changes, spread_of
 from attriflow.analysis.verdicts import against_controls, against_rivals
 
@@ -87,7 +86,6 @@ def test_the_stability_intervals_cover_the_truth(noise, examples, draws):
     rows = stability.summarise(samples.assign(model=np.repeat(range(trials), examples)), {})
     wanted = rows["measure"].map(truth)
     covered = ((rows["ci_low"] <= wanted) & (wanted <= rows["ci_high"])).groupby(rows["measure"]).mean()
-    print(covered.to_dict())
     assert covered.between(0.92, 0.98).all(), covered
 
 
@@ -124,7 +122,7 @@ def on_models(*means):
     for number, own in enumerate(means):
         tables.append(table(noisy(rng, own, examples=60)))
         tables[-1].model, tables[-1].ours = f"m{number}", "a"
-    mark_leading(tables)
+    mark_main_metric(tables)
     return tables
 
 
@@ -159,7 +157,7 @@ def test_variants_sweeps_and_repeats_change_no_test_of_the_contenders():
     plain, more = table({name: values[name] for name in ("a", "b", "random")}), table(values)
     more.cells["a", "other"] = more.cells["a", "repeat-2"] = more.cells.pop(("extra", "main"))
     more.set_aside({"a": 2}, {"b.2"})
-    mark_leading([plain, more])
+    mark_main_metric([plain, more])
     plain.ours = more.ours = "a"
     for judge in (compare, lambda own: against_controls(own, CONTROLS), lambda own: against_rivals(own, CONTROLS)):
         before, after = judge([plain]), judge([more])

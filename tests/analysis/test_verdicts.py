@@ -7,14 +7,14 @@ from planted import noisy, table
 from scipy import stats
 
 from attriflow.analysis import checks, claims
-from attriflow.analysis.concordance import between_metrics
 from attriflow.analysis.intervals import estimate
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.papers import Subjects
 from attriflow.analysis.power import advise
+from attriflow.analysis.ranks import between_metrics
 from attriflow.analysis.sweeps import compare_values
 from attriflow.analysis.tables import summarise
-from attriflow.analysis.verdicts import against_controls
+from attriflow.analysis.verdicts import CorrectedTests, against_controls
 from attriflow.models.config import Swept
 
 CONTROLS = {"random": 0, "word_length": 0}
@@ -22,6 +22,11 @@ CONTROLS = {"random": 0, "word_length": 0}
 
 def judged(values, **fields):
     return against_controls([table(values, **fields)], CONTROLS).set_index("method")
+
+
+def control_tests(values):
+    """The tests behind `judged`, without the cost of a frame and of advice, for simulations."""
+    return CorrectedTests.of([table(values)], CONTROLS).control_tests
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -41,8 +46,8 @@ def test_a_method_must_beat_every_control(sign):
 @pytest.mark.parametrize("weaker", [0, -5])
 def test_a_method_equal_to_the_controls_seldom_beats_them(seeds, seed_sd, weaker):
     rng, means = np.random.default_rng(0), {"a": 0, "b": 0, "random": weaker, "word_length": 0}
-    trials = (judged(noisy(rng, means, seeds, 30, seed_sd))["verdict"] for _ in range(300))
-    assert np.mean([(verdicts == "beats").any() for verdicts in trials]) <= 0.05
+    trials = (control_tests(noisy(rng, means, seeds, 30, seed_sd)) for _ in range(300))
+    assert np.mean([any(test.verdict == "beats" for test in tests) for tests in trials]) <= 0.05
 
 
 @pytest.mark.parametrize(("seeds", "seed_sd", "lead"), [(1, 0, 0.3), (5, 0, 0.3), (5, 0.3, 0.4)])
@@ -50,13 +55,21 @@ def test_the_advised_size_has_about_the_promised_power(seeds, seed_sd, lead):
     """The advice is for a lead as large as the one measured, so each trial's truth is its pilot's measurement."""
     rng, outcomes, more_seeds = np.random.default_rng(0), [], []
     while len(outcomes) < 200:
-        (pilot,) = judged(noisy(rng, {"a": lead, "random": 0}, seeds, 40, seed_sd)).itertuples()
-        if pilot.verdict == "unclear" and pilot.lead > lead / 2 and pd.notna(pilot.examples_needed):
-            larger = noisy(rng, {"a": pilot.lead, "random": 0}, pilot.seeds_needed, pilot.examples_needed, seed_sd)
-            outcomes.append(judged(larger)["verdict"].item() == "beats")
-            more_seeds.append(pilot.seeds_needed > seeds)
+        (pilot,) = control_tests(noisy(rng, {"a": lead, "random": 0}, seeds, 40, seed_sd))
+        measured_lead = pilot.leads["random"].mean
+        if pilot.verdict == "unclear" and measured_lead > lead / 2 and (size := pilot.size_needed(n_tests=1)):
+            (larger,) = control_tests(noisy(rng, {"a": measured_lead, "random": 0}, size.seeds, size.examples, seed_sd))
+            outcomes.append(larger.verdict == "beats")
+            more_seeds.append(size.seeds > seeds)
     assert 0.7 <= np.mean(outcomes) <= 0.9
     assert not seed_sd or np.mean(more_seeds) > 0.8
+
+
+def test_an_unclear_verdicts_row_shows_the_advised_size():
+    values = noisy(np.random.default_rng(0), {"a": 0.3, "random": 0}, seeds=3, seed_sd=0.3)
+    values["a"] += 0.2 - (values["a"] - values["random"]).mean()
+    size = control_tests(values)[0].size_needed(n_tests=1)
+    assert judged(values).loc["a", ["examples_needed", "seeds_needed"]].tolist() == [size.examples, size.seeds]
 
 
 def test_the_advice_equals_the_textbook_size_of_a_t_test():

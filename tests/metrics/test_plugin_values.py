@@ -10,12 +10,12 @@ from attriflow.data.records import Record
 from attriflow.declarations.metric import Metric
 from attriflow.metrics import plugin
 from attriflow.metrics.cases import Case, Context
-from attriflow.metrics.registry import Evaluation, Family
+from attriflow.metrics.registry import Evaluation, MetricFamily
 
 
 def recorded(value, ends=(0, 1), scores=(0.0, 1.0)):
     metric = Metric(name="mine", label="mine", direction="higher", range=ends, description="")
-    family = Family(name="mine", inputs=("text",), summary="", metrics=(metric,), plugin=lambda *_, rng: value)
+    family = MetricFamily(name="mine", inputs=("text",), summary="", metrics=(metric,), plugin=lambda *_, rng: value)
     case = Case(Record("r17", 0), 0, {("omenn", "main"): SimpleNamespace(scores=np.array(scores))})
     ((_, _, values),) = plugin.evaluate([case], Context(None, Evaluation(), 0), family, "mine", {})
     return values["mine"]

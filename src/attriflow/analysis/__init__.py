@@ -1,1 +1,1 @@
-"""Intervals, paired comparisons, seed variance and claims."""
+"""A study's statistics: intervals, paired tests, verdicts and claims. `statistics.py` puts them together."""

@@ -1,7 +1,10 @@
-"""The study's checks on itself. What one of them flags gives no verdict.
+"""Flags: the study's checks for models and methods that should get no verdict.
 
-The test against chance pools a fine-tuned model's validation examples with the explained ones, unless those are all of
-one class. One class for all examples is a collapse only if five examples have another.
+A model is flagged if it has collapsed to one answer, or is not shown to beat chance. The test against chance pools a
+fine-tuned model's validation examples with the explained examples, unless the explained ones are all of one class.
+Predicting one class for all examples is a collapse only if at least five examples lie outside the commonest label.
+
+A method is flagged if it has not converged, gives one map for all pictures, or has too few values.
 """
 
 from collections import Counter
@@ -18,42 +21,54 @@ from attriflow.declarations.metric import RELATIVE_RESIDUAL
 COLUMNS = ["dataset", "model", "method", "variant", "metric", "flag", "message"]
 COLLAPSED, AT_CHANCE, NOT_CONVERGED = "collapsed", "at chance", "not converged"
 IGNORES_INPUT = "ignores the picture"
-MOST_RESIDUAL = 0.05
-"""Sundararajan et al. (2017) advise more steps beyond this."""
+MAX_RELATIVE_RESIDUAL = 0.05
+"""A method has not converged if its mean relative residual exceeds this. Sundararajan et al. (2017) then advise more
+steps for integrated gradients."""
 _SAME_OUTPUT = 1e-4
+"""A model's outputs count as all the same if their range is at most this, relative to max(1, their largest size)."""
 _SAME_MAP = 0.9
-"""A mean rank correlation between different pictures' maps."""
+"""A method's maps of different pictures count as one map if their mean rank correlation exceeds this."""
 Row = tuple[str, str, str | None, str | None, str | None, str, str]
+"""A row of `flags.csv`, in the order of `COLUMNS`."""
 
 
 @dataclass
 class Answers:
-    """What a classifier did under one seed."""
+    """A classifier's predictions under one seed, from which to tell whether it has learnt its task."""
 
     seed: int
     classes: int
+    """The number of classes."""
     labels: Sequence[str]
+    """The true label of each explained example."""
     predicted: Sequence[str]
+    """The predicted label of each explained example."""
     outputs: np.ndarray
-    """These three are for the explained examples."""
+    """The explained output of each explained example."""
     validation_labels: Sequence[str] = ()
     validation_accuracy: float = 0.0
     clusters: np.ndarray | None = None
-    """The number of each explained example's cluster, or None if every example stands alone."""
+    """For each explained example, the number that identifies its cluster. None if every example stands alone."""
 
 
 def model_fault(by_seed: Sequence[Answers]) -> tuple[str, str] | None:
-    """The flag and its message, if any seed's model is not worth explaining."""
-    for flag, check in ((COLLAPSED, _collapse), (AT_CHANCE, _chance)):
-        if faults := {answers.seed: fault for answers in by_seed if (fault := check(answers))}:
-            (seed, fault), others = next(iter(faults.items())), list(map(str, faults))[1:]
-            where = f" under seed {seed}" * (len(by_seed) > 1) + (f" (also {', '.join(others)})" if others else "")
-            return flag, f"The model{where} {fault}"
+    """The flag and its message if, under any seed, the model has collapsed or does not beat chance. Else None."""
+    for flag, check in ((COLLAPSED, _collapse_message), (AT_CHANCE, _chance_message)):
+        messages = {answers.seed: message for answers in by_seed if (message := check(answers))}
+        if not messages:
+            continue
+        first_seed, *other_seeds = messages
+        subject = f"The model under seed {first_seed}" if len(by_seed) > 1 else "The model"
+        if other_seeds:
+            subject += f" (also {', '.join(map(str, other_seeds))})"
+        return flag, f"{subject} {messages[first_seed]}"
     return None
 
 
-def _collapse(answers: Answers) -> str | None:
-    outputs, remedy = answers.outputs, "Check its prompt and labels, or its training."
+def _collapse_message(answers: Answers) -> str | None:
+    """Say how the model has collapsed to one output or one class, or return None if it has not."""
+    outputs = answers.outputs
+    remedy = "Check its prompt and labels, or its training."
     if len(outputs) > 1 and np.ptp(outputs) <= _SAME_OUTPUT * max(1, np.abs(outputs).max()):
         return f"gives the same output for every example. {remedy}"
     in_minority = len(answers.labels) - max(Counter(answers.labels).values())
@@ -62,31 +77,40 @@ def _collapse(answers: Answers) -> str | None:
     return None
 
 
-def _chance(answers: Answers) -> str | None:
-    """Chance is always giving the commonest label. Explained examples of one class cannot show more than that."""
-    labels, right = list(answers.validation_labels), answers.validation_accuracy * len(answers.validation_labels)
+def _chance_message(answers: Answers) -> str | None:
+    """Say that the model is not shown to beat chance, or return None if a binomial test shows that it does.
+
+    Chance is always giving the commonest label. Explained examples that are all of one class cannot show more than
+    that.
+    """
+    labels = list(answers.validation_labels)
+    n_right = answers.validation_accuracy * len(labels)
     if len(set(answers.labels)) > 1 or not labels:
         labels += answers.labels
-        right += sum(label == own for label, own in zip(answers.labels, answers.predicted, strict=True))
+        n_right += sum(label == predicted for label, predicted in zip(answers.labels, answers.predicted, strict=True))
     if answers.classes < 2:
         return None
     counts = Counter(labels)
     chance = max(counts.values()) / len(labels) if len(counts) > 1 else 1 / answers.classes
-    worth = _worth_of_an_example(answers)
-    if binom.sf(round(worth * right) - 1, round(worth * len(labels)), chance) < LEVEL:
+    share = _effective_sample_share(answers)
+    if binom.sf(round(share * n_right) - 1, round(share * len(labels)), chance) < LEVEL:
         return None
-    measured = f"is right on {right / len(labels):.0%} of {len(labels)} examples"
+    measured = f"is right on {n_right / len(labels):.0%} of {len(labels)} examples"
     remedy = "Check its labels, train it more, or add examples."
     return f"{measured}, which is not shown to beat {chance:.0%} by chance. {remedy}"
 
 
-def _worth_of_an_example(answers: Answers) -> float:
-    """As a share of an independent example. It is below 1 where a cluster's examples are right or wrong together."""
+def _effective_sample_share(answers: Answers) -> float:
+    """The effective sample size of the model's accuracy, as a share of the number of examples.
+
+    The share is below 1 where the examples of a cluster tend to be right or wrong together.
+    """
     if answers.clusters is None:
         return 1.0
     is_right = (np.array(answers.labels) == np.array(answers.predicted))[None].astype(float)
-    alone, clustered = estimate(is_right).error, estimate(is_right, clusters=answers.clusters).error
-    return (alone / clustered) ** 2 if clustered > alone else 1.0
+    independent_error = estimate(is_right).error
+    clustered_error = estimate(is_right, clusters=answers.clusters).error
+    return (independent_error / clustered_error) ** 2 if clustered_error > independent_error else 1.0
 
 
 def are_one_map(maps: Sequence[np.ndarray]) -> bool:
@@ -104,28 +128,36 @@ def are_one_map(maps: Sequence[np.ndarray]) -> bool:
 def flag_tables(
     tables: Sequence[Table], fault: tuple[str, str] | None, remedies: dict[str, str], fixed_maps: Sequence[str] = ()
 ) -> Iterator[Row]:
-    """Set the flags of one model's tables on one data set. `remedies` is for the methods that must converge."""
+    """Set `flags` on the tables of one model on one data set, and yield the rows of `flags.csv`.
+
+    `fault` is the model's own flag and message, from `model_fault`. `remedies` says, for each method that must
+    converge, what to do if it has not. `fixed_maps` names the methods that give one map for all pictures.
+    """
     dataset, model = tables[0].dataset, tables[0].model
     unconverged = {}
-    for table in (table for table in tables if table.metric == RELATIVE_RESIDUAL.name):
-        means = {key: table.mean(key).mean for key in table.cells if key[0] in remedies}
-        unconverged = {key: mean for key, mean in means.items() if mean > MOST_RESIDUAL}
+    for table in tables:
+        if table.metric == RELATIVE_RESIDUAL.name:
+            residuals = {key: table.mean(key).mean for key in table.cells if key[0] in remedies}
+            unconverged = {key: mean for key, mean in residuals.items() if mean > MAX_RELATIVE_RESIDUAL}
     if fault:
         yield dataset, model, None, None, None, *fault
     for key, mean in unconverged.items():
-        message = f"Its scores miss the output by {mean:.0%} on average, and {MOST_RESIDUAL:.0%} is the limit."
+        message = f"Its scores miss the output by {mean:.0%} on average, and {MAX_RELATIVE_RESIDUAL:.0%} is the limit."
         yield dataset, model, *key, None, NOT_CONVERGED, f"{message} {remedies[key[0]]}"
+    method_flags = dict.fromkeys(unconverged, NOT_CONVERGED)
     for method in fixed_maps:
+        method_flags[method, "main"] = IGNORES_INPUT
         message = "It gives nearly the same map for every picture, so it is a control and not an explanation."
         yield dataset, model, method, "main", None, IGNORES_INPUT, message
-    of_methods = dict.fromkeys(unconverged, NOT_CONVERGED) | {(method, "main"): IGNORES_INPUT for method in fixed_maps}
     for table in tables:
         for version in (table, *table.alternatives.values()):
-            version.flags = dict.fromkeys(version.cells, fault[0]) if fault else of_methods
-        yield from _too_few(table) if table.is_judged else ()
+            version.flags = dict.fromkeys(version.cells, fault[0]) if fault else method_flags
+        if table.is_judged:
+            yield from _too_few_rows(table)
 
 
-def _too_few(table: Table) -> Iterator[Row]:
+def _too_few_rows(table: Table) -> Iterator[Row]:
+    """A row of `flags.csv` for each method with too few values in this table, or one row if all have too few."""
     counts = {key: table.evidence(key) for key in table.cells}
     few: dict[tuple[str | None, str | None], int] = {key: n for key, n in counts.items() if n < MIN_EXAMPLES}
     if len(few) == len(counts):

@@ -28,169 +28,240 @@ COLUMNS = [
     *("judged_under", *standing.COLUMNS),
 ]
 Row = dict[str, object]
+"""Some cells of a row of `claims.csv`, by column."""
 ELSEWHERE = "contradicted under other settings"
+"""The verdict on a claim that the study contradicts, but not under the evaluation settings or options of its paper."""
 _SIDES = {"supported": 1, "inconclusive": 0, "contradicted": -1, ELSEWHERE: -1, NO_VERDICT: None}
-_CAP = 10
-"""Of a claimed bound's multiples, where values are capped to show that their mean is above it."""
+_CAP_FACTOR = 10
+"""To show that a mean lies above a claimed bound despite outliers, values are capped at this multiple of the bound."""
 
 
 @dataclass
-class Finding:
+class _ClaimResult:
+    """The outcome of testing one claim on one table."""
+
     measured: str
+    """What `value` is, such as "mean" or "omenn minus lime"."""
     value: Estimate
     verdict: str
     advice: Advice | None = None
-    """What would settle it."""
+    """How much larger a study would settle the claim, if it is inconclusive."""
 
 
 def judge(tables: list[Table], synthetic: dict[str, pd.DataFrame], subjects: Subjects) -> pd.DataFrame:
-    papers, rows = published(), []
+    """Test every published claim, and return the rows of `claims.csv`.
+
+    `synthetic` holds the summary of each synthetic experiment, by the experiment's name.
+    """
+    papers = published()
+    rows = []
     for claim in papers.claims:
-        stated = {"paper": claim.paper, "claim_id": claim.id, "source": papers.papers[claim.paper]}
-        stated |= {"claim": claim.claim, "published": claim.published}
-        found = list(_synthetic(claim, synthetic) if claim.test == "between" else _measured(claim, tables, subjects))
-        rows += [stated | row for row in found or [{"verdict": "not tested"}]]
-    counts = dict.fromkeys((*NEEDED, "n_alternatives"), "Int64")
-    return pd.DataFrame(rows, columns=COLUMNS).astype(counts)
+        stated = {
+            "paper": claim.paper,
+            "claim_id": claim.id,
+            "source": papers.papers[claim.paper],
+            "claim": claim.claim,
+            "published": claim.published,
+        }
+        if claim.test == "between":
+            tested = list(_synthetic_rows(claim, synthetic))
+        else:
+            tested = list(_study_rows(claim, tables, subjects))
+        rows += [stated | row for row in tested or [{"verdict": "not tested"}]]
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys((*NEEDED, "n_alternatives"), "Int64"))
 
 
 def _verdict(supported: object, contradicted: object) -> str:
-    return "supported" if supported else "contradicted" if contradicted else "inconclusive"
+    if supported:
+        return "supported"
+    return "contradicted" if contradicted else "inconclusive"
 
 
-def _synthetic(claim: Claim, summaries: dict[str, pd.DataFrame]) -> Iterator[Row]:
+def _synthetic_rows(claim: Claim, summaries: dict[str, pd.DataFrame]) -> Iterator[Row]:
+    """Test a claim that a synthetic experiment's mean lies between two numbers, on each model that it is about."""
     for row in summaries.get(claim.experiment, pd.DataFrame()).itertuples():
         if re.fullmatch(claim.metric, row.metric) and re.search(claim.models, row.model):
             inside = claim.low <= row.ci_low and row.ci_high <= claim.high
             yield {
-                **{"dataset": claim.experiment, "model": row.model, "tested_on": f"a small {row.model} from scratch"},
-                **{"metric": row.metric, "measured": "mean over seeds"},
-                **{"ours": row.mean, "ci_low": row.ci_low, "ci_high": row.ci_high},
+                "dataset": claim.experiment,
+                "model": row.model,
+                "tested_on": f"a small {row.model} from scratch",
+                "metric": row.metric,
+                "measured": "mean over seeds",
+                "ours": row.mean,
+                "ci_low": row.ci_low,
+                "ci_high": row.ci_high,
                 "verdict": _verdict(inside, row.ci_high < claim.low or row.ci_low > claim.high),
                 "caveat": "Outside the paper's conditions: its models are wider.",
             }
 
 
-def _measured(claim: Claim, tables: list[Table], subjects: Subjects) -> Iterator[Row]:
+def _study_rows(claim: Claim, tables: list[Table], subjects: Subjects) -> Iterator[Row]:
+    """Test a claim on each of the study's data sets, models, metrics and methods that it is about."""
     for table in tables:
         model_id = subjects.model_ids[table.model]
         applies = re.search(claim.models, model_id) and re.search(claim.sources, subjects.sources[table.dataset])
-        # A study may run a family under a name of its own, for instance with the source's settings.
+        # A study may run a metric family under a name of its own, for instance with the source's settings.
         alias = (table.declared.match(table.metric) or {}).get("alias", "")
         if not applies or not re.fullmatch(claim.metric, table.metric.removesuffix(alias)):
             continue
         classes = subjects.scored_classes.get(table.dataset, []) if claim.by_class else []
-        parts = {label: table.of_class(label) for label in classes} or {"all": table}
-        for key in (key for key in table.mains if re.fullmatch(claim.method, subjects.methods[key[0]])):
+        tables_by_class = {label: table.of_class(label) for label in classes} or {"all": table}
+        for key in table.mains:
+            if not re.fullmatch(claim.method, subjects.methods[key[0]]):
+                continue
             others = [(key[0], variant) for variant in claim.variants if (key[0], variant) in table.cells]
             others += _rivals(claim, table, subjects)
             place = {"dataset": table.dataset, "model": table.model, "method": key[0], "metric": table.metric}
-            for label, part in parts.items():
-                if row := _under_its_settings(claim, part, key, others, subjects):
+            for label, class_table in tables_by_class.items():
+                if row := _row_under_papers_settings(claim, class_table, key, others, subjects):
                     yield place | row | {"tested_on": model_id, "class": label}
 
 
 def _rivals(claim: Claim, table: Table, subjects: Subjects) -> list[Key]:
-    """Where the study has a rival as the paper runs it, the same method with other options is not the paper's rival."""
+    """The table's methods that the claim names as rivals.
+
+    If the study runs a rival with the paper's options, its other runs of that method are left out.
+    """
     rivals = {key: subjects.methods[key[0]] for key in table.mains if subjects.methods[key[0]] in claim.rivals}
-    theirs = {key: method for key, method in rivals.items() if not claim.conditions.other_options(subjects, [key[0]])}
-    return [key for key, method in rivals.items() if key in theirs or method not in theirs.values()]
+    as_in_paper = {
+        key: method for key, method in rivals.items() if not claim.conditions.other_options(subjects, [key[0]])
+    }
+    return [key for key, method in rivals.items() if key in as_in_paper or method not in as_in_paper.values()]
 
 
-def _under_its_settings(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects) -> Row | None:
-    """Judge by the evaluation that is nearest to the source's, be that the study's own or an alternative."""
+def _row_under_papers_settings(
+    claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects
+) -> Row | None:
+    """Judge a claim under the evaluation nearest to its paper's, be that the study's own or an alternative.
+
+    The row also says how the verdict stands under the evaluations that differ from that one in one setting.
+    """
     versions = {"": table, **table.alternatives}
-    rows = {name: row for name, own in versions.items() if (row := _one(claim, own, key, others, subjects))}
+    rows = {}
+    for name, version in versions.items():
+        if row := _row_for_table(claim, version, key, others, subjects):
+            rows[name] = row
     if "" not in rows:
         return None
     source = subjects.sources[table.dataset]
     nearest = min(rows, key=lambda name: len(claim.other_settings(versions[name].choices, source)))
     outcomes = {name: standing.Outcome(str(row["verdict"]), _SIDES[str(row["verdict"])]) for name, row in rows.items()}
-    # An evaluation that is two choices away could not say which of them mattered.
-    changes = {name: _changes(versions[nearest], versions[name]) for name in rows}
-    elsewhere = {changed[0]: outcomes[name] for name, changed in changes.items() if len(changed) == 1}
-    return rows[nearest] | {"judged_under": nearest} | standing.standing(outcomes[nearest], elsewhere)
+    # An evaluation that differs in two settings could not say which of them mattered.
+    changes = {name: _changed_settings(versions[nearest], versions[name]) for name in rows}
+    neighbours = {changed[0]: outcomes[name] for name, changed in changes.items() if len(changed) == 1}
+    return rows[nearest] | {"judged_under": nearest} | standing.standing(outcomes[nearest], neighbours)
 
 
-def _changes(table: Table, other: Table) -> list[str]:
+def _changed_settings(table: Table, other: Table) -> list[str]:
+    """The settings in which `other` differs from `table`, written with its values, such as `rank_by: magnitude`."""
     return [
-        Alternative(setting=name, value=own).name for name, own in other.choices.items() if own != table.choices[name]
+        Alternative(setting=name, value=value).name
+        for name, value in other.choices.items()
+        if value != table.choices[name]
     ]
 
 
-def _one(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects) -> Row | None:
-    """A flagged rival is left out. If the method itself is flagged, or too few rivals are left, there is no verdict."""
+def _row_for_table(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects) -> Row | None:
+    """Test a claim about the method `key` against its rivals or variants, `others`. None if the table lacks values.
+
+    A flagged rival is left out. If the method itself is flagged, or too few rivals are left, there is no verdict.
+    """
     if not {key, *others} <= table.cells.keys():
         return None
-    test = {"ahead": _ahead, "at_most": _at_most, "within": _within}[claim.test]
-    flags = {other: flag for other in others if (flag := table.flag(key, other))}
-    # A theorem holds for any model and any number of examples.
+    test = {"ahead": _test_ahead, "at_most": _test_at_most, "within": _test_within}[claim.test]
+    rival_flags = {other: flag for other in others if (flag := table.flag(key, other))}
+    # A claim about every single value is a theorem, which holds for any model and any number of examples.
     flag = "" if claim.each else table.flag(key)
-    sound = [other for other in others if other not in flags]
-    finding = None if flag else test(claim, table, key, sound)
-    outside = claim.conditions.unmet(subjects, table.dataset, table.model, table.metric)
-    settings = claim.other_settings(table.choices, subjects.sources[table.dataset])
-    settings += claim.conditions.other_options(subjects, (method for method, _ in (key, *sound)))
-    caveats = [f"Outside the paper's conditions: {'; '.join(outside)}."] if outside else []
-    caveats += [f"Not under its source's settings, which are {'; '.join(settings)}."] if settings else []
-    if finding:
-        finding.verdict = ELSEWHERE if settings and finding.verdict == "contradicted" else finding.verdict
-        caveats += [f"Without {_name(other)}: {own}." for other, own in flags.items()]
-    elif finding := test(claim, table, key, others):
-        finding.verdict, flag = NO_VERDICT, flag or next(iter(flags.values()))
+    unflagged = [other for other in others if other not in rival_flags]
+
+    unmet_conditions = claim.conditions.unmet(subjects, table.dataset, table.model, table.metric)
+    unmet_settings = claim.other_settings(table.choices, subjects.sources[table.dataset])
+    unmet_settings += claim.conditions.other_options(subjects, (method for method, _ in (key, *unflagged)))
+    caveats = []
+    if unmet_conditions:
+        caveats.append(f"Outside the paper's conditions: {'; '.join(unmet_conditions)}.")
+    if unmet_settings:
+        caveats.append(f"Not under its source's settings, which are {'; '.join(unmet_settings)}.")
+
+    result = None if flag else test(claim, table, key, unflagged)
+    if result:
+        if unmet_settings and result.verdict == "contradicted":
+            result.verdict = ELSEWHERE
+        caveats += [f"Without {_display_name(rival)}: {reason}." for rival, reason in rival_flags.items()]
     else:
-        return None
-    row: Row = {"measured": finding.measured, "verdict": finding.verdict, "flag": flag, "caveat": " ".join(caveats)}
-    if finding.verdict == "inconclusive" and finding.advice:
-        row |= dict(zip(NEEDED, needed_cells(table.size_for(finding.advice)), strict=True))
-    return row | {"ours": finding.value.mean, "ci_low": finding.value.low, "ci_high": finding.value.high}
+        # The numbers against all the rivals are still shown, without a verdict.
+        result = test(claim, table, key, others)
+        if result is None:
+            return None
+        result.verdict = NO_VERDICT
+        flag = flag or next(iter(rival_flags.values()))
+    row: Row = {"measured": result.measured, "verdict": result.verdict, "flag": flag, "caveat": " ".join(caveats)}
+    if result.verdict == "inconclusive" and result.advice:
+        row |= dict(zip(NEEDED, needed_cells(table.size_for(result.advice)), strict=True))
+    return row | {"ours": result.value.mean, "ci_low": result.value.low, "ci_high": result.value.high}
 
 
-def _name(key: Key) -> str:
+def _display_name(key: Key) -> str:
     return key[0] if key[1] == "main" else key[1]
 
 
 def _differences(table: Table, key: Key, others: list[Key]) -> dict[str, Estimate]:
-    found = {_name(other): table.difference(key, other) for other in others}
-    return {name: difference for name, difference in found.items() if difference.n_examples}
+    """The mean of the method `key` minus that of each other method with which it shares an example, by name."""
+    differences = {_display_name(other): table.difference(key, other) for other in others}
+    return {name: difference for name, difference in differences.items() if difference.n_examples}
 
 
-def _ahead(claim: Claim, table: Table, key: Key, others: list[Key]) -> Finding | None:
-    """Support needs every test to agree. Any one rival can refute, so there Holm's correction applies."""
-    sign, allowed, differences = SIGNS[table.direction], claim.behind, _differences(table, key, others)
-    if len(differences) <= allowed:
+def _test_ahead(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
+    """Test that the method beats all but `claim.behind` of its rivals.
+
+    To beat all rivals, every test must agree, which needs no correction. Where any of several tests could decide,
+    as in refuting the claim, Holm's correction applies.
+    """
+    sign = SIGNS[table.direction]
+    allowed_losses = claim.behind
+    by_rival = _differences(table, key, others)
+    if len(by_rival) <= allowed_losses:
         return None
-    names, found = zip(*sorted(differences.items(), key=lambda item: sign * item[1].mean), strict=True)
-    leads, p_values = np.array([sign * one.mean for one in found]), np.array([one.p_value for one in found])
-    beaten = (leads > 0) & ((holm(p_values) if allowed else p_values) < LEVEL)
-    verdict = _verdict((~beaten).sum() <= allowed, ((leads < 0) & (holm(p_values) < LEVEL)).sum() > allowed)
-    leans_for = leads[allowed] > 0
-    deciding = found[allowed:] if leans_for else found[: allowed + 1]
-    advice = advise(deciding, LEVEL if leans_for and not allowed else LEVEL / len(found))
-    return Finding(f"{key[0]} minus {names[allowed]}", found[allowed], verdict, advice)
+    # The strongest rival comes first.
+    rivals, differences = zip(*sorted(by_rival.items(), key=lambda item: sign * item[1].mean), strict=True)
+    leads = np.array([sign * difference.mean for difference in differences])
+    p_values = np.array([difference.p_value for difference in differences])
+    adjusted = holm(p_values)
+    is_win = (leads > 0) & ((adjusted if allowed_losses else p_values) < LEVEL)
+    is_loss = (leads < 0) & (adjusted < LEVEL)
+    verdict = _verdict((~is_win).sum() <= allowed_losses, is_loss.sum() > allowed_losses)
+    favours_claim = leads[allowed_losses] > 0
+    deciding = differences[allowed_losses:] if favours_claim else differences[: allowed_losses + 1]
+    advice = advise(deciding, LEVEL if favours_claim and not allowed_losses else LEVEL / len(differences))
+    return _ClaimResult(f"{key[0]} minus {rivals[allowed_losses]}", differences[allowed_losses], verdict, advice)
 
 
-def _at_most(claim: Claim, table: Table, key: Key, others: list[Key]) -> Finding | None:
-    found = table.mean(key)
-    if not found.n_examples:
+def _test_at_most(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
+    """Test that the method's mean, or with `claim.each` every single value, is at most `claim.bound`."""
+    average = table.mean(key)
+    if not average.n_examples:
         return None
     if claim.each:
         worst = float(np.nanmax(table.cells[key]))
-        return Finding("largest value", Estimate(worst), _verdict(worst <= claim.bound, True))
-    advice = advise([replace(found, mean=found.mean - claim.bound)], LEVEL)
+        return _ClaimResult("largest value", Estimate(worst), _verdict(worst <= claim.bound, True))
+    advice = advise([replace(average, mean=average.mean - claim.bound)], LEVEL)
     # A few huge values widen the interval below the bound. Capping them can only lower the mean.
-    capped = estimate(np.minimum(table.cells[key], _CAP * claim.bound), (0, _CAP * claim.bound), None, table.clusters)
-    is_above = found.low > claim.bound or capped.low > claim.bound
-    return Finding("mean", found, _verdict(found.high <= claim.bound, is_above), advice)
+    cap = _CAP_FACTOR * claim.bound
+    capped = estimate(np.minimum(table.cells[key], cap), (0, cap), clusters=table.clusters)
+    is_above = average.low > claim.bound or capped.low > claim.bound
+    return _ClaimResult("mean", average, _verdict(average.high <= claim.bound, is_above), advice)
 
 
-def _within(claim: Claim, table: Table, key: Key, others: list[Key]) -> Finding | None:
-    differences, bound = _differences(table, key, others), claim.bound
+def _test_within(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
+    """Test that each of the method's variants differs from it by at most `claim.bound`."""
+    differences = _differences(table, key, others)
+    bound = claim.bound
     if not differences:
         return None
-    inside = all(-bound <= found.low and found.high <= bound for found in differences.values())
-    outside = any(found.low > bound or found.high < -bound for found in differences.values())
+    inside = all(-bound <= gap.low and gap.high <= bound for gap in differences.values())
+    outside = any(gap.low > bound or gap.high < -bound for gap in differences.values())
     name, largest = max(differences.items(), key=lambda item: abs(item[1].mean))
     deciding = [largest] if abs(largest.mean) > bound else differences.values()
-    advice = advise([replace(found, mean=abs(found.mean) - bound) for found in deciding], LEVEL)
-    return Finding(f"{key[0]} minus {name}", largest, _verdict(inside, outside), advice)
+    advice = advise([replace(gap, mean=abs(gap.mean) - bound) for gap in deciding], LEVEL)
+    return _ClaimResult(f"{key[0]} minus {name}", largest, _verdict(inside, outside), advice)

@@ -11,45 +11,48 @@ from dataclasses import dataclass
 import numpy as np
 
 Clusters = Mapping[str, int]
-"""For each example's id, the number of its cluster. It is empty where every example stands alone."""
+"""The number that identifies each example's cluster, by the example's id. Empty where every example stands alone."""
 
 
 def cluster_numbers(example_ids: Iterable[str], clusters: Clusters) -> np.ndarray | None:
-    """The cluster of each of these examples, or None if every example stands alone."""
+    """The number that identifies each of these examples' cluster, or None if every example stands alone."""
     return np.array([clusters[name] for name in example_ids], int) if clusters else None
 
 
 def count_clusters(is_counted: np.ndarray, numbers: np.ndarray | None) -> int:
-    """How many clusters the examples that are marked in `is_counted` lie in."""
-    return int(is_counted.sum()) if numbers is None else len(np.unique(numbers[is_counted]))
+    """How many different clusters hold an example for which `is_counted` is true."""
+    return int(is_counted.sum()) if numbers is None else len(set(numbers[is_counted].tolist()))
 
 
 @dataclass(frozen=True)
 class ByCluster:
-    """Values (seeds, examples), reduced to one for each seed and cluster."""
+    """A method's values (seeds, examples), reduced to one value for each seed and cluster of examples."""
 
     means: np.ndarray
-    """(seeds, clusters): each cluster's plain mean."""
+    """The plain mean of each cluster's values: (seeds, clusters)."""
     weighted: np.ndarray
-    """(seeds, clusters): the same, with its distance from the seed's mean scaled by the cluster's size. Analysed as if
-    they were examples, these give the error of the mean over the examples."""
+    """Each cluster's mean, with its distance from the seed's mean scaled by the cluster's size: (seeds, clusters).
+    Analysed as if they were examples, these give the standard error of the mean over all examples."""
     inflation: float
-    """The factor on the clusters' variance that allows for large clusters pulling the mean toward themselves."""
+    """A factor on the variance between clusters, to allow for large clusters pulling the mean toward themselves."""
     df: float
     """The clusters' degrees of freedom: one less than their number, or fewer where their sizes differ."""
 
     @classmethod
     def of(cls, cells: np.ndarray, numbers: np.ndarray | None) -> "ByCluster":
-        """Every seed and every example of `cells` must have a value somewhere."""
+        """Reduce `cells` (seeds, examples), given each example's cluster. Each seed and example must have a value."""
         examples = cells.shape[1]
-        if numbers is None or len(np.unique(numbers)) == examples:
+        cluster_ids = [] if numbers is None else sorted(set(numbers.tolist()))
+        if numbers is None or len(cluster_ids) == examples:
             return cls(cells, cells, 1.0, examples - 1)
-        positions, present = np.unique(numbers, return_inverse=True)[1], ~np.isnan(cells)
+        positions = np.searchsorted(cluster_ids, numbers)
+        present = ~np.isnan(cells)
         counts = np.array([np.bincount(positions, row) for row in present])
         sums = np.array([np.bincount(positions, row) for row in np.where(present, cells, 0)])
         means = sums / np.where(counts > 0, counts, np.nan)
-        seed_means = sums.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
-        usual_size = counts.sum(axis=1, keepdims=True) / (counts > 0).sum(axis=1, keepdims=True)
+        seed_counts = counts.sum(axis=1, keepdims=True)
+        seed_means = sums.sum(axis=1, keepdims=True) / seed_counts
+        usual_size = seed_counts / (counts > 0).sum(axis=1, keepdims=True)
         weighted = seed_means + (means - seed_means) * counts / usual_size
         shares = np.bincount(positions) / examples
         if len(shares) == 1:

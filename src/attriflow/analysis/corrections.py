@@ -6,7 +6,7 @@ import numpy as np
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
-    """The adjusted p-values. NaN stays NaN and does not count as a test."""
+    """Adjust the p-values of one family of tests by Holm's method. NaN stays NaN, and does not count as a test."""
     adjusted = np.full(len(p_values), np.nan)
     order = np.argsort(p_values)[: int((~np.isnan(p_values)).sum())]
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
@@ -14,7 +14,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def holm_within(families: Sequence[Hashable], p_values: Sequence[float]) -> np.ndarray:
-    """Holm's adjustment for each family of tests by itself. `families` names the family of each p-value."""
+    """Adjust p-values by Holm's method within each family of tests. `families` names the one that each belongs to."""
     members: dict[Hashable, list[int]] = {}
     for position, family in enumerate(families):
         members.setdefault(family, []).append(position)

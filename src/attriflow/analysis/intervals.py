@@ -6,9 +6,9 @@ A t interval is too narrow where most values are the same, and where a few large
 widened, never narrowed, and the p-value follows it.
 
 - Where over half of the values are the same, one more cluster is added at each end (Agresti and Coull 1998). The ends
-  are the metric's range; for a difference, the largest seen, either way. Without ends, equal values get no interval.
-  This covers at least 92% for every proportion from 0.005 to 0.995, with 4 to 100 examples. The plain interval falls to
-  2%.
+  are those of the metric's range, or for a difference plus and minus the largest one seen. Without ends, equal values
+  get no interval. Coverage is then at least 92% for every proportion from 0.005 to 0.995, with 4 to 100 examples, where
+  the plain interval's falls to 2%.
 - Where the skewness is two standard errors from zero, Hall's (1992) transformation extends the tail's side, by no more
   than a cluster at each end would. Coverage rises from 91% to 96% for 30 squared normal errors, from 87% to 92% for 30
   log-normal values, and from 85% to 93% for 100 with sigma 1.5. No interval can allow for a tail that the sample has
@@ -27,8 +27,9 @@ is stricter than the interval in two cases:
   If the metric has a range, that too costs no more than a cluster at each end would.
 """
 
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.optimize import brentq
@@ -37,51 +38,64 @@ from scipy.special import stdtr, stdtrit
 from attriflow.analysis.clusters import ByCluster
 
 MIN_SEEDS = 3
-"""With fewer, an interval is over examples alone, and holds for those trained models only."""
+"""The fewest seeds with which an interval covers the variation between trainings. With fewer, it is over the examples
+alone, and holds only for the models that were trained."""
 LEVEL = 0.05
+"""The significance level of every test, and one minus the coverage of every interval."""
 Range = tuple[float | None, float | None]
+"""The least and the most that a value can be. None stands for no bound."""
 _NEAR_TIE = 1e-3
-"""As a share of the metric's range. A saturated probability is as good as 0 or 1."""
+"""Values count as the same if they lie within this share of the metric's range from the median. A saturated probability
+is as good as 0 or 1."""
 SMALL_SAMPLE = 40
+"""With fewer clusters than this, a test allows for more skewness than the sample shows."""
 _LEAST_P_VALUE = 1e-30
-"""Below this, the t distribution's quantiles lose their accuracy, and no verdict changes."""
+"""The smallest p-value that is searched for. Below it, t quantiles lose their accuracy and no verdict changes."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean with its 95% interval (`low`, `high`), and its `p_value` against a mean of zero."""
+
     mean: float
     error: float = np.nan
-    """The standard error."""
+    """The standard error of the mean."""
     df: float = np.nan
+    """The degrees of freedom of the standard error."""
     n_seeds: int = 0
     n_examples: int = 0
     n_clusters: int = 0
     seed_sd: float = np.nan
     """The standard deviation of the seeds' means."""
     variances: tuple[float, float, float] = (np.nan,) * 3
-    """What seeds, clusters and the remainder each add to the squared standard error."""
+    """What the seeds, the clusters and the remainder each add to the squared standard error."""
     seed_share: float = 0.0
     """The share of the squared standard error that rests on the seeds' few degrees of freedom."""
     cluster_df: float = np.nan
-    """The degrees of freedom of the other share."""
+    """The degrees of freedom of the part of the standard error that rests on the clusters, and not on the seeds."""
     limits: tuple[float, float] = (-np.inf, np.inf)
-    """The least and the most that the mean can be. The interval ends there."""
+    """The least and the most that the mean can be. The interval is cut off there."""
     skew: float = 0.0
-    """The skewness of the mean, where the clusters are clearly skewed."""
+    """The skewness of the mean's distribution if the clusters' values are clearly skewed, and otherwise 0."""
     feared_skews: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest skewness of the mean that a test on a small sample allows for."""
     padding: tuple[float, float] | None = None
-    """How far one more cluster at each end would move the mean, and its standard error then. It applies where most
-    values are the same."""
+    """How far the mean would move with one more cluster at each end of the range, and what its standard error would
+    then be. It widens the interval where most values are the same, and is None elsewhere."""
     longest_tail: tuple[float, float] | None = None
-    """The same two numbers, as the most that skewness may cost. A metric with a range has no longer tail."""
+    """The most that skewness may widen the interval of a metric with a range: the shift of the mean, and its standard
+    error, with one more cluster at each end of the range."""
 
     def within(self, ends: Range) -> "Estimate":
-        least, most = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+        """This estimate with its interval cut off at `ends`, unless the mean itself lies outside them."""
+        least = -np.inf if ends[0] is None else ends[0]
+        most = np.inf if ends[1] is None else ends[1]
         # A mean outside its declared range shows that the declaration is wrong.
         slack = 1e-9
-        is_outside = self.mean < least - slack or self.mean > most + slack
-        return self if is_outside else replace(self, limits=(min(least, self.mean), max(most, self.mean)))
+        if self.mean < least - slack or self.mean > most + slack:
+            return self
+        limits = (min(least, self.mean), max(most, self.mean))
+        return self if limits == self.limits else replace(self, limits=limits)
 
     @property
     def low(self) -> float:
@@ -101,9 +115,10 @@ class Estimate:
         return float(stdtrit(self.df, 1 - LEVEL / 2))
 
     def _margin(self, side: int) -> float:
-        """How far the interval reaches above the mean (1) or below it (-1)."""
+        """How far the interval reaches above the mean (`side` 1) or below it (`side` -1)."""
         widened = [-side * self.error * _skewed(-side * self._critical, self.skew)] if self.skew else []
-        if padding := self.longest_tail if self.skew else self.padding:
+        padding = self.longest_tail if self.skew else self.padding
+        if padding:
             shift, error = padding
             if not error:
                 return np.nan  # Values that are all the same, on a scale without ends, say nothing about their spread.
@@ -112,30 +127,33 @@ class Estimate:
 
     @cached_property
     def statistic(self) -> float:
-        """The size of the t statistic against a mean of zero, as far as the widened interval bears it out."""
-        if not self.mean or np.isnan(self.df):
-            return np.nan if np.isnan(self.df) else 0.0
-        return self._statistic_under(self.skew)
+        """The size of the t statistic against a mean of zero, reduced by as much as the interval was widened."""
+        if math.isnan(self.df):
+            return np.nan
+        return self._statistic_under(self.skew) if self.mean else 0.0
 
     @cached_property
     def tested_statistic(self) -> float:
-        """The same statistic, once a small sample's unseen skewness is allowed for."""
+        """The t statistic that the p-value rests on: `statistic`, reduced for skewness that a small sample may hide."""
         feared_skew = self.feared_skews[0 if self.mean > 0 else 1]
         if not (feared_skew and self.error and self.statistic):
             return self.statistic
         return min(self.statistic, self._statistic_under(feared_skew))
 
     def _statistic_under(self, skew: float) -> float:
-        side, size = np.sign(self.mean), abs(self.mean) / self.error if self.error else np.inf
+        """The size of the t statistic if the mean's distribution has this skewness. It never exceeds the plain one."""
+        side = np.sign(self.mean)
+        size = abs(self.mean) / self.error if self.error else np.inf
         widened = [side * _unskewed(side * size, skew)] if skew else []
-        if padding := self.longest_tail if skew else self.padding:
+        padding = self.longest_tail if skew else self.padding
+        if padding:
             shift, error = padding
             widened.append(side * (self.mean + shift) / error if error else 0.0)
-        return float(np.clip(max(widened, default=size), 0, size))
+        return float(min(max(max(widened, default=size), 0), size))
 
     @cached_property
     def p_value(self) -> float:
-        """Two-sided, against a mean of zero. It is below 5% only where the interval leaves out zero."""
+        """The two-sided p-value against a mean of zero. It is below 5% only where the interval leaves out zero."""
         by_satterthwaite = float(2 * stdtr(self.df, -self.tested_statistic))
         if not self.seed_share or not by_satterthwaite < 1:
             return by_satterthwaite
@@ -176,39 +194,42 @@ class Components:
     squares: np.ndarray
     df: np.ndarray
     to_variances: np.ndarray
-    """Maps the mean squares to unbiased variances, which may be negative."""
+    """The matrix that turns the three mean squares into unbiased variances, which may be negative."""
 
     @property
     def deviations(self) -> np.ndarray:
-        return np.sqrt((self.to_variances @ self.squares).clip(min=0))
+        """The standard deviations of the seeds, the examples and the remainder. A negative variance gives 0."""
+        return np.sqrt(np.maximum(self.to_variances @ self.squares, 0))
 
 
 def observed(cells: np.ndarray) -> np.ndarray:
-    """(seeds, examples), without the seeds and examples that are NaN throughout."""
+    """Drop from `cells` (seeds, examples) the seeds and the examples that have no value at all."""
     present = ~np.isnan(cells)
     return cells if present.all() else cells[present.any(axis=1)][:, present.any(axis=0)]
 
 
 def components(cells: np.ndarray) -> Components | None:
+    """The two-way analysis of variance of `cells` (seeds, examples), or None if too few cells have a value."""
     present = ~np.isnan(cells)
-    (seeds, examples), total = cells.shape, int(present.sum())
-    df = np.array([seeds - 1, examples - 1, total - seeds - examples + 1])
-    if df.min() < 1:
+    seeds, examples = cells.shape
+    total = int(np.count_nonzero(present))
+    df = (seeds - 1, examples - 1, total - seeds - examples + 1)
+    if min(df) < 1:
         return None
     filled = np.where(present, cells, 0)  # NumPy's nanmean would take most of a large study's aggregation.
-    within_example, within_seed = (
-        (filled - filled.sum(axis, keepdims=True) / present.sum(axis, keepdims=True)) * present for axis in (0, 1)
-    )
+    example_counts, seed_counts = present.sum(axis=0), present.sum(axis=1)
+    within_example = (filled - filled.sum(axis=0) / example_counts) * present
+    within_seed = (filled - (filled.sum(axis=1) / seed_counts)[:, None]) * present
     totals = within_example.sum(axis=1)
     by_seeds = totals @ totals / examples
     if total < cells.size:
         # The seed effects' normal equations, with the example effects absorbed.
-        normal = np.diag(present.sum(axis=1)) - (present / present.sum(axis=0)) @ present.T
+        normal = np.diag(seed_counts) - (present / example_counts) @ present.T
         by_seeds = totals @ np.linalg.lstsq(normal, totals, rcond=1e-10)[0]
     remainder = max((within_example**2).sum() - by_seeds, 0)
-    squares = np.array([by_seeds, (within_seed**2).sum() - remainder, remainder]).clip(min=0) / df
+    squares = np.maximum([by_seeds, (within_seed**2).sum() - remainder, remainder], 0) / df
     a, b = df[0] / (total - examples), df[1] / (total - seeds)
-    return Components(squares, df, np.array([[a, 0, -a], [0, b, -b], [0, 0, 1]]))
+    return Components(squares, np.array(df), np.array([[a, 0, -a], [0, b, -b], [0, 0, 1]]))
 
 
 def estimate(
@@ -217,88 +238,132 @@ def estimate(
     unseen: tuple[float, float] | None = None,
     clusters: np.ndarray | None = None,
 ) -> Estimate:
-    """The mean of the defined cells of (seeds, examples), for values that lie between `ends`.
+    """The mean of `cells` (seeds, examples) with its interval and p-value. NaN is a missing value.
 
-    `unseen` holds the lowest and the highest value to expect from a further cluster. By default those are the ends,
-    and else the values' own extremes. `clusters` numbers each example's cluster; without it, each stands alone.
+    `ends` is the range in which the values lie. `unseen` holds the lowest and the highest value to expect from a
+    further cluster. By default those are the ends, and where there are none the values' own extremes. `clusters`
+    numbers each example's cluster. Without it, each example stands alone.
     """
-    clusters = None if clusters is None else clusters[~np.isnan(cells).all(axis=0)]
-    cells = observed(cells)
+    is_missing = np.isnan(cells)
+    if is_missing.any():
+        clusters = None if clusters is None else clusters[~is_missing.all(axis=0)]
+        cells = observed(cells)
     by_cluster = ByCluster.of(cells, clusters)
-    plain = _by_satterthwaite(cells, by_cluster).within(ends)
-    if np.isnan(plain.error):
+    plain = _plain_estimate(cells, by_cluster).within(ends)
+    if math.isnan(plain.error):
         return plain
     values = by_cluster.means[~np.isnan(by_cluster.means)]
+    if _are_mostly_tied(values, ends):
+        low, high = unseen or ends
+        padding = _padding(plain, values.min() if low is None else low, values.max() if high is None else high)
+        return replace(plain, padding=padding)
+    is_bounded = all(map(math.isfinite, plain.limits))
+    longest_tail = _padding(plain, *(unseen or plain.limits)) if is_bounded else None
+    skew, feared_skews = _skews(plain, by_cluster, len(values))
+    if longest_tail or skew or any(feared_skews):
+        return replace(plain, longest_tail=longest_tail, skew=skew, feared_skews=feared_skews)
+    return plain
+
+
+def _are_mostly_tied(values: np.ndarray, ends: Range) -> bool:
+    """Whether over half of the values equal their median, or nearly so on the scale of `ends`."""
     span = 0 if ends[0] is None or ends[1] is None else ends[1] - ends[0]
-    if (np.abs(values - np.median(values)) <= _NEAR_TIE * span).mean() <= 0.5:
-        is_bounded = np.isfinite(plain.limits).all()
-        longest_tail = _padding(plain, *(unseen or plain.limits)) if is_bounded else None
-        return _with_skew(replace(plain, longest_tail=longest_tail), by_cluster)
-    low, high = unseen or ends
-    padding = _padding(plain, values.min() if low is None else low, values.max() if high is None else high)
-    return replace(plain, padding=padding)
+    ordered = np.sort(values)  # For so few values, NumPy's median takes several times as long.
+    median = (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+    return bool(2 * np.count_nonzero(np.abs(values - median) <= _NEAR_TIE * span) > len(values))
 
 
 def _padding(plain: Estimate, low: float, high: float) -> tuple[float, float]:
-    """The effect of one more cluster at each end, as Agresti and Coull (1998) add for a proportion."""
-    n, added = plain.n_clusters, np.array([low, high]) - plain.mean
+    """The shift of the mean, and its new standard error, if two clusters with the values `low` and `high` are added.
+
+    Agresti and Coull (1998) pad a proportion in this way.
+    """
+    n = plain.n_clusters
+    added = np.array([low, high]) - plain.mean
     shift = added.sum() / (n + 2)
     squares = (n * plain.error) ** 2 + n * shift**2 + ((added - shift) ** 2).sum()
     return float(shift), float(np.sqrt(squares) / (n + 2)) if high > low else 0.0
 
 
-def _with_skew(plain: Estimate, by_cluster: ByCluster) -> Estimate:
-    """Add the skewness of the clusters' means. It counts as clear if it is two standard errors from zero."""
-    n, n_cells = plain.n_clusters, (~np.isnan(by_cluster.means)).sum()
-    parts, weighted = (
-        np.nansum(cells - np.nanmean(cells), axis=0) / n_cells for cells in (by_cluster.means, by_cluster.weighted)
-    )
-    if n <= 2 or not parts.any() or not weighted.any():
-        return plain
+def _skews(plain: Estimate, by_cluster: ByCluster, n_cells: int) -> tuple[float, tuple[float, float]]:
+    """The fields `skew` and `feared_skews` of an estimate, from the `n_cells` means of its seeds and clusters.
+
+    A skewness counts as clear if it is two standard errors from zero.
+    """
+    n = plain.n_clusters
+    parts = _cluster_deviations(by_cluster.means) / n_cells
+    weighted = parts if by_cluster.weighted is by_cluster.means else _cluster_deviations(by_cluster.weighted) / n_cells
+    if n <= 2 or not np.count_nonzero(parts) or not np.count_nonzero(weighted):
+        return 0.0, (0.0, 0.0)
     # The seeds' part of the error has no skewness, and so dilutes that of the clusters.
     scale = 1 / max(plain.error**2 / by_cluster.inflation / (weighted @ weighted), 1) ** 1.5
     skew = float(scale * (parts**3).sum() / (parts @ parts) ** 1.5)
-    skew_error = float(scale * np.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)) / n))
-    if n < SMALL_SAMPLE:
-        plain = replace(plain, feared_skews=(min(2 * skew - skew_error, 0), max(2 * skew + skew_error, 0)))
-    return replace(plain, skew=skew) if abs(skew) > 2 * skew_error else plain
+    skew_error = float(scale * math.sqrt(6 * (n - 2) / ((n + 1) * (n + 3)) / n))
+    clear_skew = skew if abs(skew) > 2 * skew_error else 0.0
+    if n >= SMALL_SAMPLE:
+        return clear_skew, (0.0, 0.0)
+    return clear_skew, (min(2 * skew - skew_error, 0), max(2 * skew + skew_error, 0))
 
 
-def _by_satterthwaite(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
-    """The plain t interval for `values` (seeds, examples), with Satterthwaite's degrees of freedom."""
+def _cluster_deviations(cells: np.ndarray) -> np.ndarray:
+    """For each cluster of `cells` (seeds, clusters), its values' summed distance from the mean of all values."""
+    present = ~np.isnan(cells)
+    mean = np.where(present, cells, 0).sum() / np.count_nonzero(present)
+    return _column_sums(cells - mean)
+
+
+def _column_sums(cells: np.ndarray) -> np.ndarray:
+    """`np.nansum(cells, axis=0)`, without the overhead that would dominate the time for small tables."""
+    return np.where(np.isnan(cells), 0, cells).sum(axis=0)
+
+
+def _plain_estimate(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
+    """The mean of `values` (seeds, examples) with a t interval that is not widened, after Satterthwaite."""
     if not values.size:
         return Estimate(np.nan)
-    sums, counts = np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1)
-    mean, cells = float(sums.sum() / counts.sum()), by_cluster.weighted
-    present, (seeds, clusters) = ~np.isnan(cells), cells.shape
-    seed_sd, total = float((sums / counts).std(ddof=1)) if seeds > 1 else np.nan, present.sum()
-    without_error = Estimate(mean, np.nan, np.nan, seeds, values.shape[1], clusters, seed_sd, cluster_df=by_cluster.df)
+    has_value = ~np.isnan(values)
+    sums, counts = np.where(has_value, values, 0).sum(axis=1), has_value.sum(axis=1)
+    mean = float(sums.sum() / counts.sum())
+    cells = by_cluster.weighted
+    seeds, clusters = cells.shape
+    make_estimate = partial(
+        Estimate,
+        mean,
+        n_seeds=seeds,
+        n_examples=values.shape[1],
+        n_clusters=clusters,
+        seed_sd=float((sums / counts).std(ddof=1)) if seeds > 1 else np.nan,
+        cluster_df=by_cluster.df,
+    )
     if clusters < 2:
-        return without_error
+        return make_estimate()
+    present = ~np.isnan(cells)
+    total = int(np.count_nonzero(present))
     parts = components(cells) if seeds >= MIN_SEEDS else None
     if parts is None:
-        variance = (np.nansum(cells - mean, axis=0) ** 2).sum() / total**2 * clusters / (clusters - 1)
+        variance = (_column_sums(cells - mean) ** 2).sum() / total**2 * clusters / (clusters - 1)
         variance *= by_cluster.inflation
-        return replace(without_error, error=float(np.sqrt(variance)), df=by_cluster.df, variances=(0, variance, 0))
-    parts = replace(parts, squares=parts.squares * [1, by_cluster.inflation, 1])
+        return make_estimate(error=math.sqrt(variance), df=by_cluster.df, variances=(0, variance, 0))
+    parts = Components(parts.squares * [1, by_cluster.inflation, 1], parts.df, parts.to_variances)
     dfs = np.array([seeds - 1, by_cluster.df, parts.df[2] * by_cluster.df / (clusters - 1)])
-    weights = np.array([(present.sum(axis=1) ** 2).sum(), (present.sum(axis=0) ** 2).sum(), total]) / total**2
+    seed_counts, cluster_counts = present.sum(axis=1), present.sum(axis=0)
+    weights = np.array([seed_counts @ seed_counts, cluster_counts @ cluster_counts, total]) / total**2
     terms = weights @ parts.to_variances * parts.squares
     # Negative components are kept, since cutting them off widens intervals; the remainder alone is the floor.
     variance = max(terms.sum(), parts.squares[2] / total)
     # The seeds' few degrees of freedom count even where the seeds happen to agree. Pooling them away would halve such
     # intervals, and make the small p-values that Holm's correction looks for several times too common.
-    df = variance**2 / (terms**2 / dfs).sum() if terms.any() else dfs[:2].min()
-    return replace(
-        without_error,
-        error=float(np.sqrt(variance)),
-        df=float(np.clip(df, dfs[:2].min(), total - 1)),
+    least_df = min(seeds - 1, by_cluster.df)
+    df = variance**2 / (terms**2 / dfs).sum() if np.count_nonzero(terms) else least_df
+    return make_estimate(
+        error=math.sqrt(variance),
+        df=float(min(max(df, least_df), total - 1)),
         variances=tuple(weights * parts.deviations**2),
         seed_share=float(min(terms[0] / variance, 1)) if variance else 0.0,
     )
 
 
 def t_interval(values: np.ndarray) -> Estimate:
-    """The plain interval for a few values, such as one for each seed."""
+    """The mean of a few independent values, such as one for each seed, with the ordinary t interval."""
     cells = observed(values[None].astype(float))
-    return _by_satterthwaite(cells, ByCluster.of(cells, None))
+    return _plain_estimate(cells, ByCluster.of(cells, None))

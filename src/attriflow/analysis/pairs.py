@@ -1,13 +1,14 @@
 """Which of two methods is better, for every pair of methods and for each variant against its own method."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from attriflow.analysis.corrections import holm_within
-from attriflow.analysis.intervals import LEVEL, MIN_SEEDS
+from attriflow.analysis.intervals import LEVEL, MIN_SEEDS, Estimate
 from attriflow.analysis.tables import SIGNS, Key, Table
 
 COLUMNS = [
@@ -16,20 +17,51 @@ COLUMNS = [
 ]
 
 
+@dataclass
+class PairTest:
+    """The paired test of method `a` against method or variant `b`, in one table."""
+
+    table: Table
+    a: Key
+    b: Key
+    difference: Estimate
+    """The mean of `a` minus the mean of `b`."""
+    flag: str
+    p_adjusted: float = np.nan
+
+    @property
+    def better(self) -> str:
+        """Which side is significantly better after Holm's correction: "a", "b" or "undecided"."""
+        if not self.p_adjusted < LEVEL:
+            return "undecided"
+        return "a" if self.difference.mean * SIGNS[self.table.direction] > 0 else "b"
+
+
+def pair_tests(tables: list[Table]) -> list[PairTest]:
+    """Test every pair of methods in these tables, with Holm's correction within each family of tests.
+
+    Pairs of two methods are corrected apart from pairs of a method and its variant.
+    """
+    tests = []
+    for table in tables:
+        if table.is_compared and table.declared.role not in ("property", "check"):
+            tests += [PairTest(table, a, b, table.difference(a, b), table.flag(a, b)) for a, b in _pairs(table)]
+    families = [(test.table.family_of_tests(test.a, test.b), test.b[1] == "main") for test in tests]
+    p_values = [np.nan if test.flag else test.difference.p_value for test in tests]
+    for test, p_adjusted in zip(tests, holm_within(families, p_values), strict=True):
+        test.p_adjusted = p_adjusted
+    return tests
+
+
 def compare(tables: list[Table]) -> pd.DataFrame:
-    """Holm's correction runs over all pairs of methods in a family of tables, and apart from that over its variants."""
-    ranked = (table for table in tables if table.is_compared and table.declared.role not in ("property", "check"))
-    pairs = [(table, *pair) for table in ranked for pair in _pairs(table)]
-    flags = [table.flag(a, b) for table, a, b in pairs]
-    families = [(table.family_of(a, b), b[1] == "main") for table, a, b in pairs]
-    differences = [table.difference(a, b) for table, a, b in pairs]
-    p_values = [np.nan if flag else difference.p_value for difference, flag in zip(differences, flags, strict=True)]
+    """The rows of `comparisons.csv`: one for each pair of methods, and for each variant against its method."""
     rows = []
-    for (table, a, b), gap, flag, p in zip(pairs, differences, flags, holm_within(families, p_values), strict=True):
-        better = ("a" if gap.mean * SIGNS[table.direction] > 0 else "b") if p < LEVEL else "undecided"
-        over = "seeds and examples" if gap.n_seeds >= MIN_SEEDS else "examples"
-        numbers = (gap.mean, gap.low, gap.high, gap.p_value, p, better, gap.n_examples, gap.n_seeds)
-        rows.append((table.dataset, table.model, table.metric, *a, *b, *numbers, over, flag, gap.n_clusters))
+    for test in pair_tests(tables):
+        table, gap = test.table, test.difference
+        place = table.dataset, table.model, table.metric, *test.a, *test.b
+        outcome = gap.mean, gap.low, gap.high, gap.p_value, test.p_adjusted, test.better
+        interval_over = "seeds and examples" if gap.n_seeds >= MIN_SEEDS else "examples"
+        rows.append((*place, *outcome, gap.n_examples, gap.n_seeds, interval_over, test.flag, gap.n_clusters))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

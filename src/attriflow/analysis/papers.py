@@ -1,4 +1,4 @@
-"""What the papers claim, and under which conditions. `claims.yaml` holds both."""
+"""What the methods' papers claim, and under which conditions. `claims.yaml` holds both."""
 
 import re
 from collections.abc import Iterable
@@ -17,68 +17,84 @@ from attriflow.settings import Settings
 
 @dataclass
 class Subjects:
-    """What the names in a study stand for."""
+    """What a study's own names for its models, data sets and methods stand for, to match them with a paper's."""
 
     model_ids: dict[str, str]
+    """Each model's id, such as `openai-community/gpt2`, by its name in the study."""
     sources: dict[str, str]
+    """Each data set's source, such as `imdb`, by its name in the study."""
     methods: dict[str, str]
+    """Each method's registered name, such as `omenn`, by its name in the study."""
     scored_classes: dict[str, list[str]] = field(default_factory=dict)
-    """For the data sets that name them, the classes on which a claim `by_class` is judged apart."""
+    """By data set, the classes for each of which a claim that is marked `by_class` is judged separately."""
     whole_and_tuned: list[str] | None = None
-    """The models that are fine-tuned and keep all their layers; None for all."""
+    """The models that are fine-tuned and keep all their layers. None if that is not known, in which case no model is
+    ruled out."""
     options: dict[str, Options] = field(default_factory=dict)
-    """Each method's."""
+    """Each method's options, by its name in the study."""
     words: dict[str, float] = field(default_factory=dict)
-    """For each data set of texts, the median length of those explained."""
+    """For each data set of texts, the median number of words in the explained examples."""
     reference_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By data set and reference."""
+    """What sort of reference each one is, such as `gpt`, by data set and then by the reference's name."""
     as_benchmarked: list[str] = field(default_factory=list)
-    """The data sets of the linguistic benchmark that keep its prompt, units, responses and evidence."""
+    """The data sets from the linguistic benchmark (BLiMP, IOI) that the study runs with the benchmark's own prompt,
+    units, responses and evidence."""
 
 
 class Conditions(Settings):
-    """What a paper tested on. Each pair is a pattern and its description."""
+    """The models, data, references and options that a paper tested on.
+
+    Each pair holds a regular expression that the study's name must match, and a description for the report.
+    """
 
     models: tuple[str, str] = ("", "")
     sources: tuple[str, str] = ("", "")
     references: tuple[str, str] = ("", "")
     least_words: int = 0
+    """The fewest words that the paper's texts have."""
     options: dict[str, Options] = {}
-    """The options that each method ran with."""
+    """The options with which the paper ran each method."""
     least_options: dict[str, dict[str, int]] = {}
-    """By method, the options that may be larger."""
+    """For each method, the options that must be at least as large as the paper's, such as a budget of samples."""
 
     def unmet(self, subjects: Subjects, dataset: str, model: str, metric: str) -> list[str]:
-        """What the paper has that this part of the study lacks."""
-        reference = subjects.reference_kinds.get(dataset, {}).get(metric.partition("/")[2].partition("/")[0])
-        own = ((self.models, subjects.model_ids[model]), (self.sources, subjects.sources[dataset]))
-        checked = (*own, (self.references, reference)) if reference else own
-        lacks = [f"the paper uses {about}" for (pattern, about), name in checked if not re.search(pattern, name)]
+        """A phrase for each of the paper's conditions that this data set, model and metric do not meet."""
+        reference_name = metric.partition("/")[2].partition("/")[0]
+        reference_kind = subjects.reference_kinds.get(dataset, {}).get(reference_name)
+        checked = [(self.models, subjects.model_ids[model]), (self.sources, subjects.sources[dataset])]
+        if reference_kind:
+            checked.append((self.references, reference_kind))
+        phrases = [
+            f"the paper uses {description}" for (pattern, description), name in checked if not re.search(pattern, name)
+        ]
         if subjects.words.get(dataset, self.least_words) < self.least_words:
-            lacks.append(f"the paper's texts have {self.least_words} words or more")
-        return lacks
+            phrases.append(f"the paper's texts have {self.least_words} words or more")
+        return phrases
 
     def other_options(self, subjects: Subjects, methods: Iterable[str]) -> list[str]:
-        """Where these methods of the study have other options than the paper's, what it has."""
-        lacks = []
+        """A phrase with the paper's value for each option in which these methods of the study differ from it."""
+        phrases = []
         for label in dict.fromkeys(methods):
             ours, theirs = subjects.options.get(label, {}), self.options.get(subjects.methods[label], {})
-            lacks += [f"{label} with {name}" for name in _differing(ours, theirs)]
+            phrases += [f"{label} with {name}" for name in _differing(ours, theirs)]
             for name, least in self.least_options.get(subjects.methods[label], {}).items():
                 if ours.get(name, least) < least:
-                    lacks.append(f"{label} with a {name} of at least {least:,}")
-        return lacks
+                    phrases.append(f"{label} with a {name} of at least {least:,}")
+        return phrases
 
 
 def _differing(ours: Options, theirs: Options) -> list[str]:
-    """A setting that ours lack has no bearing on the metric, or is at its library's default."""
+    """The paper's settings (`theirs`) for which the study has another value, each written as `name: value`.
+
+    A setting that the study lacks does not count: it has no bearing on the metric, or is at its library's default.
+    """
     return [
         Alternative(setting=name, value=value).name for name, value in theirs.items() if ours.get(name, value) != value
     ]
 
 
 class Claim(Settings):
-    """The head of `claims.yaml` explains the fields."""
+    """One statement from a paper, and how to test it. The comment at the top of `claims.yaml` explains the fields."""
 
     model_config = ConfigDict(allow_inf_nan=True)
     id: str
@@ -107,11 +123,13 @@ class Claim(Settings):
         return self.id.split("-")[0]
 
     def other_settings(self, choices: Options, source: str) -> list[str]:
-        """Where an evaluation's choices are not those of the claim's source, what that has."""
+        """The paper's evaluation settings for this data source that `choices` does not share, as `name: value`."""
         return _differing(choices, self.settings | self.settings_by_source.get(source, {}))
 
 
 class Papers(Settings):
+    """The contents of `claims.yaml`: each paper's citation, its conditions, and the claims."""
+
     papers: dict[str, str]
     conditions: dict[str, Conditions]
     claims: list[Claim]
@@ -119,4 +137,7 @@ class Papers(Settings):
 
 @cache
 def published() -> Papers:
-    return Papers(**yaml.safe_load((files("attriflow.analysis") / "claims.yaml").read_text(encoding="utf-8")))
+    """The papers and their claims, read from `claims.yaml`."""
+    text = (files("attriflow.analysis") / "claims.yaml").read_text(encoding="utf-8")
+    # PyYAML's compiled parser is ten times as fast, but some of its builds lack it.
+    return Papers(**yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))

@@ -12,28 +12,37 @@ from scipy.special import chdtri, ndtr, stdtr, stdtrit
 from attriflow.analysis.intervals import MIN_SEEDS, SMALL_SAMPLE, Estimate, critical_value
 
 POWER = 0.8
+"""The chance of a significant result that the advised study should have."""
 MOST_GROWTH = 100
+"""The largest factor by which the advice may multiply the examples."""
 _GROWTHS = np.geomspace(1, MOST_GROWTH, 64)
-_LUCK = (np.arange(16) + 0.5) / 16
-"""Evenly spread quantiles, over which the power is averaged."""
+_QUANTILES = (np.arange(16) + 0.5) / 16
+"""Evenly spread quantiles of the variance that a few seeds may happen to show. The power is averaged over them."""
 _MORE_SEEDS = np.array([0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50])
 
 
 @dataclass(frozen=True)
 class Advice:
+    """How large a study would settle an unclear result."""
+
     growth: float
     """By what factor to multiply the examples. The added ones must come in new clusters of the present size."""
     seeds: int
+    """The number of seeds in all."""
 
 
 def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
-    """The study with the fewest explanations in which all the differences show at this level. None if out of reach."""
-    if not differences or not all(found.statistic > 0 and found.error > 0 for found in differences):
+    """The cheapest study in which all these differences would be significant at this level, or None if out of reach.
+
+    The cost is the number of explanations, and the chance of significance must reach `POWER`.
+    """
+    if not differences or not all(difference.statistic > 0 and difference.error > 0 for difference in differences):
         return None
-    now = min(found.n_seeds for found in differences)
+    current_seeds = min(difference.n_seeds for difference in differences)
     # With fewer seeds, an interval holds for those trained models only, and more seeds would change the question.
-    seeds = (now + _MORE_SEEDS[: None if now >= MIN_SEEDS else 1])[:, None]
-    power = np.prod([_power(found, _GROWTHS, seeds, level) for found in differences], axis=0)
+    more_seeds = _MORE_SEEDS if current_seeds >= MIN_SEEDS else np.array([0])
+    seeds = (current_seeds + more_seeds)[:, None]
+    power = np.prod([_power(difference, _GROWTHS, seeds, level) for difference in differences], axis=0)
     costs = np.where(power >= POWER, seeds * _GROWTHS, np.inf)
     row, column = np.unravel_index(costs.argmin(), costs.shape)
     return Advice(float(_GROWTHS[column]), int(seeds[row, 0])) if np.isfinite(costs.min()) else None
@@ -41,17 +50,20 @@ def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
 
 def _power(difference: Estimate, growth: np.ndarray, seeds: np.ndarray, level: float) -> np.ndarray:
     """The chance that the two-sided test finds the difference, for each number of `seeds` and each `growth`."""
-    more_seeds, cluster_df = seeds / difference.n_seeds, growth * (difference.cluster_df + 1) - 1
+    seed_factor = seeds / difference.n_seeds
+    cluster_df = growth * (difference.cluster_df + 1) - 1
     by_seeds, by_clusters, remainder = difference.variances
-    of_seeds, of_clusters = (by_seeds + remainder / growth) / more_seeds, by_clusters / growth
+    seed_variance = (by_seeds + remainder / growth) / seed_factor
+    cluster_variance = by_clusters / growth
     # Where the test allows for skewness or ties, only the lead that it bears out counts.
     statistic = np.where(
         growth * difference.n_clusters < SMALL_SAMPLE, difference.tested_statistic, difference.statistic
     )
-    lead, error = statistic * difference.error, np.sqrt(of_seeds + of_clusters)
+    lead = statistic * difference.error
+    error = np.sqrt(seed_variance + cluster_variance)
     if difference.n_seeds < MIN_SEEDS:
         return stdtr(cluster_df, lead / error + stdtrit(cluster_df, level / 2))
     # The spread that a few seeds happen to show decides both the standard error and the critical value.
-    measured = of_seeds * chdtri(seeds - 1, _LUCK[:, None, None]) / (seeds - 1)
-    critical = critical_value(level, measured / (measured + of_clusters), seeds - 1, cluster_df)
-    return ndtr((lead - critical * np.sqrt(measured + of_clusters)) / error).mean(axis=0)
+    observed_variance = seed_variance * chdtri(seeds - 1, _QUANTILES[:, None, None]) / (seeds - 1)
+    critical = critical_value(level, observed_variance / (observed_variance + cluster_variance), seeds - 1, cluster_df)
+    return ndtr((lead - critical * np.sqrt(observed_variance + cluster_variance)) / error).mean(axis=0)

@@ -1,4 +1,4 @@
-"""Published tables, each figure beside ours and beside the random control."""
+"""The rows of `published.csv`: each figure from a paper's tables, beside the study's own and the random control's."""
 
 import re
 from collections import defaultdict
@@ -23,10 +23,11 @@ _OUR_METRICS = {
     "recall": "recall(_cut_first)?_at_{k}/.*",
     "accuracy_drop": "accuracy_drop_at_{k}",
 }
+"""For each quantity in DMDIntel's tables, a pattern for the names of our metrics that measure it."""
 
 
-class Measured(NamedTuple):
-    """A row of the summary."""
+class _SummaryRow(NamedTuple):
+    """The columns of `summary.csv` that are shown beside a published figure."""
 
     model: str
     method: str
@@ -37,7 +38,7 @@ class Measured(NamedTuple):
 
 
 def dmdintel_tables() -> pd.DataFrame:
-    """One row for each published figure."""
+    """The figures of the DMDIntel paper's tables, one to a row."""
     with (files("attriflow.analysis") / "dmdintel_tables.csv").open(encoding="utf-8") as stream:
         wide = pd.read_csv(stream, comment="#")
     place = ["source", "label", "k", "model", "method"]
@@ -45,30 +46,45 @@ def dmdintel_tables() -> pd.DataFrame:
 
 
 def beside_ours(
-    summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]], values: Sequence[Table] = ()
+    summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]], tables: Sequence[Table] = ()
 ) -> pd.DataFrame:
-    """DMDIntel's are for its data sets, if the study has it. Ours stay empty for a model that the study lacks."""
-    rows = list(linguistic.beside_ours(values, subjects))
+    """The rows of `published.csv`: those of the linguistic benchmark, and DMDIntel's if the study has that method.
+
+    `labels` holds each data set's class names. Our columns stay empty for a paper's model that the study lacks.
+    """
+    rows = list(linguistic.beside_ours(tables, subjects))
     if "dmdintel" in subjects.methods.values():
-        tables, mains = dmdintel_tables(), summary[summary["variant"] == "main"]
-        for dataset, measured in mains.groupby("dataset"):
-            # The paper's agreement is with rankings, so that with marks does not belong beside it.
-            rankings = {name.partition("/")[2] for name in measured["metric"] if name.startswith("rbo_at_")}
-            measured = measured.loc[[name.partition("/")[2] in ("", *rankings) for name in measured["metric"]]]
-            by_class: dict[str, list[Measured]] = defaultdict(list)
-            for label, *row in measured[["class", *Measured._fields]].itertuples(index=False):
-                by_class[label].append(Measured(*row))
-            for figure in tables[tables["source"] == subjects.sources[dataset]].itertuples():
-                label = labels[dataset][figure.label]
-                stated = (dataset, label, figure.model, figure.method, figure.quantity, figure.published)
-                metric = re.compile(_OUR_METRICS[figure.quantity].format(k=figure.k))
-                own = [row for row in by_class[label] if metric.fullmatch(row.metric)]
-                found = list(_ours(own, figure.model, figure.method, subjects))
-                rows += [(*stated, *ours) for ours in found or [(None,) * 6]]
+        rows += _dmdintel_rows(summary, subjects, labels)
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _ours(rows: list[Measured], model: str, method: str, subjects: Subjects) -> Iterator[tuple[object, ...]]:
+def _dmdintel_rows(
+    summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]]
+) -> Iterator[tuple[object, ...]]:
+    """A row for each of DMDIntel's figures on the study's data sets, and each result of ours that matches it."""
+    figures = dmdintel_tables()
+    for dataset, results in summary[summary["variant"] == "main"].groupby("dataset"):
+        # The paper's agreement is with rankings, so agreement with marks does not belong beside it.
+        rankings = {name.partition("/")[2] for name in results["metric"] if name.startswith("rbo_at_")}
+        by_class: dict[str, list[_SummaryRow]] = defaultdict(list)
+        for label, *cells in results[["class", *_SummaryRow._fields]].itertuples(index=False):
+            row = _SummaryRow(*cells)
+            if row.metric.partition("/")[2] in ("", *rankings):
+                by_class[label].append(row)
+        for figure in figures[figures["source"] == subjects.sources[dataset]].itertuples():
+            label = labels[dataset][figure.label]
+            stated = (dataset, label, figure.model, figure.method, figure.quantity, figure.published)
+            metric = re.compile(_OUR_METRICS[figure.quantity].format(k=figure.k))
+            same_metric = [row for row in by_class[label] if metric.fullmatch(row.metric)]
+            matches = list(_matching_results(same_metric, figure.model, figure.method, subjects))
+            for ours in matches or [(None,) * 6]:
+                yield *stated, *ours
+
+
+def _matching_results(
+    rows: list[_SummaryRow], model: str, method: str, subjects: Subjects
+) -> Iterator[tuple[object, ...]]:
+    """Our cells of `published.csv`, from the summary's rows for the paper's model and method."""
     control = {(row.model, row.metric): row.mean for row in rows if row.method == "random"}
     for row in rows:
         as_published = subjects.whole_and_tuned is None or row.model in subjects.whole_and_tuned

@@ -1,4 +1,4 @@
-"""The verdicts, winners and pairs of methods, judged again under each alternative."""
+"""Whether the verdicts, the winners and the comparisons of pairs still hold under each alternative."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from attriflow.analysis import standing
-from attriflow.analysis.concordance import with_ties
 from attriflow.analysis.intervals import LEVEL
-from attriflow.analysis.pairs import compare
+from attriflow.analysis.pairs import pair_tests
+from attriflow.analysis.ranks import with_ties
 from attriflow.analysis.standing import Outcome
 from attriflow.analysis.tables import SIGNS, Table
 from attriflow.analysis.verdicts import NO_VERDICT, CorrectedTests
 
 MAIN = "main"
-"""In the column `alternative`, the study's own settings."""
+"""What the column `alternative` says for the study's own settings."""
 COLUMNS = ["dataset", "model", "metric", "about", "method", "against", "class", "finding", *standing.COLUMNS]
 RANK_COLUMNS = [
     *("dataset", "model", "metric", "alternative", "method", "mean", "ci_low", "ci_high", "n_examples"),
@@ -23,118 +23,139 @@ RANK_COLUMNS = [
 ]
 _SIDES = {"beats": 1, "unclear": 0, "worse": -1, NO_VERDICT: None}
 Question = tuple[str, str, str]
-"""The columns `about`, `method` and `against`."""
+"""What a finding is about: ("verdict", method, ""), ("pair", method, other method) or ("winner", method, ""). These are
+the columns `about`, `method` and `against` of `robustness.csv`."""
 Outcomes = dict[Question, Outcome]
-Place = tuple[str, str, str]
-"""A table's data set, model and metric."""
+_TableId = tuple[str, str, str]
+"""The data set, model and metric that identify a table."""
 
 
 def judge_again(
     tables: list[Table], controls: Collection[str], claims: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """How each finding stands, the claims included; and each method's mean, rank and verdict under each choice."""
+    """Repeat the tests under each alternative, and return the rows of `robustness.csv` and `alternatives.csv`.
+
+    The first says whether each finding holds, the rows of `claims` included. The second has each method's mean, rank
+    and verdict under each alternative.
+    """
     findings: list[dict[str, object]] = []
     ranks: list[tuple[object, ...]] = []
     tables = [table for table in tables if table.is_judged]
     names = dict.fromkeys([MAIN, *(name for table in tables for name in table.alternatives)])
     outcomes = {name: _outcomes_under(name, tables, controls) for name in names}
-    for table in (table for table in tables if table.alternatives):
+    for table in tables:
+        if not table.alternatives:
+            continue
         versions = {MAIN: table, **table.alternatives}
-        judged = {name: _Judged(version, outcomes[name][_place(table)]) for name, version in versions.items()}
+        judged = {name: _JudgedTable(version, outcomes[name][_table_id(table)]) for name, version in versions.items()}
+        for name, version in judged.items():
+            ranks += [(*_table_id(table), name, *row) for row in version.rank_rows()]
         place = {"dataset": table.dataset, "model": table.model, "metric": table.metric}
-        ranks += [(*place.values(), name, *row) for name, own in judged.items() for row in own.rank_rows()]
         findings += [place | row for row in _findings(judged)]
-    of_claims = claims.dropna(subset="robustness").rename(columns={"claim_id": "against", "verdict": "finding"})
-    findings += of_claims.assign(about="claim")[COLUMNS].to_dict("records")
+    claim_rows = claims.dropna(subset="robustness").rename(columns={"claim_id": "against", "verdict": "finding"})
+    findings += claim_rows.assign(about="claim")[COLUMNS].to_dict("records")
     robustness = pd.DataFrame(findings, columns=COLUMNS).astype({"n_alternatives": "Int64"})
     return robustness, pd.DataFrame(ranks, columns=RANK_COLUMNS)
 
 
-def _place(table: Table) -> Place:
+def _table_id(table: Table) -> _TableId:
     return table.dataset, table.model, table.metric
 
 
-def _outcomes_under(choice: str, tables: list[Table], controls: Collection[str]) -> dict[Place, Outcomes]:
-    """The verdicts against the controls and the pairs of methods, as the study would give them under one choice.
+def _outcomes_under(name: str, tables: list[Table], controls: Collection[str]) -> dict[_TableId, Outcomes]:
+    """The verdicts against the controls, and the comparisons of pairs, under the alternative with this name.
 
-    A table that the choice leaves as it is still belongs to its family, so the correction is as strict as the study's.
+    A table that the alternative does not change stays in its family of tests, so that Holm's correction is as strict
+    as under the study's own settings.
     """
-    affected = [table for table in tables if choice in table.alternatives or (choice == MAIN and table.alternatives)]
-    metrics = {table.family_of().metric for table in affected}
-    versions = [table.alternatives.get(choice, table) for table in tables if table.family_of().metric in metrics]
-    outcomes: dict[Place, Outcomes] = defaultdict(dict)
-    for contest in CorrectedTests.of(versions, controls).contests:
-        outcome = Outcome(contest.verdict, _SIDES[contest.verdict])
-        outcomes[_place(contest.table)]["verdict", contest.method, ""] = outcome
-    for pair in compare(versions).query("variant_b == 'main'").itertuples():
-        side, text = {"a": (1, "better"), "b": (-1, "worse")}.get(pair.better, (0, "undecided"))
-        outcome = Outcome(text, None if pair.flag else side)
-        outcomes[pair.dataset, pair.model, pair.metric]["pair", pair.method_a, pair.method_b] = outcome
+    affected = [table for table in tables if name in table.alternatives or (name == MAIN and table.alternatives)]
+    metrics = {table.family_of_tests().metric for table in affected}
+    versions = [table.alternatives.get(name, table) for table in tables if table.family_of_tests().metric in metrics]
+    outcomes: dict[_TableId, Outcomes] = defaultdict(dict)
+    for test in CorrectedTests.of(versions, controls).control_tests:
+        outcomes[_table_id(test.table)]["verdict", test.method, ""] = Outcome(test.verdict, _SIDES[test.verdict])
+    for pair in pair_tests(versions):
+        if pair.b[1] == "main":
+            side, text = {"a": (1, "better"), "b": (-1, "worse")}.get(pair.better, (0, "undecided"))
+            outcomes[_table_id(pair.table)]["pair", pair.a[0], pair.b[0]] = Outcome(text, None if pair.flag else side)
     return outcomes
 
 
 def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
-    """As rows of `skipped.csv`, the alternatives that give a data set no value, or only its main values again."""
+    """Yield a row of `skipped.csv` for each alternative that gives no value on a data set, or changes none."""
     has_values: dict[tuple[str, str], bool] = defaultdict(bool)
     changes: dict[tuple[str, str], bool] = defaultdict(bool)
     for table in tables:
-        for name, own in table.alternatives.items():
-            has_values[table.dataset, name] |= any(not np.isnan(cells).all() for cells in own.cells.values())
+        for name, version in table.alternatives.items():
+            has_values[table.dataset, name] |= any(not np.isnan(cells).all() for cells in version.cells.values())
             changes[table.dataset, name] |= not all(
-                np.array_equal(cells, table.cells.get(key, []), equal_nan=True) for key, cells in own.cells.items()
+                np.array_equal(cells, table.cells.get(key, []), equal_nan=True) for key, cells in version.cells.items()
             )
     for (dataset, name), has_any in has_values.items():
         if not (has_any and changes[dataset, name]):
             reason = f"The alternative '{name}' {'changes' if has_any else 'gives'} no value on this data set."
-            reason += " That a finding holds under it shows nothing." * has_any
+            if has_any:
+                reason += " That a finding holds under it shows nothing."
             yield {"dataset": dataset, "model": "all", "method": "all", "reason": reason}
 
 
-class _Judged:
-    """One table under one choice."""
+class _JudgedTable:
+    """The means, verdicts and winners of one table, under the study's own settings or under one alternative."""
 
     def __init__(self, table: Table, outcomes: Outcomes) -> None:
-        self.table, self.sign, self.outcomes = table, SIGNS[table.direction], outcomes
-        self.verdicts = {method: outcome.text for (about, method, _), outcome in outcomes.items() if about == "verdict"}
-        self.means = {key[0]: found for key in table.mains if (found := table.mean(key)).n_examples}
-        self.merits = with_ties({method: self.sign * found.mean for method, found in self.means.items()})
-        """The means, with higher always better."""
-        # As in the overview: a control can be the best, but only where some method gets a verdict.
+        self.table = table
+        self.sign = SIGNS[table.direction]
+        self.outcomes = outcomes
+        self.verdicts = {method: outcome.text for (topic, method, _), outcome in outcomes.items() if topic == "verdict"}
+        means = {key[0]: table.mean(key) for key in table.mains}
+        self.means = {method: average for method, average in means.items() if average.n_examples}
+        self.merits = with_ties({method: self.sign * average.mean for method, average in self.means.items()})
+        """Each method's mean, with the sign that makes higher better."""
+        # As in the report's overview, a control can be the best, but only where some method gets a verdict.
         has_verdict = any(verdict != NO_VERDICT for verdict in self.verdicts.values())
-        self.sound = [method for method in self.means if has_verdict and self.verdicts.get(method) != NO_VERDICT]
-        most = max((self.merits[method] for method in self.sound), default=None)
-        self.winners = [method for method in self.sound if self.merits[method] == most]
+        self.eligible = [method for method in self.means if has_verdict and self.verdicts.get(method) != NO_VERDICT]
+        """The methods and controls that can be named the winner."""
+        best = max((self.merits[method] for method in self.eligible), default=None)
+        self.winners = [method for method in self.eligible if self.merits[method] == best]
 
     def rank_rows(self) -> Iterator[tuple[object, ...]]:
-        for method, found in self.means.items():
+        """Each method's cells of `alternatives.csv`, from the column `method` on."""
+        for method, average in self.means.items():
             rank = 1 + sum(other > self.merits[method] for other in self.merits.values())
-            yield method, found.mean, found.low, found.high, found.n_examples, rank, self.verdicts.get(method)
+            yield method, average.mean, average.low, average.high, average.n_examples, rank, self.verdicts.get(method)
 
-    def as_winner(self, method: str, must_be_clear: bool) -> Outcome:
-        if method not in self.sound:
+    def winner_outcome(self, method: str, must_be_clear: bool) -> Outcome:
+        """Whether this method is the winner here. If another one is, the outcome's text names that."""
+        if method not in self.eligible:
             return Outcome(NO_VERDICT, None)
         if method not in self.winners:
             return Outcome(", ".join(self.winners), -1)
         return Outcome("best", 0 if must_be_clear and not self.is_clear_winner(method) else 1)
 
     def is_clear_winner(self, method: str) -> bool:
-        """Whether every paired test shows it ahead."""
-        leads = (self.table.difference((method, "main"), (other, "main")) for other in self.sound if other != method)
-        return all(self.sign * lead.mean > 0 and lead.p_value < LEVEL for lead in leads)
+        """Whether a paired test shows this method ahead of each other eligible one."""
+        rivals = [rival for rival in self.eligible if rival != method]
+        gaps = (self.table.difference((method, "main"), (rival, "main")) for rival in rivals)
+        return all(self.sign * gap.mean > 0 and gap.p_value < LEVEL for gap in gaps)
 
 
-def _findings(judged: dict[str, _Judged]) -> Iterator[dict[str, object]]:
-    main, others = judged[MAIN], {name: own for name, own in judged.items() if name != MAIN and own.means}
+def _findings(judged: dict[str, _JudgedTable]) -> Iterator[dict[str, object]]:
+    """One table's cells of `robustness.csv`, from its versions by the alternative's name."""
+    main = judged[MAIN]
+    alternatives = {name: version for name, version in judged.items() if name != MAIN and version.means}
     for method in main.winners:
         is_clear = main.is_clear_winner(method)
-        elsewhere = {name: own.as_winner(method, is_clear) for name, own in others.items()}
+        elsewhere = {name: version.winner_outcome(method, is_clear) for name, version in alternatives.items()}
         yield from _row(("winner", method, ""), Outcome("clearly best" if is_clear else "best", 1), elsewhere)
-    outcomes = {name: own.outcomes for name, own in others.items()}
     for question, outcome in main.outcomes.items():
-        yield from _row(question, outcome, {name: own[question] for name, own in outcomes.items() if question in own})
+        elsewhere = {
+            name: version.outcomes[question] for name, version in alternatives.items() if question in version.outcomes
+        }
+        yield from _row(question, outcome, elsewhere)
 
 
 def _row(question: Question, outcome: Outcome, elsewhere: dict[str, Outcome]) -> Iterator[dict[str, object]]:
-    if stands := standing.standing(outcome, elsewhere):
-        about, method, against = question
-        yield {"about": about, "method": method, "against": against, "class": "all", "finding": outcome.text} | stands
+    """Yield a finding's cells of `robustness.csv`, unless no alternative can be compared with it."""
+    if cells := standing.standing(outcome, elsewhere):
+        topic, method, against = question
+        yield {"about": topic, "method": method, "against": against, "class": "all", "finding": outcome.text} | cells

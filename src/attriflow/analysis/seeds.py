@@ -5,7 +5,7 @@ example's. A metric's own draws, such as those that break ties, count as trainin
 cut off at zero, and so is smaller than `sd_of_seed_means`, which also holds the noise of a finite sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -24,9 +24,10 @@ COLUMNS = [
 
 @dataclass(frozen=True)
 class Spread:
-    """The variances in value = mean + seed + example + remainder + sampling. NaN is one that the design cannot show.
+    """The variance of each term in: value = mean + seed + example + remainder + sampling.
 
-    The remainder is how differently the seeds treat one example. Without repeats, it also holds the sampling.
+    The remainder is how differently the seeds treat one example. Without repeats, it also holds the sampling. A
+    variance that the study's design cannot show is NaN.
     """
 
     seeds: float
@@ -36,48 +37,69 @@ class Spread:
 
     @property
     def shares(self) -> np.ndarray:
-        """Of training, sampling and the examples."""
+        """The shares of the total variance that come from training, from sampling and from the examples."""
         parts = np.array([self.seeds + self.remainder, self.sampling, self.examples])
-        return parts / total if (total := np.nansum(parts)) else np.full(3, np.nan)
+        total = np.nansum(parts)
+        return parts / total if total else np.full(3, np.nan)
 
 
 def spread_of(draws: np.ndarray) -> Spread | None:
-    """From values (repeats, seeds, examples). None if there are too few, or neither seeds nor repeats."""
-    repeats, means = len(draws), observed(draws.mean(axis=0))
+    """Split the variance of one method's values (repeats, seeds, examples) into its sources.
+
+    Returns None if there are too few values, or neither several seeds nor several repeats.
+    """
+    repeats = len(draws)
+    means = observed(draws.mean(axis=0))
     if means.shape[1] < 2:
         return None
     sampling = float(np.nanmean(draws.var(axis=0, ddof=1))) if repeats > 1 else np.nan
-    left_in_means = sampling / repeats if repeats > 1 else 0.0
+    sampling_in_means = sampling / repeats if repeats > 1 else 0.0
     if parts := components(means):
         seeds, examples, remainder = parts.deviations**2
-        return Spread(seeds, examples, max(remainder - left_in_means, 0), sampling)
+        return Spread(seeds, examples, max(remainder - sampling_in_means, 0), sampling)
     if len(means) > 1 or repeats == 1:
         return None
-    return Spread(np.nan, max(float(means.var(ddof=1)) - left_in_means, 0), np.nan, sampling)
+    return Spread(np.nan, max(float(means.var(ddof=1)) - sampling_in_means, 0), np.nan, sampling)
 
 
 def seed_variance(tables: list[Table], stability: pd.DataFrame) -> pd.DataFrame:
-    between_seeds = stability.query("between == 'seeds' and measure == 'rank_correlation'")
-    similarity = {(row.dataset, row.model, row.method): row.mean for row in between_seeds.itertuples()}
-    rows = []
-    for table in (table for table in tables if table.is_compared):
-        means = {key: seed_means(table.cells[key]) for key in table.mains}
-        for key in table.mains:
-            draws = np.stack([table.cells[key], *table.repeats.get(key[0], ())])
-            if spread := spread_of(draws):
-                place, own = (table.dataset, table.model, key[0]), pd.Series(means[key])
-                *deviations, sampling = np.sqrt([spread.seeds, spread.examples, spread.remainder, spread.sampling])
-                changes = order_changes(means[key], [other for name, other in means.items() if name != key])
-                of_seeds = (own.count(), *deviations, changes, similarity.get(place, np.nan))
-                rows.append((*place, table.metric, *of_seeds, len(draws), sampling, *spread.shares, own.std()))
+    """The rows of `seed_variance.csv`, for each method and metric. `stability` holds the rows of `stability.csv`."""
+    similarity = {
+        (row.dataset, row.model, row.method): row.mean
+        for row in stability.itertuples()
+        if row.between == "seeds" and row.measure == "rank_correlation"
+    }
+    rows = [row for table in tables if table.is_compared for row in _rows(table, similarity)]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def _rows(table: Table, similarity: dict[tuple[str, str, str], float]) -> Iterator[tuple[object, ...]]:
+    if len(table.seeds) == 1 and not table.repeats:
+        return
+    means = {key: seed_means(table.cells[key]) for key in table.mains}
+    for key in table.mains:
+        draws = np.stack([table.cells[key], *table.repeats.get(key[0], ())])
+        spread = spread_of(draws)
+        if spread is None:
+            continue
+        place = table.dataset, table.model, key[0]
+        by_seed = pd.Series(means[key])
+        *deviations, sampling = np.sqrt([spread.seeds, spread.examples, spread.remainder, spread.sampling])
+        changes = order_changes(means[key], [other for other_key, other in means.items() if other_key != key])
+        between_seeds = by_seed.count(), *deviations, changes, similarity.get(place, np.nan)
+        yield *place, table.metric, *between_seeds, len(draws), sampling, *spread.shares, by_seed.std()
+
+
 def seed_means(cells: np.ndarray) -> np.ndarray:
+    """Each seed's mean over the examples of `cells` (seeds, examples). It is NaN for a seed without any value."""
     return pd.DataFrame(cells).mean(axis=1).to_numpy()
 
 
-def order_changes(own: np.ndarray, others: Sequence[np.ndarray]) -> float:
-    """Over other methods and pairs of seeds: how often the two seeds disagree on which method is ahead."""
-    products = [a * b for other in others for a, b in combinations(own - other, 2) if not np.isnan(a * b)]
-    return float(np.mean(np.array(products) < 0)) if products else np.nan
+def order_changes(means: np.ndarray, other_means: Sequence[np.ndarray]) -> float:
+    """How often two seeds disagree on whether one method is ahead of another.
+
+    `means` holds the method's mean under each seed. The share is over all the other methods and all pairs of seeds.
+    """
+    products = np.array([a * b for other in other_means for a, b in combinations(means - other, 2)])
+    products = products[~np.isnan(products)]
+    return float(np.mean(products < 0)) if len(products) else np.nan

@@ -1,12 +1,13 @@
 """How alike one example's explanations are: between training seeds, and between a method's repeats on one model.
 
-Ties share their places in the top k, and texts of at most k words are left out. So are constant scores. A pixel map is
-thinned to every eighth row and column, and its top is a tenth of that.
+The two measures are the rank correlation, and the overlap of the top k units. Ties share their places in the top k, and
+the overlap leaves out texts of at most k words. Constant scores are left out of both. A picture's map is thinned to
+every eighth row and column, and its top is a tenth of those pixels.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 import pandas as pd
@@ -25,25 +26,27 @@ COLUMNS = [
 ]
 _RANGES: dict[str, Range] = {"rank_correlation": (-1, 1), "top_overlap": (0, 1)}
 _ABSENT = -1
+"""The target of an example that a draw has not explained."""
 Draw = Mapping[str, tuple[int, np.ndarray]]
-"""Each example's explained class and scores, under one seed and one repeat."""
+"""One run of a method, under one seed and one repeat: the explained class and the scores, by the example's id."""
 
 
 @dataclass
-class _Ranked:
-    """One draw, as arrays (examples, units). An example whose scores are constant or absent is NaN."""
+class _RankedDraw:
+    """One run's explanations as arrays (examples, units). Constant or absent scores give a row of NaN."""
 
     targets: np.ndarray
     unit_ranks: np.ndarray
-    """Centred and of length one, so that a dot product is Spearman's correlation."""
+    """The units' ranks, centred and scaled to length one, so that two rows' dot product is Spearman's correlation."""
     in_top: np.ndarray
     """Whether a unit is among the top k. Units that tie for the last places share them."""
 
     @classmethod
-    def of(cls, draw: Draw, lengths: dict[str, int], k: int) -> "_Ranked":
+    def of(cls, draw: Draw, lengths: dict[str, int], k: int) -> "_RankedDraw":
         sizes = np.array(list(lengths.values()))
         # Padding ranks last, and so moves no other rank.
-        targets, costs = np.full(len(sizes), _ABSENT), np.full((len(sizes), max(sizes.max(), k)), np.inf)
+        costs = np.full((len(sizes), max(sizes.max(), k)), np.inf)
+        targets = np.full(len(sizes), _ABSENT)
         for row, (name, size) in enumerate(lengths.items()):
             targets[row], scores = draw.get(name, (_ABSENT, np.zeros(size)))
             costs[row, :size] = -scores
@@ -58,12 +61,16 @@ class _Ranked:
 
 
 def similarities(groups: Sequence[Sequence[Draw]], k: int) -> pd.DataFrame:
-    """For each example, the means over all pairs of draws within a group that explain the same class."""
-    lengths = {name: len(scores) for group in groups for draw in group for name, (_, scores) in draw.items()}
+    """Each example's mean rank correlation and top-k overlap, over the pairs of runs (draws) within each group.
+
+    A pair counts only where both runs explain the same class. The others are counted in `n_other_class`.
+    """
+    lengths = {name: len(scores) for draw in chain(*groups) for name, (_, scores) in draw.items()}
     pairs, other_class, correlations, overlaps = [], [], [], []
     for group in groups:
-        for a, b in combinations([_Ranked.of(draw, lengths, k) for draw in group], 2):
-            has_both, is_same = (a.targets != _ABSENT) & (b.targets != _ABSENT), a.targets == b.targets
+        for a, b in combinations([_RankedDraw.of(draw, lengths, k) for draw in group], 2):
+            has_both = (a.targets != _ABSENT) & (b.targets != _ABSENT)
+            is_same = a.targets == b.targets
             pairs.append(has_both)
             other_class.append(has_both & ~is_same)
             correlations.append(np.where(is_same, np.einsum("ij,ij->i", a.unit_ranks, b.unit_ranks), np.nan))
@@ -74,20 +81,29 @@ def similarities(groups: Sequence[Sequence[Draw]], k: int) -> pd.DataFrame:
 
 
 def summarise(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> pd.DataFrame:
-    """Each method's means, with intervals over the clusters, beside the random control's. `clusters` is by data set."""
+    """The rows of `stability.csv`: each method's mean similarity with its interval, beside the random control's.
+
+    `by_example` has the `EXAMPLE_COLUMNS`, and `clusters` holds each data set's clusters of examples.
+    """
     rows = pd.DataFrame(
         _means(by_example, clusters), columns=[name for name in COLUMNS if not name.startswith("random")]
     )
     place = ["dataset", "model", "between", "measure"]
-    chance = rows.query("method == 'random'")[[*place, "mean", "ci_low", "ci_high"]]
+    chance = rows.loc[rows["method"] == "random", [*place, "mean", "ci_low", "ci_high"]]
     return rows.merge(chance.set_axis([*place, "random", "random_low", "random_high"], axis=1), "left", place)[COLUMNS]
 
 
 def _means(by_example: pd.DataFrame, clusters: Mapping[str, Clusters]) -> Iterator[tuple[object, ...]]:
-    for place, of_method in by_example.groupby(["dataset", "model", "method", "between"], sort=False):
-        numbers = cluster_numbers(of_method["example_id"], clusters.get(place[0], {}))
+    # Indexing arrays is many times faster than cutting a frame for each method.
+    columns = {name: by_example[name].to_numpy() for name in by_example}
+    groups = by_example.groupby(["dataset", "model", "method", "between"], sort=False).indices
+    for place, rows in sorted(groups.items(), key=lambda group: group[1][0]):
+        example_clusters = cluster_numbers(columns["example_id"][rows], clusters.get(place[0], {}))
+        pair_counts = columns["n_pairs"][rows].sum(), columns["n_other_class"][rows].sum()
         for measure, ends in _RANGES.items():
-            similarity = estimate(of_method[measure].to_numpy(float)[None].clip(*ends), ends, clusters=numbers)
-            k = of_method["k"].iloc[0] if measure == "top_overlap" else None
-            counts = similarity.n_examples, of_method["n_pairs"].sum(), of_method["n_other_class"].sum()
-            yield *place, measure, k, similarity.mean, similarity.low, similarity.high, *counts
+            similarity = estimate(
+                columns[measure][rows].astype(float)[None].clip(*ends), ends, clusters=example_clusters
+            )
+            k = columns["k"][rows[0]] if measure == "top_overlap" else None
+            numbers = similarity.mean, similarity.low, similarity.high, similarity.n_examples
+            yield *place, measure, k, *numbers, *pair_counts

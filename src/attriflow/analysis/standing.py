@@ -1,10 +1,10 @@
-"""Whether a finding holds under the alternatives, weakens under some, or depends on a choice.
+"""Whether a finding holds under the alternatives, weakens under some of them, or depends on a choice.
 
-An unclear finding holds if every alternative that gives a verdict leaves it unclear, and only those are counted.
-Otherwise the count is that of the metric's family, so it may include a choice that leaves one metric as it is.
+An unclear finding holds if every alternative that gives a verdict leaves it unclear, and `n_alternatives` counts only
+those. For other findings it counts all alternatives of the metric family, even one that leaves this metric as it is.
 
-A winner weakens if it was ahead of every other method by the paired test, and under a choice is only first, or if
-that choice gives no verdict.
+A winner weakens if paired tests showed it ahead of every other method, and under an alternative it is merely first. It
+also weakens if an alternative gives no verdict.
 """
 
 from collections.abc import Mapping
@@ -17,15 +17,19 @@ SEPARATOR = "; "
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one evaluation says to one question."""
+    """One finding, such as a method's verdict, under the study's own settings or under one alternative."""
 
     text: str
     side: int | None
-    """The two clear answers are 1 and -1, and 0 is unclear. With None, a flag prevents an answer."""
+    """The finding's direction: 1 and -1 for the two clear answers, 0 for unclear, and None if a flag prevents an
+    answer."""
 
 
 def standing(outcome: Outcome, elsewhere: Mapping[str, Outcome]) -> dict[str, object]:
-    """The `COLUMNS` for an outcome, given those under each alternative. Empty if there is nothing to compare."""
+    """Compare a finding with its outcomes `elsewhere`, by the alternative's name, and return the cells for `COLUMNS`.
+
+    The result is empty if there is nothing to compare.
+    """
     if outcome.side == 0:  # An alternative that gives no verdict has not left this one open: it has said nothing.
         elsewhere = {name: other for name, other in elsewhere.items() if other.side is not None}
     if outcome.side is None or not elsewhere:
@@ -33,8 +37,14 @@ def standing(outcome: Outcome, elsewhere: Mapping[str, Outcome]) -> dict[str, ob
     # An unclear finding has no opposite. It depends on a choice that settles it.
     deciding = [name for name, other in elsewhere.items() if other.side and other.side != outcome.side]
     weakening = [name for name, other in elsewhere.items() if outcome.side and not other.side]
+    if deciding:
+        robustness = DEPENDS
+    elif weakening:
+        robustness = WEAKENS
+    else:
+        robustness = HOLDS
     return {
-        "robustness": DEPENDS if deciding else WEAKENS if weakening else HOLDS,
+        "robustness": robustness,
         "depends_on": SEPARATOR.join(deciding),
         "weakened_by": SEPARATOR.join(weakening),
         "instead": SEPARATOR.join(elsewhere[name].text for name in deciding),
@@ -43,5 +53,5 @@ def standing(outcome: Outcome, elsewhere: Mapping[str, Outcome]) -> dict[str, ob
 
 
 def choices_in(cell: object) -> list[str]:
-    """The items of a cell of `depends_on`, `weakened_by` or `instead`, which may be empty."""
+    """Split a cell of the column `depends_on`, `weakened_by` or `instead` into its items. An empty cell has none."""
     return cell.split(SEPARATOR) if isinstance(cell, str) and cell else []

@@ -1,62 +1,69 @@
-"""From the per-example values to every table that is computed from them."""
+"""Computing all of a study's statistical result files, such as `summary.csv`, from its per-example values."""
 
 from collections.abc import Iterable
 
 import pandas as pd
 
-from attriflow.analysis import checks, claims, concordance, published, robustness, seeds, stability, sweeps, verdicts
+from attriflow.analysis import checks, claims, published, ranks, robustness, seeds, stability, sweeps, verdicts
 from attriflow.analysis.clusters import Clusters
-from attriflow.analysis.main_table import main_table, mark_leading
-from attriflow.analysis.measured import Design, Measured
+from attriflow.analysis.measured import Measurements, StudyDesign
 from attriflow.analysis.pairs import compare
-from attriflow.analysis.rank_stability import rank_stability
 from attriflow.analysis.tables import THESE_MODELS_ONLY, Table, split_tables, summarise
 from attriflow.methods.registry import CONTROLS
+from attriflow.models.config import Swept
 
-_WITH_REACH = (
+_FILES_WITH_HOLDS_FOR = (
     *("summary", "verdicts", "comparisons", "claims", "robustness", "alternatives", "main_table", "ours"),
     *("method_ranks", "metric_agreement", "rank_stability"),
 )
 
 
 class Statistics:
-    """It takes one model at a time, since a paper's millions of rows would take gigabytes at once."""
+    """Collects a study's values, and computes its result tables from them.
 
-    def __init__(self, design: Design, measured: Iterable[Measured] = ()) -> None:
+    Values are added one model at a time, since a paper's millions of rows would take gigabytes at once.
+    """
+
+    def __init__(self, design: StudyDesign, measured: Iterable[Measurements] = ()) -> None:
         self.design = design
         self.tables: list[Table] = []
         self._flags: list[checks.Row] = []
         self._similarities: list[pd.DataFrame] = []
-        for one in measured:
-            self.add(one)
+        for measurements in measured:
+            self.add(measurements)
 
-    def add(self, measured: Measured) -> None:
-        setting, model = measured.setting, measured.setting.model
-        tables = _with_alternatives(measured, self.design.clusters.get(setting.dataset, {}))
-        ablations = _later_members(self.design, of_models=False)
-        for table in (version for main in tables for version in (main, *main.alternatives.values())):
-            table.set_aside(self.design.repeats, ablations)
-            table.ours, table.is_finetuned = self.design.ours, model in self.design.finetuned
-            table.is_ablation = model in _later_members(self.design, of_models=True)
+    def add(self, measured: Measurements) -> None:
+        """Take in the values of one model on one data set, and flag what should get no verdict."""
+        design, setting = self.design, measured.setting
+        tables = _tables_with_alternatives(measured, design.clusters.get(setting.dataset, {}))
+        ablated_methods = _later_values(design.swept_methods)
+        for table in tables:
+            for version in (table, *table.alternatives.values()):
+                version.set_aside(design.repeats, ablated_methods)
+                version.ours = design.ours
+                version.is_finetuned = setting.model in design.finetuned
+                version.is_ablation = setting.model in _later_values(design.swept_models)
         if tables:
-            self._flags += checks.flag_tables(tables, setting.fault, self.design.remedies, setting.fixed_maps)
+            self._flags += checks.flag_tables(tables, setting.fault, design.remedies, setting.fixed_maps)
         self.tables += tables
-        self._similarities += [measured.similarities] if len(measured.similarities) else []
+        if len(measured.similarities):
+            self._similarities.append(measured.similarities)
 
     def similarities(self) -> pd.DataFrame:
+        """How alike each example's explanations are between seeds and repeats, for all the models added so far."""
         return pd.concat(self._similarities or [pd.DataFrame(columns=stability.EXAMPLE_COLUMNS)], ignore_index=True)
 
     def frames(self) -> dict[str, pd.DataFrame]:
-        """By the names of their files, less `.csv`."""
+        """Compute every result table. The keys are the files' names without `.csv`."""
         design, tables = self.design, self.tables
-        of_main_models = [table for table in tables if not table.is_ablation]
-        mark_leading(tables)
+        main_model_tables = [table for table in tables if not table.is_ablation]
+        ranks.mark_main_metric(tables)
         summary = summarise(tables)
         summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(design.without_classes)]
-        method_ranks, metric_agreement = concordance.between_metrics(tables, CONTROLS)
+        method_ranks, metric_agreement = ranks.between_metrics(tables, CONTROLS)
         judged_claims = self._claims()
-        standings, ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
-        alike = stability.summarise(self.similarities(), design.clusters)
+        standings, alternative_ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
+        stability_rows = stability.summarise(self.similarities(), design.clusters)
         frames = {
             "flags": pd.DataFrame(self._flags, columns=checks.COLUMNS),
             "verdicts": verdicts.against_controls(tables, CONTROLS),
@@ -68,28 +75,19 @@ class Statistics:
             "comparisons": compare(tables),
             "claims": judged_claims,
             "robustness": standings,
-            "alternatives": ranks,
-            "seed_variance": seeds.seed_variance(tables, alike),
-            "stability": alike.astype({"k": "Int64"}),
-            "rank_stability": rank_stability(tables, CONTROLS),
-            "main_table": main_table(of_main_models, design.illustrations),
+            "alternatives": alternative_ranks,
+            "seed_variance": seeds.seed_variance(tables, stability_rows),
+            "stability": stability_rows.astype({"k": "Int64"}),
+            "rank_stability": ranks.rank_stability(tables, CONTROLS),
+            "main_table": ranks.main_table(main_model_tables, design.illustrations),
             "ours": verdicts.against_rivals(tables, CONTROLS),
             "clusters": pd.DataFrame(
                 [(dataset, *member) for dataset, clusters in design.clusters.items() for member in clusters.items()],
                 columns=["dataset", "example_id", "cluster"],
             ),
         }
-        return frames | {name: self._with_reach(frames[name]) for name in _WITH_REACH}
-
-    def _with_reach(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Add the column `holds_for`. It is empty in a row that is about none of the study's tables."""
-        columns = [name for name in ("dataset", "model", "metric") if name in rows]
-        reach: dict[tuple[str, ...], str] = {}
-        # A row about several metrics reaches as far as the narrowest of them, which therefore comes last.
-        for table in sorted(self.tables, key=lambda table: table.holds_for == THESE_MODELS_ONLY):
-            reach[(table.dataset, table.model, table.metric)[: len(columns)]] = table.holds_for
-        places = rows[columns].itertuples(index=False, name=None)
-        return rows.assign(holds_for=[reach.get(place) for place in places])
+        holds_for = _holds_for_by_place(tables)
+        return frames | {name: _with_holds_for(frames[name], holds_for) for name in _FILES_WITH_HOLDS_FOR}
 
     def _claims(self) -> pd.DataFrame:
         design = self.design
@@ -100,13 +98,35 @@ class Statistics:
         return claims.judge(evidence, synthetic, design.subjects)
 
 
-def _later_members(design: Design, of_models: bool) -> set[str]:
-    """A sweep's first value was chosen beforehand, and stands for it. The others are ablations."""
-    members = design.swept_models if of_models else design.swept_methods
-    return {name for name, swept in members.items() if swept.position}
+def _holds_for_by_place(tables: list[Table]) -> dict[tuple[str, ...], str]:
+    """Each table's `holds_for`, by its data set, model and metric, and by each beginning of those three."""
+    by_place: dict[tuple[str, ...], str] = {}
+    # A row about several metrics holds only as widely as the narrowest of them, which therefore comes last.
+    for table in sorted(tables, key=lambda table: table.holds_for == THESE_MODELS_ONLY):
+        place = table.dataset, table.model, table.metric
+        by_place |= dict.fromkeys((place[:1], place[:2], place), table.holds_for)
+    return by_place
 
 
-def _with_alternatives(measured: Measured, clusters: Clusters) -> list[Table]:
+def _with_holds_for(rows: pd.DataFrame, by_place: dict[tuple[str, ...], str]) -> pd.DataFrame:
+    """Add the column `holds_for`, which says whether a result holds for any training seed or only for these models.
+
+    The column is empty in a row that is about none of the study's tables.
+    """
+    columns = [rows[name].tolist() for name in ("dataset", "model", "metric") if name in rows]
+    return rows.assign(holds_for=[by_place.get(place) for place in zip(*columns, strict=True)])
+
+
+def _later_values(swept: dict[str, Swept]) -> set[str]:
+    """The models or methods that are a sweep's later values, and so count as ablations.
+
+    A sweep's first value was chosen beforehand, and stands for the sweep in the main table.
+    """
+    return {name for name, member in swept.items() if member.position}
+
+
+def _tables_with_alternatives(measured: Measurements, clusters: Clusters) -> list[Table]:
+    """One model's table for each metric, with its versions under the alternatives attached."""
     setting = measured.setting
     tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared, clusters)}
     for metric, table in tables.items():

@@ -1,4 +1,4 @@
-"""Each value of a sweep against its first one, paired by example and seed."""
+"""Testing each value of a sweep against the sweep's first value, paired by example and seed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from attriflow.analysis.corrections import holm
-from attriflow.analysis.intervals import LEVEL
+from attriflow.analysis.intervals import Estimate
 from attriflow.analysis.tables import (
     ANY_SEED,
     MIN_EXAMPLES,
@@ -20,7 +20,7 @@ from attriflow.analysis.tables import (
     Table,
     paired,
 )
-from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.verdicts import paired_verdict
 from attriflow.models.config import Swept
 
 COLUMNS = [
@@ -33,59 +33,64 @@ _NARROWEST_FIRST = (THESE_MODELS_ONLY, ANY_SEED, THIS_MODEL)
 
 @dataclass
 class _Member:
+    """One value of a sweep, and where its results are: the method `key` in `table`."""
+
     swept: Swept
     table: Table
     key: Key
 
     def cells_at(self, other: Table) -> np.ndarray:
-        """Its values for the other table's seeds and examples."""
-        own = pd.DataFrame(self.table.cells[self.key], self.table.seeds, self.table.examples)
-        return own.reindex(index=other.seeds, columns=other.examples).to_numpy()
+        """This member's values, aligned with the seeds and examples of the `other` table. Missing ones are NaN."""
+        cells = pd.DataFrame(self.table.cells[self.key], self.table.seeds, self.table.examples)
+        return cells.reindex(index=other.seeds, columns=other.examples).to_numpy()
 
 
 def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Mapping[str, Swept]) -> pd.DataFrame:
-    """`models` and `methods` hold the sweeps' members."""
+    """The rows of `sweeps.csv`. `models` and `methods` hold those that come from a sweep, by name."""
     sweeps: dict[tuple[str, ...], list[_Member]] = defaultdict(list)
-    for table in (table for table in tables if table.direction in SIGNS):
+    for table in tables:
+        if table.direction not in SIGNS:
+            continue
         if swept := models.get(table.model):
             for key in table.mains:
                 sweeps[table.dataset, "model", swept.of, key[0], table.metric].append(_Member(swept, table, key))
-        for name, own in methods.items():
-            if (key := (name, "main")) in table.cells:
-                sweeps[table.dataset, "method", table.model, own.of, table.metric].append(_Member(own, table, key))
-    return pd.DataFrame([(*place, *row) for place, own in sweeps.items() for row in _rows(own)], columns=COLUMNS)
+        for name, swept in methods.items():
+            key = (name, "main")
+            if key in table.cells:
+                sweeps[table.dataset, "method", table.model, swept.of, table.metric].append(_Member(swept, table, key))
+    rows = [(*place, *row) for place, members in sweeps.items() for row in _rows(members)]
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
-    members = sorted(members, key=lambda member: member.swept.position)
-    first, table = members[0], members[0].table
-    differences = [
-        paired(member.cells_at(table), table.cells[first.key], table.declared, table.clusters) for member in members
-    ]
-    of_first = table.flag(first.key) and f"the first value is flagged: {table.flag(first.key)}"
-    flags = [
-        member.table.flag(member.key) or of_first or (TOO_FEW if difference.n_clusters < MIN_EXAMPLES else "")
-        for member, difference in zip(members, differences, strict=True)
-    ]
-    p_values = [np.nan if flag else difference.p_value for difference, flag in zip(differences, flags, strict=True)]
-    for member, difference, p, flag in zip(
-        members, differences, holm(np.array([np.nan, *p_values[1:]])), flags, strict=True
-    ):
-        mean = member.table.mean(member.key)
-        of_member = (
-            member.swept.setting,
-            member.swept.value,
-            mean.mean,
-            mean.low,
-            mean.high,
-            member.table.flag(member.key),
-        )
-        if member is first:
-            yield *of_member, *[None] * 7, mean.n_examples, "", member.table.holds_for
-            continue
-        outcome = "unclear" if not p < LEVEL else "better" if difference.mean * SIGNS[table.direction] > 0 else "worse"
-        verdict = NO_VERDICT if flag else outcome
-        # A comparison reaches no further than the narrower of its two sides.
-        reach = min(table.holds_for, member.table.holds_for, key=_NARROWEST_FIRST.index)
-        numbers = (difference.mean, difference.low, difference.high, difference.p_value, p)
-        yield *of_member, first.swept.value, *numbers, verdict, difference.n_examples, flag, reach
+    """One sweep's cells of `sweeps.csv`, from the column `setting` on. Its tests are corrected together."""
+    first, *later = sorted(members, key=lambda member: member.swept.position)
+    table = first.table
+    # The first value is compared with nothing, so the columns from `against` to `verdict` stay empty.
+    yield *_member_cells(first), *[None] * 7, table.mean(first.key).n_examples, "", table.holds_for
+
+    gaps = [paired(member.cells_at(table), table.cells[first.key], table.declared, table.clusters) for member in later]
+    reasons = [_why_no_verdict(member, first, gap) for member, gap in zip(later, gaps, strict=True)]
+    p_values = np.array([np.nan if reason else gap.p_value for gap, reason in zip(gaps, reasons, strict=True)])
+    for member, gap, p_adjusted, reason in zip(later, gaps, holm(p_values), reasons, strict=True):
+        verdict = paired_verdict(gap.mean * SIGNS[table.direction], p_adjusted, reason)
+        # A comparison holds no more widely than the narrower of its two sides.
+        holds_for = min(table.holds_for, member.table.holds_for, key=_NARROWEST_FIRST.index)
+        numbers = gap.mean, gap.low, gap.high, gap.p_value, p_adjusted
+        yield *_member_cells(member), first.swept.value, *numbers, verdict, gap.n_examples, reason, holds_for
+
+
+def _member_cells(member: _Member) -> tuple[object, ...]:
+    """The cells of `sweeps.csv` that describe one value by itself: the columns from `setting` to `flag`."""
+    average = member.table.mean(member.key)
+    flag = member.table.flag(member.key)
+    return member.swept.setting, member.swept.value, average.mean, average.low, average.high, flag
+
+
+def _why_no_verdict(member: _Member, first: _Member, gap: Estimate) -> str:
+    """Why a sweep's value cannot be judged against the first value. Empty if it can."""
+    if flag := member.table.flag(member.key):
+        return flag
+    if flag := first.table.flag(first.key):
+        return f"the first value is flagged: {flag}"
+    return TOO_FEW if gap.n_clusters < MIN_EXAMPLES else ""

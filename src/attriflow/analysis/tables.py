@@ -1,4 +1,4 @@
-"""The per-example values of one metric on one data set and model, and their summary."""
+"""`Table`: every method's per-example values of one metric on one data set and model. Also `summary.csv`."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -15,6 +15,7 @@ from attriflow.registry import Options
 from attriflow.seeding import repeat_names
 
 Key = tuple[str, str]
+"""A method's name and its variant, such as `("omenn", "main")`."""
 METRIC_COLUMNS = [
     "dataset",
     "model",
@@ -27,35 +28,42 @@ METRIC_COLUMNS = [
     "metric",
     "value",
 ]
+"""The columns of `metrics.parquet`."""
 SUMMARY_COLUMNS = [
     *("dataset", "model", "method", "variant", "class", "metric", "mean", "ci_low", "ci_high"),
     *("seed_sd", "n_examples", "n_seeds", "n_undefined", "n_as_random", "n_clusters"),
 ]
 _MOST_CLASSES = 20
 SIGNS = {"higher": 1, "lower": -1}
+"""By a metric's direction, the factor that makes higher values the better ones."""
 ROUNDING = 1e-6
-"""Relative to max(1, the values' mean size)."""
+"""The largest difference between means that is put down to rounding, relative to max(1, the values' mean size)."""
 MIN_EXAMPLES = 10
-"""A verdict needs so many examples, each from another cluster."""
+"""The fewest examples that a verdict needs, each from a different cluster."""
 JUDGED_ROLES = ("headline", "minor", "curve")
+"""The roles of the metrics that give verdicts."""
 TOO_FEW = "too few examples"
 THIS_MODEL, THESE_MODELS_ONLY, ANY_SEED = "this model", "these trained models only", "any training seed"
-"""The values of the column `holds_for`, which says how far a result reaches."""
+"""The values of the column `holds_for`, which says for which models a result holds: one that the study did not train,
+only those that it trained (with too few seeds), or one trained with any seed."""
 _RANDOM = ("random", "main")
 
 
 @dataclass(frozen=True)
-class Family:
-    """Names the tables whose tests are corrected together."""
+class FamilyOfTests:
+    """Identifies a family of tests: the tests that Holm's correction adjusts together."""
 
     metric: str | None
-    """None stands for the main table, which has each data set's leading metric."""
+    """The metric of the tests, or None for the main table, which has each data set's main metric."""
     is_ablation: bool = False
-    """A sweep's later values are corrected apart, so that adding one changes no other verdict."""
+    """Whether the tests are of a sweep's later values. Those are corrected apart, so that adding one changes no other
+    verdict."""
 
 
 @dataclass(frozen=True)
 class StudySize:
+    """How many examples, clusters of examples and seeds a study has."""
+
     examples: int
     clusters: int
     seeds: int
@@ -63,9 +71,10 @@ class StudySize:
 
 @dataclass
 class Table:
-    """One metric on one data set and model: for each method and variant, its values (seeds, examples).
+    """The values of one metric on one data set and model, for every method and variant.
 
-    In a table that compares methods, all that have any value rest on the same cells.
+    In a table that gives verdicts, all the methods that have any value have them for the same seeds and examples,
+    unless the metric is declared to skip undefined values.
     """
 
     dataset: str
@@ -73,56 +82,69 @@ class Table:
     metric: str
     declared: Metric
     cells: dict[Key, np.ndarray]
+    """Each method's values: (seeds, examples). A missing value is NaN."""
     scored: dict[Key, np.ndarray]
-    """Where a value was attempted. NaN there is undefined; NaN elsewhere is an example that the metric does not use."""
+    """For each method, where the metric was computed: (seeds, examples). A NaN in `cells` is an undefined value where
+    this is true, and elsewhere an example that the metric does not use."""
     labels: np.ndarray
+    """Each example's true label."""
     examples: np.ndarray
+    """Each example's id."""
     seeds: list[int]
     n_explained: int
     """How many examples the model was explained on, of which this metric may use only some."""
     clusters: np.ndarray | None = None
-    """The number of each example's cluster, or None if every example stands alone."""
+    """For each example, the number that identifies its cluster. None if every example stands alone."""
     n_explained_clusters: int | None = None
     """How many clusters all the explained examples lie in, if there are clusters."""
     is_finetuned: bool = False
     """Whether the study trained the model, so that another seed would give another model."""
     ours: str | None = None
     """The study's own method, which is tested against each rival."""
-    is_leading: bool = False
-    """Whether this is the metric of the main table."""
+    is_main_metric: bool = False
+    """Whether the table's metric is its data set's main metric, which the main table shows."""
     is_ablation: bool = False
-    """Whether the model is a sweep's later value."""
+    """Whether the model comes from a sweep, and is not the sweep's first value."""
     flags: dict[Key, str] = field(default_factory=dict)
-    """Why a method's values here can give no verdict."""
+    """For each flagged method, the reason why it gets no verdict in this table."""
     as_random: dict[Key, np.ndarray] = field(default_factory=dict)
-    """For each method that lacked some values: where it has the random control's."""
+    """For each method with undefined values, where the random control's value was put in their place: (seeds,
+    examples)."""
     choices: Options = field(default_factory=dict)
-    """The evaluation's settings and the family's options, under which the values were computed."""
+    """The evaluation settings and the metric family's options under which the values were computed."""
     alternatives: dict[str, "Table"] = field(default_factory=dict)
-    """The same explanations, judged under each alternative that applies to this metric."""
+    """This table's version under each alternative that applies to its metric, by the alternative's name."""
     repeats: dict[str, list[np.ndarray]] = field(default_factory=dict)
-    """For each method with repeats, the values of its further draws. Only the seed study reads them."""
+    """For each method with repeats, the values of its runs after the first. Only `seed_variance.csv` uses them."""
     ablations: Collection[str] = ()
-    """The methods that are a sweep's later values."""
+    """The methods that come from a sweep, and are not the sweep's first value."""
     _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
+    _evidence: dict[Key, int] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.is_judged and not self.declared.skips_undefined:
-            self._level()
+            self._fill_undefined()
 
-    def _level(self) -> None:
-        """An explanation that says nothing is as good as a random one. Leaving it out would reward failing."""
-        rows = {key: cells for key, cells in self.cells.items() if not np.isnan(cells).all()}
-        chance = rows.get(_RANDOM, np.nan)
-        failed = {key: self.scored[key] & np.isnan(cells) for key, cells in rows.items()}
-        rows = {key: np.where(failed[key], chance, cells) for key, cells in rows.items()}
-        # What is left has no value for the random control either, or lacks a job.
-        is_lacking = np.isnan(sum(rows.values()))
-        self.cells = self.cells | {key: np.where(is_lacking, np.nan, cells) for key, cells in rows.items()}
-        self.as_random = self.as_random | {key: own for key in failed if (own := failed[key] & ~is_lacking).any()}
+    def _fill_undefined(self) -> None:
+        """Give each undefined value the random control's, and drop the cells that some method still lacks.
+
+        An explanation that says nothing is as good as a random one. Leaving it out would reward a method for failing.
+        """
+        with_values = {key: cells for key, cells in self.cells.items() if not np.isnan(cells).all()}
+        chance = with_values.get(_RANDOM, np.nan)
+        failed = {key: self.scored[key] & np.isnan(cells) for key, cells in with_values.items()}
+        filled = {key: np.where(failed[key], chance, cells) for key, cells in with_values.items()}
+        # A cell that is still NaN has no value for the random control either, or its job has not run.
+        is_lacking = np.isnan(sum(filled.values()))
+        self.cells = self.cells | {key: np.where(is_lacking, np.nan, cells) for key, cells in filled.items()}
+        replaced = {key: failed[key] & ~is_lacking for key in failed}
+        self.as_random = self.as_random | {key: mask for key, mask in replaced.items() if mask.any()}
 
     def set_aside(self, repeats: Mapping[str, int], ablations: Collection[str]) -> None:
-        """Keep what is no contender out of the comparison of the methods, and out of its corrections."""
+        """Keep repeats and a sweep's later values out of the comparison of the methods, and out of its corrections.
+
+        `repeats` holds each method's number of runs, and `ablations` names the sweeps' later values.
+        """
         self.ablations = ablations
         for method, count in repeats.items():
             if keys := [(method, name) for name in repeat_names(count) if (method, name) in self.cells]:
@@ -134,6 +156,7 @@ class Table:
 
     @property
     def is_compared(self) -> bool:
+        """Whether methods are compared on this metric: it has a better direction, and is not the time."""
         return self.direction in SIGNS and self.metric != SECONDS.name
 
     @property
@@ -143,26 +166,29 @@ class Table:
 
     @property
     def mains(self) -> list[Key]:
+        """The keys of the methods themselves, without their variants."""
         return [key for key in self.cells if key[1] == "main"]
 
     @property
     def contenders(self) -> list[Key]:
+        """The keys of the methods in the main table: all but variants and the later values of sweeps."""
         return [key for key in self.mains if key[0] not in self.ablations]
 
-    def family_of(self, *keys: Key) -> Family:
-        """The family to which a test of these methods belongs."""
+    def family_of_tests(self, *keys: Key) -> FamilyOfTests:
+        """The family of tests, for Holm's correction, to which a test of these methods in this table belongs."""
         is_ablation = self.is_ablation or any(method in self.ablations for method, _ in keys)
-        return Family(None if self.is_leading else self.metric, is_ablation)
+        return FamilyOfTests(None if self.is_main_metric else self.metric, is_ablation)
 
     @property
     def holds_for(self) -> str:
-        """How far the results reach. Too few seeds cannot show how much another training would change them."""
+        """For which models the table's results hold. Too few seeds cannot show what another training would change."""
         if not self.is_finetuned:
             return THIS_MODEL
         seeds = max(((~np.isnan(cells)).any(axis=1).sum() for cells in self.cells.values()), default=0)
         return ANY_SEED if seeds >= MIN_SEEDS else THESE_MODELS_ONLY
 
     def of_class(self, label: str) -> "Table":
+        """This table with only the examples whose true label is `label`."""
         chosen = self.labels == label
         cells, scored, as_random = (
             {key: rows[:, chosen] for key, rows in part.items()} for part in (self.cells, self.scored, self.as_random)
@@ -180,50 +206,66 @@ class Table:
         )
 
     def clusters_of(self, chosen: np.ndarray) -> np.ndarray | None:
+        """The clusters of the examples that a mask or an index selects, or None if every example stands alone."""
         return None if self.clusters is None else self.clusters[chosen]
 
     def difference(self, first: Key, second: Key) -> Estimate:
-        """The first method's mean less the second's. It is kept, since verdicts, pairs and claims all ask for it."""
+        """The first method's mean minus the second's, paired. It is cached, since verdicts, pairs and claims all need
+        it.
+        """
         if (first, second) not in self._differences:
             difference = paired(self.cells[first], self.cells[second], self.declared, self.clusters)
             self._differences[first, second] = difference
         return self._differences[first, second]
 
     def mean(self, key: Key) -> Estimate:
+        """A method's mean over the seeds and examples, with its interval."""
         return estimate(self.cells[key], self.declared.range, clusters=self.clusters)
 
     def evidence(self, key: Key) -> int:
-        """In how many clusters the method has a value that is not the random control's."""
-        has_value = ~(np.isnan(self.cells[key]) | self.as_random.get(key, False))
-        return count_clusters(has_value.any(axis=0), self.clusters)
+        """The number of clusters in which a method has a value that was not filled in from the random control."""
+        if key not in self._evidence:  # Every test of a pair asks for it again.
+            is_missing = np.isnan(self.cells[key])
+            if key in self.as_random:
+                is_missing |= self.as_random[key]
+            self._evidence[key] = count_clusters(~is_missing.all(axis=0), self.clusters)
+        return self._evidence[key]
 
     def flag(self, *keys: Key) -> str:
-        """Why these methods cannot be judged against each other, if there is a reason."""
-        too_few = TOO_FEW if min(map(self.evidence, keys)) < MIN_EXAMPLES else ""
-        return next((self.flags[key] for key in keys if key in self.flags), too_few)
+        """The reason why these methods can get no verdict in this table, or an empty string if they can."""
+        for key in keys:
+            if key in self.flags:
+                return self.flags[key]
+        return TOO_FEW if min(map(self.evidence, keys)) < MIN_EXAMPLES else ""
 
     def size_for(self, advice: Advice) -> StudySize:
-        """The whole study's size under this advice."""
+        """The numbers of examples, clusters and seeds that the whole study would have if it followed this advice."""
         counts = self.n_explained, self.n_explained_clusters or self.n_explained
         examples, clusters = (_grown(count, advice.growth) for count in counts)
         return StudySize(examples, clusters, advice.seeds)
 
 
 def _grown(count: int, growth: float) -> int:
-    """Rounded up to two digits, since the growth is rough."""
+    """Multiply a count by `growth`, and round up to two significant digits, since the growth is a rough figure."""
     grown = math.ceil(growth * count)
     step = 10 ** max(len(str(grown)) - 2, 0)
     return grown if grown == count else math.ceil(grown / step) * step
 
 
 def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.ndarray | None = None) -> Estimate:
-    """The mean difference. One that rounding could have made is zero, however steady it is."""
-    differences, (least, most) = first - second, metric.range
+    """The mean of `first` minus `second`, both (seeds, examples), with its interval and p-value.
+
+    A mean so small that rounding could have made it becomes zero, however steady it is.
+    """
+    differences = first - second
+    least, most = metric.range
     span = None if least is None or most is None else most - least
+    ends = (None, None) if span is None else (-span, span)
     # A further example may go either way by as much as any has so far.
     reach = float(np.abs(differences).max(initial=0, where=~np.isnan(differences))) or span or 0
-    gap = estimate(differences, (span and -span, span), (-reach, reach), clusters)
-    if gap.n_examples and abs(gap.mean) <= ROUNDING * max(1, float(np.abs(first[~np.isnan(first)]).mean())):
+    gap = estimate(differences, ends, (-reach, reach), clusters)
+    sizes = np.abs(first[~np.isnan(first)])
+    if gap.n_examples and abs(gap.mean) <= ROUNDING * max(1, float(sizes.sum() / len(sizes))):
         return replace(gap, mean=0.0)
     return gap
 
@@ -231,7 +273,10 @@ def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.n
 def split_tables(
     metrics: pd.DataFrame, declared: dict[str, Metric], clusters: Clusters | None = None
 ) -> Iterator[Table]:
-    """A table for each model and metric. `clusters` is for the one data set that `metrics` must then be about."""
+    """Cut the rows of `metrics.parquet` into a table for each data set, model and metric.
+
+    With `clusters`, the rows must all be from the one data set that those belong to.
+    """
     for (dataset, model), rows in metrics.groupby(["dataset", "model"], observed=True):
         values = rows.drop(columns=["dataset", "model", "predicted"])
         yield from _tables_of_model(dataset, model, values, declared, clusters or {})
@@ -243,32 +288,43 @@ def _tables_of_model(
     explained = values["example_id"].unique()
     n_clusters = len({clusters[name] for name in explained}) if clusters else None
     for metric, rows in values.groupby("metric", observed=True):
-        (methods, method_at), (variants, variant_at) = _distinct(rows["method"]), _distinct(rows["variant"])
-        pairs, key_at = np.unique(method_at * len(variants) + variant_at, return_inverse=True)
-        keys = [(methods[pair // len(variants)], variants[pair % len(variants)]) for pair in pairs]
-        (seeds, seed_at), (examples, example_at) = _distinct(rows["seed"]), _distinct(rows["example_id"])
+        methods, method_index = _factorized(rows["method"])
+        variants, variant_index = _factorized(rows["variant"])
+        seeds, seed_index = _factorized(rows["seed"])
+        examples, example_index = _factorized(rows["example_id"])
+        key_codes, key_index = np.unique(method_index * len(variants) + variant_index, return_inverse=True)
+        keys = [(methods[code // len(variants)], variants[code % len(variants)]) for code in key_codes]
         cells = np.full((len(keys), len(seeds), len(examples)), np.nan)
+        cells[key_index, seed_index, example_index] = rows["value"]
         scored = np.zeros(cells.shape, bool)
-        cells[key_at, seed_at, example_at], scored[key_at, seed_at, example_at] = rows["value"], True
-        names, name_at = _distinct(rows["label"])
-        label_at = np.zeros(len(examples), int)
-        label_at[example_at] = name_at
-        labels = np.array(names, object)[label_at]
-        by_key, attempts = (dict(zip(keys, array, strict=True)) for array in (cells, scored))
-        ids = np.array(examples, object)
+        scored[key_index, seed_index, example_index] = True
+        label_names, label_index = _factorized(rows["label"])
+        example_labels = np.zeros(len(examples), int)
+        example_labels[example_index] = label_index
         yield Table(
-            *(dataset, model, metric, declared[metric], by_key, attempts, labels, ids, seeds, len(explained)),
+            dataset,
+            model,
+            metric,
+            declared[metric],
+            cells=dict(zip(keys, cells, strict=True)),
+            scored=dict(zip(keys, scored, strict=True)),
+            labels=np.array(label_names, object)[example_labels],
+            examples=np.array(examples, object),
+            seeds=seeds,
+            n_explained=len(explained),
             clusters=cluster_numbers(examples, clusters),
             n_explained_clusters=n_clusters,
         )
 
 
-def _distinct(values: pd.Series) -> tuple[list, np.ndarray]:
+def _factorized(values: pd.Series) -> tuple[list, np.ndarray]:
+    """A column's distinct values in sorted order, and each row's position among them."""
     positions, distinct = values.factorize(sort=True)
     return list(distinct), positions
 
 
 def summarise(tables: list[Table]) -> pd.DataFrame:
+    """The rows of `summary.csv`: each method's mean and interval, over all examples and for each class."""
     rows = []
     for table in tables:
         names = sorted(set(table.labels))

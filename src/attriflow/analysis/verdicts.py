@@ -13,9 +13,10 @@ import pandas as pd
 from attriflow.analysis.corrections import holm_within
 from attriflow.analysis.intervals import LEVEL, Estimate
 from attriflow.analysis.power import advise
-from attriflow.analysis.tables import MIN_EXAMPLES, Family, Key, StudySize, Table
+from attriflow.analysis.tables import MIN_EXAMPLES, FamilyOfTests, Key, StudySize, Table
 
 NEEDED = ["examples_needed", "seeds_needed", "clusters_needed"]
+"""The columns that say how large a study would settle an unclear result."""
 COLUMNS = [
     *("dataset", "model", "metric", "method", "control", "lead", "ci_low", "ci_high", "p_value", "p_adjusted"),
     *("verdict", "flag", "n_examples", "n_seeds", *NEEDED, "n_clusters", "n_tests"),
@@ -28,31 +29,46 @@ NO_VERDICT = "no verdict"
 
 
 @dataclass
-class Contest:
-    """One method against the controls, in one table."""
+class ControlTest:
+    """The test of one method against all the controls, in one table."""
 
     table: Table
     method: str
     leads: dict[str, Estimate]
-    """Over each control. Positive is better."""
+    """The method's lead over each control, by the control's name. A positive lead favours the method."""
     flag: str
-    family: Family
+    family: FamilyOfTests
     verdict: str = NO_VERDICT
     p_adjusted: float = np.nan
 
     @property
     def p_ahead_of_all(self) -> float:
+        """The p-value for beating every control, which is that of the weakest win. NaN if the method is flagged."""
         return np.nan if self.flag else max(lead.p_value if lead.mean > 0 else 1.0 for lead in self.leads.values())
 
     @property
     def p_behind_any(self) -> float:
+        """The p-value for losing to some control, with Bonferroni's correction over the controls. NaN if flagged."""
         least = min(lead.p_value if lead.mean < 0 else 1.0 for lead in self.leads.values())
         return np.nan if self.flag else min(1.0, len(self.leads) * least)
 
+    def size_needed(self, n_tests: int) -> StudySize | None:
+        """How large a study would settle an unclear verdict, in a family of `n_tests` tests.
+
+        None if the verdict is not unclear, or no study within reach would settle it.
+        """
+        if self.verdict != "unclear":
+            return None
+        leads = list(self.leads.values())
+        smallest = min(leads, key=lambda lead: lead.mean)
+        level = LEVEL / n_tests
+        advice = advise(leads, level) if smallest.mean > 0 else advise([smallest], level / len(leads))
+        return self.table.size_for(advice) if advice else None
+
 
 @dataclass
-class Duel:
-    """The study's own method against one other method or control, in one table."""
+class RivalTest:
+    """The test of the study's own method against one other method or control, in one table."""
 
     table: Table
     rival: str
@@ -62,104 +78,118 @@ class Duel:
 
     @property
     def verdict(self) -> str:
-        if self.flag:
-            return NO_VERDICT
-        return "unclear" if not self.p_adjusted < LEVEL else "better" if self.lead.mean > 0 else "worse"
+        return paired_verdict(self.lead.mean, self.p_adjusted, self.flag)
+
+
+def paired_verdict(lead: float, p_adjusted: float, flag: str) -> str:
+    """The verdict of a two-sided test: "better" or "worse" by the lead's sign, "unclear", or with a flag none."""
+    if flag:
+        return NO_VERDICT
+    if not p_adjusted < LEVEL:
+        return "unclear"
+    return "better" if lead > 0 else "worse"
 
 
 @dataclass
 class CorrectedTests:
-    """All the tests of some tables, with Holm's correction within each family."""
+    """The tests against controls and against rivals in some tables, with Holm's correction applied."""
 
-    contests: list[Contest]
-    duels: list[Duel]
-    family_sizes: Counter[Family]
+    control_tests: list[ControlTest]
+    rival_tests: list[RivalTest]
+    family_sizes: Counter[FamilyOfTests]
+    """How many unflagged tests each family of tests holds."""
 
     @classmethod
     def of(cls, tables: list[Table], controls: Collection[str]) -> "CorrectedTests":
+        """Run the tests in the tables that give verdicts, and set each test's verdict and adjusted p-value."""
         judged = [table for table in tables if table.is_judged]
-        contests = [contest for table in judged for contest in _contests(table, controls)]
-        duels = [duel for table in judged for duel in _duels(table)]
-        tested_contests, tested_duels = [c for c in contests if not c.flag], [d for d in duels if not d.flag]
-        families = [contest.family for contest in tested_contests] + [duel.table.family_of() for duel in tested_duels]
-        of_duels = [duel.lead.p_value for duel in tested_duels]
-        ahead = holm_within(families, [contest.p_ahead_of_all for contest in tested_contests] + of_duels)
-        behind = holm_within(families, [contest.p_behind_any for contest in tested_contests] + of_duels)
-        for contest, p_ahead, p_behind in zip(tested_contests, ahead, behind, strict=False):
-            contest.verdict = "beats" if p_ahead < LEVEL else "worse" if p_behind < LEVEL else "unclear"
-            contest.p_adjusted = p_behind if contest.verdict == "worse" else p_ahead
-        for duel, p_adjusted in zip(tested_duels, ahead[len(tested_contests) :], strict=True):
-            duel.p_adjusted = p_adjusted
-        return cls(contests, duels, Counter(families))
+        control_tests = [test for table in judged for test in _control_tests(table, controls)]
+        rival_tests = [test for table in judged for test in _rival_tests(table)]
+        with_controls = [test for test in control_tests if not test.flag]
+        with_rivals = [test for test in rival_tests if not test.flag]
+        families = [test.family for test in with_controls] + [test.table.family_of_tests() for test in with_rivals]
+        rival_p_values = [test.lead.p_value for test in with_rivals]
+        ahead = holm_within(families, [test.p_ahead_of_all for test in with_controls] + rival_p_values)
+        behind = holm_within(families, [test.p_behind_any for test in with_controls] + rival_p_values)
+        for test, p_ahead, p_behind in zip(with_controls, ahead, behind, strict=False):
+            if p_ahead < LEVEL:
+                test.verdict, test.p_adjusted = "beats", p_ahead
+            elif p_behind < LEVEL:
+                test.verdict, test.p_adjusted = "worse", p_behind
+            else:
+                test.verdict, test.p_adjusted = "unclear", p_ahead
+        for rival_test, p_adjusted in zip(with_rivals, ahead[len(with_controls) :], strict=True):
+            rival_test.p_adjusted = p_adjusted
+        return cls(control_tests, rival_tests, Counter(families))
 
 
 def against_controls(tables: list[Table], controls: Collection[str]) -> pd.DataFrame:
-    """The rows of `verdicts.csv`."""
+    """The rows of `verdicts.csv`: whether each method beats all the controls, on each data set, model and metric."""
     tests = CorrectedTests.of(tables, controls)
-    rows = [_row(contest, tests.family_sizes[contest.family]) for contest in tests.contests]
+    rows = [_verdict_row(test, tests.family_sizes[test.family]) for test in tests.control_tests]
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(NEEDED, "Int64"))
 
 
 def against_rivals(tables: list[Table], controls: Collection[str]) -> pd.DataFrame:
-    """The rows of `ours.csv`."""
+    """The rows of `ours.csv`: whether the study's own method is better or worse than each other method and control."""
     rows = []
-    for duel in CorrectedTests.of(tables, controls).duels:
-        table, lead = duel.table, duel.lead
-        place = table.dataset, table.model, table.metric, table.ours, duel.rival
-        numbers = lead.mean, lead.low, lead.high, lead.p_value, duel.p_adjusted
-        rows.append((*place, *numbers, duel.verdict, duel.flag, lead.n_examples, lead.n_seeds, lead.n_clusters))
+    for test in CorrectedTests.of(tables, controls).rival_tests:
+        table, lead = test.table, test.lead
+        place = table.dataset, table.model, table.metric, table.ours, test.rival
+        numbers = lead.mean, lead.low, lead.high, lead.p_value, test.p_adjusted
+        rows.append((*place, *numbers, test.verdict, test.flag, lead.n_examples, lead.n_seeds, lead.n_clusters))
     return pd.DataFrame(rows, columns=OURS_COLUMNS)
 
 
 def needed_cells(size: StudySize | None) -> tuple[int | None, ...]:
-    """The columns `NEEDED`."""
+    """A row's cells for the columns in `NEEDED`: the examples, seeds and clusters that would settle it, or all None."""
     return (size.examples, size.seeds, size.clusters) if size else (None, None, None)
 
 
-def _row(contest: Contest, n_tests: int) -> tuple[object, ...]:
-    table, leads = contest.table, list(contest.leads.values())
-    control, least = min(contest.leads.items(), key=lambda item: item[1].mean)
-    p_value, advice = contest.p_ahead_of_all, None
-    if contest.verdict == "worse":
+def _verdict_row(test: ControlTest, n_tests: int) -> tuple[object, ...]:
+    """A test's row of `verdicts.csv`. It shows the smallest lead, unless the verdict is a loss."""
+    table = test.table
+    control, shown_lead = min(test.leads.items(), key=lambda item: item[1].mean)
+    p_value = test.p_ahead_of_all
+    if test.verdict == "worse":
         # The row shows the loss that the verdict rests on, which need not be the largest.
-        losses = {name: lead for name, lead in contest.leads.items() if lead.mean < 0}
-        control, least = min(losses.items(), key=lambda item: item[1].p_value)
-        p_value = contest.p_behind_any
-    if contest.verdict == "unclear":
-        level = LEVEL / n_tests
-        advice = advise(leads, level) if least.mean > 0 else advise([least], level / len(leads))
+        losses = {name: lead for name, lead in test.leads.items() if lead.mean < 0}
+        control, shown_lead = min(losses.items(), key=lambda item: item[1].p_value)
+        p_value = test.p_behind_any
     return (
-        *(table.dataset, table.model, table.metric, contest.method, control),
-        *(least.mean, least.low, least.high, p_value, contest.p_adjusted),
-        *(contest.verdict, contest.flag, least.n_examples, least.n_seeds),
-        *needed_cells(table.size_for(advice) if advice else None),
-        *(least.n_clusters, n_tests),
+        *(table.dataset, table.model, table.metric, test.method, control),
+        *(shown_lead.mean, shown_lead.low, shown_lead.high, p_value, test.p_adjusted),
+        *(test.verdict, test.flag, shown_lead.n_examples, shown_lead.n_seeds),
+        *needed_cells(test.size_needed(n_tests)),
+        *(shown_lead.n_clusters, n_tests),
     )
 
 
-def _contests(table: Table, controls: Collection[str]) -> Iterator[Contest]:
+def _control_tests(table: Table, controls: Collection[str]) -> Iterator[ControlTest]:
     present = [key for key in table.mains if key[0] in controls and table.evidence(key)]
-    # A control that is seldom defined, such as word overlap, must be beaten too, but its flag would stop every verdict.
-    sound = [key for key in present if table.evidence(key) >= MIN_EXAMPLES] or present
+    # A control that is seldom defined, such as word overlap, must be beaten too. Its flag for too few examples is
+    # ignored, because that would stop every verdict.
+    with_enough_values = [key for key in present if table.evidence(key) >= MIN_EXAMPLES] or present
     for key in table.mains:
         if key[0] not in controls and (leads := _leads(table, key, present)):
-            flag = next(filter(None, (table.flag(key, rival) for rival in sound)), "")
-            yield Contest(table, key[0], leads, flag, table.family_of(key))
+            flag = next(filter(None, (table.flag(key, rival) for rival in with_enough_values)), "")
+            yield ControlTest(table, key[0], leads, flag, table.family_of_tests(key))
 
 
-def _duels(table: Table) -> Iterator[Duel]:
+def _rival_tests(table: Table) -> Iterator[RivalTest]:
     ours = (table.ours or "", "main")
     if ours in table.cells and not table.is_ablation:
-        for rival in (rival for rival in table.contenders if rival != ours):
-            yield Duel(table, rival[0], _lead(table, ours, rival), table.flag(ours, rival))
+        for rival in table.contenders:
+            if rival != ours:
+                yield RivalTest(table, rival[0], _lead(table, ours, rival), table.flag(ours, rival))
 
 
 def _leads(table: Table, key: Key, controls: list[Key]) -> dict[str, Estimate]:
-    """Over each control with which the method shares an example."""
+    """A method's lead over each control with which it shares an example, by the control's name."""
     leads = {control[0]: _lead(table, key, control) for control in controls}
     return {name: lead for name, lead in leads.items() if lead.n_examples}
 
 
 def _lead(table: Table, key: Key, rival: Key) -> Estimate:
-    """Positive is better."""
+    """How much better the method `key` is than `rival`. A positive lead is better, whatever the metric's direction."""
     return table.difference(key, rival) if table.direction == "higher" else table.difference(rival, key)

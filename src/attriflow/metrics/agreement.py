@@ -1,4 +1,4 @@
-"""Agreement between a method's scores and a rationale."""
+"""The metric family `agreement`: how well a method's scores match a reference, such as people's highlights."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,75 +9,89 @@ from attriflow.data.text.words import STOP_WORDS, is_unspaced, match_key
 from attriflow.errors import AttriflowError
 from attriflow.methods.explanation import Explanation
 from attriflow.metrics.cases import Case, Context, Results, Values, spearman
-from attriflow.metrics.marked_units import annotated_units, unit_grades
+from attriflow.metrics.marked_units import annotated_units, marked_units, unit_grades
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
+    """Yield each explanation's agreement with each reference, under names such as `auroc/<reference>`."""
     for case in filter(context.judges_agreement, cases):
-        for name, rationales in context.references.items():
+        for reference_name, rationales in context.references.items():
             if not rationales:
                 continue
-            # An example that the reference lacks is undefined in the reference's own metrics.
-            kind = next(iter(rationales.values()))
-            blank = Rationale(*(None if part is None else type(part)() for part in vars(kind).values()))
+            # An example that the reference lacks gets an empty rationale, so that its metrics are undefined.
+            rationale = rationales.get(case.record.id, _empty_like(next(iter(rationales.values()))))
             for key, explanation in case.explanations.items():
-                values = _agreement(explanation, rationales.get(case.record.id, blank), case, context)
-                yield case, key, {f"{metric}/{name}": value for metric, value in values.items()}
+                values = _agreement(explanation, rationale, case, context)
+                yield case, key, {f"{metric}/{reference_name}": value for metric, value in values.items()}
+
+
+def _empty_like(rationale: Rationale) -> Rationale:
+    """A rationale that has the same forms (ranked, marked and so on) as this one, each of them empty."""
+    return Rationale(*(None if form is None else type(form)() for form in vars(rationale).values()))
 
 
 def _agreement(explanation: Explanation, rationale: Rationale, case: Case, context: Context) -> Values:
-    keys, settings = [match_key(word) for word in explanation.words or []], context.settings
+    """One explanation's values on all the metrics that the form of the rationale allows."""
     if context.unit != "word" and rationale.marked is None:
         raise AttriflowError(
             f"This reference lists words, which cannot judge {context.unit}s. Use marks, or 'unit: word'."
         )
+    words = [match_key(word) for word in explanation.words or []]
     if rationale.weights is not None:
-        return {"spearman": _weight_correlation(keys, explanation, rationale.weights)}
+        return {"spearman": _weight_correlation(words, explanation, rationale.weights)}
     values: Values = {}
-    used = annotated_units(rationale, explanation)
-    scores = context.ranked_scores(explanation.scores)[used]
+    is_annotated = annotated_units(rationale, explanation)
+    scores = context.ranked_scores(explanation.scores)[is_annotated]
     if rationale.graded is not None:
-        values["spearman"] = spearman(scores, unit_grades(rationale.graded, explanation, case.record)[used])
+        values["spearman"] = spearman(scores, unit_grades(rationale.graded, explanation, case.record)[is_annotated])
     if rationale.marked is not None:
-        marks = unit_grades([(*span, 1.0) for span in rationale.marked], explanation, case.record) > 0
-        values |= mark_scores(scores, marks[used])
+        is_marked = marked_units(rationale.marked, explanation, case.record)
+        values |= auroc_and_auprc(scores, is_marked[is_annotated])
         if context.unit != "word":
             return values
-        reference = [key for key, marked in zip(keys, marks, strict=True) if marked]
+        reference_words = [word for word, marked in zip(words, is_marked, strict=True) if marked]
     else:
-        # In scripts without spaces a reference word may cover several of ours, or a part of one.
-        reference = [
-            key
-            for word in rationale.ranked or []
-            for key in (
-                [word] if word in keys or not is_unspaced(word) else [k for k in keys if k in word or word in k]
-            )
-        ]
-    all_words = [keys[position] for position in context.order(explanation.scores, case) if used[position]]
-    ranking = distinct(all_words, settings.drop_stop_words)
-    reference = distinct(reference, settings.drop_stop_words)
-    defined = bool(reference) and (len(keys) == 1 or np.ptp(explanation.scores) > 0)
+        reference_words = [match for word in rationale.ranked or [] for match in _matching_words(word, words)]
+    best_first = [words[position] for position in context.order(explanation.scores, case) if is_annotated[position]]
+    settings = context.settings
+    ranking = distinct_words(best_first, settings.drop_stop_words)
+    reference = distinct_words(reference_words, settings.drop_stop_words)
+    is_defined = bool(reference) and (len(words) == 1 or np.ptp(explanation.scores) > 0)
     for k in settings.k:
         matched = len(set(ranking[:k]) & set(reference))
-        values[f"matched_at_{k}"] = matched if defined else None
-        values[f"recall_at_{k}"] = matched / len(reference) if defined else None
+        values[f"matched_at_{k}"] = matched if is_defined else None
+        values[f"recall_at_{k}"] = matched / len(reference) if is_defined else None
         if settings.drop_stop_words:
             # Here stop words take up places among the top k, and are dropped only afterwards.
-            cut_first = set(all_words[:k]) & set(reference)
-            values[f"recall_cut_first_at_{k}"] = len(cut_first) / len(reference) if defined else None
+            cut_first = set(best_first[:k]) & set(reference)
+            values[f"recall_cut_first_at_{k}"] = len(cut_first) / len(reference) if is_defined else None
         if rationale.ranked is not None:
-            values[f"rbo_at_{k}"] = rbo_at(ranking, reference, settings.rbo_p, k) if defined else None
+            values[f"rbo_at_{k}"] = rbo_at(ranking, reference, settings.rbo_p, k) if is_defined else None
     if rationale.ranked is not None:
-        values["rbo"] = rbo(ranking, reference, settings.rbo_p) if defined else None
+        values["rbo"] = rbo(ranking, reference, settings.rbo_p) if is_defined else None
     return values
 
 
-def distinct(keys: Sequence[str], drop_stop_words: bool) -> list[str]:
-    return [key for key in dict.fromkeys(keys) if not (drop_stop_words and key in STOP_WORDS)]
+def _matching_words(reference_word: str, text_words: list[str]) -> list[str]:
+    """The words that a reference's word stands for.
+
+    In scripts without spaces, it may cover several of the text's words, or a part of one.
+    """
+    if reference_word in text_words or not is_unspaced(reference_word):
+        return [reference_word]
+    return [word for word in text_words if word in reference_word or reference_word in word]
+
+
+def distinct_words(words: Sequence[str], drop_stop_words: bool) -> list[str]:
+    """Each word once, in the order of first appearance. The words must have been normalised by `match_key`."""
+    return [word for word in dict.fromkeys(words) if not (drop_stop_words and word in STOP_WORDS)]
 
 
 def rbo(first: Sequence[str], second: Sequence[str], p: float) -> float | None:
-    """Extrapolated rank-biased overlap of lists of unequal length (Webber, Moffat and Zobel 2010)."""
+    """The extrapolated rank-biased overlap of two rankings, with persistence `p` (Webber, Moffat and Zobel 2010).
+
+    The rankings may differ in length. Returns None if either is empty.
+    """
     short, long = sorted((first, second), key=len)
     s, length = len(short), len(long)
     if not s:
@@ -98,7 +112,8 @@ def rbo_at(first: Sequence[str], second: Sequence[str], p: float, k: int) -> flo
     return float((1 - p) * (agreement * p ** (depths - 1)).sum() + agreement[-1] * p**k)
 
 
-def mark_scores(scores: np.ndarray, marks: np.ndarray) -> Values:
+def auroc_and_auprc(scores: np.ndarray, marks: np.ndarray) -> Values:
+    """How well the scores detect the marked units. Both values are None if all marks, or all scores, are the same."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     if marks.all() or not marks.any() or np.ptp(scores) == 0:
@@ -106,9 +121,12 @@ def mark_scores(scores: np.ndarray, marks: np.ndarray) -> Values:
     return {"auroc": float(roc_auc_score(marks, scores)), "auprc": float(average_precision_score(marks, scores))}
 
 
-def _weight_correlation(keys: list[str], explanation: Explanation, weights: dict[str, list[float]]) -> float | None:
-    """Over distinct words. Unsigned scores are compared with the weights' size."""
-    words = [key for key in dict.fromkeys(keys) if key in weights]
-    scores = [explanation.scores[[key == word for key in keys]].mean() for word in words]
-    evidence = np.array([weights[word][explanation.target] for word in words])
+def _weight_correlation(words: list[str], explanation: Explanation, weights: dict[str, list[float]]) -> float | None:
+    """Spearman's correlation between each distinct word's mean score and the reference's weight for that word.
+
+    Unsigned scores are compared with the sizes of the weights.
+    """
+    weighted_words = [word for word in dict.fromkeys(words) if word in weights]
+    scores = [explanation.scores[[other == word for other in words]].mean() for word in weighted_words]
+    evidence = np.array([weights[word][explanation.target] for word in weighted_words])
     return spearman(scores, evidence if explanation.signed else np.abs(evidence))

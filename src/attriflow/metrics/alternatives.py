@@ -1,4 +1,7 @@
-"""Other evaluation choices, under which the same explanations are judged again. Nothing here imports torch."""
+"""Alternatives: evaluations with one setting changed, under which the same explanations are judged again.
+
+Nothing here imports torch.
+"""
 
 import json
 from typing import Annotated, Literal, get_args
@@ -15,11 +18,15 @@ _Baseline = Literal["zero", "minimum", "blur"]
 
 
 def baseline_name(value: object) -> object:
-    """Our name for a baseline that may be written as Quantus writes it."""
-    return "zero" if value == 0 else "minimum" if value == "black" else value
+    """Translate Quantus's way to write a baseline (`0`, `black`) into ours (`zero`, `minimum`). Other values stay."""
+    if value == 0:
+        return "zero"
+    if value == "black":
+        return "minimum"
+    return value
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -36,12 +43,14 @@ _STANDARD: dict[str, dict[str, list[JsonValue]]] = {
     },
     "image": {"perturb_baseline": [*get_args(_Baseline)], "patch": [16, 8]},
 }
+"""The values that `alternatives: standard` tries for each setting, for texts and for images."""
 _FOR_ANY_INPUT = ("rank_by", "fractions")
-_ELSEWHERE = {
+_REFUSED_SETTINGS = {
     "k": "Each k is a metric of its own, so list them all in 'evaluation.k'.",
     "baseline": "It changes the explanations, so sweep the methods' option 'baseline'. What a picture's removed "
     "pixels are set to is 'perturb_baseline'.",
 }
+"""The settings that cannot be alternatives, each with what to do instead."""
 
 
 class Alternative(Settings):
@@ -52,13 +61,14 @@ class Alternative(Settings):
 
     @property
     def name(self) -> str:
-        """As a config would write it."""
+        """The setting and its value as a config would write them, such as `rank_by: magnitude`."""
         is_word = isinstance(self.value, str) and self.setting != "replacement"
         # In the result files, a semicolon separates names.
         written = json.dumps(self.value, ensure_ascii=False).replace(";", r"\u003b")
         return f"{self.setting}: {self.value if is_word else written}"
 
     def fits(self, inputs: str) -> bool:
+        """Whether the changed setting applies to this kind of input, `text` or `image`."""
         return self.setting in _FOR_ANY_INPUT or (self.setting in _STANDARD["image"]) == (inputs == "image")
 
 
@@ -69,7 +79,7 @@ class Alternatives(Settings):
     """Other values of `evaluation.rank_by`, which says how signed scores are ranked."""
     replacement: list[str | None] = []
     """Other texts to put in place of a removed word. `null` deletes the word."""
-    fractions: list[Annotated[Fractions, BeforeValidator(_listed)]] = []
+    fractions: list[Annotated[Fractions, BeforeValidator(_as_list)]] = []
     """Other shares of the words or patches to remove. Each is one number, or a list of shares to average over."""
     faithfulness_on: list[Texts] = []
     """Other values of `evaluation.faithfulness_on`, which says on which examples faithfulness is measured."""
@@ -85,22 +95,30 @@ class Alternatives(Settings):
     """For images, other values of the metrics' option `patch`, the side of a patch in pixels."""
 
     def for_inputs(self, inputs: str) -> list[Alternative]:
-        """The standard ones for text or for images, and all of the user's own, each once."""
-        settings = (_STANDARD[inputs] if self.standard else {}, self.model_dump(exclude={"standard"}))
-        asked = (Alternative(setting=name, value=value) for part in settings for name in part for value in part[name])
-        return list({alternative.name: alternative for alternative in asked}.values())
+        """List each alternative once: the standard ones for `text` or `image` if asked for, then all the user's."""
+        standard = _STANDARD[inputs] if self.standard else {}
+        by_name: dict[str, Alternative] = {}
+        for setting, values in (*standard.items(), *self.model_dump(exclude={"standard"}).items()):
+            for value in values:
+                alternative = Alternative(setting=setting, value=value)
+                by_name[alternative.name] = alternative
+        return list(by_name.values())
 
 
-def _from_word_or_mapping(given: object) -> object:
-    if given is None or given == "standard":
-        return {"standard": given is not None}
-    if not isinstance(given, dict | Alternatives):
-        raise ValueError(f"{given!r} is not known. Write 'standard', or settings with lists of values.")
-    for name in _ELSEWHERE.keys() & dict(given).keys():
-        raise ValueError(f"'{name}' cannot be an alternative. {_ELSEWHERE[name]}")
-    return {name: values if name == "standard" else _listed(values) for name, values in dict(given).items()}
+def _from_word_or_mapping(written: object) -> object:
+    """Expand the config's short forms: `null`, the word `standard`, and one value in place of a list."""
+    if written is None or written == "standard":
+        return {"standard": written is not None}
+    if not isinstance(written, dict | Alternatives):
+        raise ValueError(f"{written!r} is not known. Write 'standard', or settings with lists of values.")
+    settings = dict(written)
+    for name in settings:
+        if name in _REFUSED_SETTINGS:
+            raise ValueError(f"'{name}' cannot be an alternative. {_REFUSED_SETTINGS[name]}")
+    return {name: values if name == "standard" else _as_list(values) for name, values in settings.items()}
 
 
-GivenAlternatives = Annotated[
+WrittenAlternatives = Annotated[
     Alternatives, BeforeValidator(_from_word_or_mapping, json_schema_input_type=Literal["standard"] | Alternatives)
 ]
+"""The type of `evaluation.alternatives` in a config, which accepts the short forms too."""

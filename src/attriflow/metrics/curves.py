@@ -9,37 +9,43 @@ from collections.abc import Iterable
 import numpy as np
 
 from attriflow.metrics.cases import Case, Context, Results, Values
-from attriflow.metrics.faithfulness import ask
+from attriflow.metrics.faithfulness import class_probabilities
 
 _PERCENTS = np.arange(0, 101, 10)
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, step: int | None = None) -> Results:
+    """Yield each explanation's two curves, of one minus the true label's probability, and the area under each."""
     for case in filter(context.judges_faithfulness, cases):
         example, label = case.example, case.record.label
-        words = len(example.words)
-        points = _PERCENTS * words / 100
-        steps = (list(range(step, words + 1, step)) or [words]) if step else []
-        sizes = _sizes_to_measure(points, steps)
+        n_words = len(example.words)
+        word_counts = _PERCENTS * n_words / 100
+        steps = (list(range(step, n_words + 1, step)) or [n_words]) if step else []
+        sizes = _sizes_to_measure(word_counts, steps)
         texts = {}
         for key, explanation in case.explanations.items():
             # With two classes, the margin of one is minus the margin of the other.
-            flipped = explanation.signed and not case.correct
-            order = context.order(-explanation.scores if flipped else explanation.scores, case)
+            is_flipped = explanation.signed and not case.correct
+            order = context.order(-explanation.scores if is_flipped else explanation.scores, case)
             for curve, ranking in (("insertion", order), ("deletion", order[::-1])):
                 texts[key, curve] = [example.keeping(ranking[:n], context.settings.replacement) for n in sizes]
-        answers = ask(case, context, (text for group in texts.values() for text in group))
-        for (key, curve), group in texts.items():
-            lost = [1 - answers[text][label] for text in group]
-            at_points = np.interp(points, sizes, lost)
+        probabilities = class_probabilities(
+            case, context, (text for curve_texts in texts.values() for text in curve_texts)
+        )
+        for (key, curve), curve_texts in texts.items():
+            lost = [1 - probabilities[text][label] for text in curve_texts]
+            at_points = np.interp(word_counts, sizes, lost)
             area = np.interp(steps, sizes, lost).mean() if steps else np.trapezoid(at_points, _PERCENTS / 100)
             values: Values = {f"{curve}_aopc": float(area)}
             values |= {f"{curve}_at_{p}": float(value) for p, value in zip(_PERCENTS, at_points, strict=True)}
-            defined = (case.correct or len(context.clf.labels) == 2) and np.ptp(case.explanations[key].scores) > 0
-            yield case, key, values if defined else dict.fromkeys(values)
+            is_defined = (case.correct or len(context.clf.labels) == 2) and np.ptp(case.explanations[key].scores) > 0
+            yield case, key, values if is_defined else dict.fromkeys(values)
 
 
 def _sizes_to_measure(points: np.ndarray, steps: list[int]) -> list[int]:
-    """The numbers of words to keep: the steps, and the two neighbours of each point that lies outside the steps."""
+    """The numbers of kept words at which the model must run.
+
+    They are the `steps`, and the whole numbers on both sides of each point of the curve that lies outside the steps.
+    """
     outside = points[(points < steps[0]) | (points > steps[-1])] if steps else points
     return np.unique([*steps, *np.floor(outside), *np.ceil(outside)]).astype(int).tolist()

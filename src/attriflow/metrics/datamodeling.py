@@ -8,6 +8,7 @@ from attriflow.metrics.cases import Case, Context, Results, spearman
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, masks: int) -> Results:
+    """Yield each explanation's linear datamodeling score (LDS), over `masks` random subsets of the units."""
     for case in filter(context.judges_faithfulness, cases):
         example = case.example
         kept = context.rng("datamodeling", case).random((masks, len(example.words))) < 0.5

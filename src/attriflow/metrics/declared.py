@@ -1,4 +1,4 @@
-"""The built-in metrics, family by family. docs/metrics.md has their formulas."""
+"""The name, direction, range and role of each built-in metric, by metric family. docs/metrics.md has the formulas."""
 
 from attriflow.declarations.metric import Direction, Metric, Role
 
@@ -9,19 +9,20 @@ def _metric(
     name: str,
     label: str,
     direction: Direction,
-    ends: tuple[float | None, float | None],
+    value_range: tuple[float | None, float | None],
     role: Role,
     description: str,
-    lead: int = 0,
+    priority: int = 0,
     k_label: str = "",
 ) -> Metric:
+    """Declare a metric. Of a data set's headline metrics, the one with the highest `priority` is the main metric."""
     return Metric(
         name=name,
         label=label,
         direction=direction,
-        range=ends,
+        range=value_range,
         role=role,
-        lead=lead,
+        lead=priority,
         description=description,
         k_label=k_label,
     )
@@ -48,9 +49,9 @@ AGREEMENT = (
 )
 FAITHFULNESS = (
     _metric("comprehensiveness", "comprehensiveness", "higher", _SIGNED, "headline",
-            "How far the predicted class's probability falls when the top words are removed.", lead=2),
+            "How far the predicted class's probability falls when the top words are removed.", priority=2),
     _metric("sufficiency", "sufficiency", "lower", _SIGNED, "headline",
-            "How far the predicted class's probability falls when only the top words are kept.", lead=1),
+            "How far the predicted class's probability falls when only the top words are kept.", priority=1),
     _metric("accuracy_drop_at_{k}", "accuracy drop at {k}", "higher", _SIGNED, "minor",
             "How far the accuracy falls when the top k words are removed."),
     _metric("confidence_drop_at_{k}", "confidence drop at {k}", "higher", _SIGNED, "minor",
@@ -66,20 +67,21 @@ EVIDENCE = (
 )
 TOP_K_DROP = (
     _metric("log_probability_drop_at_{k}", "top-{k} drop", "higher", (None, None), "headline",
-            "How far the response's log-probability falls when the best k units are removed.", lead=2),
+            "How far the response's log-probability falls when the best k units are removed.", priority=2),
     _metric("output_drop_at_{k}", "top-{k} drop", "higher", (None, None), "headline",
-            "How far the similarity falls when the best k units are removed.", lead=2),
+            "How far the similarity falls when the best k units are removed.", priority=2),
 )
 DATAMODELING = (
     _metric("lds", "LDS", "higher", _SIGNED, "headline",
-            "How the sum of the kept units' scores correlates with the explained output, over random subsets.", lead=1),
+            "How the sum of the kept units' scores correlates with the explained output, over random subsets.",
+            priority=1),
     _metric("lds_log_probability", "LDS, log-probability", "higher", _SIGNED, "headline",
             "The same correlation with the response's log-probability, which ContextCite is fitted to."),
 )
 REMOVAL_ERROR = (
     _metric("removal_error", "removal error", "lower", _POSITIVE, "headline",
             "The squared error in predicting what deleting random words does to the output. The random control "
-            "predicts no change.", lead=1),
+            "predicts no change.", priority=1),
     _metric("removal_error_at_{k}", "mean squared error", "lower", _POSITIVE, "curve",
             "The removal error when k words are deleted.", k_label="words deleted"),
 )
@@ -95,7 +97,8 @@ CURVES = (
 )
 SRG = (
     _metric("srg", "SRG", "higher", (None, None), "headline",
-            "The mean gap in the explained output between removing the worst units first and the best first.", lead=1),
+            "The mean gap in the explained output between removing the worst units first and the best first.",
+            priority=1),
 )
 NORMALISED = (
     _metric("normalised_comprehensiveness", "normalised comprehensiveness", "higher", _SHARE, "headline",
@@ -111,15 +114,15 @@ RANDOMISATION = (
 )
 QUANTUS = (
     _metric("faithfulness_correlation", "correlation", "higher", _SIGNED, "headline",
-            "Quantus: how summed scores correlate with the logit's fall on random changes.", lead=1),
+            "Quantus: how summed scores correlate with the logit's fall on random changes.", priority=1),
 )
 PATCH_DELETION = (
     _metric("patch_deletion", "patch deletion", "higher", _SIGNED, "headline",
-            "How far the predicted class's probability falls when the top patches are removed.", lead=2),
+            "How far the predicted class's probability falls when the top patches are removed.", priority=2),
 )
 FUNNYBIRDS = (
     _metric("funnybirds/mx", "mX", "higher", _SHARE, "headline",
-            "The mean of FunnyBirds' completeness, correctness and contrastivity.", lead=3),
+            "The mean of FunnyBirds' completeness, correctness and contrastivity.", priority=3),
     _metric("funnybirds/{kind}", "{kind}", "higher", _SHARE, "minor", "One of FunnyBirds' protocols."),
 )
 # fmt: on

@@ -1,28 +1,29 @@
-"""Whether a method points at the evidence: the units that a reference marks."""
+"""The metric family `evidence`: how high a method ranks the units that a reference marks as the evidence."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from attriflow.metrics.cases import Case, Context, Results, Values
-from attriflow.metrics.marked_units import annotated_units, unit_grades
+from attriflow.metrics.marked_units import annotated_units, marked_units
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
+    """Yield whether each explanation's best unit is marked, and the reciprocal rank of its first marked unit."""
     for case in filter(context.judges_agreement, cases):
-        for name, rationales in context.references.items():
+        for reference_name, rationales in context.references.items():
             rationale = rationales.get(case.record.id)
             if rationale is None or rationale.marked is None:
                 continue
             for key, explanation in case.explanations.items():
-                marks = unit_grades([(*span, 1.0) for span in rationale.marked], explanation, case.record) > 0
+                is_marked = marked_units(rationale.marked, explanation, case.record)
                 is_annotated = annotated_units(rationale, explanation)
-                ranked = np.array(
-                    [marks[unit] for unit in context.order(explanation.scores, case) if is_annotated[unit]]
-                )
-                rank = int(ranked.argmax()) + 1 if ranked.any() and not ranked.all() else None
+                order = context.order(explanation.scores, case)
+                marks_by_rank = np.array([is_marked[unit] for unit in order if is_annotated[unit]])
+                is_defined = np.ptp(explanation.scores) > 0 and marks_by_rank.any() and not marks_by_rank.all()
+                rank = int(marks_by_rank.argmax()) + 1 if is_defined else None
                 values: Values = {
-                    f"evidence_first/{name}": rank and rank == 1,
-                    f"evidence_rank/{name}": rank and 1 / rank,
+                    f"evidence_first/{reference_name}": None if rank is None else rank == 1,
+                    f"evidence_rank/{reference_name}": None if rank is None else 1 / rank,
                 }
-                yield case, key, values if np.ptp(explanation.scores) > 0 else dict.fromkeys(values)
+                yield case, key, values

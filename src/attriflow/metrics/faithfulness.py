@@ -1,7 +1,6 @@
-"""What the model does when a method's top words are removed, or kept alone."""
+"""The metric family `faithfulness`: what the model does when a method's top words are removed, or kept alone."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,64 +10,70 @@ from attriflow.metrics.cases import Case, Context, Key, Results, Values
 Probabilities = dict[Input, np.ndarray]
 
 
-def ask(case: Case, context: Context, texts: Iterable[Input]) -> Probabilities:
-    """Class probabilities of the text and its perturbations. Methods often agree, and each text runs once."""
+def class_probabilities(case: Case, context: Context, texts: Iterable[Input]) -> Probabilities:
+    """The class probabilities of the example's text and of these perturbed texts, by text.
+
+    Methods often lead to the same perturbed text, and the model runs only once on each.
+    """
     distinct = sorted({case.example.input, *texts})
-    logits = case.once("logits", distinct, context.clf.query)
+    logits = case.cached_outputs("logits", distinct, context.clf.query)
     return dict(zip(distinct, context.clf.objective.probabilities(logits), strict=True))
 
 
-def fraction_sizes(words: int, fractions: Iterable[float]) -> list[int]:
-    return [max(1, int(fraction * words + 0.5)) for fraction in fractions]
+def fraction_sizes(n_units: int, fractions: Iterable[float]) -> list[int]:
+    """Turn each share of `n_units` words or patches into a whole number of them, which is at least one."""
+    return [max(1, int(fraction * n_units + 0.5)) for fraction in fractions]
 
 
-@dataclass
-class _Perturbed:
-    """One text without each method's top words, and with only those."""
+class _PerturbedTexts:
+    """One example's text without each method's top words, and with only those words."""
 
-    sizes: list[int]
-    """How many words each of the `fractions` is."""
-    without: dict[Key, dict[int, Input]]
-    only: dict[Key, list[Input]]
-
-    @classmethod
-    def of(cls, case: Case, context: Context) -> "_Perturbed":
+    def __init__(self, case: Case, context: Context) -> None:
         example, settings = case.example, context.settings
-        perturbed = cls(sizes := fraction_sizes(len(example.words), settings.fractions), {}, {})
+        self.sizes = fraction_sizes(len(example.words), settings.fractions)
+        """The number of words for each share in `evaluation.fractions`."""
+        self.without_top: dict[Key, dict[int, Input]] = {}
+        """For each method, the text without its top n words, by n."""
+        self.only_top: dict[Key, list[Input]] = {}
+        """For each method, the text with only its top words, for each of the `sizes`."""
+        counts = {*self.sizes, *settings.k}
         for key, explanation in case.explanations.items():
             order = context.order(explanation.scores, case)
-            counts = {*sizes, *settings.k}
-            perturbed.without[key] = {n: example.keeping(order[n:], settings.replacement) for n in counts}
-            perturbed.only[key] = [example.keeping(order[:n], settings.replacement) for n in sizes]
-        return perturbed
+            self.without_top[key] = {n: example.keeping(order[n:], settings.replacement) for n in counts}
+            self.only_top[key] = [example.keeping(order[:n], settings.replacement) for n in self.sizes]
 
     def texts(self) -> list[Input]:
-        return [text for key in self.only for text in (*self.without[key].values(), *self.only[key])]
+        return [text for key in self.only_top for text in (*self.without_top[key].values(), *self.only_top[key])]
 
 
-def ask_ahead(case: Case, contexts: list[Context]) -> None:
-    """Run the texts of all these choices together, so that they fill batches and share their beginnings."""
-    judging = [context for context in contexts if context.judges_faithfulness(case)]
-    if judging:
-        ask(case, judging[0], (text for context in judging for text in _Perturbed.of(case, context).texts()))
+def prefetch(case: Case, contexts: list[Context]) -> None:
+    """Run the model on the perturbed texts of all alternatives at once, and cache its outputs in `case`.
+
+    Together, the texts fill batches and share their beginnings.
+    """
+    applicable = [context for context in contexts if context.judges_faithfulness(case)]
+    if applicable:
+        texts = [text for context in applicable for text in _PerturbedTexts(case, context).texts()]
+        class_probabilities(case, applicable[0], texts)
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
-    settings = context.settings
+    """Yield each explanation's comprehensiveness and sufficiency, and the drops without its top k words."""
     for case in filter(context.judges_faithfulness, cases):
-        example, perturbed = case.example, _Perturbed.of(case, context)
-        sizes, without, only = perturbed.sizes, perturbed.without, perturbed.only
-        answers = ask(case, context, perturbed.texts())
-        before, target, label = answers[example.input], case.predicted, case.record.label
+        example, target = case.example, case.predicted
+        perturbed = _PerturbedTexts(case, context)
+        probabilities = class_probabilities(case, context, perturbed.texts())
+        before = probabilities[example.input][target]
         for key, explanation in case.explanations.items():
+            without_top = {n: probabilities[text] for n, text in perturbed.without_top[key].items()}
             values: Values = {
-                "comprehensiveness": before[target] - np.mean([answers[without[key][n]][target] for n in sizes]),
-                "sufficiency": before[target] - np.mean([answers[text][target] for text in only[key]]),
+                "comprehensiveness": before - np.mean([without_top[n][target] for n in perturbed.sizes]),
+                "sufficiency": before - np.mean([probabilities[text][target] for text in perturbed.only_top[key]]),
             }
-            for k in settings.k:
-                after = answers[without[key][k]]
-                values[f"accuracy_drop_at_{k}"] = float(case.correct) - float(after.argmax() == label)
-                values[f"confidence_drop_at_{k}"] = before[target] - after[target]
+            for k in context.settings.k:
+                after = without_top[k]
+                values[f"accuracy_drop_at_{k}"] = float(case.correct) - float(after.argmax() == case.record.label)
+                values[f"confidence_drop_at_{k}"] = before - after[target]
                 values[f"emptied_at_{k}"] = float(k >= len(example.words))
             ranks_nothing = len(example.words) > 1 and np.ptp(explanation.scores) == 0
             yield case, key, dict.fromkeys(values) if ranks_nothing else values

@@ -16,6 +16,7 @@ We differ from the official code in three places, and `official_quirks` gives it
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,76 +28,106 @@ from attriflow.data.sources.funnybirds import find_root, read_classes, without_a
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative, spearman
 
 THRESHOLDS = np.linspace(0.01, 0.5, 80)
+"""The thresholds to choose from. A region is important if it holds more than this share of the map's sum."""
 _NEGLIGIBLE = 0.05
+"""A region is irrelevant to the model if removing it lowers the true class's logit by less than this share."""
 _BY_THRESHOLD = ("csdc", "preservation", "deletion", "distractibility")
+"""The protocols whose values depend on the threshold. CSDC is the controlled synthetic data check."""
 
 
 class Bird:
-    """One test picture: its regions, and the model's logits under each intervention, each computed once."""
+    """One FunnyBirds test picture: its regions, and the model's logits when some of them are removed.
 
-    def __init__(self, clf: Any, sample: Sample, objects: int, intact: np.ndarray) -> None:
-        self.clf, self.sample, self.label, self.intact = clf, sample, sample.label, intact
-        self._kept: dict[frozenset[str], np.ndarray] = {}
-        colours = PART_COLOURS | {str(index): [(204, 204, 204 + index)] for index in range(objects)}
+    The regions are the bird's five parts, followed by the background objects.
+    """
+
+    def __init__(self, clf: Any, sample: Sample, n_objects: int, intact_logits: np.ndarray) -> None:
+        self.clf = clf
+        self.sample = sample
+        self.label = sample.label
+        self._logits_by_kept_parts: dict[frozenset[str], np.ndarray] = {}
+        region_colours = PART_COLOURS | {str(index): [(204, 204, 204 + index)] for index in range(n_objects)}
         part_map = np.asarray(load_picture(without_alpha(sample.part_map), str(sample.part_map)))
-        self.regions = list(colours)
         # Left and right are dilated apart and added, so that their overlap counts twice.
         masks = [
-            sum(maximum_filter((part_map == c).all(-1), 5).astype(np.float32) for c in own) for own in colours.values()
+            sum(maximum_filter((part_map == colour).all(-1), 5).astype(np.float32) for colour in colours)
+            for colours in region_colours.values()
         ]
         self.masks = np.reshape(masks, (len(masks), -1))
-        removed = [self.without([part]) for part in PARTS] + [
-            self._ask(sample.without_object(i)) for i in range(objects)
-        ]
-        self.effects = intact[self.label] - np.array(removed)[:, self.label]
-        self.relevant = (self.effects > 0) & (self.effects >= _NEGLIGIBLE * abs(intact[self.label]))
+        """Each region's pixels: (regions, pixels)."""
+        logits_without = [self.without([part]) for part in PARTS]
+        logits_without += [self._logits(sample.without_object(index)) for index in range(n_objects)]
+        self.effects = intact_logits[self.label] - np.array(logits_without)[:, self.label]
+        """For each region, how far the true class's logit falls without it."""
+        self.relevant = (self.effects > 0) & (self.effects >= _NEGLIGIBLE * abs(intact_logits[self.label]))
 
-    def _ask(self, path: Any) -> np.ndarray:
+    def _logits(self, path: Path) -> np.ndarray:
         return self.clf.query([self.clf.pixels(without_alpha(path), str(path))])[0]
 
     def keeping(self, parts: Collection[str]) -> np.ndarray:
-        if frozenset(parts) not in self._kept:
-            self._kept[frozenset(parts)] = self._ask(self.sample.keeping(parts))
-        return self._kept[frozenset(parts)]
+        """The model's logits for the picture in which the bird has only these parts. They are computed once."""
+        kept = frozenset(parts)
+        if kept not in self._logits_by_kept_parts:
+            self._logits_by_kept_parts[kept] = self._logits(self.sample.keeping(parts))
+        return self._logits_by_kept_parts[kept]
 
     def without(self, parts: Collection[str]) -> np.ndarray:
+        """The model's logits for the picture in which the bird lacks these parts."""
         return self.keeping(set(PARTS) - set(parts))
 
     def importance(self, scores: np.ndarray) -> np.ndarray:
+        """The sum of a map's scores within each region."""
         return self.masks @ scores.ravel()
 
     def important(self, scores: np.ndarray) -> np.ndarray:
-        """(thresholds, regions)."""
+        """Whether a map makes each region important, under each threshold: (thresholds, regions)."""
         return self.importance(scores) > THRESHOLDS[:, None] * scores.sum()
 
 
-def _parts(important: np.ndarray) -> set[str]:
-    return {part for part, chosen in zip(PARTS, important, strict=False) if chosen}
+def _important_parts(is_important: np.ndarray) -> set[str]:
+    """The names of the bird's parts among the important regions. Background objects are left out."""
+    return {part for part, chosen in zip(PARTS, is_important, strict=False) if chosen}
 
 
 def _protocols(
     bird: Bird, maps: dict[int, np.ndarray], predicted: int, classes: Classes, quirks: bool
 ) -> dict[str, Any]:
-    """NaN is undefined. The first four hold a value for each threshold."""
+    """One method's value on each protocol, for one picture. `maps` holds the method's map for each class.
+
+    An undefined value is NaN. The protocols in `_BY_THRESHOLD` have a value for each threshold.
+    """
     label, undefined = bird.label, np.full(len(THRESHOLDS), np.nan)
-    found: dict[str, Any] = dict.fromkeys(_BY_THRESHOLD, undefined) | {"single_deletion": np.nan}
+    values: dict[str, Any] = dict.fromkeys(_BY_THRESHOLD, undefined) | {"single_deletion": np.nan}
     if quirks or not is_uninformative(maps[predicted]):
-        chosen = [_parts(row) for row in bird.important(maps[predicted])]
-        found["preservation"] = np.array([bird.keeping(parts).argmax() == predicted for parts in chosen], float)
-        found["deletion"] = np.array([bird.without(parts).argmax() != predicted for parts in chosen], float)
+        parts_by_threshold = [_important_parts(row) for row in bird.important(maps[predicted])]
+        values["preservation"] = np.array(
+            [bird.keeping(parts).argmax() == predicted for parts in parts_by_threshold], float
+        )
+        values["deletion"] = np.array(
+            [bird.without(parts).argmax() != predicted for parts in parts_by_threshold], float
+        )
     if quirks or not is_uninformative(maps[label]):
         important = bird.important(maps[label])
         if predicted == label:
-            sets = [] if quirks and label == len(classes.variants) - 1 else classes.sufficient_sets(label)
-            found["csdc"] = np.array([max((len(s & _parts(r)) / len(s) for s in sets), default=0) for r in important])
+            sufficient_sets = [] if quirks and label == len(classes.variants) - 1 else classes.sufficient_sets(label)
+            values["csdc"] = np.array([_best_overlap(_important_parts(row), sufficient_sets) for row in important])
         if not bird.relevant.all():
-            found["distractibility"] = 1 - important[:, ~bird.relevant].mean(axis=1)
+            values["distractibility"] = 1 - important[:, ~bird.relevant].mean(axis=1)
         correlation = spearman(bird.importance(maps[label])[: len(PARTS)], bird.effects[: len(PARTS)])
-        found["single_deletion"] = np.nan if correlation is None else (1 + correlation) / 2
-    return found | {"target_sensitivity": _target_sensitivity(bird, maps, classes, quirks)}
+        values["single_deletion"] = np.nan if correlation is None else (1 + correlation) / 2
+    return values | {"target_sensitivity": _target_sensitivity(bird, maps, classes, quirks)}
+
+
+def _best_overlap(parts: set[str], sufficient_sets: Iterable[set[str]]) -> float:
+    """The largest share that `parts` covers of any set of parts that suffices to tell the bird's class."""
+    return max((len(sufficient & parts) / len(sufficient) for sufficient in sufficient_sets), default=0)
 
 
 def _target_sensitivity(bird: Bird, maps: dict[int, np.ndarray], classes: Classes, quirks: bool) -> float:
+    """Whether the maps of two rival classes each favour the parts that their class shares with the bird, from 0 to 1.
+
+    The value is NaN if there are no such rivals, or if the model itself does not rely on the shared parts.
+    """
     rivals, disjoint = classes.rivals(bird.label)
     if not rivals or not (disjoint or quirks):
         return np.nan
@@ -112,9 +143,9 @@ def _target_sensitivity(bird: Bird, maps: dict[int, np.ndarray], classes: Classe
 
 
 def influence(values: np.ndarray) -> np.ndarray:
-    """One number an image whose mean is the protocol's score, though the protocol skips some images.
+    """Give every picture a number, such that their mean is the protocol's score. Skipped pictures are NaN in `values`.
 
-    Sums of these give the combined scores exactly, and intervals by the delta method.
+    Sums of these numbers give the combined scores exactly, and their intervals by the delta method.
     """
     defined = ~np.isnan(values)
     count = defined.sum(axis=0)
@@ -124,11 +155,13 @@ def influence(values: np.ndarray) -> np.ndarray:
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, official_quirks: bool) -> Results:
+    """Yield each method's values on the FunnyBirds protocols. All pictures are read first, to choose a threshold."""
     assert context.source is not None
     root = find_root(context.source)
-    classes, seen = read_classes(root), []
-    found: dict[Key, list[dict[str, Any]]] = defaultdict(list)
-    says_nothing: dict[Key, list[bool]] = defaultdict(list)
+    classes = read_classes(root)
+    judged_cases = []
+    rows_by_method: dict[Key, list[dict[str, Any]]] = defaultdict(list)
+    blank_maps: dict[Key, list[bool]] = defaultdict(list)
     relevant_objects: list[bool] = []
     for case in cases:
         sample = Sample(root, case.record.label, case.record.id.split("-")[1])
@@ -136,12 +169,12 @@ def evaluate(cases: Iterable[Case], context: Context, *, official_quirks: bool) 
         relevant_objects += bird.relevant[len(PARTS) :].tolist()
         for key, by_target in case.by_target.items():
             maps = {target: explanation.scores for target, explanation in by_target.items()}
-            found[key].append(_protocols(bird, maps, case.predicted, classes, official_quirks))
+            rows_by_method[key].append(_protocols(bird, maps, case.predicted, classes, official_quirks))
             is_blank = is_uninformative(maps[bird.label]) or is_uninformative(maps[case.predicted])
-            says_nothing[key].append(is_blank and not official_quirks)
-        seen.append(Case(replace(case.record, image=None), case.predicted, {}))
+            blank_maps[key].append(is_blank and not official_quirks)
+        judged_cases.append(Case(replace(case.record, image=None), case.predicted, {}))
     context.notes["background_independence"] = 1 - np.mean(relevant_objects) if relevant_objects else None
-    for key, rows in found.items():
+    for key, rows in rows_by_method.items():
         table = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
         csdc, preservation, deletion, distractibility = (influence(table[name]) for name in _BY_THRESHOLD)
         completeness = ((csdc + preservation + deletion) / 3 + distractibility) / 2
@@ -153,6 +186,6 @@ def evaluate(cases: Iterable[Case], context: Context, *, official_quirks: bool) 
         ) / 3
         # `influence` gives a skipped image the method's mean, which would reward a blank map on a hard image.
         for name in ("completeness", "mx"):
-            table[name] = np.where(says_nothing[key], np.nan, table[name])
-        for index, case in enumerate(seen):
+            table[name] = np.where(blank_maps[key], np.nan, table[name])
+        for index, case in enumerate(judged_cases):
             yield case, key, {f"funnybirds/{name}": values[index] for name, values in table.items()}

@@ -1,30 +1,34 @@
-"""Running a family of metrics under the study's own choices, and again under each alternative."""
+"""Running a metric family under the study's own settings, and again under each alternative."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from attriflow.metrics.alternatives import Alternative
 from attriflow.metrics.cases import Case, Context, Key, Values
-from attriflow.metrics.registry import Family
+from attriflow.metrics.registry import MetricFamily
 from attriflow.registry import Options
 
 
 def judge(
-    family: Family,
+    family: MetricFamily,
     name: str,
     options: Options,
     alternatives: Sequence[Alternative],
     cases: Iterable[Case],
     context: Context,
 ) -> Iterator[tuple[int, Case, Key, Values]]:
-    """The family's results, each with the number of its choice: 0 for the study's own, and then the alternatives."""
-    choices = [(context, options), *(_changed(family, context, options, one) for one in alternatives)]
-    # An example goes through all the choices while the model's answers about it are at hand.
-    for group in ([case] for case in cases) if alternatives else [cases]:
-        for number, (chosen_context, chosen_options) in enumerate(choices):
-            # Only after the study's own choice, whose batches and so whose rounding must not depend on the others.
-            if number == 1 and family.asks_ahead:
-                family.load().ask_ahead(next(iter(group)), [other for other, _ in choices[1:]])
+    """Compute a metric family, which the study calls `name`, under the study's settings and under each alternative.
+
+    Yields each result with a number before it: 0 for the study's settings, and from 1 for the alternatives.
+    """
+    changed = [_apply_alternative(family, context, options, alternative) for alternative in alternatives]
+    # An example goes through all the alternatives while the model's outputs for it are still cached.
+    groups = ([case] for case in cases) if alternatives else [cases]
+    for group in groups:
+        for number, (chosen_context, chosen_options) in enumerate([(context, options), *changed]):
+            # The study's own settings run first, since their batches and rounding must not depend on the alternatives.
+            if number == 1 and family.prefetches:
+                family.load().prefetch(next(iter(group)), [changed_context for changed_context, _ in changed])
             if family.plugin:
                 results = family.load().evaluate(group, chosen_context, family, name, chosen_options)
             else:
@@ -32,7 +36,10 @@ def judge(
             yield from ((number, case, key, values) for case, key, values in results)
 
 
-def _changed(family: Family, context: Context, options: Options, alternative: Alternative) -> tuple[Context, Options]:
+def _apply_alternative(
+    family: MetricFamily, context: Context, options: Options, alternative: Alternative
+) -> tuple[Context, Options]:
+    """The context and options with the alternative's change, which goes into whichever of them holds that setting."""
     change = {alternative.setting: alternative.value}
     if alternative.setting in family.settings:
         return replace(context, settings=context.settings.model_copy(update=change)), options

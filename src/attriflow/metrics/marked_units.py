@@ -1,4 +1,4 @@
-"""From a rationale's characters to an explanation's units."""
+"""Mapping a rationale's spans of characters onto an explanation's units, such as its words or sentences."""
 
 from collections.abc import Sequence
 
@@ -11,18 +11,28 @@ from attriflow.methods.explanation import Explanation
 
 
 def unit_grades(graded: Sequence[tuple[int, int, float]], explanation: Explanation, record: Record) -> np.ndarray:
-    """For each unit, the strongest score among the spans that it touches."""
-    starts, grades = record.starts(), []
-    for field, (first, last) in zip(_fields(explanation), explanation.spans or [], strict=True):
-        touched = [grade for a, b, grade in graded if a < starts[field] + last and starts[field] + first < b]
-        grades.append(max(touched, key=abs, default=0.0))
+    """For each unit, the grade of largest size among the spans (start, end, grade) that overlap it, or else 0."""
+    field_starts = record.starts()
+    grades = []
+    for field, (first, last) in zip(_unit_fields(explanation), explanation.spans or [], strict=True):
+        offset = field_starts[field]
+        overlapping = [grade for start, end, grade in graded if start < offset + last and offset + first < end]
+        grades.append(max(overlapping, key=abs, default=0.0))
     return np.array(grades)
 
 
+def marked_units(spans: Sequence[tuple[int, int]], explanation: Explanation, record: Record) -> np.ndarray:
+    """For each unit, whether any of the marked spans overlaps it."""
+    return unit_grades([(*span, 1.0) for span in spans], explanation, record) > 0
+
+
 def annotated_units(rationale: Rationale, explanation: Explanation) -> np.ndarray:
-    """A field that nobody was asked to mark says nothing about a method."""
-    return np.array([not rationale.fields or field in rationale.fields for field in _fields(explanation)])
+    """For each unit, whether it lies in a field that the rationale covers.
+
+    A field that nobody was asked to mark says nothing about a method.
+    """
+    return np.array([not rationale.fields or field in rationale.fields for field in _unit_fields(explanation)])
 
 
-def _fields(explanation: Explanation) -> list[str]:
+def _unit_fields(explanation: Explanation) -> list[str]:
     return explanation.fields or [TEXT] * len(explanation.scores)

@@ -1,10 +1,10 @@
-"""Comprehensiveness and sufficiency between the least and the most that any order can reach on this model and text.
+"""Comprehensiveness and sufficiency, scaled between the least and the most that any order of the words can reach.
 
 This is the normalised area over the perturbation curve of Edin et al., arXiv 2408.08137. Raw values do not compare
-between models, because those limits differ.
+between models, because those limits differ with the model and the text.
 
-The normalised limits are exact for up to 8 words. Longer texts take a beam search, and a method that does better than
-the beam scores 0 or 1. Where all orders are alike, or beyond `max_words`, there is no value.
+The limits are exact for texts of up to `exact_words` words, 8 by default. Longer texts take a beam search, and a method
+that does better than the beam scores 0 or 1. Where all orders are alike, or beyond `max_words`, there is no value.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -14,18 +14,22 @@ import numpy as np
 from attriflow.metrics.cases import Case, Context, Results, Values
 
 Removed = frozenset[int]
-_NO_SPAN = 1e-6
+"""The positions of the words that are removed from a text."""
+_MIN_SPAN = 1e-6
+"""If the best and the worst order's areas differ by no more than this, all orders count as alike."""
 _NAMES = ("normalised_comprehensiveness", "normalised_sufficiency")
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, exact_words: int, beam: int, max_words: int) -> Results:
+    """Yield each explanation's normalised comprehensiveness and sufficiency."""
     for case in filter(context.judges_faithfulness, cases):
-        words, curve = len(case.example.words), _Curve(case, context)
-        width = None if words <= exact_words else beam
-        limits = [curve.extreme_area(sign, width) for sign in (-1, 1)] if words <= max_words else [0, 0]
+        n_words = len(case.example.words)
+        curve = _Curve(case, context)
+        beam_width = None if n_words <= exact_words else beam
+        limits = [curve.extreme_area(sign, beam_width) for sign in (-1, 1)] if n_words <= max_words else [0, 0]
         for key, explanation in case.explanations.items():
             values: Values = dict.fromkeys(_NAMES)
-            if limits[1] - limits[0] > _NO_SPAN and np.ptp(explanation.scores) > 0:
+            if limits[1] - limits[0] > _MIN_SPAN and np.ptp(explanation.scores) > 0:
                 order = context.order(explanation.scores, case)
                 areas = np.array([curve.area(order), curve.area(order[::-1])])
                 # A method's order may do better than the beam's.
@@ -34,33 +38,40 @@ def evaluate(cases: Iterable[Case], context: Context, *, exact_words: int, beam:
 
 
 class _Curve:
-    """The predicted class's probability as words are removed one by one. Each text is asked once."""
+    """The fall in the predicted class's probability as one text's words are removed. Each subset is run once."""
 
     def __init__(self, case: Case, context: Context) -> None:
-        self.case, self.replacement = case, context.settings.replacement
+        self.case = case
+        self.replacement = context.settings.replacement
         self.words = frozenset(range(len(case.example.words)))
-        self.known: dict[Removed, float] = {}
+        self.probabilities: dict[Removed, float] = {}
 
     def falls(self, removals: Collection[Removed]) -> list[float]:
-        if new := [gone for gone in dict.fromkeys((frozenset[int](), *removals)) if gone not in self.known]:
-            texts = [self.case.example.keeping(self.words - gone, self.replacement) for gone in new]
-            self.known |= dict(zip(new, np.exp(self.case.measure(texts)[1]), strict=True))
-        return [self.known[frozenset()] - self.known[gone] for gone in removals]
+        """How far the probability falls without each of these sets of words."""
+        nothing: Removed = frozenset()
+        unmeasured = [removed for removed in dict.fromkeys((nothing, *removals)) if removed not in self.probabilities]
+        if unmeasured:
+            texts = [self.case.example.keeping(self.words - removed, self.replacement) for removed in unmeasured]
+            self.probabilities |= dict(zip(unmeasured, np.exp(self.case.measure(texts)[1]), strict=True))
+        return [self.probabilities[nothing] - self.probabilities[removed] for removed in removals]
 
     def area(self, order: Sequence[int]) -> float:
+        """The mean fall as the words are removed one by one, in this order."""
         return float(np.mean(self.falls([frozenset(order[:size]) for size in range(1, len(order) + 1)])))
 
-    def extreme_area(self, sign: int, width: int | None) -> float:
-        """The largest area, or with -1 the smallest. Exact without a beam's width.
+    def extreme_area(self, sign: int, beam_width: int | None) -> float:
+        """The largest area of any order of the words, or with `sign` -1 the smallest. Without a beam, it is exact.
 
-        What an order can still gain depends only on which words are gone, so each set keeps its best way there.
+        What an order can still gain depends only on which words are gone, so each set keeps only its best total.
         """
         best: dict[Removed, float] = {frozenset(): 0.0}
         for _ in self.words:
-            before: dict[Removed, float] = {}
-            for gone, total in best.items():
-                for larger in (gone | {word} for word in sorted(self.words - gone)):
-                    before[larger] = max(total, before.get(larger, -np.inf))
-            totals = [total + sign * fall for total, fall in zip(before.values(), self.falls(before), strict=True)]
-            best = dict(sorted(zip(before, totals, strict=True), key=lambda item: -item[1])[:width])
+            earlier_totals: dict[Removed, float] = {}
+            for removed, total in best.items():
+                for word in sorted(self.words - removed):
+                    larger = removed | {word}
+                    earlier_totals[larger] = max(total, earlier_totals.get(larger, -np.inf))
+            falls = self.falls(earlier_totals)
+            totals = [total + sign * fall for total, fall in zip(earlier_totals.values(), falls, strict=True)]
+            best = dict(sorted(zip(earlier_totals, totals, strict=True), key=lambda item: -item[1])[:beam_width])
         return sign * best[self.words] / len(self.words)

@@ -12,6 +12,7 @@ from attriflow.metrics.patches import Patches
 def evaluate(
     cases: Iterable[Case], context: Context, *, patch: int, fractions: list[float], perturb_baseline: str = "zero"
 ) -> Results:
+    """Yield each map's mean fall in probability, over the `fractions` of its best patches that are removed."""
     for case in cases:
         patches = Patches(case, patch, perturb_baseline)
         before = softmax(patches.logits_without([frozenset()])[0])[case.predicted]

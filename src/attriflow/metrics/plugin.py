@@ -1,7 +1,7 @@
-"""Running a user's metric.
+"""Running a metric that a user has added with `register_metric`, and checking what it returns.
 
-It returns one number, or an array or tensor of one element. A value that passes its range by up to 1e-6 is rounding,
-and counts as that bound.
+The user's function returns one number, or an array or tensor of one element. A value that passes the metric's range by
+up to 1e-6 is taken for rounding, and counts as that bound.
 """
 
 import math
@@ -12,29 +12,30 @@ import numpy as np
 
 from attriflow.errors import AttriflowError
 from attriflow.metrics.cases import Case, Context, Results
-from attriflow.metrics.registry import Family
+from attriflow.metrics.registry import MetricFamily
 from attriflow.registry import Options, blaming
 
 _ROUNDING = 1e-6
 """How far float32 arithmetic may carry a value past a bound, relative to max(1, |bound|)."""
 
 
-def evaluate(cases: Iterable[Case], context: Context, family: Family, name: str, options: Options) -> Results:
+def evaluate(cases: Iterable[Case], context: Context, family: MetricFamily, name: str, options: Options) -> Results:
+    """Yield the value of the user's function for each explanation, under the `name` that the study gives the metric."""
     assert family.plugin is not None
     for case in cases:
         for key, explanation in case.explanations.items():
-            # Its best unit would be the first, which says nothing about the method.
+            # Among equal scores the best unit would be the first, which says nothing about the method.
             if explanation.scores.size > 1 and np.ptp(explanation.scores) == 0:
                 yield case, key, {name: None}
                 continue
             place = f"the example '{case.record.id}' and the method '{key[0]}'"
             with blaming(f"The metric '{family.name}', for {place},", family.plugin_file):
                 value = family.plugin(context.clf, case.example, explanation, rng=context.rng(name, case), **options)
-            yield case, key, {name: None if value is None else _checked(value, family, place)}
+            yield case, key, {name: None if value is None else _checked_value(value, family, place)}
 
 
-def _checked(value: object, family: Family, place: str) -> float | None:
-    """Give the value as a number within the metric's declared range. NaN is undefined, as None is."""
+def _checked_value(value: object, family: MetricFamily, place: str) -> float | None:
+    """Convert what a user's metric returned to a number within its declared range. NaN becomes None, for undefined."""
     fault = f"The metric '{family.name}' returned {reprlib.repr(value)} for {place}"
     number = _as_number(value)
     if number is None or math.isinf(number):
@@ -42,7 +43,11 @@ def _checked(value: object, family: Family, place: str) -> float | None:
     if math.isnan(number):
         return None
     least, most = family.metrics[0].range
-    nearest = min(max(number, -math.inf if least is None else least), math.inf if most is None else most)
+    nearest = number
+    if least is not None:
+        nearest = max(nearest, least)
+    if most is not None:
+        nearest = min(nearest, most)
     if abs(number - nearest) > _ROUNDING * max(1, abs(nearest)):
         raise AttriflowError(
             f"{fault}, outside its range ({least}, {most}). Correct the metric, or the 'range' that it registers."

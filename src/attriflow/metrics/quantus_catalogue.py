@@ -12,6 +12,7 @@ from attriflow.declarations.metric import Direction, Metric, Role
 from attriflow.errors import AttriflowError, suggest
 
 Judges = Literal["truth", "sizes", "zeros", "concentration", "steadiness", "dependence"]
+"""What a Quantus metric judges about a map. `_CAVEATS` spells out each choice."""
 _ROLES: dict[Judges, Role] = {
     "truth": "headline",
     "sizes": "headline",
@@ -34,78 +35,84 @@ _SHARE, _SIGNED, _POSITIVE, _ANY = (0, 1), (-1, 1), (0, None), (None, None)
 
 
 @dataclass(frozen=True)
-class Offer:
-    """A Quantus metric as we call it: with one image, and one score for each pixel."""
+class QuantusMetric:
+    """The description of one Quantus metric that we offer. We call it with one image, and one score for each pixel."""
 
     label: str
     judges: Judges
     direction: Direction
-    """Which values of ours are better. Quantus's own `score_direction` is not always right."""
+    """Whether a higher or a lower value, as we compute it, is better. Quantus's `score_direction` is not always
+    right."""
     range: tuple[float | None, float | None]
     meaning: str
+    """What the metric measures, as a phrase for the report."""
     baseline: str | None = None
-    """Quantus's default for `perturb_baseline`, under our name. None if that option has no effect."""
+    """Quantus's default for `perturb_baseline`, under our name for it. None if that option has no effect on the
+    metric."""
     needs: Mapping[str, object] = field(default_factory=dict)
-    """Options that give a meaningless number with any other value."""
+    """The options that must keep these values, because any other value gives a meaningless number."""
     bound: float = 0.0
-    """For a check, the value on whose better side a method must be shown to lie."""
+    """For a metric that is a check, the threshold. A method passes if its whole interval lies on the better side."""
 
 
 _BY_SIZE = {"abs": True}
-_HALF_ALIKE = 0.5
-"""A map that ignores the model, or the class, has a similarity of 1, and an unrelated map one of 0."""
+_SIMILARITY_BOUND = 0.5
+"""The similarity below which a randomisation check is passed. It lies halfway between a map that ignores the model or
+the class, with a similarity of 1, and an unrelated map, with 0."""
 # fmt: off
-_MPRT = Offer("MPRT", "dependence", "lower", _SIGNED, "the map's mean rank correlation as layers are redrawn",
-    bound=_HALF_ALIKE)
+_MPRT = QuantusMetric("MPRT", "dependence", "lower", _SIGNED, "the map's mean rank correlation as layers are redrawn",
+    bound=_SIMILARITY_BOUND)
 OFFERED = {
-    "FaithfulnessCorrelation": Offer("correlation", "truth", "higher", _SIGNED,
+    "FaithfulnessCorrelation": QuantusMetric("correlation", "truth", "higher", _SIGNED,
         "how summed scores correlate with the logit's fall on random changes", baseline="minimum"),
-    "FaithfulnessEstimate": Offer("Faithfulness Estimate", "truth", "higher", _SIGNED,
+    "FaithfulnessEstimate": QuantusMetric("Faithfulness Estimate", "truth", "higher", _SIGNED,
         "how scores correlate with the logit's fall when their values alone are replaced", baseline="minimum"),
-    "PixelFlipping": Offer("Pixel-Flipping", "truth", "lower", _POSITIVE,
+    "PixelFlipping": QuantusMetric("Pixel-Flipping", "truth", "lower", _POSITIVE,
         "the probability that is left as values are replaced, best first", baseline="minimum"),
-    "RegionPerturbation": Offer("Region-Perturbation", "truth", "higher", _SIGNED,
+    "RegionPerturbation": QuantusMetric("Region-Perturbation", "truth", "higher", _SIGNED,
         "the mean fall in probability as patches are replaced, best first", baseline="minimum"),
-    "Selectivity": Offer("Selectivity", "truth", "lower", _SHARE,
+    "Selectivity": QuantusMetric("Selectivity", "truth", "lower", _SHARE,
         "the mean probability that is left as patches are replaced, best first", baseline="minimum"),
-    "IROF": Offer("IROF", "truth", "higher", _ANY,
+    "IROF": QuantusMetric("IROF", "truth", "higher", _ANY,
         "the area over the curve of relative probability as superpixels are replaced, best first", baseline="mean"),
-    "ROAD": Offer("ROAD", "truth", "lower", _SHARE,
+    "ROAD": QuantusMetric("ROAD", "truth", "lower", _SHARE,
         "how often the prediction survives when the best pixels are filled in from their neighbours"),
-    "MonotonicityCorrelation": Offer("Monotonicity Correlation", "sizes", "higher", _SIGNED,
+    "MonotonicityCorrelation": QuantusMetric("Monotonicity Correlation", "sizes", "higher", _SIGNED,
         "the rank correlation of the scores with the squared change in probability", baseline="uniform",
         needs=_BY_SIZE),
-    "NonSensitivity": Offer("Non-Sensitivity", "zeros", "lower", _POSITIVE,
+    "NonSensitivity": QuantusMetric("Non-Sensitivity", "zeros", "lower", _POSITIVE,
         "how many values have a score but no effect, or an effect but no score", baseline="minimum",
         needs=_BY_SIZE | {"features_in_step": 1}),
-    "Sparseness": Offer("Sparseness", "concentration", "higher", _SHARE, "the map's Gini index", needs=_BY_SIZE),
-    "Complexity": Offer("Complexity", "concentration", "lower", _POSITIVE, "the map's entropy", needs=_BY_SIZE),
-    "EffectiveComplexity": Offer("Effective Complexity", "concentration", "lower", _POSITIVE,
+    "Sparseness": QuantusMetric("Sparseness", "concentration", "higher", _SHARE, "the map's Gini index",
+        needs=_BY_SIZE),
+    "Complexity": QuantusMetric("Complexity", "concentration", "lower", _POSITIVE, "the map's entropy", needs=_BY_SIZE),
+    "EffectiveComplexity": QuantusMetric("Effective Complexity", "concentration", "lower", _POSITIVE,
         "how many pixels have a score", needs=_BY_SIZE),
-    "MaxSensitivity": Offer("Max-Sensitivity", "steadiness", "lower", _POSITIVE,
+    "MaxSensitivity": QuantusMetric("Max-Sensitivity", "steadiness", "lower", _POSITIVE,
         "the map's largest relative change under noise"),
-    "AvgSensitivity": Offer("Avg-Sensitivity", "steadiness", "lower", _POSITIVE,
+    "AvgSensitivity": QuantusMetric("Avg-Sensitivity", "steadiness", "lower", _POSITIVE,
         "the map's mean relative change under noise"),
-    "LocalLipschitzEstimate": Offer("Local Lipschitz Estimate", "steadiness", "lower", _POSITIVE,
+    "LocalLipschitzEstimate": QuantusMetric("Local Lipschitz Estimate", "steadiness", "lower", _POSITIVE,
         "the map's largest change over the image's, under noise"),
     # It accepts `perturb_baseline`, but always fills with the image's minimum.
-    "Continuity": Offer("Continuity", "steadiness", "lower", _POSITIVE,
+    "Continuity": QuantusMetric("Continuity", "steadiness", "lower", _POSITIVE,
         "the map's largest change over the image's, as the image is shifted"),
-    "RelativeInputStability": Offer("Relative Input Stability", "steadiness", "lower", _POSITIVE,
+    "RelativeInputStability": QuantusMetric("Relative Input Stability", "steadiness", "lower", _POSITIVE,
         "the map's largest relative change over the image's, under noise"),
-    "RelativeOutputStability": Offer("Relative Output Stability", "steadiness", "lower", _POSITIVE,
+    "RelativeOutputStability": QuantusMetric("Relative Output Stability", "steadiness", "lower", _POSITIVE,
         "the map's largest relative change over the logits' change, under noise"),
-    "RelativeRepresentationStability": Offer("Relative Representation Stability", "steadiness", "lower", _POSITIVE,
-        "the map's largest relative change over the hidden layers', under noise"),
+    "RelativeRepresentationStability": QuantusMetric("Relative Representation Stability", "steadiness", "lower",
+        _POSITIVE, "the map's largest relative change over the hidden layers', under noise"),
     "MPRT": _MPRT,
     "ModelParameterRandomisation": _MPRT,
-    "SmoothMPRT": Offer("Smooth MPRT", "dependence", "lower", _SIGNED,
-        "the mean rank correlation of maps averaged over noise, as layers are redrawn", bound=_HALF_ALIKE),
-    "EfficientMPRT": Offer("Efficient MPRT", "dependence", "higher", (-1, None),
+    "SmoothMPRT": QuantusMetric("Smooth MPRT", "dependence", "lower", _SIGNED,
+        "the mean rank correlation of maps averaged over noise, as layers are redrawn", bound=_SIMILARITY_BOUND),
+    "EfficientMPRT": QuantusMetric("Efficient MPRT", "dependence", "higher", (-1, None),
         "the relative rise in the entropy of the map's histogram once all layers are redrawn"),
-    "RandomLogit": Offer("Random Logit", "dependence", "lower", _SIGNED,
-        "the map's structural similarity to the map for another class", bound=_HALF_ALIKE),
+    "RandomLogit": QuantusMetric("Random Logit", "dependence", "lower", _SIGNED,
+        "the map's structural similarity to the map for another class", bound=_SIMILARITY_BOUND),
 }
+"""The Quantus metrics that a study can use, by the name of their class."""
 _WORST_FIRST = "region_perturbation_lerf"
 _ONE_IMAGE = "It compares images with each other, and gets one at a time"
 REFUSED = {
@@ -124,11 +131,12 @@ REFUSED = {
         "It needs segmentation masks, which a study does not have. Use the data set and metric 'funnybirds'."),
     "Focus": "It needs mosaics of four labelled images. Use the data set and metric 'funnybirds'.",
 }
+"""The Quantus metrics that a study cannot use, each with the reason and what to use instead."""
 # fmt: on
 
 
-def offer_of(metric: str) -> Offer:
-    """Look up a class's name. A refused or unknown one is an error."""
+def offered_metric(metric: str) -> QuantusMetric:
+    """Look up a Quantus metric by the name of its class. Raises an error if it is refused or unknown."""
     if metric in REFUSED:
         raise AttriflowError(f"Quantus's {metric} cannot be used. {REFUSED[metric]}")
     if metric not in OFFERED:
@@ -137,24 +145,27 @@ def offer_of(metric: str) -> Offer:
 
 
 def takes_baseline(metric_class_name: str) -> bool:
-    """Whether `perturb_baseline` has an effect on this metric. It has none on one that we do not offer."""
+    """Whether the option `perturb_baseline` has an effect on this Quantus metric. False if we do not offer it."""
     return metric_class_name in OFFERED and OFFERED[metric_class_name].baseline is not None
 
 
 def result_name(metric: str, arguments: Mapping[str, object]) -> str:
-    """Name the metric in the results. An option that turns its direction round gives it another name."""
+    """A Quantus metric's name in the results: its class's name in snake case.
+
+    An option that reverses the metric's direction gives it another name.
+    """
     if metric == "RegionPerturbation" and str(arguments.get("order")).lower() == "lerf":
         return _WORST_FIRST
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", metric).lower()
 
 
 def declared_metrics() -> list[Metric]:
-    """Every metric of Quantus that we offer."""
+    """The declarations (name, direction, range and role) of all the Quantus metrics that we offer."""
     return [describe(result_name(name, {})) for name in OFFERED]
 
 
 def describe(metric: str) -> Metric:
-    """Declare the metric that has this name in the results."""
+    """The declaration of the Quantus metric that has this name in the results, such as `pixel_flipping`."""
     offers = {result_name(name, {}): offer for name, offer in OFFERED.items()}
     offers[_WORST_FIRST] = replace(
         OFFERED["RegionPerturbation"],

@@ -14,7 +14,7 @@ import torch
 from attriflow.errors import AttriflowError, first_line
 from attriflow.methods.examples import ImageExample
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative
-from attriflow.metrics.quantus_catalogue import describe, offer_of, result_name
+from attriflow.metrics.quantus_catalogue import describe, offered_metric, result_name
 from attriflow.metrics.quantus_options import checked_arguments
 from attriflow.metrics.quantus_repairs import Explain, attribution_batch, fitted_arguments, repaired
 from attriflow.models.running.image_classifier import ImageClassifier
@@ -30,7 +30,7 @@ class _BlankMapError(Exception):
     """A method gave a map that Quantus does not accept, for a changed image or model."""
 
 
-def _quantus() -> ModuleType:
+def _import_quantus() -> ModuleType:
     try:
         import quantus
     except ImportError as error:
@@ -42,20 +42,27 @@ def _quantus() -> ModuleType:
 
 
 def build_metric(metric: str, arguments: Mapping[str, object]) -> "Scorer":
-    """Make Quantus's object for a class's name. A metric or an option that cannot work as we call it is an error."""
-    offer_of(metric)
-    # The old name's class hides its arguments, and prints a notice whenever it is made.
-    kind = getattr(_quantus(), "MPRT" if metric == "ModelParameterRandomisation" else metric)
-    defaults = {name: one.default for name, one in inspect.signature(kind).parameters.items() if name != "kwargs"}
+    """Construct the Quantus metric whose class has this name. Raises an error if it, or an option, cannot work here."""
+    offered_metric(metric)
+    # ModelParameterRandomisation is MPRT's old name. Its class hides its arguments, and prints a notice when made.
+    metric_class = getattr(_import_quantus(), "MPRT" if metric == "ModelParameterRandomisation" else metric)
+    defaults = {
+        name: parameter.default
+        for name, parameter in inspect.signature(metric_class).parameters.items()
+        if name != "kwargs"
+    }
     try:
-        return kind(**checked_arguments(metric, arguments, defaults))
+        return metric_class(**checked_arguments(metric, arguments, defaults))
     except (AssertionError, ValueError, TypeError) as error:
         reason = first_line(error) if str(error) else "a value is not one of its choices"
         raise AttriflowError(f"Quantus's {metric} refuses its options ({reason}). Correct them.") from None
 
 
 class Logits(torch.nn.Module):
-    """The classifier as Quantus wants it. With `remember`, an input that was seen before costs no forward pass."""
+    """Our image classifier as the torch module that Quantus expects, from pixels to logits.
+
+    With `remember`, an input that was seen before costs no forward pass.
+    """
 
     def __init__(self, clf: ImageClassifier, remember: bool) -> None:
         super().__init__()
@@ -75,8 +82,9 @@ class Logits(torch.nn.Module):
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **arguments: object) -> Results:
-    # The other metrics change the weights, or watch the layers at work.
-    remember = offer_of(metric).judges in ("truth", "sizes", "zeros")
+    """Yield each map's value on the Quantus metric whose class is called `metric`."""
+    # Logits cannot be remembered for the other metrics, which change the weights or watch the layers at work.
+    remember = offered_metric(metric).judges in ("truth", "sizes", "zeros")
     name = result_name(metric, arguments)
     for case in cases:
         model, pixels = Logits(context.clf, remember), case.example.pixels
@@ -85,8 +93,12 @@ def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **argument
         scorer = build_metric(metric, fitted | arguments)
         seed = int(context.rng("quantus", case).integers(2**32))
         for key, explanation in case.explanations.items():
-            again = partial(_explain_again, context, key)
-            yield case, key, {name: score(scorer, model, pixels, case.predicted, explanation.scores, seed, again)}
+            explain_again = partial(_explain_again, context, key)
+            yield (
+                case,
+                key,
+                {name: score(scorer, model, pixels, case.predicted, explanation.scores, seed, explain_again)},
+            )
 
 
 def score(
@@ -96,9 +108,9 @@ def score(
     target: int,
     scores: np.ndarray,
     seed: int,
-    again: Explain | None = None,
+    explain_again: Explain | None = None,
 ) -> float | None:
-    """Score one map, with Quantus's random draws fixed by the seed. None is undefined."""
+    """One map's value on a Quantus metric, or None if that is undefined. The `seed` fixes Quantus's random draws."""
     if is_uninformative(scores):
         return None
     metric = type(scorer).__name__
@@ -107,10 +119,12 @@ def score(
         "y_batch": np.array([target]),
         "a_batch": attribution_batch(metric, scores, len(pixels)),
     }
-    with seeded_globals(seed), warnings.catch_warnings(), repaired(again):
+    with seeded_globals(seed), warnings.catch_warnings(), repaired(explain_again):
         warnings.simplefilter("ignore")
         try:
-            result = scorer(model=model, **batch, channel_first=True, device=str(pixels.device), explain_func=again)
+            result = scorer(
+                model=model, **batch, channel_first=True, device=str(pixels.device), explain_func=explain_again
+            )
         except _BlankMapError:
             return None
         except (AssertionError, AttributeError, LookupError, ValueError, TypeError) as error:
@@ -118,12 +132,12 @@ def score(
             raise AttriflowError(
                 f"Quantus's {metric} failed on an image of {size} values ({first_line(error)}). Check its options."
             ) from None
-    numbers = list(_flattened(result))
+    numbers = list(_all_numbers(result))
     return float(np.mean(numbers)) if numbers and np.isfinite(numbers).all() else None
 
 
-def _flattened(result: object) -> Iterable[float]:
-    """Some metrics give a curve, or a score for each layer. They are averaged."""
+def _all_numbers(result: object) -> Iterable[float]:
+    """All the numbers in a Quantus result, to be averaged. Some metrics give a curve, or a number for each layer."""
     if isinstance(result, dict):
         # MPRT's "original" compares the map with itself, before any layer is redrawn.
         result = [value for name, value in result.items() if name != "original"]
@@ -133,6 +147,7 @@ def _flattened(result: object) -> Iterable[float]:
 def _explain_again(
     context: Context, key: Key, model: Logits, inputs: np.ndarray, targets: np.ndarray, **_: object
 ) -> np.ndarray:
+    """Run the method `key` on the images or the model that Quantus has changed. This is Quantus's `explain_func`."""
     assert context.explainer is not None
     clf = model.clf
     rows = torch.as_tensor(inputs).to(clf.device, clf.dtype)

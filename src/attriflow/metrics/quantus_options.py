@@ -17,7 +17,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from attriflow.errors import AttriflowError, suggest
-from attriflow.metrics.quantus_catalogue import offer_of
+from attriflow.metrics.quantus_catalogue import offered_metric
 
 _BASELINES: dict[str, float | str] = {"zero": 0.0, "minimum": "black"}
 _BASELINES |= {name: name for name in ("black", "white", "mean", "uniform")}
@@ -26,33 +26,40 @@ _FIXED = {"return_aggregate": False, "return_average_correlation": False, "retur
 
 
 def written_baseline(options: Mapping[str, object]) -> object:
-    """The baseline that these options name, in either of the places where Quantus takes it. None if they name none."""
+    """The `perturb_baseline` in a metric's options, at the top level or in `perturb_func_kwargs`. None if they have
+    none.
+    """
     nested = options.get("perturb_func_kwargs")
     return options.get("perturb_baseline", nested.get("perturb_baseline") if isinstance(nested, dict) else None)
 
 
-def checked_arguments(metric: str, given: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
-    """Give the arguments for the metric's constructor, whose own defaults are `defaults`."""
-    for name, value in given.items():
+def checked_arguments(metric: str, options: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
+    """Check a user's options for a Quantus metric, and turn them into the arguments of its constructor.
+
+    `defaults` holds the constructor's parameters with their default values.
+    """
+    for name, value in options.items():
         if name not in defaults:
             raise AttriflowError(f"Quantus's {metric} has no argument '{name}'. {suggest(name, defaults)}")
         if remedy := _remedy(metric, name, value, defaults[name]):
             raise AttriflowError(f"Quantus's {metric} cannot work with '{name}: {value}'. {remedy}")
-    ours = {"disable_warnings": True}
+    quiet = {"disable_warnings": True}
     # EfficientMPRT writes into the mapping that it is given.
-    given = deepcopy(dict(given))
-    # Left there, a baseline would silently override that of an alternative.
-    if isinstance(nested := given.get("perturb_func_kwargs"), dict) and "perturb_baseline" in nested:
-        return checked_arguments(metric, {"perturb_baseline": nested.pop("perturb_baseline")} | given, defaults)
-    arguments = {name: value for name, value in (ours | given | _FIXED).items() if name in defaults}
-    if isinstance(baseline := arguments.get("perturb_baseline"), str):
+    options = deepcopy(dict(options))
+    # A baseline that stayed in `perturb_func_kwargs` would silently override an alternative's baseline.
+    nested = options.get("perturb_func_kwargs")
+    if isinstance(nested, dict) and "perturb_baseline" in nested:
+        return checked_arguments(metric, {"perturb_baseline": nested.pop("perturb_baseline")} | options, defaults)
+    arguments = {name: value for name, value in (quiet | options | _FIXED).items() if name in defaults}
+    baseline = arguments.get("perturb_baseline")
+    if isinstance(baseline, str):
         arguments["perturb_baseline"] = _BASELINES[baseline.lower()]
     return arguments
 
 
 def _remedy(metric: str, name: str, value: object, default: object) -> str | None:
-    """Say what to write instead, if the value would fail in a job or give a meaningless number."""
-    needs = offer_of(metric).needs
+    """Say what to write instead, if this option's value would fail in a job or give a meaningless number. Else None."""
+    needs = offered_metric(metric).needs
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
     if name in needs and value != needs[name]:
         return f"Its number means something only with {str(needs[name]).lower()}. Remove that option."

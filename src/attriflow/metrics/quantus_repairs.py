@@ -19,12 +19,12 @@ import torch
 from torch import Tensor, nn
 
 Explain = Callable[..., np.ndarray]
-"""Takes a model, images and their classes, and gives maps: (images, 1, height, width)."""
+"""A function from a model, images and their classes to the images' maps: (images, 1, height, width)."""
 
 
 @contextmanager
 def repaired(explain: Explain | None) -> Iterator[None]:
-    """Hold the repairs to Quantus's modules for one call of a metric."""
+    """Patch Quantus and NumPy for the length of one call of a metric, and clear Quantus's caches afterwards."""
     import quantus
     from quantus.helpers.model.pytorch_model import PyTorchModel
 
@@ -39,23 +39,25 @@ def repaired(explain: Explain | None) -> Iterator[None]:
         yield
 
 
-def fitted_arguments(metric: str, given: set[str], model: nn.Module, pixels: Tensor, classes: int) -> dict[str, object]:
-    """Give the defaults that depend on the model, or that let a metric take colour images."""
+def fitted_arguments(
+    metric: str, user_options: set[str], model: nn.Module, pixels: Tensor, n_classes: int
+) -> dict[str, object]:
+    """Our defaults for a Quantus metric's arguments: those that depend on the model, or let it take colour images."""
     if metric == "RandomLogit":
-        return {"num_classes": classes}
+        return {"num_classes": n_classes}
     if metric == "IROF":
         return {"perturb_func": _replace_in_every_channel}
     if metric == "ROAD":
         return {"perturb_func": _impute_whole_pixels}
-    if metric == "RelativeRepresentationStability" and not given & {"layer_names", "layer_indices"}:
+    if metric == "RelativeRepresentationStability" and not user_options & {"layer_names", "layer_indices"}:
         return {"layer_names": _layers_that_give_tensors(model, pixels)}
     return {}
 
 
 def attribution_batch(metric: str, scores: np.ndarray, channels: int) -> np.ndarray | None:
-    """Give the map as the metric must get it. It is a copy, because some metrics write into it."""
+    """A map in the form that this Quantus metric takes as `a_batch`. It is a copy, since some metrics write into it."""
     if metric == "SmoothMPRT":
-        return None  # It then averages the original map over noise too, like those that it is compared with.
+        return None  # SmoothMPRT then averages the original map over noise too, like the maps that it is compared with.
     # ROAD takes its percentages of the map's size, and picks among all the channels' values.
     return np.tile(scores, (1, channels if metric == "ROAD" else 1, 1, 1))
 
@@ -67,7 +69,7 @@ def _replace_in_every_channel(arr: np.ndarray, mask: np.ndarray, **options: obje
 
 
 def _impute_whole_pixels(arr: np.ndarray, indices: np.ndarray, **options: object) -> np.ndarray:
-    """ROAD ranks channel values, but its imputation takes pixels."""
+    """Fill in the best pixels from their neighbours. ROAD ranks channel values, but its imputation takes pixels."""
     from quantus import noisy_linear_imputation
 
     best_first = list(dict.fromkeys((indices % arr[0].size).tolist()))
@@ -76,16 +78,16 @@ def _impute_whole_pixels(arr: np.ndarray, indices: np.ndarray, **options: object
 
 
 def _layers_that_give_tensors(model: nn.Module, pixels: Tensor) -> list[str]:
-    """Quantus fails on the tuples and objects that a transformer's other layers give."""
+    """The names of the layers whose output is a tensor. Quantus fails on the other layers' tuples and objects."""
     names = {layer: name for name, layer in model.named_modules()}
-    others: set[nn.Module] = set()
+    without_tensor: set[nn.Module] = set()
 
-    def note(layer: nn.Module, inputs: object, output: object) -> None:
+    def note_output(layer: nn.Module, inputs: object, output: object) -> None:
         if not isinstance(output, Tensor):
-            others.add(layer)
+            without_tensor.add(layer)
 
     with ExitStack() as hooks, torch.no_grad():
         for layer in names:
-            hooks.enter_context(layer.register_forward_hook(note))
+            hooks.enter_context(layer.register_forward_hook(note_output))
         model(pixels[None])
-    return [name for layer, name in names.items() if layer not in others]
+    return [name for layer, name in names.items() if layer not in without_tensor]

@@ -1,6 +1,6 @@
 """The randomisation check (Adebayo et al. 2018): scores that survive redrawn weights say nothing about the model.
 
-Randomisation redraws every matrix and kernel from a normal distribution of its own spread, and keeps lookup tables,
+Randomisation redraws every matrix and kernel from a normal distribution with the same spread, and keeps lookup tables,
 biases and norms. There is one redraw for each seed. A method passes if the interval of `randomisation_size` lies below
 0.5; that bound is ours. Chance alone gives about 0.8 / sqrt(units - 1), so texts of a few words cannot pass. The
 controls fail, as anything must that does not read the model.
@@ -18,32 +18,41 @@ from attriflow.seeding import derive_seed
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
+    """Yield the rank correlation of each explanation with the same method's explanation under redrawn weights."""
     assert context.explainer is not None
     with _redrawn(context.clf.model, derive_seed(context.seed, "randomisation")):
         if isinstance(context.clf, TextModel):
             context.clf.forget()
         for case in cases:
             for key, explanation in case.explanations.items():
-                pair = (explanation.scores, context.explainer(key, case.example))
-                found = spearman(*(context.ranked_scores(one).ravel() for one in pair))
+                original = context.ranked_scores(explanation.scores).ravel()
+                redrawn = context.ranked_scores(context.explainer(key, case.example)).ravel()
+                correlation = spearman(original, redrawn)
                 # Scores that only change their sign have survived too, and signs would cancel between classes.
-                yield case, key, {"randomisation": found, "randomisation_size": found and abs(found)}
+                size = None if correlation is None else abs(correlation)
+                yield case, key, {"randomisation": correlation, "randomisation_size": size}
 
 
 @contextmanager
 def _redrawn(model: nn.Module, seed: int) -> Iterator[None]:
-    """Every matrix and kernel becomes normal noise of its own spread. Lookup tables, biases and norms stay."""
+    """Within this block, replace each of the model's matrices and kernels by normal noise with the same spread.
+
+    Lookup tables, biases and norms stay as they are.
+    """
     tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
     weights: list[Tensor] = [
         weight for weight in model.parameters() if weight.squeeze().ndim > 1 and id(weight) not in tables
     ]
     # A head with one output is a matrix too.
-    weights += [one.weight for one in model.modules() if isinstance(one, nn.Linear) and one.out_features == 1]
-    generator, kept = torch.Generator().manual_seed(seed), [weight.data.to("cpu", copy=True) for weight in weights]
+    weights += [
+        module.weight for module in model.modules() if isinstance(module, nn.Linear) and module.out_features == 1
+    ]
+    generator = torch.Generator().manual_seed(seed)
+    originals = [weight.data.to("cpu", copy=True) for weight in weights]
     try:
-        for weight, own in zip(weights, kept, strict=True):
-            weight.data.copy_(torch.randn(own.shape, generator=generator) * own.float().std())
+        for weight, original in zip(weights, originals, strict=True):
+            weight.data.copy_(torch.randn(original.shape, generator=generator) * original.float().std())
         yield
     finally:
-        for weight, own in zip(weights, kept, strict=True):
-            weight.data.copy_(own)
+        for weight, original in zip(weights, originals, strict=True):
+            weight.data.copy_(original)

@@ -1,6 +1,7 @@
-"""Every built-in family of metrics, and the settings that all methods are judged by. Nothing here imports torch.
+"""The list of built-in metric families, their options, and `register_metric`. Nothing here imports torch.
 
-A family's module defines `evaluate(cases, context, **options)`, and `declared.py` describes the metrics that it yields.
+A metric family's module defines `evaluate(cases, context, **options)`, and `declared.py` describes the metrics that it
+yields. `Evaluation` holds the settings that all methods are judged by.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,20 +19,21 @@ from attriflow.metrics import declared
 from attriflow.metrics.alternatives import (
     Alternatives,
     Fractions,
-    GivenAlternatives,
     Persistence,
     PerturbBaseline,
     RankBy,
     Texts,
+    WrittenAlternatives,
 )
-from attriflow.metrics.quantus_catalogue import offer_of, takes_baseline
+from attriflow.metrics.quantus_catalogue import offered_metric, takes_baseline
 from attriflow.metrics.quantus_options import checked_arguments, written_baseline
 from attriflow.registry import Entry, Options, Registry, input_kinds, summary_of
 from attriflow.settings import Settings, validate
 
 F = TypeVar("F", bound=Callable[..., object])
-_WITHOUT_CLASSES = tuple(name for name in TEXT_TASKS if not TASKS[name].has_classes)
-_USUAL_QUANTUS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black"}
+_TASKS_WITHOUT_CLASSES = tuple(name for name in TEXT_TASKS if not TASKS[name].has_classes)
+_USUAL_QUANTUS_DEFAULTS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black"}
+"""The options of Quantus's FaithfulnessCorrelation that are most often set, with Quantus's defaults for them."""
 
 
 class Evaluation(Settings):
@@ -58,47 +60,56 @@ class Evaluation(Settings):
     """When measuring agreement, leave stop words out of each method's ranking and out of the reference."""
     rbo_p: Persistence = 0.95
     """The persistence of rank-biased overlap (RBO). A lower value puts more weight on the top of a ranking."""
-    alternatives: GivenAlternatives = Alternatives()
+    alternatives: WrittenAlternatives = Alternatives()
     """Other values for the evaluation's settings, under which the same explanations are judged again. See
     [alternatives](../docs/alternatives.md)."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family(Entry):
-    """Metrics that are computed together."""
+class MetricFamily(Entry):
+    """Metrics that are computed together, and that one name in a config asks for, such as `faithfulness`."""
 
     metrics: tuple[Metric, ...]
-    """What it yields. Its module may add `describe(name)` for metrics that only its options name."""
+    """The declarations of the metrics that the metric family yields. Where their names depend on the options, its
+    module may define `describe(name)` to declare the others."""
     settings: tuple[str, ...] = ()
-    """The fields of `Evaluation` that it reads, and so reruns for."""
+    """The fields of `Evaluation` that the metric family reads. A change to one of them makes its jobs run again."""
     needs_model: bool = True
     needs_references: bool = False
     tasks: tuple[str, ...] = ("classify",)
     source: str | None = None
-    """The one source of data that it fits, and whose own files it reads."""
+    """The only data source that the metric family fits, and whose files it reads. None if it fits any source."""
     sharded: bool = True
+    """Whether the examples can be split among several jobs. If not, the metric family sees them all at once."""
     takes_alternatives: bool = True
-    """Whether it judges each example by itself from the stored scores, and so can do that again in another way."""
-    asks_ahead: bool = False
-    """Whether its module's `ask_ahead(case, contexts)` runs the model for all the alternatives at once."""
+    """Whether the metric family can be computed again under alternatives. For that, it must judge each example by
+    itself, from the stored scores."""
+    prefetches: bool = False
+    """Whether the metric family's module has `prefetch(case, contexts)`, to run the model for all alternatives at
+    once."""
     by_default: bool = True
-    """Whether it runs when the config names no metrics."""
+    """Whether the metric family runs when the config names no metrics."""
     model_notes: tuple[str, ...] = ()
-    """Its findings about the model itself, which become columns of `models.csv`."""
+    """The keys of `Context.notes` in which the metric family describes the model. They become columns of
+    `models.csv`."""
     check_options: Callable[[Options], None] | None = None
-    """Raises an error for options that its `Settings` cannot judge."""
+    """A function that raises an error for bad options, where the metric family's `Settings` cannot check them."""
 
     def fits(self, dataset: Dataset) -> bool:
+        """Whether the metric family can be computed on this data set, given its inputs, task, references and source."""
         has_references = bool(dataset.references) or not self.needs_references
-        is_its_task = dataset.inputs in self.inputs and dataset.task in self.tasks
-        return is_its_task and has_references and self.source in (None, dataset.source)
+        fits_task = dataset.inputs in self.inputs and dataset.task in self.tasks
+        return fits_task and has_references and self.source in (None, dataset.source)
 
     def metrics_named(self, label: str) -> tuple[Metric, ...]:
-        """A plug-in's one metric takes the name that the study gives it."""
+        """The metrics of this metric family, in a study that calls it `label`. Only a plug-in's takes that name."""
         if self.plugin is None:
             return self.metrics
-        _require_own_name(label)
+        _refuse_built_in_name(label)
         return (self.metrics[0].model_copy(update={"name": label, "label": label}),)
+
+
+Family = MetricFamily  # SHIM
 
 
 class RemovalError(Settings):
@@ -153,11 +164,14 @@ class Quantus(Settings):
 
     @model_validator(mode="after")
     def _spell_out_baseline(self) -> Self:
-        """A job's record and the report then state the baseline, and alternatives know which one they differ from."""
+        """Fill in `perturb_baseline` if it is not written at the top level of the options.
+
+        A job's record and the report then state the baseline, and alternatives know which one they differ from.
+        """
         options = self.model_extra or {}
         if takes_baseline(self.metric) and "perturb_baseline" not in options:
             written = written_baseline(options)
-            self.perturb_baseline = offer_of(self.metric).baseline if written is None else written
+            self.perturb_baseline = offered_metric(self.metric).baseline if written is None else written
         return self
 
 
@@ -179,16 +193,24 @@ class FunnyBirds(Settings):
 def _check_quantus(options: Options) -> None:
     metric, arguments = options["metric"], {name: value for name, value in options.items() if name != "metric"}
     # Importing Quantus takes seconds, so the usual options are checked without it.
-    if metric == "FaithfulnessCorrelation" and arguments.keys() <= _USUAL_QUANTUS.keys():
-        checked_arguments(metric, arguments, _USUAL_QUANTUS)
+    if metric == "FaithfulnessCorrelation" and arguments.keys() <= _USUAL_QUANTUS_DEFAULTS.keys():
+        checked_arguments(metric, arguments, _USUAL_QUANTUS_DEFAULTS)
     else:
         METRICS.get("quantus").load().build_metric(metric, arguments)
 
 
-def _built_in(name: str, inputs: str, summary: str, settings: str = "", **rest: Any) -> Family:
-    module = f"metrics.{rest.pop('module', name)}"
-    kinds = tuple(inputs.split())
-    return Family(name=name, module=module, inputs=kinds, summary=summary, settings=tuple(settings.split()), **rest)
+def _built_in(
+    name: str, inputs: str, summary: str, settings: str = "", module: str = "", **fields: Any
+) -> MetricFamily:
+    """Declare a built-in metric family. `inputs` and `settings` hold names separated by spaces."""
+    return MetricFamily(
+        name=name,
+        module=f"metrics.{module or name}",
+        inputs=tuple(inputs.split()),
+        summary=summary,
+        settings=tuple(settings.split()),
+        **fields,
+    )
 
 
 # fmt: off
@@ -198,14 +220,14 @@ METRICS = Registry("metric", [
               metrics=declared.AGREEMENT, needs_model=False, needs_references=True, tasks=TEXT_TASKS),
     _built_in("evidence", "text", "Whether the best unit is a marked one, and the reciprocal rank of the first that is",
               "rank_by agreement_on", metrics=declared.EVIDENCE, needs_model=False, needs_references=True,
-              tasks=_WITHOUT_CLASSES),
+              tasks=_TASKS_WITHOUT_CLASSES),
     _built_in("top_k_drop", "text", "The fall in a response's log-probability, or a similarity, without the best units",
               "rank_by replacement faithfulness_on", metrics=declared.TOP_K_DROP, options=TopKDrop,
-              tasks=_WITHOUT_CLASSES),
+              tasks=_TASKS_WITHOUT_CLASSES),
     _built_in("datamodeling", "text", "The linear datamodeling score", "replacement faithfulness_on",
-              metrics=declared.DATAMODELING, options=Datamodeling, tasks=_WITHOUT_CLASSES),
+              metrics=declared.DATAMODELING, options=Datamodeling, tasks=_TASKS_WITHOUT_CLASSES),
     _built_in("faithfulness", "text", "Accuracy and confidence drop, comprehensiveness and sufficiency",
-              "k fractions rank_by replacement faithfulness_on", metrics=declared.FAITHFULNESS, asks_ahead=True),
+              "k fractions rank_by replacement faithfulness_on", metrics=declared.FAITHFULNESS, prefetches=True),
     _built_in("removal_error", "text", "The error in predicting the effect of deleting words", "faithfulness_on",
               metrics=declared.REMOVAL_ERROR, options=RemovalError, by_default=False),
     _built_in("curves", "text", "Insertion and deletion curves", "rank_by replacement faithfulness_on",
@@ -228,8 +250,8 @@ METRICS = Registry("metric", [
 # fmt: on
 
 
-def _require_own_name(name: str) -> None:
-    """Values are stored by their metric's name, so a namesake would take the built-in one's place."""
+def _refuse_built_in_name(name: str) -> None:
+    """Raise an error if a user's metric has a built-in's name, since values are stored by the metric's name."""
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
     built_in += [*COMMON_DIAGNOSTICS, *(metric for method in METHODS.built_in for metric in method.diagnostics)]
     if declaration(name, built_in):
@@ -244,24 +266,46 @@ def register_metric(
     range: tuple[float | None, float | None] = (None, None),
     is_property: bool = False,
 ) -> Callable[[F], F]:
-    """Add `function(clf, example, explanation, *, rng)`, which returns a float or None where undefined, as a metric.
+    """Make a decorator that adds your function as a metric, which a config can then name under `metrics`.
 
-    The first line of its docstring describes it in the report. `range` holds the least and the most that it can be.
-    Set `is_property` if it describes an explanation without measuring whether that is true, as sparseness does. It then
-    gets values and intervals, and no verdict.
+    The function is called as `function(clf, example, explanation, *, rng)`, with the model, one example and one
+    method's explanation of it. It returns a number, or None where the metric is undefined. `rng` is a NumPy generator
+    that gives every method the same draws. Further keyword arguments become the metric's options in a config. The first
+    line of the function's docstring describes the metric in the report.
+
+    Args:
+        name: The metric's name in configs and results. It must not be a built-in metric's name.
+        inputs: What the metric works on: "text", "image" or a list of both.
+        higher_is_better: Whether a higher value means a better explanation.
+        range: The least and the most that a value can be, with None for no bound. A value beyond them is an error.
+        is_property: Whether the metric describes an explanation without measuring whether that is true, as
+            sparseness does. It then gets values and intervals, but no verdict.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        >>> @attriflow.register_metric("positive_share", range=(0, 1), is_property=True)
+        ... def positive_share(clf, example, explanation, *, rng):
+        ...     '''The share of the words that count for the explained output.'''
+        ...     return (explanation.scores > 0).mean()
     """
     kinds = input_kinds(inputs)
 
     def register(function: F) -> F:
-        _require_own_name(str(name))
+        _refuse_built_in_name(str(name))
         summary = summary_of(function)
-        about = {"name": str(name), "label": str(name), "description": summary, "range": range}
-        about["role"] = "property" if is_property else "headline"
-        metric = validate(
-            Metric, about | {"direction": "higher" if higher_is_better else "lower"}, f"The metric {name}"
-        )
+        fields = {
+            "name": str(name),
+            "label": str(name),
+            "description": summary,
+            "range": range,
+            "role": "property" if is_property else "headline",
+            "direction": "higher" if higher_is_better else "lower",
+        }
+        metric = validate(Metric, fields, f"The metric {name}")
         METRICS.add(
-            Family(
+            MetricFamily(
                 name=name,
                 module="metrics.plugin",
                 inputs=kinds,

@@ -4,6 +4,7 @@ A random order gives 0, whatever removal itself does to the model.
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from attriflow.metrics.patches import Patches, Removed
 def evaluate(
     cases: Iterable[Case], context: Context, *, steps: int, patch: int, perturb_baseline: str = "zero"
 ) -> Results:
+    """Yield each explanation's mean gap between the output without its worst units and the output without its best."""
     for case in cases:
         is_image = isinstance(case.example, ImageExample)
         if not (is_image or context.judges_faithfulness(case)):
@@ -25,27 +27,32 @@ def evaluate(
             scores = explanation.scores
             if np.ptp(scores) > 0:
                 by_unit = patches.sums(scores) if patches else scores
-                curves[key] = _removals(context.order(by_unit, case), steps)
-        distinct = list(dict.fromkeys(gone for pairs in curves.values() for pair in pairs for gone in pair))
-        found = _pictures(patches, distinct) if patches else _texts(case, context, distinct)
-        output = dict(zip(distinct, found, strict=True))
+                curves[key] = _removal_pairs(context.order(by_unit, case), steps)
+        pairs = chain.from_iterable(curves.values())
+        removals = list(dict.fromkeys(chain.from_iterable(pairs)))
+        outputs = _picture_outputs(patches, removals) if patches else _text_outputs(case, context, removals)
+        output_without = dict(zip(removals, outputs, strict=True))
         for key in case.explanations:
-            gaps = [output[worst] - output[best] for worst, best in curves.get(key, ())]
+            gaps = [output_without[worst] - output_without[best] for worst, best in curves.get(key, ())]
             yield case, key, {"srg": float(np.mean(gaps)) if gaps else None}
 
 
-def _removals(order: list[int], steps: int) -> list[tuple[Removed, Removed]]:
-    """At each point, the worst units and as many of the best. The curves' ends are left out, since they meet there."""
+def _removal_pairs(order: list[int], steps: int) -> list[tuple[Removed, Removed]]:
+    """For each step of the two curves, the worst units to remove and as many of the best.
+
+    The first and the last step are left out, since the curves meet there.
+    """
     sizes = np.unique(np.linspace(0, len(order), steps + 1).round().astype(int))[1:-1]
     return [(frozenset(order[-size:]), frozenset(order[:size])) for size in sizes]
 
 
-def _texts(case: Case, context: Context, removals: list[Removed]) -> Iterable[float]:
-    example, units = case.example, set(range(len(case.example.words)))
-    texts = [example.keeping(units - gone, context.settings.replacement) for gone in removals]
+def _text_outputs(case: Case, context: Context, removals: list[Removed]) -> Iterable[float]:
+    example = case.example
+    units = set(range(len(example.words)))
+    texts = [example.keeping(units - removed, context.settings.replacement) for removed in removals]
     return case.measure(texts)[0]
 
 
-def _pictures(patches: Patches, removals: list[Removed]) -> Iterable[float]:
+def _picture_outputs(patches: Patches, removals: list[Removed]) -> Iterable[float]:
     example = patches.case.example
     return example.explained_in(patches.logits_without(removals)) if removals else []
