@@ -1,1 +1,1 @@
-"""What metrics and tasks say about themselves. Every layer may read this, and it imports no torch."""
+"""Descriptions of metrics and tasks, without the code that runs them. Every layer may import them, with no torch."""

@@ -1,4 +1,4 @@
-"""What a metric says about itself. Families of metrics declare theirs, and methods their diagnostics."""
+"""The description of a metric: its name, direction, range and role. Metric families and methods declare these."""
 
 import math
 import re
@@ -10,48 +10,63 @@ from attriflow.settings import Settings
 Direction = Literal["higher", "lower", "neither"]
 Role = Literal["headline", "minor", "curve", "property", "check", "diagnostic"]
 _PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
-_CHOSEN_LEAD = 1000
+"""For each placeholder that a metric's name may hold, the regular expression of what it stands for."""
+_MAIN_METRIC_PRIORITY = 1000
+"""The `lead` of the metric that a config chooses as its main metric. It is above that of every declared metric."""
 
 
 class Metric(Settings):
-    """One number that a study records for each example."""
+    """The description of one number that a study records for each example."""
 
     name: str
-    """Its name in the results. `{k}` stands for a number, and `{reference}` or `{kind}` for a name."""
+    """The metric's name in the results. `{k}` stands for a number, and `{reference}` or `{kind}` for a name."""
     label: str
-    """Its name on a figure's axis, with the same placeholders."""
+    """The metric's name on a figure's axis, with the same placeholders as in `name`."""
     direction: Direction
-    """Which values are better."""
+    """Whether higher or lower values mean a better explanation, or neither."""
     range: tuple[float | None, float | None] = (None, None)
-    """The least and the most that its mean can be."""
+    """The lowest and the highest value that the metric's mean can have. `None` leaves that end open."""
     description: str
+    """What the metric measures, in words for the report."""
     role: Role = "headline"
-    """A headline gets a figure and a verdict, for the smallest k only. A minor metric gets a table. A curve is drawn
-    over k. A property, such as sparseness, describes an explanation without measuring whether it is true, so it gets
-    values and no verdict. A check is passed or failed. A diagnostic describes a method's own work."""
+    """How the report treats the metric.
+
+    - `headline`: it gets a figure and a verdict, for the smallest k only.
+    - `minor`: it gets a table.
+    - `curve`: it is drawn over k.
+    - `property`: it describes an explanation without measuring whether it is true, as sparseness does, so it gets
+      values and no verdict.
+    - `check`: a method passes or fails it.
+    - `diagnostic`: it describes a method's own work.
+    """
     lead: int = 0
-    """Of a data set's headlines, the one with the highest number opens the report."""
+    """The metric's priority. Of a data set's headline metrics, the one with the highest is the report's main metric."""
     k_label: str = ""
-    """For a curve, what k counts."""
+    """For a metric that is drawn as a curve over k, the label of the k axis."""
     bound: float = 0.0
-    """A check is passed if its interval lies on the better side of this. With no direction, it must lie within this
-    distance of zero."""
+    """The threshold of a check. A method passes if the interval of its mean lies on the better side of the threshold.
+
+    For a check with no better side, the interval must lie within this distance of zero.
+    """
     skips_undefined: bool = False
-    """Whether a method's mean leaves out the examples on which it has no value, as a benchmark's official code may.
-    Otherwise they get the random control's value."""
+    """Whether a method's mean leaves out the examples on which the metric is undefined, as some official code does.
+
+    Otherwise those examples get the random control's value.
+    """
 
     @property
     def can_lead(self) -> bool:
+        """Whether methods can be ranked by this metric, so that it can be a study's main metric."""
         return self.role in ("headline", "minor") and self.direction != "neither"
 
     @property
     def passing_rule(self) -> str:
-        """For a check, the sentence that says what passes."""
-        place = {"higher": "above {:g}", "lower": "below {:g}", "neither": "within {:g} of zero"}[self.direction]
-        return f"A method passes if its interval lies {place.format(self.bound)}."
+        """For a check, a sentence for the report that says when a method passes it."""
+        passing_side = {"higher": "above {:g}", "lower": "below {:g}", "neither": "within {:g} of zero"}[self.direction]
+        return f"A method passes if its interval lies {passing_side.format(self.bound)}."
 
     def outcome(self, low: float, high: float) -> Literal["passes", "fails", "unclear"]:
-        """For a check, what the interval from `low` to `high` shows."""
+        """Say whether a method passes this check, given that the interval of its mean runs from `low` to `high`."""
         least, most = {
             "higher": (self.bound, math.inf),
             "lower": (-math.inf, self.bound),
@@ -62,52 +77,72 @@ class Metric(Settings):
         return "fails" if high <= least or most <= low else "unclear"
 
     def match(self, name: str) -> dict[str, str] | None:
-        """What the placeholders stand for in this name. `alias` is the ending of a family that a study renamed."""
+        """Match a name from the results against this metric's, and return what each placeholder stands for.
+
+        The key `alias` holds the ending, such as "/strict", of a metric family that the config gave another name.
+        The result is `None` if the name is another metric's.
+        """
         pattern = self.name.format(**{key: f"(?P<{key}>{value})" for key, value in _PLACEHOLDERS.items()})
-        found = re.fullmatch(pattern.replace(".", r"\.") + "(?P<alias>/.+|)", name)
-        return found.groupdict() if found else None
+        match = re.fullmatch(pattern.replace(".", r"\.") + "(?P<alias>/.+|)", name)
+        return match.groupdict() if match else None
 
     def k_in(self, name: str) -> int:
+        """Return the number that stands for `{k}` in a name from the results, or 0 if there is none."""
         return int((self.match(name) or {}).get("k", 0))
 
     def label_of(self, name: str) -> str:
-        parts = self.match(name) or {"alias": ""}
-        return self.label.format(**parts) + parts["alias"].replace("/", ", ")
+        """Return the label for a name from the results, with its placeholders filled: "RBO, gpt" for `rbo/gpt`."""
+        placeholders = self.match(name) or {"alias": ""}
+        return self.label.format(**placeholders) + placeholders["alias"].replace("/", ", ")
 
 
-def declaration(name: str, metrics: Iterable[Metric]) -> Metric | None:
-    """The closest match: `rbo/gpt` belongs to `rbo/{reference}`, even beside a plug-in named `rbo`."""
-    matches = [(len(found["alias"]), metric) for metric in metrics if (found := metric.match(name))]
-    return min(matches, key=lambda match: match[0])[1] if matches else None
+def find_declaration(name: str, metrics: Iterable[Metric]) -> Metric | None:
+    """Return the metric that a name from the results belongs to, or `None` if it belongs to none of them.
+
+    The closest match wins: `rbo/gpt` belongs to `rbo/{reference}`, even beside a plug-in named `rbo`.
+    """
+    matches = [(len(match["alias"]), metric) for metric in metrics if (match := metric.match(name))]
+    return min(matches, key=lambda pair: pair[0])[1] if matches else None
 
 
 def headlines(declared: Mapping[str, Metric]) -> list[str]:
-    """Of these metrics, those that get a figure, the leading one first.
+    """Return the names of the headline metrics, which get a figure each. The main metric comes first.
 
-    Of one metric at several k it is the smallest, where chance does least.
+    A metric that was computed at several k counts only at the smallest, where chance does least well.
     """
-    own = {name: metric for name, metric in declared.items() if metric.role == "headline"}
+    candidates = {name: metric for name, metric in declared.items() if metric.role == "headline"}
 
     def least_k(metric: Metric) -> int:
-        return min(metric.k_in(name) for name in own if own[name] == metric)
+        return min(metric.k_in(name) for name in candidates if candidates[name] == metric)
 
-    names = [name for name, metric in own.items() if metric.k_in(name) == least_k(metric)]
-    return sorted(names, key=lambda name: (-own[name].lead, name))
+    names = [name for name, metric in candidates.items() if metric.k_in(name) == least_k(metric)]
+    return sorted(names, key=lambda name: (-candidates[name].lead, name))
 
 
-def is_named(name: str, lead: str) -> bool:
-    """`auprc` names `auprc/human` too, since each data set calls its reference what it likes."""
+def matches_main_metric(name: str, lead: str) -> bool:
+    """Whether a name from the results is the metric that the config's `evaluation.lead` asks for.
+
+    `auprc` also matches `auprc/human`, since each data set has its own name for its reference.
+    """
     return f"{name}/".startswith(f"{lead}/")
 
 
-def with_lead(declared: Mapping[str, Metric], lead: str | None) -> dict[str, Metric]:
-    """The same metrics, with the one that the study has chosen ahead of all headlines."""
-    chosen = {name: one for name, one in declared.items() if lead and is_named(name, lead) and one.can_lead}
-    ahead = {"role": "headline", "lead": _CHOSEN_LEAD}
-    return dict(declared) | {name: metric.model_copy(update=ahead) for name, metric in chosen.items()}
+def with_main_metric(declared: Mapping[str, Metric], lead: str | None) -> dict[str, Metric]:
+    """Return a copy of the declarations in which the metric that `evaluation.lead` names is the first headline."""
+    metrics = dict(declared)
+    for name, metric in declared.items():
+        if lead and matches_main_metric(name, lead) and metric.can_lead:
+            metrics[name] = metric.model_copy(update={"role": "headline", "lead": _MAIN_METRIC_PRIORITY})
+    return metrics
+
+
+declaration = find_declaration  # SHIM
+is_named = matches_main_metric  # SHIM
+with_lead = with_main_metric  # SHIM
 
 
 def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:
+    """Declare a number about a method's own work. It lies between 0 and `most`, and lower is better."""
     return Metric(
         name=name, label=label, direction="lower", range=(0, most), description=description, role="diagnostic"
     )
@@ -122,3 +157,4 @@ COMMON_DIAGNOSTICS = (
     diagnostic("completeness_error", "residual", "How far a complete method's scores miss the output."),
     RELATIVE_RESIDUAL,
 )
+"""The diagnostics that a study records itself, whatever the method: its time and, if it has one, its residual."""

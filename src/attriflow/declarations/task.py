@@ -1,4 +1,7 @@
-"""Every task, with what planning needs to know about it. `tasks/protocol.py` says what a task does."""
+"""The table of tasks, such as classifying or generating, with what a study's planner must know about each.
+
+`tasks/protocol.py` says which functions a task's code has.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,26 +9,28 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class TaskKind:
-    """What a task says about itself."""
+    """The description of a task: a thing that a model does and attriflow explains, such as classifying a text."""
 
     name: str
-    """Its name in a config, and that of its module below `attriflow.tasks`."""
+    """The task's name in a config, which is also the name of its module in `attriflow.tasks`."""
     output: str
-    """What it explains, in prose."""
+    """What is explained in this task, as a phrase for messages, such as "a class" or "a response"."""
     inputs: Literal["text", "image"] = "text"
+    """Whether the task's models read texts or pictures."""
     has_classes: bool = False
-    """Whether its data has labels. Such a model can be fine-tuned, and is checked against chance."""
+    """Whether the task's data has class labels. Only then can a model be fine-tuned, and checked against chance."""
     has_response: bool = False
-    """Whether the model gives a text, which the user or the data may give in its place."""
+    """Whether the model's output is a text. The user or the data may supply that text in the model's place."""
     takes_prompt: bool = False
     """Whether a prompt and a system message may surround the input."""
     has_probability: bool = True
-    """Whether what it explains has one."""
+    """Whether the model gives a probability to what is explained. A class has one, and a cosine has none."""
     fields: tuple[str, ...] = ()
-    """The fields that it always reads, in their order."""
+    """The names of the fields that every input of this task has, in order. It is empty if the names are free."""
 
     @property
     def module(self) -> str:
+        """The name of the module with the task's code, below `attriflow`."""
         return f"tasks.{self.name}"
 
 
@@ -36,4 +41,4 @@ ANSWER = TaskKind("answer", "an extracted answer", has_response=True, fields=("q
 SIMILARITY = TaskKind("similarity", "the cosine of two texts", has_probability=False)
 TASKS = {kind.name: kind for kind in (CLASSIFY, CLASSIFY_IMAGE, GENERATE, ANSWER, SIMILARITY)}
 TEXT_TASKS = tuple(name for name, kind in TASKS.items() if kind.inputs == "text")
-"""The names that users write. To them, classifying pictures is `classify` too."""
+"""The task names that a user can write. `classify_image` is not among them: users write `classify` for pictures too."""

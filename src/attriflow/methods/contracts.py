@@ -1,4 +1,4 @@
-"""What the module of a built-in method defines. Its entry in the registry says which of these it meets."""
+"""The functions that a built-in method's module defines. The method's entry in the registry says which it has."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NotRequired, Protocol, TypedDict, overload
@@ -14,54 +14,61 @@ if TYPE_CHECKING:  # The registry imports this file, and must not import torch.
     from attriflow.models.running.text_classifier import TextClassifier
 
 Quality = Callable[[list[Options]], list[float]]
-"""From sets of options to how good each one's explanations of the validation texts are."""
+"""A function that rates sets of options: for each set, how good its explanations of the validation texts are."""
 
 
 class Calibration(TypedDict):
-    """What a study stores as calibration.json."""
+    """The result of choosing a method's settings on validation texts. A study stores it as calibration.json."""
 
     options: Options
+    """The option values that calibration chose, such as the layer."""
     cosines: NotRequired[dict[int, float]]
-    """For each layer, the mean cosine between the texts' states and the instruction bias."""
+    """For each layer, the mean cosine between the texts' hidden states and the state that is due to the prompt."""
     variants: NotRequired[dict[str, Options]]
+    """The options of each of the method's variants, by the variant's name."""
     chosen: NotRequired[str]
+    """The name of the variant that did best on the validation texts."""
     validation_scores: NotRequired[dict[str, float]]
+    """How good each variant's explanations of the validation texts were. Higher is better."""
 
 
 class ExplainsOne(Protocol):
-    """A method that takes one example at a time."""
+    """The module of a method that explains one example at a time."""
 
     @overload
     def explain(
         self, clf: "Model", example: "Example", *, rng: "np.random.Generator", **options: object
     ) -> "Scores | np.ndarray":
-        """One score for each unit or pixel. All that is random comes from `rng`."""
+        """Return one score for each unit or pixel of the example. All random draws must come from `rng`."""
 
     @overload
     def explain(self, clf: None, example: "Outline", *, rng: "np.random.Generator", **options: object) -> "np.ndarray":
-        """The same from an outline alone, for a method that needs no model."""
+        """Return one score for each unit or pixel, in a method that needs no model and reads only the outline."""
 
 
 class ExplainsBatch(Protocol):
-    """A method that `is_batched`."""
+    """The module of a method that explains several examples in one call. Its registry entry sets `is_batched`."""
 
     def explain_batch(
         self, clf: "Model", examples: "Sequence[Example]", batch_size: int | None, **options: object
     ) -> "Sequence[Scores | np.ndarray]":
-        """The scores of each example, in order. An example's parts are among the examples, right after it."""
+        """Return the scores of each example, in order.
+
+        If a response is split, `examples` holds its parts too, right after the example of the whole response.
+        """
 
 
 class Calibrates(Protocol):
-    """What a method that is `calibrated` defines besides."""
+    """The further functions of a method that chooses settings on validation texts. Its entry sets `calibrated`."""
 
     def calibrate(
         self, clf: "TextClassifier", texts: "Sequence[Input]", options: Options, quality: Quality | None
     ) -> Calibration:
-        """Settle some options on validation texts. With a `quality`, also choose among the method's variants."""
+        """Choose some of the method's options on validation texts. With `quality`, also choose its best variant."""
 
     def recalibrate(self, stored: Mapping[str, object], changes: Options) -> Options:
-        """A variant's changes to the options, with what else they make necessary, given the stored calibration."""
+        """Return a variant's `changes` to the options, plus any that follow from them and the `stored` calibration."""
 
 
 class MethodModule(ExplainsOne, ExplainsBatch, Calibrates, Protocol):
-    """All that a caller may ask of a module, as far as its entry says so."""
+    """The type of any method's module. A module has only those of the functions that its registry entry promises."""

@@ -1,4 +1,4 @@
-"""One input as methods and metrics see it, plug-ins included."""
+"""The `example` that every method and metric gets: one input, with ways to run the model on changed versions of it."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -24,50 +24,63 @@ from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.running.text_model import TextModel
 
 Model = TextModel | ImageClassifier
+"""Any model that one of attriflow's loaders returns."""
 
 
 @dataclass(frozen=True)
-class Ranked:
-    """What gets scores in a text."""
+class ScoredUnits:
+    """Which pieces of a text input get scores: the kind of unit, and the fields."""
 
     unit: Unit = "word"
+    """The piece of text that gets one score: a token, a word, a sentence or a passage."""
     fields: Collection[str] | None = None
-    """The fields whose units are ranked; all by default. The others stay fixed, as the template does."""
+    """The fields whose units get scores; all by default. The other fields stay fixed, as the prompt's words do."""
+
+
+Ranked = ScoredUnits  # SHIM
 
 
 class Example(ABC):
-    """An input with the objective that is explained. A task without classes has the one target 0."""
+    """One input of a model, with the output that is explained. A task without classes has only the target 0."""
 
     response: str | None = None
-    """The text that the model gives, if it gives one."""
+    """The text of the response or the extracted answer, if the model gives one."""
     id: str | None = None
-    """Its id in a study's data."""
+    """The example's id in a study's data. Outside a study it is `None`."""
 
     def __init__(self, clf: Model, target: int | None, batch_size: int | None) -> None:
-        self.clf, self.requested, self.batch_size = clf, target, batch_size
+        self.clf = clf
+        self.requested = target
+        """The class that the caller asked to explain. With `None`, the predicted class is explained."""
+        self.batch_size = batch_size
+        """How many inputs go through the model together. With `None`, the model chooses by the input's size."""
         self.objective: Objective = clf.objective
+        """The rule that combines the model's logits into the explained output."""
         self.logits: np.ndarray | None = None
-        """The values of the model's `forward`. They are filled by the first pass over this input."""
+        """What the model's `forward` gives for this input, or `None` until the first forward pass fills it in."""
         self.settled_class: int | None = None
-        """The prediction that a study has fixed. Near a tie, another batch or precision could give another."""
+        """The predicted class, if a study has stored it. Near a tie, another batch or precision could change it."""
         self.cache: dict[Hashable, np.ndarray] = {}
         """Intermediate results that a method's variants, and a response's parts, share."""
         self.parts: list[Example] = []
-        """Examples of the same input and pass, whose outputs add up to this one's."""
+        """One example for each part of a split response. They share this input, and their outputs add up to its own."""
 
-    def sides(self) -> list["Example"]:
-        """Where a wholly blank input is a misleading baseline: examples that each rank one field and keep the rest."""
+    def one_for_each_field(self) -> list["Example"]:
+        """Return examples of this input that each score one field, if the fields must be explained one at a time.
+
+        They must where an input with all fields blank is a misleading baseline. For most tasks the list is empty.
+        """
         return []
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """That of its scores."""
+        """The shape of the scores: (units,) or (height, width)."""
 
     @property
     @abstractmethod
     def cost(self) -> int:
-        """The size of one row of a batch: its tokens, or 1 for a picture."""
+        """How much room this input takes in a batch: its number of tokens, or 1 for a picture."""
 
     @property
     @abstractmethod
@@ -77,15 +90,15 @@ class Example(ABC):
     @property
     @abstractmethod
     def label(self) -> str:
-        """What is explained, as a heading."""
+        """What is explained, in words for a heading: for example, the class's label or the response's text."""
 
     @abstractmethod
     def forward(self, inputs: Tensor, /) -> Tensor:
-        """The explained output (n,), differentiable in a batch of embeddings or pixels."""
+        """Return the explained output (n,) for a batch of n embeddings or pictures. It is differentiable in them."""
 
     @property
     def details(self) -> dict[str, object]:
-        """What every explanation of this example says besides its scores."""
+        """Entries for the `details` of every explanation of this example, such as how many words were cut off."""
         return {}
 
     @property
@@ -94,52 +107,56 @@ class Example(ABC):
         return 0
 
     def split(self, into: Split) -> None:
-        """Fill `parts`."""
+        """Split the response into sentences, words or tokens, and put an example for each of them into `parts`."""
         raise AttriflowError(
             f"only a generated text has parts, and we explain {self.clf.kind.output}. Leave 'split' out."
         )
 
     @property
     def values(self) -> np.ndarray:
-        """The `logits`, computed now if no pass has filled them."""
+        """The model's logits for this input. Unlike `logits`, this runs the model if no pass has computed them yet."""
         ensure_logits([self])
         assert self.logits is not None
         return self.logits
 
     @property
     def predicted(self) -> int:
+        """The index of the class that the model predicts."""
         return int(self.values.argmax()) if self.settled_class is None else self.settled_class
 
     @property
     def target(self) -> int:
+        """The index of the class that is explained: the requested one, or else the predicted one."""
         return self.predicted if self.requested is None else self.requested
 
     @property
     def output(self) -> float:
+        """The explained output for the unchanged input: the number that the scores are about."""
         return float(self.explained_in(self.values))
 
     def weights(self, count: int) -> np.ndarray:
-        """The weight of each of the model's `count` values in the explained output."""
+        """The weight of each of the model's `count` logits in the explained output."""
         return self.objective.weights(count, self.target)
 
     def explained_in(self, values: np.ndarray) -> np.ndarray:
-        """The explained output (...) of the model's values (..., count)."""
+        """Combine the model's logits (..., count) into the explained output (...)."""
         return values @ self.weights(values.shape[-1])
 
-    def _explained(self, values: Tensor) -> Tensor:
+    def _explained_output(self, values: Tensor) -> Tensor:
+        """Combine logits (n, count) into the explained output (n,), differentiably and in at least float32."""
         weights = torch.from_numpy(self.weights(values.shape[-1])).to(values.device)
         return (values.double() @ weights).to(torch.promote_types(self.clf.dtype, torch.float32))
 
 
 class TextExample(Example):
-    """A text input with a class. `words` are its units, of any size.
+    """A text input with the class that is explained. Its `words` are its units, which may also be tokens or sentences.
 
-    A task without classes derives its own example from this, and overrides `label` and `measure`.
+    A task without classes derives its own example from this class, and overrides `label` and `measure`.
     """
 
     clf: TextModel
     explained_tokens = 1
-    """Over how many tokens the log-probability of `measure` is a sum."""
+    """The number of tokens that the log-probability from `measure` sums over: 1, or more for a response."""
 
     def __init__(
         self,
@@ -147,31 +164,49 @@ class TextExample(Example):
         source: Input,
         target: int | None = None,
         batch_size: int | None = None,
-        ranked: Ranked = Ranked(),
+        scored: ScoredUnits = ScoredUnits(),
+        ranked: ScoredUnits | None = None,  # SHIM
     ):
+        scored = ranked or scored  # SHIM
         super().__init__(clf, target, batch_size)
-        self.encoded, self._is_plain = self._encode(source), isinstance(source, str)
+        self.encoded = self._encode(source)
+        """The input as tokens, within its prompt and cut to fit the model."""
         parts = self.encoded.parts
-        for name in set(ranked.fields or ()) - set(parts.names):
-            raise AttriflowError(f"'fields' names '{name}', which the input lacks. {suggest(name, parts.names)}")
-        self._units = self.encoded.units(ranked.unit, ranked.fields or parts.names)
-        self.text, self.spans, self.word_of_token = parts.joined, self._units.spans, self._units.unit_of_token
+        for name in scored.fields or ():
+            if name not in parts.names:
+                raise AttriflowError(f"'fields' names '{name}', which the input lacks. {suggest(name, parts.names)}")
+        self._is_string = isinstance(source, str)
+        self._unit = scored.unit
+        self._units = self.encoded.units(scored.unit, scored.fields or parts.names)
+        self._separator = BETWEEN_PASSAGES if scored.unit == "passage" else " "
+        self.text = parts.joined
+        """The text that the model reads, without its prompt. Several fields are joined by line breaks."""
+        self.spans = self._units.spans
+        """Each unit's start and end, in characters of the part of its field that the model reads."""
+        self.word_of_token = self._units.unit_of_token
+        """For each token of the units, the index of the unit that it belongs to."""
         self.fields = [parts.names[field] for field in self._units.fields]
-        self.words = [parts.texts[field][a:b] for field, (a, b) in zip(self._units.fields, self.spans, strict=True)]
+        """The name of the field that each unit belongs to."""
+        self.words = [
+            parts.texts[field][start:end] for field, (start, end) in zip(self._units.fields, self.spans, strict=True)
+        ]
+        """The text of each unit."""
         self.fixed = {
             name: text for name, text in zip(parts.names, parts.texts, strict=True) if name not in self.fields
         }
-        """The fields that are not ranked."""
+        """The text of each field that gets no scores, by the field's name."""
         self.whole_texts = clf.prompter.parts_of(source).texts
-        """Each field before any cut."""
-        self._unit = ranked.unit
-        self._separator = BETWEEN_PASSAGES if ranked.unit == "passage" else " "
+        """The text of each field as it was given, before it was cut to fit the model."""
+        self._check_tokens()
+
+    def _check_tokens(self) -> None:
+        """Refuse a text without tokens, and warn if a third or more of its tokens are the unknown token."""
         if not len(self.word_of_token):
             raise AttriflowError(f"The tokenizer finds no token in the text {self.text[:40]!r}. Remove that row.")
-        own_ids = [self.encoded.ids[position] for position in self.token_positions]
-        if 3 * own_ids.count(clf.prompter.tokenizer.unk_token_id) >= len(own_ids):
+        token_ids = [self.encoded.ids[position] for position in self.token_positions]
+        if 3 * token_ids.count(self.clf.prompter.tokenizer.unk_token_id) >= len(token_ids):
             message = "Much of a text is unknown to this tokenizer, so the model cannot read it. Use another model."
-            warnings.warn(message, AttriflowWarning, stacklevel=2)
+            warnings.warn(message, AttriflowWarning, stacklevel=3)
 
     def _encode(self, source: Input) -> Encoded:
         return self.clf.encode(source)
@@ -184,9 +219,9 @@ class TextExample(Example):
     def details(self) -> dict[str, object]:
         details: dict[str, object] = {}
         if self.encoded.words_cut:
-            read = zip(self.encoded.parts.names, self.encoded.parts.texts, strict=True)
-            kept = sum(count_words(text) for name, text in read if name not in self.fixed)
-            details["truncated"] = {"words_kept": kept, "words_cut": self.encoded.words_cut}
+            read_fields = zip(self.encoded.parts.names, self.encoded.parts.texts, strict=True)
+            words_kept = sum(count_words(text) for name, text in read_fields if name not in self.fixed)
+            details["truncated"] = {"words_kept": words_kept, "words_cut": self.encoded.words_cut}
         if window := self.encoded.window:
             length = len(self.encoded.parts.texts[self.encoded.parts.names.index(window.field)])
             details["window"] = asdict(window) | {"end": window.start + length}
@@ -200,17 +235,20 @@ class TextExample(Example):
 
     @property
     def spans_as_given(self) -> list[Span]:
-        """The `spans`, which count within `input`, as places in the given fields. Only a window moves them."""
+        """Each unit's start and end in its field's whole text, as the user gave it.
+
+        They differ from `spans` only where the model reads a window from the middle of a long context.
+        """
         shifts = map(self.encoded.characters_before, self.fields)
         return [(start + shift, end + shift) for (start, end), shift in zip(self.spans, shifts, strict=True)]
 
     @property
     def input(self) -> Input:
-        """The whole input, as `keeping` gives its parts."""
-        return self._input_of(self.encoded.parts.texts)
+        """The input that the model reads, with no unit removed, in the same form as the results of `keeping`."""
+        return self._input_with_texts(self.encoded.parts.texts)
 
-    def _input_of(self, texts: Sequence[str]) -> Input:
-        return texts[0] if self._is_plain else self.encoded.parts.with_texts(texts)
+    def _input_with_texts(self, texts: Sequence[str]) -> Input:
+        return texts[0] if self._is_string else self.encoded.parts.with_texts(texts)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -226,73 +264,90 @@ class TextExample(Example):
 
     @property
     def token_positions(self) -> np.ndarray:
-        """Where the units' tokens lie among all those of the model's input."""
+        """The positions of the units' tokens among all tokens of the model's input, which include the prompt's."""
         return self._units.positions
 
     @property
     def computed_positions(self) -> np.ndarray:
-        """The same among the tokens that follow the shared prefix."""
+        """The positions of the units' tokens, counted from the end of the prompt's prefix that all inputs share.
+
+        The model runs that prefix only once, so the tensors of a forward pass leave its tokens out.
+        """
         return self.token_positions - self.clf.shared_prefix_length([self.encoded])
 
     @property
     def embeddings(self) -> Tensor:
-        """Of the units' own tokens: (1, tokens, width)."""
+        """The embeddings of the units' tokens, without those of the prompt: (1, tokens, width)."""
         return self.clf.embed([self.encoded])[:, self.computed_positions]
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """The explained output (n,) for the units' embeddings (n, tokens, width), with the template unchanged."""
-        around = self.clf.embed([self.encoded]).expand(len(embeddings), -1, -1)
-        own = torch.from_numpy(self.computed_positions).to(around.device)
-        whole = around.index_copy(1, own, embeddings.to(around.dtype))
-        return self._explained(self.clf.forward([self.encoded] * len(whole), whole))
+        """Return the explained output (n,) for other embeddings of the units' tokens (n, tokens, width).
+
+        The embeddings of the prompt, and of the fields that get no scores, stay as they are.
+        """
+        original = self.clf.embed([self.encoded]).expand(len(embeddings), -1, -1)
+        positions = torch.from_numpy(self.computed_positions).to(original.device)
+        changed = original.index_copy(1, positions, embeddings.to(original.dtype))
+        return self._explained_output(self.clf.forward([self.encoded] * len(changed), changed))
 
     def inside(self) -> Inside:
         """The model's attention maps and hidden states on this input, with their gradients."""
-        return look_inside(self.clf, self.encoded, self.token_positions, self._explained)
+        return look_inside(self.clf, self.encoded, self.token_positions, self._explained_output)
 
     def pool(self, token_scores: Tensor | np.ndarray | Sequence[float], *, signed: bool = True) -> np.ndarray:
-        """Unit scores from one score a token: the sum if signed, else the maximum."""
+        """Turn one score for each token into one for each unit: their sum if `signed`, and otherwise their maximum."""
         values = as_array(token_scores).reshape(-1)
         if len(values) != len(self.word_of_token):
             raise AttriflowError(
                 f"pool needs one score for each of {len(self.word_of_token)} tokens, not {len(values)}."
             )
         pooled = np.zeros(len(self.words))
-        if not signed:
-            pooled[self.word_of_token] = values
-        (np.add if signed else np.maximum).at(pooled, self.word_of_token, values)
+        if signed:
+            np.add.at(pooled, self.word_of_token, values)
+        else:
+            pooled[self.word_of_token] = values  # The maximum starts from one of the unit's scores, and not from 0.
+            np.maximum.at(pooled, self.word_of_token, values)
         return pooled
 
     def keeping(self, positions: Iterable[int], replacement: str | None = None) -> Input:
-        """The input with only the units at these positions. A string stays a string."""
-        kept, texts = list(positions), list(self.encoded.parts.texts)
+        """Return the input with only the units at these positions. An input that was a string stays a string.
+
+        The other units are deleted, or each is replaced by `replacement` if that is given.
+        """
+        kept = list(positions)
+        texts = list(self.encoded.parts.texts)
         for field in set(self._units.fields):
-            first, count = self._units.fields.index(field), self._units.fields.count(field)
-            own = (position - first for position in kept)
-            texts[field] = keep_words(texts[field], self.spans[first : first + count], own, replacement)
-        return self._input_of(texts)
+            first = self._units.fields.index(field)
+            spans = self.spans[first : first + self._units.fields.count(field)]
+            kept_in_field = (position - first for position in kept)
+            texts[field] = keep_words(texts[field], spans, kept_in_field, replacement)
+        return self._input_with_texts(texts)
 
     def arranged(self, positions: Sequence[int]) -> Input:
-        """An input of these units in this order, each in its own field."""
+        """Return an input that has the units at these positions, in this order. Each unit stays in its field."""
         texts = list(self.encoded.parts.texts)
         for field in set(self._units.fields):
             words = [self.words[position] for position in positions if self._units.fields[position] == field]
-            texts[field] = ("" if all(map(is_unspaced, words)) else self._separator).join(words)
-        return self._input_of(texts)
+            separator = "" if all(map(is_unspaced, words)) else self._separator
+            texts[field] = separator.join(words)
+        return self._input_with_texts(texts)
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
-        """For other inputs: the explained output, and the log-probability of what is explained, or NaN without one."""
+        """Run the model on other inputs, and return their explained outputs and their log-probabilities.
+
+        The log-probability is that of the explained class or response. It is NaN for a task that has no probability.
+        """
         clf = cast(TextClassifier, self.clf)
         logits = clf.query(inputs, self.batch_size)
         return self.explained_in(logits), clf.objective.log_probabilities(logits)[:, self.target]
 
     def outputs(self, texts: Sequence[Input]) -> np.ndarray:
-        """The explained output for other inputs, which may be empty."""
+        """Run the model on other inputs, and return the explained output of each. An input may be an empty text."""
         return self.measure(texts)[0]
 
 
 class ImageExample(Example):
-    """A picture with a class."""
+    """A picture with the class that is explained."""
 
     clf: ImageClassifier
     cost = 1
@@ -316,22 +371,23 @@ class ImageExample(Example):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """The explained output (n,) for pixels (n, channels, height, width)."""
-        return self._explained(self.clf.forward(pixels.to(self.clf.dtype)))
+        return self._explained_output(self.clf.forward(pixels.to(self.clf.dtype)))
 
 
 def ensure_logits(examples: Sequence[Example]) -> None:
-    """Run the model, in batches, on those examples that no pass has seen."""
-    waiting = [example for example in examples if example.logits is None]
-    if not waiting:
+    """Fill in the `logits` of the examples that still lack them, by running the model on them in batches."""
+    missing = [example for example in examples if example.logits is None]
+    if not missing:
         return
-    clf, size = waiting[0].clf, waiting[0].batch_size
+    clf, batch_size = missing[0].clf, missing[0].batch_size
     if isinstance(clf, ImageClassifier):
-        rows = list(clf.query([example.pixels for example in cast(list[ImageExample], waiting)], size))
+        rows = list(clf.query([example.pixels for example in cast(list[ImageExample], missing)], batch_size))
     else:
-        rows = clf.run([example.encoded for example in cast(list[TextExample], waiting)], size)
-    for example, logits in zip(waiting, rows, strict=True):
+        rows = clf.run([example.encoded for example in cast(list[TextExample], missing)], batch_size)
+    for example, logits in zip(missing, rows, strict=True):
         example.logits = logits
 
 
 def as_array(values: Tensor | ArrayLike) -> np.ndarray:
+    """Convert a tensor on any device, or a list of numbers, to a float64 NumPy array."""
     return values.detach().double().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values, np.float64)

@@ -14,34 +14,42 @@ from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.running.runtime import replaced
 from attriflow.models.running.text_model import TextModel
 
+_NEEDED_ATTENTION = "attention over all tokens, with as many heads in each layer"
+_NEEDED_BLOCKS = "a list of blocks of one width"
+
 
 @dataclass
 class Inside:
-    """One forward pass over all T tokens of the model's input. Gradients are those of the explained output."""
+    """The attention maps and hidden states of one forward pass over all T tokens of a text model's input.
+
+    `example.inside()` returns this. The gradients are those of the explained output.
+    """
 
     tokens: Tensor
-    """The positions of the example's own tokens, in the order that `example.pool` takes."""
+    """The positions of the units' tokens among the T tokens, in the order that `example.pool` takes."""
     _output: Tensor
     _attention: list[Tensor]
     _hidden: list[Tensor]
 
     @cached_property
     def attention(self) -> Tensor:
-        """(layers, heads, T, T). Each row is one query's weights."""
-        return _stacked(self._attention, "attention over all tokens, with as many heads in each layer")
+        """The attention weights: (layers, heads, T, T). Each row is one query's weights."""
+        return _stacked(self._attention, _NEEDED_ATTENTION)
 
     @cached_property
     def attention_gradients(self) -> Tensor:
-        return _stacked(self._gradients(self._attention), "attention over all tokens, with as many heads in each layer")
+        """The explained output's gradient with respect to the attention weights: (layers, heads, T, T)."""
+        return _stacked(self._gradients(self._attention), _NEEDED_ATTENTION)
 
     @cached_property
     def hidden(self) -> Tensor:
-        """(layers + 1, T, width): each block's input, then the last one's output, before any final norm."""
-        return _stacked(self._hidden, "a list of blocks of one width")
+        """The hidden states (layers + 1, T, width): each block's input, then the last output before any final norm."""
+        return _stacked(self._hidden, _NEEDED_BLOCKS)
 
     @cached_property
     def hidden_gradients(self) -> Tensor:
-        return _stacked(self._gradients(self._hidden), "a list of blocks of one width")
+        """The explained output's gradient with respect to the hidden states: (layers + 1, T, width)."""
+        return _stacked(self._gradients(self._hidden), _NEEDED_BLOCKS)
 
     @cached_property
     def readout(self) -> Tensor:
@@ -56,21 +64,27 @@ class Inside:
 
 
 def look_inside(clf: TextModel, encoded: Encoded, tokens: np.ndarray, explained: Callable[[Tensor], Tensor]) -> Inside:
+    """Run the model once on an input, and collect its attention maps and hidden states.
+
+    `tokens` are the positions of the units' tokens, and `explained` turns the model's logits into the explained output.
+    """
     if clf.model.config.is_encoder_decoder:
         raise UnsupportedError(
             "An encoder-decoder has two stacks and three kinds of attention. Use another method for it."
         )
-    size = len(encoded.ids)
+    token_count = len(encoded.ids)
     with replaced(clf, "share_prefix", False), torch.enable_grad():
         embeddings = clf.embed([encoded]).requires_grad_()
-        with watching_blocks(clf.model, size) as hidden, AttentionObserver() as observer:
+        with watching_blocks(clf.model, token_count) as hidden, AttentionObserver() as observer:
             output = explained(clf.forward([encoded], embeddings.clone()))
-    # A router's softmax has no axis of heads.
-    attention = [one for one in observer.weights if one.shape[-2:] == (size, size) and (one.ndim == 4 or len(one) > 1)]
+    # The observer sees every softmax. That of a mixture of experts' router differs in having no axis of heads.
+    square = [weights for weights in observer.weights if weights.shape[-2:] == (token_count, token_count)]
+    attention = [weights for weights in square if weights.ndim == 4 or len(weights) > 1]
     return Inside(torch.from_numpy(tokens).to(clf.device), output, attention, hidden)
 
 
 def _stacked(layers: list[Tensor], needs: str) -> Tensor:
+    """Stack the layers' tensors in at least float32. If their shapes differ, the error says what the method `needs`."""
     if len({layer.shape for layer in layers}) != 1:
         raise UnsupportedError(f"This needs a model with {needs}.")
     stacked = torch.stack([layer.detach().squeeze(0) if layer.ndim > 2 else layer.detach() for layer in layers])

@@ -16,7 +16,7 @@ from attriflow.models.running.runtime import Arguments, Keywords, Operation, hoo
 
 
 class Observer(TorchFunctionMode, ABC):
-    """Sees the calls inside torch's multi-head attention too."""
+    """A context in which every call of a torch function goes through `observe`, even within multi-head attention."""
 
     def __torch_function__(
         self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
@@ -28,11 +28,11 @@ class Observer(TorchFunctionMode, ABC):
 
     @abstractmethod
     def observe(self, func: Operation, args: Arguments, kwargs: Keywords) -> Tensor:
-        """Run one call, and return its result."""
+        """Run one call of a torch function, note what is of interest, and return the call's result."""
 
 
 class AttentionObserver(Observer):
-    """Collects the weights of each attention, fused or not."""
+    """Collects in `weights` the attention weights of each attention layer that runs, whether it is fused or not."""
 
     def __init__(self) -> None:
         self.weights: list[Tensor] = []
@@ -60,7 +60,7 @@ def attention_weights(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """What torch's fused attention multiplies its values by."""
+    """Compute the attention weights that torch's `scaled_dot_product_attention` uses, but does not return."""
     logits = query @ _for_each_head(key, query).mT * (scale or query.shape[-1] ** -0.5)
     if is_causal:
         attn_mask = torch.ones(logits.shape[-2:], dtype=torch.bool, device=logits.device).tril()
@@ -70,25 +70,28 @@ def attention_weights(
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
-    """Several heads may share their keys and values."""
-    return (
-        shared
-        if shared.shape[-3] == query.shape[-3]
-        else shared.repeat_interleave(query.shape[-3] // shared.shape[-3], -3)
-    )
+    """Repeat keys or values that several heads share, so that each of the query's heads has a copy."""
+    heads, shared_heads = query.shape[-3], shared.shape[-3]
+    if shared_heads == heads:
+        return shared
+    return shared.repeat_interleave(heads // shared_heads, -3)
 
 
 @contextmanager
-def watching_blocks(model: torch.nn.Module, tokens: int) -> Iterator[list[Tensor]]:
-    """Collects each block's input and the last one's output. Blocks are the outermost members of a module list."""
+def watching_blocks(model: torch.nn.Module, token_count: int) -> Iterator[list[Tensor]]:
+    """Yield a list that collects the hidden states of a forward pass: each block's input, then the last block's output.
+
+    A block is an outermost member of a `ModuleList`. The list is complete only when the context has ended.
+    """
     states: list[Tensor] = []
-    last: list[Tensor] = []
+    outputs: list[Tensor] = []
     depth = 0
 
     def keep(into: list[Tensor], value: object) -> None:
         state = value[0] if isinstance(value, tuple | list) and value else value
-        if not depth and isinstance(state, Tensor) and state.shape[:-1] == (1, tokens) and state.requires_grad:
-            into.append(state)
+        is_hidden_state = isinstance(state, Tensor) and state.shape[:-1] == (1, token_count) and state.requires_grad
+        if depth == 0 and is_hidden_state:
+            into.append(cast(Tensor, state))
 
     def enter(module: torch.nn.Module, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         nonlocal depth
@@ -98,10 +101,11 @@ def watching_blocks(model: torch.nn.Module, tokens: int) -> Iterator[list[Tensor
     def leave(module: torch.nn.Module, args: object, output: object) -> None:
         nonlocal depth
         depth -= 1
-        keep(last, output)
+        keep(outputs, output)
 
-    members = {member for owner in model.modules() if isinstance(owner, torch.nn.ModuleList) for member in owner}
+    module_lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    members = {member for module_list in module_lists for member in module_list}
     handles = [member.register_forward_pre_hook(enter, with_kwargs=True) for member in members]
     with hooked(handles + [member.register_forward_hook(leave) for member in members]):
         yield states
-    states += last[-1:]
+    states += outputs[-1:]

@@ -8,15 +8,15 @@ from attriflow.methods.examples import Example
 
 
 def without_parts(examples: Sequence[Example]) -> list[Example]:
-    """Those that are no part of another, and so need a forward pass."""
+    """Drop the examples that are parts of a split response. Only the others need a forward pass."""
     parts = {part for example in examples for part in example.parts}
     return [example for example in examples if example not in parts]
 
 
 def part_weights(batch: Sequence[Example], targets: Sequence[int], count: int) -> np.ndarray:
-    """(parts, rows, count): the weight of each of the model's values in each part's output.
+    """Return the weight of each of the model's `count` logits in each part's explained output: (parts, rows, count).
 
-    An example that is not split is its own only part. A row with fewer parts than its batch has zeros for the others.
+    An example that is not split counts as one part. A row with fewer parts than the others is padded with zeros.
     """
     weights = np.zeros((max(len(example.parts) or 1 for example in batch), len(batch), count))
     for row, (example, target) in enumerate(zip(batch, targets, strict=True)):

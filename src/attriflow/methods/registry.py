@@ -1,11 +1,11 @@
-"""Every built-in method, with its options and what it fits. Nothing here imports torch.
+"""The table of built-in methods, with each one's options and the models that it fits. Nothing here imports torch.
 
-What a method's module defines is in `contracts.py`.
+`contracts.py` says which functions a method's module defines.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict, TypeVar, Unpack
+from typing import Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -20,45 +20,49 @@ F = TypeVar("F", bound=Callable[..., object])
 
 @dataclass(frozen=True, kw_only=True)
 class Method(Entry):
-    """What a method says about itself."""
+    """A method's entry in the registry: all that the program must know about the method without importing it."""
 
     label: str
-    """Its name in prose."""
+    """The method's name in reports and figures, such as "Integrated gradients"."""
     signed: bool = True
+    """Whether a negative score counts against the explained output."""
     fits: str = "any model"
+    """The models that the method can explain, in words, as `attriflow list` shows them."""
     needs_model: bool = True
-    """Without, its `explain` reads only an `Outline` of the example, and a cluster gives it no GPU."""
+    """Whether the method needs the loaded model. If not, it reads only an `Outline`, and a cluster gives it no GPU."""
     is_control: bool = False
+    """Whether the method is a control: one that never runs the model, and that the other methods must beat."""
     needs_structure: bool = False
-    """As a control, it runs only where an input has several fields or a response."""
+    """Whether the method is a control that a study runs only where an input has several fields or a response."""
     needs_classes: str | None = None
-    """Why it explains nothing but a class, if that is so."""
+    """For a method that can explain only classifiers, the reason why, as the end of an error message."""
     needs_response: bool = False
-    """Whether it explains nothing but a generated text."""
+    """Whether the method can explain only a generated text."""
     starts_from_blank: bool = False
-    """Whether its scores measure against an input from which all ranked units are gone."""
+    """Whether the method's scores compare the input with a blank one, from which all scored units are gone."""
     is_batched: bool = False
-    """Whether its module has `explain_batch`, and not `explain`."""
+    """Whether the method's module defines `explain_batch`, for several examples at once, in place of `explain`."""
     shared_settings: tuple[str, ...] = ()
-    """Its options that a study's `evaluation` sets for all methods alike."""
+    """The names of the method's options that a study's `evaluation` sets for all methods alike."""
     if_not_converged: str | None = None
-    """For a method whose residual shrinks only with more work: what to do about a large one."""
+    """The advice to a user whose residual is large, for a method whose residual shrinks with more work."""
     calibrated: bool = False
-    """Its module's `calibrate` settles some options on validation texts, and `recalibrate` adapts them to a variant."""
+    """Whether a study chooses some of the method's options on validation texts. See `contracts.Calibrates`."""
     chosen_options: tuple[str, ...] = ()
-    """The options among whose values calibration chooses, unless the config sets one of them."""
+    """The options for which calibration picks the best values, unless the config sets one of these options."""
     diagnostics: tuple[Metric, ...] = ()
-    """The numbers that it gives about its own fit."""
+    """The declarations of the numbers that the method gives about its own fit."""
     report: str | None = None
-    """A module below `attriflow`, whose `panels` adds the method's own figures to the report."""
+    """The name of a module below `attriflow`, whose `panels` adds the method's own figures to the report."""
     former_options: Mapping[str, str] = field(default_factory=dict)
-    """For options that a tracked run may lack, the values that do what was done without them."""
+    """For each option that older MLflow runs lack, the value that does what the method did before it had the option."""
 
     def load(self) -> MethodModule:
+        """Import the module of a built-in method."""
         return super().load()
 
     def why_not(self, task: TaskKind) -> str | None:
-        """The reason why it cannot explain a model of this task, if there is one."""
+        """Return a sentence that says why the method cannot explain a model of this task, or `None` if it can."""
         if task.inputs not in self.inputs:
             return f"{self.name} explains {self.inputs[0]} models only."
         if self.needs_classes and not task.has_classes:
@@ -202,124 +206,139 @@ class ContextCite(Settings):
     """The penalty of the Lasso regression whose weights are the scores."""
 
 
-class _Traits(TypedDict, total=False):
-    """The fields of a `Method` that have defaults."""
-
-    options: type[Settings]
-    signed: bool
-    fits: str
-    needs_model: bool
-    is_control: bool
-    needs_structure: bool
-    needs_classes: str
-    needs_response: bool
-    is_batched: bool
-    starts_from_blank: bool
-    shared_settings: tuple[str, ...]
-    if_not_converged: str
-    calibrated: bool
-    chosen_options: tuple[str, ...]
-    diagnostics: tuple[Metric, ...]
-    report: str
-    former_options: Mapping[str, str]
-
-
-def _built_in(name: str, label: str, module: str, inputs: str, summary: str, **traits: Unpack[_Traits]) -> Method:
-    kinds = tuple(inputs.split())
-    return Method(name=name, label=label, module=f"methods.{module}", inputs=kinds, summary=summary, **traits)
-
-
-_FORMER_STATES = {"bias": "empty_prompt", "precision": "model"}
+_TEXT = ("text",)
+_IMAGE = ("image",)
+_TEXT_AND_IMAGE = ("text", "image")
+_FORMER_STATE_OPTIONS = {"bias": "empty_prompt", "precision": "model"}
 _READS_THE_PROMPT = "it reads only the prompt's states, which are the same for every response"
-_DISCARDED = diagnostic("discarded_share", "discarded share", "The share of the exact map that smoothing discards.", 1)
-_HELD_OUT = diagnostic("heldout_error", "held-out error", "The surrogate's error on queries that it was not fitted on.")
-_RECONSTRUCTION = diagnostic(
+_DISCARDED_SHARE = diagnostic(
+    "discarded_share", "discarded share", "The share of the exact map that smoothing discards.", 1
+)
+_HELD_OUT_ERROR = diagnostic(
+    "heldout_error", "held-out error", "The surrogate's error on queries that it was not fitted on."
+)
+_RECONSTRUCTION_ERROR = diagnostic(
     "reconstruction_error/{kind}", "reconstruction error, {kind}", "How far the modes' rollout misses the states."
 )
-_PATH = (
+_PATH_DIAGNOSTICS = (
     diagnostic("path_gradients", "gradients", "The gradients that integrated gradients took to converge."),
     diagnostic("path_residual", "path residual", "The sum of the relative residuals along the path, in size."),
 )
 # fmt: off
 METHODS = Registry("method", [
-    _built_in("omenn", "OMENN", "omenn.method", "text image", "The exact affine decomposition", options=Omenn,
-              is_batched=True),
-    _built_in("omenn_smoothed", "OMENN smoothed", "omenn.smoothed", "image", "OMENN's display version",
-              options=Smoothed, signed=False, diagnostics=(_DISCARDED,), is_batched=True),
-    _built_in("omenn_layers", "OMENN over blocks", "omenn.layers", "text image",
-              "The mean of OMENN's decompositions at each block", options=Omenn,
-              is_batched=True),
-    _built_in("omenn_weight", "OMENN without bias", "omenn.weight", "text image",
-              "OMENN's weight part alone; the bias part goes to the rest", options=Omenn,
-              is_batched=True),
-    _built_in("attnlrp", "AttnLRP", "baselines.attnlrp", "text image", "LRP that also follows the attention weights",
-              options=Attnlrp, former_options={"image_recipe": "text"}, is_batched=True),
-    _built_in("gim", "GIM", "baselines.gim", "text", "A gradient with a softer softmax, against a space's embedding",
-              options=ModifiedGradient, is_batched=True),
-    _built_in("reslrp", "ResLRP", "baselines.reslrp", "image", "AttnLRP with a gamma rule at residual sums",
-              options=Reslrp, is_batched=True),
-    _built_in("dmdintel", "DMDIntel", "dmdintel.method", "text", "Dynamic modes of hidden states",
-              options=Dmdintel, signed=False, fits="decoders", calibrated=True, chosen_options=("delay", "ranking"),
-              diagnostics=(_RECONSTRUCTION,), report="report.dmdintel", needs_classes=_READS_THE_PROMPT,
-              former_options=_FORMER_STATES | {"mode_kind": "exact"}, is_batched=True),
-    _built_in("slalom_eff", "SLALOM-eff", "slalom.efficient", "text", "SLALOM from words and pairs of words",
-              options=Slalom, starts_from_blank=True, diagnostics=(_HELD_OUT,), report="report.slalom"),
-    _built_in("slalom_fidel", "SLALOM-fidel", "slalom.fidelity", "text", "SLALOM from deletions",
-              options=Slalom, starts_from_blank=True, diagnostics=(_HELD_OUT,), report="report.slalom"),
-    _built_in("pca", "PCA", "baselines.pca", "text", "DMDIntel's scores on principal directions",
-              options=States, signed=False, fits="decoders", calibrated=True, former_options=_FORMER_STATES,
-              report="report.dmdintel", needs_classes=_READS_THE_PROMPT, is_batched=True),
-    _built_in("integrated_gradients", "Integrated gradients", "baselines.integrated_gradients", "text image",
-              "Integrated gradients", options=IntegratedGradients, shared_settings=("baseline",),
-              diagnostics=_PATH, starts_from_blank=True,
-              if_not_converged="Remove its 'steps'. If it has none, raise its 'budget' or try the other 'baseline'."),
-    _built_in("gradient_shap", "GradientSHAP", "baselines.gradient_shap", "text image", "GradientSHAP (Captum)",
-              options=GradientShap, shared_settings=("baseline",), starts_from_blank=True),
-    _built_in("gradient_x_input", "Gradient x input", "baselines.gradient_x_input", "text image",
-              "Gradient times input", is_batched=True),
-    _built_in("gradient_norm", "Gradient norm", "baselines.gradient_norm", "text", "The L1 norm of a token's gradient",
-              signed=False, is_batched=True),
-    _built_in("erasure", "Erasure", "baselines.erasure", "text", "The fall in probability when attention skips a word",
-              needs_response=True),
-    _built_in("occlusion", "Occlusion", "baselines.occlusion", "text", "The fall in the output when a word is deleted"),
-    _built_in("lime", "LIME", "baselines.lime", "text", "LIME on deleted words",
-              options=Surrogate, starts_from_blank=True, former_options={"recipe": "captum"}),
-    _built_in("kernel_shap", "KernelSHAP", "baselines.kernel_shap", "text", "KernelSHAP on deleted words",
-              options=Surrogate, starts_from_blank=True, former_options={"recipe": "captum"}),
-    _built_in("context_cite", "ContextCite", "baselines.context_cite", "text", "A Lasso on randomly deleted units",
-              options=ContextCite, starts_from_blank=True),
-    _built_in("attention", "Attention", "baselines.attention", "text", "Attention from the positions that are read",
-              options=Attention, signed=False, fits="full attention"),
-    _built_in("gradcam", "Grad-CAM", "baselines.gradcam", "image", "Grad-CAM",
-              options=GradCam, signed=False, fits="CNNs and plain ViTs", former_options={"upsampling": "nearest"}),
-    _built_in("lrp", "LRP", "baselines.lrp", "image", "LRP with the epsilon-plus-flat rules (Zennit)",
-              fits="ReLU CNNs"),
-    _built_in("fullgrad", "FullGrad", "baselines.fullgrad", "image", "FullGrad", signed=False),
-    _built_in("rollout", "Rollout", "baselines.rollout", "text image", "Attention rollout",
-              options=Rollout, signed=False, fits="full attention"),
-    _built_in("chefer", "Chefer et al.", "baselines.chefer", "text image", "Gradient-weighted attention relevance",
-              options=Rollout, signed=False, fits="full attention"),
-    _built_in("random", "Random", "baselines.random", "text image", "Control: uniform noise",
-              signed=False, needs_model=False, is_control=True),
-    _built_in("word_length", "Word length", "baselines.word_length", "text", "Control: longer words first",
-              signed=False, needs_model=False, is_control=True),
-    _built_in("position_control", "Position", "baselines.position", "text", "Control: earlier units first",
-              signed=False, needs_model=False, is_control=True, needs_structure=True),
-    _built_in("overlap_control", "Word overlap", "baselines.overlap", "text",
-              "Control: words shared with the other fields and the response",
-              signed=False, needs_model=False, is_control=True, needs_structure=True),
-    _built_in("centre_control", "Centre", "baselines.centre", "image", "Control: a fixed blob in the picture's centre",
-              signed=False, needs_model=False, is_control=True),
-    # It reads the picture as the model's preprocessing crops and scales it, which an outline does not hold.
-    _built_in("edge_control", "Edges", "baselines.edges", "image", "Control: the picture's edges",
-              signed=False, is_control=True),
+    Method(name="omenn", label="OMENN", module="methods.omenn.method", inputs=_TEXT_AND_IMAGE,
+           summary="The exact affine decomposition", options=Omenn, is_batched=True),
+    Method(name="omenn_smoothed", label="OMENN smoothed", module="methods.omenn.smoothed", inputs=_IMAGE,
+           summary="OMENN's display version", options=Smoothed, signed=False, diagnostics=(_DISCARDED_SHARE,),
+           is_batched=True),
+    Method(name="omenn_layers", label="OMENN over blocks", module="methods.omenn.layers", inputs=_TEXT_AND_IMAGE,
+           summary="The mean of OMENN's decompositions at each block", options=Omenn, is_batched=True),
+    Method(name="omenn_weight", label="OMENN without bias", module="methods.omenn.weight", inputs=_TEXT_AND_IMAGE,
+           summary="OMENN's weight part alone; the bias part goes to the rest", options=Omenn, is_batched=True),
+    Method(name="attnlrp", label="AttnLRP", module="methods.baselines.attnlrp", inputs=_TEXT_AND_IMAGE,
+           summary="LRP that also follows the attention weights", options=Attnlrp,
+           former_options={"image_recipe": "text"}, is_batched=True),
+    Method(name="gim", label="GIM", module="methods.baselines.gim", inputs=_TEXT,
+           summary="A gradient with a softer softmax, against a space's embedding", options=ModifiedGradient,
+           is_batched=True),
+    Method(name="reslrp", label="ResLRP", module="methods.baselines.reslrp", inputs=_IMAGE,
+           summary="AttnLRP with a gamma rule at residual sums", options=Reslrp, is_batched=True),
+    Method(name="dmdintel", label="DMDIntel", module="methods.dmdintel.method", inputs=_TEXT,
+           summary="Dynamic modes of hidden states", options=Dmdintel, signed=False, fits="decoders", calibrated=True,
+           chosen_options=("delay", "ranking"), diagnostics=(_RECONSTRUCTION_ERROR,), report="report.dmdintel",
+           needs_classes=_READS_THE_PROMPT, former_options=_FORMER_STATE_OPTIONS | {"mode_kind": "exact"},
+           is_batched=True),
+    Method(name="slalom_eff", label="SLALOM-eff", module="methods.slalom.efficient", inputs=_TEXT,
+           summary="SLALOM from words and pairs of words", options=Slalom, starts_from_blank=True,
+           diagnostics=(_HELD_OUT_ERROR,), report="report.slalom"),
+    Method(name="slalom_fidel", label="SLALOM-fidel", module="methods.slalom.fidelity", inputs=_TEXT,
+           summary="SLALOM from deletions", options=Slalom, starts_from_blank=True, diagnostics=(_HELD_OUT_ERROR,),
+           report="report.slalom"),
+    Method(name="pca", label="PCA", module="methods.baselines.pca", inputs=_TEXT,
+           summary="DMDIntel's scores on principal directions", options=States, signed=False, fits="decoders",
+           calibrated=True, former_options=_FORMER_STATE_OPTIONS, report="report.dmdintel",
+           needs_classes=_READS_THE_PROMPT, is_batched=True),
+    Method(name="integrated_gradients", label="Integrated gradients", module="methods.baselines.integrated_gradients",
+           inputs=_TEXT_AND_IMAGE, summary="Integrated gradients", options=IntegratedGradients,
+           shared_settings=("baseline",), diagnostics=_PATH_DIAGNOSTICS, starts_from_blank=True,
+           if_not_converged="Remove its 'steps'. If it has none, raise its 'budget' or try the other 'baseline'."),
+    Method(name="gradient_shap", label="GradientSHAP", module="methods.baselines.gradient_shap", inputs=_TEXT_AND_IMAGE,
+           summary="GradientSHAP (Captum)", options=GradientShap, shared_settings=("baseline",),
+           starts_from_blank=True),
+    Method(name="gradient_x_input", label="Gradient x input", module="methods.baselines.gradient_x_input",
+           inputs=_TEXT_AND_IMAGE, summary="Gradient times input", is_batched=True),
+    Method(name="gradient_norm", label="Gradient norm", module="methods.baselines.gradient_norm", inputs=_TEXT,
+           summary="The L1 norm of a token's gradient", signed=False, is_batched=True),
+    Method(name="erasure", label="Erasure", module="methods.baselines.erasure", inputs=_TEXT,
+           summary="The fall in probability when attention skips a word", needs_response=True),
+    Method(name="occlusion", label="Occlusion", module="methods.baselines.occlusion", inputs=_TEXT,
+           summary="The fall in the output when a word is deleted"),
+    Method(name="lime", label="LIME", module="methods.baselines.lime", inputs=_TEXT,
+           summary="LIME on deleted words", options=Surrogate, starts_from_blank=True,
+           former_options={"recipe": "captum"}),
+    Method(name="kernel_shap", label="KernelSHAP", module="methods.baselines.kernel_shap", inputs=_TEXT,
+           summary="KernelSHAP on deleted words", options=Surrogate, starts_from_blank=True,
+           former_options={"recipe": "captum"}),
+    Method(name="context_cite", label="ContextCite", module="methods.baselines.context_cite", inputs=_TEXT,
+           summary="A Lasso on randomly deleted units", options=ContextCite, starts_from_blank=True),
+    Method(name="attention", label="Attention", module="methods.baselines.attention", inputs=_TEXT,
+           summary="Attention from the positions that are read", options=Attention, signed=False,
+           fits="full attention"),
+    Method(name="gradcam", label="Grad-CAM", module="methods.baselines.gradcam", inputs=_IMAGE,
+           summary="Grad-CAM", options=GradCam, signed=False, fits="CNNs and plain ViTs",
+           former_options={"upsampling": "nearest"}),
+    Method(name="lrp", label="LRP", module="methods.baselines.lrp", inputs=_IMAGE,
+           summary="LRP with the epsilon-plus-flat rules (Zennit)", fits="ReLU CNNs"),
+    Method(name="fullgrad", label="FullGrad", module="methods.baselines.fullgrad", inputs=_IMAGE,
+           summary="FullGrad", signed=False),
+    Method(name="rollout", label="Rollout", module="methods.baselines.rollout", inputs=_TEXT_AND_IMAGE,
+           summary="Attention rollout", options=Rollout, signed=False, fits="full attention"),
+    Method(name="chefer", label="Chefer et al.", module="methods.baselines.chefer", inputs=_TEXT_AND_IMAGE,
+           summary="Gradient-weighted attention relevance", options=Rollout, signed=False, fits="full attention"),
+    Method(name="random", label="Random", module="methods.baselines.random", inputs=_TEXT_AND_IMAGE,
+           summary="Control: uniform noise", signed=False, needs_model=False, is_control=True),
+    Method(name="word_length", label="Word length", module="methods.baselines.word_length", inputs=_TEXT,
+           summary="Control: longer words first", signed=False, needs_model=False, is_control=True),
+    Method(name="position_control", label="Position", module="methods.baselines.position", inputs=_TEXT,
+           summary="Control: earlier units first", signed=False, needs_model=False, is_control=True,
+           needs_structure=True),
+    Method(name="overlap_control", label="Word overlap", module="methods.baselines.overlap", inputs=_TEXT,
+           summary="Control: words shared with the other fields and the response", signed=False, needs_model=False,
+           is_control=True, needs_structure=True),
+    Method(name="centre_control", label="Centre", module="methods.baselines.centre", inputs=_IMAGE,
+           summary="Control: a fixed blob in the picture's centre", signed=False, needs_model=False, is_control=True),
+    # This control needs the model for its preprocessing, which crops and scales the picture.
+    Method(name="edge_control", label="Edges", module="methods.baselines.edges", inputs=_IMAGE,
+           summary="Control: the picture's edges", signed=False, is_control=True),
 ])
 # fmt: on
 CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)
+"""The names of the controls: the methods that never run the model, such as random scores."""
 
 
 def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: bool = True) -> Callable[[F], F]:
-    """Add `function(clf, example, *, rng, **options)`, which returns one score a word or a pixel, as a method."""
+    """Return a decorator that adds your function as a method, for `explain` and for studies.
+
+    The function is called as `function(clf, example, *, rng, **options)`. `clf` is the loaded model, `example` is the
+    input to explain, and `rng` is a NumPy generator that is seeded for that input. The function returns one score for
+    each of `example.words`, or for a picture a map of shape (height, width).
+
+    Args:
+        name: The method's name, of letters, digits and `_`. It cannot be that of a built-in method.
+        inputs: What the method explains: `"text"`, `"image"`, or a list of both.
+        signed: Whether a negative score counts against the explained output.
+
+    Returns:
+        A decorator that registers the function and returns it unchanged.
+
+    Example:
+        >>> @attriflow.register_method("leave_one_out")
+        ... def leave_one_out(clf, example, *, rng):
+        ...     positions = set(range(len(example.words)))
+        ...     shortened = [example.keeping(positions - {deleted}) for deleted in sorted(positions)]
+        ...     return example.output - example.outputs(shortened)
+        >>> (explanation,) = attriflow.explain(clf, ["The battery is awful."], method="leave_one_out")
+    """
     kinds = input_kinds(inputs)
 
     def register(function: F) -> F:

@@ -1,10 +1,8 @@
 """Running a method on examples, and turning its scores into explanations."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from statistics import fmean
 from typing import cast
 
@@ -20,75 +18,88 @@ from attriflow.registry import Options, blaming
 from attriflow.seeding import derive_rng
 from attriflow.views import progress
 
-CHUNK = {"text": 64, "image": 16}
-"""Inputs prepared at a time, which bounds what methods keep about them."""
+CHUNK_SIZE = {"text": 64, "image": 16}
+"""How many texts or pictures are prepared and explained at a time. This bounds the memory that methods hold."""
+CHUNK = CHUNK_SIZE  # SHIM
 Result = Scores | np.ndarray
-"""What a method returns for one example. A plug-in may return anything, which is checked."""
+"""What a method returns for one example. A plug-in may return anything, so `_explanation` checks the result."""
 
 
 def run_method(method: Method, examples: Sequence[Example], options: Options, seed: int) -> list[Explanation]:
+    """Explain examples of one model, and return one explanation for each. `options` must have their defaults filled."""
     clf = examples[0].clf
     if reason := method.why_not(clf.kind):
         raise UnsupportedError(reason)
-    everything = [one for example in examples for one in (example, *example.parts)]
+    wholes_and_parts = [member for example in examples for member in (example, *example.parts)]
     with torch.inference_mode(False), torch.enable_grad():
         if method.is_batched:
-            results = method.load().explain_batch(clf, everything, examples[0].batch_size, **options)
+            results = method.load().explain_batch(clf, wholes_and_parts, examples[0].batch_size, **options)
         else:
             _share_logits(examples)
-            in_turn = progress.counted("Explaining", everything)
-            results = [_run_alone(method, example, options, seed) for example in in_turn]
+            counted = progress.counted("Explaining", wholes_and_parts)
+            results = [_explain_one(method, example, options, seed) for example in counted]
     _share_logits(examples)
     with untimed():
-        waiting = iter([_explanation(method, one, result) for one, result in zip(everything, results, strict=True)])
+        pairs = zip(wholes_and_parts, results, strict=True)
+        in_order = iter([_explanation(method, example, result) for example, result in pairs])
     explanations = []
     for example in examples:
-        explanations.append(next(waiting))
-        explanations[-1].parts = list(islice(waiting, len(example.parts)))
+        whole = next(in_order)
+        whole.parts = [next(in_order) for _ in example.parts]
+        explanations.append(whole)
     return explanations
 
 
 def _share_logits(examples: Sequence[Example]) -> None:
+    """Compute the logits that are still missing, and give each response's parts the logits of the whole."""
     ensure_logits(examples)
     for example in examples:
         for part in example.parts:
-            part.logits = example.logits if part.logits is None else part.logits
+            if part.logits is None:
+                part.logits = example.logits
 
 
 def sampling_key(example: Example) -> str:
-    """What seeds a method's draws for this example, besides the seed and the method's name."""
+    """The example's text, or a hash of its pixels. With the seed and a method's name, it seeds that method's draws."""
     if isinstance(example, TextExample):
         return example.text
     return hashlib.sha256(as_array(cast(ImageExample, example).pixels).tobytes()).hexdigest()
 
 
 def blank_explanation(example: Example) -> Explanation:
-    """All that an explanation says about the example, with scores of zero."""
+    """Return an explanation whose scores are all zero, for what it says about the example: units, target and output."""
     return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
 
 
-def _run_alone(method: Method, example: Example, options: Options, seed: int) -> Result:
-    """Methods batch their own queries by `example.batch_size`, which is halved for good if the GPU runs out."""
+def _explain_one(method: Method, example: Example, options: Options, seed: int) -> Result:
+    """Run a method that is not batched on one example.
+
+    The method batches its model queries by `example.batch_size`. If the GPU runs out of memory, that size is halved,
+    for later examples too, and the method starts again with the same draws.
+    """
     clf = example.clf
-    if method.starts_from_blank and (sides := example.sides()):
-        return _side_by_side(method, sides, options, seed)
-    content = sampling_key(example)
+    if method.starts_from_blank and (sides := example.one_for_each_field()):
+        return _explain_field_by_field(method, sides, options, seed)
+    key = sampling_key(example)
     while True:
         if rows := clf.batcher.rows_that_fit(method.name, example.cost):
             example.batch_size = min(rows, example.rows_a_batch)
-        rng = derive_rng(seed, method.name, content)
+        rng = derive_rng(seed, method.name, key)
         with suppress(torch.OutOfMemoryError):
             if method.plugin is None:
                 return method.load().explain(clf, example, rng=rng, **options)
-            with blaming(f"The method '{method.name}'{_on(example)}", method.plugin_file):
+            with blaming(f"The method '{method.name}'{_on_example(example)}", method.plugin_file):
                 return cast(Result, method.plugin(clf, example, rng=rng, **options))
         clf.batcher.ran_out(method.name, example.rows_a_batch, example.cost)
 
 
-def _side_by_side(method: Method, sides: list[Example], options: Options, seed: int) -> Scores:
-    """Explain each field with the others in place, and join the scores. Each field's details go under its name."""
+def _explain_field_by_field(method: Method, sides: list[Example], options: Options, seed: int) -> Scores:
+    """Explain each field while the others stay in place, and join the scores.
+
+    Each of the `sides` is the same input with scores for one field only. A field's details go under its name.
+    """
     ensure_logits(sides)
-    results = [_run_alone(method, side, options, seed) for side in sides]
+    results = [_explain_one(method, side, options, seed) for side in sides]
     scores = [result if isinstance(result, Scores) else Scores(result) for result in results]
     rests = [side.rest for side in scores if side.rest is not None]
     return Scores(
@@ -105,34 +116,50 @@ def _side_by_side(method: Method, sides: list[Example], options: Options, seed: 
 
 
 def _mean_diagnostics(scores: list[Scores]) -> Diagnostics:
-    values: dict[str, list[float]] = defaultdict(list)
-    for name, value in (item for side in scores for item in side.diagnostics.items()):
-        values[name] += [] if value is None else [value]
+    """Average each diagnostic over the scores in which it is defined."""
+    values: dict[str, list[float]] = {}
+    for side in scores:
+        for name, value in side.diagnostics.items():
+            values.setdefault(name, [])
+            if value is not None:
+                values[name].append(value)
     return {name: fmean(defined) if defined else None for name, defined in values.items()}
 
 
-def _on(example: Example) -> str:
-    """Words that let a user find the example."""
+def _on_example(example: Example) -> str:
+    """A phrase for an error message that names the example, such as " on the example 'r12'". It may be empty."""
     if example.id is not None:
         return f" on the example '{example.id}'"
     return f" on the text {example.text[:50]!r}" if isinstance(example, TextExample) else ""
 
 
-def _explanation(method: Method, example: Example, result: Result) -> Explanation:
-    scores = result if isinstance(result, Scores) else Scores(result)
-    is_text = isinstance(example, TextExample)
+def _checked_values(method: Method, example: Example, scores: Scores) -> np.ndarray:
+    """Return the scores as a float64 array. Raise an error if their shape is wrong or any of them is not finite."""
     try:
         values = as_array(scores.values)
     except (TypeError, ValueError):
         values = np.empty(0)
     if values.shape != example.shape:
+        is_text = isinstance(example, TextExample)
+        remedy = "Return one score a word; example.pool gives those" if is_text else "Return one score a pixel"
         raise AttriflowError(
-            f"The method '{method.name}' returned the shape {values.shape}{_on(example)}, not {example.shape}. "
-            + ("Return one score a word; example.pool gives those." if is_text else "Return one score a pixel.")
+            f"The method '{method.name}' returned the shape {values.shape}{_on_example(example)}, "
+            f"not {example.shape}. {remedy}."
         )
     if not np.isfinite(values).all():
         remedy = "Where it has no answer, return zeros" if method.plugin else "Try dtype float32"
-        raise AttriflowError(f"The method '{method.name}' gave scores that are not finite{_on(example)}. {remedy}.")
+        raise AttriflowError(
+            f"The method '{method.name}' gave scores that are not finite{_on_example(example)}. {remedy}."
+        )
+    return values
+
+
+def _explanation(method: Method, example: Example, result: Result) -> Explanation:
+    """Check a method's result, and combine it with what the example knows about its input and output."""
+    scores = result if isinstance(result, Scores) else Scores(result)
+    if scores.costly_diagnostics:  # SHIM
+        scores.diagnostics |= scores.costly_diagnostics()  # SHIM
+    values = _checked_values(method, example, scores)
     explanation = Explanation(
         method=method.name,
         signed=method.signed,
@@ -149,16 +176,20 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
         diagnostics=scores.diagnostics,
     )
     if isinstance(example, TextExample):
-        explanation.words, explanation.spans = list(example.words), example.spans_as_given
+        explanation.words = list(example.words)
+        explanation.spans = example.spans_as_given
         explanation.fields = list(example.fields)
-        read = example.encoded.parts
-        starts = map(example.encoded.characters_before, read.names)
-        explanation.field_texts = [
-            FieldText(name, whole, start + len(part), start)
-            for name, whole, part, start in zip(read.names, example.whole_texts, read.texts, starts, strict=True)
-        ]
+        explanation.field_texts = _field_texts(example)
     elif isinstance(example, ImageExample):
         explanation.picture = example.clf.picture(example.pixels)
-    if scores.costly_diagnostics:
-        explanation._defer(scores.costly_diagnostics)
     return explanation
+
+
+def _field_texts(example: TextExample) -> list[FieldText]:
+    """Each field's whole text, with the characters at which the part that the model read starts and ends."""
+    parts = example.encoded.parts
+    field_texts = []
+    for name, whole_text, read_text in zip(parts.names, example.whole_texts, parts.texts, strict=True):
+        start = example.encoded.characters_before(name)
+        field_texts.append(FieldText(name, whole_text, start + len(read_text), start))
+    return field_texts

@@ -1,4 +1,4 @@
-"""Timing a method without the diagnostics that attriflow adds to it."""
+"""Timing a method for a study's `seconds`, leaving out the diagnostics and other work that attriflow adds to it."""
 
 import time
 from collections.abc import Iterator
@@ -16,10 +16,10 @@ class Stopwatch:
     seconds: float = 0.0
 
 
-_running: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+_stopwatch: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
 
 
-def _now() -> float:
+def _clock() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()  # Otherwise queued kernels would count for whoever next waits on them.
     return time.perf_counter()
@@ -27,25 +27,31 @@ def _now() -> float:
 
 @contextmanager
 def timed() -> Iterator[Stopwatch]:
-    watch, started = Stopwatch(), _now()
-    token = _running.set(watch)
+    """Time the block. The stopwatch holds its seconds once the block has ended."""
+    watch = Stopwatch()
+    started = _clock()
+    token = _stopwatch.set(watch)
     try:
         yield watch
     finally:
-        _running.reset(token)
-        watch.seconds += _now() - started
+        _stopwatch.reset(token)
+        watch.seconds += _clock() - started
 
 
 @contextmanager
 def untimed() -> Iterator[None]:
-    """For work that the scores do not need. Each `seconds` then holds what the method's authors would have run."""
-    watch = _running.get()
+    """Leave the block out of the time of the `timed` block around it, if there is one in this thread.
+
+    Use it for work that the scores do not need, so that `seconds` counts only what the method's authors would run.
+    """
+    watch = _stopwatch.get()
     if watch is None:
         yield
         return
-    started, token = _now(), _running.set(None)
+    started = _clock()
+    token = _stopwatch.set(None)
     try:
         yield
     finally:
-        _running.reset(token)
-        watch.seconds -= _now() - started
+        _stopwatch.reset(token)
+        watch.seconds -= _clock() - started

@@ -1,1 +1,4 @@
-"""What a model does, and how that becomes an example to explain. `protocol.py` is the contract."""
+"""The tasks, such as classifying or generating: how each loads a model and builds the examples that methods explain.
+
+`protocol.py` says what a task must define. `loaders.py` and `explain.py` hold the library's public functions.
+"""

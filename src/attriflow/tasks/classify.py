@@ -1,8 +1,7 @@
-"""Classifying a text: by a head, or by the label with which a decoder answers a prompt."""
+"""The task of classifying a text: by a classification head, or by the label with which a decoder answers a prompt."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -12,7 +11,7 @@ from attriflow.data.records import Record
 from attriflow.data.text.parts import Input
 from attriflow.declarations.task import CLASSIFY
 from attriflow.errors import AttriflowError
-from attriflow.methods.examples import Example, Ranked, TextExample
+from attriflow.methods.examples import Example, ScoredUnits, TextExample
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.class_names import class_order
 from attriflow.models.inputs.prompting import warn_of_cuts
@@ -22,33 +21,38 @@ from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_an
 from attriflow.models.loading.text import Wording
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.running.text_model import without_adapter
-from attriflow.tasks.protocol import Loading, Prediction, Progress, StudyModel, Trainable
-from attriflow.tasks.text_task import TextTask, has_own_card, wording_of
+from attriflow.tasks.protocol import LoadOptions, Prediction, Progress, StudyModel, Trainable
+from attriflow.tasks.text_task import TextTask, requested_wording, was_trained_by_attriflow
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-_WORDING = ("prompt", "chat_template", "system")
+_PROMPT_KEYS = ("prompt", "chat_template", "system")
+"""The keys of a trained model's card that describe its prompt. A model with a head has no prompt, and omits them."""
 
 
 class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
+    """Loads, fine-tunes and saves text classifiers, and builds their examples."""
+
     kind = CLASSIFY
 
-    def build(self, checkpoint: Checkpoint, options: Loading) -> TextClassifier:
-        return build_classifier(checkpoint, options)
+    def build(self, checkpoint: Checkpoint, options: LoadOptions) -> TextClassifier:
+        return _build_classifier(checkpoint, options)
 
     def build_for_study(self, checkpoint: Checkpoint, stored: StudyModel) -> TextClassifier:
         options = stored.options
         # Weights that attriflow trained elsewhere keep their own prompt, unless they are trained again here.
-        if has_own_card(checkpoint) and not (stored.trained or stored.is_trained_next):
-            options = replace(options, prompt=None, system=None, chat_template=None)
-        return build_classifier(checkpoint, options, new_head=stored.is_trained_next, prompt_heads=False)
+        if was_trained_by_attriflow(checkpoint) and not (stored.trained or stored.is_trained_next):
+            options = options | {"prompt": None, "system": None, "chat_template": None}
+        return _build_classifier(checkpoint, options, new_head=stored.is_trained_next, prompt_heads=False)
 
     def wrap(
-        self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", options: Loading
+        self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", options: LoadOptions
     ) -> TextClassifier:
-        labels, wording = _checked_labels(options.labels), wording_of(options)
-        name, has_head = type(without_adapter(network)).__name__, not network.can_generate()
+        labels = _checked_labels(options.get("labels"))
+        wording = requested_wording(options)
+        name = type(without_adapter(network)).__name__
+        has_head = not network.can_generate()
         if has_head and not name.endswith("Classification"):
             raise AttriflowError(
                 f"A {name} neither classifies nor generates. Load it with AutoModelForSequenceClassification."
@@ -57,7 +61,7 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
             raise AttriflowError(f"A {name} labels each token, and we explain one output for the whole text.")
         if not has_head:
             require_one_stack(network.config, name)
-            names, order = _answers(wording, labels, name), None
+            names, order = _decoder_labels(wording, labels, name), None
         else:
             names, order = _head_labels(_class_names(network.config), labels, name)
         return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head, order)
@@ -67,10 +71,10 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
         model: TextClassifier,
         source: object,
         prediction: Prediction,
-        ranked: Ranked,
+        scored: ScoredUnits,
         batch_size: int | None = None,
     ) -> TextExample:
-        example = TextExample(model, cast(Input, source), prediction.target, batch_size, ranked)
+        example = TextExample(model, cast(Input, source), prediction.target, batch_size, scored)
         example.settled_class = prediction.predicted
         return example
 
@@ -81,13 +85,20 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
         return model.labels
 
     def train(
-        self, model: TextClassifier, data: list[Record], how: Finetune, seed: int, checkpoint: Path, progress: Progress
+        self,
+        model: TextClassifier,
+        data: list[Record],
+        settings: Finetune,
+        seed: int,
+        checkpoint: Path,
+        progress: Progress,
     ) -> list[float]:
         from attriflow.models.training import lora, whole
 
-        texts, labels = model.checked([record.content for record in data]), [record.label for record in data]
-        trainer = whole.finetune if how.method == "whole" else lora.finetune
-        return trainer(model, texts, labels, how, seed, checkpoint, progress)
+        texts = model.checked([record.content for record in data])
+        labels = [record.label for record in data]
+        trainer = whole.finetune if settings.method == "whole" else lora.finetune
+        return trainer(model, texts, labels, settings, seed, checkpoint, progress)
 
     def predicted_classes(self, model: TextClassifier, data: list[Record]) -> list[int]:
         sources = model.checked([record.content for record in data])
@@ -96,15 +107,18 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
         with model.ready():
             return model.query(sources).argmax(axis=1).tolist()
 
-    def save(self, model: TextClassifier, how: Finetune, card: adapters.Card, folder: Path, home: Path) -> None:
-        """With a card from which the library loads it as it was trained."""
+    def save(self, model: TextClassifier, settings: Finetune, card: adapters.Card, folder: Path, home: Path) -> None:
+        """Save the adapter or the whole model, with a card from which the library loads it as it was trained."""
         from attriflow.models.training import whole
 
-        card = {key: value for key, value in card.items() if model.label_ids or key not in _WORDING}
-        card |= {adapters.JOINS_LABELS: True} if model.label_ids else {}
-        card["labels"], local_base = model.labels_in_head_order, card.pop("base_from_here", None)
-        if how.method == "whole":
-            card.pop("layers", None)  # The saved config has them.
+        if model.label_ids:  # A decoder that answers a prompt with a label.
+            card = card | {adapters.JOINS_LABELS: True}
+        else:
+            card = {key: value for key, value in card.items() if key not in _PROMPT_KEYS}
+        card["labels"] = model.labels_in_head_order
+        local_base = card.pop("base_from_here", None)
+        if settings.method == "whole":
+            card.pop("layers", None)  # The saved config already has the number of layers.
             whole.save(model, folder / "whole", card)
             return
         if local_base:
@@ -115,24 +129,30 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
 TASK = Classify()
 
 
-def build_classifier(
-    checkpoint: Checkpoint, options: Loading, *, new_head: bool = False, prompt_heads: bool = True
+def _build_classifier(
+    checkpoint: Checkpoint, options: LoadOptions, *, new_head: bool = False, prompt_heads: bool = True
 ) -> TextClassifier:
-    """`new_head` allows an untrained head, for fine-tuning. Without `prompt_heads`, only decoders get the prompt."""
-    card, name, config = checkpoint.card, checkpoint.name, checkpoint.config(options.layers)
-    wording = wording_of(options).completed(card)
-    labels = _checked_labels(card.get("labels") if options.labels is None else options.labels)
-    brings_head = card.get("task") == "SEQ_CLS"
-    has_head = brings_head or not is_decoder(config)
-    needs_own_head = has_head and not (new_head or brings_head)
-    # A head for each token has the same weights as a classifier's, and so would load.
-    labels_tokens = needs_own_head and (config.architectures or [""])[0].endswith("TokenClassification")
+    """Load a classifier from a checkpoint: with a classification head, or as a decoder that answers a prompt.
+
+    `new_head` allows an untrained head, for fine-tuning. If `prompt_heads` is false, a model with a head ignores the
+    prompt.
+    """
+    card, name = checkpoint.card, checkpoint.name
+    config = checkpoint.config(options.get("layers"))
+    wording = requested_wording(options).completed(card)
+    labels = options.get("labels")
+    labels = _checked_labels(card.get("labels") if labels is None else labels)
+    adapter_has_head = card.get("task") == "SEQ_CLS"
+    has_head = adapter_has_head or not is_decoder(config)
+    needs_stored_head = has_head and not (new_head or adapter_has_head)
+    # A head that labels each token has weights of the same shape as a classifier's, so it would load without an error.
+    classifies_tokens = needs_stored_head and (config.architectures or [""])[0].endswith("TokenClassification")
     reads_no_text = config.model_type == "timm_wrapper" or reads_sound_or_pictures(config)
-    if labels_tokens or reads_no_text or card.get("task") in ("TOKEN_CLS", "QUESTION_ANS"):
+    if classifies_tokens or reads_no_text or card.get("task") in ("TOKEN_CLS", "QUESTION_ANS"):
         refuse_another_task(checkpoint, CLASSIFY)
     tokenizer = checkpoint.tokenizer()
     if has_head:
-        if checkpoint.adapter and brings_head:
+        if checkpoint.adapter and adapter_has_head:
             adapters.describe_head(config, checkpoint.adapter)
         if new_head and labels:
             config.num_labels = len(labels)
@@ -141,23 +161,25 @@ def build_classifier(
         trained_names = card.get("labels", ())
         head_names = trained_names if len(trained_names) == config.num_labels else _class_names(config)
         names, order = _head_labels(head_names, labels, name, is_trained_next=new_head)
-        wording = wording if prompt_heads else Wording()
+        if not prompt_heads:
+            wording = Wording()
     else:
         require_one_stack(config, name)
-        names, order = _answers(wording, labels, name), None
+        names, order = _decoder_labels(wording, labels, name), None
     try:
         network = checkpoint.network(
             transformers.AutoModelForSequenceClassification if has_head else causal_loader(config),
             config,
             len(tokenizer),
             has_head=has_head,
-            device=options.device,
-            dtype=options.dtype,
+            device=options.get("device"),
+            dtype=options.get("dtype"),
             is_trained_next=new_head,
         )
     except AttriflowError:
-        # A config may name any class, so only the weights show that there is no head. The name then says why.
-        if needs_own_head and config.architectures and not checkpoint.adapter:
+        # A config may name any architecture, so only a failure to load the weights shows that they have no head.
+        # The architecture's name then gives the clearer message.
+        if needs_stored_head and config.architectures and not checkpoint.adapter:
             refuse_another_task(checkpoint, CLASSIFY)
         raise
     return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head, order)
@@ -172,7 +194,8 @@ def _checked_labels(labels: Sequence[str] | None) -> list[str] | None:
     return names
 
 
-def _answers(wording: Wording, labels: list[str] | None, name: str) -> list[str]:
+def _decoder_labels(wording: Wording, labels: list[str] | None, name: str) -> list[str]:
+    """Return the labels that a decoder may answer with, after checking that it has a prompt and two or more of them."""
     if wording.prompt is None or labels is None:
         raise AttriflowError(
             f"'{name}' is a decoder, which classifies by answering a prompt. Give a prompt such as "
@@ -191,7 +214,10 @@ def _class_names(config: "PreTrainedConfig") -> list[str]:
 def _head_labels(
     head_names: list[str], labels: list[str] | None, name: str, is_trained_next: bool = False
 ) -> tuple[list[str], list[int] | None]:
-    """The classifier's labels, and for each the index of its class in the head. None stands for the head's order."""
+    """Match the user's `labels` to a head's classes. Return the labels, and the index of each one's class in the head.
+
+    The indices are `None` if the labels are in the head's own order.
+    """
     if labels is None:
         return head_names, None
     if len(labels) != len(head_names):

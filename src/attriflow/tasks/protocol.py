@@ -1,4 +1,4 @@
-"""The contract between a task and the library, the command line and a study's stages.
+"""What every task must define, so that the library, the command line and a study's stages can use any of them alike.
 
 A task is one module here that defines `TASK`, and one declaration in `declarations/task.py`.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Protocol, TypedDict, TypeVar, cast
 
 import torch
 
@@ -15,11 +15,10 @@ from attriflow.data.records import Record
 from attriflow.data.text.answers import holds_answer
 from attriflow.data.text.words import Span
 from attriflow.declarations.task import TaskKind
-from attriflow.methods.examples import Example, Model, Ranked
+from attriflow.methods.examples import Example, Model, ScoredUnits
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.response import MAX_NEW_TOKENS, Response
 from attriflow.models.loading.adapters import Card
-from attriflow.models.loading.arguments import check_loader_arguments
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -29,49 +28,61 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=Model)
 Classifier = TypeVar("Classifier", bound=Model, contravariant=True)
 Progress = Callable[[int, int], None]
-"""Is told how much is done, and of how much."""
+"""A function that training calls with the number of steps that are done, and the number of all steps."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Loading:
-    """The options of the public loaders. None leaves the choice to the checkpoint, or to the default."""
+class LanguageModelOptions(TypedDict, total=False):
+    """The keyword arguments of `load_language_model`, which every text loader takes. `load_model` describes each."""
 
-    tokenizer: "str | Path | PreTrainedTokenizerBase | None" = None
-    prompt: str | None = None
-    system: str | None = None
-    chat_template: bool | None = None
-    labels: Sequence[str] | None = None
-    adapter: str | Path | None = None
-    layers: int | None = None
-    preprocess: "Preprocess | None" = None
-    device: str | torch.device | None = None
-    dtype: str | torch.dtype | None = None
-    revision: str | None = None
-    trust_remote_code: bool = False
+    tokenizer: "str | Path | PreTrainedTokenizerBase | None"
+    prompt: str | None
+    system: str | None
+    chat_template: bool | None
+    adapter: str | Path | None
+    layers: int | None
+    device: str | torch.device | None
+    dtype: str | torch.dtype | None
+    revision: str | None
+    trust_remote_code: bool
 
-    def __post_init__(self) -> None:
-        check_loader_arguments(**vars(self))
+
+class TextClassifierOptions(LanguageModelOptions, total=False):
+    """The keyword arguments of `load_text_classifier`: those of a language model, and the names of the classes."""
+
+    labels: Sequence[str] | None
+
+
+class LoadOptions(TextClassifierOptions, total=False):
+    """All options for loading a model. One that is missing or `None` is left to the checkpoint, or to the default."""
+
+    preprocess: "Preprocess | None"
+
+
+Loading = LoadOptions  # SHIM
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyModel:
-    """A model as a study's earlier jobs have left it."""
+    """Where a study's earlier jobs have put a model's files, and how to load them."""
 
     name: str
+    """The base model's Hub id or path, by which messages name it."""
     find_base: Callable[[], Path]
-    """The base model's folder. It is looked up only if needed, since that may download it."""
+    """A function that returns the base model's folder. Call it only if needed, since it may download the model."""
     download: Path
     """The download job's folder, which may hold an adapter or a checkpoint."""
     trained: Path | None
-    """The fine-tuning job's folder."""
+    """The fine-tuning job's folder, if the study has fine-tuned the model."""
     checkpoint: Path | None
-    """The user's own file of weights."""
-    options: Loading
+    """The file of weights that the user's config names for an image model, if any."""
+    options: LoadOptions
+    """The prompt, labels, device and other options that the study loads the model with."""
     labels_are_indices: bool
-    """Whether the data's labels are the model's own class numbers, of which it may use only some."""
+    """Whether the data's labels are the model's own class numbers. The data may then use only some of the classes."""
     hook: str | None
-    """A module below `attriflow` that applies a benchmark's own conventions."""
+    """The name of a module below `attriflow`, whose `adapt` makes the model follow a benchmark's conventions."""
     is_trained_next: bool
+    """Whether the model is loaded in order to be fine-tuned, so that it may get a new, untrained head."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,77 +90,92 @@ class Request:
     """What a user, or a study's data, wants explained about one input. By default it is what the model itself gives."""
 
     target: int | None = None
+    """The index of the class to explain."""
     response: str | None = None
+    """The response or the answer to explain."""
     span: Span | None = None
+    """The start and end of the response's characters to explain. By default all are explained."""
     foil: str | None = None
+    """Another response, to contrast the explained one with."""
     max_new_tokens: int = MAX_NEW_TOKENS
+    """The most tokens that the model may write, if it has to generate the response."""
     from_table: bool = False
-    """Whether the response and the foil are cells, which lack the space that they need after a prompt."""
+    """Whether the response and the foil come from a table's cells, and so lack the space that follows a prompt."""
     answers_anew: bool = False
-    """Whether the model's own response takes the place of the assistant's turn with which a chat ends."""
+    """Whether to explain the model's own response, even if the input is a chat that ends with the assistant's turn."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """What is explained about one input. A study stores it, so that all its methods explain the same."""
+    """The class or the response that is explained for one input. A study stores it, so that all methods share it."""
 
     target: int | None = None
     """The class to explain; by default the predicted one."""
     response: Response | None = None
+    """The response or the extracted answer to explain, with its tokens."""
     predicted: int | None = None
-    """The predicted class. If it is left open, the example's first forward pass settles it, which saves a pass."""
+    """The predicted class. With `None`, the example's first forward pass finds it, which saves a pass."""
 
 
 class Task(Protocol[M]):
-    """What a model of the type M does."""
+    """The code of one task: how to load its models, of the type M, and how to turn their inputs into examples."""
 
-    def load(self, model: str | Path | torch.nn.Module, options: Loading) -> M:
+    def load(self, model: str | Path | torch.nn.Module, options: LoadOptions) -> M:
         """Load a Hub id or a folder, or wrap a model in memory. Refuse a checkpoint that is for another task."""
 
     def load_for_study(self, stored: StudyModel) -> M:
-        """Load what a study has downloaded or trained."""
+        """Load the model that a study's earlier jobs have downloaded or trained."""
 
     def predict(self, model: M, source: object, request: Request) -> Prediction:
-        """Settle what is explained about an input that `model.fitted` has checked."""
+        """Decide which class or response is explained for an input. `model.fitted` must have checked the input."""
         return Prediction(request.target)
 
     def example(
-        self, model: M, source: object, prediction: Prediction, ranked: Ranked, batch_size: int | None = None
+        self, model: M, source: object, prediction: Prediction, scored: ScoredUnits, batch_size: int | None = None
     ) -> Example:
-        """The input with its prediction, as methods and metrics see it."""
+        """Build the example that methods and metrics get, from an input and what `predict` returned for it."""
 
     def judge(self, example: Example, record: Record) -> int:
-        """The class that a study records as predicted. The prediction is right if that equals `record.label`.
+        """Return the class that a study records as predicted. The prediction is right if it equals `record.label`.
 
-        Without classes, it is 0 for right and 1 for wrong: a response is wrong if it holds none of the data's answers.
+        A task without classes returns 0 for right and 1 for wrong. A response is wrong if the data lists answers for
+        the example and the response contains none of them.
         """
-        answers, response = record.extra.get("answers"), example.response
-        return int(bool(answers and response) and not any(holds_answer(response or "", one) for one in answers or ()))
+        answers = record.extra.get("answers")
+        if not answers or not example.response:
+            return 0
+        is_right = any(holds_answer(example.response, answer) for answer in answers)
+        return 0 if is_right else 1
 
     def class_names(self, model: M, labels: list[str]) -> list[str]:
-        """The names of the classes that `judge` gives, where the data names its own by `labels`."""
+        """Return the names of the classes that `judge` returns. `labels` are the data's names for its classes."""
         return labels
 
 
 class Trainable(Protocol[Classifier]):
-    """What a task with classes can do besides."""
+    """The further functions of a task with classes, with which a study fine-tunes and saves its models."""
 
     def train(
-        self, model: Classifier, data: list[Record], how: Finetune, seed: int, checkpoint: Path, progress: Progress
+        self, model: Classifier, data: list[Record], settings: Finetune, seed: int, checkpoint: Path, progress: Progress
     ) -> list[float]:
-        """Fine-tune in place, resuming from `checkpoint` if that exists, and return each step's loss."""
+        """Fine-tune the model in place, resuming from `checkpoint` if that exists, and return each step's loss."""
 
     def predicted_classes(self, model: Classifier, data: list[Record]) -> list[int]:
-        """The class of each record."""
+        """Return the class that the model predicts for each record."""
 
-    def save(self, model: Classifier, how: Finetune, card: Card, folder: Path, home: Path) -> None:
-        """Write into `folder`, which will be renamed to `home`, what `load_for_study` finds there as `trained`."""
+    def save(self, model: Classifier, settings: Finetune, card: Card, folder: Path, home: Path) -> None:
+        """Write the fine-tuned weights into `folder`, in the form that `load_for_study` reads.
+
+        `folder` is temporary, and will be renamed to `home`. `card` says how the model was trained.
+        """
 
 
 def task_for(kind: TaskKind) -> Task[Model]:
+    """Import a task's module, and return the `TASK` that it defines."""
     return cast(Task[Model], import_module(f"attriflow.{kind.module}").TASK)
 
 
 def trainer_for(kind: TaskKind) -> Trainable[Model]:
+    """Return the code that fine-tunes the models of a task with classes."""
     assert kind.has_classes, "the config allows 'finetune' only for classes"
     return cast(Trainable[Model], task_for(kind))

@@ -172,7 +172,7 @@ def test_a_methods_time_leaves_out_our_diagnostics(load, monkeypatch):
     clf = load()
     clf.model.register_forward_pre_hook(lambda *_: clock.__setitem__(0, clock[0] + 1))
     monkeypatch.setattr(Slalom, "predict", slow)
-    monkeypatch.setattr(timing, "_now", lambda: clock[0])
+    monkeypatch.setattr(timing, "_clock", lambda: clock[0])
     with timing.timed() as watch:
         one(clf, tiny.TEXTS[2], "slalom_eff", budget=30)
     assert clock[0] > 100 > watch.seconds > 0

@@ -1,1 +1,1 @@
-"""Baselines and controls, one file each."""
+"""The established attribution methods and the controls, one file each, with a few files of code that they share."""

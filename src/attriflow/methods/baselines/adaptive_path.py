@@ -1,12 +1,12 @@
-"""The integral of a gradient along a straight path, with its steps placed where the output changes.
+"""The integral for integrated gradients, with more steps where the output changes quickly along the path.
 
-The integral over any interval of the path must equal the change in the output there. So each interval has a residual of
-its own, and those with the largest are halved.
+The integral over any interval of the path must equal the change in the output there. An interval's *residual* is how
+far its integral misses that change.
 
-The path is first cut into equal intervals of three Gauss-Legendre points. An interval's residual is how far its
-integral misses the change in the output there. Those with the largest are halved, at six gradients each, until the
-absolute residuals add up to at most `tolerance` x max(1, |output|). Errors thus cannot cancel along the path. The
-search also ends before it would exceed `budget`, which is 1,000 gradients by default.
+The path is first cut into equal intervals of three Gauss-Legendre nodes. The intervals with the largest residuals are
+then halved, at six gradients each, until the absolute residuals add up to at most `tolerance` x max(1, |output|).
+Errors thus cannot cancel along the path. The search also ends before it would exceed `budget`, which is 1,000
+gradients by default.
 
 A half-precision model is integrated in float32, since its rounding would count as a residual in every interval.
 """
@@ -18,25 +18,27 @@ from itertools import pairwise
 import numpy as np
 
 Slopes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From n places on the path, between 0 and 1, to the output (n,) and each unit's part of its slope (n, ...) there."""
-_POINTS = 3
-"""An odd number of Gauss-Legendre points has one in the middle, so halving an interval needs no further output."""
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(_POINTS)
+"""A function from n positions on the path to the output (n,) and each unit's share of the output's slope (n, ...)."""
+_NODE_COUNT = 3
+"""The Gauss-Legendre nodes in an interval. An odd number has one in the middle, whose output serves when halving."""
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(_NODE_COUNT)
 
 
 @dataclass(frozen=True)
-class Place:
-    """A place on the path, between 0 and 1, with the output there."""
+class PathPoint:
+    """A position on the path, from 0 at the baseline to 1 at the input, with the explained output there."""
 
-    at: float
+    position: float
     output: float
 
 
 @dataclass(frozen=True)
 class _Interval:
-    start: Place
-    middle: Place
-    end: Place
+    """A stretch of the path, with each unit's integral over it in `scores`."""
+
+    start: PathPoint
+    middle: PathPoint
+    end: PathPoint
     scores: np.ndarray
 
     @property
@@ -46,42 +48,48 @@ class _Interval:
 
 @dataclass(frozen=True)
 class Integral:
-    """Each unit's integral over the whole path, what that cost, and how far it can be trusted."""
+    """The result of integrating along the whole path."""
 
     scores: np.ndarray
+    """Each unit's or pixel's integral over the path."""
     gradients: int
+    """How many gradients were computed for the integral."""
     residual: float
     """The sum of the intervals' absolute residuals, in which errors cannot cancel."""
 
 
 def first_edges(gradients: int) -> np.ndarray:
-    """The edges of as many equal intervals as these gradients pay for, and at least of one."""
-    return np.linspace(0, 1, max(1, gradients // _POINTS) + 1)
+    """Cut the path from 0 to 1 into as many equal intervals as this many gradients allow, and return their edges."""
+    return np.linspace(0, 1, max(1, gradients // _NODE_COUNT) + 1)
 
 
-def integrate(slopes: Slopes, edges: Sequence[Place], limit: float, budget: int) -> Integral:
+def integrate(slopes: Slopes, edges: Sequence[PathPoint], limit: float, budget: int) -> Integral:
     """Halve intervals until their residuals add up to at most `limit`, or the `budget` of gradients is spent."""
-    intervals = _measured(slopes, list(pairwise(edges)))
-    gradients = _POINTS * len(intervals)
+    intervals = _integrate_intervals(slopes, list(pairwise(edges)))
+    gradients = _NODE_COUNT * len(intervals)
     while True:
         intervals.sort(key=lambda interval: interval.residual)
         running_total = np.cumsum([interval.residual for interval in intervals])
-        # No fewer than these must be halved, so taking them at once fills a batch and wastes little.
-        count = min(int((running_total > limit).sum()), (budget - gradients) // (2 * _POINTS))
+        # At least this many intervals must be halved, so halving them at once fills a batch and wastes little.
+        count = min(int((running_total > limit).sum()), (budget - gradients) // (2 * _NODE_COUNT))
         if count < 1:
-            return Integral(np.sum([one.scores for one in intervals], axis=0), gradients, float(running_total[-1]))
-        halves = [half for one in intervals[-count:] for half in ((one.start, one.middle), (one.middle, one.end))]
-        intervals[-count:] = _measured(slopes, halves)
-        gradients += _POINTS * len(halves)
+            scores = np.sum([interval.scores for interval in intervals], axis=0)
+            return Integral(scores, gradients, float(running_total[-1]))
+        halves = []
+        for interval in intervals[-count:]:
+            halves += [(interval.start, interval.middle), (interval.middle, interval.end)]
+        intervals[-count:] = _integrate_intervals(slopes, halves)
+        gradients += _NODE_COUNT * len(halves)
 
 
-def _measured(slopes: Slopes, spans: Sequence[tuple[Place, Place]]) -> list[_Interval]:
-    starts, ends = np.array([[start.at, end.at] for start, end in spans]).T
+def _integrate_intervals(slopes: Slopes, spans: Sequence[tuple[PathPoint, PathPoint]]) -> list[_Interval]:
+    """Integrate between each pair of points by Gauss-Legendre quadrature, with one call of `slopes` for all."""
+    starts, ends = np.array([[start.position, end.position] for start, end in spans]).T
     radii = (ends - starts) / 2
-    places = (starts + radii)[:, None] + radii[:, None] * _NODES
-    outputs, parts = (values.reshape(*places.shape, *values.shape[1:]) for values in slopes(places.ravel()))
+    positions = (starts + radii)[:, None] + radii[:, None] * _NODES
+    outputs, shares = (values.reshape(*positions.shape, *values.shape[1:]) for values in slopes(positions.ravel()))
     intervals = []
     for row, (start, end) in enumerate(spans):
-        middle = Place(places[row, _POINTS // 2], outputs[row, _POINTS // 2])
-        intervals.append(_Interval(start, middle, end, radii[row] * np.tensordot(_WEIGHTS, parts[row], 1)))
+        middle = PathPoint(positions[row, _NODE_COUNT // 2], outputs[row, _NODE_COUNT // 2])
+        intervals.append(_Interval(start, middle, end, radii[row] * np.tensordot(_WEIGHTS, shares[row], 1)))
     return intervals

@@ -1,4 +1,4 @@
-"""Raw attention from the positions that are read, averaged over heads. It is the same for every class.
+"""Raw attention from the positions at which the output is read, averaged over heads. It is the same for every class.
 
 Read against `hila-chefer/Transformer-Explainability`'s `ExplanationGenerator.py` for BERT. That baseline reads the last
 layer. We take the mean of all, unless `layer` names one.
@@ -6,7 +6,7 @@ layer. We take the mean of all, unless `layer` names one.
 
 import numpy as np
 
-from attriflow.methods.baselines.observing import layers_from, readout_scores
+from attriflow.methods.baselines.attention_maps import layers_from, readout_scores
 from attriflow.methods.examples import Model, TextExample
 
 

@@ -1,4 +1,4 @@
-"""AttnLRP (Achtibat et al., arXiv 2402.05602). It scores the input's part alone, and does not sum to the output.
+"""AttnLRP (Achtibat et al., arXiv 2402.05602). It leaves out the biases' share, and so does not sum to the output.
 
 An image model with attention gets the recipe of the authors' `examples/vit_torch.py` in `lxt`. Attention is held fixed,
 and convolutions and linear layers take Zennit's gamma rule: a term that has the sign of the layer's output counts 1 +
@@ -38,7 +38,8 @@ def explain_batch(
     precision: str,
     recompute: bool,
 ) -> list[Scores]:
-    rules, first = ATTNLRP, examples[0]
+    rules = ATTNLRP
+    first = examples[0]
     is_vit = image_recipe == "vit" and isinstance(first, ImageExample) and _has_attention(first)
     if is_vit:
         # The authors' example for ViTs holds attention fixed, and quietens the map with the gamma rule.
@@ -49,7 +50,7 @@ def explain_batch(
 
 
 def _has_attention(example: ImageExample) -> bool:
-    """The authors give no gammas for a CNN, so it keeps the rules for text."""
+    """Whether the image model computes any attention. If not, it is a CNN, for which the authors give no gammas."""
     with untimed(), torch.no_grad(), AttentionObserver() as observer:
         example.clf.forward(example.pixels[None])
     return bool(observer.weights)

@@ -1,11 +1,11 @@
-"""The control that knows only that a picture's subject tends to lie in its middle."""
+"""The centre control: a fixed Gaussian blob in the middle of the picture, where a photo's subject tends to lie."""
 
 import numpy as np
 
 from attriflow.methods.explanation import Outline
 
 _WIDTH = 1 / 4
-"""The Gaussian's standard deviation, as a share of each side."""
+"""The Gaussian's standard deviation, as a share of the picture's height and of its width."""
 
 
 def explain(clf: object, example: Outline, *, rng: object) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.methods.baselines.observing import attention_pass, layers_from, readout_map, readout_scores
+from attriflow.methods.baselines.attention_maps import attention_pass, layers_from, readout_map, readout_scores
 from attriflow.methods.examples import ImageExample, Model, TextExample
 
 
@@ -19,15 +19,16 @@ def explain(clf: Model, example: ImageExample | TextExample, *, rng: object, sta
     if isinstance(example, TextExample):
         inside = example.inside()
         relevance = _relevance(
-            *(layers_from(start_layer, part) for part in (inside.attention, inside.attention_gradients))
+            layers_from(start_layer, inside.attention), layers_from(start_layer, inside.attention_gradients)
         )
-        # The identity that the sum starts from would rank a word first only for standing where the output is read.
+        # Relevance starts from the identity. Left in, that would rank first the word at which the output is read.
         return readout_scores((relevance - torch.eye(len(relevance), device=clf.device)).clamp(min=0), inside, example)
     output, layers = attention_pass(example, "chefer", start_layer)
     return readout_map(_relevance(layers, torch.autograd.grad(output, layers)), example)
 
 
 def _relevance(layers: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
+    """From R = I, each layer adds A R, with A the mean over heads of relu(gradient x attention): (tokens, tokens)."""
     pairs = zip(layers, gradients, strict=True)
     means = [(gradient * weights.detach()).clamp(min=0).flatten(0, -3).float().mean(0) for weights, gradient in pairs]
     relevance = torch.eye(len(means[0]), device=means[0].device)

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from attriflow.methods.examples import Model, TextExample
 from attriflow.methods.explanation import Scores
 
-_CERTAIN = -1e-15
-"""The highest log-probability that has finite odds."""
+_MAX_LOG_PROBABILITY = -1e-15
+"""The cap on a log-probability, just below 0. A probability of exactly 1 would have infinite log-odds."""
 
 
 def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, masks: int, alpha: float) -> Scores:
@@ -20,12 +20,14 @@ def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, masks
     inputs = [example.keeping(np.flatnonzero(row).tolist()) for row in kept]
     outputs, log_p = example.measure(inputs)
     if clf.kind.has_probability:
-        log_p = np.minimum(log_p, _CERTAIN)
-        # Per token, so that one penalty suits responses of any length.
-        values, scale = log_p - np.log(-np.expm1(log_p)), float(example.explained_tokens)
+        log_p = np.minimum(log_p, _MAX_LOG_PROBABILITY)
+        values = log_p - np.log(-np.expm1(log_p))
+        # The Lasso fits the log-odds per token, so that one penalty suits responses of any length.
+        scale = float(example.explained_tokens)
     else:
-        # The penalty is meant for log-odds, and would erase a cosine's small changes.
-        values, scale = outputs, float(outputs.std()) or 1.0
+        values = outputs
+        # The penalty is meant for log-odds, and would erase a cosine's small changes unless they are scaled up.
+        scale = float(outputs.std()) or 1.0
     scaler = StandardScaler().fit(kept)
     lasso = Lasso(alpha, max_iter=10_000).fit(scaler.transform(kept), values / scale)
     return Scores(lasso.coef_ / scaler.scale_ * scale, details={"queries": len(set(inputs))})

@@ -1,4 +1,4 @@
-"""The control that knows only where a picture has edges. It reads the model's input, and never the model."""
+"""The edge control: the strength of the picture's edges. It reads the model's input, and never runs the model."""
 
 import numpy as np
 from scipy.ndimage import gaussian_gradient_magnitude
@@ -6,10 +6,12 @@ from scipy.ndimage import gaussian_gradient_magnitude
 from attriflow.methods.examples import ImageExample, as_array
 
 _SMOOTHING = 1.5 / 224
-"""The Gaussian's standard deviation, as a share of the shorter side. On photos, this is harder to beat in patch
-deletion than Sobel's, Canny's and Laplace's detectors are."""
+"""The standard deviation of the Gaussian whose gradient finds the edges, as a share of the picture's shorter side.
+
+On photos, this detector is harder to beat in patch deletion than Sobel's, Canny's and Laplace's are.
+"""
 _LEAST_SMOOTHING = 0.5
-"""In pixels. A narrower Gaussian would not reach the neighbours."""
+"""The least standard deviation of the Gaussian, in pixels. A narrower one would not reach a pixel's neighbours."""
 
 
 def explain(clf: object, example: ImageExample, *, rng: object) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""FullGrad (Srinivas and Fleuret 2019): the input's gradient and every spatial bias's, each rescaled and summed.
+"""FullGrad (Srinivas and Fleuret 2019): the sum of rescaled maps of gradient x input and each layer's gradient x bias.
 
 Read against `idiap/fullgrad-saliency`: `fullgrad.py`. Their upsampling aligns the corners, and ours the cells' centres.
 They add 1e-6 to each layer's range.
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attriflow.methods.baselines.observing import patch_grid
+from attriflow.methods.baselines.attention_maps import patch_grid
 from attriflow.methods.examples import ImageExample, Model, as_array
 from attriflow.methods.explanation import Scores
 from attriflow.methods.observers import Observer
@@ -19,13 +19,17 @@ from attriflow.models.running.runtime import Arguments, Keywords, Operation
 
 
 class _BiasObserver(Observer):
+    """Hooks each layer that has a bias, so that the backward pass collects its gradient x bias as a map in `maps`."""
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
         self.maps: list[Tensor] = []
         self.signed_total = 0.0
+        """The sum of gradient x bias over all layers, before any absolute value or rescaling."""
 
     def observe(self, func: Operation, args: Arguments, kwargs: Keywords) -> Tensor:
-        result, bias = func(*args, **kwargs), _bias(func, args, kwargs)
+        result = func(*args, **kwargs)
+        bias = _bias(func, args, kwargs)
         if bias is None or not result.requires_grad:
             return result
         axis = 1 if func in (functional.batch_norm, functional.conv2d) else -1
@@ -33,19 +37,19 @@ class _BiasObserver(Observer):
         return result.clone()  # An in-place activation must not touch the hooked tensor.
 
     def _record(self, terms: Tensor) -> None:
-        """`terms` is bias x gradient, channels last."""
+        """Keep one layer's gradient x bias, given with channels last. It becomes a map if it lies on a grid."""
         self.signed_total += float(terms.sum())
-        grid: Tensor | None
+        grid: Tensor | None = None
         if terms.ndim == 4 and len(terms) == 1:
             grid = terms[0].movedim(-1, 0)
-        else:
-            grid = patch_grid(terms.flatten(0, -2).T) if terms.ndim == 3 and 1 in terms.shape[:2] else None
+        elif terms.ndim == 3 and 1 in terms.shape[:2]:
+            grid = patch_grid(terms.flatten(0, -2).T)
         if grid is not None and grid[0].numel() > 1:
             self.maps.append(functional.interpolate(_rescaled(grid)[None, None], self.shape, mode="bilinear")[0, 0])
 
 
 def _bias(func: Operation, args: Arguments, kwargs: Keywords) -> Tensor | None:
-    """What the layer adds to each channel, if it is one that has a bias."""
+    """Return the constant that this call adds to each channel, or `None` if the call is no layer with a bias."""
 
     def tensor(index: int, name: str) -> Tensor | None:
         return cast(Tensor | None, args[index] if index < len(args) else kwargs.get(name))
@@ -64,10 +68,10 @@ def _bias(func: Operation, args: Arguments, kwargs: Keywords) -> Tensor | None:
 
 
 def _rescaled(terms: Tensor) -> Tensor:
-    """Absolute values scaled to [0, 1] over the whole layer, then summed over channels."""
-    size = terms.abs().float()
-    size = size - size.min()
-    return size.sum(0) / size.max().clamp(min=1e-30)
+    """Scale the absolute values of (channels, height, width) to [0, 1] over the whole layer, and sum the channels."""
+    magnitudes = terms.abs().float()
+    magnitudes = magnitudes - magnitudes.min()
+    return magnitudes.sum(0) / magnitudes.max().clamp(min=1e-30)
 
 
 def explain(clf: Model, example: ImageExample, *, rng: object) -> Scores:

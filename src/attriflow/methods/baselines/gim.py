@@ -1,4 +1,4 @@
-"""GIM (Edin et al., arXiv 2505.17630): a modified gradient, times each token's difference from a space.
+"""GIM (Edin et al., arXiv 2505.17630): a modified gradient, times each token's embedding minus that of a space.
 
 With s = softmax(z / 2), softmax passes g_z = s * (g - sum g * s). Where a space is no token, as in BERT, e_space is the
 embedding of padding, or else of the unknown token. We apply every rule to every model. As we read their package, it
@@ -28,15 +28,16 @@ def explain_batch(
     precision: str,
     recompute: bool,
 ) -> list[Scores]:
-    pooled = one_pass(clf, examples, batch_size, GIM, precision=precision, recompute=recompute, baseline=_blank(clf))
+    space = _space_embedding(clf)
+    pooled = one_pass(clf, examples, batch_size, GIM, precision=precision, recompute=recompute, baseline=space)
     return [Scores(parts.weight) for parts in pooled]
 
 
-def _blank(clf: TextModel) -> Tensor:
+def _space_embedding(clf: TextModel) -> Tensor:
     """The embedding of a space. Where a space is no token, as in BERT, it is that of padding or of an unknown word."""
     tokenizer = clf.prompter.tokenizer
     candidates = [*tokenizer.encode(" ", add_special_tokens=False), tokenizer.pad_token_id, tokenizer.unk_token_id]
-    token = next((one for one in candidates if one is not None), None)
+    token = next((token_id for token_id in candidates if token_id is not None), None)
     if token is None:
         raise UnsupportedError("GIM needs a token for a space, for padding or for an unknown word. Use attnlrp.")
     # Gradient checkpointing leaves a hook that gives embeddings a gradient, also under no_grad.

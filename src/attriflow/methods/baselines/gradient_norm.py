@@ -1,4 +1,4 @@
-"""The L1 norm of the gradient at each token's embedding (Yin and Neubig 2022). A unit takes its largest."""
+"""The L1 norm of the gradient at each token's embedding (Yin and Neubig 2022). A unit gets its tokens' maximum."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,7 +15,11 @@ def explain_batch(clf: TextModel, examples: Sequence[TextExample], batch_size: i
 
 
 def _scores(clf: TextModel, batch: list[TextExample]) -> list[np.ndarray]:
-    """A norm is not linear, so a response's parts are rows of their own, and the whole's gradient is their sum."""
+    """Return the scores of each example in a batch.
+
+    A norm is not linear, so each part of a split response is a row of its own. The gradient of the whole response is
+    the sum of its parts' gradients.
+    """
     encoded = [example.encoded for example in batch]
     gradient = sum(map(as_array, part_gradients(batch, partial(clf.forward, encoded), clf.embed(encoded))))
     norms = np.abs(gradient).sum(-1)

@@ -16,21 +16,24 @@ from attriflow.models.running.text_model import TextModel
 
 def explain_batch(clf: Model, examples: Sequence[Example], batch_size: int | None) -> list[np.ndarray]:
     if isinstance(clf, ImageClassifier):
-        return clf.map(lambda batch: _pictures(clf, batch), cast(Sequence[ImageExample], examples), batch_size)
+        return clf.map(lambda batch: _picture_scores(clf, batch), cast(Sequence[ImageExample], examples), batch_size)
     wholes = cast(list[TextExample], without_parts(examples))
-    rows = clf.map(lambda batch: _texts(clf, batch), wholes, [example.encoded for example in wholes], batch_size)
+    rows = clf.map(lambda batch: _text_scores(clf, batch), wholes, [example.encoded for example in wholes], batch_size)
     scores = {example: values for row in rows for example, values in row.items()}
     return [scores[example] for example in examples]
 
 
-def _pictures(clf: ImageClassifier, batch: list[ImageExample]) -> list[np.ndarray]:
+def _picture_scores(clf: ImageClassifier, batch: list[ImageExample]) -> list[np.ndarray]:
     pixels = torch.stack([example.pixels for example in batch])
     (gradient,) = part_gradients(batch, clf.forward, pixels)
     return list(as_array(gradient * pixels).sum(1))
 
 
-def _texts(clf: TextModel, batch: list[TextExample]) -> list[dict[Example, np.ndarray]]:
-    """For each row, the scores of the example and of its parts. A gradient is linear, so the whole is their sum."""
+def _text_scores(clf: TextModel, batch: list[TextExample]) -> list[dict[Example, np.ndarray]]:
+    """For each row of the batch, return the scores of its example and of that example's parts.
+
+    A gradient is linear, so the scores of a split response are the sum of its parts' scores.
+    """
     encoded = [example.encoded for example in batch]
     embeddings = clf.embed(encoded)
     gradients = part_gradients(batch, partial(clf.forward, encoded), embeddings)

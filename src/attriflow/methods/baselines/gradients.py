@@ -1,4 +1,4 @@
-"""What the gradient methods share: their input, their baseline and the way back to words or pixels."""
+"""Code that the gradient methods share: their input, their baseline, and pooling their result into words or pixels."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,13 +12,17 @@ from attriflow.models.running.runtime import checked_logits
 
 
 def differentiable_input(example: TextExample | ImageExample) -> Tensor:
-    """(1, tokens, width) or (1, channels, height, width), in at least float32 so that path sums stay accurate."""
+    """Return a copy of the embeddings (1, tokens, width) or pixels (1, channels, height, width) that needs a gradient.
+
+    The copy has at least float32, so that sums along a path stay accurate.
+    """
     values = example.embeddings if isinstance(example, TextExample) else example.pixels[None]
     return values.to(torch.promote_types(values.dtype, torch.float32), copy=True).requires_grad_()
 
 
-def baseline_for(example: TextExample | ImageExample, inputs: Tensor, kind: str) -> Tensor:
-    if kind == "zero":
+def baseline_for(example: TextExample | ImageExample, inputs: Tensor, baseline: str) -> Tensor:
+    """Return the baseline in the shape of `inputs`: zeros for "zero", or else the mean embedding or mean colour."""
+    if baseline == "zero":
         return torch.zeros_like(inputs)
     if isinstance(example, TextExample):
         return example.clf.model.get_input_embeddings().weight.detach().mean(0, dtype=inputs.dtype).expand_as(inputs)
@@ -26,16 +30,21 @@ def baseline_for(example: TextExample | ImageExample, inputs: Tensor, kind: str)
 
 
 def pooled(example: TextExample | ImageExample, attribution: Tensor) -> np.ndarray:
+    """Sum an attribution in the shape of `differentiable_input` to one score for each unit or pixel."""
     values = as_array(attribution)[0]
     return example.pool(values.sum(-1)) if isinstance(example, TextExample) else values.sum(0)
 
 
 def part_gradients(batch: Sequence[Example], forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterator[Tensor]:
-    """The gradient for each row's first part, then for its second, and so on. One forward pass serves them all."""
+    """Yield the explained output's gradient with respect to `inputs`, once for each part of the examples' responses.
+
+    The first gradient is for each row's first part, the next for its second, and so on. An example that is not split
+    has one part. One forward pass serves all the gradients, and fills in the examples' `logits`.
+    """
     x = inputs.to(torch.promote_types(inputs.dtype, torch.float32), copy=True).requires_grad_()
     logits = forward(x.to(batch[0].clf.dtype))
     for example, values in zip(batch, checked_logits(logits), strict=True):
         example.logits = values
     weights = part_weights(batch, [example.target for example in batch], logits.shape[1])
-    for number, chosen in enumerate(torch.from_numpy(weights).to(logits.device), 1):
-        yield torch.autograd.grad((logits.double() * chosen).sum(), x, retain_graph=number < len(weights))[0]
+    for number, weights_of_part in enumerate(torch.from_numpy(weights).to(logits.device), 1):
+        yield torch.autograd.grad((logits.double() * weights_of_part).sum(), x, retain_graph=number < len(weights))[0]

@@ -1,4 +1,4 @@
-"""Integrated gradients (Sundararajan et al. 2017): with steps placed until it converges, or fixed ones by Captum."""
+"""Integrated gradients (Sundararajan et al. 2017). Steps are added until it converges; Captum runs fixed steps."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from captum.attr import IntegratedGradients
 from torch import Tensor
 
 from attriflow.errors import AttriflowWarning
-from attriflow.methods.baselines.adaptive_path import Place, first_edges, integrate
+from attriflow.methods.baselines.adaptive_path import PathPoint, first_edges, integrate
 from attriflow.methods.baselines.gradients import baseline_for, differentiable_input, pooled
 from attriflow.methods.examples import ImageExample, Model, TextExample, as_array
 from attriflow.methods.explanation import Diagnostics, Scores
@@ -20,7 +20,7 @@ from attriflow.methods.timing import untimed
 _STEPS_A_BATCH = 32
 _FIRST_STEPS = 20
 _TOLERANCE = 0.05
-"""Sundararajan et al. advise more steps until the scores are this near to the output's change."""
+"""The default `tolerance`. Sundararajan et al. advise adding steps until the scores are within 5% of the change."""
 
 
 def explain(
@@ -34,18 +34,21 @@ def explain(
     budget: int,
 ) -> Scores:
     if steps is None:
-        steps, tolerance = _FIRST_STEPS, tolerance or _TOLERANCE
+        steps = _FIRST_STEPS
+        tolerance = tolerance or _TOLERANCE
     inputs = differentiable_input(example)
     start = baseline_for(example, inputs, baseline)
     rows = min(example.rows_a_batch, _STEPS_A_BATCH, steps)
-    with untimed(), torch.no_grad():  # This also computes a shared prefix, which is kept, in the model's precision.
+    # This pass also computes and keeps the states of the prompt's shared prefix, in the model's own precision.
+    with untimed(), torch.no_grad():
         rest = float(example.forward(start))
     if tolerance is None:
         method = IntegratedGradients(example.forward)
         return Scores(pooled(example, method.attribute(inputs, start, n_steps=steps, internal_batch_size=rows)), rest)
-    path, scale = _Path(example, start, inputs.detach() - start, rows), max(1, abs(example.output))
-    places = first_edges(min(steps, budget))
-    edges = [Place(at, output) for at, output in zip(places, path.outputs(places), strict=True)]
+    path = _Path(example, start, inputs.detach() - start, rows)
+    scale = max(1, abs(example.output))
+    positions = first_edges(min(steps, budget))
+    edges = [PathPoint(position, output) for position, output in zip(positions, path.outputs(positions), strict=True)]
     integral = integrate(path.slopes, edges, tolerance * scale, budget)
     if integral.residual > tolerance * scale:
         warnings.warn(
@@ -66,25 +69,28 @@ class _Path:
     start: Tensor
     direction: Tensor
     rows: int
+    """How many points of the path go through the model together."""
 
-    def outputs(self, places: np.ndarray) -> np.ndarray:
+    def outputs(self, positions: np.ndarray) -> np.ndarray:
+        """The explained output at each of these positions on the path."""
         with torch.no_grad():
-            return np.concatenate([as_array(self._forward(points)) for points in self._batches(places)])
+            return np.concatenate([as_array(self._forward(points)) for points in self._batches(positions)])
 
-    def slopes(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        outputs, parts = [], []
-        for points in self._batches(places):
+    def slopes(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The explained output at each position (n,), and each unit's share of its slope along the path (n, ...)."""
+        outputs, shares = [], []
+        for points in self._batches(positions):
             output = self._forward(points.requires_grad_())
             (gradient,) = torch.autograd.grad(output.sum(), points)
             outputs.append(as_array(output))
-            parts += [pooled(self.example, row) for row in (gradient * self.direction).split(1)]
-        return np.concatenate(outputs), np.stack(parts)
+            shares += [pooled(self.example, row) for row in (gradient * self.direction).split(1)]
+        return np.concatenate(outputs), np.stack(shares)
 
     def _forward(self, points: Tensor) -> Tensor:
         # In half precision each interval's residual would hold rounding noise, which halving only adds to.
         with at_least_float32(self.example.clf.dtype):
             return self.example.forward(points)
 
-    def _batches(self, places: np.ndarray) -> Iterator[Tensor]:
-        for batch in torch.from_numpy(places).to(self.start).split(self.rows):
+    def _batches(self, positions: np.ndarray) -> Iterator[Tensor]:
+        for batch in torch.from_numpy(positions).to(self.start).split(self.rows):
             yield self.start + batch.reshape(-1, *[1] * (self.start.ndim - 1)) * self.direction

@@ -21,11 +21,17 @@ from attriflow.methods.examples import Model, TextExample
 from attriflow.methods.explanation import Scores
 
 Pairs = dict[tuple[int, ...], float]
-"""The weight of each pair of a subset and its complement. Of the two, the one with the first word names the pair."""
+"""The regression's weight for each pair of a subset of words and its complement.
+
+A pair's key lists the words of whichever of the two subsets holds the text's first word.
+"""
 _LEAST_QUERIES_A_WORD = 8
-"""A pair gives one equation for two queries. On a tighter budget, Captum's unpaired draws give the steadier fit."""
+"""The least budget, in queries for each word, at which subsets are paired with their complements.
+
+A pair gives one equation for two queries, so on a tighter budget Captum's unpaired draws give the steadier fit.
+"""
 _DRAWS_A_PAIR = 8
-"""Drawing ends after so many tries for each pair that is wanted, since the last few may be rare."""
+"""The most random draws for each distinct pair that is needed. Without a limit, the last few could take very long."""
 
 
 def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budget: int, recipe: str) -> Scores:
@@ -36,20 +42,29 @@ def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budge
 
 
 def fit(query: Query, words: int, budget: int, rng: np.random.Generator) -> np.ndarray:
-    """Weighted least squares, under the constraint that the scores sum to the whole text's lead over the empty one."""
+    """Return each word's Shapley estimate, by weighted least squares on subsets of the words.
+
+    The scores are constrained to sum to the whole text's output minus the empty text's.
+    """
     pairs = _chosen_pairs(words, (budget - 2) // 2, rng)
     halves = np.array([np.isin(np.arange(words), subset) for subset in pairs], bool).reshape(-1, words)
     kept = np.concatenate([halves, ~halves])
     whole, empty, *outputs = query(np.vstack([np.ones(words, bool), np.zeros(words, bool), kept]))
-    # Each word gets an equal part of the lead. What is fitted is its departure from that, and those sum to zero.
-    share_kept, root_weights = kept.mean(1), np.sqrt(np.tile(list(pairs.values()), 2))
+    # Each word starts with an equal share of `whole - empty`. The fit gives its departure from that, and the departures
+    # sum to zero.
+    share_kept = kept.mean(1)
+    root_weights = np.sqrt(np.tile(list(pairs.values()), 2))
     design = (kept - share_kept[:, None]) * root_weights[:, None]
     unexplained = (np.array(outputs) - empty - share_kept * (whole - empty)) * root_weights
     return (whole - empty) / words + np.linalg.lstsq(design, unexplained, rcond=1e-10)[0]
 
 
 def _chosen_pairs(words: int, count: int, rng: np.random.Generator) -> Pairs:
-    """From the smallest size on, all its pairs are taken if its share of the Shapley kernel would buy as many."""
+    """Choose `count` pairs of a subset and its complement, with their weights.
+
+    From the smallest subsets on, all pairs of one size are taken, as long as that size's share of the Shapley kernel
+    would pay for so many. The pairs of the remaining sizes are drawn at random.
+    """
     kernel = {size: (1 if 2 * size == words else 2) / (size * (words - size)) for size in range(1, words // 2 + 1)}
     pairs: Pairs = {}
     for size in list(kernel):
@@ -58,22 +73,23 @@ def _chosen_pairs(words: int, count: int, rng: np.random.Generator) -> Pairs:
         if existing > affordable + 1e-8:
             return pairs | _drawn_pairs(words, count - len(pairs), kernel, rng)
         subsets = (np.isin(np.arange(words), subset) for subset in combinations(range(words), size))
-        pairs |= dict.fromkeys(map(_name_of_pair, subsets), kernel.pop(size) / existing)
+        pairs |= dict.fromkeys(map(_pair_key, subsets), kernel.pop(size) / existing)
     return pairs
 
 
 def _drawn_pairs(words: int, count: int, kernel: dict[int, float], rng: np.random.Generator) -> Pairs:
-    """Pairs of the sizes that `kernel` holds. One that is drawn again gains weight, and costs no query."""
+    """Draw up to `count` distinct pairs, with sizes in proportion to `kernel`. A pair drawn again only gains weight."""
     total = sum(kernel.values())
     sizes = rng.choice(list(kernel), _DRAWS_A_PAIR * count, p=np.array(list(kernel.values())) / total)
     draws: Counter[tuple[int, ...]] = Counter()
     for subset in random_subsets(sizes, words, rng):
         if len(draws) == count:
             break
-        draws[_name_of_pair(subset)] += 1
+        draws[_pair_key(subset)] += 1
     weight_of_a_draw = total / max(1, draws.total())
     return {pair: times * weight_of_a_draw for pair, times in draws.items()}
 
 
-def _name_of_pair(kept: np.ndarray) -> tuple[int, ...]:
+def _pair_key(kept: np.ndarray) -> tuple[int, ...]:
+    """The key that a subset shares with its complement: the words that are on the same side as the first word."""
     return tuple(np.flatnonzero(kept == kept[0]).tolist())

@@ -14,7 +14,7 @@ from attriflow.methods.examples import Model, TextExample
 from attriflow.methods.explanation import Scores
 
 _KERNEL_WIDTH = 0.25
-"""In cosine distance. The authors write 25, and take a hundred times the distance."""
+"""The width of LIME's kernel, in cosine distance. The authors write 25, because they multiply the distance by 100."""
 
 
 def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budget: int, recipe: str) -> Scores:
@@ -22,7 +22,10 @@ def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budge
 
 
 def fit(query: Query, words: int, budget: int, rng: np.random.Generator) -> np.ndarray:
-    """The whole text is asked first. After it, every number of deleted words is as likely."""
+    """Return each word's weight in a ridge regression on random subsets of the words, weighted by nearness to the text.
+
+    The first query is the whole text. In the others, every number of deleted words is equally likely.
+    """
     sizes = np.append(words, rng.integers(words, size=budget - 1))
     kept = random_subsets(sizes, words, rng)
     cosine_distance = 1 - np.sqrt(sizes / words)

@@ -1,8 +1,8 @@
 """Layer-wise relevance propagation with Zennit's epsilon-plus-flat composite.
 
 Batch norms are merged, and residual sums split in proportion. VGG's dense layers get the epsilon rule, also where timm
-writes them as convolutions. ReLU CNNs only. It is one of several published choices of rules, and is not tuned for a
-model.
+writes them as convolutions. Only CNNs with ReLUs are supported. The composite is one of several published choices of
+rules, and is not tuned for a model.
 """
 
 from typing import cast
@@ -32,6 +32,7 @@ _NO_RULE = {
     "silu",
     "hardswish",
 }
+"""The torch functions for which Zennit's composite has no rule. A model that calls one of them is refused."""
 
 
 class _ResidualSums(Observer):
@@ -55,7 +56,10 @@ class _ResidualSums(Observer):
 
 
 class _Rules(EpsilonPlusFlat):
-    """timm writes VGG's dense layers as convolutions. They get the dense layers' rule, as they do in torchvision."""
+    """Zennit's epsilon-plus-flat composite, adapted to timm's VGG.
+
+    timm writes VGG's dense layers as convolutions. Here they get the dense layers' rule, as they do in torchvision.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(canonizers=[SequentialMergeBatchNorm()])
@@ -67,7 +71,8 @@ class _Rules(EpsilonPlusFlat):
 
 
 def explain(clf: ImageClassifier, example: ImageExample, *, rng: object) -> np.ndarray:
-    pixels, sums = example.pixels[None].clone().requires_grad_(), _ResidualSums()
+    pixels = example.pixels[None].clone().requires_grad_()
+    sums = _ResidualSums()
     composite = _Rules(clf.model)
     with composite.context(clf.model):
         with sums:

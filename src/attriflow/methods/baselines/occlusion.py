@@ -1,4 +1,4 @@
-"""The fall in the explained output when one word is deleted."""
+"""Occlusion: each unit's score is the fall in the explained output when that unit alone is deleted."""
 
 import numpy as np
 
@@ -7,4 +7,5 @@ from attriflow.methods.examples import Model, TextExample
 
 def explain(clf: Model, example: TextExample, *, rng: object) -> np.ndarray:
     positions = set(range(len(example.words)))
-    return example.output - example.outputs([example.keeping(positions - {gone}) for gone in sorted(positions)])
+    shortened = [example.keeping(positions - {deleted}) for deleted in sorted(positions)]
+    return example.output - example.outputs(shortened)

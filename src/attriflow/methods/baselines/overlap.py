@@ -1,4 +1,4 @@
-"""The control that knows only which of a unit's words recur in the other fields or in the response."""
+"""The overlap control: how many of a unit's words, stop words aside, recur in the other fields or in the response."""
 
 import numpy as np
 
@@ -7,10 +7,11 @@ from attriflow.methods.explanation import Outline
 
 
 def explain(clf: object, example: Outline, *, rng: object) -> np.ndarray:
-    units = [set(text_keys(unit)) - STOP_WORDS for unit in example.words]
-    fixed = set(text_keys(" ".join([*example.fixed.values(), example.response or ""])))
-    elsewhere = {
-        field: fixed.union(*(keys for keys, its_field in zip(units, example.fields, strict=True) if its_field != field))
-        for field in set(example.fields)
-    }
-    return np.array([len(keys & elsewhere[field]) for keys, field in zip(units, example.fields, strict=True)], float)
+    unit_words = [set(text_keys(unit)) - STOP_WORDS for unit in example.words]
+    units = list(zip(unit_words, example.fields, strict=True))
+    unscored_words = set(text_keys(" ".join([*example.fixed.values(), example.response or ""])))
+    words_elsewhere = {}
+    for field in set(example.fields):
+        in_other_fields = [words for words, unit_field in units if unit_field != field]
+        words_elsewhere[field] = unscored_words.union(*in_other_fields)
+    return np.array([len(words & words_elsewhere[field]) for words, field in units], float)

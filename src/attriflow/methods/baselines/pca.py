@@ -1,4 +1,4 @@
-"""DMDIntel's scores with principal directions in place of dynamic modes."""
+"""PCA, a baseline for DMDIntel: the same scores, with the hidden states' principal directions in place of DMD modes."""
 
 from collections.abc import Sequence
 from typing import Unpack
@@ -29,6 +29,10 @@ def explain_batch(
 
 
 def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
+    """Score each token by the size of its step in the hidden states, along the first `count` principal directions.
+
+    If the states do not vary enough to have a direction, the score is the step's norm.
+    """
     states, steps = trajectory.states, trajectory.steps
     _, singular, directions = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
     kept = directions[singular > 1e-5 * np.linalg.norm(states)][:count]
@@ -38,6 +42,7 @@ def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
 
 
 def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options, quality: Quality | None) -> Calibration:
+    """Choose the layer on validation texts by DMDIntel's rule, unless the options name one."""
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
     return {"options": {"layer": layer}, "cosines": cosines}

@@ -1,4 +1,4 @@
-"""The control that knows only that answers tend to come early."""
+"""The position control: earlier units get higher scores, since answers tend to come early in a text."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The control that knows nothing."""
+"""The random control: each unit or pixel gets a score drawn uniformly between 0 and 1."""
 
 import numpy as np
 

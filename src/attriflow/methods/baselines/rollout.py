@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.methods.baselines.observing import attention_pass, layers_from, readout_map, readout_scores
+from attriflow.methods.baselines.attention_maps import attention_pass, layers_from, readout_map, readout_scores
 from attriflow.methods.examples import ImageExample, Model, TextExample
 
 
@@ -24,6 +24,7 @@ def explain(clf: Model, example: ImageExample | TextExample, *, rng: object, sta
 
 
 def _rolled_out(layers: Iterable[Tensor]) -> Tensor:
+    """Multiply (I + A) / 2 over the layers, where A is a layer's attention averaged over heads: (tokens, tokens)."""
     means = [weights.flatten(0, -3).float().mean(0) for weights in layers]
     relevance = torch.eye(len(means[0]), device=means[0].device)
     for weights in means:

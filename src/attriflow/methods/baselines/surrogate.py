@@ -1,4 +1,4 @@
-"""Fitting a linear surrogate on deleted words, within a budget of model queries.
+"""Code that LIME and KernelSHAP share: fitting a linear model to the outputs for texts with some words deleted.
 
 `recipe: captum` gives `lime` and `kernel_shap` Captum's defaults. Its LIME deletes each word with probability 1/2 and
 fits a Lasso, and its KernelSHAP draws subsets singly, with repeats.
@@ -18,30 +18,33 @@ from attriflow.methods.explanation import Scores
 from attriflow.seeding import seeded_globals
 
 Query = Callable[[np.ndarray], np.ndarray]
-"""From which words are kept (queries, words) to the explained output (queries,)."""
+"""A function that runs the model: from masks of the words to keep (queries, words) to the outputs (queries,)."""
 Fit = Callable[[Query, int, int, np.random.Generator], np.ndarray]
-"""From a query, the number of words and the budget to one weight a word."""
+"""A function that returns one weight for each word, given a `Query`, the number of words, the budget and an rng."""
 
 
 def fit_surrogate(fit: Fit, example: TextExample, rng: np.random.Generator, budget: int) -> Scores:
-    count = len(example.words)
-    if count == 1:
+    """Return the weights that `fit` gives the example's words in at most `budget` queries of the model."""
+    word_count = len(example.words)
+    if word_count == 1:
         return Scores(example.output - example.outputs([example.keeping([])]), details={"queries": 1})
-    if budget <= count:
-        raise AttriflowError(f"A budget of {budget} queries cannot fit {count} words. Raise 'budget' above {count}.")
-    asked: set[Input] = set()
+    if budget <= word_count:
+        raise AttriflowError(
+            f"A budget of {budget} queries cannot fit {word_count} words. Raise 'budget' above {word_count}."
+        )
+    queried: set[Input] = set()
 
     def query(kept: np.ndarray) -> np.ndarray:
         texts = [example.keeping(np.flatnonzero(row).tolist()) for row in kept]
-        asked.update(texts)
+        queried.update(texts)
         return example.outputs(texts)
 
-    weights = fit(query, count, budget, rng)
-    return Scores(weights, details={"queries": len(asked)})
+    weights = fit(query, word_count, budget, rng)
+    return Scores(weights, details={"queries": len(queried)})
 
 
 def through_captum(method: type[Lime]) -> Fit:
-    """Captum's LIME or KernelSHAP, with its defaults."""
+    """Return a `Fit` that runs Captum's class for LIME or KernelSHAP, with Captum's defaults."""
 
     def fit(query: Query, words: int, budget: int, rng: np.random.Generator) -> np.ndarray:
         with seeded_globals(int(rng.integers(2**32))), warnings.catch_warnings():
@@ -55,5 +58,5 @@ def through_captum(method: type[Lime]) -> Fit:
 
 
 def random_subsets(sizes: np.ndarray, words: int, rng: np.random.Generator) -> np.ndarray:
-    """For each size, a row that keeps so many words, every such row being as likely."""
+    """For each of the `sizes`, draw a mask that keeps that many words, uniformly at random: (sizes, words)."""
     return rng.permuted(np.arange(words) < sizes[:, None], axis=1)

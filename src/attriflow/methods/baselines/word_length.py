@@ -1,4 +1,4 @@
-"""The control that knows only that long words tend to matter."""
+"""The word-length control: each unit's score is its number of characters, since long words tend to matter."""
 
 import numpy as np
 

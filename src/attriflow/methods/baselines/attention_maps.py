@@ -1,4 +1,4 @@
-"""What the attention methods share: the way from a map between tokens back to words or pixels.
+"""Code that the attention methods share: turning a (tokens, tokens) matrix into scores for words or pixels.
 
 Read against `hila-chefer/Transformer-Explainability`: `generate_visualizations.py`. That evaluation starts at layer 1,
 which is our `start_layer: 1`, and upsamples bilinearly. We start at 0, and each patch keeps its own score.
@@ -17,18 +17,25 @@ from attriflow.methods.observers import AttentionObserver
 
 
 def layers_from(start_layer: int, layers: Tensor) -> Tensor:
+    """Return the layers from `start_layer` on, or raise an error if the model has too few."""
     if start_layer >= len(layers):
         raise UnsupportedError(f"The layer {start_layer} is asked for, but the model has {len(layers)} layers.")
     return layers[start_layer:]
 
 
 def readout_scores(relevance: Tensor, inside: Inside, example: TextExample) -> np.ndarray:
-    """From (tokens, tokens): the mean row of the positions that are read. A unit's tokens add up."""
+    """Turn a (tokens, tokens) matrix into a text's scores.
+
+    A token's score is its mean over the rows at which the output is read, and a unit's is the sum over its tokens.
+    """
     return example.pool(relevance[inside.readout].mean(0)[inside.tokens])
 
 
 def attention_pass(example: ImageExample, method: str, start_layer: int) -> tuple[Tensor, list[Tensor]]:
-    """The explained output and each layer's attention weights, for a model with one grid of tokens throughout."""
+    """Run an image model, and return the explained output and the attention weights from `start_layer` on.
+
+    The model must attend over the same tokens in every layer. `method` is the name that an error message uses.
+    """
     with AttentionObserver() as observer:
         output = example.forward(example.pixels[None].clone().requires_grad_())
     shapes = {weights.shape[-2:] for weights in observer.weights}
@@ -41,13 +48,16 @@ def attention_pass(example: ImageExample, method: str, start_layer: int) -> tupl
 
 
 def patch_grid(tokens: Tensor) -> Tensor | None:
-    """(..., tokens) as (..., side, side), without the class and register tokens that come first."""
+    """Reshape (..., tokens) to the grid of patches (..., side, side), or return `None` if the tokens form no square.
+
+    Up to eight tokens may come before the patches, such as class and register tokens. They are dropped.
+    """
     side = math.isqrt(tokens.shape[-1])
     return tokens[..., -side * side :].unflatten(-1, (side, side)) if 0 <= tokens.shape[-1] - side**2 <= 8 else None
 
 
 def readout_map(relevance: Tensor, example: ImageExample) -> np.ndarray:
-    """From (tokens, tokens): the class token's row or, for a model that pools its patches, the mean row."""
+    """Turn a (tokens, tokens) matrix into a picture's map: from the class token's row, or without one the mean row."""
     has_class_token = math.isqrt(len(relevance)) ** 2 < len(relevance)
     grid = patch_grid(relevance[0] if has_class_token else relevance.mean(0))
     if grid is None:
@@ -56,4 +66,5 @@ def readout_map(relevance: Tensor, example: ImageExample) -> np.ndarray:
 
 
 def upsampled(grid: Tensor, example: ImageExample, mode: str = "nearest") -> np.ndarray:
+    """Enlarge a grid of scores to the height and width of the model's input."""
     return as_array(functional.interpolate(grid[None, None].float(), example.shape, mode=mode))[0, 0]
