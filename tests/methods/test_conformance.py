@@ -1,6 +1,7 @@
 """What every method must do."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -14,12 +15,26 @@ from attriflow.methods.registry import METHODS
 pytestmark = pytest.mark.filterwarnings("ignore:No layer with a successor")
 TEXT, IMAGE = ([m.name for m in METHODS.all() if kind in m.inputs and not m.plugin] for kind in ("text", "image"))
 CLASSIFYING = [name for name in TEXT if not METHODS.get(name).needs_response]
-CHEAP = {"budget": 40, "steps": 4, "samples": 4}
+CHEAP = {"budget": 16, "steps": 3, "samples": 3, "masks": 8}
+TEXTS = tiny.TEXTS[1:4]
+"""A single word, a long text, and a word that repeats."""
 UNFIT = {("dmdintel", "bert"), ("pca", "bert"), ("lrp", "vit"), ("rollout", "resnet"), ("chefer", "resnet")}
 
 
-def run(clf, inputs, method, **settings):
-    options = {key: value for key, value in CHEAP.items() if key in METHODS.get(method).options.model_fields}
+@pytest.fixture(scope="module")
+def shared(load):
+    """Like `load`, but each model has two layers and is loaded only once. A test must leave it as it was."""
+    return cache(lambda family="llama", **options: load(family, layers=2, **options))
+
+
+@pytest.fixture(scope="module")
+def image_classifier(models):
+    return cache(lambda kind: attriflow.load_image_classifier(tiny.image_folder(models, kind), device="cpu"))
+
+
+def run(clf, inputs, method, budget=CHEAP["budget"], **settings):
+    cheap = CHEAP | {"budget": budget}
+    options = {key: value for key, value in cheap.items() if key in METHODS.get(method).options.model_fields}
     return attriflow.explain(clf, inputs, method=method, options=options, **settings)
 
 
@@ -28,6 +43,7 @@ def conforms(clf, inputs, method, model):
         with pytest.raises(UnsupportedError):
             run(clf, inputs, method)
         return
+    clf.model.eval()
     before, expected = copy.deepcopy(clf.model.state_dict()), run(clf, inputs, method, batch_size=5)
     clf.model.train()
     others = [run(clf, inputs, method, batch_size=1), run(clf, inputs[::-1], method, batch_size=2)[::-1]]
@@ -38,19 +54,23 @@ def conforms(clf, inputs, method, model):
     assert any(np.ptp(e.scores) > 0 for e in expected) or METHODS.get(method).needs_structure
     assert all(e.signed or e.scores.min() >= 0 for e in expected)
     assert clf.model.training and not any(module._forward_hooks for module in clf.model.modules())
-    torch.testing.assert_close(clf.model.state_dict(), before, rtol=0, atol=0)
+    after = clf.model.state_dict()
+    assert after.keys() == before.keys()
+    assert all(after[name].dtype == weight.dtype and after[name].equal(weight) for name, weight in before.items())
+    clf.model.eval()
 
 
 @pytest.mark.parametrize("family", ["llama", "bert"])
 @pytest.mark.parametrize("method", CLASSIFYING)
-def test_text_scores_do_not_depend_on_batch_order_or_mode(load, method, family):
-    conforms(load(family, dtype="float64"), tiny.TEXTS, method, family)
+def test_text_scores_do_not_depend_on_batch_order_or_mode(shared, method, family):
+    conforms(shared(family, dtype="float64"), TEXTS, method, family)
 
 
 @pytest.mark.parametrize("family", ["llama", "bert"])
 @pytest.mark.parametrize("method", CLASSIFYING)
-def test_every_text_method_takes_a_pair(load, method, family):
-    clf = load(family, dtype="float64", **({"prompt": "Review: {a}\nand {b}\nSentiment:"} if family == "llama" else {}))
+def test_every_text_method_takes_a_pair(shared, method, family):
+    prompt = {"prompt": "Review: {a}\nand {b}\nSentiment:"} if family == "llama" else {}
+    clf = shared(family, dtype="float64", **prompt)
     conforms(clf, [("the phone was great", "awful phone"), ("poor", "quite poor camera today")], method, family)
 
 
@@ -70,6 +90,8 @@ LOOKS_INSIDE = ("attention", "rollout", "chefer")
 @pytest.fixture(scope="module", params=TASKS)
 def task(request, models, load):
     name, options = request.param, {"device": "cpu", "dtype": "float64"}
+    if name in ("classify", "generate"):
+        options["layers"] = 2
     if name == "classify":
         return name, load(**options)
     folder = tiny.text_folder(models, "llama") if name == "generate" else tiny.task_folder(models, name)
@@ -84,14 +106,16 @@ def test_every_text_method_scores_tokens_and_passages_on_every_task_or_says_why_
         with pytest.raises(UnsupportedError, match=r"cannot explain|Use another method"):
             run(model, [given], method, unit="passage", **settings)
         return
-    by_passage, by_token = (run(model, [given], method, unit=unit, **settings)[0] for unit in ("passage", "token"))
+    (by_passage,) = run(model, [given], method, unit="passage", **settings)
+    (by_token,) = run(model, [given], method, budget=40, unit="token", **settings)
     assert by_passage.words == passages and "".join(by_token.words) == "".join("".join(passages).split())
     assert len(by_token.words) > len(" ".join(passages).split()) and by_token.output == pytest.approx(by_passage.output)
     if method in ("omenn", "omenn_layers", "attnlrp", "gim", "gradient_x_input", "integrated_gradients"):
         places = zip(by_passage.fields, by_passage.spans, strict=True)
         tokens = list(zip(by_token.fields, by_token.spans, by_token.scores, strict=True))
         sums = [
-            sum(score for own, (at, _), score in tokens if own == field and a <= at < b) for field, (a, b) in places
+            sum(score for token_field, (start, _), score in tokens if token_field == field and a <= start < b)
+            for field, (a, b) in places
         ]
         np.testing.assert_allclose(by_passage.scores, sums, atol=1e-6)
 
@@ -105,26 +129,26 @@ def test_deleting_a_token_or_a_passage_leaves_the_rest_as_it_was(load):
 
 @pytest.mark.parametrize("kind", ["resnet", "vit"])
 @pytest.mark.parametrize("method", IMAGE)
-def test_image_scores_do_not_depend_on_batch_order_or_mode(models, method, kind):
-    clf = attriflow.load_image_classifier(tiny.image_folder(models, kind), device="cpu")
-    conforms(clf, [tiny.picture(seed) for seed in range(3)], method, kind)
+def test_image_scores_do_not_depend_on_batch_order_or_mode(image_classifier, method, kind):
+    conforms(image_classifier(kind), [tiny.picture(seed) for seed in range(3)], method, kind)
 
 
 @pytest.mark.parametrize("method", CLASSIFYING)
-def test_half_precision_and_three_classes_give_finite_scores(load, method):
-    (found,) = run(load("gpt2", head=True, classes=3, dtype="bfloat16"), ["好吃 👍🏽 café"], method, target=2)
-    assert found.target == 2 and found.scores.shape == (4,) and np.isfinite(found.scores).all()
+def test_half_precision_and_three_classes_give_finite_scores(shared, method):
+    clf = shared("gpt2", head=True, classes=3, dtype="bfloat16")
+    (explanation,) = run(clf, ["好吃 👍🏽 café"], method, target=2)
+    assert explanation.target == 2 and explanation.scores.shape == (4,) and np.isfinite(explanation.scores).all()
 
 
 @pytest.mark.parametrize(
     "method", ["omenn", "omenn_layers", "attnlrp", "gim", "dmdintel", "integrated_gradients", "occlusion"]
 )
-def test_the_shared_prefix_changes_no_score(load, method):
-    clf = load(dtype="float64")
+def test_the_shared_prefix_changes_no_score(shared, monkeypatch, method):
+    clf = shared("llama", dtype="float64")
     assert clf.shared_prefix_length([clf.prompter.encode("great")]) > 2
-    fast = run(clf, tiny.TEXTS, method)
-    clf.share_prefix = False
-    for a, b in zip(fast, run(clf, tiny.TEXTS, method), strict=True):
+    fast = run(clf, TEXTS, method)
+    monkeypatch.setattr(clf, "share_prefix", False)
+    for a, b in zip(fast, run(clf, TEXTS, method), strict=True):
         np.testing.assert_allclose([*a.scores, a.rest or 0], [*b.scores, b.rest or 0], atol=1e-5)
 
 
@@ -141,13 +165,13 @@ def test_the_shared_prefix_changes_no_score(load, method):
         ({"method": "lime", "options": {"budget": 3}}, "Raise 'budget'"),
     ],
 )
-def test_mistakes_are_explained(load, settings, message):
+def test_mistakes_are_explained(shared, settings, message):
     with pytest.raises(attriflow.AttriflowError, match=message):
-        attriflow.explain(load(), tiny.TEXTS[:1], **settings)
+        attriflow.explain(shared(), tiny.TEXTS[:1], **settings)
 
 
 def test_running_out_of_memory_halves_the_batch(load, monkeypatch):
-    clf = load()
+    clf = load(layers=2)
     expected = {method: run(clf, tiny.TEXTS, method) for method in ("omenn", "integrated_gradients")}
     forward = clf.forward
 

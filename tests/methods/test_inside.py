@@ -27,7 +27,7 @@ def test_maps_states_and_gradients_equal_the_librarys(load, family):
     clf = load(family)
     with clf.ready():
         inside = TextExample(clf, TEXT, 1).inside()
-    margin, attentions, hidden = reference(load(family))
+    margin, attentions, hidden = reference(clf)
     torch.testing.assert_close(inside.attention, torch.cat(attentions), atol=1e-5, rtol=1e-3)
     torch.testing.assert_close(inside.hidden[:-1], torch.cat(hidden), atol=1e-4, rtol=1e-3)
     gradients = torch.autograd.grad(margin, [*attentions, *hidden])

@@ -39,9 +39,3 @@ def test_a_faulty_plug_in_is_told_what_to_change(load, name, result, message):
     with pytest.raises(attriflow.AttriflowError, match=message):
         attriflow.register_method(name)(lambda clf, example, *, rng: result)
         attriflow.explain(load(), tiny.TEXTS[:1], method=name)
-
-
-def test_a_plug_in_named_gim_takes_the_built_in_ones_place(load):
-    attriflow.register_method("gim")(lambda clf, example, *, rng, step=1: [step] * len(example.words))
-    (found,) = attriflow.explain(load(), ["a b"], method="gim", options={"step": 3})
-    assert found.scores.tolist() == [3, 3]

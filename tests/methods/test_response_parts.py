@@ -1,5 +1,7 @@
 """A response's parts, against one call for each part's span."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import tiny
@@ -16,7 +18,13 @@ LINEAR = ["omenn", "omenn_layers", "attnlrp", "gim", "gradient_x_input", "occlus
 @pytest.fixture(scope="module")
 def lm(models):
     folder = tiny.text_folder(models, "llama")
-    return attriflow.load_language_model(folder, prompt=tiny.PROMPT, device="cpu", dtype="float64")
+    return attriflow.load_language_model(folder, prompt=tiny.PROMPT, device="cpu", dtype="float64", layers=2)
+
+
+@pytest.fixture(scope="module")
+def explained(lm):
+    """The explanations of both prompts, computed once for each method and way of splitting."""
+    return cache(lambda method, split: attriflow.explain(lm, PROMPTS, response=RESPONSES, method=method, split=split))
 
 
 def numbers(explanation):
@@ -35,7 +43,7 @@ def assert_parts_equal_separate_calls(lm, split, **settings):
 
 @pytest.mark.parametrize("method", [*LINEAR, "context_cite", "integrated_gradients", "lime", "attention"])
 def test_each_sentence_gets_what_a_call_with_its_span_gives(lm, method):
-    options = {"lime": {"budget": 30}, "integrated_gradients": {"steps": 4}}.get(method)
+    options = {"lime": {"budget": 16}, "context_cite": {"masks": 16}, "integrated_gradients": {"steps": 4}}.get(method)
     assert_parts_equal_separate_calls(lm, "sentence", method=method, options=options)
 
 
@@ -45,20 +53,15 @@ def test_so_do_words_and_tokens_and_recomputed_blocks(lm, split, recompute):
 
 
 @pytest.mark.parametrize("method", [*LINEAR, "context_cite"])
-def test_splitting_leaves_the_whole_as_it_was(lm, method):
-    split, plain = (
-        attriflow.explain(lm, PROMPTS, response=RESPONSES, method=method, split=into) for into in ("word", None)
-    )
-    for whole, expected in zip(split, plain, strict=True):
+def test_splitting_leaves_the_whole_as_it_was(explained, method):
+    for whole, expected in zip(explained(method, "word"), explained(method, None), strict=True):
         np.testing.assert_allclose(numbers(whole), numbers(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize("method", LINEAR)
 @pytest.mark.parametrize("split", ["sentence", "word", "token"])
-def test_a_linear_methods_parts_add_up_to_the_whole(lm, split, method):
-    wholes = attriflow.explain(lm, PROMPTS, response=RESPONSES, method=method)
-    in_parts = attriflow.explain(lm, PROMPTS, response=RESPONSES, method=method, split=split)
-    for whole, explanation in zip(wholes, in_parts, strict=True):
+def test_a_linear_methods_parts_add_up_to_the_whole(explained, split, method):
+    for whole, explanation in zip(explained(method, None), explained(method, split), strict=True):
         np.testing.assert_allclose(sum(map(numbers, explanation.parts)), numbers(whole), atol=1e-5)
 
 

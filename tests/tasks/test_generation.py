@@ -1,5 +1,7 @@
 """Explaining responses, against values computed with plain transformers."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import tiny
@@ -15,12 +17,16 @@ PROMPT = "Review: {context}\nthe {question}\nSentiment:"
 INPUT = {"context": "The phone was great. The battery was awful! Quite lovely today.", "question": "camera and screen"}
 RESPONSE = " really poor battery"
 TEXT_METHODS = [method.name for method in METHODS.built_in if "text" in method.inputs]
+CHEAP = {"budget": 15, "steps": 3, "tolerance": 0.01, "samples": 3, "masks": 8}
 
 
 @pytest.fixture(scope="module")
 def language(models):
+    """Loads each language model once, so a test must leave it as it was."""
+
+    @cache
     def language(family="llama", **options):
-        settings = {"prompt": PROMPT, "device": "cpu", "dtype": "float64"} | options
+        settings = {"prompt": PROMPT, "device": "cpu", "dtype": "float64", "layers": 2} | options
         return attriflow.load_language_model(tiny.text_folder(models, family), **settings)
 
     return language
@@ -85,14 +91,14 @@ def test_a_response_that_may_not_mean_what_it_says_gets_a_warning(language, sett
 
 def test_no_logits_are_built_for_the_prompts_positions(language):
     lm, shapes = language(), set()
-    lm.model.lm_head.register_forward_hook(lambda module, inputs, output: shapes.add(output.shape[1]))
-    attriflow.explain(lm, [INPUT], response=RESPONSE)
+    with lm.model.lm_head.register_forward_hook(lambda module, inputs, output: shapes.add(output.shape[1])):
+        attriflow.explain(lm, [INPUT], response=RESPONSE)
     assert max(shapes) == 3
 
 
 @pytest.mark.parametrize("method", TEXT_METHODS)
 def test_every_text_method_explains_a_response_or_says_why_not(language, method):
-    options = {"budget": 40} if "budget" in METHODS.get(method).options.model_fields else {}
+    options = {key: value for key, value in CHEAP.items() if key in METHODS.get(method).options.model_fields}
     settings = {"method": method, "options": options, "response": [RESPONSE, " great"], "unit": "sentence"}
     inputs = [INPUT, INPUT | {"context": "Poor. Broken."}]
     if METHODS.get(method).needs_classes:

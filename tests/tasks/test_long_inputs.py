@@ -34,7 +34,7 @@ def reader(models):
 @pytest.fixture(scope="module")
 def finds_superb():
     """A reader whose answer is the word 'superb', wherever that stands."""
-    network, tokenizer = tiny.network("ForQuestionAnswering", "bert"), tiny.pair_tokenizer()
+    network, tokenizer = tiny.network("ForQuestionAnswering", "bert", num_hidden_layers=1), tiny.pair_tokenizer()
     (token,) = tokenizer.encode(" superb", add_special_tokens=False)
 
     def point(module, args, options, outputs):

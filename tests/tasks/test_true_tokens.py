@@ -46,7 +46,7 @@ def template(body="{{ m.content }}", after=""):
 
 @pytest.fixture
 def network():
-    return tiny.text_model("llama", max_position_embeddings=512).double().requires_grad_(False)
+    return tiny.text_model("llama", num_hidden_layers=2, max_position_embeddings=512).double().requires_grad_(False)
 
 
 def argmax_loop(network, ids, most, ends=(2,)):

@@ -24,7 +24,7 @@ def wrapped(model):
     return ImageClassifier(model.eval(), Preprocessing(to_tensor), ["a", "b"])
 
 
-def one(clf, source, method, **options):
+def explain_one(clf, source, method, **options):
     return attriflow.explain(clf, [source], method=method, options=options, target=1)[0]
 
 
@@ -33,17 +33,17 @@ def test_a_linear_model_gets_weight_times_pixel(method):
     layer, picture = nn.Linear(48, 2, bias=False), tiny.picture(0, (4, 4))
     expected = (layer.weight[1].detach().reshape(3, 4, 4) * to_tensor(picture)).sum(0)
     np.testing.assert_allclose(
-        one(wrapped(nn.Sequential(nn.Flatten(), layer)), picture, method).scores, expected, atol=1e-6
+        explain_one(wrapped(nn.Sequential(nn.Flatten(), layer)), picture, method).scores, expected, atol=1e-6
     )
 
 
 def test_integrated_gradients_converges_and_its_batches_do_not_grow_with_the_steps(load):
     clf, rows = load("gpt2", dtype="float64"), []
     clf.model.register_forward_hook(lambda module, args, output: rows.append(len(output.logits)))
-    few = one(clf, tiny.TEXTS[0], "integrated_gradients", steps=8)
-    one(clf, tiny.TEXTS[0], "integrated_gradients", steps=64)
+    few = explain_one(clf, tiny.TEXTS[0], "integrated_gradients", steps=8)
+    explain_one(clf, tiny.TEXTS[0], "integrated_gradients", steps=64)
     largest = max(rows)
-    many = one(clf, tiny.TEXTS[0], "integrated_gradients", steps=256)
+    many = explain_one(clf, tiny.TEXTS[0], "integrated_gradients", steps=256)
     assert max(rows) == largest < 64
     assert abs(many.residual) < min(1e-6, abs(few.residual))
 
@@ -57,7 +57,9 @@ def test_gradient_shap_equals_captum_on_the_plain_function(load):
     example = TextExample(clf, tiny.TEXTS[0], 1)
     with seeded_globals(int(derive_rng(0, "gradient_shap", example.text).integers(2**32))):
         plain = GradientShap(example.forward).attribute(example.embeddings, 0 * example.embeddings, n_samples=20)
-    np.testing.assert_allclose(one(clf, example.text, "gradient_shap").scores, example.pool(plain.sum(-1)), atol=1e-9)
+    np.testing.assert_allclose(
+        explain_one(clf, example.text, "gradient_shap").scores, example.pool(plain.sum(-1)), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_deletion_methods_recover_an_additive_model(load, monkeypatch, method, o
 
     monkeypatch.setattr(clf, "run", lambda encoded, size: list(logits([one.text for one in encoded])))
     np.testing.assert_allclose(
-        one(clf, "the phone was great", method, **options).scores, list(worth.values()), atol=0.1
+        explain_one(clf, "the phone was great", method, **options).scores, list(worth.values()), atol=0.1
     )
 
 
@@ -95,18 +97,22 @@ class Residual(nn.Module):
 
 
 def test_lrp_conserves_the_logit_across_residual_sums():
-    found = one(wrapped(Residual(False)), tiny.picture(0, (8, 8)), "lrp")
+    found = explain_one(wrapped(Residual(False)), tiny.picture(0, (8, 8)), "lrp")
     assert found.scores.sum() == pytest.approx(found.output, rel=0.02)
 
 
 @pytest.mark.parametrize("method", ["lrp", "fullgrad", "omenn", "gradient_x_input"])
 def test_shared_in_place_relus_give_the_same_map(method):
-    maps = [one(wrapped(Residual(in_place)), tiny.picture(0, (8, 8)), method).scores for in_place in (False, True)]
+    maps = [
+        explain_one(wrapped(Residual(in_place)), tiny.picture(0, (8, 8)), method).scores for in_place in (False, True)
+    ]
     np.testing.assert_allclose(*maps, atol=1e-6)
 
 
 def test_fullgrad_terms_add_up_on_a_relu_network(models):
-    found = one(attriflow.load_image_classifier(tiny.image_folder(models, "resnet")), tiny.picture(0), "fullgrad")
+    found = explain_one(
+        attriflow.load_image_classifier(tiny.image_folder(models, "resnet")), tiny.picture(0), "fullgrad"
+    )
     assert found.details["input_sum"] + found.details["bias_sum"] == pytest.approx(found.output, abs=1e-4)
 
 
@@ -116,15 +122,15 @@ def test_gradcam_is_the_class_activation_map_under_average_pooling():
     picture = tiny.picture(0, (8, 8))
     cam = torch.einsum("c,chw->hw", model[4].weight[1], model[:2](to_tensor(picture))).relu().detach() / 16
     assert cam.max() > 0
-    blocks = one(wrapped(model), picture, "gradcam", upsampling="nearest").scores
+    blocks = explain_one(wrapped(model), picture, "gradcam", upsampling="nearest").scores
     np.testing.assert_allclose(blocks, np.kron(cam, np.ones((2, 2))), atol=1e-7)
     smooth = Image.fromarray(cam.numpy()).resize((8, 8), Image.Resampling.BILINEAR)
-    np.testing.assert_allclose(one(wrapped(model), picture, "gradcam").scores, smooth, atol=1e-7)
+    np.testing.assert_allclose(explain_one(wrapped(model), picture, "gradcam").scores, smooth, atol=1e-7)
 
 
 def test_attention_methods_equal_their_formulas_on_the_models_own_attentions(models):
     clf, picture = attriflow.load_image_classifier(tiny.image_folder(models, "vit"), device="cpu"), tiny.picture(0)
-    found = {method: one(clf, picture, method).scores[::8, ::8].ravel() for method in ("rollout", "chefer")}
+    found = {method: explain_one(clf, picture, method).scores[::8, ::8].ravel() for method in ("rollout", "chefer")}
     clf.model.set_attn_implementation("eager")
     output = clf.model(clf.pixels(picture, "")[None].requires_grad_(), output_attentions=True)
     (a, b), (da, db), eye = (
@@ -148,7 +154,7 @@ def test_timms_and_torchvisions_vgg_get_the_same_lrp_map():
         source.bias.data.uniform_(0, 0.1)
         layer.load_state_dict({"weight": source.weight.flatten(1), "bias": source.bias})
     theirs.classifier = nn.Sequential(dense[0], nn.ReLU(), dense[1], nn.ReLU(), dense[2])
-    first, second = (one(wrapped(model), tiny.picture(0, (224, 224)), "lrp") for model in (ours, theirs))
+    first, second = (explain_one(wrapped(model), tiny.picture(0, (224, 224)), "lrp") for model in (ours, theirs))
     assert first.output == pytest.approx(second.output, abs=1e-5) and np.ptp(second.scores) > 0
     np.testing.assert_allclose(first.scores, second.scores, atol=1e-3 * np.abs(second.scores).max())
 
@@ -157,7 +163,9 @@ def test_timms_and_torchvisions_vgg_get_the_same_lrp_map():
 def test_gradcam_takes_funnybirds_own_layers(architecture, layer):
     clf = build_image_classifier(None, f"torchvision:{architecture}", labels=["a", "b"])
     funnybirds.adapt(clf)
-    found, blocks = (one(clf, tiny.picture(0, (64, 64)), "gradcam", upsampling=mode) for mode in (None, "nearest"))
+    found, blocks = (
+        explain_one(clf, tiny.picture(0, (64, 64)), "gradcam", upsampling=mode) for mode in (None, "nearest")
+    )
     assert found.details["layer"] == layer
     np.testing.assert_array_equal(found.scores, blocks.scores)
 
@@ -174,5 +182,5 @@ def test_a_methods_time_leaves_out_our_diagnostics(load, monkeypatch):
     monkeypatch.setattr(Slalom, "predict", slow)
     monkeypatch.setattr(timing, "_clock", lambda: clock[0])
     with timing.timed() as watch:
-        one(clf, tiny.TEXTS[2], "slalom_eff", budget=30)
+        explain_one(clf, tiny.TEXTS[2], "slalom_eff", budget=30)
     assert clock[0] > 100 > watch.seconds > 0
