@@ -30,7 +30,7 @@ from attriflow.errors import AttriflowError, NotRepeatableWarning, UnsupportedEr
 from attriflow.methods.registry import METHODS
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.prompting import Prompter
-from attriflow.models.loading.image import build_image_classifier, place
+from attriflow.models.loading.image import build_image_classifier, move_and_freeze
 from attriflow.models.loading.pretrained import keep_first_layers
 from attriflow.models.ranker import Ranker
 from attriflow.models.running.devices import pick_device
@@ -57,23 +57,29 @@ REAL_SIZES = {
     "distilbert": {},
     "gpt2": {},
 }
+"""For each model family, the config values of the model that the papers use."""
 TEXT_MODELS = {
     "dmdintel": {"llama": "llama", "qwen": "qwen3", "mistral": "mistral"},
     "slalom": {"bert_6": "bert", "distilbert_6": "distilbert", "gpt2_6": "gpt2"},
 }
-"""For each paper's config, its models' families."""
+"""For each paper's config, the family of each of its models."""
 IMAGE_MODELS = {True: ("vit_base_patch16_224", "vgg16", "resnet50"), False: ("test_vit", "test_resnet")}
+"""The timm architectures to run, by whether the check is at real sizes."""
 CHEAP = {"budget": 40, "steps": 4, "samples": 4}
+"""Values that make a method quick, for whichever of these options it has."""
 
 
 @dataclass
 class Check:
+    """One run of the check on a device. `outcomes` holds the result of each step, by model and work."""
+
     device: torch.device
     real_sizes: bool
     outcomes: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def step(self, model, work, function):
-        """One failure must not hide the others, so each is printed and the check goes on."""
+        """Run `function`, print its time, memory and outcome, and return its result. A failure does not stop the
+        check."""
         on_cuda = self.device.type == "cuda"
         if on_cuda:
             gc.collect()
@@ -113,13 +119,13 @@ class Check:
         return self
 
     def texts(self, count):
-        """As long as the longest test texts of the DMDIntel study."""
+        """Random texts, which at real sizes are as long as the longest test texts of the DMDIntel study."""
         rng = random.Random(0)
         return [" ".join(rng.choices(tiny.FILLER + tiny.GOOD, k=100 if self.real_sizes else 6)) for _ in range(count)]
 
     def network(self, family, dtype, layers=None):
         if not self.real_sizes:
-            return tiny.text_model(family, max_position_embeddings=1024).to(self.device, dtype)
+            return tiny.text_model(family, num_hidden_layers=2, max_position_embeddings=1024).to(self.device, dtype)
         with self.device:
             return real_network(family, dtype, layers).eval()
 
@@ -151,7 +157,7 @@ class Check:
     def image_model(self, study, architecture):
         def load():
             clf = build_image_classifier(None, f"timm:{architecture}", labels=[str(n) for n in range(1000)])
-            return place(clf, self.device, "float32")
+            return move_and_freeze(clf, self.device, "float32")
 
         if clf := self.step(architecture, "building", load):
             self.every_method(architecture, clf, [tiny.picture(0, (256, 256))], study)
@@ -163,14 +169,14 @@ class Check:
             self.step(name, method, partial(attriflow.explain, clf, inputs, method=method, options=options))
 
     def against_the_cpu(self, folder):
-        """Through the real loaders, in float64, where the two devices must agree closely."""
+        """Load small models in float64 on both devices, and check that their scores and training agree closely."""
         prompted = {"prompt": tiny.PROMPT, "labels": tiny.LABELS}
         loaders = {
             "llama": partial(attriflow.load_text_classifier, tiny.text_folder(folder, "llama"), **prompted),
             "bert": partial(attriflow.load_text_classifier, tiny.text_folder(folder, "bert")),
             **{
-                kind: partial(attriflow.load_image_classifier, tiny.image_folder(folder, kind))
-                for kind in ("vit", "resnet")
+                architecture: partial(attriflow.load_image_classifier, tiny.image_folder(folder, architecture))
+                for architecture in ("vit", "resnet")
             },
         }
         for name, load in loaders.items():
@@ -193,12 +199,13 @@ def real_network(family, dtype, layers=None):
     if layers:
         keep_first_layers(config, layers, family)
     encoder = family in tiny.ENCODERS
-    kind = transformers.AutoModelForSequenceClassification if encoder else transformers.AutoModelForCausalLM
-    return kind.from_config(config, dtype=dtype)
+    loader = transformers.AutoModelForSequenceClassification if encoder else transformers.AutoModelForCausalLM
+    return loader.from_config(config, dtype=dtype)
 
 
-def built_in(kind):
-    return [method.name for method in METHODS.all() if kind in method.inputs and not method.plugin]
+def built_in(modality):
+    """The names of the built-in methods for "text" or "image" inputs."""
+    return [method.name for method in METHODS.all() if modality in method.inputs and not method.plugin]
 
 
 def cheap(method):
@@ -206,8 +213,8 @@ def cheap(method):
 
 
 def same_scores(pair, inputs, method, **settings):
-    found = [attriflow.explain(clf, inputs, method=method, options=cheap(method), **settings) for clf in pair]
-    for a, b in zip(*found, strict=True):
+    explanations = [attriflow.explain(clf, inputs, method=method, options=cheap(method), **settings) for clf in pair]
+    for a, b in zip(*explanations, strict=True):
         gap = np.abs(a.scores - b.scores).max() / max(1, np.abs(a.scores).max())
         assert gap < 1e-3 and a.target == b.target, f"the scores differ by {gap:.2g}"
 

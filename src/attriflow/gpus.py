@@ -12,10 +12,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 SHARED = "ATTRIFLOW_GPUS"
-"""The variable through which a local run tells its jobs which GPUs they share."""
+"""The environment variable in which a local run lists, for its jobs, the GPUs that they share."""
 
 
 def _ask_driver(field: str) -> list[str]:
+    """One property of each GPU, from nvidia-smi. The list is empty if nvidia-smi is missing or fails."""
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.split()
@@ -24,6 +25,7 @@ def _ask_driver(field: str) -> list[str]:
 
 
 def driver_version() -> str | None:
+    """The NVIDIA driver's version, or None on a machine without that driver."""
     return next(iter(_ask_driver("driver_version")), None)
 
 
@@ -37,7 +39,10 @@ def visible() -> list[str]:
 
 @contextmanager
 def claim(gpus: Sequence[str], locks: Path) -> Iterator[None]:
-    """Wait for a free GPU, and hide the others from this process. The claim ends with the process, however it ends."""
+    """Wait until one of the `gpus` is free, lock it, and hide the others from this process.
+
+    `locks` is the folder of the lock files. The claim ends with the process at the latest, however the process ends.
+    """
     if not gpus:
         yield
         return

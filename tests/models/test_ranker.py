@@ -25,7 +25,7 @@ def test_only_distinct_words_of_the_text_are_ranked(judge):
 
 def test_the_ranking_is_the_greedy_one_of_plain_forward_passes(judge, monkeypatch):
     prompts, words = [], ["lovely", "camera", "poor", "battery", "screen"]
-    monkeypatch.setattr(judge, "_ends", [0])
+    monkeypatch.setattr(judge, "_end_ids", [0])
     start = ranker._Answer.__init__
     monkeypatch.setattr(ranker._Answer, "__init__", lambda *a: (prompts.append(list(a[2])), start(*a))[1])
     found = judge.rank(" ".join(words), "positive", tiny.LABELS, 20)
@@ -48,5 +48,13 @@ def test_a_planted_answer_is_followed_through_words_that_share_tokens(judge, mon
     script = judge.tokenizer.encode(" greatest, poor, great.")[1:]
     added = []
     monkeypatch.setattr(ranker._Answer, "add", lambda self, token: added.append(token))
-    monkeypatch.setattr(ranker._Answer, "chance", lambda self, tokens: float(script[len(added)] in tokens))
+    monkeypatch.setattr(ranker._Answer, "log_probability", lambda self, tokens: float(script[len(added)] in tokens))
     assert judge.rank("Great, poor, the greatest phone", "positive", tiny.LABELS, 20) == ["greatest", "poor", "great"]
+
+
+def test_the_list_is_written_after_the_reasoning_block_and_not_in_it():
+    opens_reasoning = "{% for message in messages %}{{ message.content }}{% endfor %}{{ ' Assistant: <think>\\n' }}"
+    tokenizer = tiny.tokenizer(chat=opens_reasoning)
+    judge = ranker.Ranker(tiny.text_model("llama", max_position_embeddings=1024), tokenizer)
+    prompt = judge.prompt("great phone", "positive", tiny.LABELS, 4)
+    assert tokenizer.decode(prompt.ids).endswith("<think>\n\n</think>\n\n")

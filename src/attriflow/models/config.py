@@ -11,11 +11,15 @@ from attriflow.settings import Settings
 
 
 def _allow_sweeps(schema: JsonDict) -> None:
-    """A sweep is expanded before validation, so only an editor's schema needs to know of it."""
+    """Let each setting in the JSON schema also be a list of values, or a `sweep` mapping.
+
+    A sweep is expanded before validation, so only an editor's schema needs to know of it.
+    """
     properties = schema["properties"]
     assert isinstance(properties, dict)
-    for name, one in properties.items():
-        properties[name] = {"anyOf": [one, {"type": "array", "items": one}, {"type": "object", "required": ["sweep"]}]}
+    for name, value in properties.items():
+        value_list = {"type": "array", "items": value}
+        properties[name] = {"anyOf": [value, value_list, {"type": "object", "required": ["sweep"]}]}
 
 
 class Finetune(Settings):
@@ -47,7 +51,7 @@ class Finetune(Settings):
     """The seconds between training checkpoints. A job that is killed resumes from its last one."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _refuse_lora_keys_without_lora(self) -> Self:
         for key in ("rank", "alpha", "target_modules", "dropout"):
             if self.method == "whole" and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"'{key}' belongs to LoRA, but 'method' is 'whole'. Remove one of them.")
@@ -96,7 +100,10 @@ class Model(Settings):
     """attriflow fills this in for each model of a [sweep](../docs/sweeps.md). Do not set it."""
 
     def check_for(self, tasks: list[TaskKind]) -> None:
-        """Raise an error, which is to follow the model's name, if these settings do not fit its data sets' tasks."""
+        """Raise a ValueError if these settings do not fit the tasks of the model's data sets.
+
+        The error's message has no subject, since the caller puts the model's name before it.
+        """
         inputs = {task.inputs for task in tasks}
         if len(inputs) > 1:
             raise ValueError("would run on both text and images. List its 'datasets'.")
@@ -109,7 +116,6 @@ class Model(Settings):
             )
         if self.adapter and self.finetune:
             raise ValueError("has both 'adapter' and 'finetune'. Keep one.")
-        if self.id.startswith(("timm:", "torchvision:")) and not (
-            self.checkpoint or self.checkpoint_url or self.finetune
-        ):
+        has_weights = self.checkpoint or self.checkpoint_url or self.finetune
+        if self.id.startswith(("timm:", "torchvision:")) and not has_weights:
             raise ValueError("names an architecture without weights. Add 'checkpoint' or 'finetune'.")

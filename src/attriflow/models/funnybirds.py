@@ -1,4 +1,4 @@
-"""How the FunnyBirds benchmark runs its models."""
+"""Setting up an image classifier as the FunnyBirds benchmark runs its models."""
 
 from attriflow.models.loading.image import use_raw_pixels
 from attriflow.models.running.image_classifier import ImageClassifier

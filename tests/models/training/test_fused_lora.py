@@ -5,8 +5,7 @@ import tiny
 import torch
 
 from attriflow.models.config import Finetune
-from attriflow.models.training.fused_lora import fused
-from attriflow.models.training.lora import add_lora
+from attriflow.models.training.lora import add_lora, fused
 
 
 def adapted(load, family, dtype):

@@ -1,1 +1,1 @@
-"""From a user's input to the model's tokens, and back."""
+"""Turning a user's text input into the model's tokens, and mapping tokens back to the input's characters."""

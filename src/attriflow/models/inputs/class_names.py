@@ -10,30 +10,35 @@ _NAMES_SHOWN = 12
 
 
 def class_order(model_names: Sequence[str], labels: Sequence[str], model: str) -> list[int]:
-    """For each label, the index of its class in the head of the `model`, which has as many classes.
+    """For each label, the index of its class in a head that has as many classes as there are labels.
 
-    Names decide, as they do for the classes of a data set. Placeholders, such as LABEL_0, match only themselves.
+    Labels are matched to the head's `model_names` by name, as the classes of a data set are. Placeholders, such as
+    LABEL_0, match only themselves. `model` is the model's name, for the error message.
     """
     if all(name in (str(index), f"LABEL_{index}") for index, name in enumerate(model_names)):
-        placeholders, keys = [name_key(name) for name in model_names], [name_key(label) for label in labels]
-        return [placeholders.index(key) for key in keys] if set(keys) == set(placeholders) else list(range(len(labels)))
+        placeholders = [name_key(name) for name in model_names]
+        keys = [name_key(label) for label in labels]
+        if set(keys) == set(placeholders):
+            return [placeholders.index(key) for key in keys]
+        return list(range(len(labels)))
     if len(set(labels)) == len(labels) and set(labels) == set(model_names):  # Here 'a' and 'A' may be two classes.
         return [model_names.index(label) for label in labels]
     try:
-        places = match_classes(model_names, labels)
+        label_of_class = match_classes(model_names, labels)
     except ValueError:
         shown = ", ".join(model_names[:_NAMES_SHOWN]) + (", ..." if len(model_names) > _NAMES_SHOWN else "")
         raise AttriflowError(
             f"Some labels resemble a class that '{model}' has at another position. Its classes are {shown}. "
             "Use these names, in any order, or list yours in this order."
         ) from None
-    return [places.index(place) for place in range(len(labels))]
+    return [label_of_class.index(label_index) for label_index in range(len(labels))]
 
 
 def classes_among(model_names: Sequence[str], labels: Sequence[str]) -> list[int] | None:
-    """For each label, the class of a larger head that has it as its name or number. None if any label is in doubt.
+    """For each label, the index of its class in a head that has more classes than there are labels.
 
-    A name may list synonyms, as ImageNet's 'tench, Tinca tinca' does.
+    A label is a class's name or its number. A name may list synonyms, as ImageNet's 'tench, Tinca tinca' does. The
+    result is None if any label is in doubt.
     """
     keys = [name_key(label) for label in labels]
     synonyms = [{name_key(part) for part in (name, *name.split(","))} for name in model_names]
@@ -41,6 +46,7 @@ def classes_among(model_names: Sequence[str], labels: Sequence[str]) -> list[int
     if not any(matches) and all(key.isdecimal() and int(key) < len(model_names) for key in keys):
         numbers = [int(key) for key in keys]
         # Data that counts its own classes from 0 or 1 does not mean the first classes of the head.
-        return None if max(numbers) <= len(numbers) and max(numbers) - min(numbers) < len(numbers) else numbers
+        counts_from_start = max(numbers) <= len(numbers) and max(numbers) - min(numbers) < len(numbers)
+        return None if counts_from_start else numbers
     classes = [indices[0] for indices in matches if len(indices) == 1]
     return classes if len(set(classes)) == len(labels) else None

@@ -1,4 +1,4 @@
-"""Turning an input into the model's tokens."""
+"""Turning a text input into the model's tokens, and choosing the tokens from which a decoder's labels are read."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,20 +12,22 @@ from attriflow.data.text.parts import PAIR, TEXT, Input, Parts
 from attriflow.data.text.words import count_words, word_spans
 from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.inputs.encoded import Encoded, FieldTokens
-from attriflow.models.inputs.joining import Continuations, continuations
-from attriflow.models.inputs.labels import label_tokens
-from attriflow.models.inputs.special_tokens import Token, Tokenizing, tokens_of
 from attriflow.models.inputs.templates import Framing, Template
+from attriflow.models.inputs.tokenizing import Continuations, Token, Tokenizing, continuations, read_tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 PROBE = "Some words."
+"""A short text with which a template or a model is tried out."""
 _NO_PROMPT = "{text}"
 
 
 def warn_of_cuts(words_cut: Sequence[int], max_tokens: int, noun: str = "input") -> None:
-    """Given the words that each input loses, say how many inputs are cut. A study keeps this, so it quotes no text."""
+    """Warn if inputs were cut to fit the model. `words_cut` holds the number of words that each input lost.
+
+    A study stores the warning, so it quotes no text.
+    """
     if count := sum(words > 0 for words in words_cut):
         subject = f"1 {noun} does" if count == 1 else f"{count:,} {noun}s do"
         message = (
@@ -36,7 +38,10 @@ def warn_of_cuts(words_cut: Sequence[int], max_tokens: int, noun: str = "input")
 
 
 class Prompter:
-    """The one place where inputs become ids, so that training and explaining see the same ones."""
+    """Encodes inputs for one model: it fills in the prompt, applies the chat template, and tokenizes.
+
+    This is the one place where inputs become ids, so that training and explaining see the same ones.
+    """
 
     def __init__(
         self,
@@ -46,30 +51,37 @@ class Prompter:
         max_tokens: int,
         system: str | None = None,
         has_head: bool = False,
-        as_first_trained: bool = False,
+        legacy_label_tokens: bool = False,
     ) -> None:
-        """`as_first_trained` reads labels straight after the prompt's own tokens, as older adapters learnt them."""
+        """`has_head` says that the model reads its input with a head, and writes no answer.
+
+        With `legacy_label_tokens`, labels are read straight after the prompt's own tokens, as older adapters learnt
+        them.
+        """
         self.prompt = _NO_PROMPT if prompt is None else prompt
         named = placeholders(self.prompt) if isinstance(self.prompt, str) else []
         self.names = (TEXT,) if TEXT in named else tuple(named)
-        """The fields that any input for this prompt has."""
+        """The names of the fields that every input for this prompt has."""
         if not named or any(named.count(name) > 1 for name in self.names):
             raise AttriflowError(f"The prompt {prompt!r} must hold {{text}}, or each named field, exactly once.")
         self.tokenizer, self.max_tokens, self.has_head = tokenizer, max_tokens, has_head
         self.uses_chat = chat_template and bool(tokenizer.chat_template)
         self.framing = Framing(tokenizer, self.prompt, system, self.uses_chat, is_answered=not has_head)
-        self._as_first_trained = as_first_trained
+        self._legacy_label_tokens = legacy_label_tokens
         self._templates: dict[Parts, Template] = {}
         self.tokenizing = Tokenizing(tokenizer)
-        self._lead_in: list[int] = []
-        self._replaced: tuple[int, ...] = ()
-        self.template(self.filled(PROBE))
+        self._shared_label_ids: list[int] = []
+        """The tokens that open every label. They are appended to each prompt."""
+        self._ids_merged_into_labels: tuple[int, ...] = ()
+        """The prompt's last tokens that merge into the labels, such as a space. They are dropped from each prompt."""
+        self.template(self.filled(PROBE))  # Refuse an unusable chat template now, and not at the first input.
 
     def filled(self, text: str) -> Parts:
         """An input with this text in each field."""
         return Parts("fields", self.names, (text,) * len(self.names))
 
     def warn_of_special_tokens(self, inputs: Sequence[Input]) -> None:
+        """Warn once if any input spells a special token, since that is read as plain text."""
         texts = [source if isinstance(source, str) else source.joined for source in inputs]
         written = (token for token in self.tokenizing.special.values() if any(token in text for text in texts))
         if special := next(written, None):
@@ -81,54 +93,62 @@ class Prompter:
             )
 
     def warn_of_unknown_tokens(self, text: str, tokens: Iterable[tuple[int, tuple[int, int]]]) -> None:
-        """For a response, given each of its tokens' id and characters."""
+        """Warn if the tokenizer does not know part of the response `text`. `tokens` are its ids and spans."""
         stand_in = self.tokenizer.unk_token
         unknown = [text[slice(*span)] for token, span in tokens if token == self.tokenizer.unk_token_id]
         if unknown and unknown[0] != stand_in:
             message = f"The tokenizer does not know {unknown[0]!r}, so {stand_in} is explained in its place."
             warnings.warn(message, AttriflowWarning, stacklevel=3)
 
-    def fit(self, given: object, place: str) -> Input:
-        """Check a user's input, and bring its fields into the order in which the model reads them."""
-        if isinstance(given, Parts) and given.kind == "fields":
-            given = given.as_given()
-        if isinstance(given, Mapping) and self.prompt != _NO_PROMPT and not (is_message(given) or is_chat(given)):
-            return self._fields_in_prompt(given, place)
-        found = read_input(given, place)
-        if isinstance(found, str):
+    def fit(self, user_input: object, place: str) -> Input:
+        """Check a user's input, and bring its fields into the order in which the model reads them.
+
+        `place` names the input in error messages, as in "Row 3".
+        """
+        if isinstance(user_input, Parts) and user_input.kind == "fields":
+            user_input = user_input.as_given()
+        if (
+            isinstance(user_input, Mapping)
+            and self.prompt != _NO_PROMPT
+            and not (is_message(user_input) or is_chat(user_input))
+        ):
+            return self._fields_in_prompt(user_input, place)
+        source = read_input(user_input, place)
+        if isinstance(source, str):
             if len(self.names) > 1:
                 raise AttriflowError(
                     f"{place}: the prompt has the fields {', '.join(self.names)}. Give a mapping of them."
                 )
-            return found
-        if found.kind == "chat":
-            return self._checked_chat(found, place)
+            return source
+        if source.kind == "chat":
+            return self._checked_chat(source, place)
         if self.prompt != _NO_PROMPT:
             if len(named := placeholders(self.prompt)) != 2:
                 raise AttriflowError(f"{place}: a pair needs a prompt with two fields, not {len(named)}.")
-            return replace(found, kind="fields", names=tuple(named))
-        if len(found.names) == 1:
-            return found
-        if not self.has_head or len(found.names) > 2 or {"id", "label"} & set(found.names):
-            fields = " ".join(f"{{{name}}}" for name in found.names)
+            return replace(source, kind="fields", names=tuple(named))
+        if len(source.names) == 1:
+            return source
+        if not self.has_head or len(source.names) > 2 or {"id", "label"} & set(source.names):
+            fields = " ".join(f"{{{name}}}" for name in source.names)
             raise AttriflowError(
                 f"{place}: nothing says how to join the fields {fields}. Load the model with a prompt that names those "
                 "it is to read. Without one, a model with a head reads one text or a pair."
             )
-        if found.names == PAIR[::-1]:
-            return Parts("pair", PAIR, found.texts[::-1], items=found.items[::-1])
-        return replace(found, kind="pair")
+        if source.names == PAIR[::-1]:
+            return Parts("pair", PAIR, source.texts[::-1], items=source.items[::-1])
+        return replace(source, kind="pair")
 
-    def _fields_in_prompt(self, given: Mapping[str, object], place: str) -> Parts:
-        """Keys that the prompt does not name, such as a row's label, are passed over."""
-        needed = self.names if given.keys() == {TEXT} else placeholders(self.prompt)
-        names = {*needed, *(key for key in given if f"{{{key}}}" in self.prompt)}
+    def _fields_in_prompt(self, row: Mapping[str, object], place: str) -> Parts:
+        """The fields of a mapping in the prompt's order. Keys that the prompt lacks, such as a label, are ignored."""
+        needed = self.names if row.keys() == {TEXT} else placeholders(self.prompt)
+        names = {*needed, *(key for key in row if f"{{{key}}}" in self.prompt)}
         for name in names:
             if self.prompt.count(f"{{{name}}}") > 1:
                 raise AttriflowError(f"The prompt must hold {{{name}}} exactly once.")
-        return fields_of(given, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
+        return fields_of(row, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
 
     def _checked_chat(self, chat: Parts, place: str) -> Parts:
+        """Return the chat, or raise an error if this model cannot read it or its words cannot be traced."""
         if not self.tokenizer.chat_template:
             raise AttriflowError(f"{place}: this model has no chat template. Give texts, and load it with a prompt.")
         if self.prompt != _NO_PROMPT:
@@ -139,96 +159,117 @@ class Prompter:
             raise AttriflowError(f"{place}: messages need the chat template. Leave 'chat_template' on.")
         if self.framing.system and "system" in chat.roles:
             raise AttriflowError(f"{place}: the chat has a system message, and so has the model. Remove one.")
-        read = before_answer(chat, place) if last_answer(chat) and not self.has_head else chat
-        if self.template(read).fill(read.texts)[0] != self.framing.render(read):
+        messages_read = before_answer(chat, place) if last_answer(chat) and not self.has_head else chat
+        if self.template(messages_read).fill(messages_read.texts)[0] != self.framing.render(messages_read):
             raise AttriflowError(
                 f"{place}: the chat template rewrites a message, so its words cannot be traced. Simplify it."
             )
         return chat
 
     def template(self, parts: Parts) -> Template:
-        shape = parts.with_texts(())
-        if shape not in self._templates:
-            self._templates[shape] = self.framing.template(self._in_prompt(parts))
-        return self._templates[shape]
+        """The fixed text around this input's fields. It is built once for each layout of fields and roles."""
+        layout = parts.with_texts(())
+        if layout not in self._templates:
+            self._templates[layout] = self.framing.template(self._named_as_in_prompt(parts))
+        return self._templates[layout]
 
-    def _in_prompt(self, parts: Parts) -> Parts:
-        """Without a prompt, a single field may have any name."""
+    def _named_as_in_prompt(self, parts: Parts) -> Parts:
+        """The input with its fields named as the prompt names them. Without a prompt, a lone field may have any
+        name."""
         return replace(parts, names=(TEXT,)) if self.prompt == _NO_PROMPT and parts.kind == "fields" else parts
 
     @property
     def prefix(self) -> list[int]:
-        """Ids that open every prompt. They stop short of the token before the text, whose state DMDIntel reads."""
+        """The token ids with which every prompt begins, which a decoder need compute only once.
+
+        They stop short of the token before the text, whose hidden state DMDIntel reads.
+        """
         template, probe = self.template(self.filled(PROBE)), self.encode(self.filled(PROBE))
         opening = template.pieces[0].rstrip()  # A closing space may or may not join the text's first token.
         start = min(probe.start, len(self.tokenizing.tokens(opening, self._adds_special(template))))
         return probe.ids[: max(start - 1, 0)]
 
     def parts_of(self, source: Input) -> Parts:
+        """The input as named fields. A plain string fills the prompt's only field."""
         if isinstance(source, str) and len(self.names) > 1:
             raise AttriflowError(f"This prompt has the fields {', '.join(self.names)}, which one text cannot fill.")
         return self.filled(source) if isinstance(source, str) else source
 
     def encode(self, source: Input, reserved: int = 0, within_words: bool = False) -> Encoded:
-        """An input too long for the context loses the end of its longest field; the template stays whole."""
+        """Encode an input so that it fits the model's context, with `reserved` tokens to spare.
+
+        An input that is too long loses the end of its longest field, and the template stays whole. The cut falls
+        between words, or with `within_words` between tokens.
+        """
         whole = self.parts_of(source)
         encoded = self.encode_whole(whole)
         while (excess := len(encoded.ids) + reserved - self.max_tokens) > 0:
-            sizes = [len(own.offsets) for own in encoded.fields]
-            longest, (second, most) = sizes.index(max(sizes)), sorted([0, *sizes])[-2:]
+            sizes = [len(field.offsets) for field in encoded.fields]
+            second_size, longest_size = sorted([0, *sizes])[-2:]
+            longest = sizes.index(longest_size)
             # Fields of a similar length share the loss.
-            tokens = min(excess, max(most - second, excess // len(sizes), 1))
-            if tokens >= most:
+            tokens_to_cut = min(excess, max(longest_size - second_size, excess // len(sizes), 1))
+            if tokens_to_cut >= longest_size:
                 raise AttriflowError(f"The prompt leaves no room in the model's {self.max_tokens} tokens. Shorten it.")
             texts = list(encoded.parts.texts)
-            limit = min(encoded.fields[longest].offsets[-tokens][0], len(texts[longest]) - 1)
+            limit = min(encoded.fields[longest].offsets[-tokens_to_cut][0], len(texts[longest]) - 1)
             units = encoded.fields[longest].offsets if within_words else word_spans(texts[longest])
             cut = max((end for _, end in units if end <= limit), default=limit)
             texts[longest] = texts[longest][:cut]
-            lost = sum(count_words(text[len(kept) :]) for text, kept in zip(whole.texts, texts, strict=True))
-            encoded = replace(self.encode_whole(whole.cut_to(texts)), words_cut=lost)
+            words_cut = sum(count_words(text[len(kept) :]) for text, kept in zip(whole.texts, texts, strict=True))
+            encoded = replace(self.encode_whole(whole.cut_to(texts)), words_cut=words_cut)
         return encoded
 
     def encode_whole(self, parts: Parts) -> Encoded:
+        """Encode an input without cutting it, even if it is too long for the model."""
         tokens, fields = self._pair_tokens(parts) if parts.kind == "pair" else self._template_tokens(parts)
-        ids, segments = [token for token, _, _ in tokens], [segment for _, _, segment in tokens]
+        ids = [token.id for token in tokens]
+        segments = [token.segment for token in tokens]
         encoded = Encoded(parts, ids, fields, segments if self.has_head and any(segments) else None)
-        encoded = encoded.without_last(self._replaced)
-        return replace(encoded, ids=encoded.ids + self._lead_in or [self.filler_id])
+        encoded = encoded.without_last(self._ids_merged_into_labels)
+        ids = encoded.ids + self._shared_label_ids
+        return replace(encoded, ids=ids or [self.filler_id])  # No model runs on zero tokens.
 
     def _template_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:
-        """The input is tokenized whole, as the model was trained. A token that touches a field belongs to it."""
+        """The tokens of the filled template, and where each field lies among them.
+
+        The text is tokenized in one piece, as in the model's training. A token that touches a field belongs to it.
+        """
         template = self.template(parts)
         rendered, slots = template.fill(parts.texts)
-        written = [(slot.begin, slot.end) for slot in slots]
-        tokens, fields, done = self.tokenizing.tokens(rendered, self._adds_special(template), written), [], 0
+        field_spans = [(slot.begin, slot.end) for slot in slots]
+        tokens = self.tokenizing.tokens(rendered, self._adds_special(template), field_spans)
+        fields = []
+        done = 0
         for slot in slots:
-            begin, end = slot.begin, slot.end
-            spans = enumerate((token.span for token in tokens[done:]), done)
-            inside = [i for i, (a, b) in spans if end > begin and b > begin and (a < end or a == b == end)]
-            start = inside[0] if inside else max(done, sum(token.span[1] <= begin for token in tokens))
-            stop = inside[-1] + 1 if inside else start
+            inside = [index for index in range(done, len(tokens)) if slot.touches(tokens[index].span)]
+            if inside:
+                start, stop = inside[0], inside[-1] + 1
+                done = stop
+            else:
+                start = stop = max(done, sum(token.span[1] <= slot.begin for token in tokens))
             fields.append(FieldTokens(start, [slot.in_field(token.span) for token in tokens[start:stop]]))
-            done = stop if inside else done
         return tokens, fields
 
     def _pair_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:
+        """The tokens of two texts as the tokenizer joins a pair, and where each text lies among them."""
         # In a batch of one, since a lone call takes an empty second text for no pair at all.
-        found = self.tokenizer(
+        encoding = self.tokenizer(
             parts.texts[:1], parts.texts[1:], return_offsets_mapping=True, split_special_tokens=True, verbose=False
         )
-        given = tokens_of({name: rows[0] for name, rows in found.items()})
+        pair_tokens = read_tokens({name: rows[0] for name, rows in encoding.items()})
         tokens: list[Token] = []
         fields = [FieldTokens(0, []), FieldTokens(0, [])]
-        for owner, run in groupby(zip(found.sequence_ids(0), given, strict=True), key=lambda pair: pair[0]):
-            own = [token for _, token in run]
-            if owner is not None:
-                own = self.tokenizing.spelled_out(own, parts.texts[owner])
-                fields[owner] = FieldTokens(len(tokens), [token.span for token in own])
-            tokens += own
+        for field, run in groupby(zip(encoding.sequence_ids(0), pair_tokens, strict=True), key=lambda pair: pair[0]):
+            run_tokens = [token for _, token in run]
+            if field is not None:
+                run_tokens = self.tokenizing.spelled_out(run_tokens, parts.texts[field])
+                fields[field] = FieldTokens(len(tokens), [token.span for token in run_tokens])
+            tokens += run_tokens
         return tokens, fields
 
     def _adds_special(self, template: Template) -> bool:
+        """Whether the tokenizer must add its special tokens, because the template does not write them."""
         writes_bos = bool(self.tokenizer.bos_token) and template.pieces[0].startswith(self.tokenizer.bos_token)
         return not (template.is_chat or writes_bos)
 
@@ -241,37 +282,82 @@ class Prompter:
     def continuations(
         self, parts: Parts, texts: Sequence[str], joins: bool = True, as_plain_text: bool = False
     ) -> Continuations:
-        """The tokens of texts that follow this input. Without `joins`, all the input's own tokens stay."""
+        """The tokens of each of the `texts` where it follows this input's prompt.
+
+        With `joins`, the prompt's last tokens may merge into a text's first. With `as_plain_text`, special tokens are
+        read as text.
+        """
         stem, slots = self.template(parts).fill(parts.texts)
-        keeps = len(stem[: slots[-1].end].rstrip()) if joins else len(stem) + 1
-        return continuations(
-            self.tokenizing.plain_pieces if as_plain_text else self.tokenizing.pieces, stem, texts, keeps
-        )
+        fixed_characters = len(stem[: slots[-1].end].rstrip()) if joins else len(stem) + 1
+        tokenize = self.tokenizing.plain_pieces if as_plain_text else self.tokenizing.pieces
+        return continuations(tokenize, stem, texts, fixed_characters)
 
     @property
     def filler_id(self) -> int:
+        """The token id for padding: the tokenizer's pad token, or else its end token, its unknown token, or 0."""
         candidates = (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, self.tokenizer.unk_token_id, 0)
         return next(token for token in candidates if token is not None)
 
     def skip_reasoning(self) -> None:
         """Close a reasoning block that the chat template opens, so that the model's answer comes next."""
-        self.framing, self._templates = replace(self.framing, skips_reasoning=True), {}
+        self.framing = replace(self.framing, skips_reasoning=True)
+        self._templates = {}
 
     def bind_labels(self, labels: Sequence[str]) -> list[int]:
-        """The token that tells each label apart. Tokens that open all of them become part of the prompt."""
-        if not self._as_first_trained:
+        """Set the prompt up for a decoder to answer with these labels, and return the token id of each label.
+
+        Tokens that open all the labels become part of the prompt, and the id is that of the first token after them.
+        """
+        if not self._legacy_label_tokens:
             self.skip_reasoning()
             self.framing.warn_of_open_reasoning()
         probe = self.filled(PROBE)
         spaced = [self.spaced(probe, label) for label in labels]
-        found = self.continuations(probe, spaced)
-        if self._as_first_trained and found.replaced:
-            each = [self.continuations(probe, [label]) for label in spaced]
-            own = [
-                self.tokenizing.pieces(text) if one.replaced else one.texts[0]
-                for text, one in zip(spaced, each, strict=True)
-            ]
-            found = Continuations((), own)
-        self._lead_in, ids = label_tokens(self.tokenizer, labels, [[token for token, _ in one] for one in found.texts])
-        self._replaced = found.replaced
+        answers = self.continuations(probe, spaced)
+        if self._legacy_label_tokens and answers.replaced:
+            pieces_by_label = []
+            for label in spaced:
+                alone = self.continuations(probe, [label])
+                pieces_by_label.append(self.tokenizing.pieces(label) if alone.replaced else alone.texts[0])
+            answers = Continuations((), pieces_by_label)
+        answer_ids = [[token for token, _ in pieces] for pieces in answers.texts]
+        self._shared_label_ids, ids = _label_tokens(self.tokenizer, labels, answer_ids)
+        self._ids_merged_into_labels = answers.replaced
         return ids
+
+
+def _label_tokens(
+    tokenizer: "PreTrainedTokenizerBase", labels: Sequence[str], answers: list[list[int]]
+) -> tuple[list[int], list[int]]:
+    """Choose the tokens from which a decoder's class logits are read. `answers` holds each label's token ids.
+
+    Returns the ids that open every label, which become part of the prompt, and for each label the next id, which tells
+    it apart. Two labels that still start alike are refused.
+    """
+    shared = 0
+    while all(len(answer) > shared + 1 and answer[shared] == answers[0][shared] for answer in answers):
+        shared += 1
+    label_of_token: dict[int, str] = {}
+    for label, answer in zip(labels, answers, strict=True):
+        if not answer or answer[shared] == tokenizer.unk_token_id != tokenizer.eos_token_id:
+            raise AttriflowError(f"The model has no token for the label '{label}'. Choose another word.")
+        if answer[shared] in label_of_token:
+            raise AttriflowError(
+                f"The labels '{label_of_token[answer[shared]]}' and '{label}' start with the same token, "
+                "so the model cannot tell them apart. Reword one of them."
+            )
+        label_of_token[answer[shared]] = label
+        _warn_of_fragment(tokenizer, label, answer[: shared + 1])
+    return answers[0][:shared], list(label_of_token)
+
+
+def _warn_of_fragment(tokenizer: "PreTrainedTokenizerBase", label: str, ids_read: list[int]) -> None:
+    """Warn if a label is read from a token that ends in mid-word, such as `hate` from `h`."""
+    read, word = tokenizer.decode(ids_read, clean_up_tokenization_spaces=False).strip(), label.strip()
+    if word[len(read) : len(read) + 1].isalnum():
+        warnings.warn(
+            f"The label '{label}' is read from the token '{read}', which also begins other words. "
+            "Fine-tune the model on it, or choose a word that is one token.",
+            AttriflowWarning,
+            stacklevel=2,
+        )

@@ -1,4 +1,4 @@
-"""The text that a model gives, as it is explained."""
+"""A model's response, in the form in which it is explained."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,11 @@ from attriflow.data.text.words import Span
 from attriflow.errors import AttriflowError
 
 MAX_NEW_TOKENS = 64
+"""The default limit on the tokens of a generated response."""
 
 
 class EmptyResponseError(AttriflowError):
-    """There is nothing to explain. A study leaves the example out, and counts it."""
+    """A response has no token to explain. A study leaves the example out, and counts it."""
 
 
 @dataclass(frozen=True)
@@ -18,21 +19,22 @@ class Response:
 
     text: str
     span: Span
-    """The characters of the explained tokens."""
+    """The characters of `text` that the explained tokens cover."""
     ids: tuple[int, ...]
-    """Its tokens, up to the last one explained."""
+    """The response's token ids, up to the last token that is explained."""
     explained: int
-    """How many of those, counted from the end, are explained."""
+    """The number of explained tokens. They are the last ones of `ids`."""
     foil: str | None = None
-    """The text of the one token that the explained one is set against."""
+    """The text of the token that the explained token is contrasted with, if there is a foil."""
     foil_id: int | None = None
     is_cut: bool = False
-    """Whether generating stopped at the limit, and not at the response's own end."""
+    """Whether generation stopped at the limit on tokens, before the model had ended its response."""
     offsets: tuple[Span, ...] = ()
-    """The characters of each explained token."""
+    """For each explained token, the characters of `text` that it covers."""
     replaced: tuple[int, ...] = ()
-    """The prompt's last tokens, which its first one takes in."""
+    """The ids of the prompt's last tokens that merge into the response's first token, such as a closing space. They
+    are dropped from the prompt."""
     place: Span | None = None
-    """For an extracted answer: its characters in the context."""
+    """For an answer that is extracted from a context: its characters in that context."""
     window_start: int = 0
-    """For an extracted answer: the character of the context at which the window that gave it begins."""
+    """For an extracted answer: the context's character at which the window that holds the answer begins."""

@@ -1,9 +1,10 @@
 """The fixed text around an input's fields: the prompt, the system message and the chat template.
 
-A template that prints the date gets 26 July 2024. `enable_thinking` is off, unless the last turn holds reasoning. If
-the template still opens `<think>`, a response begins inside the block, and labels are read after an empty one.
+A chat template that prints the date gets 26 July 2024. `enable_thinking` is off, unless the last turn holds reasoning.
+If the template still opens `<think>`, a response begins inside that block, and labels are read after an empty block.
 
-Braces that are no name, such as JSON's, stay text, and beside `{text}` so do all others if the input is a string.
+Braces in a prompt that enclose no field's name, such as JSON's, stay text. If the prompt holds `{text}` and the input
+is a string, all its other braces stay text too.
 """
 
 import json
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _SLOT = "\ue000text\ue000"
+"""A marker, made with private-use characters, that stands for a field's text while a template is rendered."""
 # Some templates print today's date. transformers hands a template no function, so a macro stands in for its own.
 _TODAY = datetime(2024, 7, 26)
 _DATE_STRING = f"{_TODAY:%d %b %Y}"
@@ -38,12 +40,13 @@ _FIXED_DATE = (
     + " }}{% endmacro %}\n"
 )
 _OPEN_REASONING = re.compile(r"(<|\[)((?:\w+:)?(?:think|thinking|thought|reasoning))(>|\])(\s*)$", re.IGNORECASE)
+"""Matches a final tag that opens a reasoning block and that we know how to close, such as `<think>`."""
 _ANY_OPEN_REASONING = re.compile(
     r"(?<![/\w])(?!end|close)\w*(think|thought|reason|analysis)\w*\W*(<\|message\|>)?$", re.IGNORECASE
 )
-"""Also those that we do not know how to close."""
-_CHANGED = f'\t"{_SLOT}\t'
-"""A text that shows how a template changes one."""
+"""Matches any ending of a chat template that seems to open a reasoning block, even one that we cannot close."""
+_FORMAT_PROBE = f'\t"{_SLOT}\t'
+"""A field's text with tabs and a quote, which shows whether a chat template trims or escapes its messages."""
 
 
 @dataclass(frozen=True)
@@ -53,52 +56,61 @@ class Slot:
     begin: int
     end: int
     origins: Sequence[int]
-    """For each rendered character, its place in the field."""
+    """For each character of the rendered field, its offset in the field's original text."""
+
+    def touches(self, span: Span) -> bool:
+        """Whether a token with this span of the rendered input belongs to the field. An empty field has no tokens."""
+        start, stop = span
+        return self.end > self.begin and stop > self.begin and (start < self.end or start == stop == self.end)
 
     def in_field(self, span: Span) -> Span:
-        """The field's characters that these rendered ones show."""
-        own = self.origins[max(span[0] - self.begin, 0) : span[1] - self.begin]
-        after = self.origins[span[0] - self.begin] if self.begin <= span[0] < self.end else self.origins[-1] + 1
-        return (own[0], own[-1] + 1) if own else (after, after)
+        """Convert a span of the rendered input into the span of the field's original text that it shows."""
+        offsets = self.origins[max(span[0] - self.begin, 0) : span[1] - self.begin]
+        if offsets:
+            return offsets[0], offsets[-1] + 1
+        offset = self.origins[span[0] - self.begin] if self.begin <= span[0] < self.end else self.origins[-1] + 1
+        return offset, offset
 
 
 @dataclass(frozen=True)
-class Writing:
-    """What a chat template does to one message's text."""
+class FieldFormat:
+    """How a chat template changes one field's text as it writes it: by trimming whitespace, or by escaping."""
 
     trims_start: bool
     trims_end: bool
     escapes: bool
-    """Whether it writes a JSON string, as Llama 3's does for a tool's result."""
+    """Whether the template writes the text as a JSON string, as Llama 3's does for a tool's result."""
 
     def __call__(self, text: str) -> tuple[str, Sequence[int]]:
-        """The text as it is written, and the place in it from which each character comes."""
+        """The text as the template writes it, and for each written character its offset in `text`."""
         first = len(text) - len(text.lstrip()) if self.trims_start else 0
-        places = range(first, len(text.rstrip() if self.trims_end else text))
+        offsets = range(first, len(text.rstrip() if self.trims_end else text))
         if not self.escapes:
-            return text[places.start : places.stop], places
-        written = {at: json.dumps(text[at], ensure_ascii=False)[1:-1] for at in places}
-        return "".join(written.values()), [at for at in places for _ in written[at]]
+            return text[offsets.start : offsets.stop], offsets
+        written = {offset: json.dumps(text[offset], ensure_ascii=False)[1:-1] for offset in offsets}
+        return "".join(written.values()), [offset for offset in offsets for _ in written[offset]]
 
 
 @dataclass(frozen=True)
 class Template:
-    """The pieces before, between and after the fields."""
+    """The fixed text of a rendered input, with a gap for each field."""
 
     pieces: list[str]
-    writings: list[Writing]
+    """The fixed text before the first field, between the fields, and after the last."""
+    formats: list[FieldFormat]
     is_chat: bool
 
     @property
     def reasoning_tags(self) -> tuple[str, str] | None:
         """The tags around the reasoning block that this template opens at its end, if it opens one."""
         opened = _OPEN_REASONING.search(self.pieces[-1]) if self.is_chat else None
-        return (opened[0].rstrip(), _closing(opened)) if opened else None
+        return (opened[0].rstrip(), _closing_tag(opened)) if opened else None
 
     def fill(self, texts: tuple[str, ...]) -> tuple[str, list[Slot]]:
+        """The rendered input with these texts in its fields, and where each field lies in it."""
         rendered, slots = self.pieces[0], []
-        for text, writing, piece in zip(texts, self.writings, self.pieces[1:], strict=True):
-            body, origins = writing(text)
+        for text, field_format, piece in zip(texts, self.formats, self.pieces[1:], strict=True):
+            body, origins = field_format(text)
             slots.append(Slot(len(rendered), len(rendered) + len(body), origins))
             rendered += body + piece
         return rendered, slots
@@ -106,50 +118,53 @@ class Template:
 
 @dataclass(frozen=True)
 class Framing:
-    """How one model's inputs are framed."""
+    """The prompt, system message and chat template that surround one model's inputs. It renders inputs as text."""
 
     tokenizer: "PreTrainedTokenizerBase"
     prompt: str
     system: str | None
     uses_chat: bool
-    """Whether the prompt goes through the chat template. Messages always do."""
+    """Whether the prompt goes through the chat template. An input that is a list of messages always does."""
     is_answered: bool
-    """Whether the model answers a chat, and does not merely judge it."""
+    """Whether the model writes an answer to a chat, as a decoder does, rather than scoring it with a head."""
     skips_reasoning: bool = False
     """Whether a reasoning block that the template opens is closed at once, so that the answer comes next."""
 
     def template(self, parts: Parts) -> Template:
+        """Find the fixed text around this input's fields, by rendering the input with a marker in each field."""
         count = len(parts.names)
         pieces = self.render(parts.with_texts([_SLOT] * count)).split(_SLOT)
         if len(pieces) != count + 1 or (self.system or "").strip() not in "".join(pieces):
             raise AttriflowError(f"The model's chat template drops or repeats a message. {self._remedy(parts)}")
-        changed = self.render(parts.with_texts([_CHANGED] * count)).split(_SLOT)
-        writings = [_writing(before, after) for before, after in pairwise(changed)]
+        changed = self.render(parts.with_texts([_FORMAT_PROBE] * count)).split(_SLOT)
+        formats = [_detect_format(before, after) for before, after in pairwise(changed)]
         if parts.frame:
             self._warn_of_unread_tools(parts)
-        return Template(pieces, writings, self.uses_chat or parts.kind == "chat")
+        return Template(pieces, formats, self.uses_chat or parts.kind == "chat")
 
     def render(self, parts: Parts) -> str:
+        """The whole text that the model reads for this input."""
         if parts.kind == "chat":
             return self._as_chat(chat_of(parts), self.is_answered, parts)
         texts = {f"{{{name}}}": text for name, text in zip(parts.names, parts.texts, strict=True)}
-        request = re.sub("|".join(map(re.escape, texts)), lambda found: texts[found[0]], self.prompt)
+        request = re.sub("|".join(map(re.escape, texts)), lambda match: texts[match[0]], self.prompt)
         if self.uses_chat:
             return self._as_chat(Chat([{"role": "user", "content": request}]), True, parts)
         return f"{self.system}\n\n{request}" if self.system else request
 
-    def after_an_answer(self) -> str:
-        """What the chat template writes after the assistant's text: its end of the turn."""
+    def end_of_turn(self) -> str:
+        """The text that the chat template writes after the assistant's answer. Empty if the template refuses."""
         chat = Chat([{"role": "user", "content": "Hello."}, {"role": "assistant", "content": _SLOT}])
         with suppress(AttriflowError):
             return self._as_chat(chat, False, Parts("chat", (), ())).partition(_SLOT)[2]
         return ""
 
     def warn_of_open_reasoning(self) -> None:
-        """For a model whose labels are read straight after the template."""
+        """Warn if the chat template ends by opening a reasoning block, where labels would be misread."""
         if self.uses_chat:
             ending = self._as_chat(Chat([{"role": "user", "content": _SLOT}]), True, Parts("fields", (), ()))
-            if _ANY_OPEN_REASONING.search(ending := ending.rpartition(_SLOT)[2].rstrip()):
+            ending = ending.rpartition(_SLOT)[2].rstrip()
+            if _ANY_OPEN_REASONING.search(ending):
                 message = (
                     f"The chat template ends in {ending[-40:]!r}, so the labels are read where the model begins to "
                     "reason. Turn 'chat_template' off, and write a prompt that ends where the answer comes."
@@ -161,7 +176,7 @@ class Framing:
         chat = chat_of(parts)
         opening, whole = self.render(before_answer(parts)), self._as_chat(chat, False, parts)
         if whole.startswith(opening):
-            return whole[len(opening) :].rstrip().removesuffix(self.after_an_answer().rstrip())
+            return whole[len(opening) :].rstrip().removesuffix(self.end_of_turn().rstrip())
         if chat.messages[-1].keys() & {"tool_calls", *REASONING_KEYS}:
             raise AttriflowError(
                 "the chat template writes the last turn otherwise than it prompts for one. "
@@ -170,9 +185,10 @@ class Framing:
         return str(chat.messages[-1]["content"])
 
     def _as_chat(self, chat: Chat, opens_answer: bool, parts: Parts) -> str:
+        """Apply the chat template. If it refuses the messages as they are, try them in transformers' format."""
         system: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
         problem: Exception | None = None
-        for messages in (chat.messages, list(map(_as_transformers_writes, chat.messages))):
+        for messages in (chat.messages, list(map(_in_transformers_format, chat.messages))):
             try:
                 rendered = self.tokenizer.apply_chat_template(
                     system + messages,
@@ -186,26 +202,28 @@ class Framing:
             except (TemplateError, TypeError, ValueError) as error:
                 problem = problem or error
             else:
-                return _OPEN_REASONING.sub(_closed, rendered) if self.skips_reasoning else rendered
+                return _OPEN_REASONING.sub(_empty_block, rendered) if self.skips_reasoning else rendered
         raise AttriflowError(
             f"The model's chat template refuses ({first_line(cast(Exception, problem))}). {self._remedy(parts)}"
         )
 
     def _dated_template(self, chat: Chat) -> str:
-        own = self.tokenizer.get_chat_template(tools=chat.tools)
-        return _FIXED_DATE + own if "strftime_now" in own else own
+        """The chat template's source, with our fixed date in place of today's."""
+        source = self.tokenizer.get_chat_template(tools=chat.tools)
+        return _FIXED_DATE + source if "strftime_now" in source else source
 
     def _warn_of_unread_tools(self, parts: Parts) -> None:
+        """Warn if the chat is rendered the same without its tool calls, or without its tools."""
         chat = chat_of(parts)
-        without_calls = [{key: value for key, value in one.items() if key != "tool_calls"} for one in chat.messages]
-        for what, other in (
+        without_calls = [{key: value for key, value in turn.items() if key != "tool_calls"} for turn in chat.messages]
+        for omitted, reduced_chat in (
             ("tool calls", replace(chat, messages=without_calls)),
             ("tools", replace(chat, tools=None)),
         ):
             with suppress(AttriflowError):
-                if other != chat and self._as_chat(other, self.is_answered, parts) == self.render(parts):
+                if reduced_chat != chat and self._as_chat(reduced_chat, self.is_answered, parts) == self.render(parts):
                     message = (
-                        f"This model's chat template leaves out the chat's {what}, so the model does not read them."
+                        f"This model's chat template leaves out the chat's {omitted}, so the model does not read them."
                     )
                     warnings.warn(message, AttriflowWarning, stacklevel=2)
 
@@ -215,26 +233,32 @@ class Framing:
         return "Move the system message into the prompt." if self.system else "Turn 'chat_template' off."
 
 
-def _writing(before: str, after: str) -> Writing:
-    """From what surrounds the slot when the text is `_CHANGED`."""
+def _detect_format(before: str, after: str) -> FieldFormat:
+    """How a template writes a field, judged by the text `before` and `after` the marker of `_FORMAT_PROBE`."""
     if before.endswith('\\"'):
-        return Writing(not before.endswith('\\t\\"'), not after.startswith("\\t"), escapes=True)
-    return Writing(not before.endswith('\t"'), not after.startswith("\t"), escapes=False)
+        return FieldFormat(not before.endswith('\\t\\"'), not after.startswith("\\t"), escapes=True)
+    return FieldFormat(not before.endswith('\t"'), not after.startswith("\t"), escapes=False)
 
 
-def _closing(opened: re.Match[str]) -> str:
+def _closing_tag(opened: re.Match[str]) -> str:
     return f"{opened[1]}/{opened[2]}{opened[3]}"
 
 
-def _closed(opened: re.Match[str]) -> str:
-    """An empty block, spaced as DeepSeek-R1 and Qwen3 write theirs."""
-    return f"{opened[0]}\n{_closing(opened)}\n\n" if opened[4] else opened[0] + _closing(opened)
+def _empty_block(opened: re.Match[str]) -> str:
+    """The opening reasoning tag with its closing tag added, spaced as DeepSeek-R1 and Qwen3 write theirs."""
+    return f"{opened[0]}\n{_closing_tag(opened)}\n\n" if opened[4] else opened[0] + _closing_tag(opened)
 
 
-def _as_transformers_writes(message: Message) -> Message:
-    """OpenAI's API gives a tool call no content, and its arguments as a string. Some templates take neither."""
+def _in_transformers_format(message: Message) -> Message:
+    """Convert a message from the format of OpenAI's API, which some chat templates do not take.
+
+    There a tool call has no content, and its arguments are a JSON string.
+    """
     calls = json.loads(json.dumps(message.get("tool_calls", [])))
     for call in calls:
         with suppress(KeyError, TypeError, ValueError):
             call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    return message | {"content": message["content"] or ""} | ({"tool_calls": calls} if calls else {})
+    converted = message | {"content": message["content"] or ""}
+    if calls:
+        converted["tool_calls"] = calls
+    return converted

@@ -11,23 +11,30 @@ from attriflow.models.inputs.encoded import Encoded, Window
 from attriflow.models.inputs.prompting import Prompter
 
 _OVERLAP = 128
-"""The tokens that two neighbouring windows share, as in BERT's evaluation on SQuAD, but at most half a window."""
+"""The number of tokens that neighbouring windows share, as in BERT's evaluation on SQuAD. A short window shares at
+most half of its tokens."""
 
 
 class Windows:
-    """The windows on one field of an input. Each holds the other fields too, and starts and ends between words."""
+    """Splits one overlong field of an input into overlapping windows that each fit the model.
+
+    Each window holds the input's other fields too, and starts and ends between words.
+    """
 
     def __init__(self, prompter: Prompter, parts: Parts, field: str) -> None:
-        self._prompter, self._parts, self._field = prompter, parts, parts.names.index(field)
+        self._prompter = prompter
+        self._parts = parts
+        self._field = parts.names.index(field)
         self._text = parts.texts[self._field]
         self._whole = prompter.encode_whole(parts)
         self._token_starts = [start for start, _ in self._whole.fields[self._field].offsets]
 
     def all(self) -> list[Encoded]:
-        """From the first window to the last. An input that fits the model is its only window."""
+        """Every window, encoded, from the first to the last. An input that fits the model is its only window."""
         windows, start = [], 0
         while True:
-            windows.append(window := self.starting_at(start))
+            window = self.starting_at(start)
+            windows.append(window)
             if not self._text[start + len(window.parts.texts[self._field]) :].strip():
                 return windows
             start += self._step(window)
@@ -40,14 +47,14 @@ class Windows:
         beyond = bisect_left(self._token_starts, start) + self._prompter.max_tokens
         stop = self._token_starts[beyond] if beyond < len(self._token_starts) else len(self._text)
         remainder = self._from_character(start)
-        texts = [text[: stop - start] if at == self._field else text for at, text in enumerate(remainder.texts)]
+        texts = [text[: stop - start] if index == self._field else text for index, text in enumerate(remainder.texts)]
         encoded = self._prompter.encode(remainder.cut_to(texts), within_words=is_unspaced(texts[self._field]))
         window = Window(self._parts.names[self._field], start, self._passages_before(start))
-        words_cut = max(self._words - sum(map(count_words, encoded.parts.texts)), 1)
+        words_cut = max(self._word_count - sum(map(count_words, encoded.parts.texts)), 1)
         return replace(encoded, window=window, words_cut=words_cut)
 
     @cached_property
-    def _words(self) -> int:
+    def _word_count(self) -> int:
         return sum(map(count_words, self._parts.texts))
 
     def _step(self, window: Encoded) -> int:

@@ -1,1 +1,1 @@
-"""Finding and reading a model's files."""
+"""Finding a model's files, and loading its network, tokenizer and adapter from them."""

@@ -17,20 +17,24 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
 
 CARD = "attriflow.json"
+"""The name of the file in which attriflow describes the weights that it has trained."""
 Card = dict[str, Any]
-"""What a checkpoint says about itself, as JSON."""
+"""A description of trained weights, as JSON: their base model and task and, if known, their prompt and labels."""
 JOINS_LABELS = "joins_labels"
-"""A card's key. Weights whose card lacks it were trained on labels that were tokenized apart from the prompt."""
-_SAMPLES_A_WEIGHT = 8
+"""The key of a card which says that, in training, the labels were tokenized together with the prompt. Weights whose
+card lacks it were trained on labels that were tokenized apart from the prompt."""
+_SAMPLES_PER_WEIGHT = 8
 _CLASS_LAYER = re.compile(
     r"(^|\.)(classifier(\.\d+)?|score|logits_proj|(classifier|classification_head)\.out_proj)\.weight$"
 )
+"""Matches the name of the weight that has one row for each class, in the heads of transformers' models."""
 _TASK_OF_CLASS = {
     "SequenceClassification": "SEQ_CLS",
     "TokenClassification": "TOKEN_CLS",
     "QuestionAnswering": "QUESTION_ANS",
     "ImageClassification": "IMAGE_CLS",  # PEFT has no task type for pictures.
 }
+"""PEFT's task type for each ending of a transformers class's name."""
 _WEIGHTS = "adapter_model.safetensors"
 
 
@@ -64,11 +68,12 @@ def is_adapter_alone(folder: Path) -> bool:
 
 
 def has_whole_weights(folder: Path) -> bool:
+    """Whether the folder holds a full model's weights as safetensors, as opposed to only an adapter's."""
     return any(folder.glob("model*.safetensors"))
 
 
 def read_card(folder: Path) -> Card:
-    """What the adapter says about itself: its base model and task and, if we trained it, its prompt and labels."""
+    """Describe the adapter in `folder`: its base model and task and, if attriflow trained it, its prompt and labels."""
     if not is_adapter(folder):
         raise AttriflowError(f"{folder} holds no adapter_config.json. Give the folder of a PEFT adapter.")
     config = read_json_file(folder / "adapter_config.json")
@@ -81,7 +86,7 @@ def read_card(folder: Path) -> Card:
         "base": config.get("base_model_name_or_path"),
         "revision": config.get("revision"),
         "task": config.get("task_type") or _TASK_OF_CLASS.get(head),
-        **own_card(folder),
+        **read_attriflow_card(folder),
     }
     # A local base model is looked for beside the adapter first, since the two may have moved together.
     if "base_from_here" in card and (folder / card["base_from_here"] / "config.json").exists():
@@ -89,26 +94,25 @@ def read_card(folder: Path) -> Card:
     return card
 
 
-def own_card(folder: Path) -> Card:
-    """What attriflow noted beside the weights that it trained; empty for all others."""
+def read_attriflow_card(folder: Path) -> Card:
+    """The card that attriflow saved beside the weights that it trained. It is empty for all other weights."""
     return read_json_file(folder / CARD) if (folder / CARD).exists() else {}
 
 
 def fingerprint(model: "PreTrainedModel") -> list[float]:
-    """A few of the base model's weights, which tell it from its namesakes of the same shape."""
+    """A few values of the model's token embeddings, which tell it from other models of the same name and shape."""
     weight = model.get_input_embeddings().weight
     return weight[:: max(1, len(weight) // 8), :8].flatten().tolist()
 
 
 def weight_samples(model: "PreTrainedModel") -> dict[str, list[float]]:
-    """A few values of each of the base model's own weights, which tell it from a fine-tuned sibling."""
+    """A few values of each weight that is not the adapter's, which tell a base model from a fine-tuned copy."""
     samples = {}
     for name, weight in model.named_parameters():
         if not any(part in name for part in ("lora_", "modules_to_save", "original_module")):
             values = weight.detach().flatten()
-            samples[_base_name(name)] = values[:: max(1, len(values) // _SAMPLES_A_WEIGHT) | 1][
-                :_SAMPLES_A_WEIGHT
-            ].tolist()
+            stride = max(1, len(values) // _SAMPLES_PER_WEIGHT) | 1  # Odd, so that it does not stay in one column.
+            samples[_base_name(name)] = values[::stride][:_SAMPLES_PER_WEIGHT].tolist()
     return samples
 
 
@@ -131,24 +135,28 @@ def stored_weights(folder: Path) -> dict[str, list[int]]:
 
 
 def trained_tokens(folder: Path, layer: str, is_lookup: bool) -> set[int]:
-    """The tokens whose rows of this embedding layer the adapter replaces one by one."""
+    """The ids of the tokens whose rows in `layer` the adapter replaces, by PEFT's `trainable_token_indices`.
+
+    `is_lookup` says that `layer` is the input embedding, which is the only one that a plain list of ids applies to.
+    """
     tokens = read_json_file(folder / "adapter_config.json").get("trainable_token_indices") or {}
     if isinstance(tokens, dict):
-        return {token for name, own in tokens.items() if layer.endswith(name) for token in own}
+        return {token for name, layer_tokens in tokens.items() if layer.endswith(name) for token in layer_tokens}
     return set(tokens) if is_lookup else set()
 
 
-def _is_same(ours: list[float], theirs: list[float]) -> bool:
-    """The tolerance admits the same weights in half precision."""
+def _are_same_weights(ours: list[float], theirs: list[float]) -> bool:
+    """Whether two samples of weights are equal, apart from rounding to half precision."""
     return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=2**-7, atol=1e-6)
 
 
 def attach(model: "PreTrainedModel", folder: Path, base: str) -> "PeftModel":
+    """Load the adapter in `folder` onto `model`, whose name is `base`. An adapter for another base model is refused."""
     from peft import PeftModel, get_peft_model_state_dict
     from safetensors import SafetensorError, safe_open
 
     card = read_card(folder)
-    other_base = AttriflowError(
+    wrong_base_error = AttriflowError(
         f"The adapter {folder} was trained for '{card['base']}', not '{base}'. Load it with its own base model."
     )
     if "fingerprint" in card:
@@ -157,13 +165,13 @@ def attach(model: "PreTrainedModel", folder: Path, base: str) -> "PeftModel":
             (fingerprint(model), card["fingerprint"]),
             *((ours[name], theirs[name]) for name in ours.keys() & theirs),
         ]
-        if not all(_is_same(*pair) for pair in pairs):
+        if not all(_are_same_weights(*pair) for pair in pairs):
             raise AttriflowError(
                 f"The adapter {folder} was trained for other weights than '{base}' has now: those of '{card['base']}' "
                 "at the time. Load it with its own base model."
             )
     elif card["base"] and _short_name(card["base"]) != _short_name(base):
-        raise other_base
+        raise wrong_base_error
     try:
         adapted = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
         with safe_open(folder / _WEIGHTS, "pt") as stored:
@@ -173,7 +181,7 @@ def attach(model: "PreTrainedModel", folder: Path, base: str) -> "PeftModel":
             f"The adapter {folder} does not fit '{base}' ({first_line(error)}). Check its files and its base model."
         ) from None
     if missing:
-        raise other_base
+        raise wrong_base_error
     if adapted.active_peft_config.is_prompt_learning:
         raise AttriflowError(f"{folder} adds virtual tokens, which have no words to explain. Use a LoRA adapter.")
     return adapted
@@ -182,8 +190,8 @@ def attach(model: "PreTrainedModel", folder: Path, base: str) -> "PeftModel":
 def describe_head(config: "PreTrainedConfig", folder: Path) -> None:
     """Change the base model's `config` so that it describes the classification head of the adapter in `folder`.
 
-    What a base says about its classes holds only for a head of its own size. A config.json beside the adapter is that
-    of the model as it was trained, and so comes first.
+    The base model's class names and problem type hold only for a head of the same size. A config.json beside the
+    adapter describes the model as it was trained, and so takes precedence.
     """
     classes = head_size(folder) or config.num_labels
     if classes != config.num_labels:
@@ -204,18 +212,21 @@ def _trained_config(folder: Path) -> _TrainedConfig | None:
 
 
 def head_size(folder: Path) -> int | None:
-    """The number of classes of an adapter's own classification head."""
+    """The number of classes of the classification head that an adapter stores, or None if it stores no head."""
     # Other layers may be saved too, such as the table of token types, so the size alone does not tell.
     return next((shape[0] for name, shape in stored_weights(folder).items() if _CLASS_LAYER.search(name)), None)
 
 
 def _short_name(name: str) -> str:
+    """A model's name in lower case and without its owner, from its Hub id, its folder or its path in the Hub's
+    cache."""
     parts = Path(name).parts
     cached = next((part for part in parts if part.startswith("models--")), None)
     return (cached.split("--")[-1] if cached else parts[-1]).casefold()
 
 
 def save(model: "PeftModel", folder: Path, card: Card) -> None:
+    """Save the model's adapter in `folder`, with the `card` and with samples that identify the base model's weights."""
     config = model.active_peft_config
     config.base_model_name_or_path, config.revision = card["base"], card["revision"]
     config.target_modules = sorted(config.target_modules)  # A set would be written in a new order each time.

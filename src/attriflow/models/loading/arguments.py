@@ -1,4 +1,4 @@
-"""The types that the public loaders' arguments may have."""
+"""Checking the types of the arguments of the public loaders, such as `load_model`."""
 
 from collections.abc import Callable, Collection, KeysView, Mapping, Set
 from numbers import Integral
@@ -27,9 +27,11 @@ _ALLOWED: dict[str, tuple[type | UnionType, str]] = {
     "revision": (str | None, "a commit or a tag"),
     "trust_remote_code": (bool | None, "True or False"),  # The text "false" would count as true.
 }
+"""For each argument, its allowed types and the words with which an error message describes them."""
 
 
 def check_loader_arguments(**arguments: object) -> None:
+    """Raise an error that names the first of these arguments of a loader that has the wrong type."""
     for name, value in arguments.items():
         require_type(name, value, *_ALLOWED[name])
     # A set has no order, and a mapping such as `id2label` would give its keys.

@@ -1,4 +1,4 @@
-"""A model's network and tokenizer, from files or from memory, as their own libraries would load them.
+"""Loading a transformers model's config, tokenizer and network from its files, with its PEFT adapter if it has one.
 
 A checkpoint gives the logits that its own library gives, or is refused:
 
@@ -24,7 +24,7 @@ from attriflow.models.loading import adapters
 from attriflow.models.loading.hub import locate
 from attriflow.models.loading.pretrained import keep_first_layers, read_config, read_tokenizer, read_weights
 from attriflow.models.running.devices import pick_device
-from attriflow.models.running.runtime import pick_dtype, quiet
+from attriflow.models.running.runtime import pick_dtype, quiet_transformers
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
@@ -34,23 +34,28 @@ _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 @dataclass
 class Checkpoint:
-    """A model's files, with an adapter's if it has one."""
+    """The folders of a model and of its optional adapter, from which its config, tokenizer and network are loaded."""
 
     folder: Path
     name: str
+    """The model's Hub id or folder as the user or its adapter names it, for messages."""
     adapter: Path | None = None
     trust_remote_code: bool = False
     given_tokenizer: "PreTrainedTokenizerBase | None" = None
+    """A tokenizer that the user passed, which is used in place of the one in the files."""
 
     @classmethod
     def find(cls, model: str | Path, adapter: str | Path | None, revision: str | None, trust: bool) -> "Checkpoint":
-        """A Hub id, a folder, or a PEFT adapter, which names its own base model."""
+        """Locate a model by its Hub id or folder, downloading it if need be. `trust` is `trust_remote_code`.
+
+        `model` may also be a PEFT adapter, which names its own base model.
+        """
         folder = locate(model, revision, with_code=trust)
         return cls.in_folder(folder, str(model), locate(adapter) if adapter else None, trust)
 
     @classmethod
     def in_folder(cls, folder: Path, name: str, adapter: Path | None, trust: bool) -> "Checkpoint":
-        """If the folder holds an adapter, this finds its base model."""
+        """The checkpoint in a local folder. If the folder holds only an adapter, its base model is located too."""
         if not adapters.is_adapter(folder):
             return cls(folder, name, adapter, trust)
         if adapter and adapter.resolve() != folder.resolve():
@@ -63,8 +68,9 @@ class Checkpoint:
         try:
             return cls(locate(card["base"], card["revision"], with_code=trust), card["base"], folder, trust)
         except AttriflowError as error:
-            remedy = " To use the whole model beside it, move the adapter's files to another folder."
-            remedy = remedy if adapters.has_whole_weights(folder) else ""
+            remedy = ""
+            if adapters.has_whole_weights(folder):
+                remedy = " To use the whole model beside it, move the adapter's files to another folder."
             raise AttriflowError(f"The adapter {name} needs its base model. {error}{remedy}") from None
 
     def folder_with(self, *files: str) -> Path:
@@ -75,18 +81,24 @@ class Checkpoint:
 
     @property
     def card(self) -> adapters.Card:
-        return adapters.read_card(self.adapter) if self.adapter else adapters.own_card(self.folder)
+        """What is recorded about the training of the adapter, or else of the model, such as its prompt and labels."""
+        return adapters.read_card(self.adapter) if self.adapter else adapters.read_attriflow_card(self.folder)
 
     def config(self, layers: int | None) -> "PreTrainedConfig":
-        config, own = read_config(self.folder, self.name, self.trust_remote_code), self.card.get("layers", layers)
-        if layers is not None and own != layers:
-            raise AttriflowError(f"The adapter {self.adapter} was trained on {own} layers. Leave 'layers' out.")
-        if own is not None:
-            keep_first_layers(config, own, self.name)
+        """The model's config, cut to its first `layers` layers, or to as many as its card says were trained."""
+        config = read_config(self.folder, self.name, self.trust_remote_code)
+        kept_layers = self.card.get("layers", layers)
+        if layers is not None and kept_layers != layers:
+            raise AttriflowError(f"The adapter {self.adapter} was trained on {kept_layers} layers. Leave 'layers' out.")
+        if kept_layers is not None:
+            keep_first_layers(config, kept_layers, self.name)
         return config
 
     def tokenizer(self) -> "PreTrainedTokenizerBase":
-        """An adapter that was saved with its tokenizer may have added tokens or a chat template."""
+        """The user's tokenizer, or else the adapter's, or else the base model's.
+
+        The adapter's comes first because it may have added tokens or a chat template.
+        """
         if self.given_tokenizer is not None:
             return self.given_tokenizer
         folder = self.folder_with(*_TOKENIZER_FILES)
@@ -104,9 +116,10 @@ class Checkpoint:
         is_trained_next: bool = False,
         unused: str | None = None,
     ) -> "PreTrainedModel":
-        """Only a head that is about to be trained, and the part named `unused`, may start from random weights.
+        """Load the weights with the transformers class `loader`, add the adapter, and return the frozen network.
 
-        `vocabulary` is the size of the tokenizer, or None for a model that reads no text.
+        Missing weights are an error. Only a head that `is_trained_next`, and the submodule named `unused`, may start
+        from random weights. `vocabulary` is the size of the tokenizer, or None for a model that reads no text.
         """
         torch_device, torch_dtype = pick_device(device), pick_dtype(dtype)
         network, missing = read_weights(
@@ -125,7 +138,9 @@ class Checkpoint:
             ]
         with torch.inference_mode(False):
             if self.adapter:
-                missing = self._not_in_adapter(missing) + (self._resize(network, vocabulary) if vocabulary else [])
+                missing = self._not_in_adapter(missing)
+                if vocabulary:
+                    missing += self._resize_embeddings(network, vocabulary)
             if missing:
                 remedy = "Use a fine-tuned model, or fine-tune this one in a study"
                 if self.adapter:
@@ -142,35 +157,33 @@ class Checkpoint:
         stored = adapters.stored_weights(self.adapter) if self.adapter else {}
         return [name for name in names if name not in stored]
 
-    def _resize(self, network: "PreTrainedModel", vocabulary: int) -> list[str]:
-        """Give the embeddings the size that the adapter was trained with, and name those that it does not fill."""
+    def _resize_embeddings(self, network: "PreTrainedModel", vocabulary: int) -> list[str]:
+        """Resize the token embeddings as in the adapter's training, and name the new rows that it has no values for."""
         assert self.adapter is not None
-        names, stored = (
-            {module: name for name, module in network.named_modules()},
-            adapters.stored_weights(self.adapter),
-        )
+        names = {module: name for name, module in network.named_modules()}
+        stored = adapters.stored_weights(self.adapter)
         lookup, head = network.get_input_embeddings(), network.get_output_embeddings()
-        size, lookup_name = len(lookup.weight), f"{names[lookup]}.weight"
-        wanted = stored[lookup_name][0] if lookup_name in stored else max(size, vocabulary)
-        if wanted == size:
+        size = len(lookup.weight)
+        lookup_weight = f"{names[lookup]}.weight"
+        trained_size = stored[lookup_weight][0] if lookup_weight in stored else max(size, vocabulary)
+        if trained_size == size:
             return []
         is_tied = head is None or head.weight is lookup.weight
-        with quiet():
-            network.resize_token_embeddings(wanted, mean_resizing=False)
-        new_rows = set(range(size, wanted))
-        lacking = [
-            name for name in (names[lookup], *(() if is_tied else (names[head],))) if f"{name}.weight" not in stored
-        ]
+        resized_layers = [names[lookup]] if is_tied else [names[lookup], names[head]]
+        with quiet_transformers():
+            network.resize_token_embeddings(trained_size, mean_resizing=False)
+        new_rows = set(range(size, trained_size))
         return [
             f"the added tokens in {name}"
-            for name in lacking
-            if not new_rows <= adapters.trained_tokens(self.adapter, name, name == names[lookup])
+            for name in resized_layers
+            if f"{name}.weight" not in stored
+            and not new_rows <= adapters.trained_tokens(self.adapter, name, is_lookup=name == names[lookup])
         ]
 
 
 def is_decoder(config: "PreTrainedConfig", architectures: Sequence[str] | None = None) -> bool:
     """Whether the checkpoint predicts the next token, and has no head for classes."""
-    names = config.architectures or [] if architectures is None else architectures
+    names = config.architectures if architectures is None else architectures
     if names and not all(name.endswith("Model") and "LMHead" not in name for name in names):
         return any(name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for name in names)
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
@@ -178,6 +191,7 @@ def is_decoder(config: "PreTrainedConfig", architectures: Sequence[str] | None =
 
 
 def require_one_stack(config: "PreTrainedConfig", name: str) -> None:
+    """Refuse an encoder-decoder, such as T5, as a classifier that answers a prompt with its label."""
     if config.is_encoder_decoder:
         raise AttriflowError(
             f"'{name}' is an encoder-decoder without a classification head. To explain a label that it writes, "
@@ -186,6 +200,7 @@ def require_one_stack(config: "PreTrainedConfig", name: str) -> None:
 
 
 def causal_loader(config: "PreTrainedConfig") -> "type[PreTrainedModel]":
+    """The transformers auto class that loads this config's model for generating text."""
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     has_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from huggingface_hub.utils import tqdm
 
 BUILT_LOCALLY = ("timm:", "torchvision:")
-"""Prefixes of ids that name an architecture, whose weights come from a checkpoint."""
+"""The prefixes of model ids that name an architecture and not a download. Its weights come from a checkpoint file or
+from training."""
 _SIDE_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 _NOT_NEEDED = ["[!0-9]*/*", "*_results.json", "trainer_state.json"]
-"""The logs of its training, and subfolders but a sentence encoder's: 1_Pooling and the like."""
+"""Patterns of the files that are never downloaded: training logs, and all subfolders but a sentence encoder's
+numbered ones, such as 1_Pooling."""
 
 
 def locate(name: str | Path, revision: str | None = None, *, with_code: bool = False) -> Path:
@@ -28,8 +30,11 @@ def locate(name: str | Path, revision: str | None = None, *, with_code: bool = F
         raise AttriflowError(f"{name} is not a folder. Give a model's folder or a Hub id.")
     if revision and (pinned := _pinned_snapshot(name, revision)):
         return pinned
+    patterns = [*_SIDE_FILES, "*model*.safetensors"]
+    if with_code:
+        patterns.append("*.py")
     try:
-        return _download(name, revision, [*_SIDE_FILES, "*model*.safetensors", *(["*.py"] if with_code else [])])
+        return _download(name, revision, patterns)
     except errors.GatedRepoError:
         raise AttriflowError(f"'{name}' is gated. Accept its licence on the Hub and run `hf auth login`.") from None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
@@ -45,6 +50,7 @@ def locate(name: str | Path, revision: str | None = None, *, with_code: bool = F
 
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    """Download the files of a Hub model that match the `patterns`, and return their folder in the Hub's cache."""
     from huggingface_hub import errors, hf_hub_download, model_info, snapshot_download
     from huggingface_hub.utils import filter_repo_objects
 
@@ -56,13 +62,14 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             )
         )
     except errors.LocalEntryNotFoundError as error:
-        answer = error.__cause__.response if isinstance(error.__cause__, errors.HfHubHTTPError) else None
-        if answer is None or answer.status_code != HTTPStatus.NOT_FOUND or "/tree/" not in answer.url.path:
+        response = error.__cause__.response if isinstance(error.__cause__, errors.HfHubHTTPError) else None
+        if response is None or response.status_code != HTTPStatus.NOT_FOUND or "/tree/" not in response.url.path:
             raise
         # Some mirrors serve a model's files, which is all that transformers asks for, and no listing of its tree.
         names = [file.rfilename for file in model_info(name, revision=revision).siblings or ()]
-        wanted = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_NOT_NEEDED)
-        if not (files := [Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar)) for file in wanted]):
+        matching = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_NOT_NEEDED)
+        files = [Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar)) for file in matching]
+        if not files:
             raise
         return min((file.parent for file in files), key=lambda folder: len(folder.parts))
 
@@ -79,7 +86,10 @@ def _quiet_bar() -> "type[tqdm]":
 
 
 def _pinned_snapshot(name: str, revision: str) -> Path | None:
-    """A commit never changes, so a whole cached copy of it needs no network."""
+    """The cached folder of the commit `revision`, or None if the cache lacks the config or any weights.
+
+    A commit never changes, so a complete copy of it needs no network.
+    """
     from huggingface_hub import try_to_load_from_cache
 
     try:
@@ -89,11 +99,14 @@ def _pinned_snapshot(name: str, revision: str) -> Path | None:
     if not isinstance(config, str) or (folder := Path(config).parent).name != revision:
         return None
     index = folder / "model.safetensors.index.json"
-    weights = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
+    needed_files = set(read_json(index)["weight_map"].values()) if index.exists() else {"model.safetensors"}
     if (modules := folder / "modules.json").exists():
-        weights |= {f"{one['path']}/config.json" for one in read_json(modules) if one["type"].endswith("Pooling")}
-    return folder if all((folder / file).exists() for file in weights) else None
+        needed_files |= {
+            f"{module['path']}/config.json" for module in read_json(modules) if module["type"].endswith("Pooling")
+        }
+    return folder if all((folder / file).exists() for file in needed_files) else None
 
 
 def revision_of(folder: Path) -> str | None:
+    """The Hub commit of a model folder in the Hub's cache, or None for any other folder."""
     return folder.name if folder.parent.name == "snapshots" else None

@@ -12,23 +12,27 @@ from safetensors import SafetensorError, safe_open
 
 from attriflow.errors import AttriflowError, first_line
 from attriflow.models.running.devices import pick_device
-from attriflow.models.running.quantised import no_gradient, quantised_layer
-from attriflow.models.running.runtime import pick_dtype, quiet
+from attriflow.models.running.quantised import no_gradient_error, quantised_layer
+from attriflow.models.running.runtime import pick_dtype, quiet_transformers
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 _QUANTISED = re.compile(r"\.(weight_scale\w*|weight_zero_point|scales|qweight|qzeros|absmax|SCB|_scale|scale_weight)$")
-"""What quantised checkpoints store beside a weight. Without it, the weight's integers would be read as its values."""
+"""Matches the names of the scales and the like that quantised checkpoints store beside a weight. Without them, the
+weight's integers would be read as its values."""
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Reword transformers' errors. Weights made in inference mode would allow no gradient, so that is left."""
+def while_loading(name: str) -> Iterator[None]:
+    """The context in which the model `name` is read from its files. A library's errors become ours, with a remedy.
+
+    Inference mode is switched off, since weights that are made in it allow no gradient.
+    """
     # Quantised layers and a few architectures fetch kernels by themselves, even while they run.
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
     try:
-        with quiet(), torch.inference_mode(False):
+        with quiet_transformers(), torch.inference_mode(False):
             yield
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, ImportError, SafetensorError) as error:
         remedy = "It needs a config.json and safetensors weights; pickled weights are not loaded"
@@ -40,9 +44,10 @@ def loading(name: str) -> Iterator[None]:
 
 
 def read_config(folder: Path, name: str, trust_remote_code: bool) -> "PreTrainedConfig":
+    """Read a model's config from `folder`. Error messages call the model `name`."""
     from transformers import AutoConfig
 
-    with loading(name):
+    with while_loading(name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     # A config may name an attention kernel on the Hub, or flash attention, for which transformers fetches one.
     if config._attn_implementation not in (None, "eager", "sdpa") and not trust_remote_code:
@@ -51,21 +56,23 @@ def read_config(folder: Path, name: str, trust_remote_code: bool) -> "PreTrained
 
 
 def read_tokenizer(folder: Path, name: str, trust_remote_code: bool) -> "PreTrainedTokenizerBase":
+    """Read a model's tokenizer from `folder`. It must give character offsets."""
     from transformers import AutoTokenizer
 
-    with loading(name):
+    with while_loading(name):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
     return checked_tokenizer(tokenizer, name)
 
 
 def checked_tokenizer(tokenizer: "PreTrainedTokenizerBase", name: str) -> "PreTrainedTokenizerBase":
+    """Return the tokenizer, or raise an error if it gives no character offsets or has no vocabulary."""
     if not getattr(tokenizer, "is_fast", False) or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise AttriflowError(f"'{name}' has no tokenizer with character offsets. Add its tokenizer.json.")
     return tokenizer
 
 
 def read_weights(
-    kind: "type[PreTrainedModel]",
+    loader: "type[PreTrainedModel]",
     folder: Path,
     name: str,
     config: "PreTrainedConfig",
@@ -74,9 +81,12 @@ def read_weights(
     trust_remote_code: bool,
     new_head: bool,
 ) -> tuple["PreTrainedModel", list[str]]:
-    """The network, and the names of the weights that the checkpoint lacks, or has in another shape."""
-    with loading(name):
-        network, report = kind.from_pretrained(
+    """Load a network with the transformers class `loader`. Also returns the names of the weights left random.
+
+    Those are the weights that the checkpoint lacks and, with `new_head`, those that it has in another shape.
+    """
+    with while_loading(name):
+        network, report = loader.from_pretrained(
             folder,
             config=config,
             dtype=dtype,
@@ -88,37 +98,42 @@ def read_weights(
             ignore_mismatched_sizes=new_head,
         )
     if scale := next((key for key in sorted(report["unexpected_keys"]) if _QUANTISED.search(key)), None):
-        raise still_quantised(name, f"it passes over {scale}")
+        raise quantised_checkpoint_error(name, f"it passes over {scale}")
     if getattr(network, "hf_quantizer", None) is None:
         refuse_integer_weights(folder, name)
     return network, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
 def refuse_integer_weights(folder: Path, name: str) -> None:
-    """For a library that would cast them, and so leave out their scales, whatever those are called."""
+    """Raise an error if the folder's safetensors files hold weights that are integers.
+
+    Call this where the loading library would cast them to floats, and so leave out their scales, whatever those are
+    called.
+    """
     for file in sorted(folder.glob("model*.safetensors")):
         with safe_open(file, "pt") as stored:
             for key in stored.offset_keys():
                 if key.endswith("weight") and stored.get_slice(key).get_dtype().startswith(("I", "U")):
-                    raise still_quantised(name, f"{key} holds integers")
+                    raise quantised_checkpoint_error(name, f"{key} holds integers")
 
 
-def still_quantised(name: str, sign: str) -> AttriflowError:
+def quantised_checkpoint_error(name: str, evidence: str) -> AttriflowError:
+    """The error for a quantised checkpoint whose scales would not be applied. `evidence` says how we know."""
     return AttriflowError(
-        f"'{name}' is quantised in a way that its library does not apply here: {sign}. "
+        f"'{name}' is quantised in a way that its library does not apply here: {evidence}. "
         "Use the checkpoint from before it was quantised."
     )
 
 
 def keep_first_layers(config: "PreTrainedConfig", layers: int, name: str) -> None:
-    """Cut the config, so that the later layers' weights are never loaded."""
-    stack = config.get_text_config()
-    depth = getattr(stack, "num_hidden_layers", 0)
+    """Cut the config to the model's first `layers` layers, so that the later layers' weights are never loaded."""
+    text_config = config.get_text_config()
+    depth = getattr(text_config, "num_hidden_layers", 0)
     if not 1 <= layers <= depth:
         raise AttriflowError(f"'layers' is {layers}, but '{name}' has {depth} layers. Choose from 1 to {depth}.")
-    if getattr(stack, "layer_types", None):
-        stack.layer_types = stack.layer_types[:layers]
-    stack.num_hidden_layers = int(layers)
+    if getattr(text_config, "layer_types", None):
+        text_config.layer_types = text_config.layer_types[:layers]
+    text_config.num_hidden_layers = int(layers)
 
 
 def context_length(network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", stated: int | None = None) -> int:
@@ -136,19 +151,24 @@ def context_length(network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBa
     return int(min(2**20, stated or tokenizer.model_max_length, *limits))
 
 
-def as_given(network: torch.nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None) -> None:
-    """A model in memory is left as it is, so it must be where and how the caller says."""
+def require_usable_as_is(
+    network: torch.nn.Module, device: str | torch.device | None, dtype: str | torch.dtype | None
+) -> None:
+    """Check that a model in memory has usable weights, and is already on this `device` and in this `dtype`.
+
+    Such a model belongs to the caller, so it is never moved or converted.
+    """
     weights = list(network.parameters())
     if not weights and (layer := quantised_layer(network)) is not None:
-        raise no_gradient(layer)
+        raise no_gradient_error(layer)
     if not weights or any(weight.is_meta or weight.is_inference() for weight in weights):
         raise AttriflowError(
             "The model has no weights at hand, or was made in inference mode. Load it whole, outside that mode."
         )
-    own = next((weight for weight in weights if weight.is_floating_point()), weights[0])
-    is_elsewhere = device is not None and torch.empty(0, device=pick_device(device)).device != own.device
-    if is_elsewhere or (dtype is not None and pick_dtype(dtype) != own.dtype):
+    first_weight = next((weight for weight in weights if weight.is_floating_point()), weights[0])
+    is_elsewhere = device is not None and torch.empty(0, device=pick_device(device)).device != first_weight.device
+    if is_elsewhere or (dtype is not None and pick_dtype(dtype) != first_weight.dtype):
         raise AttriflowError(
-            f"The model is {own.dtype} on {own.device}, and is never changed. "
+            f"The model is {first_weight.dtype} on {first_weight.device}, and is never changed. "
             "Convert it first, or leave 'device' and 'dtype' out."
         )

@@ -1,4 +1,4 @@
-"""What surrounds a text model's network: its wording, its tokenizer, and the checks on one that is in memory."""
+"""Setting up a text model's prompt and tokenizer, and checking a text model that is passed in memory."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +11,8 @@ from attriflow.errors import AttriflowError
 from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading import adapters
 from attriflow.models.loading.hub import locate
-from attriflow.models.loading.own_task import reads_sound_or_pictures
-from attriflow.models.loading.pretrained import as_given, checked_tokenizer, context_length, read_tokenizer
+from attriflow.models.loading.pretrained import checked_tokenizer, context_length, read_tokenizer, require_usable_as_is
+from attriflow.models.loading.task_detection import reads_sound_or_pictures
 from attriflow.models.running.quantised import quantised_layer
 from attriflow.models.running.text_model import without_adapter
 
@@ -22,35 +22,43 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Wording:
-    """What surrounds an input. None leaves the choice to the model's card, or to the default."""
+    """The settings for the text around an input: the prompt, the system message, and use of the chat template.
+
+    A setting that is None is taken from the model's card, or else has its default.
+    """
 
     prompt: str | None = None
     system: str | None = None
     chat_template: bool | None = None
-    as_first_trained: bool = False
-    """Whether the weights learnt labels that were tokenized apart from the prompt, after any open reasoning tag."""
+    legacy_label_tokens: bool = False
+    """Whether the weights were trained as by older releases: on labels that were tokenized apart from the prompt,
+    and read straight after any reasoning tag that the chat template opens."""
 
     def completed(self, card: adapters.Card) -> "Wording":
-        filled = {key: card.get(key) for key, given in vars(self).items() if given is None}
-        return replace(self, **filled, as_first_trained="prompt" in card and not card.get(adapters.JOINS_LABELS))
+        """A copy in which each setting that is None is taken from the `card` of the trained weights."""
+        filled = {key: card.get(key) for key, value in vars(self).items() if value is None}
+        return replace(self, **filled, legacy_label_tokens="prompt" in card and not card.get(adapters.JOINS_LABELS))
 
     def prompter(self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", has_head: bool) -> Prompter:
-        known = len(network.get_input_embeddings().weight)
-        if tokenizer.vocab_size > known:
+        """The `Prompter` that encodes inputs with this wording, for this network and tokenizer."""
+        embedded_tokens = len(network.get_input_embeddings().weight)
+        if tokenizer.vocab_size > embedded_tokens:
             raise AttriflowError(
-                f"The tokenizer has {len(tokenizer):,} tokens and the model {known:,}. Give the model's own tokenizer."
+                f"The tokenizer has {len(tokenizer):,} tokens and the model {embedded_tokens:,}. "
+                "Give the model's own tokenizer."
             )
         uses_chat = self.chat_template is not False and (not has_head or self.prompt is not None)
         limit = context_length(network, tokenizer)
-        return Prompter(tokenizer, self.prompt, uses_chat, limit, self.system, has_head, self.as_first_trained)
+        return Prompter(tokenizer, self.prompt, uses_chat, limit, self.system, has_head, self.legacy_label_tokens)
 
 
-def given_tokenizer(
-    given: "str | Path | PreTrainedTokenizerBase | None", trust: bool
+def resolve_tokenizer(
+    tokenizer: "str | Path | PreTrainedTokenizerBase | None", trust: bool
 ) -> "PreTrainedTokenizerBase | None":
-    if isinstance(given, str | Path):
-        return read_tokenizer(locate(given, with_code=trust), str(given), trust)
-    return None if given is None else checked_tokenizer(given, type(given).__name__)
+    """A loader's `tokenizer` argument as a checked tokenizer, loaded if it is a Hub id or a folder. None stays None."""
+    if isinstance(tokenizer, str | Path):
+        return read_tokenizer(locate(tokenizer, with_code=trust), str(tokenizer), trust)
+    return None if tokenizer is None else checked_tokenizer(tokenizer, type(tokenizer).__name__)
 
 
 def check_in_memory(
@@ -59,6 +67,7 @@ def check_in_memory(
     device: str | torch.device | None,
     dtype: str | torch.dtype | None,
 ) -> "PreTrainedTokenizerBase":
+    """Check that a text model in memory can be explained as it is, and return its tokenizer, which it must have."""
     if not isinstance(model, torch.nn.Module) or not isinstance(without_adapter(model), transformers.PreTrainedModel):
         raise AttriflowError(
             f"Expected a Hub id, a folder, or a transformers or PEFT model, not {type(model).__name__}."
@@ -71,5 +80,8 @@ def check_in_memory(
         raise AttriflowError(f"A {type(model).__name__} reads sound or pictures, and this task is for texts.")
     if quantised_layer(without_adapter(model).get_input_embeddings()) is not None:
         raise AttriflowError("The model's token embeddings are quantised. Leave that layer as it was.")
-    as_given(model, device, dtype)
+    require_usable_as_is(model, device, dtype)
     return tokenizer
+
+
+given_tokenizer = resolve_tokenizer  # SHIM

@@ -1,1 +1,1 @@
-"""Running a network on many inputs, fast."""
+"""The loaded text and image models, and running them on many inputs in batches."""

@@ -1,7 +1,6 @@
 """Grouping inputs into batches that fit the device.
 
-Running out of memory halves the batch, and the job keeps the smaller size for that kind of work. Training then takes
-more passes for the same update, unless the model has batch norm, which stops it.
+When the GPU runs out of memory, the batch is halved, and the smaller size is kept for that kind of work.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,40 +18,53 @@ R = TypeVar("R")
 def plan_batches(
     costs: Sequence[int], budget: int, batch_size: int | None = None, pads: bool = True
 ) -> list[list[int]]:
-    """Indices grouped by similar cost, so that each padded batch stays within the budget."""
+    """Group the items' indices into batches of similar cost, where an item's cost is, say, its number of tokens.
+
+    A batch's rows times its highest cost stays within `budget`, unless `batch_size` sets the rows instead. Without
+    `pads`, only items of equal cost share a batch.
+    """
+
+    def can_join(batch: list[int], cost: int) -> bool:
+        extra_padding = len(batch) * (cost - costs[batch[-1]])
+        if extra_padding and not pads:
+            return False
+        if batch_size:
+            return len(batch) < batch_size
+        # Starting another batch costs about as much as a tenth of a full one.
+        return (len(batch) + 1) * cost <= budget and extra_padding <= budget / 10
+
     batches: list[list[int]] = []
     for index in sorted(range(len(costs)), key=lambda index: costs[index]):
-        last = batches[-1] if batches else []
-        padded = (len(last) + 1) * costs[index]
-        # Starting another batch costs about as much as a tenth of a full one.
-        fits = last and padded <= budget and len(last) * (costs[index] - costs[last[-1]]) <= budget / 10
-        if last and (pads or costs[index] == costs[last[-1]]) and (len(last) < batch_size if batch_size else fits):
-            last.append(index)
+        if batches and can_join(batches[-1], costs[index]):
+            batches[-1].append(index)
         else:
             batches.append([index])
     return batches
 
 
 class Batcher:
-    """Runs batches, and remembers for each kind of work what exhausted the GPU, so that it is not tried again.
+    """Runs a function on batches, and remembers for each kind of work the size at which the GPU ran out of memory.
 
-    A batch's cost is its number of rows times its longest row's: tokens for texts, and one for images.
+    A batch's cost is its number of rows times the cost of its longest row: the tokens of a text, or 1 for an image.
     """
 
     def __init__(self) -> None:
-        self._largest: dict[str, int] = {}
+        self._cost_limits: dict[str, int] = {}
 
     def rows_that_fit(self, work: str, row_cost: int) -> int | None:
-        """None as long as this work has not run out of memory."""
-        return max(1, self._largest[work] // row_cost) if work in self._largest else None
+        """The most rows of this cost that one batch of this work may have, or None if memory has never run out."""
+        return max(1, self._cost_limits[work] // row_cost) if work in self._cost_limits else None
 
     def ran_out(self, work: str, rows: int, row_cost: int) -> None:
-        """Call this outside the `except` block, whose traceback holds the failed batch's tensors."""
+        """Note that a batch ran out of GPU memory, and allow half its cost from now on. A single row is an error.
+
+        Call this outside the `except` block, whose traceback holds the failed batch's tensors.
+        """
         if rows == 1:
             raise AttriflowError(
                 "The GPU runs out of memory on a single input. Use a shorter input, bfloat16 or a larger GPU."
             )
-        self._largest[work] = rows * row_cost // 2
+        self._cost_limits[work] = rows * row_cost // 2
         torch.cuda.empty_cache()
 
     def map(
@@ -64,7 +76,10 @@ class Batcher:
         batch_size: int | None = None,
         pads: bool = True,
     ) -> list[R]:
-        """`run` on batches of the items, with the results in their order. Each function is its own kind of work."""
+        """Call `run` on batches of the `items`, and return one result for each item, in the items' order.
+
+        The other arguments are those of `plan_batches`. The limit on memory is kept under the name of `run`.
+        """
         work = run.__qualname__
         results: dict[int, R] = {}
         waiting = plan_batches(costs, budget, batch_size, pads)[::-1]

@@ -8,7 +8,10 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 
 class Objective(Protocol):
-    """It is linear, so that an exact method stays exact."""
+    """Defines the explained output as a weighted sum of the values that a model's `forward` gives.
+
+    The sum is linear, so that an exact method stays exact.
+    """
 
     def weights(self, count: int, target: int) -> np.ndarray:
         """The weight of each of the model's `count` values in the explained output."""
@@ -16,11 +19,12 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class ClassObjective:
-    """For a model with one logit a class."""
+    """The explained output of a classifier, which gives one logit for each class."""
 
     kind: Literal["margin", "logit", "independent"]
-    """Text classes that exclude each other have a margin. An image's class has its logit, and so has an output that
-    stands by itself: a reward, a regression, or one of many labels."""
+    """What is explained. "margin": the target's logit minus the mean of the others, for text classes that exclude
+    each other. "logit": the target's logit, for image classes. "independent": the logit of an output that competes
+    with no other, such as a reward, a regression or one of many labels."""
 
     def weights(self, count: int, target: int) -> np.ndarray:
         weights = np.full(count, -1 / (count - 1) if self.kind == "margin" else 0.0)
@@ -36,11 +40,11 @@ class ClassObjective:
 
 @dataclass(frozen=True)
 class SumObjective:
-    """For a model that gives the terms of a sum, such as one for each token of a response."""
+    """The explained output of a model that gives the terms of a sum, such as one for each token of a response."""
 
     first: int = 0
     stop: int | None = None
-    """Only the terms from `first` up to this one count."""
+    """The end of the slice `[first:stop]` of the terms that are added up. None takes them to the last."""
 
     def weights(self, count: int, target: int) -> np.ndarray:
         weights = np.zeros(count)

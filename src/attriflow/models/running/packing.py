@@ -11,22 +11,27 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-# Families known to take all that they know of order from `position_ids` and the mask.
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen3")
+"""The decoder families that are known to learn the order of their tokens only from `position_ids` and the mask."""
 
 
 @dataclass
 class Tree:
+    """Several prompts packed into one row, in which the tokens of a shared beginning appear only once."""
+
     ids: list[int] = field(default_factory=list)
     paths: dict[int, list[int]] = field(default_factory=dict)
-    """For each prompt's index, where its tokens lie in `ids`."""
+    """For the index of each prompt, the positions of its tokens in `ids`."""
 
 
 def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
-    """The most tokens in a tree; 0 if the model cannot take one. Beyond this, attention costs more than is saved."""
+    """The most tokens that one tree may hold after `prefix` cached tokens, or 0 if the model cannot take trees.
+
+    In a larger tree, attention would cost more than the sharing saves.
+    """
     if config.model_type not in FAMILIES or config._attn_implementation not in ("sdpa", "eager"):
         return 0
     # Our mask replaces the model's own, so a prompt must fit into any window that it has.
@@ -35,7 +40,10 @@ def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
 
 
 def grow_trees(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
-    """In sorted order, each prompt shares the most with the one before it."""
+    """Pack the prompts' token ids into trees of at most `limit` tokens each.
+
+    The prompts are taken in sorted order, in which each shares the most with the one before it.
+    """
     trees: list[Tree] = []
     path: list[int] = []
     for index in sorted(range(len(prompts)), key=lambda index: list(prompts[index])):
@@ -53,12 +61,13 @@ def grow_trees(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
 
 
 def model_inputs(trees: Sequence[Tree], prefix: int, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
-    """One padded row for each tree, all following `prefix` cached tokens. Padding attends to itself."""
+    """The network's arguments for a batch with one padded row for each tree, after `prefix` cached tokens.
+
+    A padding token attends to itself, and to no other token of its row.
+    """
     size = max(len(tree.ids) for tree in trees)
-    ids, sees = (
-        torch.zeros(len(trees), size, dtype=torch.long),
-        torch.eye(size, dtype=torch.bool).repeat(len(trees), 1, 1),
-    )
+    ids = torch.zeros(len(trees), size, dtype=torch.long)
+    sees = torch.eye(size, dtype=torch.bool).repeat(len(trees), 1, 1)  # (rows, queries, keys)
     for row, tree in enumerate(trees):
         ids[row, : len(tree.ids)] = torch.tensor(tree.ids)
         for path in map(torch.tensor, tree.paths.values()):

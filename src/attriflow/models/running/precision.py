@@ -15,10 +15,10 @@ HALF_PRECISIONS = (torch.float16, torch.bfloat16)
 
 @contextmanager
 def without_autocast(model: nn.Module, input_dtype: torch.dtype) -> Iterator[None]:
-    """Let a model that was trained in mixed precision run with no autocast, and put all back afterwards.
+    """Within the block, let a model that was trained in mixed precision run with no autocast.
 
     Such a model may still switch autocast on by itself, and may hold float32 layers, such as a head, among
-    half-precision ones. `input_dtype` is that of its first layer.
+    half-precision ones. `input_dtype` is the dtype of the model's first layer.
     """
     with ExitStack() as stack:
         for module in model.modules():
@@ -32,15 +32,15 @@ def without_autocast(model: nn.Module, input_dtype: torch.dtype) -> Iterator[Non
 
 
 def _forward_before_accelerate(module: nn.Module) -> Callable[..., object]:
-    """A mixed-precision Trainer leaves `forward` wrapped in autocast, and a second Trainer wraps it again."""
-    if hasattr(module, "_hf_hook"):  # Only the forward that was kept moves inputs between a model's devices.
+    """The module's `forward` without the autocast that a mixed-precision Trainer wrapped it in, once or more."""
+    if hasattr(module, "_hf_hook"):  # The class's own forward would not move inputs between a model's devices.
         return vars(module)["_original_forward"]
     return MethodType(type(module).forward, module)
 
 
 @contextmanager
 def in_float32(tensors: Iterable[Tensor]) -> Iterator[None]:
-    """Hold the half-precision tensors among these in float32 for a while. Any change to them is rounded back."""
+    """Within the block, hold the half-precision ones of these tensors in float32. Changes to them are rounded back."""
     stored_dtypes = [(tensor, tensor.dtype) for tensor in tensors if tensor.dtype in HALF_PRECISIONS]
     try:
         for tensor, _ in stored_dtypes:

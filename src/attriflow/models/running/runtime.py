@@ -1,4 +1,4 @@
-"""Precision, modes and hooks, shared by text and image classifiers."""
+"""Tools for running a torch model: temporary modes, attributes, hooks and precision, for texts and images alike."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,13 +12,16 @@ from torch.utils.hooks import RemovableHandle
 from attriflow.errors import AttriflowError, suggest
 
 Operation = Callable[..., Tensor]
-"""A torch function, as a function mode sees it. A few return several tensors, or a shape."""
+"""A torch function, as a `TorchFunctionMode` receives it. A few return several tensors, or a shape."""
 Arguments = tuple[object, ...]
+"""The positional arguments of a call of a torch function."""
 Keywords = dict[str, object]
+"""The keyword arguments of a call of a torch function."""
 DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "bfloat16", "float16")}
 
 
 def pick_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
+    """The torch dtype for a user's choice, such as "bfloat16". None gives float32."""
     name = str(dtype or "float32").removeprefix("torch.")
     if name not in DTYPES:
         raise AttriflowError(f"Unknown dtype '{dtype}'. {suggest(name, DTYPES)}")
@@ -26,8 +29,8 @@ def pick_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Hide transformers' own reports, since we check the same things."""
+def quiet_transformers() -> Iterator[None]:
+    """Within the block, hide transformers' warnings and progress bars. attriflow checks the same things itself."""
     from transformers.utils import logging as log
 
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
@@ -55,34 +58,40 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def lent(model: torch.nn.Module) -> Iterator[None]:
-    """The model as it must be for explaining, whatever state it is in and whatever context the caller has set up."""
+def ready_to_explain(model: torch.nn.Module) -> Iterator[None]:
+    """Within the block, hold the model as explaining needs it: frozen, in evaluation mode and in full precision.
+
+    This overrides whatever the caller has set up, such as inference mode, and restores it afterwards.
+    """
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(full_precision())
         for parameter in trainable:
-            stack.callback(parameter.requires_grad_(False).requires_grad_)
+            parameter.requires_grad_(False)
+            stack.callback(parameter.requires_grad_, True)
         yield
 
 
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Give an object another attribute for a while."""
-    had_own, before = name in vars(owner), getattr(owner, name, None)
+    """Within the block, set the attribute `name` of `owner` to `value`."""
+    is_instance_attribute = name in vars(owner)
+    before = getattr(owner, name, None)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        if had_own or not callable(before):
+        if is_instance_attribute or not callable(before):
             setattr(owner, name, before)
         else:
-            delattr(owner, name)
+            delattr(owner, name)  # The class's method shows again.
 
 
 @contextmanager
 def hooked(handles: Sequence[RemovableHandle]) -> Iterator[None]:
+    """Remove these registered hooks when the block ends."""
     try:
         yield
     finally:
@@ -91,14 +100,14 @@ def hooked(handles: Sequence[RemovableHandle]) -> Iterator[None]:
 
 
 def has_foreign_hooks(module: torch.nn.Module) -> bool:
-    """Whether anything but transformers and PEFT watches this module's forward pass."""
+    """Whether this module has a forward hook or pre-hook that comes from neither transformers nor PEFT."""
     hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
     return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """No autocast, and no float32 operation that keeps fewer bits, whatever the caller has set up for training.
+    """Within the block, switch off autocast and every float32 operation that keeps fewer bits, such as TF32.
 
     CUDA's default TF32 convolutions keep ten bits: too few to add up, and unfair if only some methods use them.
     """
@@ -120,19 +129,26 @@ def full_precision() -> Iterator[None]:
 
 
 def checked_logits(logits: Tensor) -> np.ndarray:
+    """The logits as a float64 NumPy array. It is an error if any of them is not finite."""
     if not torch.isfinite(logits).all():
         raise AttriflowError("The model's logits are not finite. Load it with dtype float32 or bfloat16.")
     return logits.detach().double().cpu().numpy()
 
 
 def unwrapped(func: FunctionType) -> FunctionType:
-    """One of torch's Python functions without its hand-over to modes, so that a mode sees the calls inside it."""
+    """A copy of one of torch's Python functions that never hands over to a `TorchFunctionMode`.
+
+    The mode then sees the calls inside the function, and not the function as a whole.
+    """
     namespace = func.__globals__ | {"has_torch_function": lambda _: False}
     return FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
 
 
 class ComputeIn(torch.overrides.TorchFunctionMode):
-    """Widens a model's tensors as they are used, which leaves the model itself alone."""
+    """A mode in which a model with `narrow` weights computes in the dtype `wide`.
+
+    Each tensor is converted as it is used, so the model itself is left alone.
+    """
 
     def __init__(self, wide: torch.dtype, narrow: torch.dtype) -> None:
         self.wide, self.narrow = wide, narrow

@@ -1,7 +1,6 @@
 """A text classifier: a decoder that answers a prompt, or a model with a head."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +26,10 @@ _INDEPENDENT_OUTPUTS = ("multi_label_classification", "regression")
 
 
 class TextClassifier(TextModel):
-    """Public: `model`, `labels` and `logits`. Build one with `load_text_classifier`."""
+    """A text classifier with its tokenizer and prompt. Get one from `load_text_classifier`.
+
+    Its public parts are `model`, the torch module; `labels`, the classes' names; and the method `logits`.
+    """
 
     kind = CLASSIFY
     objective: ClassObjective
@@ -40,11 +42,18 @@ class TextClassifier(TextModel):
         prompted: bool,
         class_order: list[int] | None = None,
     ) -> None:
-        """`class_order` gives each label's class in the model's head. Our logits are in the order of the `labels`."""
+        """A `prompted` model is a decoder that answers with a label. Any other has a classification head.
+
+        `class_order` gives each label's class in that head. The logits that we return are in the order of `labels`.
+        """
         super().__init__(model, prompter, prompted)
-        self.labels, self._class_order = list(labels), class_order or list(range(len(labels)))
+        self.labels = list(labels)
+        self._class_order = class_order or list(range(len(labels)))
         self.label_ids = prompter.bind_labels(labels) if prompted else None
+        """For a prompted decoder, the id of the token whose logit stands for each label. None for a model with a
+        head."""
         self.share_beginnings = prompted
+        """Whether prompts that begin alike may be packed into one row, so that their beginning is computed once."""
         problem = None if prompted else getattr(model.config, "problem_type", None)
         self.objective = ClassObjective(
             "independent" if len(labels) == 1 or problem in _INDEPENDENT_OUTPUTS else "margin"
@@ -54,8 +63,8 @@ class TextClassifier(TextModel):
     def labels_in_head_order(self) -> list[str]:
         return [label for _, label in sorted(zip(self._class_order, self.labels, strict=True))]
 
-    def fitted(self, given: object, place: str) -> Input:
-        source = super().fitted(given, place)
+    def fitted(self, user_input: object, place: str) -> Input:
+        source = super().fitted(user_input, place)
         if self.is_prompted and last_answer(source):
             raise AttriflowError(
                 f"{place}: the chat ends with the assistant's turn, where the label is read. "
@@ -64,21 +73,34 @@ class TextClassifier(TextModel):
         return source
 
     def logits(self, inputs: Sequence[GivenInput]) -> np.ndarray:
-        """The class logits of each input, shaped (inputs, classes)."""
+        """Compute the class logits of some texts.
+
+        Args:
+            inputs: A list of texts, of pairs of texts, of mappings of the prompt's fields, or of chats.
+
+        Returns:
+            An array shaped (inputs, classes), whose columns are in the order of `labels`.
+
+        Example:
+            >>> clf.labels[clf.logits(["A wonderful film."])[0].argmax()]  # The predicted class.
+        """
         checked = self.checked(inputs)
         warn_of_cuts([self.encode(source).words_cut for source in checked], self.prompter.max_tokens)
         with self.ready():
             return self.query(checked)
 
     def query(self, inputs: Sequence[Input], batch_size: int | None = None) -> np.ndarray:
-        """Logits of inputs that may be empty or repeat. Each distinct one runs once."""
+        """The logits (inputs, classes) of inputs that are not checked, and so may be empty. Repeats run only once."""
         distinct = list(dict.fromkeys(inputs))
-        found = dict(zip(distinct, self.run([self.prompter.encode(one) for one in distinct], batch_size), strict=True))
-        return np.array([found[one] for one in inputs]).reshape(len(inputs), len(self.labels))
+        encoded = [self.prompter.encode(source) for source in distinct]
+        logits = dict(zip(distinct, self.run(encoded, batch_size), strict=True))
+        return np.array([logits[source] for source in inputs]).reshape(len(inputs), len(self.labels))
 
     def run(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> list[np.ndarray]:
+        """The class logits of each encoded input. Prompts that begin alike are packed together where that pays."""
         with torch.no_grad():
-            if not batch_size and (trees := self._trees(encoded)) and self._takes_trees:
+            trees = [] if batch_size else self._trees(encoded)
+            if trees and self._takes_trees:
                 return self._run_trees(trees, self.shared_prefix_length(encoded))
         return super().run(encoded, batch_size)
 
@@ -91,42 +113,57 @@ class TextClassifier(TextModel):
         return logits if self._class_order == sorted(self._class_order) else logits[:, self._class_order]
 
     def _filler_id(self, batch: Sequence[Encoded]) -> int:
-        """A head's own, or else one that ends no row, so that each row is read where it would be by itself."""
+        """The token id that pads this batch.
+
+        A model with a head gets its config's pad token, or else a token that ends no row, so that the head reads each
+        row where it would read it alone.
+        """
         if self.is_prompted:
             return self.prompter.filler_id
-        own, last = getattr(self.model.config.get_text_config(), "pad_token_id", None), {one.ids[-1] for one in batch}
-        if own is not None and 0 <= own < len(self.model.get_input_embeddings().weight):
-            return own
-        return next(token for token in (self.prompter.filler_id, *range(len(last) + 1)) if token not in last)
+        pad_id = getattr(self.model.config.get_text_config(), "pad_token_id", None)
+        last_ids = {row.ids[-1] for row in batch}
+        if pad_id is not None and 0 <= pad_id < len(self.model.get_input_embeddings().weight):
+            return pad_id
+        return next(token for token in (self.prompter.filler_id, *range(len(last_ids) + 1)) if token not in last_ids)
 
     def _trees(self, encoded: Sequence[Encoded]) -> list[packing.Tree]:
-        """The prompts packed by their shared beginnings, if that saves a tenth of their tokens."""
+        """The prompts packed by their shared beginnings, or an empty list unless that saves a tenth of their tokens."""
         if not self.share_beginnings or len(encoded) < 2 or any(map(self.is_long, encoded)):
             return []
         shared = self.shared_prefix_length(encoded)
-        prompts, limit = [one.ids[shared:] for one in encoded], packing.row_limit(self.model.config, shared)
+        prompts = [row.ids[shared:] for row in encoded]
+        limit = packing.row_limit(self.model.config, shared)
         trees = packing.grow_trees(prompts, limit) if max(map(len, prompts)) <= limit else []
         return trees if sum(len(tree.ids) for tree in trees) < 0.9 * sum(map(len, prompts)) else []
 
     def _run_trees(self, trees: list[packing.Tree], shared: int) -> list[np.ndarray]:
+        """The logits of each prompt in the trees, by its index. The trees follow `shared` tokens of cached prefix."""
+
         def run(batch: list[packing.Tree]) -> list[dict[int, np.ndarray]]:
             arguments: Arguments = {
                 **packing.model_inputs(batch, shared, self.dtype, self.device),
                 "use_cache": bool(shared),
             }
-            arguments |= self._cache(self.prefix_state(self.dtype), len(batch)) if shared else {}
+            if shared:
+                arguments |= self._cache_arguments(self.prefix_state(self.dtype), len(batch))
             ends = [(row, path[-1]) for row, tree in enumerate(batch) for path in tree.paths.values()]
             rows, positions = torch.tensor(ends, device=self.device).T
             logits = iter(checked_logits(self._logits_at(arguments, positions[:, None], rows, self.label_ids)[:, 0]))
             return [{index: next(logits) for index in tree.paths} for tree in batch]
 
         by_tree = self.batcher.map(run, trees, [len(tree.ids) for tree in trees], self.tokens_a_batch)
-        found = {index: logits for own in by_tree for index, logits in own.items()}
-        return [found[index] for index in range(len(found))]
+        by_prompt = {index: logits for tree_logits in by_tree for index, logits in tree_logits.items()}
+        return [by_prompt[index] for index in range(len(by_prompt))]
 
-    @cached_property
+    @property
     def _takes_trees(self) -> bool:
+        """Whether packed prompts get the logits that they get alone. The first use finds that out."""
+        if self._shortcuts.trees is None:
+            self._shortcuts.trees = self._probe_trees()
+        return self._shortcuts.trees
+
+    def _probe_trees(self) -> bool:
         probe = [self.probe(text) for text in (PROBE, "Some more.")]
         shared = self.shared_prefix_length(probe)
-        tree = packing.grow_trees([one.ids[shared:] for one in probe], sum(len(one.ids) for one in probe))
-        return self._agrees(lambda: torch.tensor(np.array(self._run_trees(tree, shared))), self.forward(probe).cpu())
+        trees = packing.grow_trees([row.ids[shared:] for row in probe], sum(len(row.ids) for row in probe))
+        return self._agrees(lambda: torch.tensor(np.array(self._run_trees(trees, shared))), self.forward(probe).cpu())

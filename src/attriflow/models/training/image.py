@@ -28,11 +28,15 @@ def finetune(
     checkpoint: Path | None = None,
     progress: Progress = lambda done, total: None,
 ) -> list[float]:
+    """Train all the weights of `clf` in place, in float32, and return the loss of each update."""
+
     def summed_loss(indices: list[int]) -> torch.Tensor:
         batch = [records[index] for index in indices]
         pixels = torch.stack([clf.pixels(record.image, record.id) for record in batch])
-        valid = [record.extra.get("valid_classes") or [record.label] for record in batch]
-        return multi_target_loss(clf.forward(pixels.contiguous(memory_format=torch.channels_last)).float(), valid)
+        valid_classes = [record.extra.get("valid_classes") or [record.label] for record in batch]
+        return multi_target_loss(
+            clf.forward(pixels.contiguous(memory_format=torch.channels_last)).float(), valid_classes
+        )
 
     clf.model.requires_grad_(True)
     with in_float32([*clf.model.parameters(), *clf.model.buffers()]):

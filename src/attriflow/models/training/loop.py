@@ -17,25 +17,28 @@ from attriflow.models.running.devices import deterministic, give_up_determinism
 from attriflow.seeding import derive_rng, derive_seed, seeded_globals
 
 Progress = Callable[[int, int], None]
+"""A function that is called after each update, with the number of updates done and their total."""
 _UPDATES_SORTED_TOGETHER = 8
+"""The number of updates whose shuffled examples are sorted by length together."""
 _FLOAT16_LOSS_SCALES = (1024, 32, 1)
-"""Small gradients vanish in float16, so each step takes the first of these factors under which none overflows."""
+"""Factors for the loss of a float16 model, in which small gradients would vanish. Each update takes the first factor
+under which no gradient overflows."""
 _LAST_UPDATES = 3
-"""The fewest updates over which the final loss is a mean."""
+"""The fewest updates whose losses are averaged to get the final loss of a training."""
 
 
 def plan_updates(lengths: Sequence[int], settings: Finetune, seed: int) -> list[list[int]]:
-    """The examples of each update: shuffled, with similar lengths together so that little is padding."""
+    """The indices of each update's examples: shuffled, with similar lengths together so that little is padding."""
     size = settings.batch_size * settings.accumulation
     updates: list[list[int]] = []
     for epoch in range(settings.epochs):
         rng = derive_rng(seed, "epoch", epoch)
-        order = rng.permutation(len(lengths)).tolist()
+        shuffled = rng.permutation(len(lengths)).tolist()
         window = size * _UPDATES_SORTED_TOGETHER
-        order = [
-            i for at in range(0, len(order), window) for i in sorted(order[at : at + window], key=lengths.__getitem__)
-        ]
-        groups = [order[at : at + size] for at in range(0, len(order), size)]
+        order: list[int] = []
+        for start in range(0, len(shuffled), window):
+            order += sorted(shuffled[start : start + window], key=lambda index: lengths[index])
+        groups = [order[start : start + size] for start in range(0, len(order), size)]
         updates += [groups[index] for index in rng.permutation(len(groups))]
     return updates
 
@@ -49,12 +52,17 @@ def train(
     checkpoint: Path | None = None,
     progress: Progress = lambda done, total: None,
 ) -> list[float]:
-    """Train the parameters that require a gradient, and return the loss of each update."""
+    """Train the parameters that require a gradient, and return the loss of each update.
+
+    `summed_loss` gives the total loss of the examples with the given indices, and `lengths` has each example's length.
+    The state is saved to the file `checkpoint` at intervals, and training resumes from that file if it exists.
+    """
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
     optimizer = torch.optim.AdamW(parameters.values(), weight_decay=settings.weight_decay, fused=True)
     updates = plan_updates(lengths, settings, seed)
     losses = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else []
-    warmup, saved_at = max(1, len(updates) // 10), time.monotonic()
+    warmup = max(1, len(updates) // 10)
+    saved_at = time.monotonic()
     rows = settings.batch_size
     loss_scales = _FLOAT16_LOSS_SCALES if any(p.dtype == torch.float16 for p in model.parameters()) else (1,)
     model.train()
@@ -63,7 +71,8 @@ def train(
             rate = min((step + 1) / warmup, (len(updates) - step) / max(1, len(updates) - warmup))
             optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
             for scale in loss_scales:
-                loss, rows = _gradient(model, summed_loss, updates[step], rows, derive_seed(seed, "step", step), scale)
+                step_seed = derive_seed(seed, "step", step)
+                loss, rows = _accumulate_gradient(model, summed_loss, updates[step], rows, step_seed, scale)
                 if torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0).isfinite() and np.isfinite(loss):
                     break
                 optimizer.zero_grad()
@@ -76,7 +85,7 @@ def train(
             optimizer.step()
             optimizer.zero_grad()
             if checkpoint and time.monotonic() - saved_at >= settings.checkpoint_seconds:
-                _save(checkpoint, model, optimizer, losses)
+                _save_checkpoint(checkpoint, model, optimizer, losses)
                 saved_at = time.monotonic()
             progress(step + 1, len(updates))
     model.eval().requires_grad_(False)
@@ -84,8 +93,9 @@ def train(
 
 
 def warn_of_divergence(losses: Sequence[float], classes: int) -> None:
-    """A loss that ends above its start, and at over twice that of guessing, belongs to a ruined model."""
-    final, guessing = np.mean(losses[-max(_LAST_UPDATES, len(losses) // 10) :]), np.log(classes)
+    """Warn if training ruined the model: its loss ends above its start, and at over twice that of guessing."""
+    final = np.mean(losses[-max(_LAST_UPDATES, len(losses) // 10) :])
+    guessing = np.log(classes)
     if len(losses) > 1 and final > max(losses[0], 2 * guessing):
         message = (
             f"The training diverged: its loss began at {losses[0]:.2f} and ends at {final:.2f}, where guessing gives "
@@ -94,7 +104,7 @@ def warn_of_divergence(losses: Sequence[float], classes: int) -> None:
         warnings.warn(message, AttriflowWarning, stacklevel=2)
 
 
-def _gradient(
+def _accumulate_gradient(
     model: torch.nn.Module,
     summed_loss: Callable[[list[int]], torch.Tensor],
     examples: list[int],
@@ -102,13 +112,16 @@ def _gradient(
     seed: int,
     loss_scale: int,
 ) -> tuple[float, int]:
-    """Accumulate one update's gradient, `rows` examples at a time. Returns the loss, and the rows that did fit."""
+    """Accumulate one update's gradient, `rows` examples at a time, or fewer if the GPU runs out of memory.
+
+    Returns the update's mean loss, and the number of examples per pass that did fit.
+    """
     while True:
         total = 0.0
         try:
             with seeded_globals(seed):
-                for at in range(0, len(examples), rows):
-                    loss = summed_loss(examples[at : at + rows]) / len(examples)
+                for start in range(0, len(examples), rows):
+                    loss = summed_loss(examples[start : start + rows]) / len(examples)
                     (loss * loss_scale).backward()
                     total += loss.item()
             for parameter in model.parameters():
@@ -128,12 +141,13 @@ def _gradient(
         model.zero_grad()
 
 
-def _changing(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+def _changing_tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The model's tensors that training may change, by name: its trainable parameters and its buffers."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad} | dict(model.named_buffers())
 
 
-def _save(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, losses: list[float]) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in _changing(model).items()}
+def _save_checkpoint(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, losses: list[float]) -> None:
+    tensors = {f"model/{name}": tensor for name, tensor in _changing_tensors(model).items()}
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
     tensors["losses"] = torch.tensor(losses, dtype=torch.float64)
@@ -142,12 +156,13 @@ def _save(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer, 
 
 
 def _resume(path: Path, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
+    """Load a checkpoint into the model and the optimizer, and return the losses of the updates done so far."""
     try:
         tensors = load_file(path)
     except (SafetensorError, OSError):
         raise AttriflowError(f"The checkpoint {path} is damaged. Delete it to train from the start.") from None
     with torch.no_grad():
-        for name, tensor in _changing(model).items():
+        for name, tensor in _changing_tensors(model).items():
             tensor.copy_(tensors[f"model/{name}"])
     state: dict[int, dict[str, torch.Tensor]] = {}
     for key, tensor in tensors.items():

@@ -19,10 +19,13 @@ def label_loss(
     settings: Finetune,
     mixed_precision: bool = False,
 ) -> Iterator[tuple[Callable[[list[int]], torch.Tensor], list[int]]]:
-    """Yield the summed cross-entropy of the class logits for given indices, and each prompt's length."""
+    """Set `clf` up for training, and yield its loss function and each prompt's length in tokens.
+
+    The loss function takes indices of `texts`, and returns the summed cross-entropy of their class logits.
+    """
     encoded = [clf.prompter.encode(text) for text in texts]
     warn_of_cuts([prompt.words_cut for prompt in encoded], clf.prompter.max_tokens, "training input")
-    shared = clf.share_prefix
+    shared_prefix_before = clf.share_prefix
     if settings.gradient_checkpointing:
         clf.share_prefix = False  # Recomputation cannot replay a cache.
         clf.model.activation_checkpointing_enable()
@@ -30,17 +33,18 @@ def label_loss(
 
     def summed_loss(indices: list[int]) -> torch.Tensor:
         batch = [encoded[index] for index in indices]
-        skipped = clf.shared_prefix_length(batch)
+        prefix_length = clf.shared_prefix_length(batch)
         with torch.autocast(clf.device.type, torch.bfloat16) if mixed_precision else nullcontext():
             # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
-            logits = clf.forward(batch, prefix=clf.compute_prefix(batch[0].ids[:skipped]) if skipped else None)
+            prefix = clf.compute_prefix(batch[0].ids[:prefix_length]) if prefix_length else None
+            logits = clf.forward(batch, prefix=prefix)
         targets = torch.tensor([labels[index] for index in indices], device=clf.device)
         return torch.nn.functional.cross_entropy(logits.double(), targets, reduction="sum")
 
     try:
-        yield summed_loss, [len(one.ids) for one in encoded]
+        yield summed_loss, [len(prompt.ids) for prompt in encoded]
     finally:
         clf.forget()
-        clf.share_prefix = shared
+        clf.share_prefix = shared_prefix_before
         if settings.gradient_checkpointing:
             clf.model.activation_checkpointing_disable()

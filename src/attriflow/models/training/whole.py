@@ -24,7 +24,10 @@ def finetune(
     checkpoint: Path | None = None,
     progress: Progress = lambda done, total: None,
 ) -> list[float]:
-    """Train `clf` in place, in float32, and return the loss curve. A bfloat16 model computes in mixed precision."""
+    """Train all the weights of `clf` in place, and return the loss of each update.
+
+    The weights are held in float32 meanwhile. A bfloat16 model computes in mixed precision.
+    """
     mixed = clf.dtype == torch.bfloat16
     with label_loss(clf, texts, labels, settings, mixed) as (loss, lengths), in_float32(clf.model.parameters()):
         clf.model.requires_grad_(True)
@@ -32,7 +35,8 @@ def finetune(
 
 
 def save(clf: TextClassifier, folder: Path, card: dict[str, object]) -> None:
-    """An ordinary transformers folder, with the prompt and labels that the model was trained for."""
+    """Save `clf` as an ordinary transformers folder, with a `card` that records the prompt and labels of its
+    training."""
     if clf.label_ids is None:
         clf.model.config.id2label = dict(enumerate(clf.labels_in_head_order))
         clf.model.config.label2id = {label: index for index, label in enumerate(clf.labels_in_head_order)}
