@@ -171,9 +171,10 @@ class Check:
     def against_the_cpu(self, folder):
         """Load small models in float64 on both devices, and check that their scores and training agree closely."""
         prompted = {"prompt": tiny.PROMPT, "labels": tiny.LABELS}
+        load_text = partial(attriflow.load_text_classifier, layers=None if self.real_sizes else 2)
         loaders = {
-            "llama": partial(attriflow.load_text_classifier, tiny.text_folder(folder, "llama"), **prompted),
-            "bert": partial(attriflow.load_text_classifier, tiny.text_folder(folder, "bert")),
+            "llama": partial(load_text, tiny.text_folder(folder, "llama"), **prompted),
+            "bert": partial(load_text, tiny.text_folder(folder, "bert")),
             **{
                 architecture: partial(attriflow.load_image_classifier, tiny.image_folder(folder, architecture))
                 for architecture in ("vit", "resnet")
@@ -181,7 +182,8 @@ class Check:
         }
         for name, load in loaders.items():
             pair = [load(device=device, dtype="float64") for device in ("cpu", self.device)]
-            inputs = tiny.TEXTS[:3] if pair[0].inputs == "text" else [tiny.picture(0)]
+            texts = tiny.TEXTS[:3] if self.real_sizes else tiny.TEXTS[:2]
+            inputs = texts if pair[0].inputs == "text" else [tiny.picture(0)]
             for method in built_in(pair[0].inputs):
                 self.step(f"small {name}", f"{method} = CPU", partial(same_scores, pair, inputs, method))
         pair = [

@@ -86,11 +86,12 @@ def test_texts_and_pairs_in_one_batch_get_each_heads_own_logits(tmp_path, family
     has_segments = family not in ("llama", "qwen3", "gpt2")
     folder = saved(tmp_path, family, HEADS[family], tokenizer=tiny.pair_tokenizer(has_segments))
     clf, inputs = attriflow.load_text_classifier(folder, device="cpu"), [*TEXTS, *PAIRS]
-    expected = own_logits(*loaded(folder), inputs)
+    reference = loaded(folder)
+    expected = own_logits(*reference, inputs)
     np.testing.assert_allclose(clf.logits(inputs), expected, atol=1e-5)
     np.testing.assert_allclose(clf.logits([{"premise": a, "hypothesis": b} for a, b in PAIRS]), expected[3:], atol=1e-5)
     (found,) = attriflow.explain(clf, PAIRS[:1], method="occlusion", target=1)
-    without = own_logits(*loaded(folder), [("the phone was", "awful")])[0]
+    without = own_logits(*reference, [("the phone was", "awful")])[0]
     assert found.scores[3] == pytest.approx(np.diff(expected[3] - without).item(), abs=1e-4)
     assert found.fields == ["text"] * 4 + ["text_pair"] and found.spans[-1] == (0, 5)
 
@@ -268,18 +269,22 @@ def test_a_change_to_the_model_between_two_calls_shows(load, change):
     np.testing.assert_allclose(outputs, torch.stack(rows).diff()[:, 0], atol=1e-4)
 
 
+@pytest.fixture(scope="module", params=["omenn", "integrated_gradients", "chefer"])
+def plain_explanations(request, load):
+    """A method's name, and its explanations in no special context."""
+    return request.param, attriflow.explain(load("gpt2", head=True), TEXTS, method=request.param)
+
+
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
-@pytest.mark.parametrize("method", ["omenn", "integrated_gradients", "chefer"])
-def test_a_model_in_memory_works_in_any_context_and_is_left_as_it_was(models, load, context, method):
+def test_a_model_in_memory_works_in_any_context_and_is_left_as_it_was(models, load, context, plain_explanations):
+    method, plain = plain_explanations
     model, tokenizer = loaded(tiny.text_folder(models, "gpt2", True))
     before = copy.deepcopy(model.train())
     with context():
-        found = attriflow.explain(attriflow.load_text_classifier(model, tokenizer=tokenizer), TEXTS, method=method)
-        again = attriflow.explain(load("gpt2", head=True), TEXTS, method=method)
-    for one, other, expected in zip(
-        found, again, attriflow.explain(load("gpt2", head=True), TEXTS, method=method), strict=True
-    ):
-        np.testing.assert_allclose([one.scores, other.scores], [expected.scores] * 2, atol=1e-5)
+        in_memory = attriflow.explain(attriflow.load_text_classifier(model, tokenizer=tokenizer), TEXTS, method=method)
+        from_files = attriflow.explain(load("gpt2", head=True), TEXTS, method=method)
+    for first, second, expected in zip(in_memory, from_files, plain, strict=True):
+        np.testing.assert_allclose([first.scores, second.scores], [expected.scores] * 2, atol=1e-5)
     assert model.config.to_dict() == before.config.to_dict() and all(module.training for module in model.modules())
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)

@@ -144,7 +144,9 @@ def small_device(clf, monkeypatch, rows):
 
 @pytest.mark.parametrize("method", ["omenn", "integrated_gradients", "dmdintel"])
 def test_a_batch_size_that_ran_out_of_memory_is_not_tried_again(load, monkeypatch, method):
-    clf, texts = load("gpt2"), [f"the {word} was great" for word in tiny.FILLER] * 3
+    clf, texts = load("gpt2"), [f"the {word} was great" for word in tiny.FILLER]
+    if method != "integrated_gradients":  # Its batches hold one text's steps, so more texts would not enlarge them.
+        texts *= 3
     clf.share_beginnings, options = False, {"layer": 2} if method == "dmdintel" else {}
     expected = attriflow.explain(clf, texts, method=method, options=options)
     refused = small_device(clf, monkeypatch, 3)
@@ -157,7 +159,8 @@ def test_a_batch_size_that_ran_out_of_memory_is_not_tried_again(load, monkeypatc
 
 def test_training_goes_on_with_smaller_passes_and_the_same_losses(load, monkeypatch):
     data, settings = (tiny.TEXTS * 8, [0, 1] * 20), Finetune(learning_rate=1e-2)
-    expected, clf = lora.finetune(load(dtype="float64"), *data, settings, 0), load(dtype="float64")
+    expected = lora.finetune(load(dtype="float64", layers=2), *data, settings, 0)
+    clf = load(dtype="float64", layers=2)
     refused = small_device(clf, monkeypatch, 4)
     with pytest.warns(NotRepeatableWarning, match="ran out of memory"):
         np.testing.assert_allclose(lora.finetune(clf, *data, settings, 0), expected, atol=1e-5)

@@ -41,7 +41,7 @@ def test_trees_spell_every_prompt_within_the_limit(seed):
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("family", packing.FAMILIES)
 def test_shared_beginnings_give_each_prompts_own_logits_from_fewer_tokens(load, family, attention):
-    clf = load(family, dtype="float64")
+    clf = load(family, dtype="float64", layers=2)
     clf.model.set_attn_implementation(attention)
     lora.add_lora(clf, Finetune(), seed=0)
     tiny.like_trained(clf.model)

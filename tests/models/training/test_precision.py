@@ -33,8 +33,9 @@ def trained_dtypes(clf, seen):
     [(lora, "bert", True), (lora, "gpt2", True), (lora, "llama", False), (whole, "distilbert", True)],
 )
 def test_a_half_precision_text_model_trains_as_a_float32_one_does(load, trainer, family, head, dtype):
-    half, seen, settings = load(family, head, dtype=dtype), set(), Finetune(epochs=2, learning_rate=1e-3)
-    for clf in (half, full := load(family, head)):
+    half, full = load(family, head, dtype=dtype, layers=2), load(family, head, layers=2)
+    seen, settings = set(), Finetune(epochs=2, learning_rate=1e-3)
+    for clf in (half, full):
         for module in clf.model.modules():
             module.p = 0.0 if isinstance(module, torch.nn.Dropout) else None
     losses = trainer.finetune(half, *DATA, settings, 0, progress=trained_dtypes(half, seen))
@@ -86,7 +87,7 @@ def scores_of(network, family, method):
 @pytest.mark.parametrize("method", ["omenn", "occlusion", "gradient_x_input"])
 @pytest.mark.parametrize("has_adapter", [False, True])
 def test_a_model_from_a_mixed_precision_trainer_is_explained_as_the_plain_one(method, has_adapter):
-    network = tiny.text_model("bert")
+    network = tiny.text_model("bert", num_hidden_layers=2)
     if has_adapter:
         network = tiny.like_trained(peft.get_peft_model(network, peft.LoraConfig(task_type="SEQ_CLS")))
     expected = scores_of(network, "bert", method)

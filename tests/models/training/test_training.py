@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tiny
@@ -31,7 +33,7 @@ def test_an_adapter_learns_and_loads_back_merged_or_not(load, models, tmp_path, 
 
 def test_prefix_sharing_checkpointing_and_accumulation_change_no_loss(load):
     def losses(share_prefix=True, **settings):
-        clf = load(dtype="float64")
+        clf = load(dtype="float64", layers=2)
         clf.share_prefix = share_prefix
         return finetune(clf, *DATA, Finetune(learning_rate=1e-2, **settings), seed=0)
 
@@ -41,6 +43,7 @@ def test_prefix_sharing_checkpointing_and_accumulation_change_no_loss(load):
 
 
 def test_training_resumes_exactly_after_pre_emption(load, tmp_path):
+    load = partial(load, layers=2)
     settings, checkpoint, steps = Finetune(epochs=2, checkpoint_seconds=0), tmp_path / "checkpoint", []
 
     def pre_empt(done, total):
@@ -93,6 +96,7 @@ def test_whole_training_moves_every_layer_and_saves_an_ordinary_model(load, tmp_
 
 def test_whole_training_equals_a_plain_loop_and_resumes_exactly(load, tmp_path):
     settings = Finetune(method="whole", batch_size=48, epochs=2, learning_rate=1e-3, checkpoint_seconds=0)
+    load = partial(load, layers=2)
     plain = load(dtype="float64")
     optimizer, expected = torch.optim.AdamW(plain.model.requires_grad_(True).parameters(), 1e-3, weight_decay=0), []
     for _ in range(2):
