@@ -35,6 +35,6 @@ class Response:
     """The ids of the prompt's last tokens that merge into the response's first token, such as a closing space. They
     are dropped from the prompt."""
     place: Span | None = None
-    """For an answer that is extracted from a context: its characters in that context."""
+    """The characters of an extracted answer within its context. None for a generated response."""
     window_start: int = 0
-    """For an extracted answer: the context's character at which the window that holds the answer begins."""
+    """The offset in the context at which the window that holds an extracted answer begins."""

@@ -71,7 +71,7 @@ def in_mid_text(tokenize: Tokenize, text: str) -> list[Piece]:
 
 
 def _shifted(pieces: list[Piece], characters: int) -> list[Piece]:
-    """The same tokens, with their offsets moved this many characters towards the start."""
+    """The `pieces` with their offsets moved this many characters towards the start of the text."""
     return [(token, (max(start - characters, 0), max(end - characters, 0))) for token, (start, end) in pieces]
 
 
