@@ -17,7 +17,7 @@ from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading.pretrained import context_length, read_config, read_tokenizer, read_weights
 from attriflow.models.running.devices import pick_device
-from attriflow.models.running.runtime import checked_logits, full_precision, pick_dtype
+from attriflow.models.running.runtime import cache_keyword, checked_logits, full_precision, pick_dtype
 
 _REQUEST = (
     "Text: {{text}}\n\nThe class of this text is '{label}', out of: {labels}. List up to {count} words of the text "
@@ -116,6 +116,7 @@ class _Answer:
         self._pending_ids = ids
         self._tokens_left = limit - len(ids)
         self._cache = None
+        self._cache_keyword = cache_keyword(model)
 
     def add(self, token: int) -> None:
         self._pending_ids.append(token)
@@ -129,8 +130,8 @@ class _Answer:
         if self._pending_ids:
             ids = torch.tensor([self._pending_ids], device=self._model.device)
             with full_precision():
-                output = self._model(input_ids=ids, past_key_values=self._cache, use_cache=True)
-            self._cache, self._pending_ids = output.past_key_values, []
+                output = self._model(input_ids=ids, use_cache=True, **{self._cache_keyword: self._cache})
+            self._cache, self._pending_ids = getattr(output, self._cache_keyword), []
             self._next_log_probabilities = log_softmax(checked_logits(output.logits[0, -1]))
         return float(logsumexp(self._next_log_probabilities[tokens]))
 

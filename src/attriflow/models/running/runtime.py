@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from inspect import signature
 from types import FunctionType
 
 import numpy as np
@@ -168,3 +169,8 @@ class ComputeIn(torch.overrides.TorchFunctionMode):
         if isinstance(value, Tensor) and value.is_floating_point() and value.itemsize < self.wide.itemsize:
             return value.to(self.wide)
         return value
+
+
+def cache_keyword(model: torch.nn.Module) -> str:
+    """The name under which a decoder takes and returns its key-value cache. Remote code still uses the older name."""
+    return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"

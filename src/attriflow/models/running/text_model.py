@@ -25,6 +25,7 @@ from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.quantised import no_gradient_error, quantised_layer
 from attriflow.models.running.runtime import (
     ComputeIn,
+    cache_keyword,
     checked_logits,
     evaluating,
     has_foreign_hooks,
@@ -63,9 +64,8 @@ class TextModel(ABC):
         self.model, self.prompter, self.is_prompted = model, prompter, is_prompted
         self.share_prefix = is_prompted
         """Whether the tokens with which every prompt begins may be computed once and then read from a cache."""
-        # Models that ship their own code still use the older name.
         keywords = signature(without_adapter(model).forward).parameters
-        self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"
+        self._cache_keyword = cache_keyword(without_adapter(model))
         self._longrope_threshold = _longrope_threshold(model.config.get_text_config())
         self._has_cache = is_prompted or "use_cache" in keywords
         self.calibrations: dict[Hashable, object] = {}
