@@ -1,4 +1,4 @@
-"""The errors that a user can cause."""
+"""The errors and warnings that a user can cause, and helpers for wording them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,15 +16,15 @@ class UnsupportedError(AttriflowError):
 
 
 class AttriflowWarning(UserWarning):
-    """The result stands, but the user should know this about it."""
+    """A warning that the user should know something about a result, though the result stands."""
 
 
 class NotRepeatableWarning(AttriflowWarning):
-    """The same seed may give other weights next time."""
+    """A warning that training is not deterministic here, so the same seed may give other weights next time."""
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the nearest valid name, or all of them."""
+    """A sentence that offers the name in `known` that is nearest to the wrong `name`, or else lists the known names."""
     names = sorted(set(map(str, known)))
     if near := get_close_matches(str(name), names, n=1, cutoff=0.6):
         return f"Did you mean '{near[0]}'?"
@@ -40,24 +40,26 @@ def require_type(name: str, value: object, allowed: type | UnionType, expected: 
 
 
 def require_count(name: str, value: object) -> None:
+    """Refuse a public function's argument unless it is a positive whole number."""
     if not isinstance(value, Integral) or int(value) < 1:
         raise AttriflowError(f"{name} must be a positive whole number, not {value!r:.60}.")
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, for quoting in one of ours."""
+    """The first line of an error's message, shortened, for quoting a library's error in one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
 
 
 def describe_os_error(error: OSError) -> str:
+    """An operating system's error as one sentence, which starts with its file if it has one."""
     place = f"{error.filename}: " if error.filename else ""
     return f"{place}{error.strerror or first_line(error)}."
 
 
 @contextmanager
 def at_place(place: str) -> Iterator[None]:
-    """Say where the errors of this block have happened."""
+    """Put `place`, such as a file or an example, before the message of any `AttriflowError` that the block raises."""
     try:
         yield
     except AttriflowError as error:

@@ -1,7 +1,8 @@
-"""Hashing files, and writing them so that a killed process leaves none half-written."""
+"""Hashing, reading and writing files. A killed process leaves no file half-written."""
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -15,7 +16,10 @@ _NOTES = re.compile(r"(readme|licen[cs]e)(\.txt)?|.*(\.(md|log|out|err|pyc)|~)",
 
 
 def is_note(file: Path) -> bool:
-    """In the folder of a model or a data set, no job reads such a file, and no hash counts it."""
+    """Whether a file is a note, such as a README, a log or a backup.
+
+    In the folder of a model or a data set, no job reads such a file, and no hash counts it.
+    """
     return bool(_NOTES.fullmatch(file.name))
 
 
@@ -25,12 +29,13 @@ def sha256_file(path: Path) -> str:
 
 
 def portable(path: str) -> str:
-    """A path as it is stored: from the working directory if it lies below that, so that the folder can move."""
+    """A path in the form that is stored: relative to the working directory if it lies below that, so both can move."""
     here = Path.cwd()
     return f"./{Path(path).relative_to(here).as_posix()}" if Path(path).is_relative_to(here) else path
 
 
 def canonical_json(value: object) -> str:
+    """JSON with sorted keys and no spaces, so that equal values give equal text."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
 
 
@@ -56,24 +61,26 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file whole or not at all, and create its folder if need be."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def plain(value: object) -> Any:
-    """`value` in JSON's own types, with null for NaN and infinity."""
+    """`value` converted to JSON's types: arrays become lists, NaN and infinity None, and unknown objects strings."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, float) and not abs(value) < float("inf"):
+    if isinstance(value, float) and not math.isfinite(value):
         return None
     return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write `value` as indented JSON, whole or not at all, after converting it with `plain`."""
     write_text(path, json.dumps(plain(value), indent=1, ensure_ascii=False) + "\n")
 
 

@@ -1,11 +1,20 @@
 """Sizes beyond which input is refused at once. Each lies well above real use."""
 
 TEXT_CHARACTERS = 100_000
+"""The most characters in one input text."""
 IMAGE_PIXELS = 100_000_000
+"""The most pixels in one picture."""
 FILE_BYTES = 8 * 2**30
+"""The size of the largest data file."""
 CONFIG_BYTES = 2**20
+"""The size of the largest YAML file."""
 JOBS = 50_000
+"""The most jobs in one study."""
 REPEATS = 100
+"""The most times that a method may explain each example."""
 ARCHIVE_BYTES = 16 * 2**30
+"""The size of the largest study archive, once unpacked."""
 ARCHIVE_FILES = 200_000
+"""The most files in a study archive."""
 ARCHIVE_ROWS = 500_000_000
+"""The most rows in all the Parquet tables of a study archive together."""

@@ -6,27 +6,30 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 
 from attriflow.errors import AttriflowError
 from attriflow.registry import LOADING, blaming
 
 _PACKAGE = Path(__file__).resolve().parent
-_folders: set[Path] = set()
-"""Of the plug-ins that this process has loaded."""
+_plugin_folders: set[Path] = set()
+"""The folders of the plug-ins that this process has loaded."""
 
 
 def load_plugin(path: Path) -> None:
-    """Run the file, whose decorators register what it defines. It can import the modules beside it."""
+    """Run a plug-in file, whose decorators register its methods and metrics. It can import the modules beside it."""
     if not path.is_file():
         raise AttriflowError(f"The plug-in {path} does not exist. Check its path.")
-    folder, source = path.resolve().parent, path.read_bytes()
-    _folders.add(folder)
-    # Last, so that a user's `random.py` hides nothing.
+    folder = path.resolve().parent
+    source = path.read_bytes()
+    _plugin_folders.add(folder)
+    # The folder goes last on the import path, so that a user's `random.py` hides nothing.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     sys.dont_write_bytecode = True  # The user's folder is not ours to write to.
     name = "attriflow_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
-    module = sys.modules[name] = type(sys)(name)
+    module = ModuleType(name)
+    sys.modules[name] = module
     module.__file__ = str(path)
     loading = LOADING.set(str(path))
     try:
@@ -39,17 +42,17 @@ def load_plugin(path: Path) -> None:
 def imported_user_modules(plugin: Path) -> list[Path]:
     """The files in or below a loaded plug-in's folder that it imports, directly or not."""
     plugin = plugin.resolve()
-    found, waiting = {plugin}, [plugin]
+    reached, waiting = {plugin}, [plugin]
     while waiting:
-        for imported in _imported(waiting.pop(), plugin.parent):
+        for imported in _imported_paths(waiting.pop(), plugin.parent):
             files = set(imported.rglob("*.py")) if imported.is_dir() else {imported}
-            waiting += files - found
-            found |= files
-    return sorted(found - {plugin})
+            waiting += files - reached
+            reached |= files
+    return sorted(reached - {plugin})
 
 
-def _imported(file: Path, folder: Path) -> Iterator[Path]:
-    """The modules and whole packages that this file names, also inside functions."""
+def _imported_paths(file: Path, folder: Path) -> Iterator[Path]:
+    """The files and package folders in or below `folder` that `file` imports, also inside its functions."""
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (SyntaxError, ValueError):
@@ -59,14 +62,18 @@ def _imported(file: Path, folder: Path) -> Iterator[Path]:
             yield file.parents[node.level - 1]
         elif isinstance(node, ast.ImportFrom | ast.Import):
             names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            yield from (place for name in names for place in _places(name.partition(".")[0], folder))
+            yield from (location for name in names for location in _user_module_paths(name.partition(".")[0], folder))
 
 
-def _places(name: str, folder: Path) -> Iterator[Path]:
+def _user_module_paths(name: str, folder: Path) -> Iterator[Path]:
+    """The file or folders of the top-level module `name`, if it is the user's code in or below the plug-in's `folder`.
+
+    Raises an error if another plug-in's folder has a module of the same name, which Python would import in its place.
+    """
     spec = None if name == _PACKAGE.name else PathFinder.find_spec(name)
-    for place in map(Path, (spec.submodule_search_locations or [spec.origin or ""]) if spec else ()):
-        is_installed = folder.name == "site-packages" or "site-packages" in place.parts[len(folder.parts) :]
-        if place.absolute().is_relative_to(folder) and not is_installed and name not in sys.stdlib_module_names:
-            yield place.absolute()
-        elif place.parent in _folders and (folder / place.name).exists() and not is_installed:
-            raise AttriflowError(f"The plug-ins in {folder} and {place.parent} both import a '{name}'. Rename one.")
+    for location in map(Path, (spec.submodule_search_locations or [spec.origin or ""]) if spec else ()):
+        is_installed = folder.name == "site-packages" or "site-packages" in location.parts[len(folder.parts) :]
+        if location.absolute().is_relative_to(folder) and not is_installed and name not in sys.stdlib_module_names:
+            yield location.absolute()
+        elif location.parent in _plugin_folders and (folder / location.name).exists() and not is_installed:
+            raise AttriflowError(f"The plug-ins in {folder} and {location.parent} both import a '{name}'. Rename one.")

@@ -1,4 +1,4 @@
-"""Seeds derived from coordinates, so that no result depends on order or neighbours."""
+"""Random seeds that are derived from what a draw is for, so that no result depends on what was computed before it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,20 +9,26 @@ from attriflow.files import sha256_json
 
 
 def derive_seed(*coordinates: object) -> int:
+    """A seed that depends only on `coordinates`, such as the study's seed, a method's name and an example."""
     return int(sha256_json(coordinates)[:15], 16)
 
 
 def derive_rng(*coordinates: object) -> np.random.Generator:
+    """A NumPy generator whose seed depends only on `coordinates`."""
     return np.random.default_rng(derive_seed(*coordinates))
 
 
 def repeat_names(repeats: int) -> list[str]:
-    """The variants that hold a method's further draws. Its first draw is `main`."""
+    """The names of the variants that hold a method's repeats, from `repeat-2` on. The first run is the variant
+    `main`."""
     return [f"repeat-{number}" for number in range(2, repeats + 1)]
 
 
 def seed_of_draw(seed: int, variant: str, repeats: int) -> int:
-    """Other variants share the first draw, so that only their options differ."""
+    """The seed for one variant of a method.
+
+    Each repeat gets a seed of its own. All other variants share `seed` with `main`, so that only their options differ.
+    """
     return derive_seed(seed, variant) if variant in repeat_names(repeats) else seed
 
 

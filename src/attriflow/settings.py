@@ -10,6 +10,8 @@ from attriflow.errors import AttriflowError, suggest
 
 
 class Settings(BaseModel):
+    """The base class of all that a user configures. Unknown keys are refused, and a field's docstring describes it."""
+
     model_config = ConfigDict(
         extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
@@ -19,7 +21,10 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def validate(model: type[S], values: object, place: str, context: object = None) -> S:
-    """Build `model`, or raise an error that names each wrong key and the nearest valid one."""
+    """Build `model` from `values`, or raise an error that names each wrong key and the nearest valid one.
+
+    Each line of the error starts with `place`. Pydantic hands `context` to the model's validators.
+    """
     try:
         return model.model_validate(values, context=context)
     except ValidationError as error:
@@ -29,6 +34,7 @@ def validate(model: type[S], values: object, place: str, context: object = None)
 
 
 def nested_models(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The Pydantic models within a type annotation, such as `Dataset` in `dict[str, Dataset]`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
@@ -36,6 +42,7 @@ def nested_models(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _describe(model: type[BaseModel], fault: Any) -> str:
+    """One of Pydantic's errors about `model` as a sentence for the user."""
     location = fault["loc"]
     # For a union, pydantic adds the name of each member that it tried.
     key = ".".join(str(part) for part in location if not re.search(r"\[|^constrained-", str(part)))
@@ -54,6 +61,7 @@ def _describe(model: type[BaseModel], fault: Any) -> str:
 
 
 def _model_at(model: type[BaseModel], location: tuple[Any, ...]) -> type[BaseModel]:
+    """The class of the settings that lie at the path of keys `location` within `model`."""
     for part in location:
         if part in model.model_fields:
             model = next(nested_models(model.model_fields[part].annotation), model)

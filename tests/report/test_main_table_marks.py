@@ -12,15 +12,15 @@ from attriflow.report.robustness import Mark
 def test_a_verdict_that_weakens_or_reverses_has_its_letter(monkeypatch):
     stands = {"holds": ("beats", ""), "weakens": ("beats", "a"), "depends": ("worse", "B"), "open": ("unclear", "A")}
     cells = {
-        name: Cell(1, 0, 2, found, 20, 0, Mark(name, letters, ""), "this model")
-        for name, (found, letters) in stands.items()
+        name: Cell(1, 0, 2, verdict, 20, 0, Mark(name, letters, ""), "this model")
+        for name, (verdict, letters) in stands.items()
     }
-    monkeypatch.setattr(main_table, "column_of", lambda *_: Column("", "higher", cells, None))
+    monkeypatch.setattr(main_table, "build_column", lambda *_: Column("", "higher", cells, None))
     rows = pd.DataFrame({"dataset": "d", "model": "m", "metric": "x", "method": list(cells)})
     tests = pd.DataFrame(columns=["against", "verdict"])
     study = SimpleNamespace(ours=None)
     content = SimpleNamespace(means=lambda **_: rows, rows=lambda *_, **__: tests, shown=str, study=study)
-    column = main_table._column(content, rows)
+    column = main_table._model_column(content, rows)
     marked = [name for name, cell in cells.items() if r"\mathrm{u}" in typesetting.cell_text(column, cell)]
     assert marked == ["weakens", "depends"]
 

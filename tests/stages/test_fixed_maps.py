@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attriflow.stages import measuring, result_files
+from attriflow.stages.collecting import measurements
+from attriflow.stages.common import result_files
 
 
 def explain_job(folder, method, maps, first=0):
@@ -16,8 +17,8 @@ def explain_job(folder, method, maps, first=0):
         for number, scores in enumerate(maps, first)
     ]
     pq.write_table(pa.Table.from_pylist(rows, result_files.ATTRIBUTION_SCHEMA), folder / result_files.ATTRIBUTIONS)
-    record = SimpleNamespace(method=method, seed=0, spec={"rows": [first, first + len(maps)]})
-    return SimpleNamespace(folder=folder, record=record)
+    provenance = SimpleNamespace(method=method, seed=0, spec={"rows": [first, first + len(maps)]})
+    return SimpleNamespace(folder=folder, provenance=provenance)
 
 
 def test_a_fixed_map_is_found_across_shards(tmp_path):
@@ -25,4 +26,4 @@ def test_a_fixed_map_is_found_across_shards(tmp_path):
     fixed = [scale * varied[0] for scale in (1, 2, 3, 4)]
     jobs = [explain_job(tmp_path, "fixed", fixed[first : first + 2], first) for first in (0, 2)]
     jobs += [explain_job(tmp_path, "varied", varied), explain_job(tmp_path, "centre_control", fixed)]
-    assert measuring._fixed_maps(jobs) == ["fixed"]
+    assert measurements._fixed_maps(jobs) == ["fixed"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from attriflow.methods.explanation import Explanation
-from attriflow.stages import result_files
+from attriflow.stages.common import result_files
 
 
 @pytest.mark.parametrize("scale", [1, 1e-60, 1e60])

@@ -1,60 +1,121 @@
-"""A data set's variants and sweeps, each against the setting that was chosen beforehand."""
+"""A data set's variants and sweeps by the main metric, each compared with the setting that was chosen beforehand."""
 
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
+from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
-from attriflow.report.blocks import Grid
+from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, number, with_interval
-from attriflow.report.figures import file_name
+from attriflow.report.figures import Figures, file_name, new_axes, shortened
 from attriflow.views.latex import breakable
 
 _HEADER = ["Model", "Method", "Setting", "Mean", "Difference", "Verdict"]
-_OF_VARIANT = {"a": "worse", "b": "better", "undecided": "unclear"}
+_VARIANT_VERDICTS = {"a": "worse", "b": "better", "undecided": "unclear"}
+"""The verdict on a variant, by the column `better` of `comparisons.csv`, where `a` is the main variant."""
+_SWEEP_NOTE = (
+    "Means with 95% intervals. Each value is set against the first, paired by example and seed, with Holm's correction "
+    "over the values. These are test examples, so a value that is picked here is tuned on them. "
+    "Hollow points are flagged. sweeps.csv has every metric."
+)
 
 
 def section(content: Content, dataset: str, tables: Path) -> Grid | None:
-    """By the leading metric. Its LaTeX is written too."""
-    for metric in content.headline_metrics(dataset)[:1]:
-        if rows := [*_variants(content, dataset, metric), *_sweeps(content, dataset, metric)]:
-            direction = content.metrics[dataset][metric].direction
-            caption = (
-                f"Ablations on {content.shown(dataset)}: {content.metric_shown(dataset, metric)}, where {direction} is "
-                "better. Each setting less the first of its group, paired, with a 95% interval. Verdicts have Holm's "
-                f"correction within a sweep, or over all variants in the main table's metric.{content.caveats(dataset)}"
-            )
-            grid = Grid(caption, _HEADER, rows)
-            latex = tex.plain_table(grid, breakable(caption), tex.label_of(dataset, "ablations"))
-            (tables / f"{file_name(dataset, 'ablations')}.tex").write_text(latex, "utf-8")
-            return grid
-    return None
+    """The table of all a data set's variants and sweeps, or None if it has neither. Its LaTeX goes into `tables`."""
+    metric = content.main_metric(dataset)
+    if metric is None:
+        return None
+    rows = [*_variant_rows(content, dataset, metric), *_sweep_rows(content, dataset, metric)]
+    if not rows:
+        return None
+    direction = content.metrics[dataset][metric].direction
+    caption = (
+        f"Ablations on {content.shown(dataset)}: {content.metric_shown(dataset, metric)}, where {direction} is "
+        "better. Each setting less the first of its group, paired, with a 95% interval. Verdicts have Holm's "
+        f"correction within a sweep, or over all variants in the main table's metric.{content.caveats(dataset)}"
+    )
+    grid = Grid(caption, _HEADER, rows)
+    latex = tex.plain_table(grid, breakable(caption), tex.table_label(dataset, "ablations"))
+    (tables / f"{file_name(dataset, 'ablations')}.tex").write_text(latex, "utf-8")
+    return grid
 
 
-def _variants(content: Content, dataset: str, metric: str) -> Iterator[list[str]]:
-    means = content.rows("summary", dataset=dataset, metric=metric, **{"class": "all"})
-    mean = means.set_index(["model", "method", "variant"])["mean"]
+def _variant_rows(content: Content, dataset: str, metric: str) -> Iterator[list[str]]:
+    summary = content.rows("summary", dataset=dataset, metric=metric, **{"class": "all"})
+    means = summary.set_index(["model", "method", "variant"])["mean"]
     pairs = content.rows("comparisons", dataset=dataset, metric=metric).query("variant_b != 'main'")
-    for (model, method), own in pairs.groupby(["model", "method_a"], sort=False):
-        yield [content.shown(model), content.shown(method), "main", number(mean[model, method, "main"]), "", ""]
-        for row in own.itertuples():
+    for (model, method), method_pairs in pairs.groupby(["model", "method_a"], sort=False):
+        yield [content.shown(model), content.shown(method), "main", number(means[model, method, "main"]), "", ""]
+        for row in method_pairs.itertuples():
             difference = with_interval(-row.difference, -row.ci_high, -row.ci_low)
-            verdict = NO_VERDICT if pd.notna(row.flag) else _OF_VARIANT[row.better]
-            yield ["", "", row.variant_b, number(mean[model, method, row.variant_b]), difference, verdict]
+            verdict = NO_VERDICT if pd.notna(row.flag) else _VARIANT_VERDICTS[row.better]
+            yield ["", "", row.variant_b, number(means[model, method, row.variant_b]), difference, verdict]
 
 
-def _sweeps(content: Content, dataset: str, metric: str) -> Iterator[list[str]]:
+def _sweep_rows(content: Content, dataset: str, metric: str) -> Iterator[list[str]]:
     for row in content.rows("sweeps", dataset=dataset, metric=metric).itertuples():
-        setting = [f"{row.setting}: {row.value}", number(row.mean)]
+        setting, mean = f"{row.setting}: {row.value}", number(row.mean)
         if pd.isna(row.against):
-            yield [content.shown(row.model), content.shown(row.method), *setting, "", ""]
+            yield [content.shown(row.model), content.shown(row.method), setting, mean, "", ""]
         else:
-            yield [
-                "",
-                "",
-                *setting,
-                with_interval(row.difference, row.difference_low, row.difference_high),
-                row.verdict,
-            ]
+            difference = with_interval(row.difference, row.difference_low, row.difference_high)
+            yield ["", "", setting, mean, difference, row.verdict]
+
+
+def sweep_panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
+    """A panel for each sweep on the data set, with its plot and its table of paired comparisons."""
+    metric = content.main_metric(dataset)
+    if metric is None:
+        return
+    all_rows = content.rows("sweeps", dataset=dataset, metric=metric)
+    # A swept model gets a line for each method, and a swept method a line for each model.
+    for swept, line_column in (("model", "method"), ("method", "model")):
+        for name, rows in all_rows[all_rows["swept"] == swept].groupby(swept, sort=False):
+            title = content.shown(str(name))
+            axes = _plot_sweep(title, rows, rows[line_column].map(content.shown), content.metric_shown(dataset, metric))
+            note = content.figure_note(dataset) if (rows["holds_for"] == THESE_MODELS_ONLY).any() else ""
+            yield Panel(
+                title=f"Sweep of {title}: {rows['setting'].iloc[0]}",
+                note=_SWEEP_NOTE + content.caveats(dataset),
+                pictures=[figures.save(axes, dataset, swept, str(name), "sweep", note=note)],
+                table=_sweep_grid(content.with_display_names(rows, dataset), line_column),
+            )
+
+
+def _plot_sweep(title: str, rows: pd.DataFrame, line_names: pd.Series, ylabel: str) -> Axes:
+    """Plot the means against the swept values, which are evenly spaced. `line_names` puts each row on a line."""
+    axes = new_axes(title, rows["setting"].iloc[0], ylabel)
+    values = list(rows["value"].unique())
+    if pd.to_numeric(rows["value"], errors="coerce").notna().all():
+        values.sort(key=float)
+    rows = rows.assign(name=line_names, x=rows["value"].map(values.index)).sort_values("x", kind="stable")
+    groups = rows.groupby("name", sort=False)
+    for shift, (name, points) in zip(np.linspace(-0.15, 0.15, len(groups) + 2)[1:], groups, strict=False):
+        x = points["x"] + shift
+        style = ":" if points["method"].isin(CONTROLS).all() else "-"
+        label = textwrap.fill(shortened(str(name), 60), 22)
+        (line,) = axes.plot(x, points["mean"], linestyle=style, linewidth=1, label=label)
+        axes.vlines(x, points["ci_low"], points["ci_high"], color=line.get_color(), linewidth=1)
+        faces = ["white" if pd.notna(flag) else line.get_color() for flag in points["flag"]]
+        axes.scatter(x, points["mean"], s=16, c=faces, edgecolors=line.get_color(), zorder=3)
+    axes.set_xticks(range(len(values)), values, fontsize=8 if len(values) < 7 else 6)
+    axes.set_position((0.15, 0.17, 0.47, 0.72))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2, fontsize=7)
+    return axes
+
+
+def _sweep_grid(rows: pd.DataFrame, line_column: str) -> Grid:
+    table = rows[[line_column, "value"]].assign(
+        mean=list(map(with_interval, rows["mean"], rows["ci_low"], rows["ci_high"])),
+        minus_the_first=list(map(with_interval, rows["difference"], rows["difference_low"], rows["difference_high"])),
+        verdict=rows["verdict"].fillna(""),
+        flag=rows["flag"].fillna(rows["why_no_verdict"]).fillna(""),
+    )
+    return Grid.from_frame(table)

@@ -1,4 +1,4 @@
-"""The top of the report: for each data set the answer, the overviews, and quality against cost."""
+"""What opens a data set's section: which methods beat the controls by each headline metric, and at what cost."""
 
 from collections.abc import Iterator
 
@@ -8,93 +8,107 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.declarations.metric import SECONDS
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import figures as draw
-from attriflow.report.blocks import Grid, View
+from attriflow.report.blocks import Grid, View, dataset_grid
 from attriflow.report.content import Content, with_interval
 from attriflow.report.figures import Figures, Picture
 from attriflow.report.overview import Overview
-from attriflow.report.ranking import advice, answer_sentence, flag_lines
-from attriflow.report.robustness import marks
+from attriflow.report.robustness import marks_by_method
+from attriflow.report.sentences import answer_sentence, flag_lines, size_to_settle
 from attriflow.report.symbols import symbol_of
 
 
 def opening(content: Content, dataset: str, overviews: list[Overview], figures: Figures) -> View:
-    by_model = {one.model: one for one in overviews}
+    """The view of a data set's overview tables, flags, cost plots and checks, and of how far its metrics agree."""
+    by_model = {table.model: table for table in overviews}
     return {
         "models": [
             {"name": content.shown(model), "table": by_model.get(model), "flags": flag_lines(content, dataset, model)}
             for model in content.models(dataset)
         ],
-        "costs": list(_costs(content, dataset, figures)),
-        "checks": [_check(content, dataset, metric) for metric in content.named(dataset, "check")],
-        "ranks": own_grid(content, "method_ranks", dataset),
-        "agreement": own_grid(content, "metric_agreement", dataset),
+        "costs": list(_cost_plots(content, dataset, figures)),
+        "checks": [_check_table(content, dataset, metric) for metric in content.metrics_in_roles(dataset, "check")],
+        "ranks": dataset_grid(content, "method_ranks", dataset),
+        "agreement": dataset_grid(content, "metric_agreement", dataset),
     }
 
 
-def own_grid(content: Content, table: str, dataset: str) -> Grid:
-    return Grid.of(content.displayed(content.rows(table, dataset=dataset).drop(columns="dataset"), dataset))
-
-
 def answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
-    verdicts, models = content.rows("verdicts", dataset=dataset, metric=metric), content.models(dataset)
+    """The view of one headline metric: a sentence on who beats the controls, each method's lead, and the plots."""
+    verdicts = content.rows("verdicts", dataset=dataset, metric=metric)
+    models = content.models(dataset)
     leads: dict[str, dict[str, View]] = {}
-    stands = {model: marks(content, dataset, model, metric, "verdict") for model in models}
+    marks = {model: marks_by_method(content, dataset, model, metric, "verdict") for model in models}
     for _, row in verdicts.sort_values("lead", ascending=False, kind="stable").iterrows():
-        note = {"unclear": f"to settle: {advice(row)}", NO_VERDICT: f"no verdict: {row['flag']}"}.get(row["verdict"])
+        note = {"unclear": f"to settle: {size_to_settle(row)}", NO_VERDICT: f"no verdict: {row['flag']}"}.get(
+            row["verdict"]
+        )
         lead = with_interval(row["lead"], row["ci_low"], row["ci_high"])
-        cell = {"lead": lead, "verdict": row["verdict"], "note": note, "mark": stands[row["model"]].get(row["method"])}
+        cell = {"lead": lead, "verdict": row["verdict"], "note": note, "mark": marks[row["model"]].get(row["method"])}
         cell["symbol"] = symbol_of(row["verdict"], row["holds_for"])
         leads.setdefault(row["method"], {})[row["model"]] = cell
     return {
         "metric": content.metric_shown(dataset, metric),
-        "about": content.metrics[dataset][metric].description,
+        "description": content.metrics[dataset][metric].description,
         "sentence": answer_sentence(content, dataset, metric),
-        "rows": [(content.shown(method), [own.get(model) for model in models]) for method, own in leads.items()],
+        "rows": [(content.shown(method), [cells.get(model) for model in models]) for method, cells in leads.items()],
         "pictures": list(_interval_plots(content, dataset, metric, figures)),
     }
 
 
 def _interval_plots(content: Content, dataset: str, metric: str, figures: Figures) -> Iterator[Picture]:
-    declared, rows = content.metrics[dataset][metric], content.means(dataset=dataset, metric=metric)
+    """For each model, a plot of the methods' means and intervals. All the plots share one scale."""
+    declared = content.metrics[dataset][metric]
+    rows = content.means(dataset=dataset, metric=metric)
     ends = rows[["mean", "ci_low", "ci_high"]]
     limits = (ends.min().min(), ends.max().max())
     for model in content.models(dataset):
-        own = _with_flags(content, rows[rows["model"] == model])
+        model_rows = _with_flags(content, rows[rows["model"] == model])
         label = content.metric_shown(dataset, metric)
-        axes = draw.intervals(content.shown(model), own, label, declared.direction, limits)
+        axes = draw.plot_intervals(content.shown(model), model_rows, label, declared.direction, limits)
         yield figures.save(axes, dataset, model, metric, note=content.figure_note(dataset, model))
 
 
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
-    place = ["dataset", "model", "metric", "method"]
-    rows = means.merge(content.tables["verdicts"][[*place, "verdict"]], "left", place)
-    # Controls have no verdict to read it from.
-    checked = [content.is_flagged(row.dataset, row.model, row.method, "main", row.metric) for row in rows.itertuples()]
-    is_flagged = (rows["verdict"] == NO_VERDICT) | pd.Series(checked, rows.index, bool)
+    """Rows of the summary with two more columns for plotting: `is_flagged`, and the method's display `name`."""
+    keys = ["dataset", "model", "metric", "method"]
+    rows = means.merge(content.tables["verdicts"][[*keys, "verdict"]], "left", keys)
+    # A control has no verdict that would show its flag.
+    has_flag = [content.is_flagged(row.dataset, row.model, row.method, "main", row.metric) for row in rows.itertuples()]
+    is_flagged = (rows["verdict"] == NO_VERDICT) | pd.Series(has_flag, rows.index, bool)
     return rows.assign(is_flagged=is_flagged, name=rows["method"].map(content.shown))
 
 
-def _costs(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    for metric in content.headline_metrics(dataset)[:1]:
-        declared = content.metrics[dataset][metric]
-        for model in content.models(dataset):
-            at = {"dataset": dataset, "model": model}
-            seconds = content.means(**at, metric=SECONDS.name).set_index("method")["mean"]
-            rows = _with_flags(content, content.means(**at, metric=metric))
-            if not rows["method"].isin(CONTROLS).all():
-                rows = rows.assign(seconds=rows["method"].map(seconds))
-                label = f"{content.metric_shown(dataset, metric)} ({declared.direction} is better)"
-                axes = draw.quality_and_cost(content.shown(model), rows, label)
-                yield figures.save(axes, dataset, model, "cost", note=content.figure_note(dataset, model))
+def _cost_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
+    """For each model, a plot of the methods' means by the main metric against their time for an example."""
+    metric = content.main_metric(dataset)
+    if metric is None:
+        return
+    label = f"{content.metric_shown(dataset, metric)} ({content.metrics[dataset][metric].direction} is better)"
+    for model in content.models(dataset):
+        seconds = content.means(dataset=dataset, model=model, metric=SECONDS.name).set_index("method")["mean"]
+        rows = _with_flags(content, content.means(dataset=dataset, model=model, metric=metric))
+        if not rows["method"].isin(CONTROLS).all():
+            rows = rows.assign(seconds=rows["method"].map(seconds))
+            axes = draw.plot_quality_and_cost(content.shown(model), rows, label)
+            yield figures.save(axes, dataset, model, "cost", note=content.figure_note(dataset, model))
 
 
-def _check(content: Content, dataset: str, metric: str) -> View:
-    declared, models = content.metrics[dataset][metric], content.models(dataset)
+def _check_table(content: Content, dataset: str, metric: str) -> View:
+    """The view of one check: each method's mean on each model, and whether it passes."""
+    declared = content.metrics[dataset][metric]
+    models = content.models(dataset)
     cells: dict[str, dict[str, str]] = {}
     for row in content.means(dataset=dataset, metric=metric).itertuples():
         is_flagged = content.is_flagged(dataset, row.model, row.method, "main", metric)
         outcome = NO_VERDICT if is_flagged else declared.outcome(row.ci_low, row.ci_high)
         cells.setdefault(row.method, {})[row.model] = f"{with_interval(row.mean, row.ci_low, row.ci_high)} {outcome}"
-    rows = [[content.shown(method), *(own.get(model, "\u2013") for model in models)] for method, own in cells.items()]
-    about = f"{declared.description} {declared.passing_rule}"
-    return {"name": declared.label, "about": about, "grid": Grid("", ["method", *map(content.shown, models)], rows)}
+    rows = [
+        [content.shown(method), *(by_model.get(model, "\u2013") for model in models)]
+        for method, by_model in cells.items()
+    ]
+    description = f"{declared.description} {declared.passing_rule}"
+    return {
+        "name": declared.label,
+        "description": description,
+        "grid": Grid("", ["method", *map(content.shown, models)], rows),
+    }

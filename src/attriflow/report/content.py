@@ -1,7 +1,8 @@
-"""What the report is made from."""
+"""The results that a report is made from, and how their numbers are written."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
@@ -18,13 +19,14 @@ CORRECTIONS = (
     "Tests are paired, with Holm's correction at 5% over all methods, data sets and models. The main table's metric "
     "is one family of tests, and each other metric is corrected by itself."
 )
+"""The sentences on the correction for multiple tests, for the notes under the tables."""
 _NAME_COLUMNS = ("dataset", "model", "method", "control", "against")
 _METRIC_COLUMNS = ("metric", "metric_a", "metric_b")
 
 
 @dataclass
 class Sample:
-    """One example, with each method's explanation of it."""
+    """One test example that the report shows, with each method's explanation of it on one model."""
 
     dataset: str
     model: str
@@ -32,64 +34,75 @@ class Sample:
     label: str | None
     """The true class, if the task has classes."""
     rationales: dict[str, str]
-    """Each reference's words."""
+    """By the name of each reference, the words of its rationale for this example."""
     explanations: dict[str, Explanation]
 
 
 @dataclass
 class Content:
-    """A study's results, and the questions that the report asks about them."""
+    """A study's results, with the look-ups and the sentences that several parts of the report share."""
 
     study: Study
     finished: FinishedJobs
     tables: dict[str, pd.DataFrame]
-    """The result files, by their names without `.csv`."""
+    """The study's CSV tables, by their file names without `.csv`."""
     metrics: dict[str, dict[str, Metric]]
-    """For each data set: the declaration behind each name in the column `metric`."""
+    """The declaration of each metric that has values, by data set and then by its name in the column `metric`."""
     samples: list[Sample]
     left_out: list[str]
+    """The data sets that were left out, because they need a manual download."""
     is_rehearsal: bool
 
     def summary(self, dataset: str, model: str | None = None) -> pd.DataFrame:
-        rows = self.tables["summary"]
-        return rows[(rows["dataset"] == dataset) & ((rows["model"] == model) | (model is None))]
+        """The rows of `summary.csv` for one data set, and for one model if that is named."""
+        if model is None:
+            return self.rows("summary", dataset=dataset)
+        return self.rows("summary", dataset=dataset, model=model)
 
     def datasets(self) -> list[str]:
+        """The data sets that have results, in the config's order."""
         return [name for name in self.study.datasets if len(self.summary(name))]
 
     def models(self, dataset: str) -> list[str]:
+        """The models that have results on this data set, in the config's order."""
         return [name for name in self.study.models if len(self.summary(dataset, name))]
 
     def drift(self) -> list[str]:
-        """Which results are from other code or libraries than those that are installed, and which were copied."""
+        """Sentences that say which results came from other code or libraries than those installed, and which were
+        copied."""
         unaccepted, accepted = drift.describe(self.finished.select())
         accepted = [f"{sentence} The study's owner has accepted that." for sentence in accepted]
         return [*unaccepted, *accepted, *describe_copies(job.provenance for job in self.finished.select())]
 
     def warnings(self) -> list[tuple[str, str, str]]:
-        """The data set, the model and the text of each warning."""
+        """The study's warnings, each as its data set, its model and its text."""
         records = [job.provenance for job in self.finished.select()]
         warnings = {(record.dataset, record.model, text) for record in records for text in record.warnings}
         for row in self.rows("references", quantity="evidence_cut").itertuples():
             cut = f"In {row.value:.0f} of the examples, evidence of '{row.reference}' does not fit the model."
             warnings.add((row.dataset, row.model, f"{cut} No method can find it. 'max_words' leaves long inputs out."))
-        # A rehearsal's other flags come from its size.
-        for row in self.rows("flags", flag=NOT_CONVERGED, variant="main").itertuples() if self.is_rehearsal else ():
-            expected = f"The full study will likely flag {row.method} as not converged, and give it no verdict."
-            warnings.add((row.dataset, row.model, f"{expected} {row.message}"))
-        warnings |= {("the study", "", text) for text in (*self.study.idle_seeds(), *self._absent_lead())}
+        if self.is_rehearsal:
+            # Only this flag says something about the full study. A rehearsal's other flags come from its small size.
+            for row in self.rows("flags", flag=NOT_CONVERGED, variant="main").itertuples():
+                expected = f"The full study will likely flag {row.method} as not converged, and give it no verdict."
+                warnings.add((row.dataset, row.model, f"{expected} {row.message}"))
+        warnings |= {("the study", "", text) for text in (*self.study.idle_seeds(), *self._main_metric_warning())}
         return sorted(warnings)
 
-    def _absent_lead(self) -> list[str]:
-        lead, names = self.study.evaluation.lead, (self.headline_metrics(name)[:1] for name in self.datasets())
-        if lead is None or any(is_named(name, lead) for first in names for name in first):
+    def _main_metric_warning(self) -> list[str]:
+        """A warning if the config's main metric has values on no data set, and else an empty list."""
+        lead = self.study.evaluation.lead
+        if lead is None or any(is_named(name, lead) for name in map(self.main_metric, self.datasets()) if name):
             return []
         return [f"'evaluation.lead' is '{lead}', which has no values. Another metric leads in its place."]
 
-    def few_seeds(self, dataset: str | None = None, model: str | None = None) -> str:
-        """A sentence that names the fine-tuned models with too few seeds, if this data set or model has any."""
-        at = {name: value for name, value in (("dataset", dataset), ("model", model)) if value}
-        models = set(self.rows("summary", holds_for=THESE_MODELS_ONLY, **at)["model"])
+    def few_seeds_sentence(self, dataset: str | None = None, model: str | None = None) -> str:
+        """A sentence that names the fine-tuned models with fewer than three seeds, or "" if there are none.
+
+        The sentence is about the whole study, unless a data set or a model is named.
+        """
+        filters = {name: value for name, value in (("dataset", dataset), ("model", model)) if value}
+        models = set(self.rows("summary", holds_for=THESE_MODELS_ONLY, **filters)["model"])
         if not models:
             return ""
         names = listed([self.shown(name) for name in self.study.models if name in models])
@@ -99,11 +112,14 @@ class Content:
         )
 
     def figure_note(self, dataset: str, model: str | None = None) -> str:
-        """The same as `few_seeds`, in one short line."""
-        return f"Fewer than three seeds: this holds for {THESE_MODELS_ONLY}." if self.few_seeds(dataset, model) else ""
+        """The line under a figure that warns of fewer than three seeds, or "" if there are enough."""
+        if self.few_seeds_sentence(dataset, model):
+            return f"Fewer than three seeds: this holds for {THESE_MODELS_ONLY}."
+        return ""
 
-    def clustering(self, dataset: str | None = None) -> str:
-        """A sentence on each data set whose examples form clusters."""
+    def clusters_sentence(self, dataset: str | None = None) -> str:
+        """A sentence that counts the clusters of examples, for `dataset` or for each data set. It is "" without
+        clusters."""
         clusters = self.rows("clusters", dataset=dataset) if dataset else self.tables["clusters"]
         return " ".join(
             f"The {len(rows):,} examples of {self.shown(str(name))} lie in {rows['cluster'].nunique():,} clusters "
@@ -112,85 +128,122 @@ class Content:
         )
 
     def caveats(self, dataset: str | None = None, model: str | None = None) -> str:
-        """What a table's caption must add, since the table will stand alone."""
-        text = "".join(f" {part}" for part in (self.clustering(dataset), self.few_seeds(dataset, model)) if part)
-        text += " The study is incomplete; see missing.csv." if len(self.tables["missing"]) else ""
-        text += " A rehearsal, not evidence." if self.is_rehearsal else ""
-        return text + (
-            " An illustration, not evidence." if dataset and self.study.datasets[dataset].illustration else ""
-        )
+        """The caveats that end a table's caption, each after a space. A paper shows the table without the report."""
+        sentences = [self.clusters_sentence(dataset), self.few_seeds_sentence(dataset, model)]
+        if len(self.tables["missing"]):
+            sentences.append("The study is incomplete; see missing.csv.")
+        if self.is_rehearsal:
+            sentences.append("A rehearsal, not evidence.")
+        if dataset and self.study.datasets[dataset].illustration:
+            sentences.append("An illustration, not evidence.")
+        return "".join(f" {sentence}" for sentence in sentences if sentence)
 
-    def named(self, dataset: str, *roles: Role) -> list[str]:
-        """The data set's metrics in these roles, the leading one first."""
+    def metrics_in_roles(self, dataset: str, *roles: Role) -> list[str]:
+        """The names of the data set's metrics that have one of these roles, with the main metric first."""
         declared = self.metrics[dataset]
         names = [name for name in self.summary(dataset)["metric"].unique() if declared[name].role in roles]
         return sorted(names, key=lambda name: (-declared[name].lead, name))
 
     def headline_metrics(self, dataset: str) -> list[str]:
-        """Those that get a figure, the leading one first."""
+        """The names of the data set's headline metrics, which each get a figure, with the main metric first."""
         with_values = self.summary(dataset).dropna(subset="mean")["metric"].unique()
         return headlines({name: self.metrics[dataset][name] for name in with_values})
 
-    def rows(self, table: str, **at: str) -> pd.DataFrame:
-        rows = self.tables[table]
-        return rows[(rows[list(at)] == list(at.values())).all(axis="columns")]
+    def main_metric(self, dataset: str) -> str | None:
+        """The name of the data set's main metric, or None if no metric that gives verdicts has a value."""
+        return next(iter(self.headline_metrics(dataset)), None)
 
-    def means(self, **at: str) -> pd.DataFrame:
-        """The summary's rows for each method's main variant, over all classes."""
-        return self.rows("summary", variant="main", **{"class": "all"}, **at).dropna(subset="mean")
+    def rows(self, table: str, **filters: str) -> pd.DataFrame:
+        """The rows of one of `tables` that have these values in these columns."""
+        rows = self.tables[table]
+        # A report asks this hundreds of times, and comparing in pandas costs ten times as much on small tables.
+        matches = np.ones(len(rows), bool)
+        for column, value in filters.items():
+            matches &= rows[column].to_numpy(object, na_value=None) == value
+        return rows[matches]
+
+    def means(self, **filters: str) -> pd.DataFrame:
+        """The rows of `summary.csv` that match `filters` and hold a mean of a method's main variant over all
+        classes."""
+        return self.rows("summary", variant="main", **{"class": "all"}, **filters).dropna(subset="mean")
 
     def is_flagged(self, dataset: str, model: str, method: str, variant: str, metric: str) -> bool:
-        """An empty cell in `flags.csv` stands for all."""
+        """Whether a flag applies to this mean. In `flags.csv`, an empty method, variant or metric stands for all."""
         flags = self.rows("flags", dataset=dataset, model=model)
-        about = {"method": method, "variant": variant, "metric": metric}
-        return bool((flags[list(about)].isna() | (flags[list(about)] == list(about.values()))).all(axis=1).any())
+        subject = (method, variant, metric)
+        return any(
+            all(pd.isna(cell) or cell == name for cell, name in zip(flagged, subject, strict=True))
+            for flagged in zip(flags["method"], flags["variant"], flags["metric"], strict=True)
+        )
 
-    def fault(self, dataset: str, model: str) -> str:
-        """The flag of the whole model, if it has one."""
+    def model_flag(self, dataset: str, model: str) -> str:
+        """The flag that applies to all results of a model on a data set, such as "collapsed", or "" if there is
+        none."""
         flags = self.rows("flags", dataset=dataset, model=model)
         return next(iter(flags[flags["method"].isna() & flags["metric"].isna()]["flag"]), "")
 
     def shown(self, name: str) -> str:
+        """The display name of a method, a model or a data set."""
         return self.study.shown(name)
 
     def metric_shown(self, dataset: str, name: str) -> str:
+        """The display name of one of a data set's metrics."""
         declared = self.metrics.get(dataset, {}).get(name)
         label = declared.label_of(name) if declared else name
         return self.study.display_names.get(name) or label[:1].upper() + label[1:]
 
-    def displayed(self, rows: pd.DataFrame, dataset: str) -> pd.DataFrame:
-        """The same rows of a data set, with display names in place of the results' own."""
-        maps = dict.fromkeys(_NAME_COLUMNS, self.shown)
-        maps |= dict.fromkeys(_METRIC_COLUMNS, lambda name: self.metric_shown(dataset, name))
-        return rows.assign(**{name: rows[name].map(show, "ignore") for name, show in maps.items() if name in rows})
+    def with_display_names(self, rows: pd.DataFrame, dataset: str) -> pd.DataFrame:
+        """A copy of a data set's `rows`, with display names in the columns that name methods, models, data sets or
+        metrics."""
+        namers = dict.fromkeys(_NAME_COLUMNS, self.shown)
+        namers |= dict.fromkeys(_METRIC_COLUMNS, lambda name: self.metric_shown(dataset, name))
+        return rows.assign(**{name: rows[name].map(show, "ignore") for name, show in namers.items() if name in rows})
 
     def first_explanations(self, dataset: str, methods: list[str]) -> list[tuple[str, str, Explanation]]:
-        """The model, the method and the explanation, for the data set's first example."""
+        """These methods' explanations of the data set's first example, each after its model and its method."""
         samples = [sample for sample in self.samples if sample.dataset == dataset]
-        firsts = [sample for sample in samples if sample.id == samples[0].id]
         return [
-            (one.model, method, found)
-            for one in firsts
-            for method, found in one.explanations.items()
-            if method in methods
+            (sample.model, method, explanation)
+            for sample in samples
+            for method, explanation in sample.explanations.items()
+            if sample.id == samples[0].id and method in methods
         ]
+
+    def model_samples(self, dataset: str, model: str) -> list[Sample]:
+        """The examples that the report shows for one model on one data set."""
+        return [sample for sample in self.samples if (sample.dataset, sample.model) == (dataset, model)]
 
 
 def number(value: float) -> str:
+    """A number as the report writes it: with fewer decimals the larger it is, and as a dash if it is missing."""
     if pd.isna(value):
         return "\u2013"
     size = abs(value)
-    digits = ".2g" if 0 < size < 5e-4 or size >= 1e6 else "z.3f" if size < 10 else ".1f" if size < 1000 else ".0f"
+    if 0 < size < 5e-4 or size >= 1e6:
+        digits = ".2g"
+    elif size < 10:
+        digits = "z.3f"
+    elif size < 1000:
+        digits = ".1f"
+    else:
+        digits = ".0f"
     return format(value, digits).replace("-", MINUS)
 
 
+def plural(noun: str, count: int) -> str:
+    """`noun`, with an "s" unless `count` is 1."""
+    return noun if count == 1 else f"{noun}s"
+
+
 def listed(names: list[str]) -> str:
+    """Names as they stand in a sentence: "a, b and c"."""
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def with_interval(value: float, low: float, high: float) -> str:
+    """A number followed by its interval, as in "0.300 [0.100, 0.500]". A missing interval is left out."""
     if pd.isna(low):
         return number(value)
     if high - low >= 0.01:  # Digits far below the interval's width say nothing.
-        value, low, high = (round(one, 3) for one in (value, low, high))
+        value, low, high = round(value, 3), round(low, 3), round(high, 3)
     return f"{number(value)} [{number(low)}, {number(high)}]"

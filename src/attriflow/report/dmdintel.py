@@ -15,41 +15,44 @@ from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, listed, number, with_interval
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
 
-_MODES = (
+_MODES_NOTE = (
     "The cosine between the validation texts' states and the instruction bias, with a dot at the chosen layer. "
     "Then the first text's eigenvalues: a mode decays inside the unit circle, and grows outside it."
 )
-_PUBLISHED = (
+_PUBLISHED_NOTE = (
     "Ours stand beside them where the study fine-tunes the paper's model, uncut. "
     "The paper's GPT-4.1 rankings are unpublished, so our references differ from theirs."
 )
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
+    """The panels that DMDIntel and PCA add to a data set's section. `methods` are their names in the results."""
     pictures = []
     for model in content.models(dataset):
         for method in methods:
             jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
-            if seeds := [job for job in jobs if "cosines" in job.read("calibration.json")]:
-                axes = _cosines(content.shown(model), seeds)
+            if calibrations := [job for job in jobs if "cosines" in job.read("calibration.json")]:
+                axes = _plot_cosines(content.shown(model), calibrations)
                 pictures.append(figures.save(axes, dataset, model, method, "cosines"))
     for model, method, explanation in content.first_explanations(dataset, methods):
         if "eigenvalues_real" in explanation.details:
-            axes = _eigenvalues(content.shown(model), explanation)
+            axes = _plot_eigenvalues(content.shown(model), explanation)
             pictures.append(figures.save(axes, dataset, model, method, "eigenvalues"))
     if pictures:
-        yield Panel("DMDIntel: layers and modes", " ".join([*fallback_sentences(content, dataset), _MODES]), pictures)
-    if len(rows := _published_rows(content, dataset)):
         yield Panel(
-            "DMDIntel's published tables for this data set", _PUBLISHED, table=Grid.of(content.displayed(rows, dataset))
+            "DMDIntel: layers and modes", " ".join([*fallback_sentences(content, dataset), _MODES_NOTE]), pictures
         )
+    if len(rows := _published_rows(content, dataset)):
+        table = Grid.from_frame(content.with_display_names(rows, dataset))
+        yield Panel("DMDIntel's published tables for this data set", _PUBLISHED_NOTE, table=table)
 
 
 def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
     """For each model and method, a sentence that names the seeds under which the paper's rule gave no layer."""
     fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in content.finished.select("calibrate", dataset=dataset):
-        options, calibration = job.provenance.spec["options"], job.read("calibration.json")
+        options = job.provenance.spec["options"]
+        calibration = job.read("calibration.json")
         is_by_rule = "cosines" in calibration and options["layer"] is None
         if is_by_rule and published_layer(stored_cosines(calibration), options["threshold"]) is None:
             names = content.shown(job.provenance.model), content.shown(job.provenance.method)
@@ -59,28 +62,30 @@ def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
         yield f"On {model}, the paper's rule gives no layer, so {method} {chosen}."
 
 
-def _cosines(model: str, seeds: list[FinishedJob]) -> Axes:
-    """The paper's figure 1. A dot marks each seed's layer."""
+def _plot_cosines(model: str, calibrations: list[FinishedJob]) -> Axes:
+    """Plot each layer's cosine with the instruction bias, as the paper's figure 1 does. A dot marks each seed's
+    layer."""
     axes = new_axes(model, "layer", "mean cosine with the bias")
-    for job in seeds:
+    for job in calibrations:
         calibration = job.read("calibration.json")
         cosines = stored_cosines(calibration)
         (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.provenance.seed}", linewidth=1.2)
         if (chosen := calibration["options"]["layer"]) in cosines:
             axes.scatter(chosen, cosines[chosen], color=line.get_color(), s=24, zorder=3)
-    threshold = seeds[0].provenance.spec["options"]["threshold"]
+    threshold = calibrations[0].provenance.spec["options"]["threshold"]
     axes.axhline(threshold, color=GREY, linewidth=0.8, linestyle=":", label="threshold")
     axes.locator_params(axis="x", integer=True)
     axes.legend(ncols=2)
     return axes
 
 
-def _eigenvalues(model: str, explanation: Explanation) -> Axes:
-    """The paper's figure 2."""
+def _plot_eigenvalues(model: str, explanation: Explanation) -> Axes:
+    """Plot the eigenvalues of one explanation's modes around the unit circle, as the paper's figure 2 does."""
     details = explanation.details
-    kind = "plain DMD" if details["delay"] == 1 else f"delay {details['delay']}"
-    kind += " (short text)" if details["fallback"] else ""
-    axes = new_axes(f"{model}: {kind}", "real part", "imaginary part")
+    variant = "plain DMD" if details["delay"] == 1 else f"delay {details['delay']}"
+    if details["fallback"]:
+        variant += " (short text)"
+    axes = new_axes(f"{model}: {variant}", "real part", "imaginary part")
     real, imaginary, kept = details["eigenvalues_real"], details["eigenvalues_imaginary"], details["modes_kept"]
     angles = np.linspace(0, 2 * np.pi, 200)
     axes.plot(np.cos(angles), np.sin(angles), color=GREY, linewidth=0.8)
@@ -92,6 +97,7 @@ def _eigenvalues(model: str, explanation: Explanation) -> Axes:
 
 
 def _published_rows(content: Content, dataset: str) -> pd.DataFrame:
+    """The paper's numbers for this data set, with ours beside them if the study has one of the paper's models."""
     rows = content.tables["published"]
     rows = rows[(rows["dataset"] == dataset) & (rows["quantity"] != linguistic.QUANTITY)].sort_values(
         ["class", "published_model", "quantity", "metric"], kind="stable"

@@ -1,11 +1,14 @@
-"""The report's figures, each saved as PDF and PNG."""
+"""Drawing the report's common figures, and saving any figure as PDF and PNG."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -17,7 +20,9 @@ from attriflow.views.display import data_uri
 
 BLUE, GREY, ORANGE = "#1f5fa8", "#7a7f87", "#c8641b"
 _NAME_THAT_FITS = 20
+"""The most characters of a name that fit a figure's fixed margins."""
 _NOTE_INCHES = 0.15
+_FONT_LAYOUT_TABLES = ["GSUB", "GPOS", "GDEF", "MATH"]
 STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -32,46 +37,73 @@ STYLE = {
     "text.parse_math": False,
     "pdf.fonttype": 42,
 }
+"""Matplotlib's settings for all the report's figures."""
 
 
 @dataclass
 class Picture:
+    """A saved figure as a page embeds it: its PNG as a data URI, and a text that stands in for it."""
+
     uri: str
     alt: str
 
 
 def file_name(*parts: str) -> str:
+    """The name of a figure's or a table's file, without a suffix: its parts made safe, and joined by `--`."""
     return "--".join(re.sub(r"[^\w.-]+", "-", part) for part in parts)
 
 
 class Figures:
-    """The folder of a report's figures."""
+    """Saves a report's figures into one new folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir()
 
     def save(self, axes: Axes, *name: str, note: str = "") -> Picture:
-        """The `note` stands below the figure, which goes into a paper without the report's text."""
+        """Save the figure that holds `axes`, under a file name that is made of the parts in `name`.
+
+        The `note` is written below the figure, since a paper shows the figure without the report's text.
+        """
         path = self.folder / file_name(*name)
         figure = axes.figure.canvas.figure
         legend = axes.get_legend()
-        names = [*axes.get_yticklabels(), *axes.texts, *(legend.get_texts() if legend else ())]
+        labels = [*axes.get_yticklabels(), *axes.texts, *(legend.get_texts() if legend else ())]
         # Margins are fixed, so the picture grows where a name would not fit them.
-        is_cramped = not figure.get_layout_engine() and any(len(name.get_text()) > _NAME_THAT_FITS for name in names)
+        is_cramped = not figure.get_layout_engine() and any(len(label.get_text()) > _NAME_THAT_FITS for label in labels)
         box = figure.get_tightbbox().padded(0.05) if is_cramped else None
         if note:
             box = box or figure.bbox_inches
             left, bottom = np.array([box.x0 + 0.05, box.y0]) / figure.get_size_inches()
             figure.text(left, bottom, note, size=7, color=GREY, verticalalignment="top", in_layout=False)
             box = Bbox.from_extents(box.x0, box.y0 - _NOTE_INCHES, box.x1, box.y1)
-        figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
+        with _without_font_layout_tables():
+            figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
         figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
         return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
 
 
+@contextmanager
+def _without_font_layout_tables() -> Iterator[None]:
+    """Leave the tables of kerning and ligatures out of the fonts that Matplotlib embeds in a PDF.
+
+    A PDF places each glyph itself, so no viewer reads them, and yet cutting them down to the figure's glyphs takes
+    a large part of the time. Matplotlib has no setting for this, so we extend a private default of fontTools.
+    """
+    dropped_tables = getattr(subset.Options, "_drop_tables_default", [])
+    original = list(dropped_tables)
+    dropped_tables += _FONT_LAYOUT_TABLES
+    try:
+        yield
+    finally:
+        dropped_tables[:] = original
+
+
 def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
-    """Margins are fixed, because a layout engine would double the drawing time."""
+    """The axes of a new figure in the report's size. With `rows`, it has room for so many named rows.
+
+    The margins are fixed, because a layout engine would double the drawing time.
+    """
     height = 0.85 + 0.23 * max(rows, 4) if rows else 2.9
     left = 0.37 if rows else 0.15
     axes = Figure((4.2, height)).add_axes((left, 0.5 / height, 0.96 - left, 1 - 0.82 / height))
@@ -80,16 +112,18 @@ def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
     return axes
 
 
-def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits: tuple[float, float]) -> Axes:
+def plot_intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits: tuple[float, float]) -> Axes:
+    """Plot each method's mean and interval in a row, with the best on top. Controls are grey, and flagged means
+    hollow."""
     rows = rows.dropna(subset="mean").sort_values("mean", ascending=direction == "higher", kind="stable")
     axes = new_axes(title, f"{label} ({direction} is better)", rows=len(rows))
     colours = [GREY if method in CONTROLS else BLUE for method in rows["method"]]
-    at = np.arange(len(rows))
-    axes.hlines(at, rows["ci_low"], rows["ci_high"], colors=colours, linewidth=1.6)
-    axes.scatter(rows["mean"], at, c=np.where(rows["is_flagged"], "white", colours), edgecolors=colours, s=22, zorder=3)
+    y = np.arange(len(rows))
+    axes.hlines(y, rows["ci_low"], rows["ci_high"], colors=colours, linewidth=1.6)
+    axes.scatter(rows["mean"], y, c=np.where(rows["is_flagged"], "white", colours), edgecolors=colours, s=22, zorder=3)
     for mean in rows[rows["method"].isin(CONTROLS)]["mean"]:
         axes.axvline(mean, color=GREY, linewidth=0.8, linestyle=":")
-    axes.set_yticks(at, list(map(shortened, rows["name"])))
+    axes.set_yticks(y, list(map(shortened, rows["name"])))
     margin = 0.04 * (limits[1] - limits[0]) or 0.1
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)
@@ -97,9 +131,13 @@ def intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits
     return axes
 
 
-def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
-    """Names stand in a column at the right, in the order of their points, so that none covers another."""
-    axes, is_control = new_axes(title, "seconds an example", label), rows["method"].isin(CONTROLS)
+def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
+    """Plot each method's mean against its time for an example, with the controls as dotted lines.
+
+    The names stand in a column at the right, in the order of their points, so that none covers another.
+    """
+    axes = new_axes(title, "seconds an example", label)
+    is_control = rows["method"].isin(CONTROLS)
     axes.set_position((0.15, 0.17, 0.47, 0.72))
     for mean in rows[is_control]["mean"]:
         axes.axhline(mean, color=GREY, linewidth=0.8, linestyle=":")
@@ -126,25 +164,33 @@ def quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
     return axes
 
 
-def shortened(name: str, most: int = 36) -> str:
-    """A sweep's members differ at their ends, so the middle goes."""
-    return name if len(name) <= most else f"{name[: most // 3]}\u2026{name[most // 3 + 1 - most :]}"
+def shortened(name: str, max_length: int = 36) -> str:
+    """A name cut to `max_length` characters. The middle goes, since the members of a sweep differ at their ends."""
+    return (
+        name
+        if len(name) <= max_length
+        else f"{name[: max_length // 3]}\u2026{name[max_length // 3 + 1 - max_length :]}"
+    )
 
 
-def curve(title: str, rows: pd.DataFrame, metric: Metric) -> Axes:
+def plot_curves(title: str, rows: pd.DataFrame, metric: Metric) -> Axes:
+    """Plot a metric against its k, such as the number of words removed, with a line and a band for each method."""
     axes = new_axes(title, metric.k_label, metric.label)
     rows = rows.assign(k=[metric.k_in(name) for name in rows["metric"]]).sort_values("k")
-    for method, own in rows.groupby("method"):
+    for method, points in rows.groupby("method"):
         style = ":" if method in CONTROLS else "-"
-        (line,) = axes.plot(own["k"], own["mean"], label=shortened(own["name"].iloc[0]), linestyle=style)
-        axes.fill_between(own["k"], own["ci_low"], own["ci_high"], color=line.get_color(), alpha=0.1, linewidth=0)
+        (line,) = axes.plot(points["k"], points["mean"], label=shortened(points["name"].iloc[0]), linestyle=style)
+        axes.fill_between(
+            points["k"], points["ci_low"], points["ci_high"], color=line.get_color(), alpha=0.1, linewidth=0
+        )
     axes.legend(ncols=2)
     return axes
 
 
-def losses(title: str, by_seed: dict[int | None, list[float]]) -> Axes:
+def plot_losses(title: str, by_seed: dict[int | None, list[float]]) -> Axes:
+    """Plot the training loss against the update, with a line for each seed."""
     axes = new_axes(title, "update", "training loss")
-    for seed, own in by_seed.items():
-        axes.plot(own, label=f"seed {seed}", linewidth=1)
+    for seed, losses in by_seed.items():
+        axes.plot(losses, label=f"seed {seed}", linewidth=1)
     axes.legend()
     return axes

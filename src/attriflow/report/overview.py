@@ -1,4 +1,7 @@
-"""One model's methods against the headline metrics: the table that opens the report, and goes into a paper."""
+"""A model's overview: the table of all methods by the headline metrics, which opens the report and goes into a paper.
+
+The main table is built from the same cells and columns.
+"""
 
 from dataclasses import dataclass
 from statistics import median
@@ -10,23 +13,26 @@ from attriflow.analysis.tables import ROUNDING, SIGNS
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.content import MINUS, Content
-from attriflow.report.robustness import Mark, letters, marks
+from attriflow.report.robustness import Mark, alternative_letters, marks_by_method
 from attriflow.report.symbols import Symbol, legend, symbol_of
 
 
 @dataclass
 class Cell:
+    """One method's mean by one metric, with its 95% interval and its verdict."""
+
     mean: float
     low: float
     high: float
     verdict: str
-    """`beats`, `worse`, `unclear` or `no verdict`; empty for a control."""
+    """The verdict against the controls: `beats`, `worse`, `unclear` or `no verdict`. It is empty for a control."""
     examples: int
     as_random: int
-    """How many of its values are the random control's, since it had none."""
+    """How many of the method's values were undefined, and were replaced by the random control's."""
     mark: Mark | None
-    """How its verdict stands under the alternatives."""
+    """Whether the verdict holds under the alternatives, or None if none applies."""
     holds_for: str
+    """The models that the verdict is about, as in the summary's column `holds_for`."""
     is_best: bool = False
 
     @property
@@ -36,84 +42,112 @@ class Cell:
 
 @dataclass
 class Column:
+    """A table's column: all methods' means by one metric, for one model on one data set."""
+
     label: str
     direction: str
     cells: dict[str, Cell]
-    """By method."""
+    """Each method's cell, by the method's name in the results."""
     best_mark: Mark | None
-    """How the best mean stands under the alternatives."""
+    """Whether the method with the best mean stays the best under the alternatives, or None if none applies."""
 
     @property
     def examples(self) -> str:
-        least, most = (end(cell.examples for cell in self.cells.values()) for end in (min, max))
+        """The number of examples behind the column's means, or their range if the methods differ in it."""
+        counts = [cell.examples for cell in self.cells.values()]
+        least, most = min(counts), max(counts)
         return str(most) if least == most else f"{least}\u2013{most}"
 
     def shown(self, value: float) -> str:
-        """With the same digits throughout the column: two decimals near one, or more for narrow intervals."""
+        """A number as text, with the same digits throughout the column.
+
+        Means near 1 get two decimals. Smaller means and narrow intervals get more, and larger means fewer.
+        """
         largest = max(abs(cell.mean) for cell in self.cells.values())
         if largest >= 1e4 or 1e3 * ROUNDING > largest > ROUNDING:
             return f"{value:.1e}".replace("-", MINUS)
-        decimals = 0 if largest >= 100 else 1 if largest >= 10 else 3 if largest < 0.1 else 2
-        margins = [margin for cell in self.cells.values() if (margin := (cell.high - cell.low) / 2) > ROUNDING]
-        decimals += sum(median(margins) < 10 ** -(decimals + more) for more in (0, 1)) if margins else 0
+        if largest >= 100:
+            decimals = 0
+        elif largest >= 10:
+            decimals = 1
+        elif largest < 0.1:
+            decimals = 3
+        else:
+            decimals = 2
+        half_widths = [(cell.high - cell.low) / 2 for cell in self.cells.values()]
+        half_widths = [half_width for half_width in half_widths if half_width > ROUNDING]
+        if half_widths and median(half_widths) < 10**-decimals:
+            decimals += 2 if median(half_widths) < 10 ** -(decimals + 1) else 1
         return f"{value:z.{decimals}f}".replace("-", MINUS)
 
 
 def symbols_in(columns: list[Column]) -> list[Symbol]:
+    """The verdicts' symbols that occur in these columns, in the order of a legend."""
     return legend(cell.symbol for column in columns for cell in column.cells.values())
 
 
 @dataclass
 class Overview:
+    """The table of one model on one data set, with a row for each method and a column for each headline metric."""
+
     dataset: str
     model: str
     methods: dict[str, str]
-    """Each one's display name: the best by the first metric first, and the controls last."""
+    """Each method's display name, in the order of the rows: the best by the first metric first, and the controls
+    last."""
     columns: list[Column]
     seeds: int
     letters: dict[str, str]
-    """Each alternative's."""
+    """The letter that stands for each alternative in the cells, by the alternative's name."""
 
     @property
     def has_marks(self) -> bool:
+        """Whether any column was judged again under the alternatives."""
         return any(column.best_mark for column in self.columns)
 
 
-def overview(content: Content, dataset: str, model: str) -> Overview | None:
+def build_overview(content: Content, dataset: str, model: str) -> Overview | None:
+    """The overview of one model on one data set, or None if no headline metric has a value."""
     means = content.means(dataset=dataset, model=model)
     metrics = [name for name in content.headline_metrics(dataset) if name in set(means["metric"])]
     if not metrics:
         return None
-    columns = [column_of(content, means[means["metric"] == name]) for name in metrics]
+    columns = [build_column(content, means[means["metric"] == name]) for name in metrics]
     scored = content.summary(dataset, model)
     # A method whose values are all undefined keeps its row, or it would seem not to have run.
     names = [*(name for column in columns for name in column.cells), *scored[scored["metric"].isin(metrics)]["method"]]
-    methods = sorted(dict.fromkeys(names), key=CONTROLS.__contains__)
+    methods = sorted(dict.fromkeys(names), key=lambda name: name in CONTROLS)
     shown = {name: content.shown(name) for name in methods}
-    return Overview(dataset, model, shown, columns, int(means["n_seeds"].max()), letters(content, dataset))
+    return Overview(dataset, model, shown, columns, int(means["n_seeds"].max()), alternative_letters(content, dataset))
 
 
-def column_of(content: Content, means: pd.DataFrame) -> Column:
-    """For the summary's rows of one data set, model and metric."""
+def build_column(content: Content, means: pd.DataFrame) -> Column:
+    """A table's column, from the summary's rows for one data set, model and metric."""
     dataset, model, metric = means[["dataset", "model", "metric"]].iloc[0]
     direction = content.metrics[dataset][metric].direction
     verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]
-    of_verdicts, of_winners = (marks(content, dataset, model, metric, about) for about in ("verdict", "winner"))
+    verdict_marks = marks_by_method(content, dataset, model, metric, "verdict")
+    winner_marks = marks_by_method(content, dataset, model, metric, "winner")
     cells = {
         row.method: Cell(
-            *(row.mean, row.ci_low, row.ci_high),
+            mean=row.mean,
+            low=row.ci_low,
+            high=row.ci_high,
             verdict=verdicts.get(row.method, ""),
             examples=row.n_examples,
             as_random=row.n_as_random,
-            mark=of_verdicts.get(row.method),
+            mark=verdict_marks.get(row.method),
             holds_for=row.holds_for,
         )
         for row in means.sort_values("mean", ascending=SIGNS.get(direction, 1) < 0, kind="stable").itertuples()
     }
     # Where no method gets a verdict, none is the best, and neither is a control.
-    sound = [cell for cell in cells.values() if cell.verdict != NO_VERDICT]
-    for cell in sound if any(cell.verdict for cell in sound) else ():
-        cell.is_best = abs(cell.mean - sound[0].mean) <= ROUNDING
+    unflagged = [cell for cell in cells.values() if cell.verdict != NO_VERDICT]
+    if any(cell.verdict for cell in unflagged):
+        for cell in unflagged:
+            cell.is_best = abs(cell.mean - unflagged[0].mean) <= ROUNDING
     # Of winners that tie, the least steady one speaks for the bold number.
-    best_mark = max(of_winners.values(), key=lambda mark: (mark.robustness == DEPENDS, len(mark.letters)), default=None)
+    best_mark = max(
+        winner_marks.values(), key=lambda mark: (mark.robustness == DEPENDS, len(mark.letters)), default=None
+    )
     return Column(content.metric_shown(dataset, metric), direction, cells, best_mark)

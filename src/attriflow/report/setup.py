@@ -1,4 +1,4 @@
-"""A paragraph on the set-up, from what the jobs have recorded."""
+"""The paragraph that describes a study's set-up for a paper, written from what the jobs have recorded."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -7,25 +7,26 @@ from pathlib import Path
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Finetune
-from attriflow.report.content import Content, listed
+from attriflow.report.content import Content, listed, plural
 from attriflow.report.dmdintel import fallback_sentences
 from attriflow.report.provenance import listed_options
 from attriflow.views.latex import breakable, escaped, with_needs
 
 _LONGEST_WORD = 45
+"""A word with more characters than this, such as a path, may break anywhere in LaTeX."""
 _IN_WORDS = {
     "outside min_words and max_words": "of another length",
     "outside length_buckets": "outside the ranges of lengths",
     "outside scored_classes": "of other classes",
 }
-"""The reasons for leaving out a row that name a config key, which a paper's reader does not know."""
+"""Plain words for those reasons for leaving out a row that name a config key, which a paper's reader does not know."""
 _LIBRARIES = ("torch", "transformers", "peft", "captum")
 _IMAGE_LIBRARIES = ("timm", "quantus")
 
 
 def section(content: Content, tables: Path) -> str:
-    """Its LaTeX is written too."""
-    parts = (_data, _models, _methods, _evaluation, _machines)
+    """The set-up paragraph as plain text. It is also written as `setup.tex` into the folder `tables`."""
+    parts = (_data_sentences, _model_sentences, _method_sentences, _evaluation_sentences, _machine_sentences)
     text = " ".join(sentence for part in parts for sentence in part(content) if sentence) + content.caveats()
     latex = " ".join(breakable(word) if len(word) > _LONGEST_WORD else escaped(word) for word in text.split())
     latex = latex.replace("/", r"/\allowbreak{}").replace("=", r"=\allowbreak{}")
@@ -34,22 +35,25 @@ def section(content: Content, tables: Path) -> str:
 
 
 def _distinct(values: Iterable[object]) -> list[str]:
+    """The values as strings, each once and in order, without None."""
     return list(dict.fromkeys(str(value) for value in values if value is not None))
 
 
-def _data(content: Content) -> Iterator[str]:
+def _data_sentences(content: Content) -> Iterator[str]:
     for name in content.datasets():
-        dataset, splits = content.study.datasets[name], content.finished.select("prepare", dataset=name)
+        dataset = content.study.datasets[name]
+        splits = content.finished.select("prepare", dataset=name)
         sizes = [f"{job.read('split.json')['examples']:,} {job.provenance.split}" for job in splits]
         origin = dataset.id or ("" if dataset.source == "table" else dataset.source)
         source = ", ".join(filter(None, (origin, dataset.subset)))
-        yield f"From {content.shown(name)}{f' ({source})' * bool(source)} we use {listed(sizes)} examples."
-        yield from _selection(dataset)
+        described = f"{content.shown(name)} ({source})" if source else content.shown(name)
+        yield f"From {described} we use {listed(sizes)} examples."
+        yield from _selection_sentences(dataset)
         yield left_out_sentence(content, name)
 
 
-def _selection(dataset: Dataset) -> Iterator[str]:
-    """Each setting that chose the examples."""
+def _selection_sentences(dataset: Dataset) -> Iterator[str]:
+    """A sentence for each setting that decided which examples were drawn."""
     if dataset.source == "hatexplain":
         fate = "are dropped" if dataset.offensive == "drop" else f"count as {dataset.offensive}"
         yield f"Posts whose majority label is offensive {fate}."
@@ -66,62 +70,76 @@ def _selection(dataset: Dataset) -> Iterator[str]:
     if buckets := dataset.length_buckets:
         ranges = listed([f"{low} to {high - 1}" for low, high in pairwise(buckets.edges)])
         unit = "tokens" if buckets.tokenizer or dataset.origin.tokenizer else "words"
-        unit += f" of {Path(buckets.tokenizer).name}" if buckets.tokenizer else ""
+        if buckets.tokenizer:
+            unit += f" of {Path(buckets.tokenizer).name}"
         yield f"The test examples come in equal shares from texts of {ranges} {unit}."
     yield f"Examples are drawn with the seed {dataset.split_seed}."
 
 
 def left_out_sentence(content: Content, dataset: str) -> str:
-    """How many of the source's rows could not become test examples, and why. It is empty if all could."""
+    """A sentence on how many of the source's rows could not become test examples, and why. It is "" if all could."""
     splits = content.finished.select("prepare", dataset=dataset, split="test")
     counts = (item for job in splits for item in job.read("split.json")["left_out"].items())
     reasons = [f"{count:,} {_IN_WORDS.get(reason, reason)}" for reason, count in counts if count]
     return f"Left out before the test examples were drawn: {'; '.join(reasons)}." if reasons else ""
 
 
-def _models(content: Content) -> Iterator[str]:
+def _model_sentences(content: Content) -> Iterator[str]:
     by_training: dict[str, list[str]] = {}
     for name, model in content.study.models.items():
-        for weights in (job.read("model.json") for job in content.finished.select("download_model", model=name)):
+        for job in content.finished.select("download_model", model=name):
+            weights = job.read("model.json")
             is_local = weights["id"].startswith(("/", "./"))
-            about = [f"the local model {Path(weights['id']).name}" if is_local else weights["id"]]
-            about += [f"revision {weights['revision'][:7]}"] if weights["revision"] else []
-            about += [f"first {model.layers} layers"] * bool(model.layers) + ["with an adapter"] * bool(model.adapter)
-            described = f"{content.shown(name)} ({', '.join([*about, model.dtype])})"
-            by_training.setdefault(_training(content, name), []).append(described)
+            facts = [f"the local model {Path(weights['id']).name}" if is_local else weights["id"]]
+            if weights["revision"]:
+                facts.append(f"revision {weights['revision'][:7]}")
+            if model.layers:
+                facts.append(f"first {model.layers} layers")
+            if model.adapter:
+                facts.append("with an adapter")
+            described = f"{content.shown(name)} ({', '.join([*facts, model.dtype])})"
+            by_training.setdefault(_training_phrase(content, name), []).append(described)
     for training, models in by_training.items():
         yield f"{listed(models)} {'is' if len(models) == 1 else 'are'} {training}."
 
 
-def _training(content: Content, model: str) -> str:
+def _training_phrase(content: Content, model: str) -> str:
+    """How a model was fine-tuned, in words that follow "The model is"."""
     records = [job.provenance for job in content.finished.select("finetune", model=model)]
     if not records:
         return "not fine-tuned"
-    first, is_text = Finetune(**records[0].spec["finetune"]), records[0].spec["classifier"]["inputs"] == "text"
-    layers = ", ".join(first.target_modules or ["all linear layers"])
-    lora = f"with LoRA (rank {first.rank}, alpha {first.alpha:g}, dropout {first.dropout:g}, on {layers})"
+    training = Finetune(**records[0].spec["finetune"])
+    is_text = records[0].spec["classifier"]["inputs"] == "text"
+    layers = ", ".join(training.target_modules or ["all linear layers"])
+    lora = f"with LoRA (rank {training.rank}, alpha {training.alpha:g}, dropout {training.dropout:g}, on {layers})"
     by_dataset = {record.dataset: record.spec["finetune"]["epochs"] for record in records}
-    epochs = [f"{count} epoch{'s' * (count > 1)}" for count in by_dataset.values()]
+    epochs = [f"{count} {plural('epoch', count)}" for count in by_dataset.values()]
     if len(set(epochs)) > 1:
         epochs = [f"{text} on {content.shown(name)}" for text, name in zip(epochs, by_dataset, strict=True)]
     seeds = _distinct(record.seed for record in records)
     return (
-        f"fine-tuned {lora if is_text and first.method == 'lora' else 'whole'} for {listed(_distinct(epochs))}, by "
-        f"AdamW with a peak rate of {first.learning_rate:g}, weight decay {first.weight_decay:g} and "
-        f"{first.batch_size * first.accumulation} examples an update, under the seed{'s' * (len(seeds) > 1)} "
+        f"fine-tuned {lora if is_text and training.method == 'lora' else 'whole'} for {listed(_distinct(epochs))}, by "
+        f"AdamW with a peak rate of {training.learning_rate:g}, weight decay {training.weight_decay:g} and "
+        f"{training.batch_size * training.accumulation} examples an update, under the {plural('seed', len(seeds))} "
         f"{listed(seeds)}"
     )
 
 
-def _methods(content: Content) -> Iterator[str]:
+def _method_sentences(content: Content) -> Iterator[str]:
     specs = {job.provenance.method: job.provenance.spec for job in content.finished.select("explain")}
     methods = []
-    for name, spec in ((name, spec) for name, spec in specs.items() if name not in CONTROLS):
-        options = {key: value for key, value in spec["options"].items() if value is not None}
-        about = [listed_options(options)] * bool(options) + [f"{spec['repeats']} repeats"] * (spec["repeats"] > 1)
-        about += [f"variant {variant}: {listed_options(changes)}" for variant, changes in spec["variants"].items()]
-        about += ["calibrated on validation texts"] * bool(content.finished.select("calibrate", method=name))
-        methods.append(content.shown(name) + f" ({'; '.join(about)})" * bool(about))
+    for name, spec in specs.items():
+        if name in CONTROLS:
+            continue
+        facts = []
+        if options := {key: value for key, value in spec["options"].items() if value is not None}:
+            facts.append(listed_options(options))
+        if spec["repeats"] > 1:
+            facts.append(f"{spec['repeats']} repeats")
+        facts += [f"variant {variant}: {listed_options(changes)}" for variant, changes in spec["variants"].items()]
+        if content.finished.select("calibrate", method=name):
+            facts.append("calibrated on validation texts")
+        methods.append(f"{content.shown(name)} ({'; '.join(facts)})" if facts else content.shown(name))
     if methods:
         yield f"We explain with {listed(methods)}."
     for dataset in content.datasets():
@@ -131,7 +149,7 @@ def _methods(content: Content) -> Iterator[str]:
         yield f"The controls, which never read the model, are {listed(controls)}."
 
 
-def _evaluation(content: Content) -> Iterator[str]:
+def _evaluation_sentences(content: Content) -> Iterator[str]:
     choices: dict[str, list[str]] = {}
     for job in content.finished.select("evaluate"):
         for name, value in (job.provenance.spec["evaluation"] | job.provenance.spec["options"]).items():
@@ -141,14 +159,17 @@ def _evaluation(content: Content) -> Iterator[str]:
         yield f"All are evaluated alike ({listed_options(dict(used))})."
 
 
-def _machines(content: Content) -> Iterator[str]:
+def _machine_sentences(content: Content) -> Iterator[str]:
     records = [job.provenance for job in content.finished.select() if job.provenance.device]
     if not records:
         return
     has_images = any(dataset.inputs == "image" for dataset in content.study.datasets.values())
-    versions = {"attriflow": [one.attriflow for one in records], "Python": [one.python for one in records]}
-    for name in (*_LIBRARIES, *_IMAGE_LIBRARIES * has_images):
-        versions[name] = [one.packages[name] for one in records if name in one.packages]
-    software = [f"{name} {' or '.join(_distinct(own))}" for name, own in versions.items() if own]
-    hardware = _distinct(one.processor or "a CPU" if one.device == "cpu" else one.device for one in records)
+    versions = {"attriflow": [record.attriflow for record in records], "Python": [record.python for record in records]}
+    libraries = _LIBRARIES + _IMAGE_LIBRARIES if has_images else _LIBRARIES
+    for name in libraries:
+        versions[name] = [record.packages[name] for record in records if name in record.packages]
+    software = [f"{name} {' or '.join(_distinct(numbers))}" for name, numbers in versions.items() if numbers]
+    hardware = _distinct(
+        (record.processor or "a CPU") if record.device == "cpu" else record.device for record in records
+    )
     yield f"The models ran on {listed(hardware)}, with {listed(software)}."

@@ -1,4 +1,4 @@
-"""SLALOM's own picture of a text: each word's value against its importance."""
+"""The figure that SLALOM's paper draws for a text: each word's value against its importance."""
 
 from collections.abc import Iterator
 
@@ -16,26 +16,31 @@ _WORDS_NAMED = 12
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
+    """The panel that SLALOM adds to a data set's section. `methods` are the names of its methods in the results."""
     pictures = [
-        figures.save(_scatter(f"{content.shown(model)}: {content.shown(method)}", explanation), dataset, model, method)
+        figures.save(
+            _plot_words(f"{content.shown(model)}: {content.shown(method)}", explanation), dataset, model, method
+        )
         for model, method, explanation in content.first_explanations(dataset, methods)
     ]
     if pictures:
         yield Panel("SLALOM: value against importance", _NOTE, pictures)
 
 
-def _scatter(title: str, explanation: Explanation) -> Axes:
+def _plot_words(title: str, explanation: Explanation) -> Axes:
+    """Plot each word's value against its importance, and name the words with the largest scores."""
     axes = new_axes(title, f"value, toward {explanation.target_label[:20]}", "importance")
     values, importances = (np.array(explanation.details[key]) for key in ("values", "importances"))
     axes.scatter(values, importances, c=BLUE, s=14)
     axes.margins(0.18)
-    axes.figure.canvas.figure.draw_without_rendering()  # So that a label that would cover another can go.
-    taken: list[Bbox] = []
-    for at in np.argsort(-np.abs(explanation.scores))[:_WORDS_NAMED]:
-        word, point = (explanation.words or [])[at][:20], (values[at], importances[at])
+    axes.figure.canvas.figure.draw_without_rendering()  # This places the axes, so that labels can be measured.
+    label_boxes: list[Bbox] = []
+    for index in np.argsort(-np.abs(explanation.scores))[:_WORDS_NAMED]:
+        word = (explanation.words or [])[index][:20]
+        point = values[index], importances[index]
         label = axes.annotate(word, point, xytext=(3, 3), textcoords="offset points", fontsize=8)
-        if (box := label.get_window_extent()).count_overlaps(taken):
+        if (box := label.get_window_extent()).count_overlaps(label_boxes):
             label.remove()
         else:
-            taken.append(box)
+            label_boxes.append(box)
     return axes

@@ -7,15 +7,17 @@ from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 
 BEHIND_OURS, AHEAD_OF_OURS = "behind ours", "ahead of ours"
-"""In the main table of a study with `ours`, these take the place of the verdicts against the controls."""
+"""The verdicts on a rival of the method `ours`. In the main table, they replace its verdict against the controls."""
 
 
 @dataclass(frozen=True)
 class Symbol:
+    """The sign that marks one verdict: on an HTML page, in LaTeX and in the terminal."""
+
     page: str
     latex: str
     meaning: str
-    """What it says of a method. `{ours}` stands for the name of the study's own method."""
+    """What the sign says of a method, for a legend. `{ours}` stands for the name of the user's own method."""
     terminal: str = ""
 
 
@@ -36,12 +38,14 @@ _WITH_FEW_SEEDS = {
 
 
 def symbol_of(verdict: str, holds_for: str) -> Symbol | None:
-    """None for a verdict that has no symbol, such as `unclear`."""
-    return (_WITH_FEW_SEEDS.get(verdict) if holds_for == THESE_MODELS_ONLY else None) or _SYMBOLS.get(verdict)
+    """A verdict's symbol, or None if it has none, like `unclear`. With too few seeds, a win gets a weaker symbol."""
+    if holds_for == THESE_MODELS_ONLY and verdict in _WITH_FEW_SEEDS:
+        return _WITH_FEW_SEEDS[verdict]
+    return _SYMBOLS.get(verdict)
 
 
 def legend(symbols: Iterable[Symbol | None]) -> list[Symbol]:
-    """The symbols that occur, each once and in a fixed order."""
+    """The distinct symbols among `symbols`, in the fixed order of a legend."""
     used = set(symbols)
     in_order = (table.get(verdict) for verdict in _SYMBOLS for table in (_SYMBOLS, _WITH_FEW_SEEDS))
     return [symbol for symbol in in_order if symbol and symbol in used]

@@ -1,8 +1,7 @@
-"""The parts of a LaTeX table that fits a column of an ACL paper, or both columns if it must.
+"""Building LaTeX tables that fit an ACL paper.
 
-A table takes one column of an ACL paper if it fits, and else both. Metrics that do not fit even there go on below.
-Widths are estimated, so a table that is still too wide is scaled down. In a label, any run of characters other than
-letters and digits becomes a hyphen.
+A table takes one column of the paper if it fits, and else both. Metrics that do not fit even there go on below. Widths
+are estimated, so a table that is still too wide is scaled down.
 """
 
 import re
@@ -14,21 +13,30 @@ from attriflow.report.blocks import Grid
 from attriflow.report.overview import Cell, Column
 from attriflow.views.latex import escaped, with_needs
 
-COLUMN, PAGE = 219, 455
-"""ACL's widths, in points."""
-SHRINK = 1.1
-"""A table that is at most so much too wide is scaled down, and not laid out anew."""
-_POINTS_A_CHARACTER, _POINTS_A_LETTER, _GAP = 4.3, 4, 7
-_CELL_CHARACTERS, HEADER_CHARACTERS, NAME_CHARACTERS = 13, 12, 28
-_ROWS_A_TABLE = 45
+_COLUMN_POINTS, _PAGE_POINTS = 219, 455
+"""The widths of one column and of the whole text in an ACL paper."""
+_MOST_SHRINK = 1.1
+"""A table that is too wide by at most this factor is scaled down, and not laid out anew."""
+_POINTS_PER_CHARACTER = 4.3
+_POINTS_PER_MARK = 4
+_GAP_POINTS = 7
+_CELL_CHARACTERS = 13
+HEADER_CHARACTERS = 12
+"""The number of characters after which a column's heading wraps."""
+NAME_CHARACTERS = 28
+"""The number of characters after which a method's name wraps."""
+_ROWS_PER_TABLE = 45
 ARROWS = {"higher": r"\,$\uparrow$", "lower": r"\,$\downarrow$"}
+"""The LaTeX arrow that follows a metric's name, by the direction in which the metric is better."""
 
 
-def label_of(*names: str) -> str:
+def table_label(*names: str) -> str:
+    """A table's LaTeX label, made of `names`. Any run of characters other than letters and digits becomes a hyphen."""
     return "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", "-".join(names))
 
 
 def cell_text(column: Column, cell: Cell | None) -> str:
+    """The LaTeX of one cell: its mean, its interval and its marks, or a dash if the method has no mean."""
     if cell is None:
         return "--"
     mean = escaped(column.shown(cell.mean))
@@ -37,48 +45,62 @@ def cell_text(column: Column, cell: Cell | None) -> str:
         # Skewness and the metric's range make the two sides differ, so one margin would misstate the interval.
         low, high = (escaped(re.sub(r"(?<!\d)0\.", ".", column.shown(end))) for end in (cell.low, cell.high))
         text += rf"\,{{\scriptsize[{low},\,{high}]}}"
-    width = 6 + _POINTS_A_LETTER * max(map(_further_marks_length, column.cells.values()))
-    marks = (cell.symbol.latex if cell.symbol else "") + r"\ddagger" * bool(cell.as_random)
-    marks += rf"\mathrm{{{cell.mark.letters}}}" if cell.mark and cell.mark.letters else ""
+    width = 6 + _POINTS_PER_MARK * max(map(_extra_marks_length, column.cells.values()))
+    marks = cell.symbol.latex if cell.symbol else ""
+    if cell.as_random:
+        marks += r"\ddagger"
+    if cell.mark and cell.mark.letters:
+        marks += rf"\mathrm{{{cell.mark.letters}}}"
     return text + rf"\makebox[{width}pt][l]{{$^{{{marks}}}$}}"
 
 
-def _further_marks_length(cell: Cell) -> int:
-    return bool(cell.as_random) + (len(cell.mark.letters) if cell.mark else 0)
+def _extra_marks_length(cell: Cell) -> int:
+    """How many characters a cell's superscript holds besides the verdict's symbol."""
+    n_letters = len(cell.mark.letters) if cell.mark else 0
+    return n_letters + 1 if cell.as_random else n_letters
 
 
-def in_parts(names: list[str], columns: list[Column]) -> tuple[list[list[Column]], bool]:
-    """The columns in parts that each fit the page beside these names, and whether one column of it is too narrow."""
-    first = width_of(*(line for name in names for line in wrapped(name, NAME_CHARACTERS)))
+def split_columns(names: list[str], columns: list[Column]) -> tuple[list[list[Column]], bool]:
+    """Split a table's columns into parts that each fit the page, beside a first column that holds `names`.
+
+    Returns the parts, and whether the table needs both columns of the paper.
+    """
+    names_width = _width(*(line for name in names for line in _wrapped(name, NAME_CHARACTERS)))
     parts: list[list[Column]] = [[]]
     for column in columns:
-        if parts[-1] and first + sum(map(_column_width, (*parts[-1], column))) > SHRINK * PAGE:
+        if parts[-1] and names_width + sum(map(_column_width, (*parts[-1], column))) > _MOST_SHRINK * _PAGE_POINTS:
             parts.append([])
         parts[-1].append(column)
-    return parts, len(parts) > 1 or first + sum(map(_column_width, parts[0])) > SHRINK * COLUMN
+    return parts, len(parts) > 1 or names_width + sum(map(_column_width, parts[0])) > _MOST_SHRINK * _COLUMN_POINTS
 
 
 def _column_width(column: Column) -> float:
-    characters = _CELL_CHARACTERS + max(map(_further_marks_length, column.cells.values()))
-    return width_of("0" * characters, *wrapped(f"{column.label}^^", HEADER_CHARACTERS))
+    characters = _CELL_CHARACTERS + max(map(_extra_marks_length, column.cells.values()))
+    return _width("0" * characters, *_wrapped(f"{column.label}^^", HEADER_CHARACTERS))
 
 
-def wrapped(text: str, characters: int) -> list[str]:
+def _wrapped(text: str, characters: int) -> list[str]:
     return textwrap.wrap(text, characters, break_long_words=False) or [""]
 
 
 def stacked(text: str, characters: int, side: str, ending: str = "") -> str:
-    lines = [escaped(line) for line in wrapped(text, characters)]
+    """`text` as a LaTeX cell, wrapped after so many characters. `side` aligns its lines, and `ending` follows the
+    last."""
+    lines = [escaped(line) for line in _wrapped(text, characters)]
     stack = r"\\".join(f"{{{line}}}" for line in lines) + ending
     return stack if len(lines) == 1 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stack}\end{{tabular}}"
 
 
-def width_of(*texts: str) -> float:
-    return max(map(len, texts)) * _POINTS_A_CHARACTER + _GAP
+def _width(*texts: str) -> float:
+    """The estimated width in points of a table's column that holds these texts."""
+    return max(map(len, texts)) * _POINTS_PER_CHARACTER + _GAP_POINTS
 
 
 def tabular(alignment: str, rows: list[list[str] | None]) -> str:
-    """Widths are only estimated, so a table that is still too wide is scaled down."""
+    """A LaTeX tabular of these rows, in which a row of `None` is drawn as a horizontal line.
+
+    Widths are only estimated, so LaTeX scales the tabular down if it is still too wide.
+    """
     lines = [r"\midrule" if row is None else " & ".join(row) + r" \\" for row in rows]
     lines = [line.removesuffix(r" \\") if line.startswith(r"\cmidrule") else line for line in lines]
     scaled = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
@@ -87,25 +109,29 @@ def tabular(alignment: str, rows: list[list[str] | None]) -> str:
     )
 
 
-def floating(tabulars: list[str], caption: str, label: str, is_wide: bool) -> str:
-    kind = "table*" if is_wide else "table"
+def table_float(tabulars: list[str], caption: str, label: str, is_wide: bool) -> str:
+    """A LaTeX float that holds these tabulars, one below another. A wide one spans both columns of the paper."""
+    environment = "table*" if is_wide else "table"
     top = [
-        rf"\begin{{{kind}}}",
+        rf"\begin{{{environment}}}",
         r"\centering\small\setlength{\tabcolsep}{3.5pt}",
         r"\providecommand{\resizebox}[3]{#3}",
     ]
     body = "\n\\par\\medskip\n".join(tabulars)
-    return "\n".join([*top, body, rf"\caption{{{caption}}}", rf"\label{{{label}}}", rf"\end{{{kind}}}", ""])
+    return "\n".join([*top, body, rf"\caption{{{caption}}}", rf"\label{{{label}}}", rf"\end{{{environment}}}", ""])
 
 
 def plain_table(grid: Grid, caption: str, label: str) -> str:
-    """A table that is longer than a page goes on in another."""
+    """The LaTeX of a table of text. A table that is longer than a page goes on in another float."""
     columns = zip(grid.header, *grid.rows, strict=True)
-    is_wide = sum(width_of(*wrapped(name, HEADER_CHARACTERS), *cells) for name, *cells in columns) > SHRINK * COLUMN
+    is_wide = (
+        sum(_width(*_wrapped(name, HEADER_CHARACTERS), *cells) for name, *cells in columns)
+        > _MOST_SHRINK * _COLUMN_POINTS
+    )
     header = [stacked(name, HEADER_CHARACTERS, "l") for name in grid.header]
     rows = [[f"{{{escaped(cell)}}}" for cell in row] for row in grid.rows]
     floats = []
-    for part, start in enumerate(range(0, len(rows), _ROWS_A_TABLE)):
-        body = tabular("l" * len(header), [header, None, *rows[start : start + _ROWS_A_TABLE]])
-        floats.append(floating([body], caption, f"{label}-{part + 1}" if part else label, is_wide))
+    for part, start in enumerate(range(0, len(rows), _ROWS_PER_TABLE)):
+        body = tabular("l" * len(header), [header, None, *rows[start : start + _ROWS_PER_TABLE]])
+        floats.append(table_float([body], caption, f"{label}-{part + 1}" if part else label, is_wide))
     return with_needs("".join(floats), "booktabs", "graphicx")

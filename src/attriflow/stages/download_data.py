@@ -1,4 +1,4 @@
-"""Fetch and verify a source of data."""
+"""The stage that fetches and verifies a source of data."""
 
 from attriflow.data import pinned
 from attriflow.stages.running_job import NoInputs, RunningJob
@@ -9,5 +9,5 @@ def run(settings: DownloadDataSettings, inputs: NoInputs, job: RunningJob) -> No
     if settings.dataset.origin.download == "pinned":
         pinned.download(settings.dataset.source, job.out)
         return
-    only = {"splits": settings.splits} if settings.splits else {}
-    settings.dataset.origin.load().download(job.out, settings.dataset, **only)
+    split_option = {"splits": settings.splits} if settings.splits else {}
+    settings.dataset.origin.load().download(job.out, settings.dataset, **split_option)

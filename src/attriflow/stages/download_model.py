@@ -1,4 +1,4 @@
-"""Fetch a model and record its revision, so that later jobs need no network."""
+"""The stage that fetches a model and records its revision, so that later jobs need no network."""
 
 import shutil
 from pathlib import Path
@@ -8,11 +8,11 @@ from attriflow.errors import AttriflowError
 from attriflow.files import portable, write_json
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate, revision_of
-from attriflow.stages.base_weights import BaseWeights
+from attriflow.stages.common.base_weights import BaseWeights
 from attriflow.stages.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadModelSettings
 
-_ADAPTER_FILES = (
+_ADAPTER_FILE_PREFIXES = (
     "adapter_",
     "attriflow",
     "tokenizer",
@@ -26,21 +26,25 @@ _ADAPTER_FILES = (
     "modules",
     "sentence_bert_config",
 )
+_ADAPTER_FILE_SUFFIXES = (".json", ".safetensors", ".jinja", ".txt", ".model")
 _POOLING_FOLDERS = "[0-9]*_*/"
-"""A sentence encoder's 1_Pooling and the like."""
+"""A glob for the folders of a sentence encoder's modules, such as `1_Pooling`."""
 
 
 def run(settings: DownloadModelSettings, inputs: NoInputs, job: RunningJob) -> None:
-    model, name = settings.model, settings.model.id
+    model = settings.model
+    name = model.id
     adapter = locate(model.adapter) if model.adapter else None
     folder = None if name.startswith(BUILT_LOCALLY) else locate(name, model.revision, with_code=model.trust_remote_code)
     if folder and not adapter and is_adapter_alone(folder):
-        adapter, card = folder, read_card(folder)
+        adapter = folder
+        card = read_card(adapter)
         if not card["base"]:
             raise AttriflowError(
                 f"The adapter {name} names no base model. Give the base as 'id', and this as 'adapter'."
             )
-        name, folder = card["base"], locate(card["base"], card["revision"], with_code=model.trust_remote_code)
+        name = card["base"]
+        folder = locate(name, card["revision"], with_code=model.trust_remote_code)
     if folder and not any(folder.glob("*.safetensors")):
         raise AttriflowError(f"'{name}' has no safetensors weights, and pickled ones are not loaded. Convert it.")
     if adapter:
@@ -58,15 +62,10 @@ def run(settings: DownloadModelSettings, inputs: NoInputs, job: RunningJob) -> N
 
 
 def _copy_adapter(source: Path, destination: Path) -> None:
+    """Copy the files that loading an adapter needs, and leave others behind, such as a trainer's pickled state."""
     destination.mkdir()
     for file in source.iterdir():
-        if file.name.startswith(_ADAPTER_FILES) and file.suffix in (
-            ".json",
-            ".safetensors",
-            ".jinja",
-            ".txt",
-            ".model",
-        ):
+        if file.name.startswith(_ADAPTER_FILE_PREFIXES) and file.suffix in _ADAPTER_FILE_SUFFIXES:
             shutil.copyfile(file, destination / file.name)
     if (source / "modules.json").exists():
         for folder in source.glob(_POOLING_FOLDERS):

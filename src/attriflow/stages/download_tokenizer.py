@@ -1,4 +1,5 @@
-"""Fetch the tokenizer that sorts a data set's texts into length buckets, or in whose tokens a benchmark is defined."""
+"""The stage that fetches a data set's tokenizer, which measures its texts' lengths or defines its benchmark's
+tokens."""
 
 import shutil
 from pathlib import Path

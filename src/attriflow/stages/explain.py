@@ -1,4 +1,4 @@
-"""Explain one shard of the test examples with one method and its variants."""
+"""The stage that explains one shard of the test examples with one method and its variants."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +18,9 @@ from attriflow.methods.timing import timed
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.seeding import repeat_names, seed_of_draw
-from attriflow.stages import result_files
-from attriflow.stages.examples import Examples, class_names
-from attriflow.stages.model import ModelInputs, load_model
+from attriflow.stages.common import result_files
+from attriflow.stages.common.examples import Examples, class_names
+from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
 
@@ -37,39 +37,44 @@ class ExplainInputs(ModelInputs):
 def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> None:
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
-    method, model = METHODS.get(settings.method), load_model(settings, inputs, inputs.test, job)
+    method = METHODS.get(settings.method)
+    model = load_model(settings, inputs, inputs.test, job)
     examples = Examples.settled(model, settings.units, inputs.predictions)
     records = [record for record in inputs.test.examples(*settings.rows) if record.id in examples.predicted]
     with job.passing_on_warnings():
-        variants = _variants(settings, method, inputs.calibration)
+        variants = _options_by_variant(settings, method, inputs.calibration)
     explainer = _Explainer(settings, examples, class_names(model, inputs.test), method, variants)
     # Methods that run one input at a time go in small chunks, so that their progress shows.
-    size = CHUNK[model.inputs] if method.is_batched else _SMALL_CHUNK
-    skipped = None
+    chunk_size = CHUNK[model.inputs] if method.is_batched else _SMALL_CHUNK
+    reason_to_skip = None
     try:
         with result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer, model.ready():
-            for first in map(examples.of, records[:1]):
-                ensure_logits([first])  # No time includes the warm-up.
-            for start in range(0, len(records), size):
-                chunk = records[start : start + size]
+            if records:
+                ensure_logits([examples.of(records[0])])  # Warm the model up before any time is measured.
+            for start in range(0, len(records), chunk_size):
+                chunk = records[start : start + chunk_size]
                 with job.computing():
                     explained = explainer.explain(chunk)
-                for record, own in zip(chunk, explained, strict=True):
-                    writer.add(record.id, examples.predicted[record.id], own)
+                for record, explanations in zip(chunk, explained, strict=True):
+                    writer.add(record.id, examples.predicted[record.id], explanations)
                 job.progress(start + len(chunk), len(records))
     except UnsupportedError as error:
-        skipped = str(error)
+        reason_to_skip = str(error)
         pq.write_table(result_files.ATTRIBUTION_SCHEMA.empty_table(), job.out / result_files.ATTRIBUTIONS)
-        job.say(f"skipped. {skipped}")
-    result_files.write_values(job.out, [] if skipped else explainer.values)
-    write_json(job.out / "notes.json", {"skipped": skipped, "method": method.name, "variants": explainer.variants})
+        job.say(f"skipped. {reason_to_skip}")
+    result_files.write_values(job.out, [] if reason_to_skip else explainer.values)
+    write_json(
+        job.out / "notes.json", {"skipped": reason_to_skip, "method": method.name, "variants": explainer.variants}
+    )
 
 
-def _variants(settings: ExplainSettings, method: Method, calibrated: FinishedJob | None) -> dict[str, Options]:
-    """Each variant's whole options: the main one, those that calibration adds, the config's, and repeats."""
-    calibration = calibrated.read("calibration.json") if calibrated else {"options": {}}
+def _options_by_variant(
+    settings: ExplainSettings, method: Method, calibrate_job: FinishedJob | None
+) -> dict[str, Options]:
+    """The full options of each variant: `main`, those that calibration adds, those of the config, and the repeats."""
+    calibration = calibrate_job.read("calibration.json") if calibrate_job else {"options": {}}
     main = settings.options | calibration["options"]
-    variants = {"main": main} | {name: main | own for name, own in calibration.get("variants", {}).items()}
+    variants = {"main": main} | {name: main | changes for name, changes in calibration.get("variants", {}).items()}
     for name, changes in settings.variants.items():
         variants[name] = main | (method.load().recalibrate(calibration, changes) if calibration["options"] else changes)
     return variants | dict.fromkeys(repeat_names(settings.repeats), main)
@@ -77,7 +82,7 @@ def _variants(settings: ExplainSettings, method: Method, calibrated: FinishedJob
 
 @dataclass
 class _Explainer:
-    """Runs every variant of one method."""
+    """Explains records with every variant of one method, and collects the method's diagnostics."""
 
     settings: ExplainSettings
     examples: Examples
@@ -85,32 +90,37 @@ class _Explainer:
     method: Method
     variants: dict[str, Options]
     values: list[result_files.ValueRow] = field(default_factory=list)
-    """What the method has said of itself so far."""
+    """The diagnostics of the explanations so far, such as their time and their residual."""
 
     def explain(self, records: list[Record]) -> list[result_files.Explained]:
+        """For each record, its explanations under all variants."""
         examples = [self.examples.of(record) for record in records]
         explained: list[result_files.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
             seed = seed_of_draw(self.settings.seed, variant, self.settings.repeats)
             with timed() as watch:
                 explanations = run_method(self.method, examples, options, seed)
-            for record, example, found, own in zip(records, examples, explanations, explained, strict=True):
-                self._note(record, variant, found, watch.seconds / len(records))
-                own += [(variant, one) for one in (found, *self._for_further_targets(record, example, options, seed))]
+            for record, example, explanation, rows in zip(records, examples, explanations, explained, strict=True):
+                self._note_diagnostics(record, variant, explanation, watch.seconds / len(records))
+                rows.append((variant, explanation))
+                rows += [(variant, further) for further in self._for_further_targets(record, example, options, seed)]
         return explained
 
     def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
+        """The explanations of the other classes that a benchmark asks about for this record."""
         targets = result_files.further_targets(record, example.target)
         others = [self.examples.of(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
         return run_method(self.method, others, options, seed) if others else []
 
-    def _note(self, record: Record, variant: str, found: Explanation, seconds: float) -> None:
+    def _note_diagnostics(self, record: Record, variant: str, explanation: Explanation, seconds: float) -> None:
         # Later variants reuse the first one's forward pass, so their time would mislead.
-        numbers = found.diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
-        if found.residual is not None:
-            numbers["completeness_error"] = abs(found.residual)
-            numbers["relative_completeness_error"] = abs(found.residual) / max(1, abs(found.output))
+        diagnostics = explanation.diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
+        if explanation.residual is not None:
+            diagnostics["completeness_error"] = abs(explanation.residual)
+            diagnostics["relative_completeness_error"] = abs(explanation.residual) / max(1, abs(explanation.output))
         label, predicted = self.labels[record.label], self.labels[self.examples.predicted[record.id]]
-        self.values += result_files.value_rows((self.settings.at.method, variant), record.id, label, predicted, numbers)
+        self.values += result_files.value_rows(
+            (self.settings.at.method, variant), record.id, label, predicted, diagnostics
+        )

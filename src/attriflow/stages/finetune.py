@@ -1,4 +1,4 @@
-"""Fine-tune one model on one data set with one seed."""
+"""The stage that fine-tunes one model on one data set with one seed."""
 
 import time
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from attriflow.files import sha256_json, write_json
 from attriflow.models.loading.adapters import Card
 from attriflow.models.training.loop import warn_of_divergence
 from attriflow.seeding import derive_seed, seeded_globals
-from attriflow.stages.model import ModelInputs, load_model
+from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import FinetuneSettings
 from attriflow.tasks.protocol import trainer_for
@@ -35,16 +35,17 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: RunningJob) -> 
         model = load_model(settings, ModelInputs(weights=inputs.weights), inputs.train, job, for_training=True)
     trainer = trainer_for(model.kind)
     train, validation = inputs.train.examples(), inputs.validation.examples()
-    checkpoint = _checkpoint(settings, inputs, job.root)
+    checkpoint = _checkpoint_path(settings, inputs, job.root)
     if checkpoint.exists():
         job.say("resuming from its checkpoint")
-    with job.computing(), job.passing_on_warnings() as warned:
-        before, started = _accuracy(trainer.predicted_classes(model, validation), validation), time.perf_counter()
+    with job.computing(), job.passing_on_warnings() as warning_classes:
+        before = _accuracy(trainer.predicted_classes(model, validation), validation)
+        started = time.perf_counter()
         losses = trainer.train(model, train, settings.finetune, settings.seed, checkpoint, job.progress)
         job.facts.training_seconds = time.perf_counter() - started
         warn_of_divergence(losses, len(inputs.train.read("split.json")["labels"]))
         after = _accuracy(trainer.predicted_classes(model, validation), validation)
-    job.facts.deterministic = NotRepeatableWarning not in warned
+    job.facts.deterministic = NotRepeatableWarning not in warning_classes
     trainer.save(model, settings.finetune, _card(settings, job), job.out, job.root / job.key)
     result = {"accuracy_before": before, "accuracy_after": after, "n_validation": len(validation), "losses": losses}
     write_json(job.out / "training.json", result)
@@ -52,18 +53,23 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: RunningJob) -> 
     checkpoint.unlink(missing_ok=True)
 
 
-def _checkpoint(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) -> Path:
-    """It is named after all that decides the result, so that no other training can resume from it."""
+def _checkpoint_path(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) -> Path:
+    """Where a training saves its checkpoint. The name hashes all that decides the result, so no other training
+    resumes from it."""
     made_from = [result.provenance.outputs for result in (inputs.weights, inputs.train, inputs.validation)]
     return root / "checkpoints" / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"
 
 
 def _card(settings: FinetuneSettings, job: RunningJob) -> Card:
-    """What the library needs to load the weights as they were trained."""
-    given, local_base = settings.classifier.spec(), settings.machine.folder
+    """The notes that are saved with trained weights, so that the library can load them with the same base and
+    prompt."""
+    spec = settings.classifier.spec()
+    local_base = settings.machine.folder
     card: Card = {"base": local_base or job.facts.model_id, "revision": job.facts.model_revision}
-    card |= {key: given[key] for key in ("plain_text", "prompt", "chat_template", "system", "layers") if key in given}
-    return card | ({"base_from_here": local_base} if local_base else {})
+    card |= {key: spec[key] for key in ("plain_text", "prompt", "chat_template", "system", "layers") if key in spec}
+    if local_base:
+        card["base_from_here"] = local_base
+    return card
 
 
 def _accuracy(predicted: list[int], records: list[Record]) -> float:

@@ -1,4 +1,7 @@
-"""Get rankings from an endpoint or the Batch API, or write the Batch request file that would."""
+"""The stage that asks a language model to rank each test text's words, at an endpoint or through the Batch API.
+
+If the reference allows neither, the stage only writes the file of Batch requests, for the user to submit.
+"""
 
 from dataclasses import dataclass
 
@@ -16,7 +19,8 @@ class LabelInputs:
 
 
 def run(settings: LabelSettings, inputs: LabelInputs, job: RunningJob) -> None:
-    reference, replies = settings.reference, of_study(job.root, settings.reference)
+    reference = settings.reference
+    replies = of_study(job.root, reference)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]
     write_text(job.out / "requests.jsonl", gpt.batch_requests(records, labels, reference))
     if reference.submit_batch:

@@ -1,4 +1,4 @@
-"""Fix each test example's predicted class, or its response, once for all methods and metrics.
+"""The stage that fixes each test example's predicted class, or its response, once for all methods and metrics.
 
 Near a tie, another batch or precision gives another class, and methods would then explain different things.
 The job also outlines each example, as an explanation whose scores are blank, for the methods that need no model.
@@ -15,9 +15,9 @@ from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.running import CHUNK, blank_explanation, sampling_key
 from attriflow.models.inputs.response import EmptyResponseError
-from attriflow.stages import result_files
-from attriflow.stages.examples import RESPONSES, Examples, class_names
-from attriflow.stages.model import ModelInputs, load_model
+from attriflow.stages.common import result_files
+from attriflow.stages.common.examples import RESPONSES, Examples, class_names
+from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PredictSettings
 from attriflow.tasks.protocol import Request, task_for
@@ -32,17 +32,19 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     # A fine-tuning job has said already what there is to say about the labels.
     with nullcontext() if inputs.trained else job.passing_on_warnings():
         model = load_model(settings, inputs, inputs.test, job)
-    records, examples = inputs.test.examples(), Examples(model, settings.units)
+    records = inputs.test.examples()
+    examples = Examples(model, settings.units)
     with job.computing(), job.passing_on_warnings(), model.ready():
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
-        predicted = _predict(records, examples, settings, job)
-        _write_outlines(predicted, examples, class_names(model, inputs.test), job)
-    why = "empty" if model.kind.takes_prompt else "not in their context"
-    why += " or differ from their foil in no token" * any("foil" in record.extra for record in records)
+        predictions = _predict(records, examples, settings, job)
+        _write_outlines(predictions, examples, class_names(model, inputs.test), job)
+    reason = "empty" if model.kind.takes_prompt else "not in their context"
+    if any("foil" in record.extra for record in records):
+        reason += " or differ from their foil in no token"
     if not examples.predicted:
-        raise AttriflowError(f"All the responses are {why}. Change the prompt or the data.")
-    if empty := len(records) - len(examples.predicted):
-        job.warn(f"{empty} of the {len(records)} responses are {why}, and are left out.")
+        raise AttriflowError(f"All the responses are {reason}. Change the prompt or the data.")
+    if n_left_out := len(records) - len(examples.predicted):
+        job.warn(f"{n_left_out} of the {len(records)} responses are {reason}, and are left out.")
     write_json(job.out / "predictions.json", examples.predicted)
     write_json(job.out / "responses.json", RESPONSES.dump_python(examples.responses))
 
@@ -50,8 +52,12 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
 def _predict(
     records: list[Record], examples: Examples, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
-    """Each record that has something to explain, with its row and its example, once its prediction is noted."""
-    task, size = task_for(examples.model.kind), CHUNK[examples.model.inputs]
+    """Predict each record, and note its class and response in `examples`.
+
+    Yields the row in the split, the record and the example, for each record that has something to explain.
+    """
+    task = task_for(examples.model.kind)
+    size = CHUNK[examples.model.inputs]
     for start in range(0, len(records), size):
         chunk = []
         for row, record in enumerate(records[start : start + size], start):
@@ -72,6 +78,7 @@ def _predict(
 
 
 def _request(record: Record, settings: PredictSettings) -> Request:
+    """Which response to explain for a record: one that the model makes, or the data's answer with its foil."""
     if settings.max_new_tokens:
         return Request(max_new_tokens=settings.max_new_tokens, answers_anew=settings.answers_anew)
     answer = next(iter(record.extra.get("answers", ())), None)
@@ -81,26 +88,29 @@ def _request(record: Record, settings: PredictSettings) -> Request:
 def _write_outlines(
     predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: RunningJob
 ) -> None:
-    cut = windowed = 0
+    """Write each example's blank explanations, and warn of the inputs that do not fit the model."""
+    n_cut = n_windowed = 0
     with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
         for row, record, example in predictions:
             predicted = examples.predicted[record.id]
             others = [examples.of(record, target) for target in result_files.further_targets(record, predicted)]
-            about = {"row": row, "sampling_key": sampling_key(example)}
-            about |= {"label": labels[record.label], "predicted": labels[predicted]}
+            notes = {"row": row, "sampling_key": sampling_key(example)}
+            notes |= {"label": labels[record.label], "predicted": labels[predicted]}
             blanks = []
-            for one in (example, *others):
-                one.logits = example.logits
-                blank = blank_explanation(one)
-                blank.details["outline"] = about
+            for targeted in (example, *others):
+                targeted.logits = example.logits
+                blank = blank_explanation(targeted)
+                blank.details["outline"] = notes
                 blanks.append(("main", blank))
             outlines.add(record.id, predicted, blanks)
-            cut += example.words_unread > 0
-            windowed += "window" in example.details
-    if windowed:
+            n_cut += example.words_unread > 0
+            n_windowed += "window" in example.details
+    if n_windowed:
         job.warn(
-            f"{windowed} of the {len(examples.predicted)} contexts do not fit the model. They are searched in "
+            f"{n_windowed} of the {len(examples.predicted)} contexts do not fit the model. They are searched in "
             "overlapping windows, and only the window with the answer is explained."
         )
-    if cut:
-        job.warn(f"{cut} of the {len(examples.predicted)} inputs do not fit the model, and lose words from their end.")
+    if n_cut:
+        job.warn(
+            f"{n_cut} of the {len(examples.predicted)} inputs do not fit the model, and lose words from their end."
+        )

@@ -1,4 +1,4 @@
-"""Draw one split of a data set."""
+"""The stage that draws one split of a data set, and stores its examples."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,21 +19,24 @@ if TYPE_CHECKING:
 @dataclass
 class PrepareInputs:
     source: FinishedJob | None
-    """The download, unless the data is a local file."""
+    """The job that downloaded the data, or None if the data is a local file."""
     tokenizer: FinishedJob | None
+    """The job that downloaded the data set's tokenizer, if it needs one."""
 
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> None:
-    split, dataset = settings.at.split, settings.for_this_split()
+    split = settings.at.split
+    dataset = settings.for_this_split()
     path = pinned.content_of(dataset.source, inputs.source.folder if inputs.source else Path(dataset.path or "."))
-    tokenizer = _tokenizer(inputs.tokenizer) if inputs.tokenizer else None
+    tokenizer = _load_tokenizer(inputs.tokenizer) if inputs.tokenizer else None
     with job.passing_on_warnings():
-        corpus = dataset.origin.load().read(path, dataset, *([tokenizer] if dataset.origin.tokenizer else []))
+        reader = dataset.origin.load()
+        corpus = reader.read(path, dataset, tokenizer) if dataset.origin.tokenizer else reader.read(path, dataset)
         if dataset.columns.group and not any(record.group for record in corpus.records):
             job.warn(f"'columns.group' has no effect, since this data has no groups in '{dataset.columns.group}'.")
         if dataset.plain_text:
             make_plain(corpus)
-        records, statistics = draw_split(corpus, dataset, split, _length(tokenizer), settings.splits_used)
+        records, statistics = draw_split(corpus, dataset, split, _length_function(tokenizer), settings.splits_used)
     clusters = statistics.pop("clusters")
     if len(set(clusters.values())) < len(clusters):
         write_json(job.out / "clusters.json", clusters)
@@ -44,11 +47,12 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> No
         job.say(f"Warning: equal shares allow only {len(records)} of the {dataset.test} texts. There are {sizes}.")
     save_split(records, job.out / "examples")
     write_json(job.out / "split.json", statistics)
-    if split == "test" and (left_out := +statistics["left_out"]):
+    left_out = {reason: count for reason, count in statistics["left_out"].items() if count > 0}
+    if split == "test" and left_out:
         job.say("left out " + "; ".join(f"{count} {reason}" for reason, count in left_out.items()))
 
 
-def _tokenizer(download: FinishedJob) -> "Tokenizer":
+def _load_tokenizer(download: FinishedJob) -> "Tokenizer":
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(download.folder / "tokenizer.json"))
@@ -57,7 +61,8 @@ def _tokenizer(download: FinishedJob) -> "Tokenizer":
     return tokenizer
 
 
-def _length(tokenizer: "Tokenizer | None") -> Length:
+def _length_function(tokenizer: "Tokenizer | None") -> Length:
+    """The function that measures a text: in the tokenizer's tokens, or without one in words."""
     if tokenizer is None:
         return count_words
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))

@@ -1,4 +1,4 @@
-"""Have an open instruction model rank the words of each explained text."""
+"""The stage in which an open instruction model ranks the words of each test text, to make a reference."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ from attriflow.cache.finished import FinishedJob
 from attriflow.files import write_json
 from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.ranker import load_ranker
-from attriflow.stages.base_weights import BaseWeights
-from attriflow.stages.model import note_model
+from attriflow.stages.common.base_weights import BaseWeights
+from attriflow.stages.common.model import note_model
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import RankSettings
 
@@ -19,7 +19,7 @@ class RankInputs:
 
 
 def run(settings: RankSettings, inputs: RankInputs, job: RunningJob) -> None:
-    base = BaseWeights.of(inputs.weights, settings.reads, settings.machine)
+    base = BaseWeights.from_download(inputs.weights, settings.reads, settings.machine)
     ranker = load_ranker(base.find(settings.machine), base.id, settings.machine.device, settings.dtype)
     note_model(job, base, ranker.model.device)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]

@@ -1,4 +1,4 @@
-"""Import one reference, and align it to the explained texts."""
+"""The stage that imports one reference, and aligns its rationales to the test texts."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -22,15 +22,16 @@ from attriflow.study.plan.stage_settings import RationalesSettings
 class RationalesInputs:
     test: FinishedJob
     train: FinishedJob | None
-    """The texts whose words naive Bayes counts."""
+    """The training split, if the reference is made by naive Bayes, which counts that split's words."""
     source: FinishedJob | None
-    """The download that holds the lexicon, or the table with the marks."""
+    """The job that downloaded the lexicon, or the table with the marks, if the reference needs either."""
     label: FinishedJob | None
-    """A language model's rankings."""
+    """The job that holds a language model's rankings of the words, if the reference is made by one."""
 
 
 def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob) -> None:
-    records, kind = inputs.test.examples(), settings.reference.kind
+    records = inputs.test.examples()
+    kind = settings.reference.kind
     if kind == "lexicon":
         lexicon = inputs.source.folder if inputs.source else Path(settings.path or ".")
         reference = rationales.from_lexicon(read_lexicon(lexicon), records)
@@ -38,32 +39,35 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
         reference = rationales.from_marks(records)
     elif settings.reference.reads_columns:
         dataset = settings.dataset
-        if path := inputs.source.folder if inputs.source else dataset.path:
+        path = inputs.source.folder if inputs.source else dataset.path
+        if path:
             dataset = dataset.model_copy(update={"path": str(pinned.content_of(dataset.source, Path(path)))})
         reference = marks.from_columns(settings.reference, dataset, records)
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))
     else:
-        rankings = _rankings(settings, inputs.label, records, job)
+        rankings = _read_rankings(settings, inputs.label, records, job)
         _take_from_copies(rankings, records)
         reference = _from_words(rankings, records, settings.dataset.plain_text)
     if settings.reference.path and not reference.rationales:
         raise AttriflowError(
             f"{settings.path} ranks none of the explained texts. Its ids should be like '{records[0].id}'."
         )
-    found = {name: asdict(rationale) for name, rationale in reference.rationales.items()}
-    write_json(job.out / "reference.json", {"rationales": found, "counts": reference.counts})
+    by_example = {name: asdict(rationale) for name, rationale in reference.rationales.items()}
+    write_json(job.out / "reference.json", {"rationales": by_example, "counts": reference.counts})
     if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
         job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
 
 
 def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
-    """An example that has no ranking under its own id takes the first one under the id of a row merged into it."""
+    """Give each example that has no ranking the first ranking of a duplicate row that was merged into the example."""
     copies = {record.id: [Record(name, record.label) for name in record.extra.get("copies", ())] for record in records}
     known = [*records, *chain.from_iterable(copies.values())]
     rankings.words = rationales.by_record_id(rankings.words, known)
     rankings.scores = rationales.by_record_id(rankings.scores, known)
-    for record in (record for record in records if record.id not in rankings.words):
+    for record in records:
+        if record.id in rankings.words:
+            continue
         if copy := next((copy for copy in copies[record.id] if copy.id in rankings.words), None):
             rankings.words[record.id] = rankings.words.pop(copy.id)
             if copy.id in rankings.scores:
@@ -71,23 +75,27 @@ def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
 
 
 def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> rationales.ReferenceSet:
+    """The reference that results from finding the ranked words in the examples' texts."""
     if plain_text:
         # The texts lost their punctuation. So must the listed words, or "don't" would count as invented.
-        for name, words in rankings.words.items():
-            parts = [(at, part) for at, word in enumerate(words) for part in plain_words(word)]
-            rankings.words[name] = [part for _, part in parts]
-            rankings.scores |= {name: [rankings.scores[name][at] for at, _ in parts]} if name in rankings.scores else {}
+        for example_id, words in rankings.words.items():
+            parts = [(position, part) for position, word in enumerate(words) for part in plain_words(word)]
+            rankings.words[example_id] = [part for _, part in parts]
+            if example_id in rankings.scores:
+                rankings.scores[example_id] = [rankings.scores[example_id][position] for position, _ in parts]
     reference = (
         marks.from_scored_words(rankings, records) if rankings.scores else rationales.align(rankings.words, records)
     )
-    reference.counts.update({f"replies_{why.replace(' ', '_')}": n for why, n in rankings.failures.items()})
+    reference.counts.update(
+        {f"replies_{reason.replace(' ', '_')}": count for reason, count in rankings.failures.items()}
+    )
     return reference
 
 
-def _rankings(
+def _read_rankings(
     settings: RationalesSettings, label: FinishedJob | None, records: list[Record], job: RunningJob
 ) -> Rankings:
-    """From the user's file, from the data's own column, or from a language model."""
+    """Each example's ranked words, from the user's file, from the data's own column, or from a language model."""
     if settings.path:
         return read_rankings(Path(settings.path))
     if label is None:

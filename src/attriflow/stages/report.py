@@ -1,4 +1,4 @@
-"""Gather what the report shows, and write it."""
+"""The stage that writes the report, its figures and LaTeX tables, and the summary for the terminal."""
 
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,12 +11,12 @@ from attriflow.data.references.rationales import Rationale
 from attriflow.declarations.metric import Metric
 from attriflow.files import write_json, write_text
 from attriflow.report.content import Content, Sample
-from attriflow.report.exports import read_csv
-from attriflow.report.page import write_report
-from attriflow.report.ranking import closing_text
-from attriflow.report.robustness import findings
-from attriflow.stages import result_files
-from attriflow.stages.aggregate import Catalogue, aggregated
+from attriflow.report.csv_files import read_csv
+from attriflow.report.pages import write_report
+from attriflow.report.robustness import finding_tags
+from attriflow.report.sentences import closing_text
+from attriflow.stages.aggregate import Catalogue, aggregated_jobs
+from attriflow.stages.common import result_files
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.config.study import Study
 from attriflow.study.plan.jobs import TABLES
@@ -32,54 +32,74 @@ class ReportInputs:
 
 def run(settings: SummarySettings, inputs: ReportInputs, job: RunningJob) -> None:
     stored = inputs.tables.read("metrics.json")
-    catalogue = {dataset: {name: Metric(**fields) for name, fields in own.items()} for dataset, own in stored.items()}
-    content = gather(settings, aggregated(job.root, inputs.tables), job.root, catalogue)
+    catalogue = {
+        dataset: {name: Metric(**fields) for name, fields in metrics.items()} for dataset, metrics in stored.items()
+    }
+    content = gather_content(settings, aggregated_jobs(job.root, inputs.tables), job.root, catalogue)
     write_report(content, job.published)
     write_text(job.out / "closing.txt", closing_text(content))
-    write_json(job.out / "findings.json", findings(content))
+    write_json(job.out / "findings.json", finding_tags(content))
 
 
-def gather(settings: SummarySettings, finished: FinishedJobs, folder: Path, catalogue: Catalogue) -> Content:
+def gather_content(settings: SummarySettings, finished: FinishedJobs, folder: Path, catalogue: Catalogue) -> Content:
+    """All that the report is made from, with the tables that the aggregate stage wrote into `folder`."""
     return Content(
         study=settings.study,
         finished=finished,
         tables={Path(name).stem: read_csv(folder / name) for name in TABLES if name.endswith(".csv")},
         metrics=catalogue,
-        samples=samples_of(finished, settings.study),
+        samples=read_samples(finished, settings.study),
         left_out=settings.left_out,
         is_rehearsal=settings.is_rehearsal,
     )
 
 
-def samples_of(finished: FinishedJobs, study: Study) -> list[Sample]:
-    """The first examples of the split under the first seed: fixed in advance, not picked by how they look."""
+def read_samples(finished: FinishedJobs, study: Study) -> list[Sample]:
+    """The examples that the report shows, with all methods' explanations of them.
+
+    They are the first of the test split under the first seed, so that nobody picks them by how they look.
+    """
     samples: dict[tuple[str, str, str], Sample] = {}
-    truths = cache(partial(_truths, finished, study))
+    labels_and_rationales = cache(partial(_labels_and_rationales, finished, study))
     for job in finished.select("explain", seed=study.seeds[0]):
-        if job.provenance.spec["rows"][0] == 0:
-            for name, rows in islice(result_files.read_attributions(job.folder), _SAMPLES_SHOWN):
-                key = (job.provenance.dataset, job.provenance.model, name)
-                sample = samples.setdefault(key, Sample(*key, *truths(job.provenance.dataset)[name], {}))
-                sample.explanations[job.provenance.method] = rows[0][2]
+        is_first_shard = job.provenance.spec["rows"][0] == 0
+        if not is_first_shard:
+            continue
+        dataset, model = job.provenance.dataset, job.provenance.model
+        for example_id, rows in islice(result_files.read_attributions(job.folder), _SAMPLES_SHOWN):
+            label, rationales = labels_and_rationales(dataset)[example_id]
+            key = dataset, model, example_id
+            sample = samples.setdefault(key, Sample(*key, label, rationales, explanations={}))
+            _, _, explanation = rows[0]
+            sample.explanations[job.provenance.method] = explanation
     return list(samples.values())
 
 
-def _truths(finished: FinishedJobs, study: Study, dataset: str) -> dict[str, tuple[str | None, dict[str, str]]]:
-    """Each test example's label, and its words in each reference."""
+def _labels_and_rationales(
+    finished: FinishedJobs, study: Study, dataset: str
+) -> dict[str, tuple[str | None, dict[str, str]]]:
+    """By a test example's id: its label, if the task has classes, and the words of its rationale in each reference."""
     (test,) = finished.select("prepare", dataset=dataset, split="test")
     labels = test.read("split.json")["labels"] if study.datasets[dataset].kind.has_classes else None
     jobs = finished.select("rationales", dataset=dataset)
     references = {job.provenance.reference: result_files.read_rationales(job.folder) for job in jobs}
 
     def words(record: Record) -> dict[str, str]:
-        found = {
-            name: _words(own[record.id], record.text or "") for name, own in references.items() if record.id in own
+        texts = {
+            name: _rationale_as_text(rationales[record.id], record.text or "")
+            for name, rationales in references.items()
+            if record.id in rationales
         }
-        return {name: text for name, text in found.items() if text}
+        return {name: text for name, text in texts.items() if text}
 
     return {record.id: (labels[record.label] if labels else None, words(record)) for record in test.examples()}
 
 
-def _words(rationale: Rationale, text: str) -> str:
+def _rationale_as_text(rationale: Rationale, text: str) -> str:
+    """The words of a rationale for `text`, joined by commas, with their grades if they have any."""
     graded = [f"{text[start:end]} ({score:.2g})" for start, end, score in rationale.graded or () if score]
     return ", ".join(rationale.ranked or graded or [text[start:end] for start, end in rationale.marked or ()])
+
+
+gather = gather_content  # SHIM
+samples_of = read_samples  # SHIM

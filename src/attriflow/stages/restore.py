@@ -1,4 +1,4 @@
-"""In a rerun, take a job's output from the tracked run instead of computing it."""
+"""The stage that, in a rerun, copies a job's output from the tracked MLflow run instead of computing it."""
 
 import shutil
 

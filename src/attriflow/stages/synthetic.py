@@ -1,4 +1,4 @@
-"""Run one of SLALOM's synthetic experiments with each seed."""
+"""The stage that runs one of SLALOM's experiments on generated data, once with each seed."""
 
 import pandas as pd
 
@@ -9,7 +9,9 @@ from attriflow.study.plan.stage_settings import SyntheticSettings
 
 
 def run(settings: SyntheticSettings, inputs: NoInputs, job: RunningJob) -> None:
-    experiment, seeds, rows = EXPERIMENTS[settings.at.experiment], settings.seeds, []
+    experiment = EXPERIMENTS[settings.at.experiment]
+    seeds = settings.seeds
+    rows = []
     with job.computing():
         for done, seed in enumerate(seeds, 1):
             rows += [(seed, *result) for result in experiment(seed, settings.steps)]
@@ -18,8 +20,8 @@ def run(settings: SyntheticSettings, inputs: NoInputs, job: RunningJob) -> None:
     values.to_csv(job.out / "values.csv", index=False)
     summary = []
     for (model, metric), group in values.groupby(["model", "metric"], sort=False):
-        found = t_interval(group["value"].to_numpy()).within(range_of(str(metric)))
-        summary.append((model, metric, found.mean, found.low, found.high, len(group)))
+        estimate = t_interval(group["value"].to_numpy()).within(range_of(str(metric)))
+        summary.append((model, metric, estimate.mean, estimate.low, estimate.high, len(group)))
     table = pd.DataFrame(summary, columns=["model", "metric", "mean", "ci_low", "ci_high", "n_seeds"])
     table.to_csv(job.out / "summary.csv", index=False)
     job.say("\n" + table.to_string(index=False, float_format="%.3f"))

@@ -1,11 +1,11 @@
-"""Mirror the study into MLflow. A store that is down does not fail the study."""
+"""The stage that mirrors the study into MLflow. A store that is down does not fail the study."""
 
 from dataclasses import dataclass
 
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.stages.aggregate import aggregated
+from attriflow.stages.aggregate import aggregated_jobs
 from attriflow.stages.running_job import RunningJob
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.tracking.sync import sync
@@ -18,7 +18,7 @@ class TrackInputs:
 
 
 def run(settings: TrackSettings, inputs: TrackInputs, job: RunningJob) -> None:
-    finished = FinishedJobs([*aggregated(job.root, inputs.tables).by_key.values(), inputs.tables, inputs.report])
+    finished = FinishedJobs([*aggregated_jobs(job.root, inputs.tables).by_key.values(), inputs.tables, inputs.report])
     try:
         run_ids = sync(settings, finished, job.root, job.progress)
     except AttriflowError as error:

@@ -1,10 +1,10 @@
 // Selecting a part of a response recolours its card. No text of a user's passes through here as HTML.
 (() => {
-  const all = (root, selector) => [...root.querySelectorAll(selector)];
+  const findAll = (root, selector) => [...root.querySelectorAll(selector)];
   const isPress = (event) => event.key === "Enter" || event.key === " ";
 
   function linkSources(card, units) {
-    for (const source of all(card, "li[data-unit]")) {
+    for (const source of findAll(card, "li[data-unit]")) {
       const show = () => {
         const unit = units[source.dataset.unit];
         unit.tabIndex = -1;
@@ -24,24 +24,24 @@
   }
 
   function linkParts(card, units) {
-    const [parts, choices] = [all(card, ".af-part"), all(card, ".af-choice")];
+    const [parts, choices] = [findAll(card, ".af-part"), findAll(card, ".af-choice")];
     if (!parts.length) return;
 
     function select(number) {
       const data = choices[number].dataset;
       const [colours, scores, scales] = [data.colours.split(" "), data.scores.split(" "), data.scales.split("|")];
-      units.forEach((unit, at) => {
-        unit.style.background = colours[at];
-        unit.title = scores[at];
+      units.forEach((unit, index) => {
+        unit.style.background = colours[index];
+        unit.title = scores[index];
         if (unit.parentNode.matches(".af-passage")) {
-          unit.parentNode.querySelector(".af-passage-score").textContent = scores[at];
+          unit.parentNode.querySelector(".af-passage-score").textContent = scores[index];
         }
       });
-      all(card, ".af-scale").forEach((scale, at) => (scale.textContent = scales[at]));
-      choices.forEach((choice, at) => (choice.hidden = at !== number));
-      parts.forEach((part, at) => {
-        part.setAttribute("aria-checked", at === number);
-        part.tabIndex = at === number ? 0 : -1;
+      findAll(card, ".af-scale").forEach((scale, index) => (scale.textContent = scales[index]));
+      choices.forEach((choice, index) => (choice.hidden = index !== number));
+      parts.forEach((part, index) => {
+        part.setAttribute("aria-checked", index === number);
+        part.tabIndex = index === number ? 0 : -1;
       });
     }
 
@@ -74,10 +74,10 @@
   }
 
   // Some notebooks run an output's script elsewhere in the page. It then finds the cards that are new.
-  for (const card of all(document.currentScript?.closest(".attriflow-output") ?? document, ".attriflow")) {
+  for (const card of findAll(document.currentScript?.closest(".attriflow-output") ?? document, ".attriflow")) {
     if (card.isLinked) continue;
     card.isLinked = true;
-    const units = all(card, ".af-unit");
+    const units = findAll(card, ".af-unit");
     linkSources(card, units);
     linkParts(card, units);
   }

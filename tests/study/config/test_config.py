@@ -277,6 +277,22 @@ def test_a_metric_cannot_take_a_built_in_ones_name(name):
         attriflow.register_metric(name)(lambda clf, example, explanation, *, rng: 0.0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "other"), [("method", "lime", "omenn"), ("metric", "faithfulness", "agreement")]
+)
+def test_an_entry_point_with_a_built_in_name_is_refused_only_by_a_study_that_uses_it(
+    plan, tmp_path, monkeypatch, kind, name, other
+):
+    (tmp_path / "extra-1.dist-info").mkdir()
+    (tmp_path / "extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    (tmp_path / "extra-1.dist-info/entry_points.txt").write_text(f"[attriflow.{kind}s]\n{name} = extra_module\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    plan(**{f"{kind}s": [other]})
+    for entry in (name, {kind: name, "name": "renamed"}):
+        with pytest.raises(AttriflowError, match=f"s.yaml: The package 'extra' offers a {kind} '{name}', which is"):
+            plan(**{f"{kind}s": [entry]})
+
+
 def test_a_name_belongs_to_the_metric_that_it_matches_most_closely():
     plugin = diagnostic("rbo", "mine", "")
     assert declaration("rbo/gpt", [plugin, *AGREEMENT]).label_of("rbo/gpt") == "RBO, gpt"

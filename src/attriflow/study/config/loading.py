@@ -1,94 +1,157 @@
 """Reading a study's YAML file, and checking it before any job starts."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from attriflow.data.names import LocalPath
-from attriflow.errors import AttriflowError
+from attriflow.declarations.metric import declaration, is_named
+from attriflow.errors import AttriflowError, at_place, suggest
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
-from attriflow.registry import Entry, Registry
 from attriflow.seeding import repeat_names
 from attriflow.settings import Settings, validate
-from attriflow.study.config.naming import check_names
-from attriflow.study.config.study import MethodChoice, Study
+from attriflow.study.config.study import MethodChoice, MetricChoice, Study
 from attriflow.study.config.sweeps import expand_sweeps
 from attriflow.study.config.yamlfile import read_yaml
 
-E = TypeVar("E", bound=Entry)
-
 
 class _Plugins(Settings):
+    """The one key of a config that is read before all others."""
+
     plugins: list[LocalPath]
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    both = {k: merged(base[k], v) for k, v in changes.items() if isinstance(base.get(k), dict) and isinstance(v, dict)}
-    return base | changes | both
+    """`base` with `changes` laid over it. Nested mappings are merged key by key, and other values are replaced."""
+    combined = base | changes
+    for key, value in changes.items():
+        if isinstance(base.get(key), dict) and isinstance(value, dict):
+            combined[key] = merged(base[key], value)
+    return combined
 
 
 def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
-    """The study, with its plug-ins loaded, its controls added and every option checked."""
-    values = merged({"name": re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"}, read_yaml(path))
-    values = merged(values, overrides or {})
+    """Read the config file `path`, with `overrides` laid over it, and check every key, name and option.
+
+    The study's plug-ins are loaded, its sweeps are expanded and its controls are added.
+    """
+    default_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"
+    values = merged({"name": default_name} | read_yaml(path), overrides or {})
     context = {"folder": path.resolve().parent}
-    # Plug-ins come first, since a list is a sweep only for a built-in method.
     for plugin in validate(_Plugins, {"plugins": values.get("plugins", [])}, str(path), context).plugins:
         load_plugin(Path(plugin))
     study = validate(Study, expand_sweeps(values, str(path)), str(path), context)
     for dataset in study.datasets.values():
         if dataset.origin.manual and not dataset.path and dataset.origin.manual_folder.exists():
             dataset.path = str(dataset.origin.manual_folder)
-    most_repeats = max((choice.repeats for choice in study.methods), default=1)
-    study.methods = [
-        choice for choice in study.methods if choice.label not in CONTROLS or choice.method != choice.label
-    ]
-    for name in {choice.label for choice in study.methods} & set(CONTROLS):
-        raise AttriflowError(f"{path}: '{name}' is the name of a control. Give the method another 'name'.")
-    has_structure = any(dataset.has_structure for dataset in study.datasets.values())
-    inputs = {dataset.inputs for dataset in study.datasets.values()}
-    # The random control is repeated too, since it shows how alike two draws are by chance.
-    study.methods += [
-        MethodChoice(method=name, repeats=most_repeats if name == "random" else 1)
-        for name in CONTROLS
-        if inputs & set(METHODS.get(name).inputs) and (has_structure or not METHODS.get(name).needs_structure)
-    ]
-    for choice in study.methods:
-        place = f"{path}, method '{choice.label}'"
-        method = _look_up(METHODS, choice.method, path)
-        if "main" in choice.variants:
-            raise AttriflowError(f"{place}: 'main' is the name of the default variant. Choose another.")
-        for name in choice.variants.keys() & repeat_names(choice.repeats):
-            raise AttriflowError(f"{place}: '{name}' is the name of one of its repeats. Choose another.")
-        for changes in ({}, *choice.variants.values()):
-            method.resolve_options(choice.options | changes, place)
-    for wanted in study.metrics:
-        family = _look_up(METRICS, wanted.metric, path)
-        options = family.resolve_options(wanted.options, f"{path}, metric '{wanted.label}'")
-        with _naming(path):
-            family.metrics_named(wanted.label)
-            if family.check_options:
-                family.check_options(options)
-    with _naming(path):
-        check_names(study)
-    # A plug-in that has taken a built-in's name must not be shown under that one's title.
-    own = {choice.label for choice in study.methods if METHODS.get(choice.method).plugin}
-    study.display_names = {one.name: one.name for one in METHODS.built_in if one.name in own} | study.display_names
+    with at_place(str(path)):
+        _add_controls(study)
+        METHODS.refuse_hidden_plugins(choice.method for choice in study.methods)
+        METRICS.refuse_hidden_plugins(choice.metric for choice in study.metrics)
+    for method_choice in study.methods:
+        _check_method(method_choice, path)
+    for metric_choice in study.metrics:
+        _check_metric(metric_choice, path)
+    with at_place(str(path)):
+        _check_display_names(study)
+        _check_ours(study)
+        _check_main_metric(study)
     return study
 
 
-def _look_up(registry: Registry[E], name: str, path: Path) -> E:
-    with _naming(path):
-        return registry.get(name)
+def _add_controls(study: Study) -> None:
+    """End the study's methods with the controls that fit its data, in place of any that the config lists."""
+    most_repeats = max((choice.repeats for choice in study.methods), default=1)
+    for choice in study.methods:
+        if choice.label in CONTROLS and choice.method != choice.label:
+            raise AttriflowError(f"'{choice.label}' is the name of a control. Give the method another 'name'.")
+    study.methods = [choice for choice in study.methods if choice.label not in CONTROLS]
+    has_structure = any(dataset.has_structure for dataset in study.datasets.values())
+    inputs = {dataset.inputs for dataset in study.datasets.values()}
+    for name in CONTROLS:
+        control = METHODS.get(name)
+        if inputs & set(control.inputs) and (has_structure or not control.needs_structure):
+            # The random control is repeated too, since it shows how alike two draws are by chance.
+            study.methods.append(MethodChoice(method=name, repeats=most_repeats if name == "random" else 1))
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except AttriflowError as error:
-        raise AttriflowError(f"{path}: {error}") from None
+def _check_method(choice: MethodChoice, path: Path) -> None:
+    """Refuse an unknown method, a wrong option, and a variant whose name is taken."""
+    place = f"{path}, method '{choice.label}'"
+    with at_place(str(path)):
+        method = METHODS.get(choice.method)
+    if "main" in choice.variants:
+        raise AttriflowError(f"{place}: 'main' is the name of the default variant. Choose another.")
+    for name in repeat_names(choice.repeats):
+        if name in choice.variants:
+            raise AttriflowError(f"{place}: '{name}' is the name of one of its repeats. Choose another.")
+    for changes in ({}, *choice.variants.values()):
+        method.resolve_options(choice.options | changes, place)
+
+
+def _check_metric(choice: MetricChoice, path: Path) -> None:
+    """Refuse an unknown metric family, a wrong option, and a name that the family cannot take."""
+    with at_place(str(path)):
+        family = METRICS.get(choice.metric)
+    options = family.resolve_options(choice.options, f"{path}, metric '{choice.label}'")
+    with at_place(str(path)):
+        family.metrics_named(choice.label)
+        if family.check_options:
+            family.check_options(options)
+
+
+def _check_display_names(study: Study) -> None:
+    """Refuse a display name for something that is not in the study, and one that two methods would share."""
+    if not study.display_names:
+        return
+    members = [model.swept for model in study.models.values()] + [choice.swept for choice in study.methods]
+    sweeps = [swept.of for swept in members if swept]
+    known = [*study.datasets, *study.models, *(choice.label for choice in study.methods), *sweeps]
+    metrics = [metric for choice in study.metrics for metric in METRICS.get(choice.metric).metrics_named(choice.label)]
+    for name in study.display_names:
+        if not (name in known or declaration(name, metrics) or _has_unknown_metric_names(study)):
+            nearest = suggest(name, [*known, *(metric.name for metric in metrics)])
+            raise AttriflowError(f"'display_names' has '{name}', which is not in the study. {nearest}")
+    methods_per_name = Counter(study.shown(choice.label) for choice in study.methods)
+    for name in study.display_names.values():
+        if methods_per_name[name] > 1:
+            raise AttriflowError(f"'display_names' makes two methods '{name}'. Rename one.")
+
+
+def _check_ours(study: Study) -> None:
+    """Refuse an `ours` that names a control, or no method of the study."""
+    if study.ours is not None and (study.our_method is None or study.ours in CONTROLS):
+        known = {choice.swept.of if choice.swept else choice.label for choice in study.methods} - set(CONTROLS)
+        raise AttriflowError(f"'ours' is '{study.ours}', which is not in 'methods'. {suggest(study.ours, known)}")
+
+
+def _check_main_metric(study: Study) -> None:
+    """Refuse an `evaluation.lead` that names no metric by which this study can rank methods."""
+    lead = study.evaluation.lead
+    if lead is None or _has_unknown_metric_names(study):
+        return
+    known = _possible_main_metrics(study)
+    if not any(is_named(name, lead) or name == f"{lead.partition('/')[0]}/*" for name in known):
+        raise AttriflowError(f"'evaluation.lead' is '{lead}', which ranks no methods here. {suggest(lead, known)}")
+
+
+def _has_unknown_metric_names(study: Study) -> bool:
+    """Whether some metrics' names are not known yet, since they follow from options that only their job can read."""
+    return any(METRICS.get(choice.metric).check_options and choice.label != choice.metric for choice in study.metrics)
+
+
+def _possible_main_metrics(study: Study) -> set[str]:
+    """The names that `evaluation.lead` may take. A `*` stands for a part that only the metric's job knows."""
+    names = set()
+    for name, dataset in study.datasets.items():
+        for choice in study.metrics_for(name):
+            family = METRICS.get(choice.metric)
+            ending = "" if family.plugin or choice.label == family.name else f"/{choice.label}"
+            metrics = [metric for metric in family.metrics_named(choice.label) if metric.can_lead]
+            for metric, k, reference in product(metrics, dataset.k or study.evaluation.k, dataset.references or [""]):
+                names.add(metric.name.format(k=k, reference=reference, kind="*") + ending)
+    return names

@@ -84,7 +84,7 @@ _EXAMPLES: dict[type[BaseModel], str] = {
     Synthetic: "synthetic: {experiments: [additive]}",
     Tracking: 'tracking: {uri: "http://127.0.0.1:5000"}',
 }
-"""The YAML that opens each section."""
+"""The example in YAML that opens each settings class's section of the config reference."""
 _FILLED_IN_BY_ATTRIFLOW = ("swept",)
 _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
     Study: ("calibration_texts", "shard_size", "threads", "synthetic", "tracking"),
@@ -98,7 +98,7 @@ _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
     Finetune: ("weight_decay", "alpha", "target_modules", "dropout", "checkpoint_seconds"),
     Evaluation: ("baseline", "faithfulness_on", "agreement_on", "drop_stop_words", "rbo_p"),
 }
-"""The keys that get a second table, below those that most studies use."""
+"""The keys that their section lists in a second table, below the keys that most studies use."""
 _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "device"): "`auto`, `cpu`, `cuda` or `cuda:N`",
     (Study, "methods"): "list of names or [mappings](#methods)",
@@ -106,13 +106,13 @@ _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Evaluation, "alternatives"): "`standard`, or a [mapping](#evaluationalternatives)",
     (Alternatives, "fractions"): "list of shares, or of lists of shares",
 }
-"""The keys whose validators take other values than their types say."""
+"""The text of the column "Value", for the keys whose validators take other values than their types say."""
 _DEFAULT_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "name"): "the config file's name",
     (IntegratedGradients, "baseline"): "as `evaluation.baseline`",
     (GradientShap, "baseline"): "as `evaluation.baseline`",
 }
-"""The keys whose default in a study is not that of their field."""
+"""The text of the column "Default", for the keys whose default in a study is not that of their field."""
 
 _TYPE_NAMES: dict[object, str] = {
     bool: "`true` or `false`",
@@ -165,11 +165,13 @@ def _sections(model: type[BaseModel], path: str) -> Iterator[str]:
 def _nested_path(path: str, key: str, field: FieldInfo) -> str:
     """The heading of the settings under `key`, such as `datasets.<name>` or `methods[]`."""
     container = get_origin(field.annotation)
-    suffix = ".<name>" if container is dict else "[]" if container is list else ""
+    suffixes: dict[object, str] = {dict: ".<name>", list: "[]"}
+    suffix = suffixes.get(container, "")
     return f"{path}.{key}{suffix}".lstrip(".")
 
 
 def _table(model: type[BaseModel], keys: Iterable[str], path: str) -> str:
+    """The Markdown table of these keys of `model`, whose section has the heading `path`."""
     lines = ["| Key | Value | Default | Meaning |", "| --- | --- | --- | --- |"]
     for key in keys:
         field = model.model_fields[key]

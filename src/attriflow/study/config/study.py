@@ -1,4 +1,4 @@
-"""The config of a study."""
+"""The keys of a study's config, as Pydantic models. The fields' docstrings are the text of the config reference."""
 
 from collections import Counter
 from typing import Annotated, Any, Literal, Self, get_args
@@ -16,9 +16,12 @@ from attriflow.settings import Settings
 
 Experiment = Literal["additive", "recovery"]
 EXPERIMENTS: tuple[str, ...] = get_args(Experiment)
+"""The names of SLALOM's experiments on generated data."""
 
 
 class Choice(Settings):
+    """The keys that an entry of `methods` and an entry of `metrics` share."""
+
     name: Name | None = None
     """The name of this entry in the results. Set it to list the same method or metric family twice, with different
     options."""
@@ -32,6 +35,8 @@ class Choice(Settings):
 
 
 class MethodChoice(Choice):
+    """One entry of a config's `methods`: a method, with its options and its name in the results."""
+
     method: str
     """The name of a built-in method, or of one that a plug-in registers. `attriflow list` shows them."""
     variants: dict[Name, dict[str, Any]] = {}
@@ -45,20 +50,27 @@ class MethodChoice(Choice):
 
     @property
     def label(self) -> str:
+        """The method's name in the results."""
         return self.name or self.method
 
 
 class MetricChoice(Choice):
+    """One entry of a config's `metrics`: a metric family, with its options and its name in the results."""
+
     metric: str
     """The name of a built-in metric family, or of a metric that a plug-in registers. `attriflow list` shows them."""
 
     @property
     def label(self) -> str:
+        """The metric family's name in the results."""
         return self.name or self.metric
 
 
 def _name_or_mapping(key: str, model: type[Choice]) -> BeforeValidator:
-    return BeforeValidator(lambda v: {key: v} if isinstance(v, str) else v, json_schema_input_type=str | model)
+    """A validator that reads a bare name, such as `lime`, as the mapping `{key: lime}`."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=str | model
+    )
 
 
 class Synthetic(Settings):
@@ -81,6 +93,8 @@ class Tracking(Settings):
 
 
 class Study(Settings):
+    """A study's whole config: its data sets, models, seeds, methods and metrics."""
+
     name: Name = "default"
     """The study's name. It names the folder `results/<name>/` and the MLflow experiment."""
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
@@ -120,22 +134,34 @@ class Study(Settings):
     """Where MLflow records the study."""
 
     def shown(self, name: str) -> str:
-        """What the user, or else attriflow, calls a method, a model or a data set."""
-        members = {key: model.swept for key, model in self.models.items()} | {m.label: m.swept for m in self.methods}
-        if name not in self.display_names and (swept := members.get(name)) and swept.of != name:
+        """The name that tables and figures give a method, a model or a data set.
+
+        That is the name in `display_names`, or else a built-in method's title, or else `name` itself. A member of a
+        sweep is named after the sweep and its value.
+        """
+        sweeps = {key: model.swept for key, model in self.models.items()}
+        sweeps |= {choice.label: choice.swept for choice in self.methods}
+        swept = sweeps.get(name)
+        if name not in self.display_names and swept and swept.of != name:
             return f"{self.shown(swept.of)} ({swept.setting}: {swept.value})"
-        labels = {method.name: method.label for method in METHODS.built_in}
-        return self.display_names.get(name) or labels.get(name, name)
+        titles = {method.name: method.label for method in METHODS.built_in}
+        return self.display_names.get(name) or titles.get(name, name)
 
     @property
-    def own_method(self) -> str | None:
-        """The name in the results of the method that `ours` names. A sweep's is that of its first value."""
-        contenders = [choice for choice in self.methods if not (choice.swept and choice.swept.position)]
-        named = (one.label for one in contenders if self.ours in (one.label, one.swept.of if one.swept else one.label))
-        return next(named, None)
+    def our_method(self) -> str | None:
+        """The name in the results of the method that `ours` names. If that is a sweep, it is its first member's."""
+        for choice in self.methods:
+            if choice.swept and choice.swept.position > 0:
+                continue
+            if self.ours == choice.label or (choice.swept and self.ours == choice.swept.of):
+                return choice.label
+        return None
 
     def idle_seeds(self) -> list[str]:
-        """A warning, if there are seeds that can change nothing."""
+        """A warning if the study has several seeds and a model that is not fine-tuned, which takes only the first.
+
+        The list is empty otherwise. Models that run only on illustrations do not count.
+        """
         evidence = {name for name, dataset in self.datasets.items() if not dataset.illustration}
         judged = {name: model for name, model in self.models.items() if evidence & set(model.datasets or evidence)}
         untrained = [f"'{name}'" for name, model in judged.items() if not model.finetune]
@@ -147,26 +173,27 @@ class Study(Settings):
         ]
 
     def metrics_for(self, name: str) -> list[MetricChoice]:
-        """The chosen families of metrics that fit this data set."""
+        """The study's metric families that run on the data set `name`: those that are asked for there, and fit it."""
         chosen = (choice for choice in self.metrics if choice.runs_on(name))
         return [choice for choice in chosen if METRICS.get(choice.metric).fits(self.datasets[name])]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         for key, names in (
             ("seeds", self.seeds),
             ("methods", [choice.label for choice in self.methods]),
             ("metrics", [choice.label for choice in self.metrics]),
         ):
-            for repeated in (name for name, count in Counter(names).items() if count > 1):
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 remedy = "Remove one" if key == "seeds" else "Remove one, or give it its own 'name'"
-                raise ValueError(f"'{key}' lists '{repeated}' twice. {remedy}.")
-        users: dict[str, Any] = {f"models.{name}": model for name, model in self.models.items()}
-        users |= {f"methods.{choice.label}": choice for choice in self.methods}
-        users |= {f"metrics.{choice.label}": choice for choice in self.metrics}
-        for key, user in users.items():
-            for name in set(user.datasets or ()) - self.datasets.keys():
-                raise ValueError(f"'{key}.datasets' names the unknown '{name}'. {suggest(name, self.datasets)}")
+                raise ValueError(f"'{key}' lists '{repeated[0]}' twice. {remedy}.")
+        entries: dict[str, Any] = {f"models.{name}": model for name, model in self.models.items()}
+        entries |= {f"methods.{choice.label}": choice for choice in self.methods}
+        entries |= {f"metrics.{choice.label}": choice for choice in self.metrics}
+        for key, entry in entries.items():
+            for name in entry.datasets or ():
+                if name not in self.datasets:
+                    raise ValueError(f"'{key}.datasets' names the unknown '{name}'. {suggest(name, self.datasets)}")
         for name, model in self.models.items():
             self._check_model(f"models.{name}", model)
         return self

@@ -11,88 +11,107 @@ from attriflow.methods.registry import METHODS
 from attriflow.registry import Options
 
 _TAKES_A_LIST = ("target_modules",)
+"""The settings whose single value is a list, so that a list there is no sweep."""
 
 
 def expand_sweeps(config: Options, place: str) -> Options:
-    """On the config as it was read. What has the wrong shape is left for validation to name."""
+    """A copy of a config, not yet validated, in which each swept model or method is replaced by its members.
+
+    What has the wrong shape is left as it is, for validation to name. Errors start with `place`.
+    """
     models, methods, seeds = config.get("models"), config.get("methods"), config.get("seeds")
-    trained = {name: _lists(_part(own, "finetune"), True) for name, own in (_part(config, "models")).items()}
     choices = methods if isinstance(methods, list) else []
-    optional = [_lists(_part(own, "options"), _is_built_in(own)) for own in choices]
+    model_sweeps = {
+        name: _swept_settings(_mapping_under(model, "finetune"), takes_bare_lists=True)
+        for name, model in _mapping_under(config, "models").items()
+    }
+    # A plug-in's option may itself be a list.
+    method_sweeps = [
+        _swept_settings(_mapping_under(choice, "options"), takes_bare_lists=_is_built_in(choice)) for choice in choices
+    ]
     # Each trained model has at least one job a seed, and each method one.
-    runs = sum(_size(own) for own in trained.values() if own) * (len(seeds) if isinstance(seeds, list) else 1)
-    if max(runs, sum(map(_size, optional))) > limits.JOBS:
+    n_seeds = len(seeds) if isinstance(seeds, list) else 1
+    n_trainings = n_seeds * sum(_count_members(swept) for swept in model_sweeps.values() if swept)
+    if max(n_trainings, sum(map(_count_members, method_sweeps))) > limits.JOBS:
         raise AttriflowError(
             f"{place}: the sweeps need more than {limits.JOBS:,} jobs, which is the limit. List fewer."
         )
     expanded = dict(config)
     if isinstance(models, dict):
-        members = [
-            pair for name, own in models.items() for pair in _members(name, own, "finetune", trained[name], place)
-        ]
+        members: list[tuple[object, Options]] = []
+        for name, model in models.items():
+            members += _members(name, model, "finetune", model_sweeps[name], place)
         expanded["models"] = dict(members)
         if len(expanded["models"]) < len(members):
             raise AttriflowError(f"{place}: a sweep makes a name that another model has. Rename that model.")
     if choices:
-        expanded["methods"] = [one for pair in zip(choices, optional, strict=True) for one in _methods(*pair, place)]
+        expanded["methods"] = []
+        for choice, swept in zip(choices, method_sweeps, strict=True):
+            expanded["methods"] += _expand_method(choice, swept, place)
     return expanded
 
 
-def _part(settings: object, key: str) -> Options:
+def _mapping_under(settings: object, key: str) -> Options:
+    """`settings[key]`, or an empty mapping if `settings` or that value is no mapping."""
     part = settings.get(key) if isinstance(settings, dict) else None
     return part if isinstance(part, dict) else {}
 
 
 def _is_built_in(choice: object) -> bool:
-    """A plug-in's option may itself be a list."""
+    """Whether an entry of `methods` is a mapping that names a built-in method."""
     name = choice.get("method") if isinstance(choice, dict) else None
-    return any(method.name == name and METHODS.get(name).plugin is None for method in METHODS.built_in)
+    return any(method.name == name for method in METHODS.built_in)
 
 
-def _lists(settings: Options, takes_bare_lists: bool) -> dict[str, list[object]]:
-    """The settings that are swept: a list, or `{sweep: list}` where a list could be one value."""
-    found = {}
+def _swept_settings(settings: Options, takes_bare_lists: bool) -> dict[str, list[object]]:
+    """The values of each swept setting. A sweep is written `{sweep: list}`, or as a bare list where that is allowed."""
+    swept = {}
     for name, value in settings.items():
         if isinstance(value, dict) and list(value) == ["sweep"] and isinstance(value["sweep"], list):
-            found[name] = value["sweep"]
+            swept[name] = value["sweep"]
         elif isinstance(value, list) and takes_bare_lists and not _is_one_value(name, value):
-            found[name] = value
-    return found
+            swept[name] = value
+    return swept
 
 
 def _is_one_value(name: str, values: list[object]) -> bool:
-    """A setting that takes a list is swept by a list of lists."""
+    """Whether a list is the single value of a setting that takes a list. Such a setting is swept by a list of lists."""
     return name in _TAKES_A_LIST and not (values and all(isinstance(value, list) for value in values))
 
 
-def _size(lists: dict[str, list[object]]) -> int:
-    return math.prod(map(len, lists.values()))
+def _count_members(swept: dict[str, list[object]]) -> int:
+    return math.prod(map(len, swept.values()))
 
 
-def _methods(choice: Options, lists: dict[str, list[object]], place: str) -> list[Options]:
-    if not lists:
+def _expand_method(choice: Options, swept: dict[str, list[object]], place: str) -> list[Options]:
+    if not swept:
         return [choice]
-    members = _members(choice.get("name") or choice.get("method"), choice, "options", lists, place)
+    members = _members(choice.get("name") or choice.get("method"), choice, "options", swept, place)
     return [member | {"name": name} for name, member in members]
 
 
 def _members(
-    name: object, settings: Options, part: str, lists: dict[str, list[object]], place: str
+    name: object, settings: Options, part: str, swept: dict[str, list[object]], place: str
 ) -> Iterator[tuple[object, Options]]:
-    """Each is named after its values, so that adding a value reruns nothing."""
-    if not lists:
+    """The name and the settings of each member of a sweep: one for each combination of the values in `swept`.
+
+    `part` is the key under which the swept settings lie. A member is named after its values, and not its position, so
+    that adding a value reruns nothing.
+    """
+    if not swept:
         yield name, settings
         return
-    for key, values in lists.items():
+    for key, values in swept.items():
         if len(set(map(_slug, values))) < max(len(values), 1):
             raise AttriflowError(f"{place}: '{key}' of '{name}' lists no value, or one twice. List each value once.")
-    for position, combination in enumerate(product(*lists.values())):
-        chosen = dict(zip(lists, combination, strict=True))
-        own_name = ".".join([str(name), *(f"{key}-{_slug(value)}" for key, value in chosen.items())])
-        about = {"of": str(name), "setting": ", ".join(map(str, lists)), "value": ", ".join(map(str, combination))}
-        yield own_name, settings | {part: settings[part] | chosen, "swept": about | {"position": position}}
+    for position, combination in enumerate(product(*swept.values())):
+        chosen = dict(zip(swept, combination, strict=True))
+        member_name = ".".join([str(name), *(f"{key}-{_slug(value)}" for key, value in chosen.items())])
+        sweep = {"of": str(name), "setting": ", ".join(map(str, swept)), "value": ", ".join(map(str, combination))}
+        yield member_name, settings | {part: settings[part] | chosen, "swept": sweep | {"position": position}}
 
 
 def _slug(value: object) -> str:
+    """A value as a part of a folder's name."""
     text = f"{value:.12g}" if isinstance(value, float) else str(value)
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_")

@@ -13,15 +13,16 @@ from attriflow.data.readers.textfile import read_text, require_file
 from attriflow.errors import AttriflowError
 
 _TAG = "tag:yaml.org,2002:"
-_CODE = re.compile(r"[-+]?0[\dxob]\w*|\d\d+[eE]\d+|\d[eE]\d{3,}|[-+]?\.(?i:inf|nan)")
-"""Labels and commits that look like numbers, such as 007 and 1234e56."""
+_LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\dxob]\w*|\d\d+[eE]\d+|\d[eE]\d{3,}|[-+]?\.(?i:inf|nan)")
+"""Matches labels and commit hashes that YAML would read as numbers, such as 007 and 1234e56."""
 
 
 class _Constructor(SafeConstructor):
-    """YAML 1.2, except that keys, dates and codes stay as they are written, since they are names here."""
+    """Builds values as YAML 1.2 does, but leaves keys, dates and labels such as 007 as strings, since they are
+    names."""
 
     def flatten_mapping(self, node: MappingNode) -> None:
-        """Every mapping passes through here, also one that is merged into another."""
+        """Mark a mapping's keys as strings. Every mapping passes through here, even one that is merged into another."""
         for key, _ in node.value:
             if isinstance(key, ScalarNode) and key.tag != f"{_TAG}merge":
                 key.tag = f"{_TAG}str"
@@ -29,13 +30,14 @@ class _Constructor(SafeConstructor):
 
     def construct_object(self, node: ScalarNode | MappingNode, deep: bool = False) -> object:
         if isinstance(node, ScalarNode) and (
-            node.tag in (f"{_TAG}timestamp", f"{_TAG}value") or _CODE.fullmatch(node.value)
+            node.tag in (f"{_TAG}timestamp", f"{_TAG}value") or _LOOKS_LIKE_A_NUMBER.fullmatch(node.value)
         ):
             return node.value
         return super().construct_object(node, deep)
 
 
 def read_yaml(path: Path, may_be_empty: bool = False) -> dict[str, Any]:
+    """The mapping that a user's YAML file holds. A fault raises an `AttriflowError` that names its line."""
     require_file(path, limits.CONFIG_BYTES)
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor
@@ -43,7 +45,8 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> dict[str, Any]:
         values = reader.load(read_text(path))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise AttriflowError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {_explained(error)}") from None
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise AttriflowError(f"{place}: {_describe_error(error)}") from None
     if values is None and may_be_empty:
         return {}
     if not isinstance(values, dict):
@@ -51,7 +54,7 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> dict[str, Any]:
     return values
 
 
-def _explained(error: YAMLError) -> str:
+def _describe_error(error: YAMLError) -> str:
     problem = getattr(error, "problem", None) or "not valid YAML"
     if isinstance(error, DuplicateKeyError):
         key = problem.split('"')[1]

@@ -1,0 +1,91 @@
+"""What the papers published, beside what the study found: their claims, and the linguistic benchmark's table."""
+
+import re
+
+import pandas as pd
+
+from attriflow.analysis.claims import ELSEWHERE
+from attriflow.analysis.linguistic import QUANTITY
+from attriflow.analysis.papers import published
+from attriflow.analysis.standing import DEPENDS, WEAKENS
+from attriflow.analysis.tables import THESE_MODELS_ONLY
+from attriflow.report.blocks import Grid, Panel, View
+from attriflow.report.content import Content, number, with_interval
+from attriflow.report.robustness import robustness_phrase
+from attriflow.report.sentences import size_to_settle
+
+_LINGUISTIC_NOTE = (
+    "Mean reciprocal rank of the evidence for GPT-2 small, on all rows, with each set counting alike. The published "
+    "figures are from the stored output of the notebook of Ferrando et al. (arXiv 2305.12535)."
+)
+
+
+def linguistic_panel(content: Content, dataset: str) -> Panel | None:
+    """The table of the linguistic benchmark's published figures beside ours, or None if the data set has no such
+    figures."""
+    rows = content.rows("published", dataset=dataset, quantity=QUANTITY)
+    if rows.empty:
+        return None
+    columns = {
+        "method": rows["method"].map(content.shown),
+        "published": rows["published"].map(number),
+        "ours": list(map(with_interval, rows["ours"], rows["ci_low"], rows["ci_high"])),
+        "ours less published": (rows["ours"] - rows["published"]).round(3).map(number),
+    }
+    return Panel(
+        f"{content.shown(dataset)} beside the published table",
+        _LINGUISTIC_NOTE,
+        table=Grid.from_frame(pd.DataFrame(columns)),
+    )
+
+
+def relevant_claims(content: Content) -> pd.DataFrame:
+    """The rows of `claims.csv` for the claims about this study's methods and synthetic experiments."""
+    methods = {choice.method for choice in content.study.methods}
+    claim_ids = [
+        claim.id
+        for claim in published().claims
+        if claim.experiment in content.study.synthetic.experiments
+        or any(re.fullmatch(claim.method, name) for name in methods)
+    ]
+    claims = content.tables["claims"]
+    return claims[claims["claim_id"].isin(claim_ids)]
+
+
+def claim_view(content: Content, rows: pd.DataFrame) -> View:
+    """The view of one claim, from its rows of `claims.csv`: its wording, a table of its tests, and a tally of them."""
+    view: View = rows.iloc[0].to_dict()
+    return view | {"grid": _claim_grid(content, rows), "tags": _verdict_tally(rows)}
+
+
+def _claim_grid(content: Content, rows: pd.DataFrame) -> Grid:
+    table = rows[["dataset", "class", "tested_on", "metric", "measured"]].assign(
+        dataset=rows["dataset"].map(content.shown),
+        metric=list(map(content.metric_shown, rows["dataset"], rows["metric"])),
+        ours=list(map(with_interval, rows["ours"], rows["ci_low"], rows["ci_high"])),
+        verdict=rows["verdict"],
+        judged_under=rows["judged_under"].fillna(""),
+        robustness=[robustness_phrase(row) if pd.notna(row["robustness"]) else "" for _, row in rows.iterrows()],
+        holds_for=rows["holds_for"].fillna(""),
+        flag=rows["flag"].fillna(""),
+        to_settle=[
+            size_to_settle(row) if row["verdict"] == "inconclusive" and pd.notna(row["method"]) else ""
+            for _, row in rows.iterrows()
+        ],
+        caveat=rows["caveat"].fillna(""),
+    )
+    return Grid.from_frame(table.loc[:, (table != "").any()])
+
+
+def _verdict_tally(rows: pd.DataFrame) -> list[tuple[int, str, str]]:
+    """Each distinct verdict on a claim, with its qualifications: how often it occurs, its text and its CSS class."""
+    is_outside = rows["caveat"].fillna("").str.startswith("Outside")
+    verdicts = rows["verdict"].where(~is_outside, rows["verdict"] + ", outside the paper's conditions")
+    verdicts += rows["holds_for"].map({THESE_MODELS_ONLY: f", for {THESE_MODELS_ONLY}"}).fillna("")
+    qualifications = {WEAKENS: ", weakened by a choice", DEPENDS: ", depending on a choice"}
+    verdicts += rows["robustness"].map(qualifications).fillna("")
+    # What is contradicted only under other settings is not coloured as contradicted.
+    return [
+        (count, text, "inconclusive" if ELSEWHERE in text else text.split(",")[0])
+        for text, count in verdicts.value_counts().items()
+    ]

@@ -1,0 +1,191 @@
+"""Reading what was measured for each model on each data set: the metrics' values, and how alike the explanations
+are."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from attriflow.analysis import checks
+from attriflow.analysis.measured import Measured, Setting
+from attriflow.analysis.stability import EXAMPLE_COLUMNS, Draw, similarities
+from attriflow.analysis.tables import METRIC_COLUMNS
+from attriflow.cache.finished import FinishedJob, FinishedJobs
+from attriflow.declarations.metric import Metric, declaration, diagnostic, with_lead
+from attriflow.errors import AttriflowError
+from attriflow.methods.registry import CONTROLS
+from attriflow.metrics.alternatives import Alternative
+from attriflow.registry import Options
+from attriflow.seeding import repeat_names
+from attriflow.stages.collecting.design import read_answers
+from attriflow.stages.common import result_files
+from attriflow.study.config.choices import combined_choices
+from attriflow.study.config.study import Study
+from attriflow.study.plan.stage_settings import SummarySettings
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+METRICS_SCHEMA = pa.schema(
+    {name: {"seed": pa.int64(), "value": pa.float64()}.get(name, _TEXT) for name in METRIC_COLUMNS}
+)
+"""The columns of a study's `metrics.parquet`, which has a row for each value of a metric."""
+_MAPS_COMPARED = 10
+"""How many pictures' maps are compared, to find a method that gives every picture the same map."""
+_THINNING = 8
+"""Two pixel maps are compared on every eighth row and column only, which is enough to correlate their ranks."""
+_TOP_SHARE_OF_PIXELS = 0.1
+"""The share of a map's pixels that count as its top, when the tops of two maps are compared."""
+
+
+def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iterator[Measured]:
+    """The measurements of each model on each data set in turn, so that only one model's values are in memory."""
+
+    def dataset_and_model(job: FinishedJob) -> tuple[str, str]:
+        return job.provenance.dataset, job.provenance.model
+
+    jobs = sorted([*finished.select("explain"), *finished.select("evaluate")], key=dataset_and_model)
+    for (dataset, model), model_jobs in groupby(jobs, dataset_and_model):
+        yield _read_measured(settings, finished, dataset, model, list(model_jobs))
+
+
+def _read_measured(
+    settings: SummarySettings, finished: FinishedJobs, dataset: str, model: str, jobs: list[FinishedJob]
+) -> Measured:
+    """The measurements in `jobs`, which are the explain and evaluate jobs of one model on one data set."""
+    study = settings.study
+    evaluate_jobs = [job for job in jobs if job.provenance.stage == "evaluate"]
+    values = _read_values((job, job.folder / result_files.VALUES) for job in jobs)
+    declared = _declarations(values["metric"].unique().to_pylist(), settings.metrics[dataset], evaluate_jobs)
+    alternatives: dict[str, Alternative] = {}
+    alternative_files: dict[str, list[tuple[FinishedJob, Path]]] = defaultdict(list)
+    for job in evaluate_jobs:
+        for number, alternative in enumerate(map(Alternative.model_validate, job.provenance.spec["alternatives"])):
+            alternatives[alternative.name] = alternative
+            alternative_files[alternative.name].append(
+                (job, job.folder / result_files.ALTERNATIVE_VALUES.format(number))
+            )
+    answers = read_answers(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
+    explain_jobs = [job for job in jobs if job.provenance.stage == "explain"]
+    choices = _choices_by_metric(evaluate_jobs, declared)
+    for name, metric_choices in choices.items():
+        if metric_choices.get("official_quirks"):
+            declared[name] = declared[name].model_copy(update={"skips_undefined": True})
+    setting = Setting(
+        dataset=dataset,
+        model=model,
+        declared=with_lead(declared, study.evaluation.lead),
+        choices=choices,
+        alternatives=list(alternatives.values()),
+        fault=checks.model_fault(answers),
+        fixed_maps=_fixed_maps(explain_jobs) if study.datasets[dataset].inputs == "image" else [],
+    )
+    return Measured(
+        setting, values, map(_read_values, alternative_files.values()), _similarity_rows(explain_jobs, study)
+    )
+
+
+def _fixed_maps(explain_jobs: list[FinishedJob]) -> list[str]:
+    """The methods, other than controls, that give the first pictures nearly the same map under their first seed."""
+    maps: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for job in sorted(explain_jobs, key=lambda job: (job.provenance.seed, job.provenance.spec["rows"])):
+        by_picture = maps[job.provenance.method]
+        maps_needed = 0 if job.provenance.method in CONTROLS else _MAPS_COMPARED - len(by_picture)
+        for picture, _, _, scores in islice(result_files.read_scores(job.folder, ["main"]), maps_needed):
+            by_picture.setdefault(picture, scores)
+    return [method for method, by_picture in maps.items() if checks.are_one_map(list(by_picture.values()))]
+
+
+def _declarations(names: list[str], declared: list[Metric], evaluate_jobs: list[FinishedJob]) -> dict[str, Metric]:
+    """The declaration of each metric in `names`. A name that nothing declares is taken for a diagnostic.
+
+    Two metric families may not yield the same name, or the values of one would pass for the other's.
+    """
+    owners: dict[str, str] = {}
+    for job in evaluate_jobs:
+        notes = job.read("notes.json")
+        declared = [*declared, *map(Metric.model_validate, notes["described"])]
+        for name in notes["metrics"]:
+            if owners.setdefault(name, job.provenance.metric) != job.provenance.metric:
+                both = f"'{owners[name]}' and '{job.provenance.metric}'"
+                raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
+    return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
+
+
+def _choices_by_metric(evaluate_jobs: list[FinishedJob], declared: dict[str, Metric]) -> dict[str, Options]:
+    """For each metric, the evaluation settings and options under which its values were computed."""
+    by_metric = {}
+    for job in evaluate_jobs:
+        choices = combined_choices(*(job.provenance.spec[name] for name in ("metric", "evaluation", "options")))
+        for metric in sorted(declared.keys() & job.read("notes.json")["metrics"]):
+            # Of the study's list of k, a metric has at most one.
+            by_metric[metric] = choices | {"k": declared[metric].k_in(metric) or None}
+    return by_metric
+
+
+def _read_values(files: Iterable[tuple[FinishedJob, Path]]) -> pa.Table:
+    """The values in these jobs' files as one table, sorted by seed, method, variant, example and metric.
+
+    Text columns stay dictionary-encoded throughout, which is several times faster than strings.
+    """
+    text_columns = [field.name for field in METRICS_SCHEMA if field.type == _TEXT]
+    tables = []
+    for job, file in files:
+        values = pq.read_table(file, read_dictionary=text_columns)
+        for name in ("dataset", "model", "seed"):
+            constant = pa.array([getattr(job.provenance, name)], METRICS_SCHEMA.field(name).type)
+            values = values.append_column(name, constant.take(np.zeros(len(values), np.int32)))
+        tables.append(values.select(METRIC_COLUMNS))
+    values = pa.concat_tables(tables).combine_chunks()
+    columns = {name: values[name].combine_chunks() for name in METRIC_COLUMNS}
+    columns |= {name: _with_sorted_dictionary(columns[name]) for name in text_columns}
+    keys = [columns[name].indices.to_numpy() for name in ("metric", "example_id", "variant", "method")]
+    keys = [key.astype(np.min_scalar_type(key.max(initial=0))) for key in (*keys, columns["seed"].to_numpy())]
+    return pa.table(columns, schema=METRICS_SCHEMA).take(np.lexsort(keys))
+
+
+def _with_sorted_dictionary(column: pa.DictionaryArray) -> pa.DictionaryArray:
+    """`column` encoded anew, so that its codes sort in the order of its strings."""
+    names = column.dictionary.sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(column.dictionary, names).take(column.indices), names)
+
+
+def _similarity_rows(explain_jobs: list[FinishedJob], study: Study) -> pd.DataFrame:
+    """How alike each method's explanations of each example are, between seeds and between repeats.
+
+    `explain_jobs` are those of one model on one data set.
+    """
+    frames = []
+    for choice in study.methods:
+        jobs = [job for job in explain_jobs if job.provenance.method == choice.label]
+        if choice.repeats == 1 and len({job.provenance.seed for job in jobs}) < 2:
+            continue
+        by_seed = _read_draws(jobs, ["main", *repeat_names(choice.repeats)], study.evaluation.rank_by == "magnitude")
+        for between, groups in {"seeds": [[draws[0] for draws in by_seed]], "repeats": by_seed}.items():
+            if by_seed and len(groups[0]) > 1:
+                names = jobs[0].provenance.model_dump(include={"dataset", "model", "method"})
+                k = _top_size(study, jobs[0].provenance.dataset, groups[0][0])
+                frames.append(similarities(groups, k).assign(**names, between=between))
+    return pd.concat(frames)[EXAMPLE_COLUMNS] if frames else pd.DataFrame(columns=EXAMPLE_COLUMNS)
+
+
+def _read_draws(jobs: list[FinishedJob], variants: list[str], by_magnitude: bool) -> list[list[Draw]]:
+    """One method's targets and scores for all examples, for each seed and then for each of `variants`."""
+    by_seed: dict[int | None, dict[str, dict[str, tuple[int, np.ndarray]]]] = defaultdict(lambda: defaultdict(dict))
+    for job in jobs:
+        for example_id, variant, target, scores in result_files.read_scores(job.folder, variants):
+            thinned = scores if scores.ndim == 1 else scores[::_THINNING, ::_THINNING].flatten()
+            by_seed[job.provenance.seed][variant][example_id] = target, np.abs(thinned) if by_magnitude else thinned
+    return [[draws[variant] for variant in variants] for draws in by_seed.values()]
+
+
+def _top_size(study: Study, dataset_name: str, draw: Draw) -> int:
+    """How many of the highest-scoring units or pixels are compared for the overlap of two explanations."""
+    dataset = study.datasets[dataset_name]
+    if dataset.inputs == "text":
+        return min(dataset.k or study.evaluation.k)
+    return max(1, round(_TOP_SHARE_OF_PIXELS * min(len(scores) for _, scores in draw.values())))

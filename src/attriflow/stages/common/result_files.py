@@ -1,0 +1,226 @@
+"""The files in which explanations and their values pass from job to job."""
+
+import io
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attriflow.data.records import Record
+from attriflow.data.references.rationales import Rationale
+from attriflow.files import plain, read_json
+from attriflow.methods.explanation import Explanation
+
+ATTRIBUTIONS = "attributions.parquet"
+"""The file of an explain job's explanations."""
+OUTLINES = "outlines.parquet"
+"""The file of a predict job's outlines: explanations that have each example's units and output, but blank scores."""
+VALUES = "values.parquet"
+"""The file of the values of a job's metrics or diagnostics."""
+ALTERNATIVE_VALUES = "values-{}.parquet"
+"""The file of an evaluate job's values under one alternative. `{}` is the alternative's position in its settings."""
+_PICTURES_KEPT = 6
+"""How many examples of a file keep their input picture, for the report to show."""
+_SCORES_PER_ROW_GROUP = 2**20
+_STORED_UNCHANGED = ("method", "signed", "words", "target", "output", "rest", "residual")
+"""The attributes of an explanation that are written to the columns of their names, and read back, as they are."""
+ValueRow = dict[str, str | float | None]
+"""One value of one metric for one explanation, as a row with the columns of `VALUE_SCHEMA`."""
+Explained = list[tuple[str, Explanation]]
+"""One example's explanations, each after the name of the method's variant that made it."""
+ATTRIBUTION_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("example_id", "variant", "method", "target_label", "details", "response"), pa.string()),
+        **dict.fromkeys(("target", "predicted"), pa.int32()),
+        **dict.fromkeys(("output", "rest", "residual"), pa.float64()),
+        "signed": pa.bool_(),
+        "words": pa.list_(pa.string()),
+        "fields": pa.list_(pa.string()),
+        "spans": pa.list_(pa.list_(pa.int32())),
+        "shape": pa.list_(pa.int32()),
+        "scores": pa.list_(pa.float64()),
+        "picture": pa.binary(),
+    }
+)
+VALUE_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("method", "variant", "example_id", "label", "predicted", "metric"), pa.string()),
+        "value": pa.float64(),
+    }
+)
+
+
+def further_targets(record: Record, explained: int) -> list[int]:
+    """The classes that a benchmark asks to have explained for `record`, besides the class `explained`."""
+    return sorted(set(record.extra.get("targets", ())) - {explained})
+
+
+class AttributionWriter:
+    """Writes explanations to a Parquet file example by example, since a shard of pixel maps would fill the memory."""
+
+    def __init__(self, path: Path) -> None:
+        # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero.
+        self._writer = pq.ParquetWriter(
+            path,
+            ATTRIBUTION_SCHEMA,
+            compression="zstd",
+            use_dictionary=False,
+            column_encoding={"scores.list.element": "BYTE_STREAM_SPLIT"},
+        )
+        self._rows: list[dict[str, Any]] = []
+        self._examples_added = 0
+        self._scores_waiting = 0
+
+    def add(self, example_id: str, predicted: int, explained: Explained) -> None:
+        """Add all the explanations of one example, whose predicted class is `predicted`."""
+        with_picture = self._examples_added < _PICTURES_KEPT
+        self._rows += [
+            _attribution_row(example_id, variant, predicted, explanation, with_picture)
+            for variant, explanation in explained
+        ]
+        self._examples_added += 1
+        self._scores_waiting += sum(explanation.scores.size for _, explanation in explained)
+        if self._scores_waiting > _SCORES_PER_ROW_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._writer.write_table(pa.Table.from_pylist(self._rows, ATTRIBUTION_SCHEMA))
+        self._rows = []
+        self._scores_waiting = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._writer:
+            self._flush()
+
+
+def _attribution_row(
+    example_id: str, variant: str, predicted: int, explanation: Explanation, with_picture: bool
+) -> dict[str, Any]:
+    # A pixel map's parts would triple the file, so only their sums are kept.
+    details = {key: value.sum() if np.ndim(value) > 1 else value for key, value in explanation.details.items()}
+    picture = io.BytesIO()
+    if with_picture and explanation.picture is not None:
+        from PIL import Image
+
+        Image.fromarray(explanation.picture).save(picture, "PNG")
+    return {
+        **{name: getattr(explanation, name) for name in _STORED_UNCHANGED},
+        "example_id": example_id,
+        "variant": variant,
+        "predicted": predicted,
+        "spans": explanation.spans,
+        "fields": explanation.fields,
+        "response": explanation.response,
+        "target_label": explanation.target_label,
+        "details": json.dumps(plain(details)),
+        "shape": explanation.scores.shape,
+        "scores": _as_stored(explanation.scores).ravel(),
+        "picture": picture.getvalue() or None,
+    }
+
+
+def _as_stored(scores: np.ndarray) -> np.ndarray:
+    """Scores as the file keeps them: a text's unchanged, and a pixel map's rounded to float32's 24 bits at any scale.
+
+    The rounding halves a map's size on disk, and moves its sum by about 1e-7.
+    """
+    if scores.ndim == 1:
+        return scores
+    fractions, exponents = np.frexp(scores)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+
+
+def read_attributions(
+    folder: Path, name: str = ATTRIBUTIONS
+) -> Iterator[tuple[str, list[tuple[str, int, Explanation]]]]:
+    """Read a job's explanations, one example at a time.
+
+    Yields the example's id and its rows, each of which holds a variant, the predicted class and an explanation. Within
+    a variant, the explanation of the predicted class comes first.
+    """
+    for example_id, rows in groupby(_read_rows(folder / name), key=lambda row: row["example_id"]):
+        yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
+
+
+def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, int, np.ndarray]]:
+    """The example's id, the variant, the target and the scores of a job's explanations under `variants`.
+
+    Explanations of further targets are passed over. No other column is decoded, which makes this quick.
+    """
+    key_columns = ("example_id", "variant", "target")
+    previous = None
+    for batch in pq.ParquetFile(folder / ATTRIBUTIONS).iter_batches(256, columns=[*key_columns, "shape", "scores"]):
+        scores, score_offsets = batch["scores"].values.to_numpy(), batch["scores"].offsets.to_numpy()
+        shapes, shape_offsets = batch["shape"].values.to_numpy(), batch["shape"].offsets.to_numpy()
+        columns = (batch[name].to_numpy(zero_copy_only=False).tolist() for name in key_columns)
+        for row, (example_id, variant, target) in enumerate(zip(*columns, strict=True)):
+            if variant in variants and (example_id, variant) != previous:
+                previous = example_id, variant
+                shape = shapes[shape_offsets[row] : shape_offsets[row + 1]]
+                flat_scores = scores[score_offsets[row] : score_offsets[row + 1]]
+                yield example_id, variant, target, flat_scores.reshape(shape).copy()
+
+
+def _read_rows(path: Path) -> Iterator[dict[str, Any]]:
+    for batch in pq.ParquetFile(path).iter_batches(32):
+        scores = batch.column("scores")
+        for index, row in enumerate(batch.drop_columns("scores").to_pylist()):
+            yield row | {"scores": scores[index].values.to_numpy().reshape(row["shape"]).copy()}
+
+
+def _explanation_from_row(row: dict[str, Any]) -> Explanation:
+    picture = None
+    if row["picture"]:
+        from PIL import Image
+
+        picture = np.asarray(Image.open(io.BytesIO(row["picture"])))
+    return Explanation(
+        **{name: row[name] for name in _STORED_UNCHANGED},
+        scores=row["scores"],
+        spans=None if row["spans"] is None else [tuple(span) for span in row["spans"]],
+        details=json.loads(row["details"]),
+        fields=row.get("fields"),
+        response=row.get("response"),
+        target_label=row["target_label"],
+        picture=picture,
+    )
+
+
+def read_rationales(folder: Path) -> dict[str, Rationale]:
+    """Each example's rationale by its id, from the folder of the job that imported a reference."""
+    stored = read_json(folder / "reference.json")["rationales"]
+    return {example_id: Rationale(**fields) for example_id, fields in stored.items()}
+
+
+def value_rows(
+    key: tuple[str, str], example_id: str, label: str, predicted: str, values: Mapping[str, float | None]
+) -> list[ValueRow]:
+    """A row for each metric in `values`, for one explanation. `key` is its method and variant.
+
+    An undefined value is stored as null, and never as zero or NaN.
+    """
+    shared: ValueRow = {
+        "method": key[0],
+        "variant": key[1],
+        "example_id": example_id,
+        "label": label,
+        "predicted": predicted,
+    }
+    return [
+        shared | {"metric": metric, "value": float(value) if value is not None and math.isfinite(value) else None}
+        for metric, value in values.items()
+    ]
+
+
+def write_values(folder: Path, rows: Iterable[ValueRow], name: str = VALUES) -> None:
+    """Write rows from `value_rows` to the Parquet file `name` in a job's folder."""
+    pq.write_table(pa.Table.from_pylist(list(rows), VALUE_SCHEMA), folder / name)
