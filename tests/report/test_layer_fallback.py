@@ -12,7 +12,7 @@ def test_both_pages_name_the_fallback_and_only_where_there_is_one(tmp_path, mode
     ]
     study = Study.small(tmp_path, models, methods=methods)
     del study.config["models"]["llama"]["finetune"]
-    output = study.run()[1]
+    output = study.run("--until", "report")[1]
     report, details = ((study.results / name).read_text() for name in ("report.html", "details.html"))
     for text in (output, report):
         assert text.count("has a cosine below -1.0") == text.count("We fall back to layer") > 0

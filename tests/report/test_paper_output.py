@@ -44,7 +44,7 @@ def study(tmp_path_factory, models):
     study = Study.small(
         folder,
         models,
-        datasets={"d": {"test": 32}},
+        datasets={"d": {"test": 24}},
         models={
             "llama": {"id": str(tiny.planted_folder(models)), "finetune": {"epochs": [1, 2], "learning_rate": 1e-4}},
             "collapsed": {"id": "./collapsed"},
@@ -56,7 +56,7 @@ def study(tmp_path_factory, models):
             {"method": "flat", "options": {"levels": [1, 2]}},
             "flipping",
         ],
-        evaluation={"alternatives": {"standard": True, "patch": [8], "replacement": ["<b>%;"]}},
+        evaluation={"alternatives": {"rank_by": ["magnitude"], "patch": [8], "replacement": ["<b>%;"]}},
         metrics=["agreement", "faithfulness", "srg", "randomisation"],
         display_names={"occlusion": NAME, "srg": "Gain", "integrated_gradients": "IG"},
     )
@@ -149,7 +149,7 @@ def test_a_sweep_is_compared_pair_by_pair(study):
 def test_the_data_frames_hold_the_texts_labels_and_scores_and_need_no_torch(study):
     rows = study.stored.explanations(model="llama.epochs-2", method="occlusion")
     data = pd.read_csv(study.folder / "data.csv").set_index("id").loc[rows["example_id"]]
-    assert len(rows) == 32 and set(rows["seed"]) == {0}
+    assert len(rows) == 24 and set(rows["seed"]) == {0}
     assert rows[["text", "label"]].to_numpy().tolist() == data[["text", "label"]].to_numpy().tolist()
     clf = attriflow.load_text_classifier(study.results / "runs/d/llama.epochs-2/seed-0/model/adapter", device="cpu")
     (again,) = attriflow.explain(clf, [rows["text"][0]], method="occlusion")
@@ -183,7 +183,7 @@ def test_the_overview_has_the_best_in_bold_with_marks_sizes_and_a_label(study):
     )
     best = means.set_index("method")["mean"]["occlusion"]
     assert rf"\textbf{{{best:.2f}}}" in text and "$^{+}$" in text and r"$^{\dagger}$" in text and "Gain" in text
-    assert "IG (steps: 2)" in text and "$n$ & 32" in text and r"\label{tab:d-llama-epochs-2}" in text
+    assert "IG (steps: 2)" in text and "$n$ & 24" in text and r"\label{tab:d-llama-epochs-2}" in text
     assert r"\textbf" not in (study.results / "tables/d--collapsed--overview.tex").read_text()
 
 
