@@ -1,1 +1,1 @@
-"""Benchmarks against peers, and the sweep of model families. Neither is part of the tests."""
+"""Benchmarks against other implementations, and a check of OMENN on many model families. The tests run neither."""

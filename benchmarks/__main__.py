@@ -1,4 +1,4 @@
-"""`make bench`: the tables of docs/performance.md. Run nothing else meanwhile."""
+"""Print the tables of docs/performance.md, as `make bench` does. Run nothing else on the machine meanwhile."""
 
 import argparse
 import time
@@ -11,8 +11,8 @@ from benchmarks.pairs import GROUPS
 from benchmarks.timing import measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-everything = [*GROUPS, "memory", "growth", "aggregation", "large_study"]
-parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+benchmark_names = [*GROUPS, "memory", "growth", "aggregation", "large_study"]
+parser.add_argument("--only", nargs="+", choices=benchmark_names, default=benchmark_names)
 parser.add_argument("--repeats", type=int, default=3, help="0 times only the pass that checks the results")
 parser.add_argument("--threads", type=int, default=2)
 parser.add_argument("--cpu-time", action="store_true", help="time pairs by CPU time: for one thread on a busy machine")
@@ -22,8 +22,9 @@ clock = time.process_time if arguments.cpu_time else time.perf_counter
 
 print("| Work | Against | Ours, s | Theirs, s | Result | Target | Check |\n" + "| --- " * 7 + "|")
 for name in arguments.only:
-    for pair in GROUPS[name]() if name in GROUPS else ():
-        print(measure(pair, arguments.repeats, clock), flush=True)
+    if name in GROUPS:
+        for pair in GROUPS[name]():
+            print(measure(pair, arguments.repeats, clock), flush=True)
 if "memory" in arguments.only:
     print("", *one_pass.memory(), sep="\n")
 if "growth" in arguments.only:

@@ -1,4 +1,4 @@
-"""Aggregating a study of the DMDIntel paper's size, from generated values."""
+"""Measures the aggregation of a study as large as the DMDIntel paper's. Its values are random, and no model runs."""
 
 import resource
 import subprocess
@@ -35,15 +35,19 @@ _EXAMPLES = 1000
 
 
 def at_the_papers_size(alternatives: str | None) -> str:
+    """Aggregate the generated study in a fresh process, and return a sentence with its CPU time and peak memory."""
     overrides = {"datasets": {"fakeddit": {"path": "."}}, "evaluation": {"alternatives": alternatives}}
     with tempfile.TemporaryDirectory() as scratch:
         plan = build_plan(load_config(Path("config/paper/dmdintel.yaml"), overrides), Path(scratch))
         rng = np.random.default_rng(0)
-        for job in (downloads := [job for job in plan.select("download_model") if job.at.model]):
+        downloads = [job for job in plan.select("download_model") if job.at.model]
+        for job in downloads:
             write_json(plan.root / job.key / "model.json", {"id": plan.study.models[job.at.model].id})
-        rows = sum(_generate(plan, job, rng) for job in (*plan.select("explain"), *plan.select("evaluate")))
+        n_values = sum(
+            _write_random_results(plan, job, rng) for job in (*plan.select("explain"), *plan.select("evaluate"))
+        )
         for job in (*downloads, *plan.select("explain"), *plan.select("evaluate")):
-            _record(plan, job)
+            _write_provenance(plan, job)
         settings = plan.jobs["aggregate"].settings.model_dump_json()
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         kilobytes = int(
@@ -52,10 +56,12 @@ def at_the_papers_size(alternatives: str | None) -> str:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     targets = "These are with the alternatives." if alternatives else "The targets are 60 and 2."
-    return f"{rows / 1e6:.1f} million values took {seconds:.0f} CPU seconds and {kilobytes / 2**20:.1f} GB. {targets}"
+    cost = f"{seconds:.0f} CPU seconds and {kilobytes / 2**20:.1f} GB"
+    return f"{n_values / 1e6:.1f} million values took {cost}. {targets}"
 
 
-def _record(plan: Plan, job: Job) -> None:
+def _write_provenance(plan: Plan, job: Job) -> None:
+    """Write the provenance record that makes a job count as finished."""
     folder = plan.root / job.key
     fields = {"format_version": FORMAT_VERSION, "stage": job.stage, "spec": job.settings.spec(), **job.at.model_dump()}
     fields |= {"inputs": {}, "outputs": hash_outputs(folder), "published": {}, **software()}
@@ -67,21 +73,22 @@ def _variants(job: Job) -> list[str]:
     return ["main", *(VARIANTS if spec["method"] == "dmdintel" else ()), *spec["variants"]]
 
 
-def _generate(plan: Plan, job: Job, rng: np.random.Generator) -> int:
+def _write_random_results(plan: Plan, job: Job, rng: np.random.Generator) -> int:
     """Write the job's files with random numbers, and return how many values they hold."""
-    folder, dataset = plan.root / job.key, plan.study.datasets[job.at.dataset]
+    folder = plan.root / job.key
+    dataset = plan.study.datasets[job.at.dataset]
     examples = np.arange(_EXAMPLES)[slice(*job.settings.spec()["rows"])]
     if job.stage == "explain":
-        explained = [job]
+        explain_jobs = [job]
         metrics = [f"reconstruction_error/{n}" for n in range(5)] if job.at.method == "dmdintel" else ["seconds"]
     else:
-        explained = [plan.jobs[key] for key in job.needed_as("explanations")]
+        explain_jobs = [plan.jobs[key] for key in job.needed_as("explanations")]
         agreement = [f"{name}/{reference}" for name in _AGREEMENT for reference in dataset.references]
         metrics = [
             name.format(k=dataset.k[0]) for name in (agreement if job.at.metric == "agreement" else _FAITHFULNESS)
         ]
     write_json(folder / "notes.json", {"skipped": None, "metrics": metrics, "described": []})
-    keys = np.array([(one.at.method, variant) for one in explained for variant in _variants(one)])
+    keys = np.array([(source.at.method, variant) for source in explain_jobs for variant in _variants(source)])
     example, key, metric = (index.ravel() for index in np.indices((len(examples), len(keys), len(metrics))))
     labels = np.array(dataset.labels)[examples[example] % 2]
     columns = [

@@ -1,4 +1,4 @@
-"""Evaluation with the standard alternatives, against the same evaluation without them."""
+"""Times an evaluation with the standard alternatives against the same evaluation without them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -22,17 +22,19 @@ _IMAGE_METHODS = (*_SHARED, "omenn_smoothed", "reslrp", "gradcam", "fullgrad")
 
 
 def pairs() -> Iterator[Pair]:
-    yield _texts(8)
-    yield _photos(2)
+    """Yield one comparison on texts and one on photos."""
+    yield _text_pair(8)
+    yield _photo_pair(2)
 
 
-def _texts(count: int) -> Pair:
-    clf, records = smollm2(), sentences(count)
+def _text_pair(count: int) -> Pair:
+    clf = smollm2()
+    records = sentences(count)
     texts = [record.text or "" for record in records]
     explained = {(name, "main"): attriflow.explain(clf, texts, method=name) for name in _TEXT_METHODS}
     cases = [
-        Case(record, int(logits.argmax()), {key: rows[at] for key, rows in explained.items()})
-        for at, (record, logits) in enumerate(zip(records, clf.logits(texts), strict=True))
+        Case(record, int(logits.argmax()), {key: rows[index] for key, rows in explained.items()})
+        for index, (record, logits) in enumerate(zip(records, clf.logits(texts), strict=True))
     ]
     for case in cases:
         case.example = TextExample(clf, case.record.content, case.predicted)
@@ -41,26 +43,27 @@ def _texts(count: int) -> Pair:
     return _pair(f"{count} texts, SmolLM2", dataset, cases, references)
 
 
-def _photos(count: int) -> Pair:
-    clf, photos = attriflow.load_image_classifier("timm/resnet18.a1_in1k", device="cpu"), pictures(count)
+def _photo_pair(count: int) -> Pair:
+    clf = attriflow.load_image_classifier("timm/resnet18.a1_in1k", device="cpu")
+    photos = pictures(count)
     explained = {(name, "main"): attriflow.explain(clf, photos, method=name) for name in _IMAGE_METHODS}
     cases = []
-    for at, photo in enumerate(photos):
-        target = explained["omenn", "main"][at].target
+    for index, photo in enumerate(photos):
+        target = explained["omenn", "main"][index].target
         example = ImageExample(clf, clf.pixels(photo, ""), target)
         cases.append(
-            Case(Record(str(at), target), target, {key: rows[at] for key, rows in explained.items()}, {}, example)
+            Case(Record(str(index), target), target, {key: rows[index] for key, rows in explained.items()}, {}, example)
         )
     return _pair(f"{count} photos, ResNet-18", {"source": "skimage"}, cases, {})
 
 
 def _pair(
-    about: str, dataset: dict[str, object], cases: list[Case], references: dict[str, dict[str, Rationale]]
+    inputs_title: str, dataset: dict[str, object], cases: list[Case], references: dict[str, dict[str, Rationale]]
 ) -> Pair:
-    """The metrics are those of a study that names none, with their default options."""
+    """Build the comparison on these cases. It runs a study's default metrics, with their default options."""
     clf = cases[0].example.clf
 
-    def side(alternatives: str | None) -> Callable[[], list[Values]]:
+    def evaluation_with(alternatives: str | None) -> Callable[[], list[Values]]:
         config = {
             "datasets": {"d": dataset},
             "models": {"m": {"id": "m"}},
@@ -69,14 +72,17 @@ def _pair(
         study = Study.model_validate(config)
 
         def evaluate() -> list[Values]:
-            context, main = Context(clf, study.evaluation, 0, references), []
+            context = Context(clf, study.evaluation, 0, references)
+            main_values = []
             with clf.ready():
                 for choice in study.metrics_for("d"):
-                    family, unasked = METRICS.get(choice.metric), [replace(case, answers={}) for case in cases]
-                    options, others = family.resolve_options({}, ""), alternatives_of(study, "d", choice)
-                    results = judge(family, family.name, options, others, unasked, context)
-                    main += [values for number, _, _, values in results if number == 0]
-            return main
+                    family = METRICS.get(choice.metric)
+                    uncached_cases = [replace(case, answers={}) for case in cases]
+                    options = family.resolve_options({}, "")
+                    other_settings = alternatives_of(study, "d", choice)
+                    results = judge(family, family.name, options, other_settings, uncached_cases, context)
+                    main_values += [values for number, _, _, values in results if number == 0]
+            return main_values
 
         return evaluate
 
@@ -84,5 +90,5 @@ def _pair(
         assert ours and ours == theirs
         return "equal main values"
 
-    work = f"The standard alternatives, {len(cases[0].explanations)} methods, {about}"
-    return Pair(work, "the same evaluation without", side("standard"), side(None), agree, 3)
+    work = f"The standard alternatives, {len(cases[0].explanations)} methods, {inputs_title}"
+    return Pair(work, "the same evaluation without", evaluation_with("standard"), evaluation_with(None), agree, 3)

@@ -1,4 +1,4 @@
-"""How cost grows with the number of texts and with their length, and where a study's time goes."""
+"""Measures how cost grows with the number of texts and their length, and how much of a study's time is overhead."""
 
 import json
 import subprocess
@@ -20,7 +20,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def with_examples(count: int = 64) -> Iterator[str]:
-    """The whole command, in a process of its own, so that its peak memory can be read."""
+    """Yield a table of the time and peak memory of `attriflow explain` on more and more texts.
+
+    Each command runs in a process of its own, so that its peak memory can be read.
+    """
     texts = [record.text or "" for record in sentences(10 * count, "train")]
     yield "| Texts through `attriflow explain`, Pythia-70M | Seconds | Peak memory, MB |\n| --- | --- | --- |"
     for size in (1, count, 10 * count):
@@ -35,7 +38,9 @@ def with_examples(count: int = 64) -> Iterator[str]:
 
 
 def with_length() -> Iterator[str]:
-    clf, corpus = smollm2(), " ".join(record.text or "" for record in sentences(300, "train"))
+    """Yield a table of the time that OMENN and DMDIntel take for one text, as that text gets longer."""
+    clf = smollm2()
+    corpus = " ".join(record.text or "" for record in sentences(300, "train"))
     attriflow.explain(clf, ["Calibrate first."], method="dmdintel")
     ids = clf.prompter.tokenizer.encode(corpus, add_special_tokens=False)
     yield "| Tokens of one text, SmolLM2 | OMENN, s | DMDIntel, s |\n| --- | --- | --- |"
@@ -49,11 +54,16 @@ def with_length() -> Iterator[str]:
 
 
 def study_overhead(root: Path, cores: int = 2) -> str:
-    """For a study that ran in one go: the share of its cores' time outside models, methods and metrics."""
+    """Return a sentence on the share of a study's core time that went to anything but models, methods and metrics.
+
+    The share is right only for a study that ran without a break.
+    """
     records = [json.loads(path.read_text()) for path in root.rglob("provenance.json")]
     if not records:
         return f"There is no study in {root}; run `make run` first to see its overhead."
-    wall = max(r["started"] + r["seconds"] for r in records) - min(r["started"] for r in records)
-    computing = sum(r["compute_seconds"] * r["threads"] for r in records)
+    wall = max(record["started"] + record["seconds"] for record in records) - min(
+        record["started"] for record in records
+    )
+    computing = sum(record["compute_seconds"] * record["threads"] for record in records)
     overhead = 1 - computing / wall / cores
     return f"The default study took {wall / 60:.1f} minutes, {overhead:.0%} of it overhead (target 25%)."

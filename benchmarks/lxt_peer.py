@@ -1,4 +1,7 @@
-"""AttnLRP by its authors' package. That patches classes for good, so it runs in a process of its own."""
+"""Computes AttnLRP with its authors' package, `lxt`.
+
+That package patches the models' classes permanently, so `start`, `scores` and `maps` run in a process of their own.
+"""
 
 from functools import cache
 
@@ -16,6 +19,7 @@ VIT = "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k"
 
 
 def start(threads: int) -> None:
+    """Prepare the worker process: set its threads, and apply lxt's patches to Llama and to torchvision's ViT."""
     from transformers import pytorch_utils
     from transformers.models.llama import modeling_llama
 
@@ -39,12 +43,17 @@ def _classifier() -> TextClassifier:
 
 
 def scores(texts: list[str]) -> Tensor:
+    """Return each token's AttnLRP score, which is gradient times embedding on the patched model."""
     return plain_gradient(_classifier(), texts)[1]
 
 
 @cache
 def torchvision_vit() -> VisionTransformer:
-    """ViT-B/16 with timm's weights, which come from the Hub as all of ours do. Both list them in the same order."""
+    """Build torchvision's ViT-B/16 with timm's weights, which come from the Hub as all our weights do.
+
+    The weights are matched by position. Both libraries list them in the same order, once the class token and the
+    position embedding are put first.
+    """
     model = vision_transformer.vit_b_16()
     names = list(dict.fromkeys(["class_token", "encoder.pos_embedding", *model.state_dict()]))
     weights = timm.create_model(f"hf-hub:{VIT}", pretrained=True).state_dict().values()
@@ -53,8 +62,9 @@ def torchvision_vit() -> VisionTransformer:
 
 
 def maps(pixels: Tensor, conv_gamma: float, linear_gamma: float) -> Tensor:
-    """Each picture's map for its predicted class, by the recipe of lxt's example for ViTs."""
-    model, pixels = torchvision_vit(), pixels.clone().requires_grad_()
+    """Return each picture's AttnLRP map for its predicted class, by the recipe of lxt's example for ViTs."""
+    model = torchvision_vit()
+    pixels = pixels.clone().requires_grad_()
     with LayerMapComposite([(nn.Conv2d, Gamma(conv_gamma)), (nn.Linear, Gamma(linear_gamma))]).context(model):
         (gradient,) = torch.autograd.grad(model(pixels).amax(1).sum(), pixels)
     return (gradient * pixels).sum(1).detach()

@@ -1,4 +1,4 @@
-"""The methods that take one pass, on prompts with no shared prefix: their time and their memory."""
+"""Measures the time and memory of the methods that take one pass through the model. No prompts share a prefix."""
 
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -29,17 +29,19 @@ _TOKENS_IN_ALL = 2048
 
 
 def omenn() -> Iterator[Pair]:
+    """Compare OMENN with one batched gradient, on short and on long texts."""
     clf = smollm2(has_prefix=False)
     yield from (_omenn_pair(clf, tokens, _TOKENS_IN_ALL // tokens) for tokens in (32, 512))
 
 
 def dmdintel() -> Iterator[Pair]:
+    """Compare DMDIntel with one batched forward pass, on texts of three lengths."""
     clf = smollm2(has_prefix=False)
     yield from (_dmdintel_pair(clf, tokens, _TOKENS_IN_ALL // tokens) for tokens in (32, 128, 512))
 
 
 def short() -> Iterator[Pair]:
-    """Calls so small that their fixed costs show."""
+    """Compare OMENN and DMDIntel with plain passes, on calls so small that their fixed costs show."""
     clf = smollm2(has_prefix=False)
     yield from (_omenn_pair(clf, 20, count) for count in (1, 16))
     yield from (_dmdintel_pair(clf, tokens, count) for tokens, count in ((20, 16), (536, 1)))
@@ -48,7 +50,7 @@ def short() -> Iterator[Pair]:
 def _omenn_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
     texts = texts_of_length(clf, tokens, count)
     return Pair(
-        f"OMENN, {_texts(count)} of {tokens} tokens",
+        f"OMENN, {_count_of_texts(count)} of {tokens} tokens",
         "one batched gradient",
         partial(attriflow.explain, clf, texts, target=1),
         partial(plain_gradient, clf, texts),
@@ -60,15 +62,16 @@ def _omenn_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
 def _dmdintel_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
     texts = texts_of_length(clf, tokens, count)
     ours = partial(attriflow.explain, clf, texts, method="dmdintel", target=1)
-    work = f"DMDIntel, {_texts(count)} of {tokens} tokens"
+    work = f"DMDIntel, {_count_of_texts(count)} of {tokens} tokens"
     return Pair(work, "one batched forward pass", ours, partial(plain_forward, clf, texts), same_outputs, 1.25)
 
 
-def _texts(count: int) -> str:
+def _count_of_texts(count: int) -> str:
     return "one text" if count == 1 else f"{count} texts"
 
 
 def attnlrp() -> Iterator[Pair]:
+    """Compare our AttnLRP with its authors' package, on texts and on pictures."""
     with ProcessPoolExecutor(1, get_context("spawn"), lxt_peer.start, (torch.get_num_threads(),)) as peer:
         yield _attnlrp_on_texts(peer)
         yield _attnlrp_on_pictures(peer)
@@ -81,7 +84,8 @@ def _attnlrp_on_texts(peer: ProcessPoolExecutor, tokens: int = 128) -> Pair:
 
     def agree(ours: list[Explanation], theirs: Tensor) -> str:
         rows = zip((TextExample(clf, text) for text in texts), theirs, strict=True)
-        return same_scores(ours, [one.pool(row[-len(one.encoded.ids) :][one.token_positions]) for one, row in rows])
+        word_scores = [example.pool(row[-len(example.encoded.ids) :][example.token_positions]) for example, row in rows]
+        return same_scores(ours, word_scores)
 
     return Pair(
         f"`attnlrp`, {len(texts)} texts of {tokens} tokens",
@@ -96,7 +100,8 @@ def _attnlrp_on_texts(peer: ProcessPoolExecutor, tokens: int = 128) -> Pair:
 def _attnlrp_on_pictures(peer: ProcessPoolExecutor, count: int = 2) -> Pair:
     transform = attriflow.load_image_classifier(lxt_peer.VIT, device="cpu").preprocessing.transform
     clf = attriflow.load_image_classifier(lxt_peer.torchvision_vit(), preprocess=transform)
-    photos, defaults = pictures(count), Attnlrp()
+    photos = pictures(count)
+    defaults = Attnlrp()
     pixels = torch.stack([transform(photo) for photo in photos])
     return Pair(
         f"`attnlrp`, {count} photos, torchvision's ViT-B/16",
@@ -109,24 +114,28 @@ def _attnlrp_on_pictures(peer: ProcessPoolExecutor, count: int = 2) -> Pair:
 
 
 def memory() -> Iterator[str]:
-    """What torch's allocator holds at its peak."""
+    """Yield a table of the peak memory in torch's allocator for OMENN, with `recompute` and with bfloat16 weights."""
     yield "| Work | Against | Ours, MB | Theirs, MB | Result | Target | Relative residual |\n" + "| --- " * 7 + "|"
-    wide, narrow = smollm2(has_prefix=False), smollm2(has_prefix=False, dtype="bfloat16")
+    float32_clf = smollm2(has_prefix=False)
+    bfloat16_clf = smollm2(has_prefix=False, dtype="bfloat16")
     explanations: list[Explanation] = []
 
-    def row(work: str, against: str, ours: int, theirs: int, most: float) -> str:
-        verdict = "met" if ours / theirs <= most else "**missed**"
+    def row(work: str, against: str, ours: int, theirs: int, target_ratio: float) -> str:
+        verdict = "met" if ours / theirs <= target_ratio else "**missed**"
         residual = abs(explanations[-1].residual or 0) / max(1, abs(explanations[-1].output))
         sizes = f"{ours / 1e6:.0f} | {theirs / 1e6:.0f} | {ours / theirs:.2f}x"
-        return f"| {work} | {against} | {sizes} | {most:.2f}x: {verdict} | {residual:.0e} |"
+        return f"| {work} | {against} | {sizes} | {target_ratio:.2f}x: {verdict} | {residual:.0e} |"
 
-    long, short = texts_of_length(wide, 2048, 1), texts_of_length(wide, 32, 1)
-    theirs = peak_tensor_bytes(partial(plain_gradient, wide, long))
-    ours = peak_tensor_bytes(lambda: explanations.extend(attriflow.explain(wide, long, options={"recompute": True})))
+    long_texts = texts_of_length(float32_clf, 2048, 1)
+    short_texts = texts_of_length(float32_clf, 32, 1)
+    theirs = peak_tensor_bytes(partial(plain_gradient, float32_clf, long_texts))
+    ours = peak_tensor_bytes(
+        lambda: explanations.extend(attriflow.explain(float32_clf, long_texts, options={"recompute": True}))
+    )
     yield row("OMENN with `recompute`, 2,048 tokens, beyond the weights", "one plain gradient", ours, theirs, 1 / 3)
     theirs, ours = (
         sum(weight.nbytes for weight in clf.model.parameters())
-        + peak_tensor_bytes(lambda clf=clf: explanations.extend(attriflow.explain(clf, short)))
-        for clf in (wide, narrow)
+        + peak_tensor_bytes(lambda clf=clf: explanations.extend(attriflow.explain(clf, short_texts)))
+        for clf in (float32_clf, bfloat16_clf)
     )
     yield row("OMENN on bfloat16 weights, 32 tokens, with the weights", "on float32 weights", ours, theirs, 0.65)

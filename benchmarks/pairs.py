@@ -1,4 +1,4 @@
-"""Each piece of work beside its peer, on the same inputs and threads."""
+"""The timed comparisons of attriflow with other ways to do the same work, on the same inputs and threads."""
 
 import io
 import tempfile
@@ -37,16 +37,20 @@ _Parameters = tuple[np.ndarray, np.ndarray]
 
 
 def text(count: int = 64) -> Iterator[Pair]:
+    """Compare OMENN with itself without a shared prompt prefix, and with Captum's integrated gradients."""
     from captum.attr import LayerIntegratedGradients
 
-    clf, texts = smollm2(), [record.text or "" for record in sentences(count)]
-    lookup = clf.model.get_input_embeddings()
+    clf = smollm2()
+    texts = [record.text or "" for record in sentences(count)]
+    embedding_layer = clf.model.get_input_embeddings()
 
     def captum() -> list[float]:
         outputs = []
-        for one in texts[:8]:
-            ids = torch.tensor([clf.prompter.encode(one).ids])
-            LayerIntegratedGradients(lambda ids: plain_margin(clf, input_ids=ids), lookup).attribute(ids, n_steps=20)
+        for sentence in texts[:8]:
+            ids = torch.tensor([clf.prompter.encode(sentence).ids])
+            LayerIntegratedGradients(lambda ids: plain_margin(clf, input_ids=ids), embedding_layer).attribute(
+                ids, n_steps=20
+            )
             outputs.append(float(plain_margin(clf, input_ids=ids)))
         return outputs
 
@@ -58,7 +62,7 @@ def text(count: int = 64) -> Iterator[Pair]:
             return ours("omenn", texts)()
 
     def agree(first: list[Explanation], second: list[Explanation]) -> str:
-        return same_outputs(first, [one.output for one in second])
+        return same_outputs(first, [explanation.output for explanation in second])
 
     work = f"OMENN with a shared chat prefix, {count} texts, SmolLM2"
     yield Pair(work, "the same without sharing", ours("omenn", texts), without_sharing, agree, None)
@@ -67,22 +71,24 @@ def text(count: int = 64) -> Iterator[Pair]:
 
 
 def generation(tokens: int = 1024) -> Iterator[Pair]:
+    """Compare OMENN with ContextCite, on a response that follows a long context."""
     lm = smollm2_generating()
     inputs = [question_after(lm, tokens)]
 
-    def side(method: str) -> Callable[[], list[Explanation]]:
+    def explain_with(method: str) -> Callable[[], list[Explanation]]:
         settings = {"response": "The battery does not last.", "unit": "sentence", "fields": ["context"]}
         return lambda: attriflow.explain(lm, inputs, method=method, **settings)
 
     def agree(ours: list[Explanation], theirs: list[Explanation]) -> str:
-        return same_outputs(ours, [one.output for one in theirs])
+        return same_outputs(ours, [explanation.output for explanation in theirs])
 
     work = f"OMENN, a response after {tokens:,} tokens, SmolLM2"
-    yield Pair(work, "`context_cite`, 64 masks", side("omenn"), side("context_cite"), agree, 1 / 12)
+    yield Pair(work, "`context_cite`, 64 masks", explain_with("omenn"), explain_with("context_cite"), agree, 1 / 12)
 
 
-def _image_pair(title: str, name: str, method: str, most: float) -> Pair:
-    clf, photos = attriflow.load_image_classifier(name, device="cpu"), pictures(4)
+def _image_pair(title: str, model_id: str, method: str, target_ratio: float) -> Pair:
+    clf = attriflow.load_image_classifier(model_id, device="cpu")
+    photos = pictures(4)
 
     def ours() -> list[Explanation]:
         return attriflow.explain(clf, photos, method=method, target=0)
@@ -97,16 +103,18 @@ def _image_pair(title: str, name: str, method: str, most: float) -> Pair:
         memory = peak_tensor_bytes(ours) / peak_tensor_bytes(gradient)
         return f"{same_outputs(explanations, outputs)}; {memory:.2f}x the peak memory"
 
-    return Pair(f"`{method}`, 4 photos, {title}", "one batched gradient", ours, gradient, agree, most)
+    return Pair(f"`{method}`, 4 photos, {title}", "one batched gradient", ours, gradient, agree, target_ratio)
 
 
 def images() -> Iterator[Pair]:
+    """Compare OMENN on photos with one batched gradient."""
     yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn", 1.15)
     yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn_layers", 1.05)
     yield _image_pair("ResNet-50", "timm/resnet50.a1_in1k", "omenn", 1.15)
 
 
 def slalom(count: int = 3) -> Iterator[Pair]:
+    """Compare `slalom_eff` with its authors' package, in time and in the error of predicting removals."""
     from slalom_explanations import SLALOMLocalExplanantions
 
     clf = attriflow.load_text_classifier("distilbert/distilbert-base-uncased-finetuned-sst-2-english", device="cpu")
@@ -118,7 +126,7 @@ def slalom(count: int = 3) -> Iterator[Pair]:
 
     def theirs() -> list[_Parameters]:
         with seeded_globals(0), redirect_stderr(io.StringIO()):  # Its progress bars have no switch.
-            return [peer.get_signed_importance_for_tokens(e.encoded.ids[1:-1]) for e in examples]
+            return [peer.get_signed_importance_for_tokens(example.encoded.ids[1:-1]) for example in examples]
 
     def agree(ours: list[Explanation], parameters: list[_Parameters]) -> str:
         errors: dict[str, list[float | None]] = {"ours": [], "peer": []}
@@ -145,10 +153,13 @@ def slalom(count: int = 3) -> Iterator[Pair]:
 
 
 def quantus(runs: int = 10) -> Iterator[Pair]:
+    """Compare our faithfulness correlation of eight maps of one photo with eight separate calls of Quantus."""
     clf = attriflow.load_image_classifier("timm/resnet50.a1_in1k", device="cpu")
-    pixels, maps = clf.pixels(pictures(1)[0], ""), np.random.default_rng(0).normal(size=(8, 224, 224))
+    pixels = clf.pixels(pictures(1)[0], "")
+    maps = np.random.default_rng(0).normal(size=(8, 224, 224))
     explanations = {
-        (str(n), "main"): attriflow.Explanation("m", True, None, None, m, 0, 0.0) for n, m in enumerate(maps)
+        (str(n), "main"): attriflow.Explanation("m", True, None, None, heat_map, 0, 0.0)
+        for n, heat_map in enumerate(maps)
     }
     case = Case(Record("photo", 0), 0, explanations, example=ImageExample(clf, pixels, 0))
     context = Context(clf, Evaluation(), 0)
@@ -159,10 +170,10 @@ def quantus(runs: int = 10) -> Iterator[Pair]:
 
     def separate() -> list[float]:
         scores = []
-        for one in maps:
+        for heat_map in maps:
             metric = quantus_metrics.build_metric("FaithfulnessCorrelation", {"nr_runs": runs})
             with seeded_globals(int(context.rng("quantus", case).integers(2**32))):
-                scores += metric(clf.model, pixels[None].numpy(), np.array([0]), one[None, None], device="cpu")
+                scores += metric(clf.model, pixels[None].numpy(), np.array([0]), heat_map[None, None], device="cpu")
         return scores
 
     def agree(first: list[float], second: list[float]) -> str:
@@ -173,9 +184,12 @@ def quantus(runs: int = 10) -> Iterator[Pair]:
 
 
 def training(count: int = 160) -> Iterator[Pair]:
+    """Compare our LoRA fine-tuning with transformers' Trainer, in time and in validation accuracy."""
     import transformers
 
-    train, validation, settings = sentences(count, "train"), sentences(100, "validation"), Finetune()
+    train = sentences(count, "train")
+    validation = sentences(100, "validation")
+    settings = Finetune()
     texts, labels = [record.text or "" for record in train], [record.label for record in train]
 
     def ours(seed: int = 0) -> TextClassifier:
@@ -187,13 +201,18 @@ def training(count: int = 160) -> Iterator[Pair]:
         clf = smollm2()
         lora.add_lora(clf, settings, seed)
         prompts = [
-            (clf.prompter.encode(one).ids, clf.label_ids[label]) for one, label in zip(texts, labels, strict=True)
+            (clf.prompter.encode(sentence).ids, clf.label_ids[label])
+            for sentence, label in zip(texts, labels, strict=True)
         ]
         rows = [{"input_ids": [*ids, answer], "labels": [-100] * len(ids) + [answer]} for ids, answer in prompts]
         with tempfile.TemporaryDirectory() as folder:
-            same = {"per_device_train_batch_size": 16, "learning_rate": settings.learning_rate, "num_train_epochs": 1}
+            like_ours = {
+                "per_device_train_batch_size": 16,
+                "learning_rate": settings.learning_rate,
+                "num_train_epochs": 1,
+            }
             arguments = transformers.TrainingArguments(
-                folder, **same, seed=seed, use_cpu=True, save_strategy="no", disable_tqdm=True
+                folder, **like_ours, seed=seed, use_cpu=True, save_strategy="no", disable_tqdm=True
             )
             padding = transformers.DataCollatorForSeq2Seq(clf.prompter.tokenizer)
             peer = transformers.Trainer(clf.model, arguments, padding, rows)
@@ -208,8 +227,8 @@ def training(count: int = 160) -> Iterator[Pair]:
     def agree(*trained: TextClassifier) -> str:
         # After ten updates, the seed alone can move the accuracy by over 0.1.
         first, second = (
-            np.mean([accuracy(clf), accuracy(side(1)), accuracy(side(2))])
-            for clf, side in zip(trained, (ours, trainer), strict=True)
+            np.mean([accuracy(clf), accuracy(finetune(1)), accuracy(finetune(2))])
+            for clf, finetune in zip(trained, (ours, trainer), strict=True)
         )
         assert first >= second - 0.05, f"our accuracy is {first:.2f}, and the Trainer's {second:.2f}"
         return f"accuracy over three seeds {first:.2f} against {second:.2f}"
@@ -232,3 +251,4 @@ GROUPS = {
     "alternatives": alternatives.pairs,
     "training": training,
 }
+"""The functions that yield the comparisons, by the name that `--only` takes."""

@@ -1,4 +1,4 @@
-"""A response in parts, which share the passes over their prompt."""
+"""Times the explanation of a response sentence by sentence, where the sentences share the passes over the prompt."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,6 +25,7 @@ Explain = Callable[..., list[Explanation]]
 
 
 def pairs(tokens: int = 1024) -> Iterator[Pair]:
+    """Compare one call for all sentences with a call for each (OMENN), or with one for the whole response (others)."""
     lm = smollm2_generating()
     inputs = [question_after(lm, tokens)]
     explain = partial(attriflow.explain, lm, inputs, response=_RESPONSE, unit="sentence", fields=["context"])
@@ -50,6 +51,7 @@ def _against_separate_calls(work: str, explain: Explain) -> Pair:
 
 
 def _same_whole(ours: list[Explanation], theirs: list[Explanation]) -> str:
+    """Assert that explaining in parts gives the whole response the same output and scores as one plain call."""
     (whole,) = ours
     assert len(whole.parts) == len(_SENTENCES)
     np.testing.assert_allclose(sum(part.output for part in whole.parts), theirs[0].output, rtol=1e-4)

@@ -1,4 +1,4 @@
-"""Which model families OMENN is exact on: `python -m benchmarks.sweep [NAME ...]` prints a table of them."""
+"""`python -m benchmarks.sweep [NAME ...]` prints a table that says on which model families OMENN is exact."""
 
 import re
 import sys
@@ -99,40 +99,52 @@ ENCODERS = [
     "fnet",
 ]
 VISION = ["vit", "deit", "beit", "dinov2", "swin", "resnet", "convnext", "mobilenet_v2", "poolformer"]
-_SMALL = {
+_TINY_CONFIG = {
     **{"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8},
     **{"intermediate_size": 32, "vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
     **{"rotary_dim": 4, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
-Case = tuple[Callable[[torch.Tensor], torch.Tensor], torch.Tensor]
+ModelAndInputs = tuple[Callable[[torch.Tensor], torch.Tensor], torch.Tensor]
 
 
 def like_trained(model: torch.nn.Module) -> torch.nn.Module:
-    """Fresh biases are zero, which would hide every mistake about constants."""
+    """Return the model in float64, with noise added to its vectors, running statistics and all-zero weights.
+
+    A new model's biases are zero, which would hide every mistake about constant terms.
+    """
     model = model.double().eval().requires_grad_(False)
-    for name, tensor in [*model.named_parameters(), *(b for b in model.named_buffers() if "running" in b[0])]:
+    for name, tensor in [
+        *model.named_parameters(),
+        *(buffer for buffer in model.named_buffers() if "running" in buffer[0]),
+    ]:
         if tensor.ndim == 1 or not tensor.any():
             noise = 0.1 * torch.randn_like(tensor)
             tensor += noise.abs() if "var" in name else noise
     return model
 
 
-def from_timm(name: str) -> Case:
+def from_timm(name: str) -> ModelAndInputs:
     shallow = {"depth": 2} if re.match("deit|beit|eva|cait|xcit", name) else {}
-    shallow |= {"depths": (2, 2, 2, 2)} if name.startswith("swin") else {}
+    if name.startswith("swin"):
+        shallow["depths"] = (2, 2, 2, 2)
     model = like_trained(timm.create_model(name, num_classes=3, **shallow))
     settings = model.pretrained_cfg
     return model, torch.randn(2, *(settings["input_size"] if settings["fixed_input_size"] else (3, 64, 64))).double()
 
 
-def from_text(name: str) -> Case:
+def from_text(name: str) -> ModelAndInputs:
     config = transformers.AutoConfig.for_model(name)
     settings = {
-        key: value for key, value in _SMALL.items() if hasattr(config, key) and (name, key) != ("falcon", "head_dim")
+        key: value
+        for key, value in _TINY_CONFIG.items()
+        if hasattr(config, key) and (name, key) != ("falcon", "head_dim")
     }
-    settings |= {"attention_types": [[["global", "local"], 1]]} if name == "gpt_neo" else {}
-    kind = transformers.AutoModelForCausalLM if name in DECODERS else transformers.AutoModelForSequenceClassification
-    model = like_trained(kind.from_config(transformers.AutoConfig.for_model(name, **settings)))
+    if name == "gpt_neo":
+        settings["attention_types"] = [[["global", "local"], 1]]
+    auto_class = (
+        transformers.AutoModelForCausalLM if name in DECODERS else transformers.AutoModelForSequenceClassification
+    )
+    model = like_trained(auto_class.from_config(transformers.AutoConfig.for_model(name, **settings)))
 
     def logits(embeddings: torch.Tensor) -> torch.Tensor:
         if name in ("mixtral", "qwen3_moe"):
@@ -144,7 +156,7 @@ def from_text(name: str) -> Case:
     return logits, model.get_input_embeddings()(torch.randint(3, 99, (2, 7))).detach()
 
 
-def from_vision(name: str) -> Case:
+def from_vision(name: str) -> ModelAndInputs:
     config = transformers.AutoConfig.for_model(name, image_size=224 if name == "swin" else 64)
     if name in ("vit", "deit", "beit", "dinov2"):
         config = transformers.AutoConfig.for_model(name, image_size=64, hidden_size=48, num_hidden_layers=2)
@@ -155,11 +167,13 @@ def from_vision(name: str) -> Case:
     return model, torch.randn(2, 3, config.image_size, config.image_size).double()
 
 
-def outcome(build: Callable[[str], Case], name: str) -> str:
+def outcome(build: Callable[[str], ModelAndInputs], name: str) -> str:
+    """Say whether OMENN is exact on a model family, refuses it, fails on it, or misses the model's own output."""
     torch.manual_seed(0)
     try:
         function, inputs = build(name)
-        result, plain = decompose(function, inputs, 1), function(inputs)
+        result = decompose(function, inputs, 1)
+        plain = function(inputs)
     except AttriflowError as error:
         operation = re.search("operation '(.*?)'", str(error))
         return f"refused: no rule for `{operation[1]}`" if operation else f"refused: {error}"

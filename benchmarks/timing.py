@@ -1,4 +1,4 @@
-"""Timing two sides in turn, and measuring peak memory."""
+"""Times attriflow and another implementation in turn, and measures peak memory."""
 
 import statistics
 from collections.abc import Callable
@@ -13,26 +13,32 @@ Theirs = TypeVar("Theirs")
 
 @dataclass
 class Pair(Generic[Ours, Theirs]):
+    """Two ways to do the same work, ours and another, that are timed against each other."""
+
     work: str
+    """The description of the work, for the table."""
     against: str
+    """The description of the other way, for the table."""
     ours: Callable[[], Ours]
     theirs: Callable[[], Theirs]
     agree: Callable[[Ours, Theirs], str]
-    """Raises if the two results disagree; else returns a remark for the table."""
-    most: float | None
-    """The target, if there is one: ours over theirs, in time."""
+    """A check of the two results. It raises an error if they disagree, and otherwise returns a remark for the table."""
+    target_ratio: float | None
+    """The most that our time divided by theirs should be, or None if there is no target."""
 
 
-def _spread(seconds: list[float]) -> str:
+def _median_and_range(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
-class _Times:
+class _Stopwatch:
+    """The seconds that each run of a pair took: one list for ours, and one for theirs."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.seconds: tuple[list[float], list[float]] = ([], [])
 
-    def of(self, pair: Pair[Ours, Theirs]) -> tuple[Ours, Theirs]:
+    def run(self, pair: Pair[Ours, Theirs]) -> tuple[Ours, Theirs]:
         started = self._clock()
         ours = pair.ours()
         between = self._clock()
@@ -43,27 +49,34 @@ class _Times:
 
 
 def measure(pair: Pair, repeats: int, clock: Callable[[], float]) -> str:
-    """A row of the table. The first pass checks the results and warms both sides up; it counts only without repeats."""
-    first, again = _Times(clock), _Times(clock)
-    remark = pair.agree(*first.of(pair))
+    """Time both sides of a pair, and return a row of the Markdown table.
+
+    A first pass checks the results and warms both sides up. Its times are used only if `repeats` is 0.
+    """
+    warm_up, repeated = _Stopwatch(clock), _Stopwatch(clock)
+    remark = pair.agree(*warm_up.run(pair))
     for _ in range(repeats):
-        again.of(pair)
-    seconds = (again if repeats else first).seconds
+        repeated.run(pair)
+    seconds = (repeated if repeats else warm_up).seconds
     ratio = statistics.median(seconds[0]) / statistics.median(seconds[1])
 
-    def shown(value: float) -> str:
-        return f"{value:.2f}x the time" if (pair.most or 1) > 0.5 else f"{1 / value:.1f}x faster"
+    def format_ratio(value: float) -> str:
+        return f"{value:.2f}x the time" if (pair.target_ratio or 1) > 0.5 else f"{1 / value:.1f}x faster"
 
-    target = f"{shown(pair.most)}: {'met' if ratio <= pair.most else '**missed**'}" if pair.most else ""
-    cells = [pair.work, pair.against, *map(_spread, seconds), shown(ratio), target, remark]
+    target = ""
+    if pair.target_ratio:
+        target = f"{format_ratio(pair.target_ratio)}: {'met' if ratio <= pair.target_ratio else '**missed**'}"
+    cells = [pair.work, pair.against, *map(_median_and_range, seconds), format_ratio(ratio), target, remark]
     return f"| {' | '.join(cells)} |"
 
 
 def peak_tensor_bytes(run: Callable[[], object]) -> int:
-    """The most that torch's allocator holds at once during `run`, beyond what it held before."""
+    """Return the most bytes that torch's allocator holds at once during `run`, beyond what it held before."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         run()
     events = sorted(
-        (e.start_ns(), e.nbytes()) for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"
+        (event.start_ns(), event.nbytes())
+        for event in profile.profiler.kineto_results.events()
+        if event.name() == "[memory]"
     )
     return int(torch.tensor([size for _, size in events]).cumsum(0).max())

@@ -1,1 +1,1 @@
-"""The results of our own studies, and the pages that are written from them."""
+"""The results that we keep of our own studies, and the code that writes the results page from them."""

@@ -1,4 +1,4 @@
-"""One study's kept results, and the tables that the pages show of them."""
+"""Reads the tables that we keep of a study in findings/<study>/, and formats them for the pages."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,23 +18,29 @@ _FEW_SEEDS = "◇"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Format a header and rows of cells as a Markdown table."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def with_interval(mean: float, low: float, high: float, digits: int = 2) -> str:
+    """Format a mean and its interval as "0.37 [0.26, 0.48]", leaving out whichever is missing."""
     if pd.isna(mean):
         return ""
     return f"{mean:z.{digits}f}" + ("" if pd.isna(low) else f" [{low:z.{digits}f}, {high:z.{digits}f}]")
 
 
 def mark(row: pd.Series) -> str:
-    """The verdict against the controls, in brackets unless it holds under every alternative."""
+    """Return the symbol for a row's verdict against the controls, in parentheses if an alternative changes it."""
     sign = _FEW_SEEDS if row["verdict"] == "beats" and row["has_few_seeds"] else _MARKS.get(row["verdict"], "")
-    return sign if _is_steady(row) or not sign else f"({sign})"
+    return sign if _no_alternative_changes(row) or not sign else f"({sign})"
 
 
 class Kept:
-    """A keyword argument of its methods picks the rows with that value, or with one of a list."""
+    """The tables that we keep of one study, with the queries that the templates make of them.
+
+    In the methods, `table` names a CSV file of the study's folder. Each further keyword argument is a filter: it names
+    a column, and picks the rows that have the given value there, or any value of a given list.
+    """
 
     def __init__(self, study: str) -> None:
         self._folder = FOLDER / study
@@ -42,66 +48,84 @@ class Kept:
         trained = read_csv(self._folder / "models.csv").dropna(subset="accuracy_after")["model"]
         self._means = means.assign(has_few_seeds=means["model"].isin(trained) & (means["n_seeds"] < MIN_SEEDS))
 
-    def rows(self, table: str = "means", **wanted: str | list[str]) -> pd.DataFrame:
-        """A name that the table lacks is an error, so that a misspelling cannot count as no rows."""
-        rows = whole = self._means if table == "means" else read_csv(self._folder / f"{table}.csv")
-        for column, values in wanted.items():
+    def rows(self, table: str = "means", **filters: str | list[str]) -> pd.DataFrame:
+        """Return the rows of a table that pass the filters.
+
+        Naming a data set, model, metric or method that the table lacks is an error, so that a misspelling cannot pass
+        for an empty result.
+        """
+        all_rows = self._means if table == "means" else read_csv(self._folder / f"{table}.csv")
+        rows = all_rows
+        for column, values in filters.items():
             values = [values] if isinstance(values, str) else values
-            if column in ("dataset", "model", "metric", "method") and (absent := set(values) - set(whole[column])):
+            absent = set(values) - set(all_rows[column])
+            if absent and column in ("dataset", "model", "metric", "method"):
                 raise KeyError(f"{self._folder.name} has no {column} {absent}")
             rows = rows[rows[column].isin(values)]
         return rows
 
-    def count(self, table: str = "means", **wanted: str | list[str]) -> int:
-        return len(self.rows(table, **wanted))
+    def count(self, table: str = "means", **filters: str | list[str]) -> int:
+        """Count the rows that pass the filters."""
+        return len(self.rows(table, **filters))
 
-    def value(self, column: str, table: str = "means", **wanted: str) -> object:
-        return self.rows(table, **wanted)[column].item()
+    def value(self, column: str, table: str = "means", **filters: str) -> object:
+        """Return a column's value in the single row that passes the filters."""
+        return self.rows(table, **filters)[column].item()
 
-    def mean(self, digits: int = 2, table: str = "means", **wanted: str) -> str:
-        """One figure, with its interval."""
-        return with_interval(*self.rows(table, **wanted)[["mean", "ci_low", "ci_high"]].squeeze(), digits)
+    def mean(self, digits: int = 2, table: str = "means", **filters: str) -> str:
+        """Format the mean and interval of the single row that passes the filters."""
+        return with_interval(*self.rows(table, **filters)[["mean", "ci_low", "ci_high"]].squeeze(), digits)
 
-    def span(self, column: str, table: str = "means", digits: int = 2, **wanted: str | list[str]) -> str:
-        values = self.rows(table, **wanted)[column]
+    def span(self, column: str, table: str = "means", digits: int = 2, **filters: str | list[str]) -> str:
+        """Format a column's range as "0.42 to 0.48", or as one number if both ends round to the same."""
+        values = self.rows(table, **filters)[column]
         return " to ".join(dict.fromkeys(f"{end:z.{digits}f}" for end in (values.min(), values.max())))
 
-    def verdicts(self, table: str = "means", **wanted: str | list[str]) -> list[str]:
-        """Those that occur, each with how it stands unless it holds: `["beats", "beats, weakens"]`."""
-        return sorted({_standing(row) for _, row in self.rows(table, **wanted).iterrows()})
+    def verdicts(self, table: str = "means", **filters: str | list[str]) -> list[str]:
+        """List the distinct verdicts of the rows that pass the filters, such as `["beats", "beats, weakens"]`.
 
-    def claim(self, claim_id: str, **wanted: str) -> str:
-        """Its verdict, in brackets unless that holds under every alternative."""
-        row = self.rows("claims", claim_id=claim_id, **wanted).squeeze()
-        return row["verdict"] if _is_steady(row) else f"({row['verdict']})"
+        A verdict that some alternative changes is followed by "weakens" or "depends".
+        """
+        return sorted({_verdict_with_robustness(row) for _, row in self.rows(table, **filters).iterrows()})
+
+    def claim(self, claim_id: str, **filters: str) -> str:
+        """Return the verdict on a paper's claim, in parentheses if an alternative changes it."""
+        row = self.rows("claims", claim_id=claim_id, **filters).squeeze()
+        return row["verdict"] if _no_alternative_changes(row) else f"({row['verdict']})"
 
     def has(self, table: str) -> bool:
+        """Say whether the study has this table. A table without rows is not kept."""
         return (self._folder / f"{table}.csv").exists()
 
-    def table(self, title: str, by: str, columns: Mapping[str, str], digits: int = 2, **wanted: str) -> str:
-        """`columns` gives values of `by` their headers. Methods are in the order of their mean over those without ↓."""
-        rows = self.rows(**wanted, **{by: list(columns)})
+    def table(self, title: str, by: str, columns: Mapping[str, str], digits: int = 2, **filters: str) -> str:
+        """Format a Markdown table of means, with a row for each method and a column for each key of `columns`.
+
+        `columns` maps values of the column `by`, such as metrics, to their headers. `title` heads the methods' column.
+        The methods are sorted, highest first, by their mean over the columns whose header has no ↓.
+        """
+        rows = self.rows(**filters, **{by: list(columns)})
         cells = rows.assign(cell=[_cell(row, digits) for _, row in rows.iterrows()])
         wide = cells.pivot(index="method", columns=by, values="cell").fillna("")
-        rising = rows[["↓" not in columns[value] for value in rows[by]]]
-        order = rising.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
+        higher_is_better = rows[["↓" not in columns[value] for value in rows[by]]]
+        order = higher_is_better.groupby("method")["mean"].mean().sort_values(ascending=False, kind="stable").index
         return markdown([title, *columns.values()], ([f"`{name}`", *wide.loc[name, list(columns)]] for name in order))
 
     def largest_gap(self) -> float:
-        """Between our figure and the published one, rounded up to three digits."""
+        """Return the largest gap between a figure of ours and the published one, rounded up to three decimals."""
         rows = self.rows("published")
         return math.ceil(1000 * (rows["ours"] - rows["published"]).abs().max()) / 1000
 
     def beside_published(self, datasets: Mapping[str, str]) -> str:
-        """For each data set, the published figure and ours."""
+        """Format a Markdown table of the published figures beside ours. `datasets` maps data sets to their titles."""
         rows = self.rows("published").merge(
             self._means[[*PLACE, "verdict", "robustness", "has_few_seeds"]], "left", PLACE
         )
         columns = {}
         for dataset, title in datasets.items():
-            own = rows[rows["dataset"] == dataset].set_index("method").assign(mean=lambda own: own["ours"])
-            columns[f"{title}: published"] = own["published"].map("{:.3f}".format, "ignore")
-            columns[f"{title}: ours"] = own.apply(_cell, axis="columns", digits=3)
+            by_method = rows[rows["dataset"] == dataset].set_index("method")
+            by_method = by_method.assign(mean=by_method["ours"])
+            columns[f"{title}: published"] = by_method["published"].map("{:.3f}".format, "ignore")
+            columns[f"{title}: ours"] = by_method.apply(_cell, axis="columns", digits=3)
         wide = pd.DataFrame(columns).fillna("")
         return markdown(["Method", *wide], ([f"`{name}`", *cells] for name, cells in wide.iterrows()))
 
@@ -110,9 +134,9 @@ def _cell(row: pd.Series, digits: int) -> str:
     return f"{with_interval(row['mean'], row['ci_low'], row['ci_high'], digits)} {mark(row)}".strip()
 
 
-def _standing(row: pd.Series) -> str:
-    return row["verdict"] if _is_steady(row) else f"{row['verdict']}, {row['robustness']}"
+def _verdict_with_robustness(row: pd.Series) -> str:
+    return row["verdict"] if _no_alternative_changes(row) else f"{row['verdict']}, {row['robustness']}"
 
 
-def _is_steady(row: pd.Series) -> bool:
+def _no_alternative_changes(row: pd.Series) -> bool:
     return pd.isna(row["robustness"]) or row["robustness"] == HOLDS

@@ -1,4 +1,4 @@
-"""The results page and the README's findings, from their templates here and the kept results."""
+"""Renders the results page and the README's findings from the templates and tables in findings/."""
 
 import re
 from pathlib import Path
@@ -12,15 +12,15 @@ _IN_README = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- /findings -->)", re.
 
 
 def pages() -> dict[Path, str]:
-    """What each file must hold."""
+    """Return the text that each generated file should hold: the results page, its figure and the whole README."""
     templates = Environment(
         loader=FileSystemLoader(FOLDER), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     templates.globals |= {"Kept": Kept, "markdown": markdown, "with_interval": with_interval, "since": _since}
     results, headlines = (templates.get_template(f"{name}.md.jinja").render() for name in ("results", "headlines"))
     readme = FOLDER.parent / "README.md"
-    with_headlines, found = _IN_README.subn(lambda _: headlines, readme.read_text(encoding="utf-8"))
-    if found != 1:
+    with_headlines, replacements = _IN_README.subn(lambda _: headlines, readme.read_text(encoding="utf-8"))
+    if replacements != 1:
         raise ValueError("The README has lost the marks around its findings.")
     docs = FOLDER.parent / "docs"
     return {
@@ -31,7 +31,10 @@ def pages() -> dict[Path, str]:
 
 
 def _since(*conditions: object) -> str:
-    """It stands beside a sentence, with what must be so for that to be true."""
+    """Guard a sentence of a template: raise an error unless all the conditions on which that sentence rests are true.
+
+    A template calls this as `since(...)`, right after the sentence. It adds no text to the page.
+    """
     if not all(conditions):
         raise ValueError("The results no longer bear out the sentence at this line of the template. Rewrite it.")
     return ""
