@@ -1,4 +1,7 @@
-"""The command line. Subcommands load on use, so that `--help` is instant."""
+"""The command line's options and its entry point. Each subcommand is the `main` of its module in `commands/`.
+
+That module is imported only when its command runs, so that `--help` is instant.
+"""
 
 import argparse
 import io
@@ -9,12 +12,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
+from typing import TypeAlias
 
 from attriflow import __version__
 from attriflow.declarations.task import TEXT_TASKS
 from attriflow.errors import AttriflowError, describe_os_error
 
-_REHEARSE = "run a handful of examples and one seed, and project the full study's cost"
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+_TRACKING_URI_HELP = "default: MLFLOW_TRACKING_URI, else results/mlflow.db"
+_REHEARSE_HELP = "run a handful of examples and one seed, and project the full study's cost"
 
 
 def _span(text: str) -> tuple[int, int]:
@@ -29,21 +35,31 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"attriflow {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    _add_running_commands(commands)
+    _add_explain_command(commands)
+    _add_config_commands(commands)
+    _add_result_commands(commands)
+    return parser
 
-    run = command("run", "Run a study. Further options go to Snakemake.")
+
+def _add_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+
+def _add_running_commands(commands: Commands) -> None:
+    """Add the commands that start, watch and stop a study."""
+    run = _add_command(commands, "run", "Run a study. Further options go to Snakemake.")
     run.add_argument(
         "config", nargs="?", type=Path, help="by default ./study.yaml if there is one, else the default study"
     )
-    run.add_argument("--rehearse", action="store_true", help=_REHEARSE)
+    run.add_argument("--rehearse", action="store_true", help=_REHEARSE_HELP)
 
-    launch = command(
-        "launch", "Check studies, then run each, on SLURM if there is one. Further options go to Snakemake."
+    launch = _add_command(
+        commands, "launch", "Check studies, then run each, on SLURM if there is one. Further options go to Snakemake."
     )
     launch.epilog = "With `--executor local`, the jobs run on this machine even if it has SLURM."
     launch.add_argument("configs", nargs="+", type=Path, metavar="CONFIG")
-    launch.add_argument("--rehearse", action="store_true", help=_REHEARSE)
+    launch.add_argument("--rehearse", action="store_true", help=_REHEARSE_HELP)
     launch.add_argument("--detach", action="store_true", help="go on in the background, without a terminal")
 
     for name, summary in (
@@ -51,14 +67,16 @@ def build_parser() -> argparse.ArgumentParser:
         ("report", "Write a report of what has finished so far, also while the study runs."),
         ("cancel", "Stop a study and its jobs. Finished jobs are kept."),
     ):
-        watching = command(name, summary)
-        watching.add_argument(
+        subparser = _add_command(commands, name, summary)
+        subparser.add_argument(
             "config", nargs="?", type=Path, help="by default, every study that was run in this folder"
         )
         if name != "cancel":
-            watching.add_argument("--rehearse", action="store_true", help="the rehearsal, and not the full study")
+            subparser.add_argument("--rehearse", action="store_true", help="the rehearsal, and not the full study")
 
-    explain = command("explain", "Explain texts or images with one model.")
+
+def _add_explain_command(commands: Commands) -> None:
+    explain = _add_command(commands, "explain", "Explain texts or images with one model.")
     explain.add_argument("--model", required=True, help="a Hub id, a folder or a PEFT adapter")
     explain.add_argument("--task", choices=TEXT_TASKS, help="default: the checkpoint's own; with --labels, classify")
     explain.add_argument("--adapter", metavar="DIR", help="a PEFT adapter for the model")
@@ -116,19 +134,27 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("--revision", help="a commit or tag on the Hub")
     explain.add_argument("--trust-remote-code", action="store_true", help="run code that ships with the model")
 
-    init = command("init", "Write a config to start from.")
+
+def _add_config_commands(commands: Commands) -> None:
+    """Add the commands that help to write a config."""
+    init = _add_command(commands, "init", "Write a config to start from.")
     init.add_argument("path", nargs="?", type=Path, default=Path("study.yaml"), help="default: study.yaml")
 
-    check = command("check", "Say what a study lacks, and how many jobs it has.")
+    check = _add_command(commands, "check", "Say what a study lacks, and how many jobs it has.")
     check.add_argument("config", type=Path)
     check.add_argument("--accept", action="store_true", help="keep the results that older code or libraries have made")
 
-    listing = command("list", "Show the methods and metrics, and what each fits.")
+    listing = _add_command(commands, "list", "Show the methods and metrics, and what each fits.")
     listing.add_argument("config", nargs="?", type=Path, help="also show this study's plug-ins")
 
-    rerun = command("rerun", "Rebuild one tracked run in a new folder, and compare it with the original.")
+
+def _add_result_commands(commands: Commands) -> None:
+    """Add the commands that use a finished study's results, in its folder, its archive or MLflow."""
+    rerun = _add_command(
+        commands, "rerun", "Rebuild one tracked run in a new folder, and compare it with the original."
+    )
     rerun.add_argument("run_id", metavar="RUN_ID", help="an MLflow run: a model's, or one method's below it")
-    rerun.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+    rerun.add_argument("--tracking-uri", metavar="URI", help=_TRACKING_URI_HELP)
     rerun.add_argument("--output", type=Path, metavar="DIR", help="default: reruns/RUN_ID")
     rerun.add_argument("--tracked-adapter", action="store_true", help="use the tracked weights instead of training")
     rerun.add_argument(
@@ -139,12 +165,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--tolerance", type=float, default=1e-4, help="the largest difference that matches (default: 1e-4)"
     )
 
-    runs = command("runs", "List the MLflow runs, with the ids that `rerun` takes.")
+    runs = _add_command(commands, "runs", "List the MLflow runs, with the ids that `rerun` takes.")
     runs.add_argument("config", nargs="?", type=Path, help="by default, every study in the store")
     runs.add_argument("--all", action="store_true", help="also those that later runs have replaced")
-    runs.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+    runs.add_argument("--tracking-uri", metavar="URI", help=_TRACKING_URI_HELP)
 
-    compare = command("compare", "Show what differs between two studies, and which numbers moved beyond noise.")
+    compare = _add_command(
+        commands, "compare", "Show what differs between two studies, and which numbers moved beyond noise."
+    )
     compare.epilog = "It exits with 0 if the results agree, with 1 if they do not, and with 2 after an error."
     for name in "ab":
         compare.add_argument(
@@ -152,7 +180,9 @@ def build_parser() -> argparse.ArgumentParser:
         )
     compare.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each mean")
 
-    export = command("export", "Write a finished study's archive, from which others can check and repeat it.")
+    export = _add_command(
+        commands, "export", "Write a finished study's archive, from which others can check and repeat it."
+    )
     export.add_argument("config", nargs="?", type=Path, help="by default, the study that was run in this folder")
     export.add_argument("--output", type=Path, metavar="FILE.zip", required=True, help="or FILE.csv, for the means")
     export.add_argument("--anonymous", action="store_true", help="leave out users, hosts, paths and commits")
@@ -162,29 +192,35 @@ def build_parser() -> argparse.ArgumentParser:
         "--with-file", action="append", default=[], type=Path, metavar="FILE", help="add a file that a plug-in reads"
     )
 
-    verify = command("verify", "Check an archive's hashes, and compute its tables again from its values.")
+    verify = _add_command(
+        commands, "verify", "Check an archive's hashes, and compute its tables again from its values."
+    )
     verify.add_argument("archive", type=Path, metavar="FILE.zip", help="or the folder that it was unpacked in")
 
-    ui = command("ui", "Open MLflow's UI on this project's store, also after the project has moved.")
-    ui.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else results/mlflow.db")
+    ui = _add_command(commands, "ui", "Open MLflow's UI on this project's store, also after the project has moved.")
+    ui.add_argument("--tracking-uri", metavar="URI", help=_TRACKING_URI_HELP)
     ui.add_argument("--port", type=int, default=5000, help="default: 5000")
-    return parser
 
 
 def _split_off_snakemake(words: list[str]) -> tuple[list[str], list[str]]:
-    """All after the configs is Snakemake's, whose options have values that argparse would take for ours."""
+    """Split a command line into attriflow's words and Snakemake's, which follow the configs of `run` and `launch`.
+
+    argparse cannot do this, since it would take the values of Snakemake's options for ours.
+    """
     if words[:1] not in (["run"], ["launch"]) or words[1:2] in (["-h"], ["--help"]):
         return words, []
     flags = [flag for flag in ("--rehearse", "--detach") if flag in words]
-    command, *rest = (word for word in words if word not in flags)
-    configs = list(takewhile(lambda word: not word.startswith("-"), rest[:1] if command == "run" else rest))
-    return [command, *configs, *flags], rest[len(configs) :]
+    command, *after_command = (word for word in words if word not in flags)
+    candidates = after_command[:1] if command == "run" else after_command
+    configs = list(takewhile(lambda word: not word.startswith("-"), candidates))
+    return [command, *configs, *flags], after_command[len(configs) :]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    own, passed_on = _split_off_snakemake(list(sys.argv[1:] if argv is None else argv))
-    arguments = build_parser().parse_args(own)
-    arguments.snakemake = passed_on
+    """Run one subcommand and return its exit status. An expected error is printed as one message, and gives 2."""
+    our_words, snakemake_words = _split_off_snakemake(list(sys.argv[1:] if argv is None else argv))
+    arguments = build_parser().parse_args(our_words)
+    arguments.snakemake = snakemake_words
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal in an ASCII locale must not end the run.
     try:
@@ -192,6 +228,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
             return import_module(f"attriflow.commands.{arguments.command}").main(arguments)
     except BrokenPipeError:
+        # The reader, such as `head`, has gone. Python would fail again when it flushes the output on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (AttriflowError, OSError) as error:

@@ -16,7 +16,7 @@ from attriflow.cache.provenance import hash_outputs, read_provenance
 from attriflow.declarations.metric import Metric
 from attriflow.report.exports import write_csv
 from attriflow.results.comparing import table
-from attriflow.results.comparing.summary import Comparison
+from attriflow.results.comparing.comparison import Comparison
 from attriflow.results.origins import Origins
 
 SCORE = {"score": Metric(name="score", label="Score", direction="higher", description="")}

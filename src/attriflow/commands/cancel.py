@@ -19,19 +19,19 @@ def main(arguments: Namespace) -> int:
     cancelling.request(arguments.config)
     stopped = False
     for activity in studies:
-        _wait_for_its_run(activity)
+        _wait_until_ended(activity)
         if leftovers.end(activity) or activity in running:
             activity.forget_jobs()
             stopped = True
             print(f"Stopped {activity.root} and its jobs. Finished jobs are kept, and the same command resumes it.")
     if not stopped:
-        waiting = f"{arguments.config} is not running here. A launch that has not reached it yet will skip it."
-        print(waiting if arguments.config else "No study is running in this folder.")
+        not_running = f"{arguments.config} is not running here. A launch that has not reached it yet will skip it."
+        print(not_running if arguments.config else "No study is running in this folder.")
     return 0
 
 
-def _wait_for_its_run(activity: Activity) -> None:
-    """Until it has ended, it could submit further jobs."""
+def _wait_until_ended(activity: Activity) -> None:
+    """Wait until a study's Snakemake process has ended, since it could submit further jobs until then."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while activity.is_running() and (launch := activity.launch()):
         if time.monotonic() > deadline:

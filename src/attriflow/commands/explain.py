@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 import attriflow
-from attriflow.commands.explain_inputs import Request, requests
+from attriflow.commands.explain_inputs import ExplainInput, read_inputs
 from attriflow.commands.explain_model import ChosenModel
 from attriflow.commands.explain_outputs import check_outputs, write_outputs
 from attriflow.data.readers.tables import cell_text
@@ -26,44 +26,50 @@ from attriflow.views import progress
 if TYPE_CHECKING:
     from attriflow.methods.examples import Model
 
-_AT_A_TIME = {"text": 64, "image": 8}
+_CHUNK_SIZES = {"text": 64, "image": 8}
+"""How many texts or images are explained before their results are written."""
 _ROW = re.compile(r"Row (\d+) \(counting from 0\)")
-"""How the library names the input that an error is about."""
+"""Matches the start of an error of `attriflow.explain` that is about one input, and captures that input's index."""
 
 
 def main(arguments: Namespace) -> int:
     for plugin in arguments.plugin:
         load_plugin(plugin.resolve())
-    method, options = METHODS.get(arguments.method), dict(map(_option, arguments.option))
+    method = METHODS.get(arguments.method)
+    options = dict(map(_parse_option, arguments.option))
     method.resolve_options(options, f"--option of {method.name}")
-    arguments.prompt, arguments.system = (
-        text and text.replace("\\n", "\n") for text in (arguments.prompt, arguments.system)
-    )
+    if arguments.prompt:
+        arguments.prompt = arguments.prompt.replace("\\n", "\n")
+    if arguments.system:
+        arguments.system = arguments.system.replace("\\n", "\n")
     check_outputs(arguments)
     chosen = ChosenModel(arguments)
     # A first pass finds a bad row before the model loads, and before half the output is printed.
-    if not (count := sum(1 for _ in requests(arguments, chosen))):
+    count = sum(1 for _ in read_inputs(arguments, chosen))
+    if not count:
         raise AttriflowError(f"{arguments.input} holds no texts. Add rows below its header.")
     if reason := method.why_not(chosen.kind):
         raise AttriflowError(f"{reason} See `attriflow list`.")
     _check_task(arguments, chosen.kind)
     model = chosen.load()
     with progress.shown():
-        write_outputs(arguments, _explanations(arguments, model, options, requests(arguments, chosen), count))
+        write_outputs(arguments, _explanations(arguments, model, options, read_inputs(arguments, chosen), count))
     return 0
 
 
-def _option(text: str) -> tuple[str, object]:
+def _parse_option(text: str) -> tuple[str, object]:
+    """Split `KEY=VALUE`. The value is read as YAML, and stays a string if it is not valid YAML."""
     key, equals, value = text.partition("=")
+    if not equals:
+        raise AttriflowError(f"--option {text} has no value. Write it as {text}=VALUE.")
     try:
-        if equals:
-            return key, yaml.safe_load(value)
+        return key, yaml.safe_load(value)
     except yaml.YAMLError:
         return key, value
-    raise AttriflowError(f"--option {text} has no value. Write it as {text}=VALUE.")
 
 
 def _check_task(arguments: Namespace, kind: TaskKind) -> None:
+    """Refuse `--split` or `--target` where the model's task has no use for it."""
     if arguments.split and kind != GENERATE:
         raise AttriflowError(f"--split is for a generated text, and this model gives {kind.output}. Leave it out.")
     if arguments.target is not None and not kind.has_classes:
@@ -72,56 +78,71 @@ def _check_task(arguments: Namespace, kind: TaskKind) -> None:
 
 
 def _explanations(
-    arguments: Namespace, model: "Model", options: Options, waiting: Iterator[Request], count: int
-) -> Iterator[tuple[Request, Explanation]]:
-    passed_on = ("method", "seed", "batch_size", "unit", "max_new_tokens", "span", "split")
-    settings = {name: vars(arguments)[name] for name in passed_on}
-    settings |= {"options": options, "fields": arguments.only, "target": _target(arguments.target, model)}
-    size = _AT_A_TIME[model.inputs]
+    arguments: Namespace, model: "Model", options: Options, inputs: Iterator[ExplainInput], count: int
+) -> Iterator[tuple[ExplainInput, Explanation]]:
+    """Explain the `count` inputs a chunk at a time, and yield each input with its explanation."""
+    same_named = ("method", "seed", "batch_size", "unit", "max_new_tokens", "span", "split")
+    settings = {name: getattr(arguments, name) for name in same_named}
+    settings |= {"options": options, "fields": arguments.only, "target": _parse_target(arguments.target, model)}
+    size = _CHUNK_SIZES[model.inputs]
     with progress.counter("All inputs", count, above=size) as advance:
-        while chunk := list(islice(waiting, size)):
+        while chunk := list(islice(inputs, size)):
             if model.kind.has_response:
-                responses = [_spaced(model, given, given.response, arguments.response_column) for given in chunk]
+                responses = [
+                    _with_leading_space(model, item, item.response, arguments.response_column) for item in chunk
+                ]
                 settings["response"] = responses
-                settings["span"] = [_span(arguments.span, *pair) for pair in zip(chunk, responses, strict=True)]
-                settings["foil"] = [_spaced(model, given, given.foil, arguments.foil_column) for given in chunk]
+                settings["span"] = [
+                    _span_in_response(arguments.span, *pair) for pair in zip(chunk, responses, strict=True)
+                ]
+                settings["foil"] = [
+                    _with_leading_space(model, item, item.foil, arguments.foil_column) for item in chunk
+                ]
             with _naming_places(chunk):
-                explanations = attriflow.explain(model, [given.source for given in chunk], **settings)
+                explanations = attriflow.explain(model, [item.source for item in chunk], **settings)
             advance(len(chunk))
             yield from zip(chunk, explanations, strict=True)
 
 
-def _target(given: str | None, model: "Model") -> int | str | None:
-    """A label that is a number comes before the class with that number."""
+def _parse_target(target: str | None, model: "Model") -> int | str | None:
+    """Read `--target` as a class index if it is a number, unless the model has a label of that name."""
     from attriflow.tasks.protocol import task_for
 
-    if given and given.isdecimal() and given not in task_for(model.kind).class_names(model, []):
-        return int(given)
-    return given
+    if target and target.isdecimal() and target not in task_for(model.kind).class_names(model, []):
+        return int(target)
+    return target
 
 
-def _spaced(model: "Model", request: Request, text: str | None, column: str | None) -> str | None:
-    """A table's cell gets the space that it needs after the prompt, as in a study. An option's text stays as typed."""
+def _with_leading_space(model: "Model", item: ExplainInput, text: str | None, column: str | None) -> str | None:
+    """Give a response or foil from a table's column the space that it needs after the prompt, as a study does.
+
+    A text from `--response` or `--foil` stays as it was typed.
+    """
     from attriflow.models.running.language_model import LanguageModel
 
     if text is None or column is None or not isinstance(model, LanguageModel):
         return text
-    return model.spaced(model.fitted(request.source, request.place), text)
+    return model.spaced(model.fitted(item.source, item.place), text)
 
 
-def _span(span: Span | None, request: Request, response: str | None) -> Span | None:
-    """--span counts in a table's cell, while the model reads that with other spaces before it and other line ends."""
-    if not (span and response and (written := request.written_response)):
+def _span_in_response(span: Span | None, item: ExplainInput, response: str | None) -> Span | None:
+    """Convert `--span` from offsets in a table's cell to offsets in the response as the model reads it.
+
+    The two texts can differ in their leading spaces and their line ends.
+    """
+    written = item.written_response
+    if not (span and response and written):
         return span
     if not 0 <= span[0] < span[1] <= len(written):
-        raise AttriflowError(f"{request.place}: --span must lie within the response's {len(written)} characters.")
-    start, end = (max(len(response) - len(cell_text(written)) + len(cell_text(written[:at])), 0) for at in span)
+        raise AttriflowError(f"{item.place}: --span must lie within the response's {len(written)} characters.")
+    shift = len(response) - len(cell_text(written))
+    start, end = (max(shift + len(cell_text(written[:offset])), 0) for offset in span)
     return start, end
 
 
 @contextmanager
-def _naming_places(chunk: list[Request]) -> Iterator[None]:
-    """The library counts rows within this chunk, which says nothing about where they are in a file."""
+def _naming_places(chunk: list[ExplainInput]) -> Iterator[None]:
+    """In an error about one input, replace its index within the chunk by its place, such as its line in a file."""
     try:
         yield
     except AttriflowError as error:

@@ -3,7 +3,7 @@
 import re
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,20 +22,23 @@ from attriflow.errors import AttriflowError
 
 
 @dataclass
-class Request:
-    """One thing to explain."""
+class ExplainInput:
+    """One input that `attriflow explain` is to explain, with its response and foil if it has them."""
 
     place: str
+    """Where the input comes from, for error messages, such as `--text 2` or `a.csv, line 68`."""
     source: Input
+    """The input itself: a text, its fields, a chat, or the path of an image."""
     response: str | None = None
     foil: str | None = None
     cells: Mapping[str, str] = field(default_factory=dict)
-    """The texts of a table's row as the file has them, by field. The model reads each line end as one character."""
+    """The texts of a table's row exactly as the file has them, by field. The model reads each CR LF as one character.
+    """
     written_response: str | None = None
-    """The same for a response from a column."""
+    """The response exactly as the file has it, if it comes from a column of a table."""
 
-    def in_file(self, name: str, offset: int) -> int:
-        """An offset in a field as the model read it, counted in the file's own text."""
+    def offset_in_file(self, name: str, offset: int) -> int:
+        """Convert a character offset in the field `name`, as the model read it, to an offset in the file's text."""
         if isinstance(self.source, str):
             written = next(iter(self.cells.values()), "")  # A prompt may give a lone text any name.
         else:
@@ -43,50 +46,58 @@ class Request:
             # A cell that lists passages or messages has no offsets of its own.
             written = self.cells[name] if name in self.cells and cell_text(self.cells[name]) == texts.get(name) else ""
         for line_end in re.finditer("\r\n", written):
-            offset += line_end.start() < offset
+            if line_end.start() < offset:
+                offset += 1
         return offset
 
 
-def requests(arguments: Namespace, model: ChosenModel) -> Iterator[Request]:
+def read_inputs(arguments: Namespace, model: ChosenModel) -> Iterator[ExplainInput]:
+    """Yield the inputs that the options give: a table's rows, a file's lines, or texts, images or a chat."""
     if arguments.input and (arguments.input.suffix.lower() != ".txt" or arguments.column):
         return _from_table(arguments, model)
     if arguments.response_column or arguments.foil_column or arguments.messages_column:
         raise AttriflowError(
             "--response-column, --foil-column and --messages-column name columns of a table. Give --input."
         )
-    return (Request(place, source, arguments.response, arguments.foil) for place, source in _sources(arguments))
+    return (
+        ExplainInput(place, source, arguments.response, arguments.foil)
+        for place, source in _inputs_from_options(arguments)
+    )
 
 
-def _sources(arguments: Namespace) -> Iterator[tuple[str, Input]]:
-    """Each input after its place."""
+def _inputs_from_options(arguments: Namespace) -> Iterator[tuple[str, Input]]:
+    """Yield (place, input) for the inputs that do not come from a table. The place names it in error messages."""
     if arguments.image:
         from attriflow.data.readers.images import load_picture
 
-        yield from ((path, path) for path in arguments.image if load_picture(path, path))
+        for path in arguments.image:
+            load_picture(path, path)  # Raises an error for a file that is no picture.
+            yield path, path
     elif arguments.text or arguments.pair:
-        for number, given in enumerate(arguments.text or arguments.pair, 1):
+        for number, value in enumerate(arguments.text or arguments.pair, 1):
             place = f"--{'text' if arguments.text else 'pair'} {number}"
-            yield place, read_input(given, place)
+            yield place, read_input(value, place)
     elif arguments.field:
         yield "--field", _named_fields(arguments.field)
     elif arguments.chat:
         yield str(arguments.chat), read_chat(read_json_file(arguments.chat), str(arguments.chat))
     else:
-        yield from _lines(arguments.input)
+        yield from _text_lines(arguments.input)
 
 
 def _named_fields(options: list[str]) -> Input:
+    """Build one input from the `--field NAME=TEXT` options. A name that is repeated gives a list of passages."""
     texts: dict[str, list[str]] = defaultdict(list)
     for option in options:
         name, equals, text = option.partition("=")
         if not equals:
             raise AttriflowError(f"--field {option[:40]}: write NAME=TEXT, once for each field or passage.")
         texts[name].append(text)
-    fields = {name: given if len(given) > 1 else given[0] for name, given in texts.items()}
+    fields = {name: values if len(values) > 1 else values[0] for name, values in texts.items()}
     return fields_of(fields, list(fields), "--field")
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
+def _text_lines(path: Path) -> Iterator[tuple[str, str]]:
     with open_text(path) as stream:
         for number, line in enumerate(stream, 1):
             if line.strip():
@@ -94,45 +105,55 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
                 yield place, check_text(line.rstrip(), place)
 
 
-def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[Request]:
+def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[ExplainInput]:
     require_file(arguments.input)
-    named, columns = placeholders(arguments.prompt or ""), _columns(arguments, model)
+    prompt_fields = placeholders(arguments.prompt or "")
+    columns = _columns_by_field(arguments, model)
     answers = [name for name in (arguments.response_column, arguments.foil_column) if name]
-    unfilled = [name for name in named if name != TEXT] if len(columns) == 1 and TEXT in named else []
+    unfilled = [name for name in prompt_fields if name != TEXT] if len(columns) == 1 and TEXT in prompt_fields else []
     for row in read_rows(arguments.input, [*columns.values(), *answers], unfilled):
-        for name in set(unfilled) & row.cells.keys():
+        if unread := [name for name in unfilled if name in row.cells]:
             raise AttriflowError(
-                f"{row.place}: the prompt has {{{name}}}, which is a column. Give --column for each field."
+                f"{row.place}: the prompt has {{{unread[0]}}}, which is a column. Give --column for each field."
             )
         if arguments.messages_column:
             source = chat_in(row, arguments.messages_column)
         else:
-            source = _fields_in(row, columns, arguments.unit)
+            source = _input_in_row(row, columns, arguments.unit)
         response, foil = _cell(row, arguments.response_column), _cell(row, arguments.foil_column)
         cells = {name: text for name, column in columns.items() if (text := row.written(column))}
         written_response = row.written(arguments.response_column) if response else None
-        yield Request(
+        yield ExplainInput(
             row.place, source, response or arguments.response, foil or arguments.foil, cells, written_response
         )
 
 
-def _columns(arguments: Namespace, model: ChosenModel) -> dict[str, str]:
-    """Each field's column: those that the options name, or else the prompt's fields, or else the task's."""
-    named, given = placeholders(arguments.prompt or ""), arguments.column or []
+def _columns_by_field(arguments: Namespace, model: ChosenModel) -> dict[str, str]:
+    """The table's column for each field: those that the options name, else the prompt's fields, else the task's."""
     if arguments.messages_column:
         return {TEXT: arguments.messages_column}
-    if len(given) == 1:
-        return {named[0] if len(named) == 1 else TEXT: given[0]}
-    if named:
-        return {name: name for name in given or ([TEXT] if TEXT in named else named)}
-    if len(given) == 2 and model.kind == ANSWER:
+    prompt_fields = placeholders(arguments.prompt or "")
+    columns = arguments.column or []
+    if len(columns) == 1:
+        return {prompt_fields[0] if len(prompt_fields) == 1 else TEXT: columns[0]}
+    if len(columns) == 2 and not prompt_fields and model.kind == ANSWER:
         # The question's column comes first, unless a column's name says otherwise.
-        is_reversed = name_key(given[0]) == "context" or name_key(given[1]) == "question"
-        return dict(zip(ANSWER.fields, given[::-1] if is_reversed else given, strict=True))
-    return {name: name for name in given or model.kind.fields or (PAIR if model.kind == SIMILARITY else [TEXT])}
+        is_reversed = name_key(columns[0]) == "context" or name_key(columns[1]) == "question"
+        return dict(zip(ANSWER.fields, columns[::-1] if is_reversed else columns, strict=True))
+    return {name: name for name in columns or _default_fields(prompt_fields, model)}
 
 
-def _fields_in(row: Row, columns: dict[str, str], unit: Unit) -> Input:
+def _default_fields(prompt_fields: Sequence[str], model: ChosenModel) -> Sequence[str]:
+    """The fields to read from columns of their own names, where no `--column` is given."""
+    if prompt_fields:
+        return [TEXT] if TEXT in prompt_fields else prompt_fields
+    if model.kind.fields:
+        return model.kind.fields
+    return PAIR if model.kind == SIMILARITY else [TEXT]
+
+
+def _input_in_row(row: Row, columns: dict[str, str], unit: Unit) -> Input:
+    """Read one input from a table's row: a plain text for one column of text, and otherwise named fields."""
     cells: dict[str, str | list[str]] = {}
     for name, column in columns.items():
         passages = passages_in(row, column, unit)
@@ -145,3 +166,6 @@ def _fields_in(row: Row, columns: dict[str, str], unit: Unit) -> Input:
 
 def _cell(row: Row, column: str | None) -> str | None:
     return check_text(row.text(column), f"{row.place}, column '{column}'") if column else None
+
+
+_fields_in = _input_in_row  # SHIM

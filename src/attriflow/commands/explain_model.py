@@ -12,22 +12,26 @@ from attriflow.errors import AttriflowError, AttriflowWarning
 if TYPE_CHECKING:
     from attriflow.methods.examples import Model
 
-_ABOUT_A_RESPONSE = ("response", "span", "foil", "response_column", "foil_column")
-_ONLY_FOR_TEXT = ("adapter", "prompt", "system", "labels", "split")
+_RESPONSE_OPTIONS = ("response", "span", "foil", "response_column", "foil_column")
+_TEXT_OPTIONS = ("adapter", "prompt", "system", "labels", "split")
 
 
 class ChosenModel:
-    """The model that the options name. Its files are fetched only when needed, so that a typo is told at once."""
+    """The model that the options of `attriflow explain` name.
+
+    Its files are fetched only when they are needed, so that a mistake in another option is reported at once.
+    """
 
     def __init__(self, arguments: Namespace) -> None:
         self._arguments = arguments
         self._wants_response = arguments.generate or any(
-            vars(arguments)[name] is not None for name in _ABOUT_A_RESPONSE
+            getattr(arguments, name) is not None for name in _RESPONSE_OPTIONS
         )
 
     def _check_options(self) -> None:
+        """Refuse options that contradict each other about the task."""
         arguments = self._arguments
-        for_text = self._wants_response or any(vars(arguments)[name] for name in _ONLY_FOR_TEXT)
+        for_text = self._wants_response or any(getattr(arguments, name) for name in _TEXT_OPTIONS)
         if arguments.image and (for_text or arguments.task not in (None, CLASSIFY.name)):
             raise AttriflowError(
                 "--adapter, --prompt, --system, --labels, --task and responses are for text. "
@@ -42,7 +46,7 @@ class ChosenModel:
 
     @cached_property
     def kind(self) -> TaskKind:
-        """The task that the options ask for, or else the checkpoint's own."""
+        """The kind of task to explain: the one that the options ask for, or else the one that the checkpoint is for."""
         self._check_options()
         arguments = self._arguments
         if arguments.image:
@@ -53,31 +57,35 @@ class ChosenModel:
             return GENERATE
         if arguments.labels:
             return CLASSIFY
-        own = self._checkpoints_task()
-        if own == CLASSIFY_IMAGE:
+        saved_task = self._task_of_checkpoint()
+        if saved_task == CLASSIFY_IMAGE:
             raise AttriflowError(f"'{arguments.model}' classifies pictures. Give it --image.")
         # A decoder that was tuned to classify or to embed can still write.
-        return GENERATE if self._wants_response and not own.has_response else own
+        return GENERATE if self._wants_response and not saved_task.has_response else saved_task
 
-    def _checkpoints_task(self) -> TaskKind:
+    def _task_of_checkpoint(self) -> TaskKind:
         from attriflow.models.loading.checkpoints import Checkpoint
         from attriflow.models.loading.own_task import task_of_checkpoint
 
         arguments = self._arguments
-        with warnings.catch_warnings(action="ignore", category=AttriflowWarning):  # Loading will give them.
-            found = Checkpoint.find(arguments.model, arguments.adapter, arguments.revision, arguments.trust_remote_code)
+        with warnings.catch_warnings(action="ignore", category=AttriflowWarning):  # Loading gives these warnings.
+            checkpoint = Checkpoint.find(
+                arguments.model, arguments.adapter, arguments.revision, arguments.trust_remote_code
+            )
         try:
-            return task_of_checkpoint(found)
+            return task_of_checkpoint(checkpoint)
         except AttriflowError:
             # Its weights may hold a head that its config does not name. If not, loading says what is wrong.
             return CLASSIFY
 
     def load(self) -> "Model":
         arguments = self._arguments
-        shared = {name: vars(arguments)[name] for name in ("device", "dtype", "revision", "trust_remote_code")}
+        options_for_loading = {
+            name: getattr(arguments, name) for name in ("device", "dtype", "revision", "trust_remote_code")
+        }
         if arguments.image:
-            return attriflow.load_image_classifier(arguments.model, **shared)
-        shared |= {name: vars(arguments)[name] for name in ("adapter", "prompt", "system")}
-        shared["chat_template"] = False if arguments.no_chat_template else None
+            return attriflow.load_image_classifier(arguments.model, **options_for_loading)
+        options_for_loading |= {name: getattr(arguments, name) for name in ("adapter", "prompt", "system")}
+        options_for_loading["chat_template"] = False if arguments.no_chat_template else None
         labels = [label.strip() for label in arguments.labels.split(",")] if arguments.labels else None
-        return attriflow.load_model(arguments.model, self.kind.name, labels=labels, **shared)
+        return attriflow.load_model(arguments.model, self.kind.name, labels=labels, **options_for_loading)

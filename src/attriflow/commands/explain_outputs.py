@@ -10,7 +10,7 @@ from typing import TextIO
 
 from rich.console import Console
 
-from attriflow.commands.explain_inputs import Request
+from attriflow.commands.explain_inputs import ExplainInput
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.methods.explanation import Explanation
@@ -20,26 +20,31 @@ from attriflow.views.terminal import terminal_text
 
 
 def check_outputs(arguments: Namespace) -> None:
+    """Refuse an output file that is a folder, is named by another option too, or does not suit images."""
     files: dict[Path, str] = {}
     for name in ("input", "chat", "html", "latex", "csv"):
-        if (path := vars(arguments)[name]) is None:
+        if (path := getattr(arguments, name)) is None:
             continue
         if name not in ("input", "chat") and path.is_dir():
             raise AttriflowError(f"{path} is a folder. Give --{name} a file name.")
-        if (other := files.setdefault(path.resolve(), name)) != name:
-            raise AttriflowError(f"--{other} and --{name} both name {path}. Give --{name} another file.")
+        if (other_option := files.setdefault(path.resolve(), name)) != name:
+            raise AttriflowError(f"--{other_option} and --{name} both name {path}. Give --{name} another file.")
         if name in ("latex", "csv") and arguments.image:
             raise AttriflowError(f"--{name} is for texts. Use --html for a heat map.")
 
 
-def write_outputs(arguments: Namespace, explained: Iterator[tuple[Request, Explanation]]) -> None:
+def write_outputs(arguments: Namespace, explained: Iterator[tuple[ExplainInput, Explanation]]) -> None:
+    """Print each explanation, and write it to the files that the options name.
+
+    Each output is a generator that passes the explanations on, so that they need not all be held in memory.
+    """
     if arguments.csv:
         explained = _written_as_csv(explained, arguments.csv)
     explanations = _printed((explanation for _, explanation in explained), arguments.json)
     if arguments.latex:
         explanations = _written_as_latex(explanations, arguments.latex)
     if arguments.html:
-        with _whole_file(arguments.html) as stream:
+        with _atomic_text_file(arguments.html) as stream:
             stream.writelines(page_html(arguments.model, explanations))
     else:
         for _ in explanations:
@@ -49,12 +54,13 @@ def write_outputs(arguments: Namespace, explained: Iterator[tuple[Request, Expla
 
 
 @contextmanager
-def _whole_file(path: Path) -> Iterator[TextIO]:
+def _atomic_text_file(path: Path) -> Iterator[TextIO]:
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
         yield stream
 
 
 def _printed(explanations: Iterator[Explanation], as_json: bool) -> Iterator[Explanation]:
+    """Print each explanation, as JSON or as coloured text, and pass it on."""
     console = Console(soft_wrap=True)
     for explanation in explanations:
         with progress.paused():
@@ -66,18 +72,18 @@ def _printed(explanations: Iterator[Explanation], as_json: bool) -> Iterator[Exp
 
 
 def _written_as_latex(explanations: Iterator[Explanation], path: Path) -> Iterator[Explanation]:
-    with _whole_file(path) as stream:
+    with _atomic_text_file(path) as stream:
         for explanation in explanations:
             print(explanation.to_latex(), file=stream)
             yield explanation
 
 
 def _written_as_csv(
-    explained: Iterator[tuple[Request, Explanation]], path: Path
-) -> Iterator[tuple[Request, Explanation]]:
-    with _whole_file(path) as stream:
+    explained: Iterator[tuple[ExplainInput, Explanation]], path: Path
+) -> Iterator[tuple[ExplainInput, Explanation]]:
+    with _atomic_text_file(path) as stream:
         writer = csv.writer(stream)
         writer.writerow(spreadsheet.HEADER)
-        for number, (request, explanation) in enumerate(explained, 1):
-            writer.writerows(spreadsheet.rows_of(explanation, number, request.in_file))
-            yield request, explanation
+        for number, (item, explanation) in enumerate(explained, 1):
+            writer.writerows(spreadsheet.rows_of(explanation, number, item.offset_in_file))
+            yield item, explanation

@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from attriflow.cache.freshness import assess
-from attriflow.commands.watching import plans_to_show
+from attriflow.commands.study_selection import plans_to_show
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.report.exports import write_csv
 from attriflow.results.archive.exporting import export
-from attriflow.results.archive.wishes import ExportOptions
+from attriflow.results.archive.layout import ExportOptions
 from attriflow.results.comparing.table import results_table
 from attriflow.results.study import load_study
 from attriflow.run import workflow_folder
@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
         )
     plan, *others = plans_to_show(arguments.config, rehearse=False)
     if others:
-        names = ", ".join(one.study.name for one in (plan, *others))
+        names = ", ".join(candidate.study.name for candidate in (plan, *others))
         raise AttriflowError(f"Several studies have run here ({names}). Name the config of one.")
     activity = Activity(plan.root)
     if activity.is_running():
@@ -35,14 +35,15 @@ def main(arguments: Namespace) -> int:
         if not file.is_file():
             raise AttriflowError(f"--with-file names {file}, which is no file. Name each file by itself.")
     files = tuple(file.resolve() for file in arguments.with_file)
-    wishes = ExportOptions(arguments.anonymous, arguments.with_texts, arguments.with_weights, files)
+    options = ExportOptions(arguments.anonymous, arguments.with_texts, arguments.with_weights, files)
     lock = workflow_folder() / "envs" / "requirements.lock"
-    notes = export(plan, arguments.output, wishes, lock, hosts=[launch.process.host] if launch else [])
+    notes = export(plan, arguments.output, options, lock, hosts=[launch.process.host] if launch else [])
     print(*notes, f"Wrote {arguments.output} ({arguments.output.stat().st_size / 1e6:.1f} MB).", sep="\n")
     return 0
 
 
 def _write_table(plan: Plan, arguments: Namespace) -> int:
+    """Write the study's table of results, which holds its means and verdicts, to the CSV file of `--output`."""
     if arguments.anonymous or arguments.with_texts or arguments.with_weights or arguments.with_file:
         raise AttriflowError("--anonymous and the options that start with --with are for an archive. Name a .zip file.")
     if "aggregate" not in assess(plan).current:

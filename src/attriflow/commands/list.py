@@ -17,6 +17,8 @@ def main(arguments: Namespace) -> int:
     print("\nMetrics")
     for family in METRICS.all():
         print(f"  {family.name:<21} {', '.join(family.inputs):<6} {family.summary}")
-        for metric in () if family.plugin else family.metrics:
+        if family.plugin:
+            continue
+        for metric in family.metrics:
             print(f"    {metric.name:<36} {metric.direction:<8} {metric.description}")
     return 0

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from attriflow.cache.freshness import assess
-from attriflow.commands.watching import plans_to_show
+from attriflow.commands.study_selection import plans_to_show
 from attriflow.run.partial_study import PartialStudy
 from attriflow.study.plan.jobs import Plan
 
@@ -14,7 +14,9 @@ def main(arguments: Namespace) -> int:
 
 
 def _report(plan: Plan) -> bool:
-    state, name = assess(plan), plan.study.name
+    """Write a report of an unfinished study, or name that of a finished one. Returns whether there is a report."""
+    state = assess(plan)
+    name = plan.study.name
     if "report" in state.current:
         print(f"The study '{name}' has finished. Report: {plan.root / 'report.html'}")
         return True

@@ -1,4 +1,4 @@
-"""`attriflow run`: the packaged workflow, from any folder."""
+"""`attriflow run`: start Snakemake on the packaged workflow, from any folder."""
 
 import os
 import signal
@@ -18,33 +18,39 @@ def main(arguments: Namespace) -> int:
     config = arguments.config or default_config()
     require_file(config)
     cancelling.ignore_earlier_requests()
-    command = _announced(config, arguments.snakemake, arguments.rehearse)
+    command = _announce_and_build_command(config, arguments.snakemake, arguments.rehearse)
     # Snakemake takes this process's place, so that signals reach it.
     os.execv(command[0], command)
 
 
 def default_config() -> Path:
+    """The config to use if none is named: `study.yaml` in this folder, else that of the default study."""
     return Path("study.yaml") if Path("study.yaml").exists() else workflow_folder() / "config" / "config.yaml"
 
 
 def run_study(config: Path, options: list[str], rehearse: bool) -> int:
-    """Run Snakemake to its end, and return its status."""
+    """Run Snakemake on one study until it ends, and return its exit status."""
     return _wait_for(
-        subprocess.Popen(_announced(config, options, rehearse), env=os.environ | {LAUNCHER: str(os.getpid())})
+        subprocess.Popen(
+            _announce_and_build_command(config, options, rehearse), env=os.environ | {LAUNCHER: str(os.getpid())}
+        )
     )
 
 
-def _announced(config: Path, options: list[str], rehearse: bool) -> list[str]:
+def _announce_and_build_command(config: Path, options: list[str], rehearse: bool) -> list[str]:
     print(f"{'Rehearsal' if rehearse else 'Study'}: {config}", file=sys.stderr, flush=True)
     return snakemake_command(config, options, rehearse=rehearse)
 
 
 def _wait_for(snakemake: subprocess.Popen[bytes]) -> int:
-    """Snakemake must get to cancel its jobs. Ctrl-C reaches it by itself, and a termination is passed on."""
-    stopped = []
+    """Wait for Snakemake's exit status. After Ctrl-C or SIGTERM, let it cancel its jobs, and raise KeyboardInterrupt.
+
+    Ctrl-C reaches Snakemake by itself, and SIGTERM is passed on to it.
+    """
+    received_signals = []
 
     def stop(number: int, frame: object) -> None:
-        stopped.append(number)
+        received_signals.append(number)
         if number == signal.SIGTERM:
             snakemake.terminate()
 
@@ -52,12 +58,13 @@ def _wait_for(snakemake: subprocess.Popen[bytes]) -> int:
     status = snakemake.wait()
     for number, handler in handlers.items():
         signal.signal(number, handler)
-    if stopped:
+    if received_signals:
         raise KeyboardInterrupt
     return status
 
 
 def has_option(options: list[str], *names: str) -> bool:
+    """Whether one of these option names is among the words, alone or as `name=value`."""
     return any(option.partition("=")[0] in names for option in options)
 
 
@@ -65,28 +72,41 @@ def is_dry_run(options: list[str]) -> bool:
     return has_option(options, "-n", "-np", "-nq", "--dry-run", "--dryrun")
 
 
-def snakemake_command(config: Path, options: list[str], rehearse: bool = False, **settings: Path) -> list[str]:
-    """The config goes by name and not as --configfile, so that our reader opens it and reports its faults."""
-    folder, options = workflow_folder(), list(options)
-    values = [f"{key}={path.resolve().as_uri()}" for key, path in {"study_file": config, **settings}.items()]
-    values += ["rehearse=1"] if rehearse else []
-    own = ["--snakefile", str(folder / "Snakefile")]
-    for at, option in enumerate(options[:-1]):
-        if option == "--workflow-profile" and not Path(options[at + 1]).exists():
-            packaged = folder / "workflow" / "profiles" / Path(options[at + 1]).name
-            options[at + 1] = str(packaged) if packaged.exists() else options[at + 1]
+def snakemake_command(config: Path, options: list[str], rehearse: bool = False, **paths: Path) -> list[str]:
+    """The command line that runs Snakemake on a study, with the user's `options`. `paths` go into its `--config`.
+
+    The study's config goes there by name too, and not as --configfile, so that our reader reports its faults.
+    """
+    options = _with_packaged_profiles(options)
     if "--workflow-profile" in options[:-1]:
         options = with_changed_resources(options, Path(options[options.index("--workflow-profile") + 1]))
+    our_options = ["--snakefile", str(workflow_folder() / "Snakefile")]
     on_slurm = any(Path(option.rpartition("=")[2]).name == "slurm" for option in options)
     if on_slurm and has_slurm() and not has_option(options, "--slurm-status-command") and not has_accounting():
-        own += ["--slurm-status-command", "squeue"]
+        our_options += ["--slurm-status-command", "squeue"]
     if not any(
         option.startswith(("--cores", "-c", "--jobs", "-j", "--workflow-profile", "--profile")) for option in options
     ):
-        own += ["--cores", "all"]
-    # A second --config would replace ours, so the two are joined.
+        our_options += ["--cores", "all"]
+    values = [f"{key}={path.resolve().as_uri()}" for key, path in {"study_file": config, **paths}.items()]
+    if rehearse:
+        values.append("rehearse=1")
+    # A second --config would replace ours, so our values join the user's.
     if flag := next((flag for flag in ("--config", "-C") if flag in options), None):
-        options[options.index(flag) + 1 : options.index(flag) + 1] = values
+        start = options.index(flag) + 1
+        options = [*options[:start], *values, *options[start:]]
     else:
-        own = ["--config", *values, *own]
-    return [sys.executable, "-P", "-m", "snakemake", *own, *options]
+        our_options = ["--config", *values, *our_options]
+    return [sys.executable, "-P", "-m", "snakemake", *our_options, *options]
+
+
+def _with_packaged_profiles(options: list[str]) -> list[str]:
+    """Point a `--workflow-profile` that names no existing folder, such as `slurm`, at our profile of that name."""
+    options = list(options)
+    for index, option in enumerate(options[:-1]):
+        profile = Path(options[index + 1])
+        if option == "--workflow-profile" and not profile.exists():
+            packaged = workflow_folder() / "workflow" / "profiles" / profile.name
+            if packaged.exists():
+                options[index + 1] = str(packaged)
+    return options

@@ -16,7 +16,7 @@ def main(arguments: Namespace) -> int:
     if outcome.other_release:
         print("Verified in part. All its means follow from the per-example values.")
         print(f"Its intervals and verdicts are not checked: attriflow {outcome.other_release} had other statistics.")
-        print("\n".join(outcome.today))
+        print("\n".join(outcome.todays_changes))
     else:
         print(f"Verified. All {outcome.tables} tables of statistics follow from the per-example values.")
     return 0

@@ -1,1 +1,1 @@
-"""Reading results: from a study's folder, from the numbers of an earlier run, or from an archive."""
+"""Using a finished study's results: loading them, comparing two studies, and writing and checking archives."""

@@ -1,4 +1,7 @@
-"""What a study's numbers were made from. It is kept beside them wherever they leave their jobs' folders behind."""
+"""The record of what a study's tables were made from: its config, its jobs' records, its examples and its metrics.
+
+It is saved as `origins.json` wherever the tables go without their jobs' folders: in `earlier/` and in archives.
+"""
 
 from collections import Counter
 from pathlib import Path
@@ -18,39 +21,44 @@ ORIGINS = "origins.json"
 
 
 class Origins(BaseModel):
+    """The content of `origins.json`: all that a comparison needs to know of a study besides its tables."""
+
     format_version: int = FORMAT_VERSION
     config: Spec
     jobs: dict[str, Provenance]
-    """By key, with `aggregate` among them."""
+    """The record of each job that the tables were made from, and that of `aggregate`, by the job's key."""
     examples: dict[str, dict[str, str]]
     """For each data set and test example, a hash of what the model was given."""
     metrics: dict[str, dict[str, Metric]]
     """For each data set, the declaration behind each metric's name."""
     files: dict[str, str]
-    """The SHA-256 of each table beside this file."""
+    """The SHA-256 of each table in the folder of `origins.json`, by the table's file name."""
 
     @classmethod
     def of_study(cls, root: Path, tables: Provenance) -> "Origins":
-        """A job that has run again since the tables were made is left out."""
+        """Gather the origins from a study's folder. `tables` is the record of its aggregate job.
+
+        A job that has run again since the tables were made is left out.
+        """
         records = {key: find_provenance(root / key) for key in tables.inputs}
         jobs = {key: record for key, record in records.items() if record and record.digest == tables.inputs[key]}
-        tests = [
-            FinishedJob(key, root / key, one) for key, one in jobs.items() if one.is_at(stage="prepare", split="test")
-        ]
+        examples = {
+            record.dataset: _example_hashes(FinishedJob(key, root / key, record))
+            for key, record in jobs.items()
+            if record.is_at(stage="prepare", split="test") and not record.damage(root / key)
+        }
         config = tables.spec.get("study") or read_json(root / PLAN_FILE)["config"]
         return cls(
             config=config,
             jobs=jobs | {"aggregate": tables},
-            examples={
-                test.provenance.dataset: _hashes(test) for test in tests if not test.provenance.damage(test.folder)
-            },
+            examples=examples,
             metrics=_declarations(root / "aggregate", list(config["datasets"])),
             files=tables.published,
         )
 
     @classmethod
     def read(cls, folder: Path, place: str) -> "Origins":
-        """Once the tables beside it are as it knows them."""
+        """Read a folder's `origins.json`, and check the tables against its hashes. Errors name `place`."""
         try:
             origins = cls.model_validate_json((folder / ORIGINS).read_bytes())
         except (OSError, ValidationError):
@@ -64,16 +72,19 @@ class Origins(BaseModel):
         return origins
 
     def save(self, folder: Path) -> None:
-        own = {"format_version": self.format_version} | self.model_dump(exclude_unset=True)
-        write_json(folder / ORIGINS, own)
+        write_json(folder / ORIGINS, {"format_version": self.format_version} | self.model_dump(exclude_unset=True))
 
 
 def damaged(place: str, fault: str) -> AttriflowError:
+    """The error to raise for a damaged archive or folder of results, which the user knows as `place`."""
     return AttriflowError(f"{place} is damaged: {fault}. Get another copy of it.")
 
 
-def _hashes(test: FinishedJob) -> dict[str, str]:
-    """A text that occurs twice is numbered, so that each pairs with one other."""
+def _example_hashes(test: FinishedJob) -> dict[str, str]:
+    """A hash of each test example's content, by the example's id.
+
+    Copies of one text are numbered, so that each pairs with exactly one example of another study.
+    """
     seen: Counter[str] = Counter()
     hashes = {}
     for record in test.examples():
@@ -84,13 +95,16 @@ def _hashes(test: FinishedJob) -> dict[str, str]:
 
 
 def _declarations(folder: Path, datasets: list[str]) -> dict[str, dict[str, Metric]]:
+    """Read the declaration of each metric from the aggregate job's folder, by data set and metric name."""
     if (folder / "metrics.json").exists():
-        stored = read_json(folder / "metrics.json")
-        return {dataset: {name: Metric(**fields) for name, fields in own.items()} for dataset, own in stored.items()}
+        return {
+            dataset: {name: Metric(**fields) for name, fields in metrics.items()}
+            for dataset, metrics in read_json(folder / "metrics.json").items()
+        }
     # Format 1 noted only the directions.
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
-    own = {
+    declared = {
         name: declaration(name, built_in) or Metric(name=name, label=name, direction=direction, description="")
         for name, direction in read_json(folder / "directions.json").items()
     }
-    return dict.fromkeys(datasets, own)
+    return dict.fromkeys(datasets, declared)

@@ -25,13 +25,29 @@ from attriflow.stages.result_files import read_attributions
 from attriflow.study.plan.jobs import OUT_OF_DATE
 
 TEXTS = "texts.parquet"
-_PLACE = ("dataset", "model", "seed", "method")
-_OWN = ("target", "output", "rest", "residual", "words", "fields", "spans", "scores", "response")
-_COLUMNS = [*_PLACE, "variant", "example_id", "text", "label", "predicted", *_OWN, "explanation"]
+"""The file in an archive that holds the data sets' texts, if it was exported with them."""
+_COORDINATES = ("dataset", "model", "seed", "method")
+_EXPLANATION_FIELDS = ("target", "output", "rest", "residual", "words", "fields", "spans", "scores", "response")
+_COLUMNS = [*_COORDINATES, "variant", "example_id", "text", "label", "predicted", *_EXPLANATION_FIELDS, "explanation"]
 
 
 def load_study(folder: str | Path) -> "StoredStudy":
-    """Open a study's folder, such as `results/default`, one in its `earlier/`, or an archive. It is only read."""
+    """Open the results of a finished study. Nothing is written to them, and no config or model is loaded.
+
+    Args:
+        folder: A study's folder, such as `results/default`; a folder in that study's `earlier/`; or an archive that
+            `attriflow export` wrote, zipped or unpacked.
+
+    Returns:
+        The study, whose `metrics`, `summary`, `table()` and `explanations()` give data frames.
+
+    Raises:
+        AttriflowError: The path holds no finished study, or a result file was altered.
+
+    Example:
+        >>> study = attriflow.load_study("results/default")
+        >>> study.summary[["model", "method", "metric", "mean", "ci_low", "ci_high"]]
+    """
     require_type("folder", folder, str | PathLike, "the path of one study or archive")
     root = Path(folder).expanduser()
     if not root.exists():
@@ -39,12 +55,12 @@ def load_study(folder: str | Path) -> "StoredStudy":
     if root.is_file():
         scratch = TemporaryDirectory(prefix="attriflow-")
         unpack(root, Path(scratch.name))
-        return KeptStudy(Path(scratch.name, RECORDED), str(root), scratch)
+        return _StudyWithoutJobs(Path(scratch.name, RECORDED), str(root), scratch)
     if (root / CRATE).is_file():
         check_hashes(root, str(root), only=RECORDED)  # The reader may have edited the config beside it.
-        return KeptStudy(root / RECORDED, str(root))
+        return _StudyWithoutJobs(root / RECORDED, str(root))
     if (root / ORIGINS).is_file():
-        return KeptStudy(root, str(root))
+        return _StudyWithoutJobs(root, str(root))
     if not (root / "aggregate" / PROVENANCE_FILE).is_file():
         raise AttriflowError(
             f"{root} holds no finished study. Name its folder below results/ or its archive, or run it to its end."
@@ -57,16 +73,22 @@ def load_study(folder: str | Path) -> "StoredStudy":
 
 
 def earlier_folder(root: Path, tables: Provenance) -> Path:
-    """Where a run keeps these tables before it replaces them."""
-    made = datetime.fromtimestamp(tables.started, UTC)
-    return root / "earlier" / f"{made:%Y-%m-%d-%H%M%S}-{tables.digest[:4]}"
+    """The folder in `earlier/` where a run keeps the tables that it replaces. `tables` is their job's record."""
+    started = datetime.fromtimestamp(tables.started, UTC)
+    return root / "earlier" / f"{started:%Y-%m-%d-%H%M%S}-{tables.digest[:4]}"
 
 
 class StoredStudy:
-    """Public: `metrics`, `summary`, `table` and `explanations`. Build one with `load_study`."""
+    """The results of a finished study, as `load_study` returns them.
+
+    The public members are `metrics`, `summary`, `table` and `explanations`.
+    """
 
     def __init__(self, root: Path, record: Provenance) -> None:
-        self._root, self._record, self._place = root, record, str(root)
+        """`record` is that of the aggregate job, which wrote the tables."""
+        self._root = root
+        self._record = record
+        self._place = str(root)  # What error messages call the study.
         self._files = record.published
 
     @cached_property
@@ -78,20 +100,38 @@ class StoredStudy:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        """One row for each example, method and metric."""
-        return pd.read_parquet(self._current() / "metrics.parquet")
+        """Every value of a metric: one row for each data set, model, seed, method, variant, example and metric.
+
+        Example:
+            >>> study.metrics.query("method == 'omenn' and metric == 'comprehensiveness'")["value"]
+        """
+        return pd.read_parquet(self._tables_folder() / "metrics.parquet")
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Means with their intervals."""
+        """The mean of each metric with its confidence interval, by data set, model, method, variant and class.
+
+        Example:
+            >>> study.summary.query("`class` == 'all'")[["method", "metric", "mean", "ci_low", "ci_high"]]
+        """
         return self.table("summary")
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of the CSV files, such as `verdicts` or `flags`."""
+        """Read one of the study's CSV files.
+
+        Args:
+            name: The file's name, with or without `.csv`, such as `verdicts` or `flags`.
+
+        Returns:
+            The table as a data frame.
+
+        Example:
+            >>> study.table("verdicts").query("verdict == 'beats'")
+        """
         known = [file.removesuffix(".csv") for file in self._files if file.endswith(".csv")]
         if name.removesuffix(".csv") not in known:
             raise AttriflowError(f"{self._place} has no table '{name}'. {suggest(name, known)}")
-        return read_csv(self._current() / f"{name.removesuffix('.csv')}.csv")
+        return read_csv(self._tables_folder() / f"{name.removesuffix('.csv')}.csv")
 
     def explanations(
         self,
@@ -102,19 +142,39 @@ class StoredStudy:
         seed: int | None = None,
         variant: str | None = "main",
     ) -> pd.DataFrame:
-        """One row an explanation, with its text, label and seed. `variant=None` gives all variants."""
+        """Read the stored explanations, with the text and the label of each example.
+
+        An archive has them only if it was exported `--with-texts`, and a folder in `earlier/` never has.
+
+        Args:
+            dataset: Read only this data set's explanations. By default, those of all are read.
+            model: Read only this model's explanations, by its name in the config.
+            method: Read only this method's explanations, by its name in the config.
+            seed: Read only the explanations under this seed.
+            variant: The variant of the methods to read, or None for all variants.
+
+        Returns:
+            A data frame with one row for each explanation. Its columns are `dataset`, `model`, `seed`, `method`,
+            `variant`, `example_id`, `text`, `label` and `predicted`; the explanation's `target`, `output`, `rest`,
+            `residual`, `words`, `fields`, `spans`, `scores` and `response`; and the object itself as `explanation`.
+
+        Example:
+            >>> rows = study.explanations(model="smollm2", method="omenn")
+            >>> rows[["seed", "text", "label", "predicted", "words", "scores"]]
+        """
         jobs = self._explain_jobs()
-        for name, wanted in zip(_PLACE, (dataset, model, seed, method), strict=True):
+        for name, selected in zip(_COORDINATES, (dataset, model, seed, method), strict=True):
             known = {getattr(record, name) for record in jobs.values()}
-            if wanted is not None and wanted not in known:
-                there = suggest(str(wanted), map(str, known))
-                raise AttriflowError(f"{self._place} has no explanations for the {name} {wanted!r}. {there}")
-            jobs = {key: record for key, record in jobs.items() if wanted in (None, getattr(record, name))}
+            if selected is not None and selected not in known:
+                suggestion = suggest(str(selected), map(str, known))
+                raise AttriflowError(f"{self._place} has no explanations for the {name} {selected!r}. {suggestion}")
+            jobs = {key: record for key, record in jobs.items() if selected in (None, getattr(record, name))}
         rows = []
         for name in dict.fromkeys(record.dataset for record in jobs.values()):
             texts = self._texts(name)
-            for job in (self._as_aggregated(key) for key, record in jobs.items() if record.dataset == name):
-                rows += _rows(job, texts)
+            for key, record in jobs.items():
+                if record.dataset == name:
+                    rows += _explanation_rows(self._job(key), texts)
         frame = pd.DataFrame(rows, columns=_COLUMNS)
         if variant is None or frame.empty:
             return frame
@@ -123,32 +183,37 @@ class StoredStudy:
         return frame[frame["variant"] == variant].reset_index(drop=True)
 
     def _explain_jobs(self) -> dict[str, Provenance]:
+        """The records of the study's explain jobs, by key."""
         return {
             key: read_provenance(self._root / key) for key in self._record.inputs if "explain" in key.split("/")[4:5]
         }
 
     def _texts(self, dataset: str) -> dict[str, str | None]:
-        return {record.id: record.text for record in self._as_aggregated(f"data/{dataset}/test").examples()}
+        """The text of each test example of a data set, by the example's id."""
+        return {record.id: record.text for record in self._job(f"data/{dataset}/test").examples()}
 
-    def _current(self) -> Path:
+    def _tables_folder(self) -> Path:
+        """The folder with the tables, after checking that no run has replaced them since the study was opened."""
         if read_provenance(self._root / "aggregate").digest != self._record.digest:
             raise AttriflowError(f"{self._root} has new results since it was opened. Call load_study again.")
         return self._root
 
-    def _as_aggregated(self, key: str) -> FinishedJob:
-        job = FinishedJob.checked(self._current(), self._root / key)
+    def _job(self, key: str) -> FinishedJob:
+        """The job with this key, after checking that its files are those from which the tables were made."""
+        job = FinishedJob.checked(self._tables_folder(), self._root / key)
         if job.provenance.digest != self._record.inputs.get(key):
             raise AttriflowError(f"{job.folder} is newer than the study's tables. Run the study to its end.")
         return job
 
 
-class KeptStudy(StoredStudy):
-    """Results without their jobs' folders: an earlier run's, or an archive's."""
+class _StudyWithoutJobs(StoredStudy):
+    """Results that have `origins.json` in place of their jobs' records: those in `earlier/`, or those of an archive."""
 
     def __init__(self, root: Path, place: str, scratch: TemporaryDirectory[str] | None = None) -> None:
         self._origins = Origins.read(root, place)
         super().__init__(root, self._origins.jobs["aggregate"])
-        self._place, self._files = place, self._origins.files
+        self._place = place
+        self._files = self._origins.files
         self._scratch = scratch  # An archive stays unpacked for as long as this is in use.
 
     def _explain_jobs(self) -> dict[str, Provenance]:
@@ -162,20 +227,24 @@ class KeptStudy(StoredStudy):
         rows = pd.read_parquet(self._root / TEXTS, filters=[("dataset", "=", dataset), ("split", "=", "test")])
         return dict(zip(rows["id"], rows["text"].replace({float("nan"): None}), strict=True))
 
-    def _current(self) -> Path:
+    def _tables_folder(self) -> Path:
         return self._root
 
-    def _as_aggregated(self, key: str) -> FinishedJob:
-        if not (folder := self._root / key).resolve().is_relative_to(self._root.resolve()) or not folder.is_dir():
+    def _job(self, key: str) -> FinishedJob:
+        folder = self._root / key
+        if not folder.resolve().is_relative_to(self._root.resolve()) or not folder.is_dir():
             raise damaged(self._place, f"it lacks {key!r}")
         return FinishedJob(key, folder, self._origins.jobs[key])
 
 
-def _rows(job: FinishedJob, texts: dict[str, str | None]) -> list[tuple[object, ...]]:
-    place = [getattr(job.provenance, name) for name in _PLACE]
+def _explanation_rows(job: FinishedJob, texts: dict[str, str | None]) -> list[tuple[object, ...]]:
+    """The explanations of one explain job, each as a row with the cells of `_COLUMNS`."""
+    coordinates = [getattr(job.provenance, name) for name in _COORDINATES]
     classes = pd.read_parquet(job.folder / "values.parquet").groupby("example_id")[["label", "predicted"]].first()
-    return [
-        (*place, variant, name, texts[name], *classes.loc[name], *(getattr(found, key) for key in _OWN), found)
-        for name, rows in read_attributions(job.folder)
-        for variant, _, found in rows
-    ]
+    rows = []
+    for example_id, explanations in read_attributions(job.folder):
+        for variant, _, explanation in explanations:
+            example = [example_id, texts[example_id], *classes.loc[example_id]]
+            fields = [getattr(explanation, name) for name in _EXPLANATION_FIELDS]
+            rows.append((*coordinates, variant, *example, *fields, explanation))
+    return rows

@@ -19,17 +19,21 @@ from attriflow.files import sha256_file
 from attriflow.results.origins import ORIGINS, damaged
 
 CRATE = "ro-crate-metadata.json"
+"""The file that lists an archive's files with their hashes, in the RO-Crate format."""
 RECORDED = "recorded"
-"""The folder with the results. It is not `results/`, so that a rerun leaves it alone."""
+"""The folder in an archive that holds the results. It is not `results/`, so that a new run leaves it alone."""
 _CLUTTER = (".ds_store", "thumbs.db", "desktop.ini")
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Also one that was unpacked and zipped again, with what macOS and Windows add and change on the way."""
+    """Unpack an archive into `folder`, and check that it holds exactly the files that it lists.
+
+    An archive that was unpacked and zipped again is accepted, with what macOS and Windows add and change on the way.
+    """
     place = str(archive)
     try:
         with zipfile.ZipFile(archive) as opened:
-            members = _sound_members(opened.infolist(), place)
+            members = _checked_members(opened.infolist(), place)
             opened.extract(_renamed(members.pop(CRATE), CRATE), folder)
             listed = _names_by_spelling(folder, place)
             opened.extractall(folder, [_renamed(member, listed.get(name, name)) for name, member in members.items()])
@@ -42,24 +46,29 @@ def unpack(archive: Path, folder: Path) -> None:
         raise damaged(place, f"{min(added)!r} was added to it")
 
 
-def _sound_members(members: list[zipfile.ZipInfo], place: str) -> dict[str, zipfile.ZipInfo]:
-    """The files, by their paths below the crate's folder. zipfile makes no links, and keeps to the declared sizes."""
+def _checked_members(members: list[zipfile.ZipInfo], place: str) -> dict[str, zipfile.ZipInfo]:
+    """The zip file's files by their paths below the folder of `CRATE`, after refusing any unsafe or ambiguous name.
+
+    Names and declared sizes are all that needs checking: zipfile makes no links, and keeps to the declared sizes.
+    """
     require_within_limits(len(members), sum(member.file_size for member in members), place)
     files: dict[PurePosixPath, zipfile.ZipInfo] = {}
     for member in members:
         name = member.filename.replace("\\", "/")
         if not _stays_inside(name):
             raise damaged(place, f"{name!r} would lie outside its folder")
-        if name.endswith("/") or _is_clutter(path := PurePosixPath(name)):
+        path = PurePosixPath(name)
+        if name.endswith("/") or _is_clutter(path):
             continue
-        if files.setdefault(path, member) is not member:
+        if path in files:
             raise damaged(place, "it has two files of one name")
-    tops = sorted((path.parent for path in files if path.name == CRATE), key=lambda top: len(top.parts))
-    if not tops:
+        files[path] = member
+    crate_folders = sorted((path.parent for path in files if path.name == CRATE), key=lambda parent: len(parent.parts))
+    if not crate_folders:
         raise AttriflowError(f"{place} has no {CRATE} in it. Give an archive that `attriflow export` has written.")
-    if beside := [path for path in files if not path.is_relative_to(tops[0])]:
-        raise damaged(place, f"{beside[0].as_posix()!r} was added to it")
-    return {path.relative_to(tops[0]).as_posix(): member for path, member in files.items()}
+    if outside := [path for path in files if not path.is_relative_to(crate_folders[0])]:
+        raise damaged(place, f"{outside[0].as_posix()!r} was added to it")
+    return {path.relative_to(crate_folders[0]).as_posix(): member for path, member in files.items()}
 
 
 def _is_clutter(path: PurePath) -> bool:
@@ -68,7 +77,10 @@ def _is_clutter(path: PurePath) -> bool:
 
 
 def _names_by_spelling(folder: Path, place: str) -> dict[str, str]:
-    """macOS takes accents apart, and does not mark its names as UTF-8, so that they are read as code page 437."""
+    """Map each spelling that a listed file's name may have in the zip file to the name as it is listed.
+
+    macOS takes accents apart, and does not mark its names as UTF-8, so that they are read as code page 437.
+    """
     names: dict[str, str] = {}
     with suppress(AttriflowError):  # `check_hashes` says whether the list is damaged, or from a newer release.
         for name in filter(_stays_inside, _listed_hashes(folder, place)):
@@ -83,12 +95,14 @@ def _renamed(member: zipfile.ZipInfo, name: str) -> zipfile.ZipInfo:
 
 
 def _listed_hashes(folder: Path, place: str) -> dict[str, str]:
+    """The SHA-256 of each file that an unpacked archive lists, by the file's path."""
     with _reading(place, CRATE):
         graph = json.loads((folder / CRATE).read_bytes())["@graph"]
         return {unquote(entity["@id"]): entity["sha256"] for entity in graph if entity["@type"] == "File"}
 
 
 def require_within_limits(files: int, size: int, place: str) -> None:
+    """Refuse an archive of too many files or bytes. `size` is the number of bytes after unpacking."""
     if size > limits.ARCHIVE_BYTES or files > limits.ARCHIVE_FILES:
         raise AttriflowError(
             f"{place} unpacks to {files:,} files and {size / 2**30:.1f} GiB, and the limits are "
@@ -102,7 +116,10 @@ def _stays_inside(name: str) -> bool:
 
 
 def check_hashes(folder: Path, place: str, only: str = "") -> list[str]:
-    """Check the files that the unpacked archive lists, or those below `only`, and return their names."""
+    """Check the hashes of the files that an unpacked archive lists, and return their names.
+
+    With `only`, just the files whose paths start with it are checked. An archive with too many values is refused.
+    """
     with _reading(place, f"{RECORDED}/{ORIGINS}"):
         version = json.loads((folder / RECORDED / ORIGINS).read_bytes())["format_version"]
         require_known_format(version, place)  # First, since a newer release may list its files in another way.
@@ -123,6 +140,7 @@ def check_hashes(folder: Path, place: str, only: str = "") -> list[str]:
 
 @contextmanager
 def _reading(place: str, name: str) -> Iterator[None]:
+    """Report any failure to read the file `name` as damage to the archive."""
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, RecursionError, pa.ArrowException):

@@ -1,1 +1,1 @@
-"""The MLflow mirror of a study's files."""
+"""Copying a study's results into MLflow, and rebuilding one tracked run from there."""

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from attriflow.cache.differences import changed_keys, changed_values
 from attriflow.cache.file_hashes import FileHashes
 from attriflow.cache.hardware import hardware_as_cause
 from attriflow.cache.opened import Opened
@@ -22,79 +23,86 @@ from attriflow.cache.upgrade import has_value
 from attriflow.declarations.metric import SECONDS
 from attriflow.files import sha256_file
 from attriflow.study.config.study import Study
-from attriflow.tracking.fetch import Tracked, evaluations
+from attriflow.tracking.fetch import FetchedRun, evaluation_records
 
-_ROW = ["method", "variant", "example_id", "metric"]
-Pair = tuple[str, Provenance, Provenance]
-"""A job's key, its tracked record and its new one."""
+_ROW_KEY = ["method", "variant", "example_id", "metric"]
+RecordPair = tuple[str, Provenance, Provenance]
+"""A job's key, the job's record in the tracked run, and its record in the rerun."""
 
 
-class Artifact(BaseModel):
+class ArtifactComparison(BaseModel):
+    """Whether one result of a rerun, such as its weights or a method's values, matches that of the tracked run."""
+
     name: str
     status: Literal["matches", "differs"]
     difference: float | None
-    """The largest difference in a number. None if the two are not alike in shape."""
+    """The largest absolute difference in a number, or None if the two results have other shapes or examples."""
 
 
-class Comparison(BaseModel):
-    """A rerun's `rerun.json`."""
+class RerunComparison(BaseModel):
+    """How a rerun differs from the tracked run. This is the content of the rerun's `rerun.json`."""
 
     reproduced: bool
     largest_difference: float
-    """In a metric."""
+    """The largest absolute difference in any value of a metric."""
     differing_metrics: list[str]
-    artifacts: list[Artifact]
+    artifacts: list[ArtifactComparison]
     drift: dict[str, list[str]]
-    """What has changed in the code, the data, the model and the packages."""
+    """What has changed since the tracked run, under the keys `code`, `data`, `model` and `packages`."""
     hardware: list[str] = []
-    """Where trained weights differ, whether other hardware can be the cause."""
+    """Sentences that say whether other hardware can explain why the trained weights differ, if they do."""
 
 
-def compare_runs(tracked: Tracked, root: Path, tolerance: float, study: Study | None = None) -> Comparison:
-    """With the rerun's `study`, local files that an earlier release hashed in another way are known again."""
+def compare_runs(tracked: FetchedRun, root: Path, tolerance: float, study: Study | None = None) -> RerunComparison:
+    """Compare the rerun whose results lie in `root` with the tracked run. Numbers within `tolerance` match.
 
-    def paired(records: dict[str, Provenance]) -> list[Pair]:
+    With the rerun's config as `study`, a local file that an earlier release hashed in another way is recognised.
+    """
+
+    def paired(records: dict[str, Provenance]) -> list[RecordPair]:
         return [(key, old, read_provenance(root / key)) for key, old in records.items() if (root / key).exists()]
 
-    differences: dict[str, float] = {}
-    retrained: list[tuple[Provenance, Provenance]] = []
+    by_artifact: dict[str, float] = {}
+    differing_trainings: list[tuple[Provenance, Provenance]] = []
     pairs = paired({key: tracked.record(key) for key in tracked.jobs})
     for key, old, new in pairs:
         if old.stage in ("prepare", "rationales"):
-            differences[key] = 0.0 if old.outputs == new.outputs else math.inf
+            by_artifact[key] = 0.0 if old.outputs == new.outputs else math.inf
         for name in old.outputs:
             if name.endswith((".safetensors", "attributions.parquet")):
-                differences[f"{key}/{name}"] = _difference(tracked.jobs[key] / name, root / key / name)
-                if old.stage == "finetune" and differences[f"{key}/{name}"] > 0:
-                    retrained.append((old, new))
-    metrics, by_method = pd.read_parquet(root / "metrics.parquet"), {}
-    differing: set[str] = set()
+                size = _file_difference(tracked.jobs[key] / name, root / key / name)
+                by_artifact[f"{key}/{name}"] = size
+                if old.stage == "finetune" and size > 0:
+                    differing_trainings.append((old, new))
+    rerun_values = pd.read_parquet(root / "metrics.parquet")
+    by_method: dict[str, float] = {}
+    differing_metrics: set[str] = set()
     for method, folder in tracked.methods.items():
-        own = metrics[metrics["method"] == method]
-        by_metric = _metric_differences(pd.read_parquet(folder / "values.parquet"), own)
+        tracked_values = pd.read_parquet(folder / "values.parquet")
+        by_metric = _metric_differences(tracked_values, rerun_values[rerun_values["method"] == method])
         by_method[f"metrics of {method}"] = max(by_metric.values(), default=0.0)
-        differing |= {metric for metric, size in by_metric.items() if size > tolerance}
-        pairs += paired(evaluations(folder))
+        differing_metrics |= {metric for metric, size in by_metric.items() if size > tolerance}
+        pairs += paired(evaluation_records(folder))
     artifacts = [
-        Artifact(
+        ArtifactComparison(
             name=name,
             status="matches" if size <= tolerance else "differs",
             difference=size if math.isfinite(size) else None,
         )
-        for name, size in (differences | by_method).items()
+        for name, size in (by_artifact | by_method).items()
     ]
-    return Comparison(
+    return RerunComparison(
         reproduced=all(artifact.status == "matches" for artifact in artifacts),
         largest_difference=max(by_method.values(), default=0.0),
-        differing_metrics=sorted(differing),
+        differing_metrics=sorted(differing_metrics),
         artifacts=artifacts,
-        drift=_drift(pairs, _local_files(study, root)),
-        hardware=hardware_as_cause(retrained),
+        drift=_drift(pairs, _hashes_of_local_files(study, root)),
+        hardware=hardware_as_cause(differing_trainings),
     )
 
 
-def _difference(old: Path, new: Path) -> float:
-    """The largest difference between two files' numbers; infinite if they are not alike in shape."""
+def _file_difference(old: Path, new: Path) -> float:
+    """The largest difference between the numbers of two files of weights or scores. Infinite if their shapes differ."""
     if sha256_file(old) == sha256_file(new):
         return 0.0
     first, second = _arrays(old), _arrays(new)
@@ -104,6 +112,7 @@ def _difference(old: Path, new: Path) -> float:
 
 
 def _arrays(path: Path) -> dict[object, np.ndarray]:
+    """The scores of each explanation in a Parquet file, or the tensors in a safetensors file."""
     if path.suffix == ".parquet":
         return {(row.example_id, row.variant, row.target): row.scores for row in pd.read_parquet(path).itertuples()}
     from safetensors.torch import load_file
@@ -112,51 +121,68 @@ def _arrays(path: Path) -> dict[object, np.ndarray]:
 
 
 def _metric_differences(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, float]:
-    """The largest difference in each of the tracked metrics. A later release may add others."""
+    """The largest difference in each metric of the tracked run. A metric that only the rerun has is left out."""
     tracked = set(old["metric"]) - {SECONDS.name}
     return {name: _value_difference(old[old["metric"] == name], new[new["metric"] == name]) for name in tracked}
 
 
 def _value_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
-    first, second = (rows.set_index(_ROW)["value"].sort_index() for rows in (old, new))
+    """The largest difference between two tables of one metric's values. Infinite if one has a value the other lacks."""
+    first, second = (rows.set_index(_ROW_KEY)["value"].sort_index() for rows in (old, new))
     if not first.index.equals(second.index) or not first.isna().equals(second.isna()):
         return math.inf
     return float((first - second).abs().fillna(0).to_numpy().max(initial=0))
 
 
-def _local_files(study: Study | None, root: Path) -> FileHashes:
+def _hashes_of_local_files(study: Study | None, root: Path) -> FileHashes:
+    """Hash the study's local models and data, so that `has_value` can tell their hashes in an earlier format."""
     hashes = FileHashes(root)
-    for path in [*(m.id for m in study.models.values()), *(d.path for d in study.datasets.values())] if study else []:
-        hashes.of_content(path)
+    if study:
+        for model in study.models.values():
+            hashes.of_content(model.id)
+        for dataset in study.datasets.values():
+            hashes.of_content(dataset.path)
     return hashes
 
 
-def _drift(pairs: list[Pair], hashes: FileHashes) -> dict[str, list[str]]:
+def _drift(pairs: list[RecordPair], hashes: FileHashes) -> dict[str, list[str]]:
+    """Say what has changed between the tracked jobs and the rerun's, under `code`, `data`, `model` and `packages`."""
     drift: dict[str, set[str]] = {"code": set(), "data": set(), "model": set(), "packages": set()}
     for key, old, new in pairs:
-        if any(old.spec.get(name) != new.spec.get(name) for name in ("code", "version")):
+        if changed_keys(_code_identity(old), _code_identity(new)):
             drift["code"].add(f"{old.stage} {old.method or old.metric}".strip())
-        drift["code"] |= {f"{name}, which a plug-in reads" for name in _edited(old.opened, new.opened)}
+        drift["code"] |= {f"{name}, which a plug-in reads" for name in _edited_files(old.opened, new.opened)}
         if old.stage == "prepare" and old.outputs != new.outputs:
             drift["data"].add(f"{key} holds other examples")
         if _has_changed(old, new, "content", hashes):
             drift["data"].add(f"the source file of {key.rsplit('/', 1)[0]} has changed")
         if old.stage == "download_model" and _has_changed(old, new, "id", hashes):
             drift["model"].add(f"the files of {old.model or old.reference} have changed")
-        before, after = (r.packages | r.model_dump(include={"attriflow", "python", "device"}) for r in (old, new))
-        drift["packages"] |= {
-            f"{n} {v} to {after[n]}" for n, v in before.items() if v and after.get(n) not in (None, v)
-        }
-    return {kind: sorted(changes) for kind, changes in drift.items()}
+        for change in changed_values(_versions(old), _versions(new)):
+            drift["packages"].add(f"{change.key} {change.old} to {change.new}")
+    return {subject: sorted(changes) for subject, changes in drift.items()}
 
 
-def _edited(old: Opened, new: Opened) -> Iterator[str]:
-    """A rerun has another working directory, so files are known by their last names."""
-    now = {(Path(name).name, found) for name, found in new.items()}
-    return (name for name, found in old.items() if (Path(name).name, found) not in now)
+def _code_identity(record: Provenance) -> dict[str, object]:
+    return {name: record.spec.get(name) for name in ("code", "version")}
+
+
+def _versions(record: Provenance) -> dict[str, str]:
+    """The versions of a job's packages and Python, and its device, as far as its record has them."""
+    versions = record.packages | record.model_dump(include={"attriflow", "python", "device"})
+    return {name: version for name, version in versions.items() if version}
+
+
+def _edited_files(old: Opened, new: Opened) -> Iterator[str]:
+    """The files that a plug-in read in the tracked run, and that the rerun did not read with the same content.
+
+    A rerun has another working directory, so files are matched by their last names.
+    """
+    read_again = {(Path(name).name, digest) for name, digest in new.items()}
+    return (name for name, digest in old.items() if (Path(name).name, digest) not in read_again)
 
 
 def _has_changed(old: Provenance, new: Provenance, name: str, hashes: FileHashes) -> bool:
-    """Whether the local file behind this hash is there, and holds something else."""
-    found = new.spec.get(name)
-    return found is not None and not has_value(old, name, found, hashes)
+    """Whether the local file whose hash is the setting `name` of these jobs is still there, with other content."""
+    new_hash = new.spec.get(name)
+    return new_hash is not None and not has_value(old, name, new_hash, hashes)

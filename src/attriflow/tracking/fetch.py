@@ -1,4 +1,4 @@
-"""Fetching a tracked run's files from the store."""
+"""Downloading a tracked run's files from the MLflow store, for `attriflow rerun`."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class RunState(BaseModel):
-    """A run's `run.json`."""
+    """The content of a tracked run's `run.json`: a config for that run alone, and the source of its plug-ins."""
 
     config: Spec
     plugins: dict[str, str]
@@ -36,22 +36,24 @@ class RunState(BaseModel):
 
 
 @dataclass
-class Tracked:
-    """What the store has of one run."""
+class FetchedRun:
+    """The downloaded files of one MLflow run: a model's run with its methods, or a single method's run."""
 
     state: RunState
     jobs: dict[str, Path]
-    """The folder of each tracked job, by key."""
+    """The folder of each downloaded job, by the job's key."""
     methods: dict[str, Path]
-    """The artifacts of each method's run."""
+    """The folder with the artifacts of each method's run, by the method's name."""
     companions: dict[str, Path] = field(default_factory=dict)
-    """The explanations of the other methods that shared the run's evaluation jobs, by key."""
+    """The folders of other methods' explain jobs, by key, where those methods were scored together with this one."""
 
     def record(self, key: str) -> Provenance:
+        """The provenance record of the downloaded job with this key."""
         return read_provenance(self.jobs[key])
 
 
-def fetch(uri: str, run_id: str, folder: Path) -> Tracked:
+def fetch(uri: str, run_id: str, folder: Path) -> FetchedRun:
+    """Download a model's or a method's run into `folder`, with all else that a rerun of it needs from the store."""
     try:
         return _Fetcher(uri, folder).fetch(run_id)
     except AttriflowError:
@@ -63,16 +65,20 @@ def fetch(uri: str, run_id: str, folder: Path) -> Tracked:
         ) from None
 
 
-def evaluations(method: Path) -> dict[str, Provenance]:
-    """The records of the jobs that scored a method, from its artifacts."""
-    return {key: Provenance(**record) for key, record in read_json(method / "evaluation.json").items()}
+def evaluation_records(method_folder: Path) -> dict[str, Provenance]:
+    """The records of the evaluate jobs that scored a method, by key, from the artifacts of the method's run."""
+    return {key: Provenance(**record) for key, record in read_json(method_folder / "evaluation.json").items()}
 
 
 class _Fetcher:
-    def __init__(self, uri: str, folder: Path) -> None:
-        self.client, self.file, self.folder = store.client(uri), database.file_of(uri), folder
+    """Downloads runs from one MLflow store into one folder."""
 
-    def fetch(self, run_id: str) -> Tracked:
+    def __init__(self, uri: str, folder: Path) -> None:
+        self.client = store.client(uri)
+        self.file = database.sqlite_path(uri)
+        self.folder = folder
+
+    def fetch(self, run_id: str) -> FetchedRun:
         run = self.client.get_run(run_id)
         if not {"model", "method"} & run.data.params.keys():
             raise AttriflowError(
@@ -82,46 +88,55 @@ class _Fetcher:
             raise AttriflowError(f"The run '{run_id}' was not tracked to its end. Run its study again.")
         require_known_format(int(run.data.tags["attriflow.format_version"]), f"The run '{run_id}'")
         parent = self.client.get_run(run.data.tags.get("mlflow.parentRunId", run_id))
-        model, children = self._download(parent, "model"), self._children(parent)
+        model_folder = self._download(parent, "model")
+        children = self._children(parent)
         if "method" in run.data.params:
-            return self._one_method(run, model, children)
-        state = RunState(**read_json(model / "run.json"))
-        wanted = {choice["name"] or choice["method"] for choice in state.config["methods"]}
+            return self._fetch_method(run, model_folder, children)
+        state = RunState(**read_json(model_folder / "run.json"))
+        method_names = {choice["name"] or choice["method"] for choice in state.config["methods"]}
         methods: dict[str, Path] = {}
         for child in children:
-            if (name := child.data.params["method"]) in wanted - methods.keys():
+            if (name := child.data.params["method"]) in method_names - methods.keys():
                 methods[name] = self._download(child, f"methods/{name}")
-        return Tracked(state, _jobs_in(model, *methods.values()), methods)
+        return FetchedRun(state, _job_folders(model_folder, *methods.values()), methods)
 
     def _children(self, parent: "Run") -> list["Run"]:
-        """A method that was edited has several runs. Those of the parent's last sync come first, then the newest."""
-        found = self.client.search_runs(
+        """The fully synced method runs below a model's run: those of its last sync first, then the newest first.
+
+        The order matters because a method that was edited has several runs.
+        """
+        children = self.client.search_runs(
             [parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
         )
-        last = parent.data.tags.get("attriflow.children", "").split()
-        whole = [run for run in found if "attriflow.synced" in run.data.tags]
-        return sorted(whole, key=lambda run: (run.info.run_id not in last, -run.info.start_time))
+        last_synced = parent.data.tags.get("attriflow.children", "").split()
+        complete = [run for run in children if "attriflow.synced" in run.data.tags]
+        return sorted(complete, key=lambda run: (run.info.run_id not in last_synced, -run.info.start_time))
 
-    def _one_method(self, run: "Run", model: Path, children: list["Run"]) -> Tracked:
-        """Methods that are scored together share batches, which shows in the last digits. So the others come too."""
+    def _fetch_method(self, run: "Run", model_folder: Path, children: list["Run"]) -> FetchedRun:
+        """Download one method's run, and the explanations of the methods that were scored together with it.
+
+        Such methods share batches, which shows in the last digits of the values.
+        """
         name = run.data.params["method"]
-        own = self._download(run, f"methods/{name}")
-        tracked = Tracked(RunState(**read_json(own / "run.json")), _jobs_in(model, own), {name: own})
-        together: dict[str, dict[str, str]] = {}
-        for record in evaluations(own).values():
-            for key, digest in record.inputs.items():
-                if key.startswith("runs/") and key.split("/")[4] == "explain":
-                    together.setdefault(key.split("/")[5], {})[key] = digest
+        method_folder = self._download(run, f"methods/{name}")
+        state = RunState(**read_json(method_folder / "run.json"))
+        tracked = FetchedRun(state, _job_folders(model_folder, method_folder), {name: method_folder})
         choices = []
-        for method in [method for method in together if method not in CONTROLS]:
-            if folder := own if method == name else self._companion(method, together[method], children):
-                choices += read_json(folder / "run.json")["config"]["methods"]
-                tracked.companions |= {key: folder / "jobs" / key for key in together[method] if method != name}
-        tracked.state.config["methods"] = choices or tracked.state.config["methods"]
+        for method, digests in _explain_jobs_scored_together(method_folder).items():
+            if method in CONTROLS:
+                continue
+            folder = method_folder if method == name else self._fetch_companion(method, digests, children)
+            if folder is None:
+                continue
+            choices += read_json(folder / "run.json")["config"]["methods"]
+            if method != name:
+                tracked.companions |= {key: folder / "jobs" / key for key in digests}
+        if choices:
+            state.config["methods"] = choices
         return tracked
 
-    def _companion(self, method: str, digests: dict[str, str], children: list["Run"]) -> Path | None:
-        """The artifacts of the run with just these explanations. None if someone has deleted it."""
+    def _fetch_companion(self, method: str, digests: dict[str, str], children: list["Run"]) -> Path | None:
+        """Download the run of `method` whose explain jobs have these digests. Returns None if that run was deleted."""
         for child in children:
             if child.data.params["method"] == method:
                 folder = self._download(child, f"companions/{child.info.run_id}")
@@ -132,19 +147,39 @@ class _Fetcher:
         return None
 
     def _download(self, run: "Run", name: str) -> Path:
-        # A store in a read-only archive still has the addresses from before it moved.
-        if not (beside := self.file and database.artifacts_of(self.file, run.info.artifact_uri)):
+        """Copy a run's artifacts into the subfolder `name`, and return that folder."""
+        # Local artifacts are copied directly, since a read-only store still has the addresses from before it moved.
+        local_folder = database.artifact_folder(self.file, run.info.artifact_uri) if self.file else None
+        if local_folder is None:
             (self.folder / name).mkdir(parents=True)
             self.client.download_artifacts(run.info.run_id, "", str(self.folder / name))
-        elif beside.is_dir():
-            shutil.copytree(beside, self.folder / name, copy_function=shutil.copyfile)
+        elif local_folder.is_dir():
+            shutil.copytree(local_folder, self.folder / name, copy_function=shutil.copyfile)
         else:
             raise AttriflowError(
-                f"The run's files are not in {beside}. Copy {database.ARTIFACTS} along with the store."
+                f"The run's files are not in {local_folder}. Copy {database.ARTIFACTS} along with the store."
             )
         return self.folder / name
 
 
-def _jobs_in(*runs: Path) -> dict[str, Path]:
-    records = [(run, path) for run in runs for path in sorted(run.glob(f"jobs/**/{PROVENANCE_FILE}"))]
-    return {path.parent.relative_to(run / "jobs").as_posix(): path.parent for run, path in records}
+def _explain_jobs_scored_together(method_folder: Path) -> dict[str, dict[str, str]]:
+    """The explain jobs that a method's evaluate jobs have read, as {method: {job's key: digest}}."""
+    by_method: dict[str, dict[str, str]] = {}
+    for record in evaluation_records(method_folder).values():
+        for key, digest in record.inputs.items():
+            parts = key.split("/")  # runs/DATASET/MODEL/SEED/explain/METHOD/...
+            if key.startswith("runs/") and parts[4] == "explain":
+                by_method.setdefault(parts[5], {})[key] = digest
+    return by_method
+
+
+def _job_folders(*run_folders: Path) -> dict[str, Path]:
+    """The folder of each job among these runs' artifacts, by the job's key."""
+    folders = {}
+    for run_folder in run_folders:
+        for record in sorted(run_folder.glob(f"jobs/**/{PROVENANCE_FILE}")):
+            folders[record.parent.relative_to(run_folder / "jobs").as_posix()] = record.parent
+    return folders
+
+
+Tracked = FetchedRun  # SHIM

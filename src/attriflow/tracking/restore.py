@@ -1,4 +1,4 @@
-"""Turning a tracked run into a study of its own."""
+"""Turning a downloaded MLflow run into a study that computes that run again."""
 
 import shutil
 from pathlib import Path
@@ -18,16 +18,19 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
-from attriflow.study.plan.jobs import ROUNDS, SPLITS_USED
+from attriflow.study.plan.jobs import SPLITS_USED
 from attriflow.study.plan.stage_settings import PrepareSettings
-from attriflow.tracking.fetch import Tracked, evaluations
+from attriflow.tracking.fetch import FetchedRun, evaluation_records
 from attriflow.tracking.runs import source_text
 
 
-def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: bool) -> Study:
-    """The run's config, with its paths as they are here. `project` is the folder that holds `results`."""
+def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: bool) -> Study:
+    """Build the config of a rerun: the tracked config, with this machine's paths and the options that the run had.
+
+    `project` is the folder that holds `results`, and `folder` is the rerun's folder.
+    """
     stored = validate(Study, tracked.state.config, "The tracked config", {"folder": project})
-    study = Study.model_validate(stored.model_dump(context=lambda path: str(_found_again(path, project))))
+    study = Study.model_validate(stored.model_dump(context=lambda path: str(_locate(path, project))))
     ((name, model),) = study.models.items()
     if model.trust_remote_code and not trust_code:
         raise AttriflowError(f"This run executes code that ships with '{model.id}'. Add --trust-code to allow that.")
@@ -35,7 +38,7 @@ def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: boo
     if weights["id"] == model.id:
         model.revision = weights["revision"]
     study.plugins = [
-        str(_plugin(tracked, path, project, folder / "plugins" / str(number), trust_code))
+        str(_plugin_file(tracked, path, project, folder / "plugins" / str(number), trust_code))
         for number, path in enumerate(tracked.state.plugins)
     ]
     study.methods = [as_it_ran(choice, tracked) for choice in study.methods]
@@ -45,61 +48,67 @@ def rebuild_study(tracked: Tracked, project: Path, folder: Path, trust_code: boo
     return study
 
 
-def write_rerun(study: Study, tracked: Tracked, folder: Path, with_adapter: bool, with_data: bool) -> Path:
-    """Write the rerun's config, and put the jobs that are not to be computed again into `restored`."""
+def write_rerun(study: Study, tracked: FetchedRun, folder: Path, with_adapter: bool, with_data: bool) -> Path:
+    """Write the rerun's config and return its path. The jobs that are not computed again go into `restored/`.
+
+    `with_adapter` keeps the tracked weights, and `with_data` keeps the tracked splits even if their file is here.
+    """
     (dataset,) = study.datasets.values()
     (test,) = (record for record in map(tracked.record, tracked.jobs) if record.is_at(stage="prepare", split="test"))
-    # A local file that is still there is read again, so that a change to it shows. If it is unchanged, and an earlier
-    # release drew the examples from it by other rules, only the tracked splits are those of the run.
-    has_source = not with_data and dataset.path and Path(dataset.path).exists()
-    hashes = FileHashes(folder / "results" / study.name)
-    has_changed = has_source and not has_value(test, "content", hashes.of_content(dataset.path), hashes)
-    reads_source = has_changed or (
-        has_source and test.spec["version"] == PrepareSettings.model_fields["version"].default
-    )
-    # The other methods' tracked explanations are of the old file's examples.
-    restored = {} if has_changed else dict(tracked.companions)
+    source_has_changed = reads_source = False
+    if not with_data and dataset.path and Path(dataset.path).exists():
+        # A local file that is still there is read again, so that a change to it shows. If it is unchanged, and an
+        # earlier release drew the examples from it by other rules, only the tracked splits are those of the run.
+        hashes = FileHashes(folder / "results" / study.name)
+        source_has_changed = not has_value(test, "content", hashes.of_content(dataset.path), hashes)
+        reads_source = source_has_changed or test.spec["version"] == PrepareSettings.model_fields["version"].default
+    # After a change, the other methods' tracked explanations are of the old file's examples.
+    restored = {} if source_has_changed else dict(tracked.companions)
     for key, source in tracked.jobs.items():
-        restores = {
-            "rationales": True,  # They are the ground truth, and may have been paid for.
+        is_restored_by_stage = {
+            "rationales": True,  # Rationales are the ground truth, and may have been paid for.
             "finetune": with_adapter,
             "prepare": not reads_source and (source / "examples").exists(),
             "download_model": (source / "adapter").exists(),
         }
-        restored |= {key: source} if restores.get(tracked.record(key).stage) else {}
+        if is_restored_by_stage.get(tracked.record(key).stage):
+            restored[key] = source
     (folder / "restored").mkdir()
     for key, source in restored.items():
         if damage := read_provenance(source).damage(source):
             raise AttriflowError(f"Mismatch: an artifact was altered in the store: {damage}. Track the study again.")
         shutil.copytree(source, folder / "restored" / key)
-    rounds = {key: one.rounds for method in tracked.methods.values() for key, one in evaluations(method).items()}
-    write_json(folder / "restored" / ROUNDS, rounds)
     # The study's other models and methods have had a say in which rows were open to testing.
-    unnamed = ["test"] if test.spec.get("nothing_trained") else list(SPLITS)
-    write_json(folder / "restored" / SPLITS_USED, test.spec.get("splits_used", unnamed))
+    default_splits = ["test"] if test.spec.get("nothing_trained") else list(SPLITS)
+    write_json(folder / "restored" / SPLITS_USED, test.spec.get("splits_used", default_splits))
     write_text(folder / "study.yaml", yaml.safe_dump(study.model_dump(), default_style='"', sort_keys=False))
     return folder / "study.yaml"
 
 
-def as_it_ran(choice: MethodChoice, tracked: Tracked) -> MethodChoice:
-    """The method with the options that do what the run did, where they are newer than it or have other defaults now."""
+def as_it_ran(choice: MethodChoice, tracked: FetchedRun) -> MethodChoice:
+    """Return the config entry of a built-in method, with the options that make it do what the tracked run did.
+
+    An option that is newer than the run gets the value that keeps the former behaviour. An option whose default has
+    changed since gets its recorded value.
+    """
     method = next((method for method in METHODS.built_in if method.name == choice.method), None)
     for record in map(tracked.record, tracked.jobs):
         if method and record.stage == "explain" and record.method == choice.label:
             recorded = record.spec["options"]
             lacking = {name: value for name, value in method.former_options.items() if name not in recorded}
-            options = lacking | _other_than_defaults(method, recorded) | choice.options
+            options = lacking | _non_default_options(method, recorded) | choice.options
             return choice.model_copy(update={"options": options})
     return choice
 
 
-def as_it_was_scored(choice: MetricChoice, tracked: Tracked) -> MetricChoice:
-    """The family of metrics with the options that the run had by default, where the defaults are others now."""
+def as_it_was_scored(choice: MetricChoice, tracked: FetchedRun) -> MetricChoice:
+    """Return a built-in metric family's config entry, with the run's value for each option whose default changed."""
     family = next((family for family in METRICS.built_in if family.name == choice.metric), None)
-    for record in (record for folder in tracked.methods.values() for record in evaluations(folder).values()):
+    records = [record for folder in tracked.methods.values() for record in evaluation_records(folder).values()]
+    for record in records:
         if family and record.metric == choice.label:
             recorded = record.spec["options"]
-            options = _other_than_defaults(family, recorded) | choice.options
+            options = _non_default_options(family, recorded) | choice.options
             # A record of Quantus that names no baseline is from when zero was the default.
             if family.name == "quantus" and takes_baseline(recorded["metric"]) and written_baseline(recorded) is None:
                 options["perturb_baseline"] = "zero"
@@ -107,23 +116,27 @@ def as_it_was_scored(choice: MetricChoice, tracked: Tracked) -> MetricChoice:
     return choice
 
 
-def _other_than_defaults(entry: Entry, recorded: Options) -> Options:
+def _non_default_options(entry: Entry, recorded: Options) -> Options:
+    """The recorded options whose values are not today's defaults."""
     defaults = entry.options().model_dump()
     return {name: value for name, value in recorded.items() if defaults.get(name, value) != value}
 
 
-def _found_again(name: str, project: Path) -> Path:
-    """Format 1 recorded whole paths. One that is gone is looked for in the project, by its longest ending."""
+def _locate(name: str, project: Path) -> Path:
+    """Find a tracked path on this machine. A path that is gone is looked for in the project, by its longest ending.
+
+    That search is for format 1, which recorded absolute paths.
+    """
     path = project / name
     endings = (project.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))
     return path if path.exists() else next((ending for ending in endings if ending.exists()), path)
 
 
-def _plugin(tracked: Tracked, name: str, project: Path, folder: Path, trust_code: bool) -> Path:
-    """The user's own file while it and its modules are unchanged, and else the tracked copies."""
-    path = _found_again(name, project)
+def _plugin_file(tracked: FetchedRun, name: str, project: Path, folder: Path, trust_code: bool) -> Path:
+    """The plug-in file to load: the user's, if it and its modules are unchanged, or else a copy of the tracked text."""
+    path = _locate(name, project)
     texts = {path.name: tracked.state.plugins[name]} | tracked.state.plugin_modules.get(name, {})
-    changed = [path.parent / file for file, text in texts.items() if not _holds(path.parent / file, text)]
+    changed = [path.parent / file for file, text in texts.items() if not _has_text(path.parent / file, text)]
     if not changed:
         return path
     if not trust_code:
@@ -133,5 +146,5 @@ def _plugin(tracked: Tracked, name: str, project: Path, folder: Path, trust_code
     return folder / path.name
 
 
-def _holds(file: Path, text: str) -> bool:
+def _has_text(file: Path, text: str) -> bool:
     return file.is_file() and source_text(file) == text

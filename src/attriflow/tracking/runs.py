@@ -1,7 +1,8 @@
-"""The MLflow runs that a study's finished jobs amount to. Nothing here opens a store.
+"""Working out which MLflow runs a study's finished jobs amount to. Nothing here opens a store.
 
-Only a run's supporting artifacts, such as its config and a parent's references, are renewed in place; each method's run
-keeps the references that it was scored against.
+A run is recognised by its key, which must stay the same from release to release. Other settings or values give another
+key, and so a new run. Only supporting artifacts, such as a run's config and a model run's references, are renewed in
+place. Each method's run keeps the references that it was scored against.
 """
 
 import hashlib
@@ -26,12 +27,15 @@ from attriflow.metrics.registry import METRICS
 from attriflow.study.plan.jobs import PAGES, PLAN_FILE, TABLES
 from attriflow.study.plan.stage_settings import TrackSettings
 
-_OF_THE_WHOLE_STUDY = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
-_ANY_SCORE = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
+_WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
+"""The config keys that concern the study as a whole, and are left out of a single run's config."""
+_UNDECLARED_METRIC = Metric(
+    name="", label="", direction="higher", description="A plug-in's, or one of Quantus's."
+)
 
 
-class Point(NamedTuple):
-    """One value of a metric."""
+class MetricPoint(NamedTuple):
+    """One value of an MLflow metric, with its step and its time in seconds since the epoch."""
 
     name: str
     value: float
@@ -41,32 +45,37 @@ class Point(NamedTuple):
 
 @dataclass(kw_only=True)
 class TrackedRun:
-    """One run, as the store should have it."""
+    """One MLflow run, as the store should have it: of a trained model, of a method on that model, or of the study."""
 
     name: str
     key: str
-    """The same settings and values give the same key, and any others another one."""
+    """A hash of the run's settings and values, by which the run is recognised in the store."""
     former_key: str | None = None
-    """Its key in format 1."""
+    """The key that this run had in format 1, by which it is recognised in an older store."""
     params: Spec
-    points: list[Point] = field(default_factory=list)
+    points: list[MetricPoint] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
     jobs: list[FinishedJob]
-    """The jobs whose folders it keeps."""
+    """The jobs whose folders are stored as the run's artifacts."""
     splits: list[FinishedJob] = field(default_factory=list)
+    """The prepare jobs whose splits are logged as the run's input data sets."""
     state: Spec
-    """Its `run.json`."""
+    """The content of the run's artifact `run.json`."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
+    """Further artifacts by name, each as its content or as the file or folder to copy."""
     children: list["TrackedRun"] = field(default_factory=list)
 
     @property
     def content(self) -> str:
-        """A hash of the artifacts, which can be renewed while the key stays."""
+        """A hash of the run's artifacts, which can be renewed while the run's key stays the same."""
         return sha256_json([self.state, {job.key: job.provenance.digest for job in self.jobs}])
 
 
 def tracked_runs(settings: TrackSettings, finished: FinishedJobs, root: Path) -> list[TrackedRun]:
-    """One for each data set, model and seed, with its methods below it. A finished study has one more."""
+    """The MLflow runs of these jobs: one for each data set, model and seed, with a child run for each method.
+
+    A study whose report is written gets one more run, which holds the tables and the report.
+    """
     records = [job.provenance for job in finished.select() if job.provenance.seed is not None]
     places = dict.fromkeys((record.dataset, record.model, record.seed) for record in records)
     runs = [
@@ -77,15 +86,20 @@ def tracked_runs(settings: TrackSettings, finished: FinishedJobs, root: Path) ->
 
 
 def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinates) -> TrackedRun:
-    at = place.model_dump(exclude_defaults=True)
-    own, trained = finished.select(**at), finished.select("finetune", **at)
+    """The run of one model on one data set under one seed, with its methods' runs as children."""
+    coordinates = place.model_dump(exclude_defaults=True)
+    run_jobs = finished.select(**coordinates)
+    trained = finished.select("finetune", **coordinates)
     shared = [
-        job for job in finished.upstream(own) if job.provenance.seed is None and job.provenance.stage != "download_data"
+        job
+        for job in finished.upstream(run_jobs)
+        if job.provenance.seed is None and job.provenance.stage != "download_data"
     ]
     splits = [job for job in shared if job.provenance.stage == "prepare"]
     (weights,) = finished.select("download_model", model=place.model)
-    model, spec = weights.read("model.json"), own[0].provenance.spec
-    params = at | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
+    model = weights.read("model.json")
+    spec = run_jobs[0].provenance.spec
+    params = coordinates | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
     params |= {"classifier": spec["classifier"], "finetune": spec.get("finetune", {})}
     params["data"] = {key: value for job in splits for key, value in job.provenance.spec["dataset"].items()}
     all_splits = [job.provenance.first_spec for job in finished.select("prepare", dataset=place.dataset)]
@@ -95,33 +109,38 @@ def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinat
         former_key=sha256_json([params | {"data": None}, all_splits, weights.provenance.first_spec, _digests(trained)]),
         params=params,
         points=[point for job in trained for point in _training_points(job)],
-        jobs=[*shared, *trained, *finished.select("predict", **at)],
+        jobs=[*shared, *trained, *finished.select("predict", **coordinates)],
         splits=splits,
-        state=_study_of_its_own(settings, place),
+        state=_run_state(settings, place),
     )
-    methods = dict.fromkeys(job.provenance.method for job in own if job.provenance.stage == "explain")
-    levelled = _levelled_means(finished.select("evaluate", **at))
+    methods = dict.fromkeys(job.provenance.method for job in run_jobs if job.provenance.stage == "explain")
+    common_means = _means_on_common_examples(finished.select("evaluate", **coordinates))
     run.children = [
-        _method_run(settings, finished, place.model_copy(update={"method": name}), run, levelled.get(name, {}))
+        _method_run(settings, finished, place.model_copy(update={"method": name}), run, common_means.get(name, {}))
         for name in methods
     ]
     return run
 
 
-def _training_points(job: FinishedJob) -> list[Point]:
-    training, time = job.read("training.json"), job.provenance.started
-    points = [Point("loss", loss, step, time) for step, loss in enumerate(training["losses"])]
-    return points + [Point(name, training[name], 0, time) for name in ("accuracy_before", "accuracy_after")]
+def _training_points(job: FinishedJob) -> list[MetricPoint]:
+    """The loss at each step of a training, and the accuracy before and after it."""
+    training = job.read("training.json")
+    time = job.provenance.started
+    points = [MetricPoint("loss", loss, step, time) for step, loss in enumerate(training["losses"])]
+    return points + [MetricPoint(name, training[name], 0, time) for name in ("accuracy_before", "accuracy_after")]
 
 
-def _levelled_means(evaluated: list[FinishedJob]) -> dict[str, dict[str, float]]:
-    """By method, the means that change once all methods rest on the same examples, as in the study's tables."""
+def _means_on_common_examples(evaluated: list[FinishedJob]) -> dict[str, dict[str, float]]:
+    """The means that differ from a plain average because some values are missing, as {method: {metric: mean}}.
+
+    The study's tables let all methods rest on the same examples, and MLflow is to show the same means.
+    """
     parts = [pq.read_table(job.folder / "values.parquet") for job in evaluated]
     if not any(part["value"].null_count for part in parts):
         return {}
     values = pa.concat_tables(parts).to_pandas(strings_to_categorical=True).assign(dataset="", model="", seed=0)
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
-    declared = {name: declaration(name, built_in) or _ANY_SCORE for name in values["metric"].unique()}
+    declared = {name: declaration(name, built_in) or _UNDECLARED_METRIC for name in values["metric"].unique()}
     counts = values.groupby(["metric", "method", "variant"], observed=True)["value"].count()
     means: dict[str, dict[str, float]] = {}
     for table in split_tables(values, declared):
@@ -132,12 +151,20 @@ def _levelled_means(evaluated: list[FinishedJob]) -> dict[str, dict[str, float]]
 
 
 def _method_run(
-    settings: TrackSettings, finished: FinishedJobs, place: Coordinates, parent: TrackedRun, levelled: dict[str, float]
+    settings: TrackSettings,
+    finished: FinishedJobs,
+    place: Coordinates,
+    parent: TrackedRun,
+    common_means: dict[str, float],
 ) -> TrackedRun:
-    at = place.model_dump(exclude_defaults=True)
-    explained = finished.select("explain", **at)
-    of_the_run = finished.select("evaluate", dataset=place.dataset, model=place.model, seed=place.seed)
-    evaluated = [job for job in of_the_run if any(one.key in job.provenance.inputs for one in explained)]
+    """The run of one method below a model's run. `common_means` replace the plain averages of those metrics."""
+    coordinates = place.model_dump(exclude_defaults=True)
+    explained = finished.select("explain", **coordinates)
+    explained_keys = {job.key for job in explained}
+    all_evaluated = finished.select("evaluate", dataset=place.dataset, model=place.model, seed=place.seed)
+    evaluated = [
+        job for job in all_evaluated if not explained_keys.isdisjoint(job.provenance.inputs)
+    ]
     values = pa.concat_tables(pq.read_table(job.folder / "values.parquet") for job in explained + evaluated)
     values = values.filter(pc.field("method") == place.method)
     spec = explained[0].provenance.spec
@@ -153,31 +180,32 @@ def _method_run(
     params["metrics"] = {job.provenance.metric: job.provenance.spec["options"] for job in evaluated}
     params |= parent.params
     # The parent holds only the newest references, and a rerun needs those that these values were scored against.
-    needed = {key for job in evaluated for key in job.provenance.inputs}
-    jobs = [job for job in finished.select("rationales") if job.key in needed]
-    jobs += [*finished.select("calibrate", **at), *explained]
-    stored = io.BytesIO()
-    pq.write_table(values, stored)
+    input_keys = {key for job in evaluated for key in job.provenance.inputs}
+    jobs = [job for job in finished.select("rationales") if job.key in input_keys]
+    jobs += [*finished.select("calibrate", **coordinates), *explained]
+    values_file = io.BytesIO()
+    pq.write_table(values, values_file)
     evaluations = {job.key: job.provenance.model_dump(exclude_unset=True) for job in evaluated}
     values_hash = hashlib.sha256(pd.util.hash_pandas_object(values.to_pandas(), index=False).to_numpy()).hexdigest()
     return TrackedRun(
         name=place.method,
         key=sha256_json(
-            [parent.key, params, spec["variants"], _digests(jobs), values_hash, *map(str, levelled.items())]
+            [parent.key, params, spec["variants"], _digests(jobs), values_hash, *map(str, common_means.items())]
         ),
         params=params,
-        points=_means(values, levelled, max(job.provenance.started for job in explained + evaluated)),
+        points=_mean_points(values, common_means, max(job.provenance.started for job in explained + evaluated)),
         jobs=jobs,
         splits=[job for job in parent.splits if job.provenance.split == "test"],
-        state=_study_of_its_own(settings, place) | {"evaluated": [job.provenance.inputs for job in evaluated]},
-        files={"values.parquet": stored.getvalue(), "evaluation.json": json.dumps(evaluations, indent=1).encode()},
+        state=_run_state(settings, place) | {"evaluated": [job.provenance.inputs for job in evaluated]},
+        files={"values.parquet": values_file.getvalue(), "evaluation.json": json.dumps(evaluations, indent=1).encode()},
     )
 
 
-def _means(values: pa.Table, levelled: dict[str, float], time: float) -> list[Point]:
+def _mean_points(values: pa.Table, common_means: dict[str, float], time: float) -> list[MetricPoint]:
+    """The mean of each metric under each variant of a method, as MLflow metrics."""
     rows = values.group_by(["variant", "metric"], use_threads=False).aggregate([("value", "mean")]).to_pandas()
-    means = {_point_name(row.variant, row.metric): row.value_mean for row in rows.itertuples()} | levelled
-    return [Point(name, mean, 0, time) for name, mean in means.items() if pd.notna(mean)]
+    means = {_point_name(row.variant, row.metric): row.value_mean for row in rows.itertuples()} | common_means
+    return [MetricPoint(name, mean, 0, time) for name, mean in means.items() if pd.notna(mean)]
 
 
 def _point_name(variant: str, metric: str) -> str:
@@ -185,6 +213,7 @@ def _point_name(variant: str, metric: str) -> str:
 
 
 def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> TrackedRun:
+    """The run of the study as a whole, which holds its tables, its report and its findings."""
     tables, report = finished.by_key["aggregate"], finished.by_key["report"]
     results = [tables.provenance.published, report.provenance.published]
     return TrackedRun(
@@ -198,16 +227,24 @@ def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> T
     )
 
 
-def _study_of_its_own(settings: TrackSettings, at: Coordinates) -> Spec:
-    """A config for this run alone, with the text of the plug-ins. `attriflow rerun` rebuilds the run from it."""
-    study, everywhere = settings.study, {"datasets": None}
-    methods = [choice for choice in study.methods if choice.runs_on(at.dataset) and at.method in ("", choice.label)]
-    alone = {
-        "seeds": [at.seed],
-        "datasets": {at.dataset: study.datasets[at.dataset]},
-        "models": {at.model: study.models[at.model].model_copy(update=everywhere)},
-        "methods": [choice.model_copy(update=everywhere) for choice in methods],
-        "metrics": [choice.model_copy(update=everywhere) for choice in study.metrics if choice.runs_on(at.dataset)],
+def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
+    """The content of a run's `run.json`: a config for this run alone, and the source of the plug-ins.
+
+    `attriflow rerun` rebuilds the run from it.
+    """
+    study = settings.study
+    on_any_dataset = {"datasets": None}
+    methods = [
+        choice for choice in study.methods if choice.runs_on(place.dataset) and place.method in ("", choice.label)
+    ]
+    single_run = {
+        "seeds": [place.seed],
+        "datasets": {place.dataset: study.datasets[place.dataset]},
+        "models": {place.model: study.models[place.model].model_copy(update=on_any_dataset)},
+        "methods": [choice.model_copy(update=on_any_dataset) for choice in methods],
+        "metrics": [
+            choice.model_copy(update=on_any_dataset) for choice in study.metrics if choice.runs_on(place.dataset)
+        ],
     }
     modules = {
         portable(plugin): {Path(file).relative_to(Path(plugin).parent).as_posix(): source_text(file) for file in files}
@@ -215,13 +252,14 @@ def _study_of_its_own(settings: TrackSettings, at: Coordinates) -> Spec:
     }
     return {
         "format_version": FORMAT_VERSION,
-        "config": study.model_copy(update=alone).model_dump(context=portable, exclude=_OF_THE_WHOLE_STUDY),  # type: ignore[arg-type]
+        "config": study.model_copy(update=single_run).model_dump(context=portable, exclude=_WHOLE_STUDY_KEYS),  # type: ignore[arg-type]
         "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
         "plugin_modules": modules,
     }
 
 
 def source_text(file: str | Path) -> str:
+    """The text of a plug-in or one of its modules, as it is stored in a run."""
     return Path(file).read_text(encoding="utf-8", errors="replace")
 
 

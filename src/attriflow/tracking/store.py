@@ -17,13 +17,25 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
 
 def open_existing(uri: str | None) -> str:
-    """The address of the store that a command is to read: the given one, else the environment's or the embedded one."""
+    """Return the address of the store that a command is to read, after checking that the store is there.
+
+    The address is `uri`, else MLFLOW_TRACKING_URI, else that of results/mlflow.db. An SQLite store that has moved is
+    pointed at its artifacts again.
+    """
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri(Path("results"))
     if problem := unreachable(uri):
         raise AttriflowError(f"{problem} Start it, or give another --tracking-uri.")
-    if file := database.file_of(uri):
+    if file := database.sqlite_path(uri):
         if not file.exists():
             raise AttriflowError(
                 f"There is no MLflow store at {uri}. Run this beside results/, or give --tracking-uri."
@@ -33,7 +45,11 @@ def open_existing(uri: str | None) -> str:
 
 
 def unreachable(uri: str) -> str | None:
-    """Why a server does not answer, found in seconds. MLflow's own retries take minutes."""
+    """Say why an MLflow server does not answer, or return None if it does.
+
+    This check takes seconds, where MLflow's own retries take minutes. A local store, or a server behind a proxy, is not
+    checked.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(uri)
@@ -47,20 +63,18 @@ def unreachable(uri: str) -> str | None:
 
 
 def for_mlflow(uri: str) -> str:
-    """SQLAlchemy cuts a path at `?`, and has no escape for it. From the working directory, the path has none."""
-    here = f"{SQLITE}{Path.cwd()}/"
-    return uri.replace(here, SQLITE) if "?" in here else uri
+    """The store's address in a form that MLflow can open: relative, if the working directory's path has a `?` in it.
+
+    SQLAlchemy cuts a path at `?`, and has no escape for it.
+    """
+    working_directory = f"{SQLITE}{Path.cwd()}/"
+    return uri.replace(working_directory, SQLITE) if "?" in working_directory else uri
 
 
 def client(uri: str) -> "MlflowClient":
-    for name, value in (
-        ("DISABLE_TELEMETRY", "true"),
-        ("HTTP_REQUEST_MAX_RETRIES", "1"),
-        ("HTTP_REQUEST_TIMEOUT", "20"),
-    ):
-        os.environ.setdefault(f"MLFLOW_{name}", value)
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    """An MLflow client for this store. It is quiet, sends no telemetry, and soon gives up on a silent server."""
+    for name, value in _MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     import mlflow
 
     uri = for_mlflow(uri)
@@ -69,6 +83,7 @@ def client(uri: str) -> "MlflowClient":
 
 
 def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
+    """Yield the active runs of an MLflow experiment, page after page."""
     token = None
     while True:
         page = client.search_runs([experiment_id], max_results=1000, page_token=token)
@@ -78,6 +93,7 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
 
 
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:
+    """The line at the end of a run that tells the user how to see the study in MLflow, or that it is not there yet."""
     if not is_synced:
         return f"MLflow: {without_password(uri)} does not have this study yet. The next run syncs it."
     if uri.startswith("http"):

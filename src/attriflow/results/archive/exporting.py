@@ -1,4 +1,4 @@
-"""Writing a finished study's archive, which is an RO-Crate."""
+"""Writing a finished study's archive: a zip file in the RO-Crate format, which lists each file with its hash."""
 
 import mimetypes
 import mmap
@@ -14,14 +14,12 @@ from attriflow.cache.finished import FinishedJobs
 from attriflow.cache.freshness import assess
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path, sha256_file, write_text
-from attriflow.results.archive.identity import Identity
-from attriflow.results.archive.layout import CONFIG, LOCK, README, Layout
-from attriflow.results.archive.project import Project
+from attriflow.results.archive.identity import AuthorIdentity
+from attriflow.results.archive.layout import CONFIG, LOCK, README, ArchiveLayout, ExportOptions
+from attriflow.results.archive.project import ProjectWriter
 from attriflow.results.archive.readme import readme
-from attriflow.results.archive.recorded import Recorded
-from attriflow.results.archive.scrubbing import FILL_IN, Scrubber
-from attriflow.results.archive.secret_options import secret_options
-from attriflow.results.archive.wishes import ExportOptions
+from attriflow.results.archive.recorded import ResultsWriter
+from attriflow.results.archive.scrubbing import FILL_IN, Scrubber, secret_options
 from attriflow.results.origins import Origins
 from attriflow.results.unpacking import RECORDED, require_within_limits
 from attriflow.stages.aggregate import aggregated
@@ -30,39 +28,46 @@ from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.stage_settings import SummarySettings
 
 
-def export(plan: Plan, output: Path, wishes: ExportOptions, lock: Path, hosts: list[str]) -> list[str]:
-    """Return what the user should know about the archive."""
+def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: list[str]) -> list[str]:
+    """Write the archive of a finished study to `output`, and return the notes that its author should read.
+
+    `lock` is attriflow's lock file. `hosts` are the machines that ran the study, which an anonymous archive hides.
+    """
     state = assess(plan)
-    if not (tables := state.current.get("aggregate")):
+    tables = state.current.get("aggregate")
+    if not tables:
         fault = "is out of date" if (plan.root / "aggregate").exists() else "has not finished"
         raise AttriflowError(
             "\n".join([f"The study '{plan.study.name}' {fault}. Run it to its end.", *state.changes()])
         )
-    finished = aggregated(plan.root, tables)
-    everything = FinishedJobs(state.current.values())
-    layout = Layout(plan.study, everything, wishes.with_files)
-    known = [*hosts, *_recorded_names(plan.study, everything)]
-    identity = Identity.find(layout.places, known) if wishes.anonymous else Identity([], [])
+    aggregated_jobs = aggregated(plan.root, tables)
+    current_jobs = FinishedJobs(state.current.values())
+    layout = ArchiveLayout(plan.study, current_jobs, options.with_files)
+    recorded_names = [*hosts, *_recorded_names(plan.study, current_jobs)]
+    identity = AuthorIdentity.find(layout.places, recorded_names) if options.anonymous else AuthorIdentity([], [])
     scrubber = Scrubber(
-        layout.places, _endpoints(plan.study), identity.names, wishes.anonymous, secret_options(plan.study)
+        layout.places, _endpoints(plan.study), identity.names, options.anonymous, secret_options(plan.study)
     )
     with atomic_path(output) as partial, tempfile.TemporaryDirectory(dir=output.parent, prefix=".") as scratch:
-        project = Project(folder := Path(scratch), layout, scrubber, wishes)
-        project.write(plan.study, everything)
+        folder = Path(scratch)
+        project = ProjectWriter(folder, layout, scrubber, options)
+        project.write(plan.study, current_jobs)
         settings = plan.settings("aggregate", SummarySettings)
-        recorded = Recorded(
-            folder / RECORDED, settings, finished, scrubber, wishes, project.altered, {*layout.withheld}
+        results = ResultsWriter(
+            folder / RECORDED, settings, aggregated_jobs, scrubber, options, project.altered, set(layout.withheld)
         )
-        origins = recorded.write(tables)
-        write_text(folder / LOCK, locked := _with_plugin_packages(lock.read_text("utf-8"), origins))
-        write_text(folder / README, readme(origins, project, locked))
-        _describe(folder, origins)
+        origins = results.write(tables)
+        lock_text = _with_plugin_packages(lock.read_text("utf-8"), origins)
+        write_text(folder / LOCK, lock_text)
+        write_text(folder / README, readme(origins, project, lock_text))
+        _write_crate(folder, origins)
         _require_no_secret(folder, scrubber.distinctive_secrets)
         _pack(folder, partial, str(output))
     return list(_notes(project, identity))
 
 
 def _recorded_names(study: Study, finished: FinishedJobs) -> Iterator[str]:
+    """The commits that the study's jobs have recorded, and the hosts of its references' endpoints."""
     yield from {job.provenance.commit.removesuffix("-dirty") for job in finished.select() if job.provenance.commit}
     yield from (address.split("/")[2].partition(":")[0] for address in _endpoints(study))
 
@@ -73,7 +78,7 @@ def _endpoints(study: Study) -> list[str]:
 
 
 def _with_plugin_packages(lock: str, origins: Origins) -> str:
-    """Add the packages that the jobs have recorded and the lock file lacks, as the latest job had them."""
+    """The lock file's text plus the packages that only the jobs have recorded, in the versions of the latest job."""
     locked = {canonicalize_name(line.partition("==")[0]) for line in lock.splitlines()}
     jobs = sorted(origins.jobs.values(), key=lambda job: job.started)
     versions = {name: version for job in jobs for name, version in job.packages.items() if name not in locked}
@@ -86,10 +91,12 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _require_no_secret(folder: Path, secrets: list[str]) -> None:
-    """Data and binary files are copied as they are."""
-    for file in _files(folder) if secrets else ():
+    """Refuse an archive in which a secret is left. Data and binary files are copied unscrubbed, and may hold one."""
+    if not secrets:
+        return
+    for file in _files(folder):
         if not file.stat().st_size:
-            continue  # It cannot be mapped.
+            continue  # An empty file cannot be mapped into memory.
         with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
             if any(content.find(secret.encode()) >= 0 for secret in secrets):
                 raise AttriflowError(
@@ -98,18 +105,20 @@ def _require_no_secret(folder: Path, secrets: list[str]) -> None:
                 )
 
 
-def _describe(folder: Path, origins: Origins) -> None:
+def _write_crate(folder: Path, origins: Origins) -> None:
+    """Write the RO-Crate metadata, which lists each file in `folder` with its hash."""
     from rocrate.model import ContextEntity
     from rocrate.rocrate import ROCrate
 
-    crate, made = ROCrate(), origins.jobs["aggregate"]
-    crate.name, crate.license = f"The attriflow study {origins.config['name']}", "Its authors have stated no licence."
+    crate = ROCrate()
+    crate.name = f"The attriflow study {origins.config['name']}"
+    crate.license = "Its authors have stated no licence."
     crate.description = f"A comparison of attribution methods. {README} says how to check and repeat it."
     for file in _files(folder):
-        about = {"name": file.name, "sha256": sha256_file(file), "contentSize": str(file.stat().st_size)}
-        about["encodingFormat"] = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
-        crate.add_file(file, file.relative_to(folder), properties=about)
-    tool = {"@type": "SoftwareApplication", "name": "attriflow", "version": made.attriflow}
+        properties = {"name": file.name, "sha256": sha256_file(file), "contentSize": str(file.stat().st_size)}
+        properties["encodingFormat"] = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+        crate.add_file(file, file.relative_to(folder), properties=properties)
+    tool = {"@type": "SoftwareApplication", "name": "attriflow", "version": origins.jobs["aggregate"].attriflow}
     run = crate.add_action(
         crate.add(ContextEntity(crate, "#attriflow", tool)),
         "#run",
@@ -121,48 +130,53 @@ def _describe(folder: Path, origins: Origins) -> None:
 
 
 def _pack(folder: Path, archive: Path, place: str) -> None:
-    """Without the files' times, which would tell the author's time zone."""
+    """Zip the folder, without the files' times, which would tell the author's time zone."""
     files = _files(folder)
     require_within_limits(len(files), sum(file.stat().st_size for file in files), place)
     with zipfile.ZipFile(archive, "w") as packed:
         for file in files:
             member = zipfile.ZipInfo(file.relative_to(folder).as_posix())
-            member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o100644 << 16
+            member.compress_type = zipfile.ZIP_DEFLATED
+            member.external_attr = 0o100644 << 16  # A regular file that everyone may read.
             member.file_size = file.stat().st_size
             with file.open("rb") as source, packed.open(member, "w") as destination:
                 copyfileobj(source, destination)
 
 
-def _notes(project: Project, identity: Identity) -> Iterator[str]:
-    wishes = project.wishes
+def _notes(project: ProjectWriter, identity: AuthorIdentity) -> Iterator[str]:
+    """The lines that tell the author what the archive holds and lacks, and what to read before sharing it."""
+    options = project.options
     if project.copied:
         yield f"Plug-ins, their modules, and the files that you named: {', '.join(project.copied)}."
     if project.secret_places:
         yield f"Secrets were removed, and a reader must replace each {FILL_IN}: {', '.join(project.secret_places)}."
-    if project.with_blanks:
-        yield f"Their values were removed from {', '.join(project.with_blanks)} too."
+    if project.with_secrets_removed:
+        yield f"Their values were removed from {', '.join(project.with_secrets_removed)} too."
     if project.lacking:
         yield f"Not in it, so that a reader must bring them: {', '.join(project.lacking)}."
     if project.layout.withheld:
         yield "Of what the plug-ins read, only code goes in. `--with-file FILE` adds a file that holds no secret."
     if project.lacking_pictures:
         yield f"Nor are the pictures in it that lie outside the folders of {', '.join(project.lacking_pictures)}."
-    if project.with_paths:
-        yield f"Warning: {', '.join(project.with_paths)} names a whole path of this machine, which a reader must mend."
-    if wishes.with_texts or wishes.with_weights:
+    if project.with_absolute_paths:
+        files = ", ".join(project.with_absolute_paths)
+        yield f"Warning: {files} names a whole path of this machine, which a reader must mend."
+    if options.with_texts or options.with_weights:
         yield "Check that the licences of the data and the models let you share them."
-    if project.altered and wishes.anonymous:
+    if project.altered and options.anonymous:
         yield f"A name or a path was replaced in {', '.join(project.altered)}. Check that the study still runs so."
         yield "A data set, model or method with such a name is renamed in the results too."
     yield "What cannot be judged, and is yours to read:"
     yield f"  - {CONFIG}: the options of methods and metrics, where a secret is known only by its option's name"
     if project.copied:
         yield f"  - the plug-ins' code and files, with any key that is written there: {', '.join(project.copied)}"
-    if not wishes.anonymous:
+    if not options.anonymous:
         return
     yield f"  - {CONFIG}: the names, descriptions, prompts and Hub ids in it; and the examples' ids and labels"
     yield from (f"  - {place}: its name, its comments and any other text in it" for place in project.copied)
-    yield from ["  - the data sets' texts, and the model's responses"] * wishes.with_texts
-    yield from ["  - the tokenizer beside the weights"] * wishes.with_weights
+    if options.with_texts:
+        yield "  - the data sets' texts, and the model's responses"
+    if options.with_weights:
+        yield "  - the tokenizer beside the weights"
     if identity.ordinary:
         yield f"  - {', '.join(map(repr, identity.ordinary))}: an ordinary word, which is taken only out of paths"

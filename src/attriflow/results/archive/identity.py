@@ -1,4 +1,4 @@
-"""What could give an archive's author away."""
+"""Finding the names that could reveal an archive's author, which an anonymous archive must not hold."""
 
 import getpass
 import os
@@ -17,49 +17,59 @@ _SHORTEST_NAME = 3
 
 
 @dataclass
-class Identity:
+class AuthorIdentity:
+    """The names that could reveal the author of an archive, in lower case."""
+
     names: list[str]
-    """Of users and hosts, and commits and repositories."""
+    """The names to replace everywhere: those of users, hosts, commits and repositories."""
     ordinary: list[str]
-    """Names like `root` or `max`, which attriflow's own files use as words. Replacing those would break code."""
+    """Names that are left in place, since replacing them would break code: short ones, numbers, and words like `root`.
+    """
 
     @classmethod
-    def find(cls, paths: Iterable[str], known: Iterable[str]) -> "Identity":
-        """`paths` may lie in someone's home, and `known` are the hosts and commits that the study has recorded."""
-        homes = [
-            found[1] for path in (*paths, str(Path.cwd())) if (found := re.match(r"/(?:home|Users)/([^/]+)", path))
-        ]
-        given = [*_accounts(), *homes, socket.gethostname(), os.environ.get("HOSTNAME", ""), *known, *_from_git()]
+    def find(cls, paths: Iterable[str], recorded: Iterable[str]) -> "AuthorIdentity":
+        """Collect the names from the user's account, this host and git, and from the home folders in `paths`.
+
+        `recorded` adds the hosts and commits that the study has recorded.
+        """
+        in_homes = (re.match(r"/(?:home|Users)/([^/]+)", path) for path in (*paths, str(Path.cwd())))
+        users = [*_account_names(), *(match[1] for match in in_homes if match)]
+        full = [*users, socket.gethostname(), os.environ.get("HOSTNAME", ""), *recorded, *_names_in_git()]
         # A host also goes by its first label, and a commit by its first characters.
-        short = [name.partition(".")[0] for name in given if re.fullmatch(r"[\w-]+(\.[\w-]+)+", name)]
-        short += [name[:7] for name in given if re.fullmatch(r"[0-9a-f]{8,}", name)]
-        names, words = sorted({name.strip().lower() for name in (*given, *short)} - {""}), _own_words()
+        short = [name.partition(".")[0] for name in full if re.fullmatch(r"[\w-]+(\.[\w-]+)+", name)]
+        short += [name[:7] for name in full if re.fullmatch(r"[0-9a-f]{8,}", name)]
+        names = sorted({name.strip().lower() for name in (*full, *short)} - {""})
+        words = _words_in_package()
         ordinary = [name for name in names if name in words or len(name) < _SHORTEST_NAME or name.isdecimal()]
         return cls([name for name in names if name not in ordinary], ordinary)
 
 
-def _accounts() -> list[str]:
+def _account_names() -> list[str]:
     names = [os.environ.get(variable, "") for variable in ("USER", "LOGNAME")] + [Path.home().name]
     with suppress(KeyError, OSError):  # A container may have no entry for its user.
-        names += [getpass.getuser(), (entry := pwd.getpwuid(os.getuid())).pw_name, entry.pw_gecos.partition(",")[0]]
+        entry = pwd.getpwuid(os.getuid())
+        names += [getpass.getuser(), entry.pw_name, entry.pw_gecos.partition(",")[0]]
     return names
 
 
-def _from_git() -> list[str]:
-    def answers(*arguments: str) -> list[str]:
+def _names_in_git() -> list[str]:
+    """The git user's name and e-mail address, the remote repositories, and the current commit."""
+
+    def git_lines(*arguments: str) -> list[str]:
         try:
-            done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
+            process = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
         except OSError:
             return []
-        return [] if done.returncode else done.stdout.splitlines()
+        return [] if process.returncode else process.stdout.splitlines()
 
-    settings = answers("config", "--get-regexp", r"^(user\.(name|email)|remote\..*\.url)$")
+    settings = git_lines("config", "--get-regexp", r"^(user\.(name|email)|remote\..*\.url)$")
     values = [line.partition(" ")[2] for line in settings]
     # A repository is written in many ways, which all have its owner and its name.
-    repositories = [found[1] for value in values if (found := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", value))]
-    return [*values, *repositories, *answers("rev-parse", "HEAD")]
+    repositories = [match[1] for value in values if (match := re.search(r"[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", value))]
+    return [*values, *repositories, *git_lines("rev-parse", "HEAD")]
 
 
-def _own_words() -> set[str]:
+def _words_in_package() -> set[str]:
+    """Every word in attriflow's own source files. A name among them is taken for an ordinary word."""
     files = [file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".html", ".yaml")]
     return {word for file in files for word in re.findall(r"[a-z]+", file.read_text(encoding="utf-8").lower())}

@@ -1,7 +1,11 @@
-"""Where each of the user's files and folders lies in an archive: as in the project, if it lies in that."""
+"""Which of the user's files go into an archive, and where each lies there.
+
+A file within the project keeps its relative path. Any other file goes below `inputs/` or `code/`.
+"""
 
 import os
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from attriflow.cache.finished import FinishedJobs
@@ -12,79 +16,109 @@ from attriflow.plugins import imported_user_modules
 from attriflow.results.unpacking import CRATE, RECORDED
 from attriflow.study.config.study import Study
 
-CONFIG, README, LOCK = "study.yaml", "README.md", "requirements.lock"
-_TAKEN = (CONFIG, README, LOCK, CRATE, RECORDED, "results", "inputs", "code")
+CONFIG = "study.yaml"
+README = "README.md"
+LOCK = "requirements.lock"
+_RESERVED_NAMES = (CONFIG, README, LOCK, CRATE, RECORDED, "results", "inputs", "code")
 
 
-class Layout:
-    def __init__(self, study: Study, finished: FinishedJobs, asked_for: tuple[Path, ...]) -> None:
+@dataclass(frozen=True)
+class ExportOptions:
+    """The options of `attriflow export` that decide what an archive holds."""
+
+    anonymous: bool = False
+    """Whether to take out the names of users and hosts, absolute paths and commits."""
+    with_texts: bool = False
+    """Whether to add the data and the explanations. They go in only on request, since many may not be shared."""
+    with_weights: bool = False
+    """Whether to add the trained weights, which may not be shared either."""
+    with_files: tuple[Path, ...] = ()
+    """Further files to add, such as a plug-in's word list. No such file goes in unasked: it may hold a key or texts."""
+
+
+class ArchiveLayout:
+    """The user's local files that a study depends on, sorted by their use, each with its path within the archive."""
+
+    def __init__(self, study: Study, finished: FinishedJobs, extra_files: tuple[Path, ...]) -> None:
         plugins = [Path(plugin) for plugin in study.plugins]
-        self._homes = [plugin.parent for plugin in plugins]
+        self._plugin_folders = [plugin.parent for plugin in plugins]
         self.data = _data_paths(study)
         self.models = [path for path in _local_paths(study) if path not in (*self.data, *plugins)]
         self.bases = _local_bases(self.models, study)
-        """By the folder of an adapter, that of its base model, which the config does not name."""
+        """The folder of each local adapter's base model, which the config does not name, by the adapter's folder."""
         self.models = list(dict.fromkeys([*self.models, *self.bases.values()]))
         # A plug-in may import through `its_folder/../elsewhere`.
         modules = [Path(os.path.normpath(file)) for plugin in plugins for file in imported_user_modules(plugin)]
-        self._readers = _readers(finished)
+        self._plugin_by_file = _files_read_by_plugins(finished)
         inputs = (*self.data, *self.models)
-        for file in asked_for:
+        for file in extra_files:
             if any(map(file.is_relative_to, inputs)):
                 raise AttriflowError(
                     f"--with-file names {portable(str(file))}, which belongs to a data set or a model. "
                     "--with-texts adds the data; a reader brings a local model."
                 )
-        read = [file for file in sorted(self._readers) if not any(map(file.is_relative_to, inputs))]
-        self.code = list(dict.fromkeys([*plugins, *filter(self._is_code, [*modules, *read]), *asked_for]))
-        """The plug-ins, their Python modules, and the files that the user has asked for."""
+        read = [file for file in sorted(self._plugin_by_file) if not any(map(file.is_relative_to, inputs))]
+        self.code = list(dict.fromkeys([*plugins, *filter(self._is_code, [*modules, *read]), *extra_files]))
+        """The files to copy: the plug-ins, their Python modules, and the files that the user has asked for."""
         self.withheld = [file for file in dict.fromkeys([*modules, *read]) if file not in self.code]
-        """The other files that the plug-ins read."""
+        """The files that the plug-ins read and that stay out of the archive, since they may hold keys or texts."""
         self.places: dict[str, str] = {}
+        """The path within the archive of each local file or folder, by its path on this machine."""
         for path in (*self.data, *self.models, *self.code, *self.withheld):
-            self.places[str(path)] = self._place_of(path)
-        config = study.model_dump_json()  # A path in an option is rewritten.
+            self.places[str(path)] = self._choose_place(path)
+        config = study.model_dump_json()  # A path that stands in an option is rewritten, so its file is found.
         moved = [file for file in read if self.places[str(file)].startswith("inputs/")]
         self.moved = [file for file in moved if str(file) not in config]
-        """The files that plug-ins read, and will not find by themselves in the archive."""
+        """The files that plug-ins read, and that lie elsewhere in the archive than where the plug-ins look for them."""
 
     def _is_code(self, file: Path) -> bool:
-        """A hidden Python file, or one in a hidden folder, is more likely to hold settings and keys."""
-        top = next((top for top in (*self._homes, Path.cwd()) if file.is_relative_to(top)), Path(file.anchor))
-        return file.suffix == ".py" and not any(part.startswith(".") for part in file.relative_to(top).parts)
+        """Whether a file that a plug-in reads is Python code, which goes into the archive unasked.
 
-    def _place_of(self, path: Path) -> str:
-        below = path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) and Path.cwd().name else ()
-        if below and below[0] not in _TAKEN:
-            return "/".join(below)
-        # A plug-in finds its helpers from its own folder.
-        for number, home in enumerate(self._homes if path in (*self.code, *self.withheld) else (), 1):
-            if path.is_relative_to(home):
-                return f"code/{number}/{path.relative_to(home).as_posix()}"
+        A hidden Python file, or one in a hidden folder, does not count: it is more likely to hold settings and keys.
+        """
+        folders = (*self._plugin_folders, Path.cwd())
+        base = next((folder for folder in folders if file.is_relative_to(folder)), Path(file.anchor))
+        return file.suffix == ".py" and not any(part.startswith(".") for part in file.relative_to(base).parts)
+
+    def _choose_place(self, path: Path) -> str:
+        """Choose the path within the archive for a local file or folder."""
+        if path.is_relative_to(Path.cwd()) and Path.cwd().name:
+            parts = path.relative_to(Path.cwd()).parts
+            if parts and parts[0] not in _RESERVED_NAMES:
+                return "/".join(parts)
+        if path in (*self.code, *self.withheld):
+            # A plug-in finds its helpers relative to its own folder, so that folder keeps its structure.
+            for number, folder in enumerate(self._plugin_folders, 1):
+                if path.is_relative_to(folder):
+                    return f"code/{number}/{path.relative_to(folder).as_posix()}"
         if place := self._beside_its_importer(path):
             return place
         is_free = f"inputs/{path.name}" not in self.places.values()
         return f"inputs/{path.name}" if is_free else f"inputs/{len(self.places)}/{path.name}"
 
     def _beside_its_importer(self, file: Path) -> str | None:
-        """The place for a module from outside the project. A plug-in can import whatever lies in its own folder."""
-        plugin_place = self.places.get(str(self._readers.get(file)))
+        """The path in the archive for a module from outside the project: beside the plug-in that imports it.
+
+        A plug-in can import whatever lies in its own folder. Returns None for another file, or if that path is taken.
+        """
+        plugin_place = self.places.get(str(self._plugin_by_file.get(file)))
         if file.suffix != ".py" or not plugin_place or not (import_root := _import_root(file)):
             return None
         place = Path(plugin_place).parent / file.relative_to(import_root)
-        is_taken = place.as_posix() in self.places.values() or file.relative_to(import_root).parts[0] in _TAKEN
+        is_taken = place.as_posix() in self.places.values() or file.relative_to(import_root).parts[0] in _RESERVED_NAMES
         return None if is_taken else place.as_posix()
 
 
 def _import_root(module: Path) -> Path | None:
-    """The nearest folder above the module that is on Python's path, as the loaded plug-ins have left that."""
+    """The nearest folder above a module that is on `sys.path`, which includes the folders that plug-ins have added."""
     folders = {Path(folder).resolve() for folder in sys.path}
     return next((parent for parent in module.parents if parent in folders), None)
 
 
 def _local_bases(models: list[Path], study: Study) -> dict[Path, Path]:
-    given_a_base = {Path(model.adapter) for model in study.models.values() if model.adapter}
-    adapters = [folder for folder in models if folder not in given_a_base and is_adapter_alone(folder)]
+    """For each of these folders that holds only an adapter, the folder of its base model, if that is local."""
+    with_named_base = {Path(model.adapter) for model in study.models.values() if model.adapter}
+    adapters = [folder for folder in models if folder not in with_named_base and is_adapter_alone(folder)]
     bases = {adapter: read_card(adapter)["base"] for adapter in adapters}
     return {adapter: Path(base).resolve() for adapter, base in bases.items() if base and Path(base).is_dir()}
 
@@ -96,7 +130,7 @@ def _data_paths(study: Study) -> list[Path]:
 
 
 def _local_paths(study: Study) -> list[Path]:
-    """Dumping a config passes each of its local paths through the context."""
+    """Every local path that a config names. Dumping a config passes each such path to the `context` function."""
     paths: dict[Path, None] = {}
 
     def note(path: str) -> str:
@@ -107,8 +141,8 @@ def _local_paths(study: Study) -> list[Path]:
     return list(paths)
 
 
-def _readers(finished: FinishedJobs) -> dict[Path, Path | None]:
-    """Each file that a plug-in has read, with the first such plug-in. An installed one has no path."""
+def _files_read_by_plugins(finished: FinishedJobs) -> dict[Path, Path | None]:
+    """Map each file that a plug-in has read to the first plug-in that did, or to None if that one is installed."""
     readers: dict[Path, Path | None] = {}
     for job in finished.select():
         plugin = Path(job.provenance.read_from[0]).absolute() if job.provenance.read_from else None

@@ -13,33 +13,37 @@ from attriflow.cache.provenance import Spec
 from attriflow.errors import AttriflowError
 from attriflow.files import portable, write_text
 from attriflow.methods.registry import CONTROLS
-from attriflow.results.archive.layout import CONFIG, Layout
+from attriflow.results.archive.layout import CONFIG, ArchiveLayout, ExportOptions
 from attriflow.results.archive.scrubbing import Scrubber
-from attriflow.results.archive.wishes import ExportOptions
 from attriflow.results.unpacking import require_within_limits
 from attriflow.study.config.study import Study
 
 
 @dataclass
-class Project:
-    """Writes that part, and notes what it could not."""
+class ProjectWriter:
+    """Copies a study's config, plug-ins and data into an archive's `folder`, and lists what it left out or altered.
+
+    The lists name files by their paths within the archive. The README and the notes to the author are made from them.
+    """
 
     folder: Path
-    layout: Layout
+    layout: ArchiveLayout
     scrubber: Scrubber
-    wishes: ExportOptions
+    options: ExportOptions
     lacking: list[str] = field(default_factory=list)
-    """The places of the inputs that a reader must bring."""
+    """The inputs that are not in the archive, and that a reader must bring."""
     copied: list[str] = field(default_factory=list)
+    """The plug-ins, modules and further files that were copied into the archive."""
     altered: list[str] = field(default_factory=list)
-    with_paths: list[str] = field(default_factory=list)
-    """The copied files that find another by its whole path on this machine."""
-    with_blanks: list[str] = field(default_factory=list)
+    """The files in which a name, a path or a secret was replaced."""
+    with_absolute_paths: list[str] = field(default_factory=list)
+    """The copied files that still name an absolute path of this machine."""
+    with_secrets_removed: list[str] = field(default_factory=list)
     """The copied files that held the value of a secret option."""
     lacking_pictures: list[str] = field(default_factory=list)
     """The data sets whose tables name files outside their own folders."""
-    unbought: list[str] = field(default_factory=list)
-    """The references whose rankings a reader would have to pay for."""
+    missing_rankings: list[str] = field(default_factory=list)
+    """The references whose paid GPT rankings are not in the archive, so that a reader would have to buy them again."""
 
     def write(self, study: Study, finished: FinishedJobs) -> None:
         self._write_config(study, finished)
@@ -53,103 +57,129 @@ class Project:
 
     @property
     def secret_places(self) -> list[str]:
-        """The options whose values were taken out."""
+        """Where in the config the options stand whose secret values were taken out."""
         return list(dict.fromkeys(self.scrubber.text(secret.place) for secret in self.scrubber.secrets))
 
     @property
     def moved(self) -> list[str]:
-        """The places of the files that plug-ins read, and that lie elsewhere here than in the project."""
+        """The archive's paths of the files that plug-ins read, and that lie elsewhere there than in the project."""
         return list(map(self._place, self.layout.moved))
 
     @property
     def bases(self) -> dict[str, str]:
-        """By the place of each adapter whose base model is a local folder, the place of that folder."""
+        """For each adapter whose base model is a local folder, where the adapter and that folder lie in the archive."""
         return {self._place(adapter): self._place(base) for adapter, base in self.layout.bases.items()}
 
     def _place(self, path: Path) -> str:
+        """The scrubbed path within the archive of one of the user's files or folders."""
         return self.scrubber.text(self.layout.places[str(path)])
 
     def _write_config(self, study: Study, finished: FinishedJobs) -> None:
+        """Write the scrubbed config, without its store and the controls, and with each model's revision pinned."""
         config = study.model_dump(mode="json", exclude_unset=True, exclude={"tracking"})
-        config["methods"] = [one for one in config["methods"] if (one.get("name") or one["method"]) not in CONTROLS]
+        config["methods"] = [
+            choice for choice in config["methods"] if (choice.get("name") or choice["method"]) not in CONTROLS
+        ]
         for job in finished.select("download_model"):
-            model, weights = config["models"].get(job.provenance.model), job.read("model.json")
+            model = config["models"].get(job.provenance.model)
+            weights = job.read("model.json")
             if model and weights["revision"] and weights["id"] == model["id"]:
                 model["revision"] = weights["revision"]
         for job in finished.select("label"):
             reference = config["datasets"][job.provenance.dataset]["references"][job.provenance.reference]
             words = job.read("rankings.json")["words"] if "rankings.json" in job.provenance.outputs else None
-            self._without_consent(reference, f"{job.provenance.dataset}-{job.provenance.reference}", words)
+            self._make_reference_shareable(reference, f"{job.provenance.dataset}-{job.provenance.reference}", words)
         writer = YAML(typ="safe", pure=True)
-        writer.default_flow_style, writer.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
+        writer.default_flow_style = None
+        writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
         writer.dump(self.scrubber.json(config), self.folder / CONFIG)
-        names = [text for text in _texts(config) if not Path(text).is_absolute()]
-        self.altered += [CONFIG] * any(
-            self.scrubber.text(text) != self.scrubber.without_secrets(text) for text in names
-        )
+        names = [text for text in _strings(config) if not Path(text).is_absolute()]
+        if any(self.scrubber.text(text) != self.scrubber.without_secrets(text) for text in names):
+            self.altered.append(CONFIG)
 
-    def _without_consent(self, reference: Spec, name: str, words: dict[str, list[str]] | None) -> None:
-        """The author's consent to pay for rankings is not the reader's, and an endpoint names a host."""
+    def _make_reference_shareable(self, reference: Spec, name: str, words: dict[str, list[str]] | None) -> None:
+        """Edit a GPT reference's config so that a reader's run buys nothing, and add its rankings if texts go in.
+
+        The author's consent to pay is not the reader's, and an endpoint names a host. `words` has the ranked words of
+        each example, or None if no rankings were bought.
+        """
         reference.pop("submit_batch", None)
         reference.pop("endpoint", None)
-        if words is not None and self.wishes.with_texts:
+        if words is not None and self.options.with_texts:
             reference["path"] = self.scrubber.text(f"./inputs/{name}.jsonl")
-            rows = (json.dumps({"id": key, "words": own}, ensure_ascii=False) + "\n" for key, own in words.items())
+            rows = (
+                json.dumps({"id": key, "words": ranked}, ensure_ascii=False) + "\n" for key, ranked in words.items()
+            )
             write_text(self.folder / reference["path"], "".join(rows))
         elif words is not None:
-            self.unbought.append(self.scrubber.text(name))
+            self.missing_rankings.append(self.scrubber.text(name))
 
     def _copy_code(self, file: Path) -> None:
-        place, text = self._place(file), _text_of(file)
-        if text is None and self.wishes.anonymous:
-            return self.lacking.append(place)
+        """Copy a plug-in or a further file without its secrets. An anonymous archive takes no binary file."""
+        place = self._place(file)
+        text = _read_if_text(file)
+        if text is None and self.options.anonymous:
+            self.lacking.append(place)
+            return
+        self.copied.append(place)
         if text is None:
             _copy(file, self.folder / place)
-        else:
-            scrubbed = self.scrubber.text(text)
-            shared = scrubbed if self.wishes.anonymous else self.scrubber.without_secrets(text)
-            (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / place).write_bytes(shared.encode())
-            self.altered += [place] * (shared != text)
-            self.with_paths += [place] * (shared != scrubbed)
-            self.with_blanks += [place] * (self.scrubber.without_secrets(text) != text)
-        self.copied.append(place)
+            return
+        scrubbed = self.scrubber.text(text)
+        without_secrets = self.scrubber.without_secrets(text)
+        shared = scrubbed if self.options.anonymous else without_secrets
+        (self.folder / place).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / place).write_bytes(shared.encode())
+        if shared != text:
+            self.altered.append(place)
+        if shared != scrubbed:
+            self.with_absolute_paths.append(place)
+        if without_secrets != text:
+            self.with_secrets_removed.append(place)
 
     def _copy_data(self, path: Path) -> None:
-        """Data are never altered, since the numbers would no longer be theirs."""
-        files = list(_files_of(path)) if self.wishes.with_texts else []
+        """Copy a data file or folder if texts go in. Data are never altered, or the results would not be theirs."""
+        files = list(_data_files(path)) if self.options.with_texts else []
         require_within_limits(len(files), sum(file.stat().st_size for file in files), portable(str(path)))
-        for file in files if self.wishes.anonymous else ():
-            if (text := _text_of(file)) is None:
-                files = []  # A spreadsheet or a photo can name its author where we do not look.
-                break
-            require_nameless(f"{file.relative_to(path)} {text}", portable(str(file)), self.scrubber)
+        if self.options.anonymous:
+            for file in files:
+                text = _read_if_text(file)
+                if text is None:
+                    files = []  # A spreadsheet or a photo can name its author where we do not look.
+                    break
+                require_no_name(f"{file.relative_to(path)} {text}", portable(str(file)), self.scrubber)
         for file in files:
             _copy(file, self.folder / self._place(path) / file.relative_to(path))
-        self.lacking += [] if files else [self._place(path)]
+        if not files:
+            self.lacking.append(self._place(path))
 
 
-def require_nameless(text: str, place: str, scrubber: Scrubber) -> None:
+def require_no_name(text: str, place: str, scrubber: Scrubber) -> None:
+    """Refuse to export data that hold one of the author's names. The error calls the data `place`."""
     if name := scrubber.name_in(text):
         raise AttriflowError(f"{place} has '{name}' in it, and data are never altered. Export without --with-texts.")
 
 
-def _files_of(path: Path) -> Iterator[Path]:
+def _data_files(path: Path) -> Iterator[Path]:
     for file in [path] if path.is_file() else sorted(path.rglob("*")):
         is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
         if file.is_file() and not is_hidden and not file.is_relative_to(Path("results").resolve()):
             yield file
 
 
-def _texts(value: object) -> Iterator[str]:
+def _strings(value: object) -> Iterator[str]:
+    """Every string in a JSON value, its keys included."""
     if isinstance(value, str):
         yield value
-    for item in (*value, *value.values()) if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _texts(item)
+    elif isinstance(value, dict):
+        yield from _strings([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
 
 
-def _text_of(file: Path) -> str | None:
-    """None for a file that is not UTF-8 text."""
+def _read_if_text(file: Path) -> str | None:
+    """The content of a file, or None if that is not UTF-8 text."""
     try:
         text = file.read_bytes().decode()
     except UnicodeDecodeError:

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator
 
 from attriflow.results.archive.layout import CONFIG, LOCK
-from attriflow.results.archive.project import Project
+from attriflow.results.archive.project import ProjectWriter
 from attriflow.results.archive.scrubbing import FILL_IN
 from attriflow.results.origins import Origins
 from attriflow.results.unpacking import RECORDED
 
-_TEXT = """\
+_TEMPLATE = """\
 # The study "{name}"
 
 A comparison of attribution methods, made with {release}. Start with `{recorded}/report.html`.
@@ -49,26 +49,37 @@ On other hardware, training does not repeat exactly. `compare` then says which n
 | `*.csv`, `tables/`, `figures/` | The statistics, as tables, as LaTeX and as figures |
 | `origins.json` | Each job's settings, hashes and versions, and a hash of each test example |
 {further}"""
-_TEXTS = "| `texts.parquet`, `runs/**/explain/` | The data sets' texts, and their explanations |\n"
-_WEIGHTS = "| `runs/**/model/` | The trained weights |\n"
+_TEXTS_ROW = "| `texts.parquet`, `runs/**/explain/` | The data sets' texts, and their explanations |\n"
+_WEIGHTS_ROW = "| `runs/**/model/` | The trained weights |\n"
 
 
-def readme(origins: Origins, project: Project, lock: str) -> str:
-    made, name = origins.jobs["aggregate"], origins.config["name"]
-    return _TEXT.format(
+def readme(origins: Origins, project: ProjectWriter, lock: str) -> str:
+    """The text of an archive's README. `lock` is the text of the archive's lock file."""
+    aggregate = origins.jobs["aggregate"]
+    name = origins.config["name"]
+    release = f"attriflow {aggregate.attriflow}"
+    if aggregate.commit:
+        release += f" at commit {aggregate.commit}"
+    further_rows = ""
+    if project.options.with_texts:
+        further_rows += _TEXTS_ROW
+    if project.options.with_weights:
+        further_rows += _WEIGHTS_ROW
+    return _TEMPLATE.format(
         name=name,
-        release=f"attriflow {made.attriflow}" + (f" at commit {made.commit}" if made.commit else ""),
-        python=made.python,
+        release=release,
+        python=aggregate.python,
         recorded=RECORDED,
         lock=LOCK,
         config=CONFIG,
         results=shlex.quote(f"results/{name}"),
-        needs="\n\n".join(_needs(origins, project, lock)),
-        further=_TEXTS * project.wishes.with_texts + _WEIGHTS * project.wishes.with_weights,
+        needs="\n\n".join(_requirements(origins, project, lock)),
+        further=further_rows,
     )
 
 
-def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
+def _requirements(origins: Origins, project: ProjectWriter, lock: str) -> Iterator[str]:
+    """The README's paragraphs on what a reader must bring or change to repeat the study."""
     yield "Models and data sets that have a public source are downloaded."
     if project.lacking:
         yield "These inputs are not in the archive. Put your copies in their places:"
@@ -82,22 +93,25 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
         names = ", ".join(f"`{place}`" for place in project.moved)
         yield f"The plug-ins found these files outside the project. Point their code at the new places: {names}."
     if project.secret_places:
-        files = ", ".join(f"`{place}`" for place in (CONFIG, *project.with_blanks))
+        files = ", ".join(f"`{place}`" for place in (CONFIG, *project.with_secrets_removed))
         yield f"These options held secrets. Put your own in place of each `{FILL_IN}` and its number, in {files}:"
         yield "\n".join(f"- {place}" for place in project.secret_places)
-    if were_set := {name for job in origins.jobs.values() for name, digest in (job.variables or {}).items() if digest}:
-        names = ", ".join(f"`{name}`" for name in sorted(were_set))
+    set_variables: set[str] = set()
+    for job in origins.jobs.values():
+        set_variables |= {name for name, digest in (job.variables or {}).items() if digest}
+    if set_variables:
+        names = ", ".join(f"`{name}`" for name in sorted(set_variables))
         yield f"The plug-ins read environment variables that the author had set. Ask for their values: {names}."
     if project.lacking_pictures:
         names = ", ".join(project.lacking_pictures)
         yield f"Bring also the pictures that the tables of these data sets name outside their folders: {names}."
-    if project.with_paths:
-        names = ", ".join(f"`{place}`" for place in project.with_paths)
+    if project.with_absolute_paths:
+        names = ", ".join(f"`{place}`" for place in project.with_absolute_paths)
         yield f"Point the whole paths in {names} at the files in this folder."
     if project.altered:
         yield "Names, paths or secrets were taken out of some files, so `compare` does not compare their hashes."
-    if project.unbought:
-        names = ", ".join(project.unbought)
+    if project.missing_rankings:
+        names = ", ".join(project.missing_rankings)
         yield f"The GPT rankings ({names}) are not here. To buy them again, set `submit_batch: true`."
     if code := [place for place in project.copied if place.endswith(".py")]:
         yield f"A run executes the author's code, so read it first: {', '.join(f'`{place}`' for place in code)}."
@@ -105,5 +119,5 @@ def _needs(origins: Origins, project: Project, lock: str) -> Iterator[str]:
         (name, version.partition("+")[0]) for job in origins.jobs.values() for name, version in job.packages.items()
     }
     locked = {line.partition(" ")[0].partition("+")[0] for line in lock.splitlines()}
-    if other := sorted(f"{name} {version}" for name, version in used if f"{name}=={version}" not in locked):
-        yield f"Some results were made with other versions than the locked ones: {', '.join(other)}."
+    if unlocked := sorted(f"{name} {version}" for name, version in used if f"{name}=={version}" not in locked):
+        yield f"Some results were made with other versions than the locked ones: {', '.join(unlocked)}."

@@ -1,4 +1,7 @@
-"""The results in an archive. The tables and the report are made anew from what it holds, and so hold nothing more."""
+"""Writing the results into an archive's `recorded/` folder.
+
+The tables and the report are made anew from the archive's scrubbed values, so that they reveal nothing more.
+"""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -18,10 +21,10 @@ from attriflow.metrics.registry import METRICS
 from attriflow.report.content import Content, Sample
 from attriflow.report.exports import read_csv, write_csv
 from attriflow.report.page import write_report
-from attriflow.results.archive.project import require_nameless
+from attriflow.results.archive.layout import ExportOptions
+from attriflow.results.archive.project import require_no_name
 from attriflow.results.archive.scrubbing import Scrubber
-from attriflow.results.archive.values import statistics_of, write_values
-from attriflow.results.archive.wishes import ExportOptions
+from attriflow.results.archive.values import compute_statistics, write_values
 from attriflow.results.origins import Origins
 from attriflow.results.study import TEXTS
 from attriflow.stages import result_files
@@ -31,12 +34,12 @@ from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json")
-"""These have common names among their tokens."""
+"""The tokenizer files that are copied unscrubbed, since they have common names among their tokens."""
 
 
 @dataclass(frozen=True)
-class _Scrubbed(FinishedJob):
-    """A job as the archive's report sees it."""
+class _ScrubbedJob(FinishedJob):
+    """A finished job whose JSON files are scrubbed as they are read, for the archive's report."""
 
     scrubber: Scrubber
 
@@ -45,70 +48,81 @@ class _Scrubbed(FinishedJob):
 
 
 @dataclass
-class Recorded:
-    """Writes them into `folder`."""
+class ResultsWriter:
+    """Writes a study's values, tables, origins and report into `folder`, and on request its texts and weights."""
 
     folder: Path
     settings: SummarySettings
     finished: FinishedJobs
     scrubber: Scrubber
-    wishes: ExportOptions
+    options: ExportOptions
     altered: list[str]
     """The user's files in which a name, a path or a secret was replaced."""
     withheld: set[Path]
-    """The files that plug-ins have read, and that stay out."""
+    """The files that plug-ins have read, and that stay out of the archive."""
 
     def write(self, tables: FinishedJob) -> Origins:
+        """Write all results, and return their origins as they were saved. `tables` is the study's aggregate job."""
         self.folder.mkdir()
         self._write_tables(tables)
-        if self.wishes.with_texts:
+        if self.options.with_texts:
             self._write_texts()
-        for job in self.finished.select("finetune") if self.wishes.with_weights else ():
-            self._copy_weights(job)
+            self._write_explanations()
+        if self.options.with_weights:
+            for job in self.finished.select("finetune"):
+                self._copy_weights(job)
         origins = self._origins(tables)
         origins.save(self.folder)
         self._write_report(origins)
         return origins
 
     def _write_tables(self, tables: FinishedJob) -> None:
-        design, measured = design_of(self.settings, self.finished), measurements(self.settings, self.finished)
-        write_values(self.folder, design, measured, self.scrubber)
-        computed = statistics_of(self.folder).frames()
-        for name in (name for name in tables.provenance.published if name.endswith(".csv")):
+        """Write the values, and compute the statistics from them. The study's other tables are scrubbed copies."""
+        design = design_of(self.settings, self.finished)
+        write_values(self.folder, design, measurements(self.settings, self.finished), self.scrubber)
+        computed = compute_statistics(self.folder).frames()
+        for name in tables.provenance.published:
+            if not name.endswith(".csv"):
+                continue
             if (table := computed.get(name.removesuffix(".csv"))) is not None:
                 write_csv(table, self.folder / name)
             else:
                 write_text(self.folder / name, self.scrubber.text((tables.folder.parent / name).read_text("utf-8")))
 
     def _write_texts(self) -> None:
+        """Write the text and the label of every example of every split into one table."""
         rows = []
         for job in self.finished.select("prepare"):
-            labels, place = (
-                job.read("split.json")["labels"],
-                {"dataset": job.provenance.dataset, "split": job.provenance.split},
-            )
+            labels = job.read("split.json")["labels"]
+            dataset, split = self.scrubber.text(job.provenance.dataset), self.scrubber.text(job.provenance.split)
             for record in job.examples():
-                require_nameless(f"{record.id} {record.text}", f"The example '{record.id}'", self.scrubber)
-                own = {"id": record.id, "label": labels[record.label], "text": record.text}
-                rows.append({name: self.scrubber.text(value) for name, value in place.items()} | own)
+                require_no_name(f"{record.id} {record.text}", f"The example '{record.id}'", self.scrubber)
+                example = {"id": record.id, "label": labels[record.label], "text": record.text}
+                rows.append({"dataset": dataset, "split": split} | example)
         pq.write_table(pa.Table.from_pylist(rows), self.folder / TEXTS, compression="zstd")
+
+    def _write_explanations(self) -> None:
+        """Copy each explain job's files, with their names scrubbed and with no secret in their details."""
         for job in self.finished.select("explain"):
-            (copy := self.folder / self.scrubber.text(job.key)).mkdir(parents=True)
+            copy = self.folder / self.scrubber.text(job.key)
+            copy.mkdir(parents=True)
             explained = pq.read_table(job.folder / result_files.ATTRIBUTIONS)
             for name in ("method", "variant"):
                 scrubbed = self.scrubber.table(explained.select([name]))[name]
                 explained = explained.set_column(explained.column_names.index(name), name, scrubbed)
-            details = [text and self.scrubber.without_secrets(text) for text in explained["details"].to_pylist()]
-            at = explained.column_names.index("details")
-            explained = explained.set_column(at, "details", pa.array(details, pa.string()))
+            details = [
+                self.scrubber.without_secrets(text) if text else text for text in explained["details"].to_pylist()
+            ]
+            index = explained.column_names.index("details")
+            explained = explained.set_column(index, "details", pa.array(details, pa.string()))
             pq.write_table(explained, copy / result_files.ATTRIBUTIONS, compression="zstd")
-            pq.write_table(
-                self.scrubber.table(pq.read_table(job.folder / result_files.VALUES)), copy / result_files.VALUES
-            )
+            values = pq.read_table(job.folder / result_files.VALUES)
+            pq.write_table(self.scrubber.table(values), copy / result_files.VALUES)
 
     def _copy_weights(self, job: FinishedJob) -> None:
         for name in job.provenance.outputs:
-            source, copy = job.folder / name, self.folder / self.scrubber.text(job.key) / name
+            source = job.folder / name
+            copy = self.folder / self.scrubber.text(job.key) / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             if source.suffix in (".json", ".md") and source.name not in _VOCABULARIES:
                 write_text(copy, self.scrubber.text(source.read_text("utf-8")))
@@ -116,52 +130,56 @@ class Recorded:
                 shutil.copyfile(source, copy)
 
     def _origins(self, tables: FinishedJob) -> Origins:
+        """The study's origins, without the paths and hashes that could reveal the author or a secret."""
         origins = Origins.of_study(tables.folder.parent, tables.provenance).model_copy(deep=True)
         for record in origins.jobs.values():
-            record.reused_from = record.reused_from and UNNAMED_SOURCE
-            record.data_files, record.read_from = None, []
+            record.reused_from = UNNAMED_SOURCE if record.reused_from else None
+            record.data_files = None
+            record.read_from = []
             # The hash of a short key would confirm a guess at it.
             record.opened |= {name: WITHHELD for name in record.opened if Path(name).resolve() in self.withheld}
             if record.variables:
-                record.variables = {name: digest and WITHHELD for name, digest in record.variables.items()}
-            if self.wishes.anonymous:
+                record.variables = {name: WITHHELD if digest else None for name, digest in record.variables.items()}
+            if self.options.anonymous:
                 record.commit = None
-            if self.wishes.anonymous or self.scrubber.secrets:
-                self._forget_telling_hashes(record)
+            if self.options.anonymous or self.scrubber.secrets:
+                self._drop_revealing_hashes(record)
         origins.files = {file.name: sha256_file(file) for file in sorted(self.folder.iterdir()) if file.is_file()}
         return self.scrubber.model(origins)
 
-    def _forget_telling_hashes(self, record: Provenance) -> None:
-        """The hash of a file that had a name, a path or a secret in it would confirm a guess at that."""
-        record.portion, record.inputs, record.published = None, {}, {}
+    def _drop_revealing_hashes(self, record: Provenance) -> None:
+        """Drop the hashes of files that held a name, a path or a secret, since such a hash would confirm a guess."""
+        record.portion = None
+        record.inputs = {}
+        record.published = {}
         record.method_code = []
         if record.stage not in ("prepare", "rationales"):
-            record.outputs = {name: one for name, one in record.outputs.items() if name.endswith(".safetensors")}
+            record.outputs = {name: digest for name, digest in record.outputs.items() if name.endswith(".safetensors")}
         altered = {Path(place).name for place in self.altered}
         record.opened = {
-            name: one for name, one in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
+            name: digest for name, digest in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
         }
         has_altered_code = any(name.endswith(".py") for name in altered)
-        if record.stage in ("explain", "evaluate") and self._is_plugins(record) and has_altered_code:
+        if record.stage in ("explain", "evaluate") and self._runs_a_plugin(record) and has_altered_code:
             record.spec.pop("code")
 
-    def _is_plugins(self, record: Provenance) -> bool:
+    def _runs_a_plugin(self, record: Provenance) -> bool:
         entry = METHODS.get(record.spec["method"]) if record.stage == "explain" else METRICS.get(record.spec["metric"])
         return entry.plugin is not None
 
     def _write_report(self, origins: Origins) -> None:
         keys = {key: self.scrubber.text(key) for key in self.finished.by_key}
         jobs = [
-            _Scrubbed(keys[key], job.folder, origins.jobs[keys[key]], self.scrubber)
+            _ScrubbedJob(keys[key], job.folder, origins.jobs[keys[key]], self.scrubber)
             for key, job in self.finished.by_key.items()
         ]
-        samples = samples_of(self.finished, self.settings.study) if self.wishes.with_texts else []
+        samples = samples_of(self.finished, self.settings.study) if self.options.with_texts else []
         content = Content(
             study=self.scrubber.model(self.settings.study.model_copy(update={"tracking": Tracking()})),
             finished=FinishedJobs(jobs),
             tables={file.stem: read_csv(file) for file in self.folder.glob("*.csv")},
             metrics=origins.metrics,
-            samples=list(map(self._renamed, samples)),
+            samples=list(map(self._scrubbed_sample, samples)),
             left_out=list(map(self.scrubber.text, self.settings.left_out)),
             is_rehearsal=self.settings.is_rehearsal,
         )
@@ -169,12 +187,12 @@ class Recorded:
         for picture in self.folder.glob("figures/*.png"):
             picture.unlink()  # The page has them, and the PDFs stay.
 
-    def _renamed(self, sample: Sample) -> Sample:
-        new = self.scrubber.text
+    def _scrubbed_sample(self, sample: Sample) -> Sample:
+        scrub = self.scrubber.text
         return replace(
             sample,
-            dataset=new(sample.dataset),
-            model=new(sample.model),
-            rationales={new(name): words for name, words in sample.rationales.items()},
-            explanations={new(name): explanation for name, explanation in sample.explanations.items()},
+            dataset=scrub(sample.dataset),
+            model=scrub(sample.model),
+            rationales={scrub(name): words for name, words in sample.rationales.items()},
+            explanations={scrub(name): explanation for name, explanation in sample.explanations.items()},
         )

@@ -5,30 +5,66 @@ path is dropped, since it would confirm a guess.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from attriflow.cache.secret_names import is_distinctive
+from attriflow.cache.secret_names import is_distinctive, is_secret
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
-from attriflow.results.archive.secret_options import SecretOption
+from attriflow.study.config.study import Study
 
 M = TypeVar("M", bound=BaseModel)
 _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
-"""The folders of any whole path, up to its last name."""
+"""Matches the folders of an absolute path, up to the path's last name."""
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./:~-]*[\w/]")
-"""Of e-mail or the web. One with a name in it goes whole, since its rest would look clean, and tell as much."""
+"""Matches an e-mail or web address. One with a name in it is removed whole, since the remainder could tell as much."""
 _NO_ADDRESS = "https://withheld.invalid"
 FILL_IN = "FILL-IN"
-"""With a number, it stands for a secret."""
+"""The placeholder for a secret in an archive. Each secret gets its own number, as in `FILL-IN-1`."""
+
+
+@dataclass(frozen=True)
+class SecretOption:
+    """An option of a method or a metric that holds a secret, such as an API key."""
+
+    place: str
+    """Where the option stands in the config, such as `headers.Authorization of my_method`."""
+    name: str
+    """The outermost of the option's keys that marks it as a secret, such as `Authorization`."""
+    value: str
+
+
+def secret_options(study: Study) -> list[SecretOption]:
+    """Find the secrets among the options of a study's methods, variants and metrics, by the options' names."""
+    mappings = [(choice.label, choice.options) for choice in study.methods]
+    mappings += [(choice.label, changes) for choice in study.methods for changes in choice.variants.values()]
+    mappings += [(choice.label, choice.options) for choice in study.metrics]
+    return [secret for label, options in mappings for secret in _secrets_in(options, label, ())]
+
+
+def _secrets_in(value: object, label: str, names: tuple[str, ...]) -> Iterator[SecretOption]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets_in(item, label, (*names, str(name)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets_in(item, label, names)
+    elif value not in (None, "") and not isinstance(value, bool):
+        telling_names = [name for name in names if is_secret(name, value)]
+        if telling_names:
+            yield SecretOption(f"{'.'.join(names)} of {label}", telling_names[0], str(value))
 
 
 class Scrubber:
-    """Each name gets a stand-in of its own, so that what was named apart stays apart."""
+    """Replaces paths, endpoints, secrets and the author's names in texts, JSON values, Pydantic models and tables.
+
+    Each name gets a stand-in of its own, so that things with different names stay apart.
+    """
 
     def __init__(
         self,
@@ -38,49 +74,57 @@ class Scrubber:
         is_anonymous: bool,
         secrets: Sequence[SecretOption] = (),
     ) -> None:
-        """`places` says where each of the user's files and folders lies in the archive. `endpoints` are taken out."""
+        """Prepare the replacements.
+
+        `places` maps each of the user's paths to its path in the archive. `endpoints` are web addresses to take out.
+        The author's `names`, and all absolute paths, are replaced only if `is_anonymous`.
+        """
         self._is_anonymous = is_anonymous
         self._places = {path: f"./{place}" for path, place in places.items()}
-        self._places |= {str(Path.cwd()): "."} if Path.cwd().name else {}
+        if Path.cwd().name:
+            self._places[str(Path.cwd())] = "."
         self._paths = re.compile(f"(?<![\\w.])(?:{_any_of(list(self._places))})(?![\\w.-])")
         self._endpoints = re.compile(_any_of([endpoint.rstrip("/") for endpoint in endpoints]))
         self._stand_ins = {name: f"anonymous{number}" for number, name in enumerate(names, 1)}
-        self._names = _pattern_of(names)
+        self._names = _name_pattern(names)
         self.secrets = secrets
         values = dict.fromkeys(secret.value for secret in secrets)
         self._blanks = {value: f"{FILL_IN}-{number}" for number, value in enumerate(values, 1)}
         self.distinctive_secrets = list(filter(is_distinctive, values))
-        """These are taken out of any text. One like `1234` or `none` goes only where it stands under its name."""
+        """The secrets that are taken out of any text. One like `1234` or `none` goes only from under its own key."""
         self._secret_texts = re.compile(_any_of(self.distinctive_secrets))
 
     def without_secrets(self, text: str) -> str:
+        """The text with a placeholder for each distinctive secret, and with nothing else replaced."""
         return self._secret_texts.sub(lambda match: self._blanks[match[0]], text)
 
     def text(self, text: str) -> str:
-        text = self._paths.sub(lambda found: self._places[found[0]], self.without_secrets(text))
+        """The text without secrets, endpoints and the user's paths; in an anonymous archive, also without names."""
+        text = self._paths.sub(lambda match: self._places[match[0]], self.without_secrets(text))
         text = self._endpoints.sub(_NO_ADDRESS, text)
         if not self._is_anonymous:
             return text
         text = _ADDRESS.sub(self._without_address, text)
         text = _FOLDERS.sub(self._without_folders, text)
-        return self._names.sub(lambda found: self._stand_ins[found[found.lastindex or 0].lower()], text)
+        return self._names.sub(lambda match: self._stand_ins[match[match.lastindex or 0].lower()], text)
 
-    def _without_address(self, found: re.Match[str]) -> str:
-        """A web address stays one, since a config may demand that."""
-        if not self.name_in(found[0]):
-            return found[0]
-        return _NO_ADDRESS if found[0].startswith("http") else "anonymous"
+    def _without_address(self, match: re.Match[str]) -> str:
+        """The replacement for an address with a name in it. A web address stays one, since a config may demand that."""
+        if not self.name_in(match[0]):
+            return match[0]
+        return _NO_ADDRESS if match[0].startswith("http") else "anonymous"
 
-    def _without_folders(self, found: re.Match[str]) -> str:
-        """In `HERE + "/lists/a.txt"`, the folders are the archive's own, and no whole path."""
-        return found[0] if any(found[0] in place for place in self._places.values()) else "./"
+    def _without_folders(self, match: re.Match[str]) -> str:
+        """The replacement for a path's folders: `./`, unless they are the archive's, as in `HERE + "/lists/a.txt"`."""
+        return match[0] if any(match[0] in place for place in self._places.values()) else "./"
 
     def name_in(self, text: str) -> str | None:
-        found = self._names.search(text)
-        return found[0] if found else None
+        """The first of the author's names that occurs in the text, or None."""
+        match = self._names.search(text)
+        return match[0] if match else None
 
     def json(self, value: object, keys: tuple[str, ...] = ()) -> object:
-        """`keys` are those of the mappings that the value lies in."""
+        """A JSON value with its keys and strings scrubbed. `keys` are those under which the value is nested."""
         if isinstance(value, dict):
             return {self.text(key): self.json(item, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
@@ -90,6 +134,7 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def model(self, model: M) -> M:
+        """A scrubbed copy of a Pydantic model, which must still be valid."""
         try:
             return type(model).model_validate(self.json(plain(model.model_dump(exclude_unset=True))))
         except ValidationError as error:
@@ -100,32 +145,35 @@ class Scrubber:
             ) from None
 
     def table(self, table: pa.Table) -> pa.Table:
-        """Its columns of text."""
-        for at, field in enumerate(table.schema):
+        """The table with its text columns scrubbed, and without its schema's metadata."""
+        for index, field in enumerate(table.schema):
             if pa.types.is_dictionary(field.type) or field.type in (pa.string(), pa.large_string()):
-                column = table[at].cast(pa.string()).combine_chunks().dictionary_encode()
+                column = table[index].cast(pa.string()).combine_chunks().dictionary_encode()
                 names = [self.text(name) for name in column.dictionary.to_pylist()]
                 if len(set(names)) < len(names):
                     raise AttriflowError(
                         f"Without paths and names, two values of '{field.name}' are the same. Rename one."
                     )
-                table = table.set_column(at, field.name, pa.array(names, pa.string()).take(column.indices))
+                table = table.set_column(index, field.name, pa.array(names, pa.string()).take(column.indices))
         return table.replace_schema_metadata()
 
 
-def _pattern_of(names: list[str]) -> re.Pattern[str]:
-    """Its last group is the name. A commit counts at any length, and a name like `ada` not within a hash."""
+def _name_pattern(names: list[str]) -> re.Pattern[str]:
+    """A pattern that matches any of the author's names, and has the name as its last matched group.
+
+    A commit matches at any length. A name of hexadecimal digits, such as `ada`, does not match within a hash.
+    """
     commits = [name for name in names if re.fullmatch("[0-9a-f]{7,}", name)]
     like_hashes = [name for name in names if re.fullmatch("[0-9a-f]{,6}", name)]
     words = [name for name in names if name not in (*commits, *like_hashes)]
-    kinds = (
+    alternatives = (
         f"(?<![a-z])({_any_of(words)})(?![a-z])",
         f"(?<![a-z0-9])({_any_of(like_hashes)})(?![a-z0-9])",
         f"(?<![0-9a-f])({_any_of(commits)})[0-9a-f]*",
     )
-    return re.compile("|".join(kinds), re.IGNORECASE)
+    return re.compile("|".join(alternatives), re.IGNORECASE)
 
 
 def _any_of(texts: list[str]) -> str:
-    """The longest first, since one may begin with another."""
+    """A regular expression for any of these texts. The longest comes first, since one may begin with another."""
     return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"

@@ -1,6 +1,11 @@
-"""Checking an archive: its hashes, and whether its tables follow from its per-example values."""
+"""Checking an archive: its hashes, and whether its tables follow from its per-example values.
+
+Of an archive from a release with other statistics, only the means can be checked. The check then also says which
+verdicts today's statistics would change.
+"""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,33 +13,51 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from attriflow.analysis.tables import JUDGED_ROLES, THESE_MODELS_ONLY
+from attriflow.declarations.metric import Metric, declaration
 from attriflow.errors import AttriflowError, first_line
+from attriflow.metrics import quantus_catalogue
+from attriflow.metrics.registry import METRICS
+from attriflow.report.content import listed
 from attriflow.report.exports import read_csv, write_csv
-from attriflow.results.archive.rejudging import under_todays_rules
-from attriflow.results.archive.values import statistics_of
+from attriflow.results.archive.values import ArchivedDesign, compute_statistics
 from attriflow.results.origins import Origins, damaged
 from attriflow.results.unpacking import CRATE, RECORDED, check_hashes, unpack
 from attriflow.study.plan.grid import statistics_code
 
 _TOLERANCE = 1e-8
-"""Another machine may add in another order."""
-_MEANS = ["dataset", "model", "method", "variant", "class", "metric", "mean", "n_examples", "n_seeds"]
+"""How far a recomputed number may be from the stored one, since another machine may add in another order."""
+_MEAN_COLUMNS = ["dataset", "model", "method", "variant", "class", "metric", "mean", "n_examples", "n_seeds"]
 """The columns of `summary.csv` that every release computes alike."""
+_PLACE = ["dataset", "model", "metric"]
+_VERDICTS = {
+    "verdicts": ("against the controls", ["method"], "verdict"),
+    "comparisons": ("as a pair", ["method_a", "method_b", "variant_b"], "better"),
+    "ours": ("ours against a rival", ["against"], "verdict"),
+    "sweeps": ("in a sweep", ["swept", "method", "value"], "verdict"),
+    "claims": ("a paper's claim", ["claim_id", "method", "class"], "verdict"),
+}
+"""For each table with verdicts: what they are about, the further columns that name a row, and the verdict's column."""
 
 
 @dataclass
-class Outcome:
+class Verification:
+    """The outcome of checking an archive whose hashes all match."""
+
     files: int
+    """How many files had their hashes checked."""
     tables: int
+    """How many tables were computed again and compared."""
     faults: dict[str, str]
-    """By table, the first thing in it that does not follow."""
+    """For each table that does not follow from the per-example values, its first difference."""
     other_release: str | None = None
-    """The release that made it, if its statistics differ from today's. Only its means are then checked."""
-    today: list[str] = field(default_factory=list)
-    """In that case, lines on what today's rules would change."""
+    """The release that made the archive, if its statistics differ from today's. Only the means are then checked."""
+    todays_changes: list[str] = field(default_factory=list)
+    """For an archive of such another release, lines that say which verdicts today's statistics would change."""
 
 
-def verify(archive: Path) -> Outcome:
+def verify(archive: Path) -> Verification:
+    """Check a zipped or unpacked archive. Damage raises an error, and tables that do not follow are returned."""
     place = str(archive)
     with tempfile.TemporaryDirectory(prefix="attriflow-") as scratch:
         folder = Path(scratch, "unpacked") if archive.is_file() else archive
@@ -52,32 +75,81 @@ def verify(archive: Path) -> Outcome:
             raise damaged(place, f"its values do not fit together ({first_line(error)})") from None
 
 
-def _check_tables(folder: Path, origins: Origins, n_files: int, scratch: Path) -> Outcome:
-    tables = {f"{name}.csv": table for name, table in statistics_of(folder).frames().items()}
+def _check_tables(folder: Path, origins: Origins, n_files: int, scratch: Path) -> Verification:
+    tables = {f"{name}.csv": table for name, table in compute_statistics(folder).frames().items()}
     for name, table in tables.items():
         write_csv(table, scratch / name)
-    faults = {name: fault for name in tables if (fault := _difference(folder / name, scratch / name))}
-    made = origins.jobs["aggregate"]
-    if not faults or made.spec.get("code") == statistics_code():
-        return Outcome(n_files, len(tables), faults)
-    release = " ".join(filter(None, (made.attriflow, made.commit and made.commit[:7])))
-    if fault := _difference(folder / "summary.csv", scratch / "summary.csv", _MEANS):
-        return Outcome(n_files, 1, {"summary.csv": fault}, release)
-    return Outcome(n_files, 1, {}, release, under_todays_rules(folder, origins))
+    faults = {name: fault for name in tables if (fault := _first_difference(folder / name, scratch / name))}
+    aggregate = origins.jobs["aggregate"]
+    if not faults or aggregate.spec.get("code") == statistics_code():
+        return Verification(n_files, len(tables), faults)
+    release = f"{aggregate.attriflow} {aggregate.commit[:7]}" if aggregate.commit else aggregate.attriflow
+    if fault := _first_difference(folder / "summary.csv", scratch / "summary.csv", _MEAN_COLUMNS):
+        return Verification(n_files, 1, {"summary.csv": fault}, release)
+    return Verification(n_files, 1, {}, release, _under_todays_rules(folder, origins))
 
 
-def _difference(stored: Path, computed: Path, columns: list[str] | None = None) -> str | None:
-    """The first cell of the stored table that differs, in these columns or else in any."""
-    if not stored.is_file():
+def _first_difference(stored_file: Path, computed_file: Path, columns: list[str] | None = None) -> str | None:
+    """Describe the first cell in which a stored table differs from the recomputed one, in `columns` or in any."""
+    if not stored_file.is_file():
         return "it is missing"
-    theirs, ours = (read_csv(path)[columns] if columns else read_csv(path) for path in (stored, computed))
-    if list(theirs) != list(ours) or len(theirs) != len(ours):
+    stored, computed = read_csv(stored_file), read_csv(computed_file)
+    if columns:
+        stored, computed = stored[columns], computed[columns]
+    if list(stored) != list(computed) or len(stored) != len(computed):
         return "it has other columns or rows"
-    for name in ours:
-        is_same = (theirs[name] == ours[name]) | (theirs[name].isna() & ours[name].isna())
-        if pd.api.types.is_numeric_dtype(ours[name]) and pd.api.types.is_numeric_dtype(theirs[name]):
-            is_same |= np.isclose(theirs[name], ours[name], _TOLERANCE, _TOLERANCE)
-        for row in np.flatnonzero(~is_same):
-            found, expected = (table[name].tolist()[row] for table in (theirs, ours))
-            return f"line {row + 2} has {found!r} for '{name}', and the values give {expected!r}"
+    for name in computed:
+        is_same = (stored[name] == computed[name]) | (stored[name].isna() & computed[name].isna())
+        if pd.api.types.is_numeric_dtype(computed[name]) and pd.api.types.is_numeric_dtype(stored[name]):
+            is_same |= np.isclose(stored[name], computed[name], _TOLERANCE, _TOLERANCE)
+        differing_rows = np.flatnonzero(~is_same)
+        if differing_rows.size:
+            row = differing_rows[0]
+            actual, expected = stored[name].tolist()[row], computed[name].tolist()[row]
+            return f"line {row + 2} has {actual!r} for '{name}', and the values give {expected!r}"
     return None
+
+
+def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
+    """Lines that name each verdict that today's statistics would change, and what the archive holds too little for."""
+    archived = ArchivedDesign.read(folder)
+    knows_clusters = "clusters" in archived.design.model_fields_set
+    archived.design.finetuned = sorted({job.model for job in origins.jobs.values() if job.stage == "finetune"})
+    for setting in archived.settings:
+        setting.declared = {name: _with_todays_role(name, metric) for name, metric in setting.declared.items()}
+    today = compute_statistics(folder, archived).frames()
+    changes = [
+        line for name in _VERDICTS for line in _changed_verdicts(name, read_csv(folder / f"{name}.csv"), today[name])
+    ]
+    if changes:
+        lines = [f"Today's rules would change {len(changes):,} of its verdicts:", *(f"  {line}" for line in changes)]
+    else:
+        lines = ["Today's rules would change none of its verdicts."]
+    if models := list(today["verdicts"].query("holds_for == @THESE_MODELS_ONLY")["model"].unique()):
+        reach = f"they hold for {THESE_MODELS_ONLY}"
+        lines.append(f"With fewer than three seeds, wins on {listed(models)} would get no star: {reach}.")
+    if not knows_clusters:
+        lines.append(
+            "A new run may change more. It counts clusters, leaves out copies and texts of the training data, and has "
+            "more controls for images. The archive holds too little to try those."
+        )
+    return lines
+
+
+def _with_todays_role(name: str, stored: Metric) -> Metric:
+    """The archive's declaration of a metric, with today's role if it is a built-in that no longer gives verdicts."""
+    built_in = [metric for family in METRICS.built_in for metric in family.metrics]
+    current = declaration(name, [*built_in, *quantus_catalogue.declared_metrics()])
+    return stored.model_copy(update={"role": current.role}) if current and current.role not in JUDGED_ROLES else stored
+
+
+def _changed_verdicts(name: str, stored: pd.DataFrame, today: pd.DataFrame) -> Iterator[str]:
+    """A line for each verdict of the stored table `name` that differs in today's table."""
+    subject, row_keys, column = _VERDICTS[name]
+    keys = [*_PLACE, *row_keys]
+    old, new = (table[[*keys, column]].astype(object).fillna("") for table in (stored, today))
+    both = old.merge(new, "left", keys, suffixes=("_old", "_new")).fillna("no verdict")
+    for *place, before, after in both.itertuples(index=False):
+        if before and before != after and before != "not tested":
+            named = ", ".join(str(part) for part in place if part not in ("", "main", "all"))
+            yield f"{named} ({subject}): {before} -> {after}"

@@ -6,112 +6,135 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attriflow.cache.copies import counted_by_stage, describe_copies
+from attriflow.cache.differences import ABSENT, changed_values, differences
 from attriflow.cache.hardware import describe_hardware, hardware_as_cause
 from attriflow.cache.opened import WITHHELD
 from attriflow.cache.provenance import Provenance, Spec
-from attriflow.results.comparing.sides import ComparedStudy, Matches, Names
+from attriflow.results.comparing.matching import ComparedStudy, Matches, NameMap
 
 _LONGEST_VALUE = 70
-_NO_SETTINGS = ("name", "tracking", "device", "threads")
-_SAID_ELSEWHERE = ("revision", "path", "name", "swept", "endpoint")
-"""The data say which files, revisions and rankings were read, wherever those lay."""
-_READ = "files that plug-ins read"
+_IGNORED_KEYS = ("name", "tracking", "device", "threads")
+_IGNORED_IN_ENTRIES = ("revision", "path", "name", "swept", "endpoint")
+"""The keys of a data set, model, method, metric or reference whose changes are not listed among the settings.
+
+`data_differences` says whether other files, revisions or rankings were read, wherever those lay.
+"""
+_PLUGIN_FILES = "files that plug-ins read"
 _HARDWARE = {"device", "processor", "cpu_capability", "threads"}
-_ABSENT = object()
 
 
-def settings(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+def setting_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """A line for each pair of names that were matched, and for each key that differs between the two configs."""
     for column, names in matches.by_column().items():
         yield from (f"The {column} '{old}' is compared with '{new}'." for old, new in names.items() if old != new)
-    yield from _changes("", _settings(a, matches.by_column()), _settings(b, {}), a, b)
+    old_config, new_config = _comparable_config(a, matches.by_column()), _comparable_config(b, {})
+    for change in differences(old_config, new_config, old_first=True):
+        if _is_ignored(change.path):
+            continue
+        if change.old is ABSENT:
+            yield f"{change.key}: only in {b.name}"
+        elif change.new is ABSENT:
+            yield f"{change.key}: only in {a.name}"
+        else:
+            yield f"{change.key}: {_short_json(change.old)} -> {_short_json(change.new)}"
 
 
-def _settings(side: ComparedStudy, new_names: dict[str, Names]) -> Spec:
-    """Methods and metrics go by their names, since their order changes nothing."""
-    config = {key: value for key, value in side.config.items() if key not in _NO_SETTINGS}
-    config["metrics"] = {one["name"] or one["metric"]: one for one in config["metrics"]}
-    config["methods"] = {one["name"] or one["method"]: one for one in config["methods"]}
+def _comparable_config(study: ComparedStudy, new_names: dict[str, NameMap]) -> Spec:
+    """The study's config, with methods and metrics keyed by name since their order changes nothing.
+
+    Its data sets, models and methods are renamed by `new_names`.
+    """
+    config = {key: value for key, value in study.config.items() if key not in _IGNORED_KEYS}
+    config["metrics"] = {entry["name"] or entry["metric"]: entry for entry in config["metrics"]}
+    config["methods"] = {entry["name"] or entry["method"]: entry for entry in config["methods"]}
     config["plugins"] = sorted(config["plugins"])
-    for record in side.records("explain"):  # With the defaults that were in force then.
+    for record in study.records("explain"):  # A record has the defaults that were in force when the job ran.
         config["methods"].get(record.method, {})["options"] = record.spec["options"]
     for column, names in new_names.items():
-        config[f"{column}s"] = {names.get(name, name): own for name, own in config[f"{column}s"].items()}
+        config[f"{column}s"] = {names.get(name, name): entry for name, entry in config[f"{column}s"].items()}
     return config
 
 
-def _changes(key: str, old: object, new: object, a: ComparedStudy, b: ComparedStudy) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        is_entry = key.count(".") == 1 or "references" in key.split(".")[-2:-1]
-        for name in (name for name in old | new if not (is_entry and name in _SAID_ELSEWHERE)):
-            yield from _changes(f"{key}.{name}".lstrip("."), old.get(name, _ABSENT), new.get(name, _ABSENT), a, b)
-    elif old is _ABSENT or new is _ABSENT:
-        yield f"{key}: only in {(b if old is _ABSENT else a).name}"
-    elif old != new:
-        yield f"{key}: {_written(old)} -> {_written(new)}"
+def _is_ignored(path: tuple[str, ...]) -> bool:
+    """Whether a config key lies under one of `_IGNORED_IN_ENTRIES`, as `models.bert.revision` does."""
+    for depth, key in enumerate(path):
+        is_in_entry = depth == 2 or (depth > 2 and path[depth - 2] == "references")
+        if is_in_entry and key in _IGNORED_IN_ENTRIES:
+            return True
+    return False
 
 
-def _written(value: object) -> str:
+def _short_json(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE // 2]}...{text[-_LONGEST_VALUE // 2 :]}"
 
 
-def code(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    old, new = _code(a, matches.methods), _code(b, {})
-    by_kind: dict[str, list[str]] = defaultdict(list)
-    for kind, name in (
-        key for key in old if key in new and old[key] != new[key] and WITHHELD not in old[key] | new[key]
-    ):
-        by_kind[kind].append(name)
+def code_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """Lines that name the methods, metrics, stages and files whose hashes differ between two studies."""
+    old, new = _code_hashes(a, matches.methods), _code_hashes(b, {})
+    by_category: dict[str, list[str]] = defaultdict(list)
+    for (category, name), old_hashes in old.items():
+        new_hashes = new.get((category, name), old_hashes)
+        if old_hashes != new_hashes and WITHHELD not in old_hashes | new_hashes:
+            by_category[category].append(name)
     # An anonymous archive lacks the hashes of the files that it has altered, and those of its tables.
-    if all(side.origins.jobs["aggregate"].published for side in (a, b)):
-        for side, keys in ((a, old.keys() - new.keys()), (b, new.keys() - old.keys())):
-            for name in sorted(name for kind, name in keys if kind == _READ):
-                by_kind[f"{_READ}, only in {side.name}"].append(name)
-    yield from (f"{kind}: {', '.join(names)}" for kind, names in by_kind.items())
+    if all(study.origins.jobs["aggregate"].published for study in (a, b)):
+        for study, keys in ((a, old.keys() - new.keys()), (b, new.keys() - old.keys())):
+            for name in sorted(name for category, name in keys if category == _PLUGIN_FILES):
+                by_category[f"{_PLUGIN_FILES}, only in {study.name}"].append(name)
+    yield from (f"{category}: {', '.join(names)}" for category, names in by_category.items())
 
 
-def _code(side: ComparedStudy, methods: Names) -> dict[tuple[str, str], set[object]]:
+def _code_hashes(study: ComparedStudy, methods: NameMap) -> dict[tuple[str, str], set[object]]:
+    """The hashes of code and files that a study's jobs have recorded, by (category, name)."""
     hashes: dict[tuple[str, str], set[object]] = defaultdict(set)
-    for record in side.origins.jobs.values():
+    for record in study.origins.jobs.values():
         if "code" in record.spec:
             hashes[_code_name(record, methods)].add(record.spec["code"])
         for file, digest in record.code_files.items():
             hashes["attriflow's splits and training", file].add(digest)
-        for file, found in record.opened.items():
-            hashes[_READ, Path(file).name].add(found)
+        for file, content_hash in record.opened.items():
+            hashes[_PLUGIN_FILES, Path(file).name].add(content_hash)
     return hashes
 
 
-def _code_name(record: Provenance, methods: Names) -> tuple[str, str]:
-    if record.method or record.metric:
-        return ("methods", methods.get(record.method, record.method)) if record.method else ("metrics", record.metric)
+def _code_name(record: Provenance, methods: NameMap) -> tuple[str, str]:
+    """The category and the name under which a job's code is listed."""
+    if record.method:
+        return "methods", methods.get(record.method, record.method)
+    if record.metric:
+        return "metrics", record.metric
     return "stages", record.stage
 
 
-def data(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    for old, new in matches.datasets.items():
-        yield from _examples(new, a.contents(old), b.contents(new))
-        for what, stage, column in (("split", "prepare", "split"), ("reference", "rationales", "reference")):
-            first, second = (
-                {getattr(one, column): one.digest for one in side.records(stage, dataset=name)}
-                for side, name in ((a, old), (b, new))
-            )
-            changed = [name for name in first if second.get(name, first[name]) != first[name]]
-            # Other test examples have been named already.
-            changed = [name for name in changed if name != "test" or a.contents(old) == b.contents(new)]
-            yield from (f"{new}: the {what} '{name}' has other content." for name in changed)
-    for old, new in matches.models.items():
-        first_files, second_files = _base_weights(a, old), _base_weights(b, new)
-        if first_files and second_files and first_files != second_files:
-            yield f"{new}: the model's files or revision differ."
-        trained, again = _trained(a, old, matches.datasets), _trained(b, new, {})
-        pairs = [(record, again[run]) for run, record in trained.items() if run in again]
-        if other := [(first, second) for first, second in pairs if _weights(first) != _weights(second)]:
-            yield f"{new}: the trained weights differ in {len(other)} of {len(pairs)} runs."
-            yield from (f"{new}: {sentence}" for sentence in hardware_as_cause(other))
+def data_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """Lines that say which examples, splits, references, base models and trained weights differ between two studies."""
+    for old_name, new_name in matches.datasets.items():
+        yield from _dataset_differences(a, b, old_name, new_name)
+    for old_name, new_name in matches.models.items():
+        old_files, new_files = _base_weights(a, old_name), _base_weights(b, new_name)
+        if old_files and new_files and old_files != new_files:
+            yield f"{new_name}: the model's files or revision differ."
+        old_trainings, new_trainings = _trainings(a, old_name, matches.datasets), _trainings(b, new_name, {})
+        pairs = [(record, new_trainings[run]) for run, record in old_trainings.items() if run in new_trainings]
+        differing = [(old, new) for old, new in pairs if _weight_hashes(old) != _weight_hashes(new)]
+        if differing:
+            yield f"{new_name}: the trained weights differ in {len(differing)} of {len(pairs)} runs."
+            yield from (f"{new_name}: {sentence}" for sentence in hardware_as_cause(differing))
 
 
-def _examples(dataset: str, first: set[str], second: set[str]) -> Iterator[str]:
+def _dataset_differences(a: ComparedStudy, b: ComparedStudy, old_name: str, new_name: str) -> Iterator[str]:
+    old_examples, new_examples = a.example_hashes(old_name), b.example_hashes(new_name)
+    yield from _example_differences(new_name, old_examples, new_examples)
+    for stage, coordinate in (("prepare", "split"), ("rationales", "reference")):
+        old = {getattr(record, coordinate): record.digest for record in a.records(stage, dataset=old_name)}
+        new = {getattr(record, coordinate): record.digest for record in b.records(stage, dataset=new_name)}
+        for change in changed_values(old, new):
+            if change.key != "test" or old_examples == new_examples:  # Other test examples have been named already.
+                yield f"{new_name}: the {coordinate} '{change.key}' has other content."
+
+
+def _example_differences(dataset: str, first: set[str], second: set[str]) -> Iterator[str]:
     if not first or not second:
         yield f"{dataset}: the test examples of one study are no longer known, so nothing is paired."
     elif not first & second:
@@ -121,52 +144,64 @@ def _examples(dataset: str, first: set[str], second: set[str]) -> Iterator[str]:
         yield f"{dataset}: of {sizes} test examples, {len(first & second)} are the same, and paired."
 
 
-def _base_weights(side: ComparedStudy, model: str) -> list[object]:
+def _base_weights(study: ComparedStudy, model: str) -> list[object]:
+    """What identifies a model before training: its revision, and the ids or hashes of its files."""
     parts = ("id", "adapter", "checkpoint", "checkpoint_url", "base")
-    return [[one.model_revision, *map(one.spec.get, parts)] for one in side.records("download_model", model=model)]
+    return [
+        [record.model_revision, *map(record.spec.get, parts)] for record in study.records("download_model", model=model)
+    ]
 
 
-def _trained(side: ComparedStudy, model: str, datasets: Names) -> dict[tuple[str, int | None], Provenance]:
-    records = side.records("finetune", model=model)
+def _trainings(study: ComparedStudy, model: str, datasets: NameMap) -> dict[tuple[str, int | None], Provenance]:
+    """The records of a model's trainings by (data set, seed), with the data sets renamed by `datasets`."""
+    records = study.records("finetune", model=model)
     return {(datasets.get(record.dataset, record.dataset), record.seed): record for record in records}
 
 
-def _weights(training: Provenance) -> list[str]:
+def _weight_hashes(training: Provenance) -> list[str]:
     return [sha256 for name, sha256 in training.outputs.items() if name.endswith(".safetensors")]
 
 
-def training_hardware(side: ComparedStudy) -> Iterator[str]:
-    """For a comparison with a table of results, which holds neither weights nor hardware."""
-    if machines := sorted({describe_hardware(record) for record in side.records("finetune")}):
+def training_hardware(study: ComparedStudy) -> Iterator[str]:
+    """Name the hardware on which a study trained its models, as a possible cause of other means.
+
+    This is for a comparison with a table of results, which holds neither weights nor hardware.
+    """
+    if machines := sorted({describe_hardware(record) for record in study.records("finetune")}):
         yield (
-            f"{side.name} trained its models on {'; '.join(machines)}. "
+            f"{study.name} trained its models on {'; '.join(machines)}. "
             "Other hardware is a possible cause of other means, since it trains other weights."
         )
 
 
-def copies(*sides: ComparedStudy) -> Iterator[str]:
-    """The results that were not computed where they lie. Those that both sides have are equal by construction."""
-    for side in sides:
-        yield from (f"{side.name}: {sentence}" for sentence in describe_copies(side.origins.jobs.values()))
-    if len(sides) == 2:
+def copied_results(*studies: ComparedStudy) -> Iterator[str]:
+    """Lines that name the results that a study has copied and not computed, and those that two studies share.
+
+    Shared results are equal by construction, so their agreement shows nothing.
+    """
+    for study in studies:
+        yield from (f"{study.name}: {sentence}" for sentence in describe_copies(study.origins.jobs.values()))
+    if len(studies) == 2:
         # A copy keeps its record's times, however it was made.
-        first, second = ({(job.started, job.seconds): job for job in side.computations()} for side in sides)
+        first, second = ({(job.started, job.seconds): job for job in study.computations()} for study in studies)
         if shared := [job for times, job in second.items() if times in first]:
             yield f"Both have the results of the very same jobs ({counted_by_stage(shared)}), which replicate nothing."
 
 
-def versions(a: ComparedStudy, b: ComparedStudy) -> Iterator[str]:
-    old, new = _versions(a), _versions(b)
-    for name in (name for name in old if name in new and old[name] != new[name]):
-        yield f"{name}: {', '.join(sorted(old[name]))} -> {', '.join(sorted(new[name]))}"
+def version_differences(a: ComparedStudy, b: ComparedStudy) -> Iterator[str]:
+    """A line for each package or piece of hardware that both studies have recorded, and that differs."""
+    for change in changed_values(_versions(a), _versions(b)):
+        yield f"{change.key}: {', '.join(sorted(change.old))} -> {', '.join(sorted(change.new))}"
 
 
-def _versions(side: ComparedStudy) -> dict[str, set[str]]:
-    found = defaultdict(set)
-    for record in side.origins.jobs.values():
-        own = record.model_dump(include={"attriflow", "commit", "python"}) | record.packages
-        own |= record.model_dump(include=_HARDWARE) if record.device else {}
-        for name, version in own.items():
+def _versions(study: ComparedStudy) -> dict[str, set[str]]:
+    """For each package and each piece of hardware, all the versions that the study's jobs have recorded."""
+    versions = defaultdict(set)
+    for record in study.origins.jobs.values():
+        recorded = record.model_dump(include={"attriflow", "commit", "python"}) | record.packages
+        if record.device:
+            recorded |= record.model_dump(include=_HARDWARE)
+        for name, version in recorded.items():
             if version:
-                found[name].add(str(version))
-    return found
+                versions[name].add(str(version))
+    return versions

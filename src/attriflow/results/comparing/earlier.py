@@ -6,31 +6,39 @@ from pathlib import Path
 
 from attriflow.cache.provenance import find_provenance
 from attriflow.errors import AttriflowError
-from attriflow.results.comparing.summary import Comparison
+from attriflow.results.comparing.comparison import Comparison
 from attriflow.results.origins import Origins
 from attriflow.results.study import earlier_folder, load_study
 
-_LINES_A_PART = 8
+_LINES_PER_SECTION = 8
 
 
-def keep(root: Path) -> Path | None:
-    """This comes before any job, whose folder would no longer say what the tables were made from."""
+def keep_earlier_results(root: Path) -> Path | None:
+    """Copy a study's tables and their origins into `earlier/`. Returns the copy, or None if there are no sound tables.
+
+    Call this before any job runs, since the job's folder would then no longer say what the tables were made from.
+    """
     tables = find_provenance(root / "aggregate")
-    if tables is None or (not (folder := earlier_folder(root, tables)).exists() and tables.damage(root / "aggregate")):
+    if tables is None:
         return None
-    if not folder.exists():
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            (copy := Path(scratch, "copy")).mkdir()
-            for name in tables.published:
-                shutil.copyfile(root / name, copy / name)
-            Origins.of_study(root, tables).save(copy)
-            copy.rename(folder)
+    folder = earlier_folder(root, tables)
+    if folder.exists():
+        return folder
+    if tables.damage(root / "aggregate"):
+        return None
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        copy = Path(scratch, "copy")
+        copy.mkdir()
+        for name in tables.published:
+            shutil.copyfile(root / name, copy / name)
+        Origins.of_study(root, tables).save(copy)
+        copy.rename(folder)
     return folder
 
 
-def since(earlier: Path, root: Path) -> str:
-    """A copy that differs in nothing is deleted."""
+def compare_with_earlier(earlier: Path, root: Path) -> str:
+    """Say how the results in `root` differ from their copy in `earlier`, and delete that copy if nothing differs."""
     try:
         comparison = Comparison(load_study(earlier), load_study(root), ("the earlier run", "this run"))
     except AttriflowError as error:
@@ -38,5 +46,9 @@ def since(earlier: Path, root: Path) -> str:
     if comparison.is_same:
         shutil.rmtree(earlier)
         return "The numbers are equal to those that this run has replaced."
-    where = f"The earlier numbers are kept. For all changes: attriflow compare {earlier} {root}"
-    return "\n".join(["This run has replaced earlier results.", *comparison.lines(_LINES_A_PART), where])
+    hint = f"The earlier numbers are kept. For all changes: attriflow compare {earlier} {root}"
+    return "\n".join(["This run has replaced earlier results.", *comparison.lines(_LINES_PER_SECTION), hint])
+
+
+keep = keep_earlier_results  # SHIM
+since = compare_with_earlier  # SHIM

@@ -8,66 +8,70 @@ from attriflow.analysis.concordance import with_ties
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.declarations.metric import headlines
-from attriflow.results.comparing.sides import ComparedStudy, Matches
+from attriflow.results.comparing.matching import ComparedStudy, Matches
 
 _TABLE = ["dataset", "model", "metric"]
 
 
-def prominence(side: ComparedStudy, dataset: str, metric: str) -> int:
-    """The leading metric is 0, and those that are no headline come last."""
-    names = headlines(side.origins.metrics.get(dataset, {}))
+def prominence(study: ComparedStudy, dataset: str, metric: str) -> int:
+    """A metric's rank for sorting lines: 0 for the main metric, then the headline metrics, and all others last."""
+    names = headlines(study.origins.metrics.get(dataset, {}))
     return names.index(metric) if metric in names else len(names)
 
 
-def leaders(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+def leader_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """A line for each data set, model and headline metric on which the two studies have different best methods."""
     old, new = _leaders(a), _leaders(b)
     changes = []
     for (dataset, model, metric), first in old.items():
         place = matches.datasets.get(dataset, ""), matches.models.get(model, ""), metric
         if place in new and sorted(matches.methods.get(name, name) for name in first) != sorted(new[place]):
-            names = (" and ".join(own) or "none, as all are flagged" for own in (first, new[place]))
+            names = (" and ".join(methods) or "none, as all are flagged" for methods in (first, new[place]))
             changes.append((prominence(b, place[0], metric), f"{', '.join(place)}: {' -> '.join(names)}"))
     yield from (line for _, line in sorted(changes))
 
 
-def _leaders(side: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
-    """For each headline metric, the best means that are not flagged. A control can lead, as in the overviews."""
+def _leaders(study: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
+    """The unflagged methods with the best mean, by (data set, model, headline metric). A control can be among them."""
     means = (
-        side.means.query("variant == 'main'").dropna(subset="mean").merge(side.verdicts, "left", [*_TABLE, "method"])
+        study.means.query("variant == 'main'").dropna(subset="mean").merge(study.verdicts, "left", [*_TABLE, "method"])
     )
-    found = {}
+    leaders_by_table = {}
     for (dataset, model, metric), rows in means.groupby(_TABLE):
-        declared = side.origins.metrics.get(dataset, {})
+        declared = study.origins.metrics.get(dataset, {})
         if metric in headlines(declared) and declared[metric].direction in SIGNS:
             are_all_flagged = set(rows["verdict"].dropna()) == {NO_VERDICT}
-            sound = rows[(rows["verdict"] != NO_VERDICT) & (not are_all_flagged)]
+            unflagged = rows[(rows["verdict"] != NO_VERDICT) & (not are_all_flagged)]
             merits = with_ties(
-                dict(zip(sound["method"], SIGNS[declared[metric].direction] * sound["mean"], strict=True))
+                dict(zip(unflagged["method"], SIGNS[declared[metric].direction] * unflagged["mean"], strict=True))
             )
-            found[dataset, model, metric] = [name for name, merit in merits.items() if merit == max(merits.values())]
-    return found
+            leaders_by_table[dataset, model, metric] = [
+                name for name, merit in merits.items() if merit == max(merits.values())
+            ]
+    return leaders_by_table
 
 
-def verdicts(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """Against the controls."""
+def verdict_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """A line for each method whose verdict against the controls differs between the two studies."""
     place = [*_TABLE, "method"]
-    rows = _changed(matches.renamed(a.verdicts), b.verdicts, place)
+    rows = _changed_rows(matches.renamed(a.verdicts), b.verdicts, place)
     reach = b.table("verdicts", [*_TABLE, "holds_for"])
     with_few_seeds = set(reach[reach["holds_for"] == THESE_MODELS_ONLY][_TABLE].itertuples(index=False, name=None))
     for row in sorted(rows.itertuples(), key=lambda row: prominence(b, row.dataset, row.metric)):
-        only = f" (for {THESE_MODELS_ONLY})" if (row.dataset, row.model, row.metric) in with_few_seeds else ""
-        yield f"{row.dataset}, {row.model}, {row.metric}, {row.method}: {row.verdict_a} -> {row.verdict_b}{only}"
+        caveat = f" (for {THESE_MODELS_ONLY})" if (row.dataset, row.model, row.metric) in with_few_seeds else ""
+        yield f"{row.dataset}, {row.model}, {row.metric}, {row.method}: {row.verdict_a} -> {row.verdict_b}{caveat}"
 
 
-def claims(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+def claim_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
+    """A line for each claim of a paper on which the two studies have different verdicts."""
     place = ["claim_id", *_TABLE, "method", "class"]
-    first, second = (side.table("claims", [*place, "verdict"]).astype(object).fillna("") for side in (a, b))
+    first, second = (study.table("claims", [*place, "verdict"]).astype(object).fillna("") for study in (a, b))
     # A claim on generated data has names of its own, which stay.
     first = first.replace({column: names for column, names in matches.by_column().items() if names})
-    for _, row in _changed(first, second, place).iterrows():
+    for _, row in _changed_rows(first, second, place).iterrows():
         yield f"{', '.join(filter(None, row[place]))}: {row['verdict_a']} -> {row['verdict_b']}"
 
 
-def _changed(first: pd.DataFrame, second: pd.DataFrame, place: list[str]) -> pd.DataFrame:
+def _changed_rows(first: pd.DataFrame, second: pd.DataFrame, place: list[str]) -> pd.DataFrame:
     rows = first.astype(str).merge(second.astype(str), on=place, suffixes=("_a", "_b"))
     return rows[rows["verdict_a"] != rows["verdict_b"]]

@@ -1,0 +1,142 @@
+"""The two studies of a comparison, and which of their data sets, models and methods belong together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from attriflow.analysis.tables import Table, split_tables
+from attriflow.cache.provenance import Provenance, Spec
+from attriflow.declarations.metric import SECONDS, Metric, diagnostic
+from attriflow.results.study import StoredStudy
+from attriflow.settings import validate
+from attriflow.study.config.study import Study
+
+NameMap = dict[str, str]
+"""Maps names in the first study of a comparison to the matching names in the second."""
+
+
+class ComparedStudy:
+    """One of the two studies of a comparison, with its means, its verdicts and the records of its jobs."""
+
+    def __init__(self, stored: StoredStudy, name: str) -> None:
+        """`name` is what the comparison's text calls the study, such as `A`."""
+        self.name = name
+        self.origins = stored._origins
+        self._stored = stored
+        self.means = stored.summary.query("`class` == 'all' and metric != @SECONDS.name")
+        self.verdicts = self.table("verdicts", ["dataset", "model", "metric", "method", "verdict"])
+
+    @cached_property
+    def config(self) -> Spec:
+        """The study's config, with today's defaults for the keys that its release lacked. No plug-in is loaded."""
+        study = validate(Study, self.origins.config, f"The config of {self._stored._place}")
+        return study.model_dump(mode="json", context=lambda path: Path(path).name)
+
+    def table(self, name: str, columns: list[str]) -> pd.DataFrame:
+        """These columns of one of the study's CSV tables. The frame is empty if its release had no such table."""
+        rows = self._stored.table(name) if f"{name}.csv" in self.origins.files else pd.DataFrame()
+        return rows.reindex(columns=columns)
+
+    def records(self, stage: str, **coordinates: object) -> list[Provenance]:
+        """The records of the study's jobs of one stage, narrowed by coordinates such as `model="bert"`."""
+        return [record for record in self.origins.jobs.values() if record.is_at(stage=stage, **coordinates)]
+
+    def computations(self) -> list[Provenance]:
+        """The records of the jobs that train, predict, explain or score."""
+        return [record for record in self.origins.jobs.values() if record.seed is not None]
+
+    def names(self, column: str) -> list[str]:
+        """The names of the study's data sets, models or methods, for the column `dataset`, `model` or `method`."""
+        return list(self.means[column].unique())
+
+    def tables(self, dataset: str, model: str) -> dict[str, Table]:
+        """The per-example values on one data set and model, by metric. Times differ in each run, and are left out."""
+        filters = [("dataset", "=", dataset), ("model", "=", model), ("metric", "!=", SECONDS.name)]
+        values = pq.read_table(self._stored._tables_folder() / "metrics.parquet", filters=filters)
+        frame = values.to_pandas(strings_to_categorical=True)
+        declared = {name: self.metric(dataset, name) for name in frame["metric"].unique()}
+        return {table.metric: table for table in split_tables(frame, declared, self._clusters(dataset))}
+
+    def _clusters(self, dataset: str) -> dict[str, int]:
+        """The cluster of each example, by id. Empty if every example stands alone, or the study predates clusters."""
+        rows = self.table("clusters", ["dataset", "example_id", "cluster"])
+        rows = rows[rows["dataset"] == dataset]
+        return dict(zip(rows["example_id"], rows["cluster"], strict=True))
+
+    def metric(self, dataset: str, name: str) -> Metric:
+        """The declaration of a metric. A metric that the study does not declare is taken for a diagnostic."""
+        return self.origins.metrics.get(dataset, {}).get(name) or diagnostic(name, name, "")
+
+    def example_hashes(self, dataset: str) -> set[str]:
+        """The hashes of the contents of a data set's test examples."""
+        return set(self.origins.examples.get(dataset, {}).values())
+
+    def method_identity(self, name: str) -> list[object]:
+        """The implementation and the options of the method with this name, or an empty list if it has no record."""
+        return [[record.spec["method"], record.spec["options"]] for record in self.records("explain", method=name)[:1]]
+
+
+@dataclass
+class Matches:
+    """Which data set, model and method of the second study corresponds to each of the first."""
+
+    datasets: NameMap
+    models: NameMap
+    methods: NameMap
+
+    @classmethod
+    def between(cls, a: ComparedStudy, b: ComparedStudy) -> "Matches":
+        """Match by name first, and then by content: shared test examples, the same weights, or the same options.
+
+        If nothing matches, and each study has a single data set or a single model, those two are matched.
+        """
+
+        def weights(study: ComparedStudy, model: str) -> list[object]:
+            return [record.spec for record in study.records("download_model", model=model)]
+
+        datasets = _matched_names(
+            a.names("dataset"), b.names("dataset"), lambda x, y: bool(a.example_hashes(x) & b.example_hashes(y))
+        )
+        models = _matched_names(a.names("model"), b.names("model"), lambda x, y: weights(a, x) == weights(b, y))
+        methods = _matched_names(
+            a.names("method"), b.names("method"), lambda x, y: a.method_identity(x) == b.method_identity(y) != []
+        )
+        return cls(_or_the_only_pair(datasets, a, b, "dataset"), _or_the_only_pair(models, a, b, "model"), methods)
+
+    def by_column(self) -> dict[str, NameMap]:
+        return {"dataset": self.datasets, "model": self.models, "method": self.methods}
+
+    def renamed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a table of the first study that have a match, under the second study's names."""
+        columns = {name: names for name, names in self.by_column().items() if name in rows}
+        renamed = rows.assign(**{name: rows[name].map(names) for name, names in columns.items()})
+        # Where nothing matches, pandas would make the names a column of floats, which merges with no text.
+        return renamed.dropna(subset=[*columns]).astype(dict.fromkeys(columns, str))
+
+
+def _matched_names(first: list[str], second: list[str], is_same: Callable[[str, str], bool]) -> NameMap:
+    """Match equal names, and then each other name of `first` with the first free name for which `is_same` holds."""
+    names = {name: name for name in first if name in second}
+    for name in first:
+        if name in second:
+            continue
+        for other in second:
+            if other not in names.values() and is_same(name, other):
+                names[name] = other
+                break
+    return names
+
+
+def _or_the_only_pair(names: NameMap, a: ComparedStudy, b: ComparedStudy, column: str) -> NameMap:
+    """Return `names`, or if that is empty and each study has a single name in `column`, match those two.
+
+    A model that replaces one of several is rarely meant as the same, and stays unmatched.
+    """
+    first, second = a.names(column), b.names(column)
+    if not names and len(first) == len(second) == 1:
+        return {first[0]: second[0]}
+    return names
