@@ -29,9 +29,7 @@ from attriflow.study.plan.stage_settings import TrackSettings
 
 _WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 """The config keys that concern the study as a whole, and are left out of a single run's config."""
-_UNDECLARED_METRIC = Metric(
-    name="", label="", direction="higher", description="A plug-in's, or one of Quantus's."
-)
+_UNDECLARED_METRIC = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
 
 
 class MetricPoint(NamedTuple):
@@ -162,9 +160,7 @@ def _method_run(
     explained = finished.select("explain", **coordinates)
     explained_keys = {job.key for job in explained}
     all_evaluated = finished.select("evaluate", dataset=place.dataset, model=place.model, seed=place.seed)
-    evaluated = [
-        job for job in all_evaluated if not explained_keys.isdisjoint(job.provenance.inputs)
-    ]
+    evaluated = [job for job in all_evaluated if not explained_keys.isdisjoint(job.provenance.inputs)]
     values = pa.concat_tables(pq.read_table(job.folder / "values.parquet") for job in explained + evaluated)
     values = values.filter(pc.field("method") == place.method)
     spec = explained[0].provenance.spec
