@@ -17,16 +17,25 @@ from attriflow.declarations.metric import Metric
 from attriflow.report.exports import write_csv
 from attriflow.results.comparing import table
 from attriflow.results.comparing.comparison import Comparison
+from attriflow.results.comparing.matching import ComparedStudy, Matches
+from attriflow.results.comparing.means import compare_means
 from attriflow.results.origins import Origins
 
 SCORE = {"score": Metric(name="score", label="Score", direction="higher", description="")}
 
 
+@pytest.fixture(scope="module")
+def aggregate_record(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aggregate")
+    write_record(folder, stage="aggregate")
+    return read_provenance(folder)
+
+
 @pytest.fixture
-def kept(tmp_path):
+def kept(tmp_path, aggregate_record):
     numbers = count()
 
-    def kept(values, texts=None, seeds=None, dataset="d", ids="r{}", clusters=(), **config):
+    def kept(values, texts=None, seeds=None, dataset="d", ids="r{}", clusters=(), with_verdicts=True, **config):
         """`values` has each method's (seeds, examples), and `texts` says which text each example is."""
         (folder := tmp_path / str(next(numbers))).mkdir()
         rows = [
@@ -37,19 +46,19 @@ def kept(tmp_path):
         (frame := pd.DataFrame(rows, columns=METRIC_COLUMNS)).to_parquet(folder / "metrics.parquet")
         tables = list(split_tables(frame, SCORE))
         write_csv(summarise(tables), folder / "summary.csv")
-        write_csv(against_controls(tables, ["random"]), folder / "verdicts.csv")
-        members = [(dataset, ids.format(at), cluster) for at, cluster in enumerate(clusters)]
-        write_csv(pd.DataFrame(members, columns=["dataset", "example_id", "cluster"]), folder / "clusters.csv")
-        files = hash_outputs(folder)
-        write_record(folder, stage="aggregate")
+        if with_verdicts:
+            write_csv(against_controls(tables, ["random"]), folder / "verdicts.csv")
+        if len(clusters):
+            members = [(dataset, ids.format(at), cluster) for at, cluster in enumerate(clusters)]
+            write_csv(pd.DataFrame(members, columns=["dataset", "example_id", "cluster"]), folder / "clusters.csv")
         texts = range(frame["example_id"].nunique()) if texts is None else texts
         study = {"datasets": {dataset: {"source": "vader_amazon"}}, "models": {"m": {"id": "org/m"}}} | config
         Origins(
             config=study,
-            jobs={"aggregate": read_provenance(folder)},
+            jobs={"aggregate": aggregate_record},
             examples={dataset: {ids.format(at): f"text {text}" for at, text in enumerate(texts)}},
             metrics={dataset: SCORE},
-            files=files,
+            files=hash_outputs(folder),
         ).save(folder)
         return attriflow.load_study(folder)
 
@@ -58,6 +67,12 @@ def kept(tmp_path):
 
 def noise(seed, shape=(1, 40)):
     return np.random.default_rng(seed).normal(size=shape)
+
+
+def means(first, second):
+    """A comparison's means, without the cost of its other parts."""
+    a, b = ComparedStudy(first, "A"), ComparedStudy(second, "B")
+    return compare_means(a, b, Matches.between(a, b))
 
 
 def said(comparison):
@@ -91,7 +106,7 @@ def test_noise_is_measured_over_clusters_even_if_only_one_study_knows_them(kept)
         kept({"a": before + by_cluster[clusters]}, ids="{:03}", clusters=clusters),
     )
     for pair in ((old, new), (new, old)):
-        assert Comparison(*pair).means["p_value"][0] == pytest.approx(stats.ttest_1samp(by_cluster, 0).pvalue)
+        assert means(*pair)["p_value"][0] == pytest.approx(stats.ttest_1samp(by_cluster, 0).pvalue)
 
 
 def test_without_a_shared_example_it_says_so_and_does_not_pair_equal_ids(kept):
@@ -118,10 +133,11 @@ def test_other_seeds_of_the_same_study_seldom_seem_to_move(kept):
             kept(
                 dict(zip("abcdef", by_example + rng.normal(size=(6, 5, 1)) + rng.normal(size=(6, 5, 20)), strict=True)),
                 seeds=seeds,
+                with_verdicts=False,
             )
             for seeds in (range(5), range(5, 10))
         )
-        alarms += (Comparison(first, second).means["change"] == "moved").any()
+        alarms += (means(first, second)["change"] == "moved").any()
     assert alarms <= 4
 
 
@@ -179,9 +195,10 @@ def agreement(a, b, tmp_path):
 def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_path):
     noise = np.random.default_rng(0).normal(size=(2, 1, 60))
     values = {"random": noise[0], "=ours": noise[1] + 2}
+    first = kept(values)
 
     def against(change=0, **settings):
-        return agreement(kept(values), kept(values | {"=ours": values["=ours"] + change}, **settings), tmp_path)
+        return agreement(first, kept(values | {"=ours": values["=ours"] + change}, **settings), tmp_path)
 
     assert against()[1] == "The two agree: all 2 means are equal; the verdicts are the same."
     assert against(0.01)[1].startswith("The two agree: 1 of the 2 means differ, within their intervals;")
@@ -189,15 +206,15 @@ def test_a_table_of_results_tells_equal_close_and_other_runs_apart(kept, tmp_pat
     assert outcome == "The two do not agree: 1 of the 2 means are too far apart."
     assert parts["Verdicts against the controls"] == ["d, m, score, =ours: beats -> unclear"]
     assert against(texts=range(1, 61))[1] == "The two do not agree: they rest on other examples."
-    ours = table.results_table(kept(values))
+    ours = table.results_table(first)
     for edit in ({"verdict": "worse"}, {"verdict": "unclear"}, {"robustness": "weakens"}, {"n_seeds": 5}):
         assert "do not agree" in table.agreement(ours.assign(**edit), ours)[1]
     assert table.agreement(ours.assign(model_id="other"), ours)[1] == "The two do not agree: they explain other models."
     rounded = table.agreement(ours.round(2).replace("beats", "unclear"), ours)[1]
     assert rounded.startswith("The two agree only in part") and "1 of the verdicts differ" in rounded
-    parts, outcome, *_ = agreement(kept(values | {"more": noise[1]}), kept(values), tmp_path)
+    parts, outcome, *_ = agreement(kept(values | {"more": noise[1]}), first, tmp_path)
     assert parts["Only in A"] == ["d, m, score, more"] and outcome.startswith("The two agree only in part")
-    assert "only controls in common" in agreement(kept(values), kept({"random": noise[0]}), tmp_path)[1]
+    assert "only controls in common" in agreement(first, kept({"random": noise[0]}), tmp_path)[1]
 
 
 @pytest.mark.parametrize(
