@@ -2,14 +2,19 @@
 
 import os
 import shlex
+import shutil
 import socket
+import sqlite3
 import sys
 from collections.abc import Iterator
+from contextlib import closing, suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from attriflow.errors import AttriflowError
+from attriflow.files import atomic_path
 from attriflow.study.config.store_address import SQLITE, embedded_uri, without_password
 from attriflow.tracking import database
 
@@ -17,13 +22,26 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+_CACHE_FOLDER = Path(__file__).with_name("__pycache__")
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
 
 def open_existing(uri: str | None) -> str:
-    """The address of the store that a command is to read: the given one, else the environment's or the embedded one."""
+    """Return the address of the store that a command is to read, after checking that the store is there.
+
+    The address is `uri`, else MLFLOW_TRACKING_URI, else that of results/mlflow.db. An SQLite store that has moved is
+    pointed at its artifacts again.
+    """
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri(Path("results"))
     if problem := unreachable(uri):
         raise AttriflowError(f"{problem} Start it, or give another --tracking-uri.")
-    if file := database.file_of(uri):
+    if file := database.sqlite_path(uri):
         if not file.exists():
             raise AttriflowError(
                 f"There is no MLflow store at {uri}. Run this beside results/, or give --tracking-uri."
@@ -33,7 +51,11 @@ def open_existing(uri: str | None) -> str:
 
 
 def unreachable(uri: str) -> str | None:
-    """Why a server does not answer, found in seconds. MLflow's own retries take minutes."""
+    """Say why an MLflow server does not answer, or return None if it does.
+
+    This check takes seconds, where MLflow's own retries take minutes. A local store, or a server behind a proxy, is not
+    checked.
+    """
     from urllib.request import getproxies, proxy_bypass
 
     parts = urlsplit(uri)
@@ -47,20 +69,18 @@ def unreachable(uri: str) -> str | None:
 
 
 def for_mlflow(uri: str) -> str:
-    """SQLAlchemy cuts a path at `?`, and has no escape for it. From the working directory, the path has none."""
-    here = f"{SQLITE}{Path.cwd()}/"
-    return uri.replace(here, SQLITE) if "?" in here else uri
+    """The store's address in a form that MLflow can open: relative, if the working directory's path has a `?` in it.
+
+    SQLAlchemy cuts a path at `?`, and has no escape for it.
+    """
+    working_directory = f"{SQLITE}{Path.cwd()}/"
+    return uri.replace(working_directory, SQLITE) if "?" in working_directory else uri
 
 
 def client(uri: str) -> "MlflowClient":
-    for name, value in (
-        ("DISABLE_TELEMETRY", "true"),
-        ("HTTP_REQUEST_MAX_RETRIES", "1"),
-        ("HTTP_REQUEST_TIMEOUT", "20"),
-    ):
-        os.environ.setdefault(f"MLFLOW_{name}", value)
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    """An MLflow client for this store. It is quiet, sends no telemetry, and soon gives up on a silent server."""
+    for name, value in _MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     import mlflow
 
     uri = for_mlflow(uri)
@@ -68,7 +88,51 @@ def client(uri: str) -> "MlflowClient":
     return mlflow.MlflowClient(uri)
 
 
+def create_database(path: Path) -> None:
+    """Create an empty SQLite store. It appears whole, so that a kill leaves no half-migrated store.
+
+    MLflow builds a store by running all its migrations, which takes seconds. So an empty store is kept for each
+    version of MLflow, among Python's own cached files, and copied from there.
+    """
+    template = _CACHE_FOLDER / f"empty-mlflow-{version('mlflow')}.db"
+    if _is_sound_database(template):
+        _copy_whole(template, path)
+        return
+    _migrate_new_database(path)
+    with suppress(AttriflowError):  # The package may be read-only.
+        _copy_whole(path, template)
+
+
+def _migrate_new_database(path: Path) -> None:
+    """Let MLflow build a store with no experiment in it, under another name until the migrations are done."""
+    scratch = path.with_name(f".new.{path.name}")
+    for leftover in path.parent.glob(f"{scratch.name}*"):
+        leftover.unlink()
+    client(f"{SQLITE}{scratch}").search_experiments()
+    # MLflow's default experiment names this project's folder. MLflow adds it again to whichever store it opens.
+    with closing(sqlite3.connect(scratch, isolation_level=None)) as connection:
+        connection.execute("DELETE FROM experiments")
+        connection.execute("VACUUM")
+    _copy_whole(scratch, path)
+    scratch.unlink()
+
+
+def _is_sound_database(file: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1&mode=ro", uri=True)) as connection:
+            connection.execute("SELECT version_num FROM alembic_version")
+            return bool(connection.execute("PRAGMA quick_check").fetchone() == ("ok",))
+    except sqlite3.Error:
+        return False
+
+
+def _copy_whole(source: Path, target: Path) -> None:
+    with atomic_path(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
 def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
+    """Yield the active runs of an MLflow experiment, page after page."""
     token = None
     while True:
         page = client.search_runs([experiment_id], max_results=1000, page_token=token)
@@ -78,6 +142,7 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
 
 
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:
+    """The line at the end of a run that tells the user how to see the study in MLflow, or that it is not there yet."""
     if not is_synced:
         return f"MLflow: {without_password(uri)} does not have this study yet. The next run syncs it."
     if uri.startswith("http"):
