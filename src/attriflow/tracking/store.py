@@ -2,19 +2,14 @@
 
 import os
 import shlex
-import shutil
 import socket
-import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from attriflow.errors import AttriflowError
-from attriflow.files import atomic_path
 from attriflow.study.config.store_address import SQLITE, embedded_uri, without_password
 from attriflow.tracking import database
 
@@ -22,7 +17,6 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-_CACHE_FOLDER = Path(__file__).with_name("__pycache__")
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -86,49 +80,6 @@ def client(uri: str) -> "MlflowClient":
     uri = for_mlflow(uri)
     mlflow.set_tracking_uri(uri)  # A server's artifact addresses are resolved against this global.
     return mlflow.MlflowClient(uri)
-
-
-def create_database(path: Path) -> None:
-    """Create an empty SQLite store. It appears whole, so that a kill leaves no half-migrated store.
-
-    MLflow builds a store by running all its migrations, which takes seconds. So an empty store is kept for each
-    version of MLflow, among Python's own cached files, and copied from there.
-    """
-    template = _CACHE_FOLDER / f"empty-mlflow-{version('mlflow')}.db"
-    if _is_sound_database(template):
-        _copy_whole(template, path)
-        return
-    _migrate_new_database(path)
-    with suppress(AttriflowError):  # The package may be read-only.
-        _copy_whole(path, template)
-
-
-def _migrate_new_database(path: Path) -> None:
-    """Let MLflow build a store with no experiment in it, under another name until the migrations are done."""
-    scratch = path.with_name(f".new.{path.name}")
-    for leftover in path.parent.glob(f"{scratch.name}*"):
-        leftover.unlink()
-    client(f"{SQLITE}{scratch}").search_experiments()
-    # MLflow's default experiment names this project's folder. MLflow adds it again to whichever store it opens.
-    with closing(sqlite3.connect(scratch, isolation_level=None)) as connection:
-        connection.execute("DELETE FROM experiments")
-        connection.execute("VACUUM")
-    _copy_whole(scratch, path)
-    scratch.unlink()
-
-
-def _is_sound_database(file: Path) -> bool:
-    try:
-        with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1&mode=ro", uri=True)) as connection:
-            connection.execute("SELECT version_num FROM alembic_version")
-            return bool(connection.execute("PRAGMA quick_check").fetchone() == ("ok",))
-    except sqlite3.Error:
-        return False
-
-
-def _copy_whole(source: Path, target: Path) -> None:
-    with atomic_path(target) as scratch:
-        shutil.copyfile(source, scratch)
 
 
 def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:

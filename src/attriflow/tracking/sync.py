@@ -20,7 +20,7 @@ from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.cache.provenance import FORMAT_VERSION, PROVENANCE_FILE
 from attriflow.errors import AttriflowError, first_line
 from attriflow.files import canonical_json, write_json
-from attriflow.study.config.store_address import tracking_uri, without_password
+from attriflow.study.config.store_address import SQLITE, tracking_uri, without_password
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.tracking import database, store
 from attriflow.tracking.runs import TrackedRun, tracked_runs
@@ -49,13 +49,24 @@ def sync(
         # Two processes that migrate a fresh SQLite store at once can break it for good.
         with FileLock(f"{file}.lock") if file else nullcontext():
             if file and not file.exists():
-                store.create_database(file)
+                _create_database(file)
             return _Experiment(store.client(uri), settings.study.name, file).sync(runs, progress)
     except Exception as error:
         cause = first_line(error).replace(uri, without_password(uri))
         is_damaged = file and any(sign in cause for sign in ("not a database", "malformed"))
         remedy = f" Move the damaged {file} aside, and a new store is made." if is_damaged else ""
         raise AttriflowError(f"MLflow at {without_password(uri)} failed ({cause}).{remedy}") from None
+
+
+def _create_database(path: Path) -> None:
+    """Create an empty SQLite store, under another name at first, so that a kill leaves no half-migrated store."""
+    scratch = path.with_name(f".new.{path.name}")
+    for leftover in path.parent.glob(f"{scratch.name}*"):
+        leftover.unlink()
+    store.client(f"{SQLITE}{scratch}").search_experiments()
+    shutil.copyfile(scratch, scratch.with_suffix(".whole"))
+    scratch.with_suffix(".whole").replace(path)
+    scratch.unlink()
 
 
 def metric_name(name: str) -> str:
