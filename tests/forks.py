@@ -30,7 +30,7 @@ _run_process, _execv = subprocess.run, os.execv
 
 def run(command, cwd=None, env=None):
     """Do what `subprocess.run(command, capture_output=True, text=True)` does, in a fork if the command allows it."""
-    if not os.environ.get(ADDRESS) or not _python_arguments(command):
+    if not _can_fork(command, env):
         return _run_process(command, cwd=cwd, env=env, capture_output=True, text=True)
     with tempfile.TemporaryFile("a+") as stdout, tempfile.TemporaryFile("a+") as stderr:
         status = _request(command, cwd, env, [stdout.fileno(), stderr.fileno()])
@@ -54,6 +54,12 @@ class Server:
         with self._process:
             self._process.kill()
         shutil.rmtree(self.address.parent, ignore_errors=True)
+
+
+def _can_fork(command, env):
+    """The server's interpreter has started already, so a command with another import path needs a new one."""
+    has_same_path = (env or os.environ).get("PYTHONPATH") == os.environ.get("PYTHONPATH")
+    return bool(os.environ.get(ADDRESS) and _python_arguments(command) and has_same_path)
 
 
 def _python_arguments(command):
@@ -151,7 +157,7 @@ def _exec_in_place(program, command):
 
 def _run_in_fork(command, *arguments, **options):
     """Stands for `subprocess.run`, by which `attriflow rerun` starts Snakemake."""
-    if arguments or options.keys() - {"cwd", "env"} or not _python_arguments(command):
+    if arguments or options.keys() - {"cwd", "env"} or not _can_fork(command, options.get("env")):
         return _run_process(command, *arguments, **options)
     return subprocess.CompletedProcess(command, _request(command, options.get("cwd"), options.get("env"), [1, 2]))
 

@@ -1,51 +1,123 @@
-"""What the tests' two servers load before they fork, so that no command and no job repeats it."""
+"""What the tests' two servers do once before they fork, so that no command and no job repeats it.
 
+Commands fork from the server in forks.py. Jobs fork from attriflow's own server, which imports this module.
+"""
+
+import gc
+import io
 import os
 import sys
+import tempfile
+import traceback
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
 TESTS = Path(__file__).parent
-_FOR_JOBS = "ATTRIFLOW_TEST_PRELOAD"
-_COMMAND_LIBRARIES = ("snakemake.cli", "snakemake.api", "snakemake.workflow", "mlflow.store.tracking.sqlalchemy_store")
-_JOB_LIBRARIES = (
-    "timm",
-    "mlflow.store.tracking.sqlalchemy_store",
-    *(f"transformers.models.{name}.modeling_{name}" for name in ("llama", "bert")),
-)
+_IS_JOB_SERVER = "ATTRIFLOW_TEST_JOB_SERVER"
+_COMMAND_LIBRARIES = "snakemake.api snakemake.workflow smart_open yte rocrate.rocrate pyarrow.acero".split()
+_JOB_LIBRARIES = [
+    *"timm pyarrow.acero scipy.cluster.hierarchy".split(),
+    *(f"transformers.models.{family}.modeling_{family}" for family in ("llama", "bert")),
+]
 
 
 def job_server():
-    """Start attriflow's own fork server, and have it import this module, which then calls `for_jobs`."""
+    """Start attriflow's fork server, which calls `for_jobs` as it imports this module."""
     from attriflow.run import fork_server
 
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
-    with mock.patch.dict(os.environ, {"PYTHONPATH": path, _FOR_JOBS: "1"}):
+    with mock.patch.dict(os.environ, {"PYTHONPATH": path, _IS_JOB_SERVER: "1"}):
         return fork_server.Server([*fork_server.LIBRARIES, __name__], 1)
 
 
 def for_commands():
-    for name in _COMMAND_LIBRARIES:
-        import_module(name)
-    _import_package("cli", "commands", "run")
+    _import_all(_COMMAND_LIBRARIES, ("cli", "commands", "run", "results"))
+    _take_steps(_read_code_and_versions, _prepare_snakemake, _prepare_mlflow)
 
 
 def for_jobs():
     sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
-    for name in _JOB_LIBRARIES:
-        import_module(name)
-    _import_package("stages")
+    _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
+    _take_steps(_read_code_and_versions, _prepare_transformers, _prepare_report, _prepare_mlflow)
 
 
-def _import_package(*parts):
-    """Import each of attriflow's modules whose name, below the package, starts with one of these."""
-    package = Path(import_module("attriflow").__file__).parent
-    for file in sorted(package.rglob("[!_]*.py")):
-        name = ".".join(file.relative_to(package).with_suffix("").parts)
-        if name.startswith(parts):
-            import_module(f"attriflow.{name}")
+def _import_all(libraries, packages):
+    """Import these libraries, and each module in these packages of attriflow."""
+    root = Path(import_module("attriflow").__file__).parent
+    modules = [".".join(file.relative_to(root).with_suffix("").parts) for file in sorted(root.rglob("[!_]*.py"))]
+    for name in [*libraries, *(f"attriflow.{module}" for module in modules if module.startswith(packages))]:
+        with suppress(Exception):  # The test that needs the module will report it.
+            import_module(name)
 
 
-if os.environ.pop(_FOR_JOBS, None):
+def _take_steps(*steps):
+    """A step that fails makes the tests slower and not wrong, so it is shown and the server goes on."""
+    for step in steps:
+        try:
+            step()
+        except Exception:
+            traceback.print_exc()
+    gc.collect()
+
+
+def _read_code_and_versions():
+    """Hash attriflow's code, look up the libraries' versions, and ask git for the commit."""
+    from attriflow.cache import code_hashes, provenance
+
+    code_hashes.package_hash("")
+    commit = provenance.software()["commit"]
+    mock.patch.object(provenance, "_commit", lambda: commit).start()
+
+
+def _prepare_snakemake():
+    import configargparse
+    from snakemake import cli
+
+    cli.get_argument_parser()  # It searches the installed packages for plug-ins, once a process.
+    # Snakemake has no subcommands, and ConfigArgParse searches all its options for one, once for each option.
+    if hasattr(configargparse.ArgumentParser, "_find_subcommand_index"):
+        configargparse.ArgumentParser._find_subcommand_index = lambda parser, arguments: None
+
+
+def _prepare_transformers():
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+    get_checkpoint_conversion_mapping("llama")  # The first call compiles over a thousand patterns.
+
+
+def _prepare_report():
+    """Compile the templates, and draw a figure, which loads the fonts and the writers."""
+    import matplotlib
+    from fontTools.subset import Options
+    from matplotlib.figure import Figure
+
+    from attriflow.views.display import templates
+
+    for name in templates().list_templates(["html"]):
+        templates().get_template(name)
+    # A PDF places each glyph itself. Cutting down the font's layout tables would take most of a figure's time.
+    Options._drop_tables_default += ["GSUB", "GPOS", "GDEF", "MATH", "kern"]
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        figure = Figure()
+        figure.add_subplot().plot([0, 1])
+        for file_format in ("pdf", "png"):
+            figure.savefig(io.BytesIO(), format=file_format)
+
+
+def _prepare_mlflow():
+    """Migrate one empty database as attriflow does, and give each new store a copy of it."""
+    from attriflow.tracking import store, sync
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
+        sync._create_database(file := Path(folder, "mlflow.db"))
+        empty = file.read_bytes()
+        client = store.client(f"sqlite:///{file}")
+        client.log_param(client.create_run("0").info.run_id, "name", "value")
+        client.search_runs(["0"])
+    mock.patch.object(sync, "_create_database", lambda path: path.write_bytes(empty)).start()
+
+
+if os.environ.pop(_IS_JOB_SERVER, None):
     for_jobs()
