@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -14,6 +15,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# For xdist's workers and the tests' subprocesses: glibc then keeps freed memory, and need not fault it in again.
+os.environ.setdefault("GLIBC_TUNABLES", f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}")
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+TESTS = Path(__file__).parent
 
 # `make test-quick` leaves these out: whole studies, simulations, and sweeps over every method or model.
 SLOW = (
@@ -34,10 +39,35 @@ def start_servers(config):
         config.add_cleanup(server.close)
 
 
+def is_slow(path):
+    return path.is_relative_to(TESTS) and path.relative_to(TESTS).as_posix().startswith(SLOW)
+
+
+def is_quick_run(config):
+    return config.getoption("markexpr").startswith("not slow")
+
+
 def pytest_configure(config):
     """xdist's workers share their controller's servers, which import while the workers collect."""
-    if config.getoption("numprocesses", None) and "not slow" not in config.getoption("markexpr"):
+    if config.getoption("numprocesses", None) and not is_quick_run(config):
         start_servers(config)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A quick run does not even import the slow files. None leaves the choice to pytest."""
+    return True if is_quick_run(config) and is_slow(collection_path) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """Imports make millions of lasting objects, which the garbage collector would go through again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+        gc.set_threshold(20_000)
 
 
 def pytest_collection_finish(session):
@@ -46,7 +76,7 @@ def pytest_collection_finish(session):
 
 
 def pytest_itemcollected(item):
-    if item.path.relative_to(Path(__file__).parent).as_posix().startswith(SLOW):
+    if is_slow(item.path):
         item.add_marker("slow")
 
 

@@ -110,6 +110,8 @@ def _answer(connection):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    os.setpgid(0, 0)
+    threading.Thread(target=_die_with_test, args=[connection], daemon=True).start()
     os.execv, subprocess.run = _exec_in_place, _run_in_fork
     atexit._clear()  # The server's own clean-up.
     status = _run_python(words)
@@ -119,6 +121,13 @@ def _answer(connection):
         with suppress(OSError, ValueError):
             stream.flush()
     connection.sendall(bytes([status]))
+
+
+def _die_with_test(connection):
+    """End this fork and its jobs once the test hangs up, as it does on Ctrl-C."""
+    with suppress(OSError):
+        connection.recv(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _run_python(words):

@@ -3,13 +3,12 @@
 Commands fork from the server in forks.py. Jobs fork from attriflow's own server, which imports this module.
 """
 
-import gc
 import io
 import os
 import sys
 import tempfile
 import traceback
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -18,8 +17,8 @@ TESTS = Path(__file__).parent
 _IS_JOB_SERVER = "ATTRIFLOW_TEST_JOB_SERVER"
 _COMMAND_LIBRARIES = "snakemake.api snakemake.workflow smart_open yte rocrate.rocrate pyarrow.acero".split()
 _JOB_LIBRARIES = [
-    *"timm pyarrow.acero scipy.cluster.hierarchy".split(),
-    *(f"transformers.models.{family}.modeling_{family}" for family in ("llama", "bert")),
+    *"timm pyarrow.acero scipy.cluster.hierarchy peft.utils.transformers_weight_conversion".split(),
+    *(f"transformers.models.{family}.modeling_{family}" for family in ("llama", "bert", "t5", "qwen3", "mistral")),
 ]
 
 
@@ -34,7 +33,7 @@ def job_server():
 
 def for_commands():
     _import_all(_COMMAND_LIBRARIES, ("cli", "commands", "run", "results"))
-    _take_steps(_read_code_and_versions, _prepare_snakemake, _prepare_mlflow)
+    _take_steps(_read_code_and_versions, _prepare_snakemake, _prepare_report, _prepare_mlflow)
 
 
 def for_jobs():
@@ -59,14 +58,13 @@ def _take_steps(*steps):
             step()
         except Exception:
             traceback.print_exc()
-    gc.collect()
 
 
 def _read_code_and_versions():
     """Hash attriflow's code, look up the libraries' versions, and ask git for the commit."""
     from attriflow.cache import code_hashes, provenance
 
-    code_hashes.package_hash("")
+    code_hashes.code_files("cli")
     commit = provenance.software()["commit"]
     mock.patch.object(provenance, "_commit", lambda: commit).start()
 
@@ -110,7 +108,7 @@ def _prepare_mlflow():
     """Migrate one empty database as attriflow does, and give each new store a copy of it."""
     from attriflow.tracking import store, sync
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ), redirect_stderr(io.StringIO()):
         sync._create_database(file := Path(folder, "mlflow.db"))
         empty = file.read_bytes()
         client = store.client(f"sqlite:///{file}")

@@ -21,7 +21,7 @@ from attriflow.cache.provenance import read_provenance
 from attriflow.cli import main
 from attriflow.commands import launch
 from attriflow.commands.check import check
-from attriflow.files import sha256_file, write_json
+from attriflow.files import read_json, sha256_file, write_json
 from attriflow.methods.registry import METHODS
 from attriflow.run import fork_server
 from attriflow.stages.result_files import ATTRIBUTION_SCHEMA
@@ -183,7 +183,7 @@ def test_jobs_share_out_the_gpus_and_all_explain_the_one_predicted_class(tmp_pat
     folder, cuda = study.results / "runs/d/llama/seed-0", {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"}
     study.run("--", "results/study/runs/d/llama/seed-0/predict", **cuda)
     # As if every example were a tie that the prediction job had settled the other way.
-    flipped = {name: 1 - own for name, own in json.loads((folder / "predict/predictions.json").read_text()).items()}
+    flipped = {name: 1 - predicted for name, predicted in read_json(folder / "predict/predictions.json").items()}
     write_json(folder / "predict/predictions.json", flipped)
     outlines = pd.read_parquet(folder / "predict/outlines.parquet")
     outlines["target"] = outlines["predicted"] = 1 - outlines["predicted"]
@@ -221,8 +221,8 @@ def test_launch_checks_every_study_first_and_never_trains_beside_slurm(
     Study.small(tmp_path, models).command()
     (tmp_path / "other.yaml").write_text((tmp_path / "study.yaml").read_text().replace("data.csv", "absent.csv"))
     started = []
-    monkeypatch.setattr(launch.slurm, "has_slurm", lambda: True)
-    monkeypatch.setattr(launch.slurm, "refusal", lambda request: None)
+    monkeypatch.setattr(launch.slurm_cli, "has_slurm", lambda: True)
+    monkeypatch.setattr(launch.slurm_cli, "refusal", lambda request: None)
     monkeypatch.setattr(launch, "run_study", lambda config, passed, rehearse: started.append(passed) or 1)
     assert main(["launch", "study.yaml", "other.yaml", *options]) == 2 and started == []
     assert main(["launch", "study.yaml", "study.yaml", *options]) == 1
@@ -246,8 +246,8 @@ def test_cluster_yaml_places_each_job_and_changes_the_profile_without_losing_its
     options = "--workflow-profile slurm --executor local --cores 1 -n --quiet host --set-resources predict:mem_mb=5"
     output = Study.small(tmp_path, models).attriflow("run", "study.yaml", *options.split())
     asked = {
-        rule: set(own.split(", "))
-        for rule, own in re.findall(r"^ *rule (\w+):.*?resources: (.*?)$", output, re.M | re.S)
+        rule: set(resources.split(", "))
+        for rule, resources in re.findall(r"^ *rule (\w+):.*?resources: (.*?)$", output, re.M | re.S)
     }
     assert {"gpu=1", "runtime=45", "mem_mb=48000", "slurm_partition=big", "slurm_account=7"} <= asked["finetune"]
     assert not {"gpu=1", "slurm_partition=big", "mem_mb=48000"} & asked["explain_without_model"]
@@ -265,5 +265,5 @@ def test_ranked_words_lose_their_punctuation_with_their_texts(tmp_path, models):
     rows = pd.read_csv(tmp_path / "data.csv")
     rows.assign(text=rows["text"] + ". Don't buy half-price!", why="Don't; half-price").to_csv(tmp_path / "data.csv")
     study.run("--", "results/study/references/d/rationale")
-    found = json.loads((study.results / "references/d/rationale/reference.json").read_text())["rationales"]
-    assert [one["ranked"] for one in found.values()] == [["dont", "half", "price"]] * 6
+    rationales = read_json(study.results / "references/d/rationale/reference.json")["rationales"]
+    assert [rationale["ranked"] for rationale in rationales.values()] == [["dont", "half", "price"]] * 6

@@ -25,7 +25,7 @@ def test_a_study_explains_answers_beyond_the_first_window_and_warns_of_other_cut
         "device": "cpu",
     }
     study = Study(tmp_path, config)
-    _, output = study.run()
+    _, output = study.run("--", "results/study/report")
     assert "4 of the 4 contexts do not fit the model. They are searched in overlapping windows" in output
     assert "on similarity: 4 of the 4 inputs do not fit" in output and "on answer: 4 of the 4 inputs" not in output
     explained = attriflow.load_study(study.results).explanations(dataset="answer", method="omenn")

@@ -1,8 +1,8 @@
 """A rule that the user adds to the workflow is judged and run as Snakemake does it without attriflow."""
 
-import subprocess
 import sys
 
+import forks
 import pytest
 from studies import ROOT, Study
 
@@ -20,7 +20,7 @@ APPEND = "cat {input} >> {output}"
 def run_mine(study, command, succeeds=True):
     (study.folder / "Snakefile").write_text(SNAKEFILE.format(root=ROOT, command=command))
     snakemake = [sys.executable, "-P", "-m", "snakemake", "mine", "--cores", "1", "--configfile", "study.yaml"]
-    done = subprocess.run(snakemake, cwd=study.folder, capture_output=True, text=True)
+    done = forks.run(snakemake, cwd=study.folder)
     assert (done.returncode == 0) == succeeds, done.stderr
     return done.stderr
 

@@ -72,8 +72,10 @@ def test_a_killed_run_finishes_with_the_numbers_of_a_clean_one_sharded_or_not(st
         time.sleep(0.7)
         os.killpg(process.pid, signal.SIGKILL)
     assert not (killed.results / "report.html").exists()
-    # Two jobs run without the warm server, so that its forks are compared with jobs that import for themselves.
-    killed.run("--until", "explain", ATTRIFLOW_WARM="0")
+    killed.run("--", "results/study/runs/d/llama/seed-0/predict")
+    # One job runs without the fork server, so that a fork's numbers are compared with those of a fresh process.
+    shutil.rmtree(killed.results / (cold := "runs/d/llama/seed-0/explain/omenn/0"), ignore_errors=True)
+    assert killed.run("--", f"results/study/{cold}", ATTRIFLOW_WARM="0")[0] == {cold}
     killed.run("--", "results/study/aggregate")
     pd.testing.assert_frame_equal(killed.metrics(), study.metrics(), check_exact=True)
     assert not list(killed.results.glob(".scratch/*")) and not list(killed.results.rglob("*.partial.*"))

@@ -23,14 +23,14 @@ def test_the_test_split_has_each_text_once_with_its_cluster_and_its_rationale(tm
     listed = [json.dumps({"id": f"{row['id']}-0", "words": [row["why"]]}) for row in reviews]
     (tmp_path / "listed.jsonl").write_text("\n".join(listed))
 
-    study.run()
+    study.run("--", "results/study/report")
 
     clusters = json.loads((study.results / "data/d/test/clusters.json").read_text())
     authors = {row["id"]: row["author"] for row in rows}
     assert len(clusters) == 12 and len({(authors[name], cluster) for name, cluster in clusters.items()}) == 4
     assert set(clusters.values()) == {0, 1, 2, 3}
     rationales = json.loads((study.results / "references/d/listed/reference.json").read_text())["rationales"]
-    assert {name.split("-")[0]: one["ranked"] for name, one in rationales.items()} == {
+    assert {name.split("-")[0]: rationale["ranked"] for name, rationale in rationales.items()} == {
         row["id"]: [row["why"]] for row in reviews
     }
     assert "48 that are copies of another example" in study.pages()

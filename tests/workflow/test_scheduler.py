@@ -1,12 +1,13 @@
 """Snakemake's scheduler rests while its jobs run."""
 
-import subprocess
 import sys
 import time
 
+import forks
+
 JOBS = 20
 SNAKEFILE = f"""
-from attriflow.workflow.internals import keep_one_timer
+from attriflow.run.snakemake_patches import keep_one_timer
 
 keep_one_timer()
 
@@ -23,8 +24,6 @@ def test_it_wakes_once_a_job_and_once_a_second_and_outlasts_a_rate_limit(tmp_pat
     (tmp_path / "Snakefile").write_text(SNAKEFILE)
     options = ["--cores=1", "--scheduler=greedy", "--max-jobs-per-timespan=3/1s", "--verbose"]
     start = time.monotonic()
-    run = subprocess.run(
-        [sys.executable, "-m", "snakemake", *options], cwd=tmp_path, capture_output=True, text=True, timeout=120
-    )
+    run = forks.run([sys.executable, "-m", "snakemake", *options], cwd=tmp_path)
     assert len(list(tmp_path.glob("*.done"))) == JOBS, run.stderr
     assert JOBS <= (run.stdout + run.stderr).count("Ready jobs") <= JOBS + 2 + time.monotonic() - start

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from hashlib import sha256
 
+import forks
 import pandas as pd
 import pytest
 import tiny
@@ -200,9 +201,7 @@ def test_unpacked_elsewhere_it_runs_and_compares_as_equal(study, archive, tmp_pa
         shutil.copy(study.folder / name, tmp_path / name)
     shutil.copytree(study.folder.parent / "base", tmp_path / "inputs/base")
     for command in ("run study.yaml --cores 2 -- results/study/aggregate", "verify .", "compare . results/study"):
-        done = subprocess.run(
-            [sys.executable, "-m", "attriflow", *command.split()], cwd=tmp_path, capture_output=True, text=True
-        )
+        done = forks.run([sys.executable, "-m", "attriflow", *command.split()], cwd=tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr
     assert "The numbers are equal" in done.stdout and "No difference in: settings; code; data" in done.stdout, (
         done.stdout

@@ -21,9 +21,7 @@ HOSTILE = "=x <script>alert(1)</script> 5%_$a$"
 def study(tmp_path_factory, models):
     folder = tmp_path_factory.mktemp("whole") / "a folder's name"
     folder.mkdir()
-    # Under the name that an earlier release's tutorial gave it, which a built-in has now.
-    plugin = doc_example("docs/tutorial.md", "python", "register_method").replace("gradient_size", "gradient_norm")
-    (folder / "plugin.py").write_text(plugin)
+    (folder / "plugin.py").write_text(doc_example("docs/tutorial.md", "python", "register_method"))
     (folder / "metric.py").write_text(doc_example("docs/extending.md", "python", "register_metric"))
     paper = {"gradient_checkpointing": True, "accumulation": 2, "batch_size": 8, "learning_rate": 0.01}
     labels = [HOSTILE, "positive"]
@@ -52,7 +50,7 @@ def study(tmp_path_factory, models):
         "path": "hostile.csv",
     }
     pd.read_csv(folder / "data.csv").assign(text=lambda rows: rows["text"] + " <script>").to_csv(folder / "hostile.csv")
-    study.config["methods"] += [{"method": name, "datasets": ["e"]} for name in ("gradient_norm", "slalom_eff")]
+    study.config["methods"] += [{"method": name, "datasets": ["e"]} for name in ("gradient_size", "slalom_eff")]
     study.config["metrics"] += [{"metric": name, "datasets": ["e"]} for name in ("top_word_drop", "removal_error")]
     study.config["models"] = {
         **{
@@ -67,7 +65,9 @@ def study(tmp_path_factory, models):
         "bert": {"id": str(tiny.text_folder(models, "bert")), "datasets": ["e"]},
         "resnet": {"id": str(tiny.image_folder(models, "resnet")), "datasets": ["birds"], "finetune": {"epochs": 2}},
     }
+    study.starts_python = True
     study.output = study.run()[1]
+    study.starts_python = False
     return study
 
 
@@ -107,7 +107,7 @@ def test_the_terminal_ends_with_the_ranking_and_where_to_look(study):
 
 def test_users_text_stays_text_and_the_plug_in_stands_beside_the_rest(study):
     page = study.pages()
-    assert "<script" not in page and "&lt;script&gt;" in page and "<td>gradient_norm</td>" in page
+    assert "<script" not in page and "&lt;script&gt;" in page and "<td>gradient_size</td>" in page
     assert f",'{HOSTILE}," in (study.results / "summary.csv").read_text()
     assert (
         r"=x \textless{}script\textgreater{}alert(1)\textless{}/script\textgreater{} 5\%\_\$a\$"
@@ -156,9 +156,12 @@ def test_a_second_run_does_nothing_and_an_edited_plug_in_reruns_only_its_jobs(st
     assert study.run()[0] == set()
     original = (study.folder / "plugin.py").read_text()
     (study.folder / "plugin.py").write_text(original + "EDITED = True\n")
-    planned = study.waiting() - {"aggregate", "report", "tracking"}
+    waiting, in_dry_run, checked = study.waiting(), study.dry_run(), study.attriflow("check", "study.yaml")
     (study.folder / "plugin.py").write_text(original)
-    assert len(planned) == 4 and all("gradient_norm" in key for key in planned)
+    # Other tests ask only the planner, so this one shows that Snakemake and `check` agree with it.
+    assert in_dry_run == waiting and f"; {len(waiting)} are still to run" in checked
+    planned = waiting - {"aggregate", "report", "tracking"}
+    assert len(planned) == 4 and all("gradient_size" in key for key in planned)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
