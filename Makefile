@@ -29,6 +29,9 @@ papers: $(INSTALLED)
 rehearse: $(INSTALLED)
 	@$(BIN)/attriflow launch $(or $(CONFIG),$(PAPERS)) --rehearse $(ARGS)
 
+# Many images forbid bytecode files. Each of the tests' processes would then compile attriflow again.
+test test-quick: export PYTHONDONTWRITEBYTECODE :=
+
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
