@@ -5,10 +5,11 @@ Commands fork from the server in forks.py. Jobs fork from attriflow's own server
 
 import io
 import os
+import sqlite3
 import sys
 import tempfile
 import traceback
-from contextlib import redirect_stderr, suppress
+from contextlib import closing, redirect_stderr, suppress
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -39,7 +40,7 @@ def for_commands():
 def for_jobs():
     sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
     _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
-    _take_steps(_read_code_and_versions, _prepare_transformers, _prepare_report, _prepare_mlflow)
+    _take_steps(_read_code_and_versions, _prepare_models, _prepare_report, _prepare_mlflow)
 
 
 def _import_all(libraries, packages):
@@ -79,25 +80,24 @@ def _prepare_snakemake():
         configargparse.ArgumentParser._find_subcommand_index = lambda parser, arguments: None
 
 
-def _prepare_transformers():
+def _prepare_models():
+    from threadpoolctl import threadpool_info
     from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
+    threadpool_info()  # It resolves the path of each shared library, once a process.
     get_checkpoint_conversion_mapping("llama")  # The first call compiles over a thousand patterns.
 
 
 def _prepare_report():
     """Compile the templates, and draw a figure, which loads the fonts and the writers."""
-    import matplotlib
-    from fontTools.subset import Options
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     from attriflow.views.display import templates
 
     for name in templates().list_templates(["html"]):
         templates().get_template(name)
-    # A PDF places each glyph itself. Cutting down the font's layout tables would take most of a figure's time.
-    Options._drop_tables_default += ["GSUB", "GPOS", "GDEF", "MATH", "kern"]
-    with matplotlib.rc_context({"pdf.fonttype": 42}):
+    with rc_context({"pdf.fonttype": 42}):
         figure = Figure()
         figure.add_subplot().plot([0, 1])
         for file_format in ("pdf", "png"):
@@ -105,16 +105,32 @@ def _prepare_report():
 
 
 def _prepare_mlflow():
-    """Migrate one empty database as attriflow does, and give each new store a copy of it."""
-    from attriflow.tracking import store, sync
+    """Migrate one empty database, and give each new store a copy. The study in test_launch.py migrates its store."""
+    from mlflow import MlflowClient
+    from mlflow.store.db import utils
+    from sqlalchemy import Engine, event
 
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ), redirect_stderr(io.StringIO()):
-        sync._create_database(file := Path(folder, "mlflow.db"))
-        empty = file.read_bytes()
-        client = store.client(f"sqlite:///{file}")
-        client.log_param(client.create_run("0").info.run_id, "name", "value")
-        client.search_runs(["0"])
-    mock.patch.object(sync, "_create_database", lambda path: path.write_bytes(empty)).start()
+    # MLflow commits ten times for each run, and no test needs a store that outlasts a power cut.
+    event.listen(Engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
+    empty, migrate = sqlite3.connect(":memory:", check_same_thread=False), utils._initialize_tables
+
+    def copy_or_migrate(engine):
+        with closing(engine.raw_connection()) as connection:
+            is_new = not connection.execute("SELECT * FROM sqlite_master").fetchall()
+            if is_new:
+                empty.backup(connection.driver_connection)
+        if not is_new:
+            migrate(engine)
+
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
+        engine = utils.create_sqlalchemy_engine(uri := f"sqlite:///{folder}/mlflow.db")
+        migrate(engine)
+        with closing(engine.raw_connection()) as connection:
+            connection.driver_connection.backup(empty)
+        # The first use of a store sets up SQLAlchemy's mappers.
+        client = MlflowClient(uri)
+        client.set_terminated(client.create_run(client.create_experiment("first", folder)).info.run_id)
+    utils._initialize_tables = copy_or_migrate
 
 
 if os.environ.pop(_IS_JOB_SERVER, None):
