@@ -39,7 +39,8 @@ def serving(service):
     service.requests = []
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         service.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # `shutdown` waits for the next poll, which by default is half a second away.
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield service
         finally:

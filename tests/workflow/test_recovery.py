@@ -49,7 +49,7 @@ def relay(port, server_port, creations=math.inf):
         do_POST = do_PUT = do_GET
 
     with ThreadingHTTPServer(("127.0.0.1", port), Relay) as listener:
-        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield
         finally:
