@@ -28,12 +28,12 @@ ADDRESS = "ATTRIFLOW_TEST_SOCKET"
 _run_process, _execv = subprocess.run, os.execv
 
 
-def run(command, cwd=None, env=None):
+def run(command, cwd=None, env=None, timeout=None):
     """Do what `subprocess.run(command, capture_output=True, text=True)` does, in a fork if the command allows it."""
     if not _can_fork(command, env):
-        return _run_process(command, cwd=cwd, env=env, capture_output=True, text=True)
+        return _run_process(command, cwd=cwd, env=env, timeout=timeout, capture_output=True, text=True)
     with tempfile.TemporaryFile("a+") as stdout, tempfile.TemporaryFile("a+") as stderr:
-        status = _request(command, cwd, env, [stdout.fileno(), stderr.fileno()])
+        status = _request(command, cwd, env, [stdout.fileno(), stderr.fileno()], timeout)
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
@@ -69,13 +69,14 @@ def _python_arguments(command):
     return words if program == sys.executable and words[:1] in (["-m"], ["-c"]) else None
 
 
-def _request(command, cwd, env, outputs):
+def _request(command, cwd, env, outputs, timeout=None):
     """Have the server run the command, which writes to the two descriptors in `outputs`. Returns the exit status."""
     request = [_python_arguments(command), str(Path(cwd or ".").absolute()), dict(env or os.environ)]
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(os.environ[ADDRESS])
         socket.send_fds(connection, [b"\0"], outputs)
         connection.sendall(json.dumps(request).encode() + b"\n")
+        connection.settimeout(timeout)
         status = connection.recv(1)
     assert status, f"{command} was killed, or ended by os._exit"
     return status[0]

@@ -24,6 +24,6 @@ def test_it_wakes_once_a_job_and_once_a_second_and_outlasts_a_rate_limit(tmp_pat
     (tmp_path / "Snakefile").write_text(SNAKEFILE)
     options = ["--cores=1", "--scheduler=greedy", "--max-jobs-per-timespan=3/1s", "--verbose"]
     start = time.monotonic()
-    run = forks.run([sys.executable, "-m", "snakemake", *options], cwd=tmp_path)
+    run = forks.run([sys.executable, "-m", "snakemake", *options], cwd=tmp_path, timeout=120)
     assert len(list(tmp_path.glob("*.done"))) == JOBS, run.stderr
     assert JOBS <= (run.stdout + run.stderr).count("Ready jobs") <= JOBS + 2 + time.monotonic() - start
