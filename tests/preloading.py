@@ -10,7 +10,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import closing, redirect_stderr, suppress
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from unittest import mock
 
@@ -34,13 +34,15 @@ def job_server():
 
 def for_commands():
     _import_all(_COMMAND_LIBRARIES, ("cli", "commands", "run", "results"))
-    _take_steps(_read_code_and_versions, _prepare_snakemake, _prepare_report, _prepare_mlflow)
+    _take_steps(
+        _read_code_and_versions, _index_installed_packages, _prepare_snakemake, _prepare_report, _prepare_mlflow
+    )
 
 
 def for_jobs():
     sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
     _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
-    _take_steps(_read_code_and_versions, _prepare_models, _prepare_report, _prepare_mlflow)
+    _take_steps(_read_code_and_versions, _index_installed_packages, _prepare_models, _prepare_report, _prepare_mlflow)
 
 
 def _import_all(libraries, packages):
@@ -68,6 +70,18 @@ def _read_code_and_versions():
     code_hashes.code_files("cli")
     commit = provenance.software()["commit"]
     mock.patch.object(provenance, "_commit", lambda: commit).start()
+
+
+def _index_installed_packages():
+    """Find the package behind each module, which looks at every installed file. Planning a plug-in asks for it."""
+    search, searched_folders = metadata.packages_distributions, set(sys.path)
+    installed = search()
+
+    def search_added_folders():
+        with mock.patch.object(sys, "path", [folder for folder in sys.path if folder not in searched_folders]):
+            return search() | installed
+
+    metadata.packages_distributions = search_added_folders
 
 
 def _prepare_snakemake():

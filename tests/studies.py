@@ -40,7 +40,7 @@ from attriflow.study.plan.grid import build_plan
 
 plan = build_plan(load_config(Path("study.yaml")))
 state = state_of(plan)
-for key in [job.key for job in plan.upstream("tracking") if job.key not in state.current]:
+for key in [job.key for job in plan.upstream("tracking") if state.must_run(job.key)]:
     print("waiting:", key)
 """
 
