@@ -28,12 +28,12 @@ ADDRESS = "ATTRIFLOW_TEST_SOCKET"
 _run_process, _execv = subprocess.run, os.execv
 
 
-def run(command, cwd=None, env=None):
+def run(command, cwd=None, env=None, timeout=None):
     """Do what `subprocess.run(command, capture_output=True, text=True)` does, in a fork if the command allows it."""
-    if not os.environ.get(ADDRESS) or not _python_arguments(command):
-        return _run_process(command, cwd=cwd, env=env, capture_output=True, text=True)
+    if not _can_fork(command, env):
+        return _run_process(command, cwd=cwd, env=env, timeout=timeout, capture_output=True, text=True)
     with tempfile.TemporaryFile("a+") as stdout, tempfile.TemporaryFile("a+") as stderr:
-        status = _request(command, cwd, env, [stdout.fileno(), stderr.fileno()])
+        status = _request(command, cwd, env, [stdout.fileno(), stderr.fileno()], timeout)
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
@@ -56,6 +56,12 @@ class Server:
         shutil.rmtree(self.address.parent, ignore_errors=True)
 
 
+def _can_fork(command, env):
+    """The server's interpreter has started already, so a command with another import path needs a new one."""
+    has_same_path = (env or os.environ).get("PYTHONPATH") == os.environ.get("PYTHONPATH")
+    return bool(os.environ.get(ADDRESS) and _python_arguments(command) and has_same_path)
+
+
 def _python_arguments(command):
     """The words from `-m` or `-c` on, or None for a command that does not start our Python in that way."""
     program, *words = map(str, command)
@@ -63,13 +69,14 @@ def _python_arguments(command):
     return words if program == sys.executable and words[:1] in (["-m"], ["-c"]) else None
 
 
-def _request(command, cwd, env, outputs):
+def _request(command, cwd, env, outputs, timeout=None):
     """Have the server run the command, which writes to the two descriptors in `outputs`. Returns the exit status."""
     request = [_python_arguments(command), str(Path(cwd or ".").absolute()), dict(env or os.environ)]
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(os.environ[ADDRESS])
         socket.send_fds(connection, [b"\0"], outputs)
         connection.sendall(json.dumps(request).encode() + b"\n")
+        connection.settimeout(timeout)
         status = connection.recv(1)
     assert status, f"{command} was killed, or ended by os._exit"
     return status[0]
@@ -104,6 +111,8 @@ def _answer(connection):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    os.setpgid(0, 0)
+    threading.Thread(target=_die_with_test, args=[connection], daemon=True).start()
     os.execv, subprocess.run = _exec_in_place, _run_in_fork
     atexit._clear()  # The server's own clean-up.
     status = _run_python(words)
@@ -113,6 +122,13 @@ def _answer(connection):
         with suppress(OSError, ValueError):
             stream.flush()
     connection.sendall(bytes([status]))
+
+
+def _die_with_test(connection):
+    """End this fork and its jobs once the test hangs up, as it does on Ctrl-C."""
+    with suppress(OSError):
+        connection.recv(1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _run_python(words):
@@ -151,7 +167,7 @@ def _exec_in_place(program, command):
 
 def _run_in_fork(command, *arguments, **options):
     """Stands for `subprocess.run`, by which `attriflow rerun` starts Snakemake."""
-    if arguments or options.keys() - {"cwd", "env"} or not _python_arguments(command):
+    if arguments or options.keys() - {"cwd", "env"} or not _can_fork(command, options.get("env")):
         return _run_process(command, *arguments, **options)
     return subprocess.CompletedProcess(command, _request(command, options.get("cwd"), options.get("env"), [1, 2]))
 

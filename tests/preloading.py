@@ -1,51 +1,151 @@
-"""What the tests' two servers load before they fork, so that no command and no job repeats it."""
+"""What the tests' two servers do once before they fork, so that no command and no job repeats it.
 
+Commands fork from the server in forks.py. Jobs fork from attriflow's own server, which imports this module.
+"""
+
+import io
 import os
+import sqlite3
 import sys
-from importlib import import_module
+import tempfile
+import traceback
+from contextlib import closing, redirect_stderr, suppress
+from importlib import import_module, metadata
 from pathlib import Path
 from unittest import mock
 
 TESTS = Path(__file__).parent
-_FOR_JOBS = "ATTRIFLOW_TEST_PRELOAD"
-_COMMAND_LIBRARIES = ("snakemake.cli", "snakemake.api", "snakemake.workflow", "mlflow.store.tracking.sqlalchemy_store")
-_JOB_LIBRARIES = (
-    "timm",
-    "mlflow.store.tracking.sqlalchemy_store",
-    *(f"transformers.models.{name}.modeling_{name}" for name in ("llama", "bert")),
-)
+_IS_JOB_SERVER = "ATTRIFLOW_TEST_JOB_SERVER"
+_COMMAND_LIBRARIES = "snakemake.api snakemake.workflow smart_open yte rocrate.rocrate pyarrow.acero".split()
+_JOB_LIBRARIES = [
+    *"timm pyarrow.acero scipy.cluster.hierarchy peft.utils.transformers_weight_conversion".split(),
+    *(f"transformers.models.{family}.modeling_{family}" for family in ("llama", "bert", "t5", "qwen3", "mistral")),
+]
 
 
 def job_server():
-    """Start attriflow's own fork server, and have it import this module, which then calls `for_jobs`."""
+    """Start attriflow's fork server, which calls `for_jobs` as it imports this module."""
     from attriflow.run import fork_server
 
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
-    with mock.patch.dict(os.environ, {"PYTHONPATH": path, _FOR_JOBS: "1"}):
+    with mock.patch.dict(os.environ, {"PYTHONPATH": path, _IS_JOB_SERVER: "1"}):
         return fork_server.Server([*fork_server.LIBRARIES, __name__], 1)
 
 
 def for_commands():
-    for name in _COMMAND_LIBRARIES:
-        import_module(name)
-    _import_package("cli", "commands", "run")
+    _import_all(_COMMAND_LIBRARIES, ("cli", "commands", "run", "results"))
+    _take_steps(
+        _read_code_and_versions, _index_installed_packages, _prepare_snakemake, _prepare_report, _prepare_mlflow
+    )
 
 
 def for_jobs():
     sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
-    for name in _JOB_LIBRARIES:
-        import_module(name)
-    _import_package("stages")
+    _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
+    _take_steps(_read_code_and_versions, _index_installed_packages, _prepare_models, _prepare_report, _prepare_mlflow)
 
 
-def _import_package(*parts):
-    """Import each of attriflow's modules whose name, below the package, starts with one of these."""
-    package = Path(import_module("attriflow").__file__).parent
-    for file in sorted(package.rglob("[!_]*.py")):
-        name = ".".join(file.relative_to(package).with_suffix("").parts)
-        if name.startswith(parts):
-            import_module(f"attriflow.{name}")
+def _import_all(libraries, packages):
+    """Import these libraries, and each module in these packages of attriflow."""
+    root = Path(import_module("attriflow").__file__).parent
+    modules = [".".join(file.relative_to(root).with_suffix("").parts) for file in sorted(root.rglob("[!_]*.py"))]
+    for name in [*libraries, *(f"attriflow.{module}" for module in modules if module.startswith(packages))]:
+        with suppress(Exception):  # The test that needs the module will report it.
+            import_module(name)
 
 
-if os.environ.pop(_FOR_JOBS, None):
+def _take_steps(*steps):
+    """A step that fails makes the tests slower and not wrong, so it is shown and the server goes on."""
+    for step in steps:
+        try:
+            step()
+        except Exception:
+            traceback.print_exc()
+
+
+def _read_code_and_versions():
+    """Hash attriflow's code, look up the libraries' versions, and ask git for the commit."""
+    from attriflow.cache import code_hashes, provenance
+
+    code_hashes.code_files("cli")
+    commit = provenance.software()["commit"]
+    mock.patch.object(provenance, "_commit", lambda: commit).start()
+
+
+def _index_installed_packages():
+    """Find the package behind each module, which looks at every installed file. Planning a plug-in asks for it."""
+    search, searched_folders = metadata.packages_distributions, set(sys.path)
+    installed = search()
+
+    def search_added_folders():
+        with mock.patch.object(sys, "path", [folder for folder in sys.path if folder not in searched_folders]):
+            return search() | installed
+
+    metadata.packages_distributions = search_added_folders
+
+
+def _prepare_snakemake():
+    import configargparse
+    from snakemake import cli
+
+    cli.get_argument_parser()  # It searches the installed packages for plug-ins, once a process.
+    # Snakemake has no subcommands, and ConfigArgParse searches all its options for one, once for each option.
+    if hasattr(configargparse.ArgumentParser, "_find_subcommand_index"):
+        configargparse.ArgumentParser._find_subcommand_index = lambda parser, arguments: None
+
+
+def _prepare_models():
+    from threadpoolctl import threadpool_info
+    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+    threadpool_info()  # It resolves the path of each shared library, once a process.
+    get_checkpoint_conversion_mapping("llama")  # The first call compiles over a thousand patterns.
+
+
+def _prepare_report():
+    """Compile the templates, and draw a figure, which loads the fonts and the writers."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    from attriflow.views.display import templates
+
+    for name in templates().list_templates(["html"]):
+        templates().get_template(name)
+    with rc_context({"pdf.fonttype": 42}):
+        figure = Figure()
+        figure.add_subplot().plot([0, 1])
+        for file_format in ("pdf", "png"):
+            figure.savefig(io.BytesIO(), format=file_format)
+
+
+def _prepare_mlflow():
+    """Migrate one empty database, and give each new store a copy. The study in test_launch.py migrates its store."""
+    from mlflow import MlflowClient
+    from mlflow.store.db import utils
+    from sqlalchemy import Engine, event
+
+    # MLflow commits ten times for each run, and no test needs a store that outlasts a power cut.
+    event.listen(Engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
+    empty, migrate = sqlite3.connect(":memory:", check_same_thread=False), utils._initialize_tables
+
+    def copy_or_migrate(engine):
+        with closing(engine.raw_connection()) as connection:
+            is_new = not connection.execute("SELECT * FROM sqlite_master").fetchall()
+            if is_new:
+                empty.backup(connection.driver_connection)
+        if not is_new:
+            migrate(engine)
+
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
+        engine = utils.create_sqlalchemy_engine(uri := f"sqlite:///{folder}/mlflow.db")
+        migrate(engine)
+        with closing(engine.raw_connection()) as connection:
+            connection.driver_connection.backup(empty)
+        # The first use of a store sets up SQLAlchemy's mappers.
+        client = MlflowClient(uri)
+        client.set_terminated(client.create_run(client.create_experiment("first", folder)).info.run_id)
+    utils._initialize_tables = copy_or_migrate
+
+
+if os.environ.pop(_IS_JOB_SERVER, None):
     for_jobs()
