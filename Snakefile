@@ -1,4 +1,4 @@
-from attriflow.study.plan.jobs import TABLES
+from attriflow.study.plan.study_plan import TABLES
 from attriflow.run.snakefile import StudyWorkflow
 
 # It reads the config, expands the grid, and tells Snakemake which results are out of date. See docs/architecture.md.

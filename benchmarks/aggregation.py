@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from attriflow.cache.provenance import FORMAT_VERSION, Provenance, hash_outputs, software
 from attriflow.files import write_json
 from attriflow.methods.dmdintel.method import VARIANTS
-from attriflow.stages import result_files
+from attriflow.stages.common import result_files
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import Job, Plan
+from attriflow.study.plan.study_plan import Job, Plan
 
 _AGGREGATE = """
 import sys

@@ -19,7 +19,7 @@ from attriflow.cache.finished import FinishedJob
 from attriflow.cache.provenance import read_provenance
 from attriflow.files import plain
 from attriflow.run.planning import plan_from
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 _CONFIG = Path("study.yaml")
 _STUDY = """

@@ -12,7 +12,7 @@ import pandas as pd
 from attriflow import AttriflowError, load_study
 from attriflow.cli import main as attriflow
 from attriflow.files import write_text
-from attriflow.report.exports import read_csv, write_csv
+from attriflow.report.csv_files import read_csv, write_csv
 from attriflow.results.comparing.table import PLACE
 from attriflow.study.config.loading import load_config
 from findings.kept import FOLDER

@@ -9,7 +9,7 @@ import pandas as pd
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.standing import HOLDS
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.report.exports import read_csv
+from attriflow.report.csv_files import read_csv
 from attriflow.results.comparing.table import PLACE, read_table
 
 FOLDER = Path(__file__).parent

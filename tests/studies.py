@@ -34,12 +34,12 @@ ACL = r"""\documentclass[11pt,twocolumn]{article}
 PRINT_WAITING_JOBS = """
 from pathlib import Path
 
-from attriflow.run.planning import state_of
+from attriflow.run.planning import assess_study
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
 
 plan = build_plan(load_config(Path("study.yaml")))
-state = state_of(plan)
+state = assess_study(plan)
 for key in [job.key for job in plan.upstream("tracking") if state.must_run(job.key)]:
     print("waiting:", key)
 """

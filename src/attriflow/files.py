@@ -92,3 +92,15 @@ def read_json(path: Path) -> Any:
         raise AttriflowError(
             f"{path} is missing or damaged ({first_line(error)}). Run the study again to rebuild it."
         ) from None
+
+
+def read_model_json(path: Path) -> Any:
+    """Read a JSON file in a model's folder, such as its `config.json`, which the user may have edited."""
+    try:
+        return json.loads(path.read_bytes())
+    except OSError:
+        raise AttriflowError(f"{path} does not exist or cannot be read. Check the path.") from None
+    except UnicodeDecodeError:
+        raise AttriflowError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise AttriflowError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct the file.") from None

@@ -1,5 +1,9 @@
 """Sizes beyond which input is refused at once. Each lies well above real use."""
 
+from pathlib import Path
+
+from attriflow.errors import AttriflowError
+
 TEXT_CHARACTERS = 100_000
 """The most characters in one input text."""
 IMAGE_PIXELS = 100_000_000
@@ -18,3 +22,11 @@ ARCHIVE_FILES = 200_000
 """The most files in a study archive."""
 ARCHIVE_ROWS = 500_000_000
 """The most rows in all the Parquet tables of a study archive together."""
+
+
+def require_file(path: Path, limit: int = FILE_BYTES) -> None:
+    """Raise an error unless `path` is a file of at most `limit` bytes."""
+    if not path.is_file():
+        raise AttriflowError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    if (size := path.stat().st_size) > limit:
+        raise AttriflowError(f"{path} holds {size:,} bytes, and the limit is {limit:,}. Use a part of it.")

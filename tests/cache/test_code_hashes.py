@@ -11,8 +11,8 @@ from studies import Study
 
 from attriflow import AttriflowError
 from attriflow.cache import code_hashes
+from attriflow.cache.edits_during_run import refusing_edits
 from attriflow.cache.finished import FinishedJob
-from attriflow.cache.watch import refusing_edits
 from attriflow.run.execution import run_stage
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
@@ -69,6 +69,7 @@ def stopped_jobs(plan):
         ("models/training/loop.py", set()),
         ("data/readers/download.py", set()),
         ("data/readers/tables.py", set()),
+        ("data/readers/textfile.py", set()),
         ("models/running/text_model.py", {*METHODS, ""}),
     ],
 )

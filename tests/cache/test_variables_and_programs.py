@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from attriflow.cache.opened import changed_file, noting_reads
-from attriflow.cache.secret_names import is_secret
-from attriflow.cache.variables import AT_LAUNCH, changed_variable, note_launch, noting_variables
+from attriflow.cache.reads.plugin_files import changed_file, noting_reads
+from attriflow.cache.reads.variables import AT_LAUNCH, changed_variable, note_launch, noting_variables
 from attriflow.plugins import load_plugin
+from attriflow.secret_names import is_secret
 
 
 @pytest.fixture

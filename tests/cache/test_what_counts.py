@@ -10,9 +10,9 @@ from studies import ROOT, Study
 from attriflow import AttriflowError, limits
 from attriflow.cache import code_hashes, file_hashes
 from attriflow.cache.file_hashes import FileHashes
-from attriflow.cache.opened import changed_file, noting_reads
 from attriflow.cache.provenance import Provenance
 from attriflow.cache.python_source import summarise_source
+from attriflow.cache.reads.plugin_files import changed_file, noting_reads
 from attriflow.cache.upgrade import matches_as_hashed_before
 from attriflow.plugins import load_plugin
 from attriflow.study.config.loading import load_config

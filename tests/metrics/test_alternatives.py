@@ -17,7 +17,7 @@ from attriflow.methods.examples import ImageExample, TextExample
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.judging import judge
 from attriflow.metrics.registry import METRICS, Evaluation
-from attriflow.stages.cut_evidence import loses_evidence
+from attriflow.stages.collecting.references import loses_evidence
 from attriflow.study.config.choices import alternatives_of
 from attriflow.study.config.study import Study
 

@@ -9,7 +9,7 @@ from attriflow import Explanation
 from attriflow.data.config import Dataset
 from attriflow.data.records import Record
 from attriflow.data.sources import funnybirds as source
-from attriflow.data.sources.birds import PARTS
+from attriflow.data.sources.funnybirds import PARTS
 from attriflow.methods.examples import ImageExample
 from attriflow.metrics import funnybirds, patch_deletion, quantus_metrics
 from attriflow.metrics.cases import Case, Context

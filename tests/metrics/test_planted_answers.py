@@ -20,8 +20,8 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.data.sources import funnybirds as birds_source
 from attriflow.data.text.words import word_spans
-from attriflow.declarations.metric import declaration
-from attriflow.methods.examples import ImageExample, Ranked, TextExample
+from attriflow.declarations.metric import find_declaration
+from attriflow.methods.examples import ImageExample, ScoredUnits, TextExample
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.running.image_classifier import ImageClassifier, Preprocessing
@@ -79,7 +79,7 @@ def text_classify(load, monkeypatch):
 def text_generate(models, monkeypatch):
     """So is the response's output, and its probability rises with that."""
     lm = attriflow.load_language_model(tiny.text_folder(models, "llama"), prompt=tiny.PROMPT, device="cpu")
-    example = ResponseExample(lm, TEXT, lm.respond(TEXT, " great"), None, Ranked())
+    example = ResponseExample(lm, TEXT, lm.respond(TEXT, " great"), None, ScoredUnits())
     monkeypatch.setattr(lm, "measure", lambda texts, *_: np.array([[m, log_expit(m)] for m in map(margin, texts)]))
     return text_setting(lm, example, 0)
 
@@ -100,7 +100,7 @@ def measured_by_worth(models, monkeypatch, task, log_probability):
     model = attriflow.load_model(tiny.task_folder(models, task), device="cpu")
     source, its_task = model.fitted(("the", TEXT), ""), task_for(model.kind)
     prediction = its_task.predict(model, source, Request())
-    example = its_task.example(model, source, prediction, Ranked(fields=source.names[1:]))
+    example = its_task.example(model, source, prediction, ScoredUnits(fields=source.names[1:]))
 
     def measure(inputs):
         outputs = np.array([margin(one.texts[1]) for one in inputs], float)
@@ -169,7 +169,7 @@ def test_the_true_explanation_beats_its_reverse_and_random_scores(family, reques
                 found[name][method].append(np.nan if value is None else value)
         assert found, setting
         for name, by_method in found.items():
-            metric = declaration(name, family.metrics)
+            metric = find_declaration(name, family.metrics)
             true, *rivals = (np.nanmean(by_method[method]) for method in ("true", "reverse", "random"))
             least, most = metric.range
             for mean in (true, *rivals):

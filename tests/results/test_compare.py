@@ -14,7 +14,7 @@ from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
 from attriflow.analysis.verdicts import against_controls
 from attriflow.cache.provenance import hash_outputs, read_provenance
 from attriflow.declarations.metric import Metric
-from attriflow.report.exports import write_csv
+from attriflow.report.csv_files import write_csv
 from attriflow.results.comparing import table
 from attriflow.results.comparing.comparison import Comparison
 from attriflow.results.comparing.matching import ComparedStudy, Matches

@@ -15,7 +15,7 @@ from attriflow.data.text.parts import Parts
 from attriflow.errors import AttriflowWarning
 from attriflow.models.config import Finetune
 from attriflow.models.training.lora import finetune
-from attriflow.stages.cut_evidence import loses_evidence
+from attriflow.stages.collecting.references import loses_evidence
 from attriflow.views.terminal import terminal_text
 
 QUESTION, LONG = "the camera was", "great phone " * 100 + "today"

@@ -7,7 +7,7 @@ import transformers
 
 from attriflow import AttriflowError
 from attriflow.tasks.classify_image import TASK
-from attriflow.tasks.protocol import Loading, StudyModel
+from attriflow.tasks.protocol import LoadOptions, StudyModel
 
 NAMES = ["tench, Tinca tinca", "crane", "water ouzel, dipper", "crane", "brambling", "black swan"]
 
@@ -26,7 +26,7 @@ def load(tmp_path_factory):
             download=folder,
             trained=None,
             checkpoint=None,
-            options=Loading(labels=labels, device="cpu"),
+            options=LoadOptions(labels=labels, device="cpu"),
             labels_are_indices=False,
             hook=None,
             is_trained_next=False,

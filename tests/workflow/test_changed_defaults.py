@@ -8,7 +8,7 @@ from attriflow.files import read_json, write_json
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.study.config.study import MethodChoice, MetricChoice
-from attriflow.tracking.fetch import Tracked
+from attriflow.tracking.fetch import FetchedRun
 from attriflow.tracking.restore import as_it_ran, as_it_was_scored
 
 _CORRELATION = {"metric": "FaithfulnessCorrelation"}
@@ -22,7 +22,7 @@ def test_integrated_gradients_keeps_its_steps(tmp_path, given, steps, tolerance)
     recorded = {"baseline": "zero", "steps": steps, "tolerance": tolerance, "budget": 1000}
     write_record(tmp_path, stage="explain", method="ig", spec={"options": recorded})
     choice = MethodChoice(method="integrated_gradients", name="ig", options=given)
-    options = as_it_ran(choice, Tracked(None, {"job": tmp_path}, {})).options
+    options = as_it_ran(choice, FetchedRun(None, {"job": tmp_path}, {})).options
     assert METHODS.get("integrated_gradients").resolve_options(options, "") == recorded
 
 
@@ -42,5 +42,5 @@ def test_a_metric_keeps_its_steps_and_its_baseline(tmp_path, family, given, reco
     write_record(tmp_path, stage="evaluate", metric="mine", spec={"options": recorded})
     write_json(tmp_path / "evaluation.json", {"job": read_json(tmp_path / PROVENANCE_FILE)})
     choice = MetricChoice(metric=family, name="mine", options=given)
-    options = as_it_was_scored(choice, Tracked(None, {}, {"omenn": tmp_path})).options
+    options = as_it_was_scored(choice, FetchedRun(None, {}, {"omenn": tmp_path})).options
     assert METRICS.get(family).resolve_options(options, "") == recorded | added

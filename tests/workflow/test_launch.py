@@ -24,11 +24,11 @@ from attriflow.commands.check import check
 from attriflow.files import read_json, sha256_file, write_json
 from attriflow.methods.registry import METHODS
 from attriflow.run import fork_server
-from attriflow.stages.result_files import ATTRIBUTION_SCHEMA
+from attriflow.stages.common.result_files import ATTRIBUTION_SCHEMA
 from attriflow.study.config.store_address import embedded_uri
 from attriflow.study.config.study import MethodChoice
 from attriflow.tracking import store
-from attriflow.tracking.fetch import Tracked
+from attriflow.tracking.fetch import FetchedRun
 from attriflow.tracking.restore import as_it_ran
 
 WATCH_GPU = """
@@ -231,7 +231,7 @@ def test_launch_checks_every_study_first_and_never_trains_beside_slurm(
 
 def test_a_run_from_before_an_option_existed_reruns_as_it_ran(tmp_path):
     old_options = {"layer": None, "layer_offset": 0, "threshold": 0.25, "debias": True, "modes": 5, "delay": 1}
-    choice, tracked = MethodChoice(method="dmdintel", options={"modes": 5}), Tracked(None, {"j": tmp_path}, {})
+    choice, tracked = MethodChoice(method="dmdintel", options={"modes": 5}), FetchedRun(None, {"j": tmp_path}, {})
 
     def options(stored):
         write_record(tmp_path, stage="explain", method="dmdintel", spec={"options": stored})

@@ -70,8 +70,3 @@ class Measurements:
     large."""
     similarities: pd.DataFrame
     """How alike each example's explanations are between seeds and between repeats. See `stability.py`."""
-
-
-Design = StudyDesign  # SHIM
-Setting = ModelSetup  # SHIM
-Measured = Measurements  # SHIM

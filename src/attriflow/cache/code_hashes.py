@@ -17,7 +17,7 @@ from attriflow.settings import Settings
 PACKAGE = Path(__file__).resolve().parents[1]
 """The folder of the installed `attriflow` package."""
 _NOT_FOLLOWED = re.compile(
-    r"\.(registry|config|errors|limits)$|^attriflow\.(study|views|declarations|stages\.running_job|cache\.(?!finished))"
+    r"\.(registry|config|errors|limits|running_job)$|^attriflow\.(study|views|declarations|cache\.(?!finished))"
 )
 """The modules that a job's hash leaves out, since they compute no result. What registries and configs decide reaches a
 job through its settings, so a new method or a new config key makes no other job run again."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from attriflow.cache.code_hashes import package_file_hash
+from attriflow.cache.differences import changed_values
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.packages import installed_version
 from attriflow.cache.provenance import Provenance
@@ -31,18 +32,18 @@ class _Change:
 def _changes_since(provenance: Provenance) -> Iterator[_Change]:
     if provenance.stage not in _COMPUTING_STAGES:
         return
-    for library, old_version in provenance.packages.items():
-        version = installed_version(library) or old_version
-        if version != old_version and library not in _LIBRARIES_THAT_COMPUTE_NOTHING:
-            yield _Change(f"{library} {old_version} to {version}", f"{library} {old_version} (now {version})")
+    libraries = [library for library in provenance.packages if library not in _LIBRARIES_THAT_COMPUTE_NOTHING]
+    installed = {library: version for library in libraries if (version := installed_version(library))}
+    for (library,), old, new in changed_values(provenance.packages, installed):
+        yield _Change(f"{library} {old} to {new}", f"{library} {old} (now {new})")
     if provenance.stage in _COSTLY_STAGES and not provenance.code_files:
         yield _Change("an earlier release", "an earlier release of attriflow")
-    for file, old_digest in provenance.code_files.items():
-        if (digest := package_file_hash(file)) != old_digest:
-            yield _Change(f"{file} {old_digest} to {digest}", f"another attriflow/{file}", is_file=True)
+    digests = {file: package_file_hash(file) for file in provenance.code_files}
+    for (file,), old, new in changed_values(provenance.code_files, digests):
+        yield _Change(f"{file} {old} to {new}", f"another attriflow/{file}", is_file=True)
 
 
-def describe(jobs: Iterable[FinishedJob]) -> tuple[list[str], list[str]]:
+def describe_drift(jobs: Iterable[FinishedJob]) -> tuple[list[str], list[str]]:
     """Sentences that name the drift since these jobs ran: first the unaccepted changes, and second the accepted."""
     unaccepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
     accepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
@@ -65,7 +66,7 @@ def _sentence(changes: tuple[_Change, ...], jobs_by_stage: Counter[str]) -> str:
     return f"Results ({jobs}) were made with {', '.join(libraries + files[:_FILES_NAMED])}{more}."
 
 
-def accept(job: FinishedJob) -> None:
+def accept_drift(job: FinishedJob) -> None:
     """Note in the job's provenance that the user keeps its result in spite of the drift so far."""
     provenance = job.provenance
     if new_ids := [change.id for change in _changes_since(provenance) if change.id not in provenance.accepted]:

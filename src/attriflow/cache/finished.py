@@ -9,7 +9,7 @@ from typing import Any
 
 from attriflow.cache.provenance import Provenance, verified_provenance
 from attriflow.data.records import Record
-from attriflow.data.splits import load_split
+from attriflow.data.stored_splits import load_split
 from attriflow.files import read_json
 
 

@@ -148,7 +148,8 @@ class _JobToDo:
     def provenance_from(self, stored: Provenance, rewritten: dict[str, bytes]) -> Provenance:
         """A stored result's provenance, with this job's names, spec and inputs."""
         changes = {name: value for name, value in self.settings.at if getattr(stored, name) != value}
-        changes |= {"spec": self.spec, "inputs": self.digests}
+        # An equal spec stays as it was written: JSON tells 16 from 16.0, and MLflow's runs are known by its hash.
+        changes |= {"spec": stored.spec if stored.spec == self.spec else self.spec, "inputs": self.digests}
         changes["outputs"] = stored.outputs | {name: hashlib.sha256(new).hexdigest() for name, new in rewritten.items()}
         if stored.portion:
             changes["portion"] = Portion(shared=stored.portion.shared, explanations=explanation_hashes(self.inputs))

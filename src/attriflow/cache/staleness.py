@@ -7,9 +7,9 @@ from attriflow.cache.differences import changed_keys
 from attriflow.cache.file_hashes import HashFile
 from attriflow.cache.finished import FinishedJob, JobInputs, digests_by_key
 from attriflow.cache.job import StageSettings
-from attriflow.cache.opened import changed_file
 from attriflow.cache.provenance import Provenance, Spec
-from attriflow.cache.variables import changed_variable
+from attriflow.cache.reads.plugin_files import changed_file
+from attriflow.cache.reads.variables import changed_variable
 from attriflow.files import portable
 from attriflow.plugins import imported_user_modules
 

@@ -3,8 +3,8 @@
 import time
 from argparse import Namespace
 
-from attriflow.data.readers.textfile import require_file
 from attriflow.errors import AttriflowError
+from attriflow.limits import require_file
 from attriflow.run import cancelling, leftovers
 from attriflow.run.activity import Activity, launches
 

@@ -14,20 +14,20 @@ from attriflow.data import pinned
 from attriflow.data.config import SPLITS, Dataset
 from attriflow.data.plain import make_plain
 from attriflow.data.readers.rankings import read_rankings
-from attriflow.data.records import find_file
+from attriflow.data.readers.textfile import find_file
 from attriflow.data.splits import draw_split
 from attriflow.errors import AttriflowError
-from attriflow.run.planning import state_of
+from attriflow.run.planning import assess_study
 from attriflow.run.slurm.settings import read_cluster
 from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config.loading import load_config
 from attriflow.study.config.store_address import tracking_uri
 from attriflow.study.plan.data_jobs import splits_used
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.preflight import missing_access, missing_files, requests_left
 from attriflow.study.plan.rehearsal import rehearsal_plan
 from attriflow.study.plan.stage_settings import LabelSettings
+from attriflow.study.plan.study_plan import Plan
 from attriflow.tracking import store
 
 
@@ -43,11 +43,11 @@ def _accept(plan: Plan) -> None:
         return
     with closing(StudyFolder(plan)) as folder:
         folder.take_over()
-        state = state_of(plan)
-        if drift.describe(state.current.values())[0]:
+        state = assess_study(plan)
+        if drift.describe_drift(state.current.values())[0]:
             shutil.rmtree(plan.root / "report", ignore_errors=True)  # The next run writes one that says so.
             for result in state.current.values():
-                drift.accept(result)
+                drift.accept_drift(result)
 
 
 def check(config: Path, rehearse: bool = False) -> int:
@@ -55,7 +55,7 @@ def check(config: Path, rehearse: bool = False) -> int:
     study = load_config(config)
     plan = rehearsal_plan(study) if rehearse else build_plan(study)
     read_cluster()
-    jobs, state = plan.upstream("tracking"), state_of(plan)
+    jobs, state = plan.upstream("tracking"), assess_study(plan)
     plan.hashes.save()
     waiting = [job for job in jobs if state.must_run(job.key)]
     print(f"The study '{plan.study.name}' has {len(jobs)} jobs; {len(waiting)} are still to run.")
@@ -87,7 +87,7 @@ def check(config: Path, rehearse: bool = False) -> int:
 
 
 def _name_drift(state: Freshness) -> None:
-    unaccepted, accepted = drift.describe(state.current.values())
+    unaccepted, accepted = drift.describe_drift(state.current.values())
     for sentence in unaccepted:
         print(f"Changed: {sentence}")
     for sentence in accepted:
@@ -116,13 +116,13 @@ def _unreadable(dataset: Dataset, splits: Collection[str] = SPLITS) -> str | Non
     try:
         # Tokens cannot be counted before their tokenizer is downloaded.
         if dataset.path and Path(dataset.path).exists() and not dataset.origin.tokenizer:
-            corpus = dataset.origin.load().read(pinned.content_of(dataset.source, Path(dataset.path)), dataset)
+            corpus = dataset.origin.load().read(pinned.path_to_read(dataset.source, Path(dataset.path)), dataset)
             if dataset.length_buckets and not dataset.length_buckets.tokenizer:
                 if dataset.plain_text:
                     make_plain(corpus)
                 draw_split(corpus, dataset, "test", splits_used=splits)
         elif dataset.path and Path(dataset.path).is_dir():
-            for file in pinned.files_of(dataset.source):
+            for file in pinned.list_files(dataset.source):
                 find_file(Path(dataset.path), file.name)
         for reference in dataset.references.values():
             if reference.kind in ("file", "gpt") and reference.path and Path(reference.path).exists():

@@ -7,7 +7,7 @@ from attriflow.data.readers.tables import TABLE_SUFFIXES
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
 from attriflow.report.content import listed
-from attriflow.report.exports import write_csv
+from attriflow.report.csv_files import write_csv
 from attriflow.results.comparing import causes, table
 from attriflow.results.comparing.comparison import Comparison, section_lines
 from attriflow.results.comparing.matching import ComparedStudy

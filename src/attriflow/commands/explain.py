@@ -13,7 +13,7 @@ import attriflow
 from attriflow.commands.explain_inputs import ExplainInput, read_inputs
 from attriflow.commands.explain_model import ChosenModel
 from attriflow.commands.explain_outputs import check_outputs, write_outputs
-from attriflow.data.readers.tables import cell_text
+from attriflow.data.cells import cell_text
 from attriflow.data.text.words import Span
 from attriflow.declarations.task import GENERATE, TaskKind
 from attriflow.errors import AttriflowError

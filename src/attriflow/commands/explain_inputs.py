@@ -8,17 +8,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from attriflow.commands.explain_model import ChosenModel
-from attriflow.data.readers.tables import Row, cell_text, name_key, read_rows
-from attriflow.data.readers.textfile import open_text, read_json_file, require_file
-from attriflow.data.sources.passages import passages_in
-from attriflow.data.sources.table import chat_in
+from attriflow.data.cells import cell_text, name_key
+from attriflow.data.readers.tables import Row, read_rows
+from attriflow.data.readers.textfile import open_text, read_json_file
+from attriflow.data.sources.passages import read_passages
+from attriflow.data.sources.table import read_chat_cell
 from attriflow.data.text.chats import read_chat
-from attriflow.data.text.inputs import fields_of, placeholders, read_input
+from attriflow.data.text.inputs import placeholders, read_fields, read_input
 from attriflow.data.text.parts import PAIR, TEXT, Input
 from attriflow.data.text.units import Unit
 from attriflow.data.text.words import check_text
 from attriflow.declarations.task import ANSWER, SIMILARITY
 from attriflow.errors import AttriflowError
+from attriflow.limits import require_file
 
 
 @dataclass
@@ -94,7 +96,7 @@ def _named_fields(options: list[str]) -> Input:
             raise AttriflowError(f"--field {option[:40]}: write NAME=TEXT, once for each field or passage.")
         texts[name].append(text)
     fields = {name: values if len(values) > 1 else values[0] for name, values in texts.items()}
-    return fields_of(fields, list(fields), "--field")
+    return read_fields(fields, list(fields), "--field")
 
 
 def _text_lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -117,7 +119,7 @@ def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[ExplainInp
                 f"{row.place}: the prompt has {{{unread[0]}}}, which is a column. Give --column for each field."
             )
         if arguments.messages_column:
-            source = chat_in(row, arguments.messages_column)
+            source = read_chat_cell(row, arguments.messages_column)
         else:
             source = _input_in_row(row, columns, arguments.unit)
         response, foil = _cell(row, arguments.response_column), _cell(row, arguments.foil_column)
@@ -156,16 +158,13 @@ def _input_in_row(row: Row, columns: dict[str, str], unit: Unit) -> Input:
     """Read one input from a table's row: a plain text for one column of text, and otherwise named fields."""
     cells: dict[str, str | list[str]] = {}
     for name, column in columns.items():
-        passages = passages_in(row, column, unit)
+        passages = read_passages(row, column, unit)
         cells[name] = row.text(column) if passages is None else [passage.text for passage in passages]
     first, *others = cells.values()
     if isinstance(first, str) and not others:
         return check_text(first, row.place)
-    return fields_of(cells, list(cells), row.place)
+    return read_fields(cells, list(cells), row.place)
 
 
 def _cell(row: Row, column: str | None) -> str | None:
     return check_text(row.text(column), f"{row.place}, column '{column}'") if column else None
-
-
-_fields_in = _input_in_row  # SHIM

@@ -65,7 +65,7 @@ class ChosenModel:
 
     def _task_of_checkpoint(self) -> TaskKind:
         from attriflow.models.loading.checkpoints import Checkpoint
-        from attriflow.models.loading.own_task import task_of_checkpoint
+        from attriflow.models.loading.task_detection import task_of_checkpoint
 
         arguments = self._arguments
         with warnings.catch_warnings(action="ignore", category=AttriflowWarning):  # Loading gives these warnings.

@@ -6,14 +6,14 @@ from attriflow.cache.freshness import assess
 from attriflow.commands.study_selection import plans_to_show
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
-from attriflow.report.exports import write_csv
+from attriflow.report.csv_files import write_csv
 from attriflow.results.archive.exporting import export
 from attriflow.results.archive.layout import ExportOptions
 from attriflow.results.comparing.table import results_table
 from attriflow.results.study import load_study
 from attriflow.run import workflow_folder
 from attriflow.run.activity import Activity
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 
 def main(arguments: Namespace) -> int:

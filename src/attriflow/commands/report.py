@@ -5,7 +5,7 @@ from argparse import Namespace
 from attriflow.cache.freshness import assess
 from attriflow.commands.study_selection import plans_to_show
 from attriflow.run.partial_study import PartialStudy
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 
 def main(arguments: Namespace) -> int:

@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from attriflow.data.readers.textfile import require_file
+from attriflow.limits import require_file
 from attriflow.run import cancelling, workflow_folder
 from attriflow.run.slurm.settings import with_changed_resources
 from attriflow.run.slurm.slurm_cli import has_accounting, has_slurm

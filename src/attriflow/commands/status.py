@@ -7,11 +7,11 @@ from collections import Counter
 
 from attriflow.cache.freshness import Freshness
 from attriflow.cache.job import Job
-from attriflow.commands.watching import plans_to_show
+from attriflow.commands.study_selection import plans_to_show
 from attriflow.run.activity import Activity
 from attriflow.run.job_states import JobStates, expected_seconds, job_states
-from attriflow.run.planning import state_of
-from attriflow.study.plan.jobs import Plan
+from attriflow.run.planning import assess_study
+from attriflow.study.plan.study_plan import Plan
 
 _STATES = ("done", "running", "queued", "waiting", "failed")
 _SHOWN = 8
@@ -28,7 +28,7 @@ def main(arguments: Namespace) -> int:
 
 def _describe(plan: Plan) -> list[str]:
     activity = Activity(plan.root)
-    is_running, jobs, state = activity.is_running(), plan.upstream("tracking"), state_of(plan)
+    is_running, jobs, state = activity.is_running(), plan.upstream("tracking"), assess_study(plan)
     plan.hashes.save()
     left = [job for job in jobs if job.key not in state.current]
     if not left and not is_running:

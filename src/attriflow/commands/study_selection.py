@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attriflow.commands.run import default_config
-from attriflow.data.readers.textfile import require_file
+from attriflow.limits import require_file
 from attriflow.run.activity import launches
 from attriflow.run.planning import plan_from
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 
 def plans_to_show(config: Path | None, rehearse: bool) -> Iterator[Plan]:

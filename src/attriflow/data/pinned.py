@@ -85,7 +85,3 @@ def path_to_read(source: str, path: Path) -> Path:
     `path` is the folder that holds it: then it is that file."""
     pinned = list_files(source)
     return path / pinned[0].name if len(pinned) == 1 and (path / pinned[0].name).is_file() else path
-
-
-files_of = list_files  # SHIM
-content_of = path_to_read  # SHIM

@@ -76,7 +76,3 @@ class Corpus:
     """How many rows the source passed over, by reason."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Further facts about the data, which are written into each split's `split.json`."""
-
-
-def find_file(folder: Any, *patterns: str) -> Any:  # SHIM
-    return __import__("attriflow.data.readers.textfile", fromlist=["find_file"]).find_file(folder, *patterns)  # SHIM

@@ -250,6 +250,3 @@ def _draw_from_buckets(buckets: dict[str, list[Record]], balanced: bool, data_na
             )
         groups += bucket_groups
     return _interleave(groups)
-
-
-from attriflow.data.stored_splits import load_split, save_split  # noqa: E402, F401  # SHIM

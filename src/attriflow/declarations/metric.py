@@ -136,11 +136,6 @@ def with_main_metric(declared: Mapping[str, Metric], lead: str | None) -> dict[s
     return metrics
 
 
-declaration = find_declaration  # SHIM
-is_named = matches_main_metric  # SHIM
-with_lead = with_main_metric  # SHIM
-
-
 def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:
     """Declare a number about a method's own work. It lies between 0 and `most`, and lower is better."""
     return Metric(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from attriflow.data.text.parts import Input
 from attriflow.data.text.passages import BETWEEN_PASSAGES
-from attriflow.data.text.units import Split, Unit
+from attriflow.data.text.units import ResponseUnit, Unit
 from attriflow.data.text.words import Span, count_words, is_unspaced, keep_words
 from attriflow.errors import AttriflowError, AttriflowWarning, suggest
 from attriflow.methods.inside import Inside, look_inside
@@ -35,9 +35,6 @@ class ScoredUnits:
     """The piece of text that gets one score: a token, a word, a sentence or a passage."""
     fields: Collection[str] | None = None
     """The fields whose units get scores; all by default. The other fields stay fixed, as the prompt's words do."""
-
-
-Ranked = ScoredUnits  # SHIM
 
 
 class Example(ABC):
@@ -106,7 +103,7 @@ class Example(ABC):
         """How many words of the input had no say in the prediction, because they did not fit the model."""
         return 0
 
-    def split(self, into: Split) -> None:
+    def split(self, into: ResponseUnit) -> None:
         """Split the response into sentences, words or tokens, and put an example for each of them into `parts`."""
         raise AttriflowError(
             f"only a generated text has parts, and we explain {self.clf.kind.output}. Leave 'split' out."
@@ -165,9 +162,7 @@ class TextExample(Example):
         target: int | None = None,
         batch_size: int | None = None,
         scored: ScoredUnits = ScoredUnits(),
-        ranked: ScoredUnits | None = None,  # SHIM
     ):
-        scored = ranked or scored  # SHIM
         super().__init__(clf, target, batch_size)
         self.encoded = self._encode(source)
         """The input as tokens, within its prompt and cut to fit the model."""

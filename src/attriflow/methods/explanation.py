@@ -1,6 +1,5 @@
 """`Scores`, which a method returns, and `Explanation`, which the user gets."""
 
-from collections.abc import Callable  # SHIM
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -46,7 +45,6 @@ class Scores:
 
     Compute them within `timing.untimed()`, or they count as part of the method's time.
     """
-    costly_diagnostics: Callable[[], Diagnostics] | None = None  # SHIM
 
 
 @dataclass

@@ -120,12 +120,13 @@ class States(Settings):
     """A number that is added to the chosen layer. The result stays within the model's depth."""
     threshold: float = 0.25
     """Calibration considers only the layers whose states have a mean cosine with the instruction bias below this. See
-    `bias`."""
+    `debias`."""
     debias: bool = True
-    """Subtract the instruction bias from each token's state. See `bias`."""
+    """Subtract the instruction bias from each token's state. That bias is the state at the token before the text, and
+    stands for the prompt's effect."""
     bias: Literal["before_text", "empty_prompt"] = "before_text"
-    """Which state is the instruction bias, the part of the states that is due to the prompt. `before_text` takes the
-    token before the text, as published. `empty_prompt` takes the last token of the prompt without a text."""
+    """Only for `rerun`, which sets `empty_prompt` for a run that was stored before this option existed. Such a run took
+    the last state of the prompt without a text as the instruction bias."""
     precision: Literal["full", "model"] = "full"
     """`full` computes a half-precision model's states in float32. `model` keeps the model's own precision."""
     modes: PositiveInt = 5

@@ -20,7 +20,6 @@ from attriflow.views import progress
 
 CHUNK_SIZE = {"text": 64, "image": 16}
 """How many texts or pictures are prepared and explained at a time. This bounds the memory that methods hold."""
-CHUNK = CHUNK_SIZE  # SHIM
 Result = Scores | np.ndarray
 """What a method returns for one example. A plug-in may return anything, so `_explanation` checks the result."""
 
@@ -157,8 +156,6 @@ def _checked_values(method: Method, example: Example, scores: Scores) -> np.ndar
 def _explanation(method: Method, example: Example, result: Result) -> Explanation:
     """Check a method's result, and combine it with what the example knows about its input and output."""
     scores = result if isinstance(result, Scores) else Scores(result)
-    if scores.costly_diagnostics:  # SHIM
-        scores.diagnostics |= scores.costly_diagnostics()  # SHIM
     values = _checked_values(method, example, scores)
     explanation = Explanation(
         method=method.name,

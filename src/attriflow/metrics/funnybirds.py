@@ -23,8 +23,15 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from attriflow.data.readers.images import load_picture
-from attriflow.data.sources.birds import PART_COLOURS, PARTS, Classes, Sample
-from attriflow.data.sources.funnybirds import find_root, read_classes, without_alpha
+from attriflow.data.sources.funnybirds import (
+    PART_COLOURS,
+    PARTS,
+    Classes,
+    Sample,
+    find_root,
+    read_classes,
+    without_alpha,
+)
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative, spearman
 
 THRESHOLDS = np.linspace(0.01, 0.5, 80)

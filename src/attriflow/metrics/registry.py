@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from attriflow.data.config import Dataset
-from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric, declaration
+from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric, find_declaration
 from attriflow.declarations.task import TASKS, TEXT_TASKS
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import METHODS
@@ -107,9 +107,6 @@ class MetricFamily(Entry):
             return self.metrics
         _refuse_built_in_name(label)
         return (self.metrics[0].model_copy(update={"name": label, "label": label}),)
-
-
-Family = MetricFamily  # SHIM
 
 
 class RemovalError(Settings):
@@ -254,7 +251,7 @@ def _refuse_built_in_name(name: str) -> None:
     """Raise an error if a user's metric has a built-in's name, since values are stored by the metric's name."""
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
     built_in += [*COMMON_DIAGNOSTICS, *(metric for method in METHODS.built_in for metric in method.diagnostics)]
-    if declaration(name, built_in):
+    if find_declaration(name, built_in):
         raise AttriflowError(f"'{name}' is a built-in metric. Give yours another name.")
 
 

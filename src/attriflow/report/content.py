@@ -10,7 +10,7 @@ from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.cache import drift
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.finished import FinishedJobs
-from attriflow.declarations.metric import Metric, Role, headlines, is_named
+from attriflow.declarations.metric import Metric, Role, headlines, matches_main_metric
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
 
@@ -70,7 +70,7 @@ class Content:
     def drift(self) -> list[str]:
         """Sentences that say which results came from other code or libraries than those installed, and which were
         copied."""
-        unaccepted, accepted = drift.describe(self.finished.select())
+        unaccepted, accepted = drift.describe_drift(self.finished.select())
         accepted = [f"{sentence} The study's owner has accepted that." for sentence in accepted]
         return [*unaccepted, *accepted, *describe_copies(job.provenance for job in self.finished.select())]
 
@@ -92,7 +92,9 @@ class Content:
     def _main_metric_warning(self) -> list[str]:
         """A warning if the config's main metric has values on no data set, and else an empty list."""
         lead = self.study.evaluation.lead
-        if lead is None or any(is_named(name, lead) for name in map(self.main_metric, self.datasets()) if name):
+        if lead is None or any(
+            matches_main_metric(name, lead) for name in map(self.main_metric, self.datasets()) if name
+        ):
             return []
         return [f"'evaluation.lead' is '{lead}', which has no values. Another metric leads in its place."]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.provenance import Provenance
-from attriflow.cache.secret_names import is_secret
 from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
+from attriflow.secret_names import is_secret
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:

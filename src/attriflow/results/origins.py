@@ -11,11 +11,11 @@ from pydantic import BaseModel, ValidationError
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.portions import content_of
 from attriflow.cache.provenance import FORMAT_VERSION, Provenance, Spec, find_provenance, require_known_format
-from attriflow.declarations.metric import Metric, declaration
+from attriflow.declarations.metric import Metric, find_declaration
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_file, sha256_json, write_json
 from attriflow.metrics.registry import METRICS
-from attriflow.study.plan.jobs import PLAN_FILE
+from attriflow.study.plan.study_plan import PLAN_FILE
 
 ORIGINS = "origins.json"
 
@@ -104,7 +104,7 @@ def _declarations(folder: Path, datasets: list[str]) -> dict[str, dict[str, Metr
     # Format 1 noted only the directions.
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
     declared = {
-        name: declaration(name, built_in) or Metric(name=name, label=name, direction=direction, description="")
+        name: find_declaration(name, built_in) or Metric(name=name, label=name, direction=direction, description="")
         for name, direction in read_json(folder / "directions.json").items()
     }
     return dict.fromkeys(datasets, declared)

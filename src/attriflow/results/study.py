@@ -18,11 +18,11 @@ from attriflow.cache.provenance import (
     verified_provenance,
 )
 from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
-from attriflow.report.exports import read_csv
+from attriflow.report.csv_files import read_csv
 from attriflow.results.origins import ORIGINS, Origins, damaged
 from attriflow.results.unpacking import CRATE, RECORDED, check_hashes, unpack
-from attriflow.stages.result_files import read_attributions
-from attriflow.study.plan.jobs import OUT_OF_DATE
+from attriflow.stages.common.result_files import read_attributions
+from attriflow.study.plan.study_plan import OUT_OF_DATE
 
 TEXTS = "texts.parquet"
 """The file in an archive that holds the data sets' texts, if it was exported with them."""

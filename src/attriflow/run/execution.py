@@ -9,17 +9,17 @@ from types import ModuleType
 from typing import TextIO, get_origin, get_type_hints
 
 from attriflow.cache.code_hashes import code_files
-from attriflow.cache.dependencies import noting_dependencies
+from attriflow.cache.edits_during_run import refusing_edits
 from attriflow.cache.finished import JobInputs, digests_by_key
 from attriflow.cache.job import StageSettings
 from attriflow.cache.packages import installed_packages
 from attriflow.cache.portions import portion_of
 from attriflow.cache.provenance import FORMAT_VERSION, Provenance, find_provenance, hash_outputs, software
+from attriflow.cache.reads.dependencies import noting_dependencies
 from attriflow.cache.scratch import replace_output, scratch_folder
 from attriflow.cache.staleness import starting_paths
-from attriflow.cache.watch import refusing_edits
 from attriflow.files import plain
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 
 
 def read_settings(stage: ModuleType, settings_json: str) -> StageSettings:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import PROVENANCE_FILE
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 _SHORTEST_WAIT = 90
 """The seconds to wait before a first report. A study that ends sooner is not worth an early report."""

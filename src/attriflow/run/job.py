@@ -15,7 +15,7 @@ from attriflow.errors import AttriflowError, describe_os_error, first_line
 from attriflow.run.activity import Activity, Attempt
 from attriflow.run.execution import read_settings, run_stage
 from attriflow.run.job_command import FORCED, SAFE_PATH, JobCommand
-from attriflow.stages.running_job import tell
+from attriflow.stages.common.running_job import tell
 
 _SIGNS_OF_A_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
 

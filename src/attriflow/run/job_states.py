@@ -10,7 +10,7 @@ from attriflow.cache.job import Job
 from attriflow.errors import AttriflowError
 from attriflow.run.activity import Activity, Attempt
 from attriflow.run.slurm import slurm_cli
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 _VANISHED = "It ended without a word: it was killed, or ran out of time or memory."
 

@@ -19,13 +19,13 @@ from attriflow.registry import Options
 from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches
 from attriflow.run.first_report import FirstReport
 from attriflow.run.job_command import FORCED, SAFE_PATH
-from attriflow.run.planning import state_of
+from attriflow.run.planning import assess_study
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_errors
 from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config import store_address
-from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Plan
 from attriflow.study.plan.preflight import missing_access, missing_device
+from attriflow.study.plan.study_plan import OUT_OF_DATE, PARTIAL, Plan
 from attriflow.tracking import store
 
 
@@ -53,7 +53,7 @@ class LifeCycle:
         # Another run must not change the folder between this verdict and our jobs.
         if snakemake_patches.executes(self.workflow) and self.plan.root.exists():
             self._folder.take_over()
-        self.state = state_of(self.plan)
+        self.state = assess_study(self.plan)
         return [self._output(key) for key in self.plan.jobs if self.state.must_run(key)]
 
     def leaves_alone(self, key: str) -> bool:
@@ -127,9 +127,9 @@ class LifeCycle:
         elif (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} are still from an earlier run.")
         if self._earlier and "aggregate" in self.state.current:
-            from attriflow.results.comparing.earlier import since
+            from attriflow.results.comparing.earlier import compare_with_earlier
 
-            say(f"\n{since(self._earlier, self.plan.root)}")
+            say(f"\n{compare_with_earlier(self._earlier, self.plan.root)}")
         self._project()
 
     def fail(self) -> None:
@@ -197,7 +197,7 @@ class LifeCycle:
         fork_server.stop()
         if not self._interruption.has_happened:
             read_package_again()  # The report has used the templates as they were when its turn came.
-            self.state = state_of(self.plan)
+            self.state = assess_study(self.plan)
             self.plan.hashes.save()
             leftovers.note_if_none(self._folder.activity)
             with suppress(AttriflowError):  # On a full disk, the marker from the start stays.
@@ -206,9 +206,9 @@ class LifeCycle:
     def _project(self) -> None:
         """After a finished rehearsal, write and print what the full study is expected to need."""
         if self.plan.rehearses and "report" in self.state.current:
-            from attriflow.report.exports import write_csv
-            from attriflow.study.plan.projection import describe, projection
+            from attriflow.report.csv_files import write_csv
+            from attriflow.study.plan.projection import describe_projection, projection
 
             table = projection(self.plan, self.plan.rehearses)
             write_csv(table, self.plan.root / "rehearsal.csv")
-            print(f"\n{describe(table, self.plan)}", flush=True)
+            print(f"\n{describe_projection(table, self.plan)}", flush=True)

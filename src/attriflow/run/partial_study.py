@@ -9,12 +9,12 @@ from attriflow.cache.finished import FinishedJobs
 from attriflow.cache.freshness import Freshness
 from attriflow.cache.scratch import scratch_folder
 from attriflow.errors import AttriflowError, first_line
-from attriflow.report.page import write_report
+from attriflow.report.pages import write_report
 from attriflow.run.stopping import say
 from attriflow.stages.aggregate import write_tables
-from attriflow.stages.report import gather
-from attriflow.study.plan.jobs import PARTIAL, PLAN_FILE, Plan
+from attriflow.stages.report import gather_content
 from attriflow.study.plan.stage_settings import SummarySettings, TrackSettings
+from attriflow.study.plan.study_plan import PARTIAL, PLAN_FILE, Plan
 from attriflow.tracking.sync import sync
 
 _CAUSES_SHOWN = 8
@@ -43,7 +43,7 @@ class PartialStudy:
             folder.mkdir()
             catalogue = write_tables(settings, self.finished, folder, self.missing)
             if self.finished.select("explain"):
-                write_report(gather(settings, self.finished, folder, catalogue), folder)
+                write_report(gather_content(settings, self.finished, folder, catalogue), folder)
             with suppress(FileNotFoundError):
                 destination.rename(scratch / "replaced")
             return folder.rename(destination)

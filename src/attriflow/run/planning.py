@@ -13,10 +13,10 @@ from attriflow.study.config import store_address
 from attriflow.study.config.loading import load_config, merged
 from attriflow.study.config.yamlfile import read_yaml
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import SPLITS_USED, Plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
 from attriflow.study.plan.stage_settings import DownloadDataSettings, PrepareSettings, RestoreSettings
+from attriflow.study.plan.study_plan import SPLITS_USED, Plan
 from attriflow.tracking import database
 
 
@@ -76,12 +76,12 @@ def _draw_as_the_whole_study(plan: Plan, splits_used: list[str]) -> None:
             job.settings.splits = None if "train" in splits_used else splits_used
 
 
-def state_of(plan: Plan) -> Freshness:
+def assess_study(plan: Plan) -> Freshness:
     """Assess the plan's jobs. The tracking job counts as current only while the MLflow store still has the study."""
     state = assess(plan)
     if tracked := state.current.get("tracking"):
         status = tracked.read("status.json")
-        file = database.file_of(store_address.tracking_uri(plan.study, plan.root.parent))
-        if not status["synced"] or (file and not database.holds(file, status["runs"])):
+        file = database.sqlite_path(store_address.tracking_uri(plan.study, plan.root.parent))
+        if not status["synced"] or (file and not database.has_current_runs(file, status["runs"])):
             state.outdate("tracking", "the MLflow store lacks the study")
     return state

@@ -12,7 +12,7 @@ from snakemake.iocontainers import InputFiles, OutputFiles, Wildcards
 from snakemake.workflow import Workflow
 
 from attriflow.cache.job import Job, StageSettings
-from attriflow.cache.variables import note_launch
+from attriflow.cache.reads.variables import note_launch
 from attriflow.errors import AttriflowError
 from attriflow.run import JOB_PROGRAM, snakemake_patches
 from attriflow.run.job_command import SAFE_PATH, TURN_LOCK
@@ -20,8 +20,8 @@ from attriflow.run.life_cycle import LifeCycle
 from attriflow.run.planning import plan_from, study_files
 from attriflow.run.slurm.settings import read_cluster
 from attriflow.run.stopping import stopping_on_errors
-from attriflow.study.plan.jobs import PAGES, TABLES
 from attriflow.study.plan.stage_settings import RestoreSettings
+from attriflow.study.plan.study_plan import PAGES, TABLES
 
 _STUDY = "<study>/"
 _HEAD_START = 10

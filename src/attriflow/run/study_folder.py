@@ -11,7 +11,7 @@ from attriflow.errors import AttriflowError
 from attriflow.files import write_text
 from attriflow.run import leftovers
 from attriflow.run.activity import LOCK, Activity
-from attriflow.study.plan.jobs import OUT_OF_DATE, PARTIAL, Plan
+from attriflow.study.plan.study_plan import OUT_OF_DATE, PARTIAL, Plan
 from attriflow.tracking import database
 
 _OUT_OF_DATE_TEXT = (
@@ -45,15 +45,15 @@ class StudyFolder:
         """Copy the numbers that this run is to replace, if there are any, and return the copy's folder."""
         if not (self.root / "aggregate").exists():
             return None
-        from attriflow.results.comparing.earlier import keep
+        from attriflow.results.comparing.earlier import keep_earlier_results
 
-        return keep(self.root)
+        return keep_earlier_results(self.root)
 
     def open(self, state: Freshness, tracking_uri: str) -> None:
         """Bring the folder up to this release and this place, and clear what an earlier run left behind."""
         for job in state.upgraded:
             job.provenance.save(job.folder)
-        if file := database.file_of(tracking_uri):
+        if file := database.sqlite_path(tracking_uri):
             database.follow_move(file)
         self.plan.save()
         self.plan.hashes.save()

@@ -15,11 +15,11 @@ from attriflow.declarations.metric import SECONDS, Metric
 from attriflow.files import write_json
 from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.registry import METRICS
-from attriflow.report.exports import write_csv
+from attriflow.report.csv_files import write_csv
 from attriflow.stages.collecting.design import read_design
 from attriflow.stages.collecting.measurements import METRICS_SCHEMA, read_measurements
 from attriflow.stages.collecting.references import REFERENCE_COLUMNS, reference_rows
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import SummarySettings
 
 Catalogue = dict[str, dict[str, Metric]]
@@ -45,9 +45,6 @@ def run(settings: SummarySettings, inputs: AggregateInputs, job: RunningJob) -> 
 def aggregated_jobs(root: Path, aggregate_job: FinishedJob) -> FinishedJobs:
     """The jobs from which `aggregate_job` made the tables of the study in the folder `root`."""
     return FinishedJobs(FinishedJob.checked(root, root / key) for key in aggregate_job.read("inputs.json"))
-
-
-aggregated = aggregated_jobs  # SHIM
 
 
 def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path, missing: dict[str, str]) -> Catalogue:

@@ -8,7 +8,7 @@ import numpy as np
 from attriflow.cache.finished import FinishedJob
 from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
-from attriflow.methods.examples import Ranked, TextExample, ensure_logits
+from attriflow.methods.examples import ScoredUnits, TextExample, ensure_logits
 from attriflow.methods.registry import METHODS
 from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Context
@@ -17,7 +17,7 @@ from attriflow.metrics.registry import Evaluation
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.registry import Options
 from attriflow.stages.common.model import ModelInputs, load_model
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import CalibrateSettings
 
 
@@ -33,8 +33,8 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: RunningJob) -
     records = inputs.validation.examples(0, settings.texts)
     context = Context(classifier, Evaluation(**settings.evaluation), settings.seed)
     sources = classifier.checked([record.content for record in records])
-    ranked = Ranked(settings.units.unit, settings.units.fields)
-    examples = [TextExample(classifier, source, ranked=ranked) for source in sources]
+    ranked = ScoredUnits(settings.units.unit, settings.units.fields)
+    examples = [TextExample(classifier, source, scored=ranked) for source in sources]
 
     def comprehensiveness(candidates: list[Options]) -> list[float]:
         """For each set of options, the mean drop in the target's probability once the top-ranked units are removed.

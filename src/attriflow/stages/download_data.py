@@ -1,7 +1,7 @@
 """The stage that fetches and verifies a source of data."""
 
 from attriflow.data import pinned
-from attriflow.stages.running_job import NoInputs, RunningJob
+from attriflow.stages.common.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadDataSettings
 
 

@@ -9,7 +9,7 @@ from attriflow.files import portable, write_json
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate, revision_of
 from attriflow.stages.common.base_weights import BaseWeights
-from attriflow.stages.running_job import NoInputs, RunningJob
+from attriflow.stages.common.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadModelSettings
 
 _ADAPTER_FILE_PREFIXES = (

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from attriflow.errors import AttriflowError, first_line
-from attriflow.stages.running_job import NoInputs, RunningJob
+from attriflow.stages.common.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import DownloadTokenizerSettings
 
 

@@ -12,10 +12,10 @@ from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Key
 from attriflow.plugins import load_plugin
 from attriflow.seeding import seed_of_draw
-from attriflow.stages.examples import Examples, class_names
-from attriflow.stages.model import ModelInputs, load_model
-from attriflow.stages.running_job import RunningJob
-from attriflow.stages.scoring import ScoringInputs, make_context, score
+from attriflow.stages.common.examples import Examples, class_names
+from attriflow.stages.common.model import ModelInputs, load_model
+from attriflow.stages.common.running_job import RunningJob
+from attriflow.stages.common.scoring import ScoringInputs, make_context, score
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
 

@@ -1,7 +1,7 @@
 """Score a group of methods with a metric family that needs no model."""
 
-from attriflow.stages.running_job import RunningJob
-from attriflow.stages.scoring import ScoringInputs, make_context, score
+from attriflow.stages.common.running_job import RunningJob
+from attriflow.stages.common.scoring import ScoringInputs, make_context, score
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
 

@@ -13,7 +13,7 @@ from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.running import CHUNK, run_method
+from attriflow.methods.running import CHUNK_SIZE, run_method
 from attriflow.methods.timing import timed
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
@@ -21,7 +21,7 @@ from attriflow.seeding import repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
 from attriflow.stages.common.examples import Examples, class_names
 from attriflow.stages.common.model import ModelInputs, load_model
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
 
 _SMALL_CHUNK = 8
@@ -45,7 +45,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
         variants = _options_by_variant(settings, method, inputs.calibration)
     explainer = _Explainer(settings, examples, class_names(model, inputs.test), method, variants)
     # Methods that run one input at a time go in small chunks, so that their progress shows.
-    chunk_size = CHUNK[model.inputs] if method.is_batched else _SMALL_CHUNK
+    chunk_size = CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_CHUNK
     reason_to_skip = None
     try:
         with result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer, model.ready():

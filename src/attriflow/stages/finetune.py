@@ -14,7 +14,7 @@ from attriflow.models.loading.adapters import Card
 from attriflow.models.training.loop import warn_of_divergence
 from attriflow.seeding import derive_seed, seeded_globals
 from attriflow.stages.common.model import ModelInputs, load_model
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import FinetuneSettings
 from attriflow.tasks.protocol import trainer_for
 

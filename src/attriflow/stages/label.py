@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.references import gpt
-from attriflow.data.references.replies import of_study
+from attriflow.data.references.replies import open_study_replies
 from attriflow.files import write_json, write_text
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import LabelSettings
 
 
@@ -20,7 +20,7 @@ class LabelInputs:
 
 def run(settings: LabelSettings, inputs: LabelInputs, job: RunningJob) -> None:
     reference = settings.reference
-    replies = of_study(job.root, reference)
+    replies = open_study_replies(job.root, reference)
     records, labels = inputs.test.examples(), inputs.test.read("split.json")["labels"]
     write_text(job.out / "requests.jsonl", gpt.batch_requests(records, labels, reference))
     if reference.submit_batch:

@@ -13,12 +13,12 @@ from attriflow.data.records import Record
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
-from attriflow.methods.running import CHUNK, blank_explanation, sampling_key
+from attriflow.methods.running import CHUNK_SIZE, blank_explanation, sampling_key
 from attriflow.models.inputs.response import EmptyResponseError
 from attriflow.stages.common import result_files
 from attriflow.stages.common.examples import RESPONSES, Examples, class_names
 from attriflow.stages.common.model import ModelInputs, load_model
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PredictSettings
 from attriflow.tasks.protocol import Request, task_for
 
@@ -57,7 +57,7 @@ def _predict(
     Yields the row in the split, the record and the example, for each record that has something to explain.
     """
     task = task_for(examples.model.kind)
-    size = CHUNK[examples.model.inputs]
+    size = CHUNK_SIZE[examples.model.inputs]
     for start in range(0, len(records), size):
         chunk = []
         for row, record in enumerate(records[start : start + size], start):

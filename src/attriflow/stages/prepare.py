@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from attriflow.cache.finished import FinishedJob
 from attriflow.data import pinned
 from attriflow.data.plain import make_plain
-from attriflow.data.splits import Length, count_words, draw_split, save_split
+from attriflow.data.splits import Length, draw_split
+from attriflow.data.stored_splits import save_split
+from attriflow.data.text.words import count_words
 from attriflow.files import write_json
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PrepareSettings
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class PrepareInputs:
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> None:
     split = settings.at.split
     dataset = settings.for_this_split()
-    path = pinned.content_of(dataset.source, inputs.source.folder if inputs.source else Path(dataset.path or "."))
+    path = pinned.path_to_read(dataset.source, inputs.source.folder if inputs.source else Path(dataset.path or "."))
     tokenizer = _load_tokenizer(inputs.tokenizer) if inputs.tokenizer else None
     with job.passing_on_warnings():
         reader = dataset.origin.load()

@@ -8,7 +8,7 @@ from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.ranker import load_ranker
 from attriflow.stages.common.base_weights import BaseWeights
 from attriflow.stages.common.model import note_model
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import RankSettings
 
 

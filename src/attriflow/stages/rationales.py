@@ -14,7 +14,7 @@ from attriflow.data.references import marks, rationales
 from attriflow.data.sources.vader import read_lexicon
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import RationalesSettings
 
 
@@ -41,7 +41,7 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
         dataset = settings.dataset
         path = inputs.source.folder if inputs.source else dataset.path
         if path:
-            dataset = dataset.model_copy(update={"path": str(pinned.content_of(dataset.source, Path(path)))})
+            dataset = dataset.model_copy(update={"path": str(pinned.path_to_read(dataset.source, Path(path)))})
         reference = marks.from_columns(settings.reference, dataset, records)
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))

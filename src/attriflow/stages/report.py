@@ -17,10 +17,10 @@ from attriflow.report.robustness import finding_tags
 from attriflow.report.sentences import closing_text
 from attriflow.stages.aggregate import Catalogue, aggregated_jobs
 from attriflow.stages.common import result_files
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.config.study import Study
-from attriflow.study.plan.jobs import TABLES
 from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.plan.study_plan import TABLES
 
 _SAMPLES_SHOWN = 4
 
@@ -99,7 +99,3 @@ def _rationale_as_text(rationale: Rationale, text: str) -> str:
     """The words of a rationale for `text`, joined by commas, with their grades if they have any."""
     graded = [f"{text[start:end]} ({score:.2g})" for start, end, score in rationale.graded or () if score]
     return ", ".join(rationale.ranked or graded or [text[start:end] for start, end in rationale.marked or ()])
-
-
-gather = gather_content  # SHIM
-samples_of = read_samples  # SHIM

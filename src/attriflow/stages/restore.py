@@ -3,7 +3,7 @@
 import shutil
 
 from attriflow.cache.provenance import PROVENANCE_FILE
-from attriflow.stages.running_job import NoInputs, RunningJob
+from attriflow.stages.common.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import RestoreSettings
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from attriflow.analysis.intervals import t_interval
 from attriflow.methods.slalom.synthetic import EXPERIMENTS, range_of
-from attriflow.stages.running_job import NoInputs, RunningJob
+from attriflow.stages.common.running_job import NoInputs, RunningJob
 from attriflow.study.plan.stage_settings import SyntheticSettings
 
 

@@ -6,7 +6,7 @@ from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
 from attriflow.stages.aggregate import aggregated_jobs
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.tracking.sync import sync
 

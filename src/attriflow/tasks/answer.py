@@ -19,9 +19,9 @@ import transformers
 from scipy.special import logsumexp
 from torch import Tensor
 
-from attriflow.data.text.inputs import fields_of
+from attriflow.data.text.inputs import read_fields
 from attriflow.data.text.parts import PAIR, Input, Parts
-from attriflow.data.text.words import Span, count_words, is_unspaced, stripped
+from attriflow.data.text.words import Span, count_words, is_unspaced, strip_spans
 from attriflow.declarations.task import ANSWER
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import ScoredUnits, TextExample
@@ -30,7 +30,7 @@ from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.response import EmptyResponseError, Response
 from attriflow.models.inputs.windows import Windows
 from attriflow.models.loading.checkpoints import Checkpoint
-from attriflow.models.loading.own_task import refuse_another_task
+from attriflow.models.loading.task_detection import refuse_another_task
 from attriflow.models.loading.text import Wording
 from attriflow.models.running.objectives import SumObjective
 from attriflow.models.running.runtime import checked_logits
@@ -69,7 +69,7 @@ class AnswerExtractor(TextModel):
             raw_input = dict(zip(ANSWER.fields, raw_input, strict=True))
         if not isinstance(raw_input, Mapping) or not raw_input.keys() >= set(ANSWER.fields):
             raise AttriflowError(f"{place}: this model needs a 'question' and a 'context'. Give a mapping of the two.")
-        return replace(fields_of(raw_input, self._field_order, place), kind="pair")
+        return replace(read_fields(raw_input, self._field_order, place), kind="pair")
 
     def probe(self, text: str) -> Encoded:
         encoded = self.encode(Parts("pair", self._field_order, (text, text)))
@@ -169,7 +169,7 @@ def _context_and_spans(encoded: Encoded) -> tuple[str, dict[int, Span]]:
     field = encoded.parts.names.index(_CONTEXT)
     text, tokens = encoded.parts.texts[field], encoded.fields[field]
     offsets = enumerate(tokens.offsets, tokens.start)
-    return text, {position: span for position, offset in offsets for span in stripped(text, [offset])}
+    return text, {position: span for position, offset in offsets for span in strip_spans(text, [offset])}
 
 
 def _possible_answers(encoded: Encoded) -> list[Ends]:

@@ -17,7 +17,7 @@ from attriflow.models.inputs.class_names import class_order
 from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.loading import adapters
 from attriflow.models.loading.checkpoints import Checkpoint, causal_loader, is_decoder, require_one_stack
-from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_another_task
+from attriflow.models.loading.task_detection import reads_sound_or_pictures, refuse_another_task
 from attriflow.models.loading.text import Wording
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.running.text_model import without_adapter

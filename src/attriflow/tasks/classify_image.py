@@ -14,7 +14,12 @@ from attriflow.models.config import Finetune
 from attriflow.models.inputs.class_names import classes_among
 from attriflow.models.loading.adapters import Card
 from attriflow.models.loading.hub import BUILT_LOCALLY
-from attriflow.models.loading.image import build_image_classifier, load_checkpoint, load_image_classifier, place
+from attriflow.models.loading.image import (
+    build_image_classifier,
+    load_checkpoint,
+    load_image_classifier,
+    move_and_freeze,
+)
 from attriflow.models.running.image_classifier import ImageClassifier
 from attriflow.tasks.protocol import LoadOptions, Prediction, Progress, StudyModel, Task, Trainable
 
@@ -54,7 +59,7 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
             trust_remote_code=options.get("trust_remote_code", False),
         )
         # Set the dtype before loading the weights: a base that is stored in half precision would round them.
-        place(model, options.get("device"), options.get("dtype"))
+        move_and_freeze(model, options.get("device"), options.get("dtype"))
         if weights:
             load_checkpoint(model, weights)
         _match_classes(model, labels, stored)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import cast, get_args
 
-from attriflow.data.text.units import Split, Unit
+from attriflow.data.text.units import ResponseUnit, Unit
 from attriflow.data.text.words import Span, check_text
 from attriflow.errors import AttriflowError, UnsupportedError, at_place, require_count, require_type, suggest
 from attriflow.methods.examples import Example, Model, ScoredUnits
@@ -34,7 +34,7 @@ def explain(
     max_new_tokens: int = MAX_NEW_TOKENS,
     seed: int = 0,
     batch_size: int | None = None,
-    split: Split | None = None,
+    split: ResponseUnit | None = None,
 ) -> list[Explanation]:
     """Explain a model's output for each of a list of inputs, with one attribution method.
 
@@ -93,8 +93,8 @@ def explain(
         raise AttriflowError(f"This model has no classes, and so no 'target': we explain {kind.output}. Leave it out.")
     if not kind.has_response and any(argument is not None for argument in (response, span, foil)):
         raise AttriflowError("'response', 'span' and 'foil' are for a model from load_language_model. Leave them out.")
-    if split is not None and split not in get_args(Split):
-        raise AttriflowError(f"A response cannot be split by '{split}'. {suggest(str(split), get_args(Split))}")
+    if split is not None and split not in get_args(ResponseUnit):
+        raise AttriflowError(f"A response cannot be split by '{split}'. {suggest(str(split), get_args(ResponseUnit))}")
     sources = clf.checked(inputs)
     count = len(sources)
     labels = task.class_names(clf, [])

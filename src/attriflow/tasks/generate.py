@@ -9,14 +9,19 @@ import numpy as np
 
 from attriflow.data.text.chats import last_answer
 from attriflow.data.text.parts import Input, Parts
-from attriflow.data.text.units import Split, owners_of, spans_of
+from attriflow.data.text.units import ResponseUnit, assign_tokens_to_units, cut_into_units
 from attriflow.declarations.task import GENERATE
 from attriflow.errors import AttriflowError
 from attriflow.methods.examples import ScoredUnits, TextExample
 from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.response import Response
 from attriflow.models.loading.checkpoints import Checkpoint, causal_loader
-from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_another_task, sees_ahead, writes_text
+from attriflow.models.loading.task_detection import (
+    reads_sound_or_pictures,
+    refuse_another_task,
+    sees_ahead,
+    writes_text,
+)
 from attriflow.models.loading.text import Wording
 from attriflow.models.running.encoder_decoder import EncoderDecoder
 from attriflow.models.running.language_model import LanguageModel, without_answer
@@ -59,7 +64,7 @@ class ResponseExample(TextExample):
         response = self._encoded_response
         return super().details | {"span": self._span, "foil": response.foil, "response_cut": response.is_cut}
 
-    def split(self, into: Split) -> None:
+    def split(self, into: ResponseUnit) -> None:
         """Fill `parts` with one example for each sentence, word or token of the response.
 
         Every explained token belongs to exactly one part, so the parts' outputs add up to that of the whole response.
@@ -68,8 +73,8 @@ class ResponseExample(TextExample):
         start, end = response.span
         # The characters of tokens and units are counted from the start of the explained span.
         tokens = [(max(token_start - start, 0), token_end - start) for token_start, token_end in response.offsets]
-        units = spans_of(into, response.text[start:end], tokens) or [(0, end - start)]
-        runs = [(unit, len(list(run))) for unit, run in groupby(owners_of(tokens, units))]
+        units = cut_into_units(into, response.text[start:end], tokens) or [(0, end - start)]
+        runs = [(unit, len(list(run))) for unit, run in groupby(assign_tokens_to_units(tokens, units))]
         next_units = [unit for unit, _ in runs[1:]] + [len(units)]
         first_token = 0
         for (unit, token_count), next_unit in zip(runs, next_units, strict=True):

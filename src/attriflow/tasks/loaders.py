@@ -12,7 +12,7 @@ from attriflow.errors import AttriflowError, suggest
 from attriflow.methods.examples import Model
 from attriflow.models.loading.arguments import check_loader_arguments
 from attriflow.models.loading.checkpoints import Checkpoint
-from attriflow.models.loading.own_task import task_in_memory, task_of_checkpoint
+from attriflow.models.loading.task_detection import task_in_memory, task_of_checkpoint
 from attriflow.models.running.language_model import LanguageModel
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.tasks import classify, generate

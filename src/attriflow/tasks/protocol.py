@@ -58,9 +58,6 @@ class LoadOptions(TextClassifierOptions, total=False):
     preprocess: "Preprocess | None"
 
 
-Loading = LoadOptions  # SHIM
-
-
 @dataclass(frozen=True, kw_only=True)
 class StudyModel:
     """Where a study's earlier jobs have put a model's files, and how to load them."""

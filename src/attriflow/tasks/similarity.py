@@ -24,9 +24,9 @@ from attriflow.models.inputs.encoded import Encoded, FieldTokens
 from attriflow.models.inputs.prompting import Prompter
 from attriflow.models.loading.checkpoints import Checkpoint, is_decoder
 from attriflow.models.loading.hub import locate
-from attriflow.models.loading.own_task import reads_sound_or_pictures, refuse_another_task
 from attriflow.models.loading.pooling import MODULES, Pooling, has_pooling, read_pooling
 from attriflow.models.loading.pretrained import context_length
+from attriflow.models.loading.task_detection import reads_sound_or_pictures, refuse_another_task
 from attriflow.models.running.embeddings import swapped_first_lookup
 from attriflow.models.running.objectives import SumObjective
 from attriflow.models.running.runtime import replaced
@@ -111,9 +111,6 @@ class SentenceEncoder(TextModel):
             )
         vectors = functional.normalize(self._pooling(states.last_hidden_state, mask), dim=-1)
         return (vectors[0::2] * vectors[1::2]).sum(-1, keepdim=True)
-
-
-Encoder = SentenceEncoder  # SHIM
 
 
 class PairExample(TextExample):

@@ -12,7 +12,7 @@ from attriflow.declarations.task import TaskKind
 from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.loading.adapters import CARD
 from attriflow.models.loading.checkpoints import Checkpoint
-from attriflow.models.loading.text import Wording, check_in_memory, given_tokenizer
+from attriflow.models.loading.text import Wording, check_in_memory, resolve_tokenizer
 from attriflow.models.running.text_model import TextModel
 from attriflow.tasks.protocol import LoadOptions, StudyModel, Task
 
@@ -50,7 +50,7 @@ class TextTask(Task[T]):
                 f"A model that gives {self.kind.output} takes no 'prompt' or 'system'. Leave them out."
             )
         trusted = options.get("trust_remote_code", False)
-        tokenizer = given_tokenizer(options.get("tokenizer"), trusted)
+        tokenizer = resolve_tokenizer(options.get("tokenizer"), trusted)
         if isinstance(model, str | Path):
             checkpoint = Checkpoint.find(model, options.get("adapter"), options.get("revision"), trusted)
             if checkpoint.card.get("plain_text"):

@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from attriflow.cache.differences import changed_keys, changed_values
 from attriflow.cache.file_hashes import FileHashes
 from attriflow.cache.hardware import hardware_as_cause
-from attriflow.cache.opened import Opened
 from attriflow.cache.provenance import Provenance, read_provenance
+from attriflow.cache.reads.plugin_files import Opened
 from attriflow.cache.upgrade import has_value
 from attriflow.declarations.metric import SECONDS
 from attriflow.files import sha256_file

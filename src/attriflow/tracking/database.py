@@ -61,7 +61,3 @@ def follow_move(file: Path) -> None:
                     connection.execute(
                         f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (f"{artifacts_uri}/{relative}", row)
                     )
-
-
-file_of = sqlite_path  # SHIM
-holds = has_current_runs  # SHIM

@@ -180,6 +180,3 @@ def _job_folders(*run_folders: Path) -> dict[str, Path]:
         for record in sorted(run_folder.glob(f"jobs/**/{PROVENANCE_FILE}")):
             folders[record.parent.relative_to(run_folder / "jobs").as_posix()] = record.parent
     return folders
-
-
-Tracked = FetchedRun  # SHIM

@@ -8,7 +8,7 @@ import yaml
 from attriflow.cache.file_hashes import FileHashes
 from attriflow.cache.provenance import read_provenance
 from attriflow.cache.upgrade import has_value
-from attriflow.data.config import SPLITS
+from attriflow.data.config import SPLITS, without_ignored_keys
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, write_json, write_text
 from attriflow.methods.registry import METHODS
@@ -18,8 +18,8 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
-from attriflow.study.plan.jobs import SPLITS_USED
 from attriflow.study.plan.stage_settings import PrepareSettings
+from attriflow.study.plan.study_plan import SPLITS_USED
 from attriflow.tracking.fetch import FetchedRun, evaluation_records
 from attriflow.tracking.runs import source_text
 
@@ -29,7 +29,7 @@ def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: 
 
     `project` is the folder that holds `results`, and `folder` is the rerun's folder.
     """
-    stored = validate(Study, tracked.state.config, "The tracked config", {"folder": project})
+    stored = validate(Study, without_ignored_keys(tracked.state.config), "The tracked config", {"folder": project})
     study = Study.model_validate(stored.model_dump(context=lambda path: str(_locate(path, project))))
     ((name, model),) = study.models.items()
     if model.trust_remote_code and not trust_code:

@@ -21,11 +21,11 @@ import pyarrow.parquet as pq
 from attriflow.analysis.tables import split_tables
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.cache.provenance import FORMAT_VERSION, Coordinates, Spec
-from attriflow.declarations.metric import Metric, declaration
+from attriflow.declarations.metric import Metric, find_declaration
 from attriflow.files import portable, sha256_json
 from attriflow.metrics.registry import METRICS
-from attriflow.study.plan.jobs import PAGES, PLAN_FILE, TABLES
 from attriflow.study.plan.stage_settings import TrackSettings
+from attriflow.study.plan.study_plan import PAGES, PLAN_FILE, TABLES
 
 _WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 """The config keys that concern the study as a whole, and are left out of a single run's config."""
@@ -138,7 +138,7 @@ def _means_on_common_examples(evaluated: list[FinishedJob]) -> dict[str, dict[st
         return {}
     values = pa.concat_tables(parts).to_pandas(strings_to_categorical=True).assign(dataset="", model="", seed=0)
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
-    declared = {name: declaration(name, built_in) or _UNDECLARED_METRIC for name in values["metric"].unique()}
+    declared = {name: find_declaration(name, built_in) or _UNDECLARED_METRIC for name in values["metric"].unique()}
     counts = values.groupby(["metric", "method", "variant"], observed=True)["value"].count()
     means: dict[str, dict[str, float]] = {}
     for table in split_tables(values, declared):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from attriflow import AttriflowError
-from attriflow.commands.explain_inputs import _fields_in
+from attriflow.commands.explain_inputs import _input_in_row
 from attriflow.data.config import Dataset
 from attriflow.data.readers.tables import read_rows
 from attriflow.data.sources import table
@@ -30,7 +30,7 @@ def read(path, row, **settings):
 def test_no_sentence_spans_two_passages(tmp_path, name, unit, cell):
     record = read(tmp_path / name, {"text": cell, "label": 0}, unit=unit)
     (row,) = read_rows(tmp_path / name, ["text"])
-    assert _fields_in(row, {"text": "text"}, unit).as_given() == record.parts.as_given() == {"text": PASSAGES}
+    assert _input_in_row(row, {"text": "text"}, unit).as_given() == record.parts.as_given() == {"text": PASSAGES}
     assert [record.text[start:end] for start, end in cut_into_units("sentence", record.text, [])] == PASSAGES
 
 

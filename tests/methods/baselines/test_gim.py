@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import attriflow
 from attriflow.methods.examples import TextExample
-from attriflow.methods.onepass.engine import Pass, decompose_once
+from attriflow.methods.onepass.engine import PassSettings, decompose_once
 from attriflow.methods.onepass.rule_sets import GIM
 
 HEADS = 2
@@ -104,7 +104,7 @@ def test_a_gated_mlp_gives_half_to_each_branch_and_an_rms_norm_is_held_fixed(gat
     scale = x.square().mean().rsqrt()
     up, gate = fused(x * scale)[0].chunk(2)
     g = torch.cat([down * activation(gate), (down * up) @ jacrev(activation)(gate)]) / 2 @ fused.weight * scale
-    (found,) = decompose_once(network, x, lambda out: [torch.ones_like(out)], Pass(GIM), torch.float32)
+    (found,) = decompose_once(network, x, lambda out: [torch.ones_like(out)], PassSettings(GIM), torch.float32)
     torch.testing.assert_close(found.weight, x * g)
 
 

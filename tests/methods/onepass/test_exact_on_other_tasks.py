@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import attriflow
 from attriflow.models.loading.pooling import Pooling
-from attriflow.tasks.similarity import Encoder
+from attriflow.tasks.similarity import SentenceEncoder
 
 _T5 = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
 _BART = {"d_model": 16, "max_position_embeddings": 64, "init_std": 0.2, "forced_eos_token_id": None} | {
@@ -115,7 +115,7 @@ def test_the_cosine_of_two_embeddings(family, mode):
     model = network(transformers.AutoModelForTextEncoding if family == "t5" else transformers.AutoModel, family)
     tokenizer = tiny.tokenizer("<s> $A </s>", pad="<pad>")
     after = tiny.like_trained(torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.Tanh())).requires_grad_(False)
-    encoder = Encoder(model, tokenizer, Pooling([mode], after))
+    encoder = SentenceEncoder(model, tokenizer, Pooling([mode], after))
 
     def embedding(text):
         return after(POOLED[mode](model(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0]))
@@ -127,7 +127,7 @@ def test_the_cosine_of_two_embeddings(family, mode):
 
 def test_each_text_of_a_cosine_keeps_its_own_scores_and_biases():
     """Without special tokens, nothing is left for `rest`. Each factor of the product then has half of the cosine."""
-    encoder = Encoder(network(transformers.AutoModel, "bert"), tiny.tokenizer(pad="<pad>"), Pooling(["mean"]))
+    encoder = SentenceEncoder(network(transformers.AutoModel, "bert"), tiny.tokenizer(pad="<pad>"), Pooling(["mean"]))
     for explanation in attriflow.explain(encoder, PAIRS):
         is_first = np.array(explanation.fields) == explanation.fields[0]
         halves = [explanation.scores[is_first].sum(), explanation.scores[~is_first].sum()]

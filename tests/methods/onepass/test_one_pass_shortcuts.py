@@ -13,7 +13,7 @@ from torch.nn import functional
 import attriflow
 from attriflow.errors import UnsupportedError
 from attriflow.methods.onepass import rules_attention
-from attriflow.models.running import last_layer
+from attriflow.models.running import shortcuts
 
 
 @pytest.mark.parametrize("shared", [1, 2, 4])
@@ -124,16 +124,16 @@ def test_running_the_last_mlp_only_where_it_is_read_changes_no_score(unprompted,
         found += attriflow.explain(lm, tiny.TEXTS[:1], method=method, response=" great")
         return np.concatenate([one.scores for one in found])
 
-    assert last_layer._last_mlp(lm.model) is not None
+    assert shortcuts._last_mlp(lm.model) is not None
     short = scores()
-    monkeypatch.setattr(last_layer, "_last_mlp", lambda model: None)
+    monkeypatch.setattr(shortcuts, "_last_mlp", lambda model: None)
     np.testing.assert_allclose(short, scores(), atol=1e-6)
 
 
 def test_a_layer_that_is_used_twice_runs_whole(load):
     model = load().model
     model.model.layers[-1].mlp = model.model.layers[0].mlp
-    assert last_layer._last_mlp(model) is None
+    assert shortcuts._last_mlp(model) is None
 
 
 def test_a_models_own_checkpointing_is_named():

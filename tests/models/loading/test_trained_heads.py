@@ -17,7 +17,7 @@ from attriflow.models.config import Finetune
 from attriflow.models.inputs.class_names import class_order
 from attriflow.models.loading.adapters import read_card
 from attriflow.stages.download_model import _copy_adapter
-from attriflow.tasks.protocol import Loading, StudyModel, task_for
+from attriflow.tasks.protocol import LoadOptions, StudyModel, task_for
 
 MULTI_LABEL = "multi_label_classification"
 TOKENIZER = tiny.family_tokenizer("bert")
@@ -53,7 +53,7 @@ def in_a_study(kind, base, labels, *, download=Path("absent"), trained=None, is_
         download=download,
         trained=trained,
         checkpoint=None,
-        options=Loading(labels=labels, device="cpu"),
+        options=LoadOptions(labels=labels, device="cpu"),
         labels_are_indices=False,
         hook=None,
         is_trained_next=is_trained_next,

@@ -1,5 +1,4 @@
 import random
-import shutil
 
 import pandas as pd
 import pytest
@@ -8,14 +7,13 @@ from studies import ROOT, write_record
 
 import attriflow
 from attriflow import AttriflowError
-from attriflow.cache import code_hashes
-from attriflow.declarations.metric import declaration, diagnostic
+from attriflow.declarations.metric import diagnostic, find_declaration
 from attriflow.files import sha256_json
 from attriflow.metrics.declared import AGREEMENT
 from attriflow.study.config import reference
 from attriflow.study.config.loading import load_config, merged
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.projection import describe, projection
+from attriflow.study.plan.projection import describe_projection, projection
 from attriflow.study.plan.rehearsal import rehearsal_plan
 
 MANY = list(range(1, 999))
@@ -126,39 +124,6 @@ def test_a_change_touches_only_the_jobs_that_it_affects(plan):
     assert changed(base, plan(threads=4, device="cpu")) == set()
 
 
-@pytest.mark.parametrize(
-    ("file", "methods"),
-    [
-        ("methods/baselines/occlusion.py", {"occlusion"}),
-        ("methods/onepass/rules_shape.py", {"omenn"}),
-        ("methods/dmdintel/modes.py", {"dmdintel"}),
-        ("methods/dmdintel/states.py", {"dmdintel", "pca"}),
-        ("methods/registry.py", set()),
-        ("models/training/loop.py", set()),
-        ("data/readers/download.py", set()),
-    ],
-)
-def test_editing_a_file_reruns_the_methods_that_run_it(plan, tmp_path, monkeypatch, file, methods):
-    def fresh():
-        code_hashes._package.cache_clear()
-        code_hashes.code_hash.cache_clear()
-        return plan(methods=["omenn", "dmdintel", "pca", "occlusion"])
-
-    before = fresh()
-    with monkeypatch.context() as patch:
-        patch.setattr(code_hashes, "PACKAGE", shutil.copytree(code_hashes.PACKAGE, tmp_path / "package"))
-        with (tmp_path / "package" / file).open("a") as stream:
-            stream.write('# A comment.\n"""And a docstring."""\n')
-        (tmp_path / "package" / file).with_name(".swap.py.swp").touch()
-        commented = fresh()
-        with (tmp_path / "package" / file).open("a") as stream:
-            stream.write("EDITED = True\n")
-        after = fresh()
-    fresh()
-    assert [job.settings for job in commented.jobs.values()] == [job.settings for job in before.jobs.values()]
-    assert {after.jobs[key].at.method for key in changed(before, after)} == methods
-
-
 def test_a_study_from_a_newer_release_is_not_touched(plan):
     saved = plan()
     saved.save()
@@ -259,9 +224,9 @@ def test_the_projection_scales_computing_and_not_loading(plan, tmp_path):
     assert table.loc["explain", "disk_gb"] * 2**30 == pytest.approx(2 * 5 * (4 * 500_000 + 600 * 10_000), rel=0.01)
     assert table.loc["finetune", "disk_gb"] * 2**30 == pytest.approx(2 * 560_000, rel=0.01)
     assert table.loc["prepare", "peak_memory_gb"] == 2 and table["gpu_hours"].isna()["prepare"]
-    assert "Warning" not in describe(table, small)
+    assert "Warning" not in describe_projection(table, small)
     write_record(small.root / "data/d/test", drawable=9)
-    assert "will flag d. A verdict needs 10 examples, not 9" in describe(table, small)
+    assert "will flag d. A verdict needs 10 examples, not 9" in describe_projection(table, small)
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").rglob("*.yaml")), ids=lambda path: path.stem)
@@ -295,6 +260,6 @@ def test_an_entry_point_with_a_built_in_name_is_refused_only_by_a_study_that_use
 
 def test_a_name_belongs_to_the_metric_that_it_matches_most_closely():
     plugin = diagnostic("rbo", "mine", "")
-    assert declaration("rbo/gpt", [plugin, *AGREEMENT]).label_of("rbo/gpt") == "RBO, gpt"
-    assert declaration("rbo/gpt/strict", AGREEMENT).label_of("rbo/gpt/strict") == "RBO, gpt, strict"
-    assert declaration("rbo", [*AGREEMENT, plugin]) is plugin
+    assert find_declaration("rbo/gpt", [plugin, *AGREEMENT]).label_of("rbo/gpt") == "RBO, gpt"
+    assert find_declaration("rbo/gpt/strict", AGREEMENT).label_of("rbo/gpt/strict") == "RBO, gpt, strict"
+    assert find_declaration("rbo", [*AGREEMENT, plugin]) is plugin

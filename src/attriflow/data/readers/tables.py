@@ -20,8 +20,9 @@ from itertools import chain, dropwhile, islice, product, tee
 from pathlib import Path
 
 from attriflow.data.cells import cell_text, name_key
-from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, read_text, require_file
+from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, read_text
 from attriflow.errors import AttriflowError, first_line, suggest
+from attriflow.limits import require_file
 
 DELIMITED = (".csv", ".tsv", ".txt")
 JSON_LINES = (".jsonl", ".ndjson")

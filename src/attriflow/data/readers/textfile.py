@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 import chardet
 
-from attriflow import limits
 from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.limits import require_file
 
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -37,14 +37,6 @@ def find_file(folder: Path, *patterns: str) -> Path:
         if matches := sorted(folder.glob(pattern)):
             return matches[0]
     raise AttriflowError(f"{folder} holds no {patterns[0]}. Point 'path' at the folder that does.")
-
-
-def require_file(path: Path, limit: int = limits.FILE_BYTES) -> None:
-    """Raise an error unless `path` is a file of at most `limit` bytes."""
-    if not path.is_file():
-        raise AttriflowError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-    if (size := path.stat().st_size) > limit:
-        raise AttriflowError(f"{path} holds {size:,} bytes, and the limit is {limit:,}. Use a part of it.")
 
 
 @contextmanager

@@ -91,6 +91,3 @@ def open_study_replies(root: Path, settings: Reference) -> Replies:
     The store lies beside that folder, so that all studies and their rehearsals share it.
     """
     return Replies(root.parent / ".replies", settings)
-
-
-of_study = open_study_replies  # SHIM

@@ -206,6 +206,3 @@ def _read_fact(item: object, place: str) -> Fact:
             "Numbers count from 0."
         )
     return cell_text(name).strip() if isinstance(name, str) else name, sentence
-
-
-passages_in = read_passages  # SHIM

@@ -267,6 +267,3 @@ def _rationale(cell: object, text: str, place: str) -> dict[str, list[str] | lis
             "For positions or character spans, use a reference of the kind 'positions' or 'spans'."
         )
     return {"scores": numbers}
-
-
-chat_in = read_chat_cell  # SHIM

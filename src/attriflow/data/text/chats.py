@@ -184,6 +184,3 @@ def _content_text(content: object, place: str) -> object:
 def _joined_pieces(before: str, after: str) -> str:
     would_touch = before[-1:].strip() and after[:1].strip()
     return before + BETWEEN_PASSAGES + after if would_touch else before + after
-
-
-chat_of = rebuild_chat  # SHIM

@@ -76,6 +76,3 @@ def read_fields(values: Mapping[str, object], names: Sequence[str], place: str) 
             )
     texts, items = zip(*(read_field(values[name], f"{place}, field '{name}'") for name in names), strict=True)
     return Parts("fields", tuple(map(str, names)), texts, items=items if any(items) else ())
-
-
-fields_of = read_fields  # SHIM

@@ -45,8 +45,3 @@ def _token_spans(text: str, tokens: Sequence[Span]) -> list[Span]:
         else:
             spans.append((start, end))
     return spans
-
-
-Split = ResponseUnit  # SHIM
-spans_of = cut_into_units  # SHIM
-owners_of = assign_tokens_to_units  # SHIM

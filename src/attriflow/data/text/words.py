@@ -130,6 +130,3 @@ def match_key(word: str) -> str:
 def text_keys(text: str) -> list[str]:
     """The `match_key` of each of a text's words, in order."""
     return [match_key(word) for word in text.split()]
-
-
-stripped = strip_spans  # SHIM

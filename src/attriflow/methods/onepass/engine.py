@@ -97,9 +97,6 @@ class PassSettings:
     """An axis of the input whose weight parts are wanted only as their sum, such as an embedding's."""
 
 
-Pass = PassSettings  # SHIM
-
-
 def decompose(
     function: Network, tensor: Tensor, target: int | Sequence[int] | np.ndarray | Tensor, *, product: str = "symmetric"
 ) -> Decomposition:

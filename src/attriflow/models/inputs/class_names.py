@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from attriflow.data.cells import name_key
 from attriflow.data.classes import match_classes
-from attriflow.data.readers.tables import name_key
 from attriflow.errors import AttriflowError
 
 _NAMES_SHOWN = 12

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attriflow.data.text.parts import Parts
-from attriflow.data.text.units import Unit, owners_of, spans_of
+from attriflow.data.text.units import Unit, assign_tokens_to_units, cut_into_units
 from attriflow.data.text.words import Span
 from attriflow.models.inputs.response import Response
 
@@ -120,8 +120,8 @@ class Encoded:
             zip(self.parts.names, self.parts.texts, self.fields, strict=True)
         ):
             passages = [(0, len(text))] if self.parts.kind == "chat" else self.parts.items_of(number)
-            if name in names and (units := spans_of(unit, text, tokens.offsets, passages)):
-                owners += [len(spans) + owner for owner in owners_of(tokens.offsets, units)]
+            if name in names and (units := cut_into_units(unit, text, tokens.offsets, passages)):
+                owners += [len(spans) + owner for owner in assign_tokens_to_units(tokens.offsets, units)]
                 positions += range(tokens.start, tokens.stop)
                 fields += [number] * len(units)
                 spans += units

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from attriflow.data.text.chats import before_answer, is_chat, is_message, last_answer
-from attriflow.data.text.inputs import fields_of, placeholders, read_input
+from attriflow.data.text.inputs import placeholders, read_fields, read_input
 from attriflow.data.text.parts import PAIR, TEXT, Input, Parts
 from attriflow.data.text.words import count_words, word_spans
 from attriflow.errors import AttriflowError, AttriflowWarning
@@ -145,7 +145,7 @@ class Prompter:
         for name in names:
             if self.prompt.count(f"{{{name}}}") > 1:
                 raise AttriflowError(f"The prompt must hold {{{name}}} exactly once.")
-        return fields_of(row, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
+        return read_fields(row, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
 
     def _checked_chat(self, chat: Parts, place: str) -> Parts:
         """Return the chat, or raise an error if this model cannot read it or its words cannot be traced."""

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, cast
 
 from jinja2 import TemplateError
 
-from attriflow.data.text.chats import REASONING_KEYS, Chat, Message, before_answer, chat_of
+from attriflow.data.text.chats import REASONING_KEYS, Chat, Message, before_answer, rebuild_chat
 from attriflow.data.text.parts import Parts
 from attriflow.data.text.words import Span
 from attriflow.errors import AttriflowError, AttriflowWarning, first_line
@@ -145,7 +145,7 @@ class Framing:
     def render(self, parts: Parts) -> str:
         """The whole text that the model reads for this input."""
         if parts.kind == "chat":
-            return self._as_chat(chat_of(parts), self.is_answered, parts)
+            return self._as_chat(rebuild_chat(parts), self.is_answered, parts)
         texts = {f"{{{name}}}": text for name, text in zip(parts.names, parts.texts, strict=True)}
         request = re.sub("|".join(map(re.escape, texts)), lambda match: texts[match[0]], self.prompt)
         if self.uses_chat:
@@ -173,7 +173,7 @@ class Framing:
 
     def last_turn(self, parts: Parts) -> str:
         """The assistant's last turn as the template writes it, with its tool calls and its reasoning."""
-        chat = chat_of(parts)
+        chat = rebuild_chat(parts)
         opening, whole = self.render(before_answer(parts)), self._as_chat(chat, False, parts)
         if whole.startswith(opening):
             return whole[len(opening) :].rstrip().removesuffix(self.end_of_turn().rstrip())
@@ -214,7 +214,7 @@ class Framing:
 
     def _warn_of_unread_tools(self, parts: Parts) -> None:
         """Warn if the chat is rendered the same without its tool calls, or without its tools."""
-        chat = chat_of(parts)
+        chat = rebuild_chat(parts)
         without_calls = [{key: value for key, value in turn.items() if key != "tool_calls"} for turn in chat.messages]
         for omitted, reduced_chat in (
             ("tool calls", replace(chat, messages=without_calls)),

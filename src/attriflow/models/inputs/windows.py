@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from attriflow.data.text.parts import Parts
-from attriflow.data.text.units import spans_of
+from attriflow.data.text.units import cut_into_units
 from attriflow.data.text.words import count_words, is_unspaced, word_spans
 from attriflow.models.inputs.encoded import Encoded, Window
 from attriflow.models.inputs.prompting import Prompter
@@ -76,5 +76,5 @@ class Windows:
         return replace(self._parts, texts=tuple(texts), items=tuple(items))
 
     def _passages_before(self, start: int) -> int:
-        passages = spans_of("passage", self._text, (), self._parts.items_of(self._field))
+        passages = cut_into_units("passage", self._text, (), self._parts.items_of(self._field))
         return sum(end <= start for _, end in passages)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from attriflow.data.readers.textfile import read_json_file
 from attriflow.errors import AttriflowError, first_line
-from attriflow.files import write_json
+from attriflow.files import read_model_json, write_json
 from attriflow.settings import validate
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ def read_card(folder: Path) -> Card:
     """Describe the adapter in `folder`: its base model and task and, if attriflow trained it, its prompt and labels."""
     if not is_adapter(folder):
         raise AttriflowError(f"{folder} holds no adapter_config.json. Give the folder of a PEFT adapter.")
-    config = read_json_file(folder / "adapter_config.json")
+    config = read_model_json(folder / "adapter_config.json")
     # An adapter without a task type notes the class that it was trained in, and so may a config.json beside it.
     trained_in = (config.get("auto_mapping") or {}).get("base_model_class")
     if not trained_in and (trained := _trained_config(folder)) and trained.architectures:
@@ -96,7 +95,7 @@ def read_card(folder: Path) -> Card:
 
 def read_attriflow_card(folder: Path) -> Card:
     """The card that attriflow saved beside the weights that it trained. It is empty for all other weights."""
-    return read_json_file(folder / CARD) if (folder / CARD).exists() else {}
+    return read_model_json(folder / CARD) if (folder / CARD).exists() else {}
 
 
 def fingerprint(model: "PreTrainedModel") -> list[float]:
@@ -139,7 +138,7 @@ def trained_tokens(folder: Path, layer: str, is_lookup: bool) -> set[int]:
 
     `is_lookup` says that `layer` is the input embedding, which is the only one that a plain list of ids applies to.
     """
-    tokens = read_json_file(folder / "adapter_config.json").get("trainable_token_indices") or {}
+    tokens = read_model_json(folder / "adapter_config.json").get("trainable_token_indices") or {}
     if isinstance(tokens, dict):
         return {token for name, layer_tokens in tokens.items() if layer.endswith(name) for token in layer_tokens}
     return set(tokens) if is_lookup else set()
@@ -208,7 +207,7 @@ def describe_head(config: "PreTrainedConfig", folder: Path) -> None:
 
 def _trained_config(folder: Path) -> _TrainedConfig | None:
     file = folder / "config.json"
-    return validate(_TrainedConfig, read_json_file(file), str(file)) if file.exists() else None
+    return validate(_TrainedConfig, read_model_json(file), str(file)) if file.exists() else None
 
 
 def head_size(folder: Path) -> int | None:

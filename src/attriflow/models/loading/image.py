@@ -12,9 +12,10 @@ from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from attriflow.data.readers.textfile import read_json_file, require_file
 from attriflow.declarations.task import CLASSIFY_IMAGE
 from attriflow.errors import AttriflowError, first_line
+from attriflow.files import read_model_json
+from attriflow.limits import require_file
 from attriflow.models.loading.adapters import describe_head, is_adapter
 from attriflow.models.loading.arguments import check_loader_arguments
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate
@@ -177,7 +178,7 @@ def build_image_classifier(
         return _from_architecture(name, labels or [])
     if not (folder / "config.json").exists():
         raise AttriflowError(f"'{name}' has no config.json. Give a timm or transformers image classifier.")
-    config = read_json_file(folder / "config.json")
+    config = read_model_json(folder / "config.json")
     with while_loading(name):
         if "architecture" in config:
             return _from_timm(folder, name, labels, config.get("label_names"))
@@ -314,6 +315,3 @@ def use_raw_pixels(clf: ImageClassifier) -> None:
         clf.resize_to = cast(tuple[int, int], tuple(cast(Sequence[int], settings["input_size"])[1:]))
     elif isinstance(size, int):
         clf.resize_to = (size, size)
-
-
-place = move_and_freeze  # SHIM

@@ -10,8 +10,8 @@ from pydantic import BaseModel, RootModel
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from attriflow.data.readers.textfile import read_json_file
 from attriflow.errors import AttriflowError, AttriflowWarning
+from attriflow.files import read_model_json
 from attriflow.models.loading.pretrained import while_loading
 from attriflow.settings import validate
 
@@ -116,16 +116,16 @@ def read_pooling(folder: Path, name: str) -> Pooling:
 
 def _read_modules(folder: Path) -> list[_Module]:
     file = folder / MODULES
-    return validate(_Modules, read_json_file(file), str(file)).root if file.exists() else []
+    return validate(_Modules, read_model_json(file), str(file)).root if file.exists() else []
 
 
 def _read_optional_json(file: Path) -> dict[str, object]:
-    return read_json_file(file) if file.exists() else {}
+    return read_model_json(file) if file.exists() else {}
 
 
 def _read_modes(file: Path) -> list[Mode]:
     """The modes in a pooling module's config. Newer releases name them, and older ones have a flag for each."""
-    config = read_json_file(file)
+    config = read_model_json(file)
     flagged = [mode for mode, flag in zip(get_args(Mode), _FLAGS, strict=True) if config.get(f"pooling_mode_{flag}")]
     named = config.get("pooling_mode") or flagged
     modes = [named] if isinstance(named, str) else list(named)
@@ -135,7 +135,7 @@ def _read_modes(file: Path) -> list[Mode]:
 
 
 def _read_dense_layers(folder: Path, name: str) -> list[nn.Module]:
-    config = validate(_Dense, read_json_file(folder / "config.json"), str(folder / "config.json"))
+    config = validate(_Dense, read_model_json(folder / "config.json"), str(folder / "config.json"))
     if (activation := config.activation_function.rpartition(".")[2]) not in _ACTIVATIONS:
         raise AttriflowError(
             f"'{name}' has the activation {activation}, which we do not compute. Choose another encoder."

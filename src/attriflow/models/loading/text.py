@@ -82,6 +82,3 @@ def check_in_memory(
         raise AttriflowError("The model's token embeddings are quantised. Leave that layer as it was.")
     require_usable_as_is(model, device, dtype)
     return tokenizer
-
-
-given_tokenizer = resolve_tokenizer  # SHIM

@@ -22,10 +22,10 @@ from attriflow.results.archive.recorded import ResultsWriter
 from attriflow.results.archive.scrubbing import FILL_IN, Scrubber, secret_options
 from attriflow.results.origins import Origins
 from attriflow.results.unpacking import RECORDED, require_within_limits
-from attriflow.stages.aggregate import aggregated
+from attriflow.stages.aggregate import aggregated_jobs
 from attriflow.study.config.study import Study
-from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.stage_settings import SummarySettings
+from attriflow.study.plan.study_plan import Plan
 
 
 def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: list[str]) -> list[str]:
@@ -40,7 +40,7 @@ def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: 
         raise AttriflowError(
             "\n".join([f"The study '{plan.study.name}' {fault}. Run it to its end.", *state.changes()])
         )
-    aggregated_jobs = aggregated(plan.root, tables)
+    jobs_in_tables = aggregated_jobs(plan.root, tables)
     current_jobs = FinishedJobs(state.current.values())
     layout = ArchiveLayout(plan.study, current_jobs, options.with_files)
     recorded_names = [*hosts, *_recorded_names(plan.study, current_jobs)]
@@ -54,7 +54,7 @@ def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: 
         project.write(plan.study, current_jobs)
         settings = plan.settings("aggregate", SummarySettings)
         results = ResultsWriter(
-            folder / RECORDED, settings, aggregated_jobs, scrubber, options, project.altered, set(layout.withheld)
+            folder / RECORDED, settings, jobs_in_tables, scrubber, options, project.altered, set(layout.withheld)
         )
         origins = results.write(tables)
         lock_text = _with_plugin_packages(lock.read_text("utf-8"), origins)

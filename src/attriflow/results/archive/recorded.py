@@ -13,23 +13,24 @@ import pyarrow.parquet as pq
 
 from attriflow.cache.copies import UNNAMED_SOURCE
 from attriflow.cache.finished import FinishedJob, FinishedJobs
-from attriflow.cache.opened import WITHHELD
 from attriflow.cache.provenance import Provenance
+from attriflow.cache.reads.plugin_files import WITHHELD
 from attriflow.files import sha256_file, write_text
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.report.content import Content, Sample
-from attriflow.report.exports import read_csv, write_csv
-from attriflow.report.page import write_report
+from attriflow.report.csv_files import read_csv, write_csv
+from attriflow.report.pages import write_report
 from attriflow.results.archive.layout import ExportOptions
 from attriflow.results.archive.project import require_no_name
 from attriflow.results.archive.scrubbing import Scrubber
 from attriflow.results.archive.values import compute_statistics, write_values
 from attriflow.results.origins import Origins
 from attriflow.results.study import TEXTS
-from attriflow.stages import result_files
-from attriflow.stages.measuring import design_of, measurements
-from attriflow.stages.report import samples_of
+from attriflow.stages.collecting.design import read_design
+from attriflow.stages.collecting.measurements import read_measurements
+from attriflow.stages.common import result_files
+from attriflow.stages.report import read_samples
 from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
 
@@ -78,8 +79,8 @@ class ResultsWriter:
 
     def _write_tables(self, tables: FinishedJob) -> None:
         """Write the values, and compute the statistics from them. The study's other tables are scrubbed copies."""
-        design = design_of(self.settings, self.finished)
-        write_values(self.folder, design, measurements(self.settings, self.finished), self.scrubber)
+        design = read_design(self.settings, self.finished)
+        write_values(self.folder, design, read_measurements(self.settings, self.finished), self.scrubber)
         computed = compute_statistics(self.folder).frames()
         for name in tables.provenance.published:
             if not name.endswith(".csv"):
@@ -173,7 +174,7 @@ class ResultsWriter:
             _ScrubbedJob(keys[key], job.folder, origins.jobs[keys[key]], self.scrubber)
             for key, job in self.finished.by_key.items()
         ]
-        samples = samples_of(self.finished, self.settings.study) if self.options.with_texts else []
+        samples = read_samples(self.finished, self.settings.study) if self.options.with_texts else []
         content = Content(
             study=self.scrubber.model(self.settings.study.model_copy(update={"tracking": Tracking()})),
             finished=FinishedJobs(jobs),

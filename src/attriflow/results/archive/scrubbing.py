@@ -13,9 +13,9 @@ from typing import TypeVar
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from attriflow.cache.secret_names import is_distinctive, is_secret
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
+from attriflow.secret_names import is_distinctive, is_secret
 from attriflow.study.config.study import Study
 
 M = TypeVar("M", bound=BaseModel)

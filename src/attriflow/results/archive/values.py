@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from attriflow.analysis.measured import Design, Measured, Setting
+from attriflow.analysis.measured import Measurements, ModelSetup, StudyDesign
 from attriflow.analysis.stability import EXAMPLE_COLUMNS
 from attriflow.analysis.statistics import Statistics
 from attriflow.results.archive.scrubbing import Scrubber
-from attriflow.stages.values import SCHEMA
+from attriflow.stages.collecting.measurements import METRICS_SCHEMA
 
 _DESIGN = "design.json"
 _MAIN = "metrics.parquet"
 _ALTERNATIVES = "alternatives.parquet"
 _SIMILARITIES = "similarities.parquet"
 _VALUES_SCHEMA = pa.schema(
-    {field.name: pa.string() if pa.types.is_dictionary(field.type) else field.type for field in SCHEMA}
+    {field.name: pa.string() if pa.types.is_dictionary(field.type) else field.type for field in METRICS_SCHEMA}
 )
 _NUMBERS = dict.fromkeys(("k", "n_pairs", "n_other_class"), pa.int64())
 _NUMBERS |= dict.fromkeys(("rank_correlation", "top_overlap"), pa.float64())
@@ -32,15 +32,15 @@ _SCHEMAS = {
 class ArchivedDesign(BaseModel):
     """The content of an archive's `design.json`: all that the statistics need besides the per-example values."""
 
-    design: Design
-    settings: list[Setting]
+    design: StudyDesign
+    settings: list[ModelSetup]
 
     @classmethod
     def read(cls, folder: Path) -> "ArchivedDesign":
         return cls.model_validate_json((folder / _DESIGN).read_bytes())
 
 
-def write_values(folder: Path, design: Design, measured: Iterable[Measured], scrubber: Scrubber) -> None:
+def write_values(folder: Path, design: StudyDesign, measured: Iterable[Measurements], scrubber: Scrubber) -> None:
     """Write the scrubbed per-example values into three Parquet files in `folder`, and `design.json` beside them."""
     settings = []
     with (
@@ -72,11 +72,11 @@ def compute_statistics(folder: Path, archived: ArchivedDesign | None = None) -> 
     return Statistics(archived.design, _read_measurements(folder, archived.settings))
 
 
-def _read_measurements(folder: Path, settings: list[Setting]) -> Iterator[Measured]:
-    def rows(name: str, setting: Setting, **more: str) -> pa.Table:
+def _read_measurements(folder: Path, settings: list[ModelSetup]) -> Iterator[Measurements]:
+    def rows(name: str, setting: ModelSetup, **more: str) -> pa.Table:
         conditions = {"dataset": setting.dataset, "model": setting.model} | more
         return pq.read_table(folder / name, filters=[(column, "=", value) for column, value in conditions.items()])
 
     for setting in settings:
         others = (rows(_ALTERNATIVES, setting, alternative=other.name) for other in setting.alternatives)
-        yield Measured(setting, rows(_MAIN, setting), others, rows(_SIMILARITIES, setting).to_pandas())
+        yield Measurements(setting, rows(_MAIN, setting), others, rows(_SIMILARITIES, setting).to_pandas())

@@ -14,12 +14,12 @@ import pandas as pd
 import pyarrow as pa
 
 from attriflow.analysis.tables import JUDGED_ROLES, THESE_MODELS_ONLY
-from attriflow.declarations.metric import Metric, declaration
+from attriflow.declarations.metric import Metric, find_declaration
 from attriflow.errors import AttriflowError, first_line
 from attriflow.metrics import quantus_catalogue
 from attriflow.metrics.registry import METRICS
 from attriflow.report.content import listed
-from attriflow.report.exports import read_csv, write_csv
+from attriflow.report.csv_files import read_csv, write_csv
 from attriflow.results.archive.values import ArchivedDesign, compute_statistics
 from attriflow.results.origins import Origins, damaged
 from attriflow.results.unpacking import CRATE, RECORDED, check_hashes, unpack
@@ -139,7 +139,7 @@ def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
 def _with_todays_role(name: str, stored: Metric) -> Metric:
     """The archive's declaration of a metric, with today's role if it is a built-in that no longer gives verdicts."""
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
-    current = declaration(name, [*built_in, *quantus_catalogue.declared_metrics()])
+    current = find_declaration(name, [*built_in, *quantus_catalogue.declared_metrics()])
     return stored.model_copy(update={"role": current.role}) if current and current.role not in JUDGED_ROLES else stored
 
 

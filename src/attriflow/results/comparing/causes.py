@@ -8,8 +8,8 @@ from pathlib import Path
 from attriflow.cache.copies import counted_by_stage, describe_copies
 from attriflow.cache.differences import ABSENT, changed_values, differences
 from attriflow.cache.hardware import describe_hardware, hardware_as_cause
-from attriflow.cache.opened import WITHHELD
 from attriflow.cache.provenance import Provenance, Spec
+from attriflow.cache.reads.plugin_files import WITHHELD
 from attriflow.results.comparing.matching import ComparedStudy, Matches, NameMap
 
 _LONGEST_VALUE = 70

@@ -48,7 +48,3 @@ def compare_with_earlier(earlier: Path, root: Path) -> str:
         return "The numbers are equal to those that this run has replaced."
     hint = f"The earlier numbers are kept. For all changes: attriflow compare {earlier} {root}"
     return "\n".join(["This run has replaced earlier results.", *comparison.lines(_LINES_PER_SECTION), hint])
-
-
-keep = keep_earlier_results  # SHIM
-since = compare_with_earlier  # SHIM

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from attriflow.analysis.concordance import with_ties
+from attriflow.analysis.ranks import with_ties
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.declarations.metric import headlines

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis.tables import Table, split_tables
 from attriflow.cache.provenance import Provenance, Spec
+from attriflow.data.config import without_ignored_keys
 from attriflow.declarations.metric import SECONDS, Metric, diagnostic
 from attriflow.results.study import StoredStudy
 from attriflow.settings import validate
@@ -33,7 +34,7 @@ class ComparedStudy:
     @cached_property
     def config(self) -> Spec:
         """The study's config, with today's defaults for the keys that its release lacked. No plug-in is loaded."""
-        study = validate(Study, self.origins.config, f"The config of {self._stored._place}")
+        study = validate(Study, without_ignored_keys(self.origins.config), f"The config of {self._stored._place}")
         return study.model_dump(mode="json", context=lambda path: Path(path).name)
 
     def table(self, name: str, columns: list[str]) -> pd.DataFrame:

@@ -15,8 +15,8 @@ from snakemake.jobs import GroupJob, Job
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.slurm.settings import MAY_FIT
 from attriflow.run.slurm.slurm_cli import Request
-from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.projection import measured_costs
+from attriflow.study.plan.study_plan import Plan
 
 Allocation: TypeAlias = Job | GroupJob
 _MARGIN = 2

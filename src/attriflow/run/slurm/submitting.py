@@ -20,7 +20,7 @@ from attriflow.run.slurm import slurm_cli
 from attriflow.run.slurm.sizing import Allocation, Sizing
 from attriflow.run.snakemake_patches import patch, require
 from attriflow.run.stopping import say
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 _NICE = 100
 """SLURM's `--nice` value by which the later models and seeds step back in the queue, behind the study's first."""

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis.checks import Answers
 from attriflow.analysis.clusters import cluster_numbers
-from attriflow.analysis.measured import Design
+from attriflow.analysis.measured import StudyDesign
 from attriflow.analysis.papers import Subjects
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.data.config import Dataset
@@ -20,13 +20,13 @@ from attriflow.study.config.study import Study
 from attriflow.study.plan.stage_settings import SummarySettings
 
 
-def read_design(settings: SummarySettings, finished: FinishedJobs) -> Design:
+def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesign:
     """The facts about the whole study that its statistics depend on, such as its sweeps, repeats and clusters."""
     study = settings.study
     subjects = _read_subjects(study, finished)
     remedies = {method.name: method.if_not_converged for method in METHODS.built_in}
     experiments = {job.provenance.experiment: job.folder / "summary.csv" for job in finished.select("synthetic")}
-    return Design(
+    return StudyDesign(
         subjects=subjects,
         synthetic={name: pd.read_csv(file).to_dict("records") for name, file in experiments.items()},
         is_rehearsal=settings.is_rehearsal,

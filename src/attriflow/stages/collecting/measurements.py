@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attriflow.analysis import checks
-from attriflow.analysis.measured import Measured, Setting
+from attriflow.analysis.measured import Measurements, ModelSetup
 from attriflow.analysis.stability import EXAMPLE_COLUMNS, Draw, similarities
 from attriflow.analysis.tables import METRIC_COLUMNS
 from attriflow.cache.finished import FinishedJob, FinishedJobs
-from attriflow.declarations.metric import Metric, declaration, diagnostic, with_lead
+from attriflow.declarations.metric import Metric, diagnostic, find_declaration, with_main_metric
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.alternatives import Alternative
@@ -42,7 +42,7 @@ _TOP_SHARE_OF_PIXELS = 0.1
 """The share of a map's pixels that count as its top, when the tops of two maps are compared."""
 
 
-def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iterator[Measured]:
+def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iterator[Measurements]:
     """The measurements of each model on each data set in turn, so that only one model's values are in memory."""
 
     def dataset_and_model(job: FinishedJob) -> tuple[str, str]:
@@ -55,7 +55,7 @@ def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iter
 
 def _read_measured(
     settings: SummarySettings, finished: FinishedJobs, dataset: str, model: str, jobs: list[FinishedJob]
-) -> Measured:
+) -> Measurements:
     """The measurements in `jobs`, which are the explain and evaluate jobs of one model on one data set."""
     study = settings.study
     evaluate_jobs = [job for job in jobs if job.provenance.stage == "evaluate"]
@@ -75,16 +75,16 @@ def _read_measured(
     for name, metric_choices in choices.items():
         if metric_choices.get("official_quirks"):
             declared[name] = declared[name].model_copy(update={"skips_undefined": True})
-    setting = Setting(
+    setting = ModelSetup(
         dataset=dataset,
         model=model,
-        declared=with_lead(declared, study.evaluation.lead),
+        declared=with_main_metric(declared, study.evaluation.lead),
         choices=choices,
         alternatives=list(alternatives.values()),
         fault=checks.model_fault(answers),
         fixed_maps=_fixed_maps(explain_jobs) if study.datasets[dataset].inputs == "image" else [],
     )
-    return Measured(
+    return Measurements(
         setting, values, map(_read_values, alternative_files.values()), _similarity_rows(explain_jobs, study)
     )
 
@@ -113,7 +113,7 @@ def _declarations(names: list[str], declared: list[Metric], evaluate_jobs: list[
             if owners.setdefault(name, job.provenance.metric) != job.provenance.metric:
                 both = f"'{owners[name]}' and '{job.provenance.metric}'"
                 raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
-    return {name: declaration(name, declared) or diagnostic(name, name, "") for name in names}
+    return {name: find_declaration(name, declared) or diagnostic(name, name, "") for name in names}
 
 
 def _choices_by_metric(evaluate_jobs: list[FinishedJob], declared: dict[str, Metric]) -> dict[str, Options]:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from attriflow.cache.edits_during_run import edited_during_run
 from attriflow.cache.finished import FinishedJob
-from attriflow.cache.watch import changed
 from attriflow.models.loading.hub import locate
 from attriflow.study.plan.stage_settings import Machine
 
@@ -31,7 +31,7 @@ class BaseWeights(BaseModel):
         """
         for path in (machine.folder, machine.checkpoint):
             if path in reads and reads[path] not in download.provenance.spec.values():
-                raise changed(path)
+                raise edited_during_run(path)
         return cls.model_validate(download.read("model.json"))
 
     def name_on(self, machine: Machine) -> str:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.errors import at_place
-from attriflow.methods.examples import Example, Model, Ranked
+from attriflow.methods.examples import Example, Model, ScoredUnits
 from attriflow.models.inputs.response import Response
 from attriflow.study.plan.stage_settings import UnitSettings
 from attriflow.tasks.protocol import Prediction, task_for
@@ -53,7 +53,7 @@ class Examples:
         predicted = self.predicted.get(record.id)
         prediction = Prediction(predicted if target is None else target, self.responses.get(record.id), predicted)
         with at_place(f"Example {record.id}"):
-            ranked = Ranked(self.units.unit, self.units.fields)
+            ranked = ScoredUnits(self.units.unit, self.units.fields)
             example = task_for(self.model.kind).example(self.model, source, prediction, ranked)
         example.id = record.id
         return example

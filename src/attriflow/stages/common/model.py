@@ -9,9 +9,9 @@ from attriflow.cache.finished import FinishedJob
 from attriflow.methods.examples import Model
 from attriflow.models.running.devices import pick_device
 from attriflow.stages.common.base_weights import BaseWeights
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ModelJobSettings
-from attriflow.tasks.protocol import Loading, StudyModel, task_for
+from attriflow.tasks.protocol import LoadOptions, StudyModel, task_for
 
 
 @dataclass(kw_only=True)
@@ -33,7 +33,7 @@ def load_model(
     split_facts = split.read("split.json")
     pick_device(machine.device)  # A missing GPU shows before gigabytes of weights are read.
     base = BaseWeights.from_download(inputs.weights, settings.reads, machine)
-    options = Loading(
+    options = LoadOptions(
         prompt=classifier.prompt,
         system=classifier.system or "",  # None would leave it to the checkpoint's card.
         chat_template=classifier.chat_template,

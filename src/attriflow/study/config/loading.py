@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from attriflow.data.names import LocalPath
-from attriflow.declarations.metric import declaration, is_named
+from attriflow.declarations.metric import find_declaration, matches_main_metric
 from attriflow.errors import AttriflowError, at_place, suggest
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS
@@ -113,7 +113,7 @@ def _check_display_names(study: Study) -> None:
     known = [*study.datasets, *study.models, *(choice.label for choice in study.methods), *sweeps]
     metrics = [metric for choice in study.metrics for metric in METRICS.get(choice.metric).metrics_named(choice.label)]
     for name in study.display_names:
-        if not (name in known or declaration(name, metrics) or _has_unknown_metric_names(study)):
+        if not (name in known or find_declaration(name, metrics) or _has_unknown_metric_names(study)):
             nearest = suggest(name, [*known, *(metric.name for metric in metrics)])
             raise AttriflowError(f"'display_names' has '{name}', which is not in the study. {nearest}")
     methods_per_name = Counter(study.shown(choice.label) for choice in study.methods)
@@ -135,7 +135,7 @@ def _check_main_metric(study: Study) -> None:
     if lead is None or _has_unknown_metric_names(study):
         return
     known = _possible_main_metrics(study)
-    if not any(is_named(name, lead) or name == f"{lead.partition('/')[0]}/*" for name in known):
+    if not any(matches_main_metric(name, lead) or name == f"{lead.partition('/')[0]}/*" for name in known):
         raise AttriflowError(f"'evaluation.lead' is '{lead}', which ranks no methods here. {suggest(lead, known)}")
 
 

@@ -85,7 +85,7 @@ _EXAMPLES: dict[type[BaseModel], str] = {
     Tracking: 'tracking: {uri: "http://127.0.0.1:5000"}',
 }
 """The example in YAML that opens each settings class's section of the config reference."""
-_FILLED_IN_BY_ATTRIFLOW = ("swept",)
+_FILLED_IN_BY_ATTRIFLOW = ("swept", "bias")
 _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
     Study: ("calibration_texts", "shard_size", "threads", "synthetic", "tracking"),
     Dataset: (
@@ -140,7 +140,8 @@ def readme() -> str:
                 names_by_options.setdefault(entry.options, []).append(f"`{entry.name}`")
         parts.append(introduction)
         for options, names in names_by_options.items():
-            parts += [f"### {', '.join(names)}\n", _table(options, options.model_fields, "")]
+            keys = [key for key in options.model_fields if key not in _FILLED_IN_BY_ATTRIFLOW]
+            parts += [f"### {', '.join(names)}\n", _table(options, keys, "")]
     return "\n".join(parts)
 
 

@@ -9,8 +9,9 @@ from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from attriflow import limits
-from attriflow.data.readers.textfile import read_text, require_file
+from attriflow.data.readers.textfile import read_text
 from attriflow.errors import AttriflowError
+from attriflow.limits import require_file
 
 _TAG = "tag:yaml.org,2002:"
 _LOOKS_LIKE_A_NUMBER = re.compile(r"[-+]?0[\dxob]\w*|\d\d+[eE]\d+|\d[eE]\d{3,}|[-+]?\.(?i:inf|nan)")

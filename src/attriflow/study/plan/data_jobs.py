@@ -7,15 +7,15 @@ from attriflow.cache.code_hashes import hash_code
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
 from attriflow.data.config import SPLITS, Dataset, Reference
-from attriflow.data.readers.textfile import require_file
 from attriflow.data.registry import LEXICON, SOURCES, Source
 from attriflow.errors import AttriflowError
+from attriflow.limits import require_file
 from attriflow.methods.registry import METHODS
 from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.study.config.study import Study
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 
 class DataJobs:

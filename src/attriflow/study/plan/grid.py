@@ -18,8 +18,8 @@ from attriflow.study.config.choices import skipped_alternatives
 from attriflow.study.config.study import EXPERIMENTS, Study
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs
-from attriflow.study.plan.jobs import Plan, refuse_newer_study
 from attriflow.study.plan.model_jobs import ModelJobs
+from attriflow.study.plan.study_plan import Plan, refuse_newer_study
 
 
 def build_plan(

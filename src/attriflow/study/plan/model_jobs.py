@@ -9,7 +9,7 @@ from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS, Method
-from attriflow.metrics.registry import METRICS, Family
+from attriflow.metrics.registry import METRICS, MetricFamily
 from attriflow.registry import Entry, Options
 from attriflow.study.config.choices import alternatives_of, evaluation_of
 from attriflow.study.config.study import MethodChoice, MetricChoice
@@ -215,7 +215,7 @@ class ModelJobs:
             allocation = self._allocation(rule, group, shards[0])
             self._add(Job(key, settings.with_rows(rows), needs | explanations, files, allocation), path, *plugins)
 
-    def _inputs_of(self, family: Family) -> dict[str, str | list[str]]:
+    def _inputs_of(self, family: MetricFamily) -> dict[str, str | list[str]]:
         """The input jobs that a metric family needs besides the explanations."""
         needs: dict[str, str | list[str]] = {"test": self._split("test")}
         if family.needs_model:

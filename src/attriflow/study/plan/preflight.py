@@ -14,8 +14,8 @@ from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.stage_settings import DownloadModelSettings, DownloadTokenizerSettings
+from attriflow.study.plan.study_plan import Plan
 
 _TRY_DEVICE = """
 import sys
@@ -52,7 +52,7 @@ def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[st
             case stages.DownloadTokenizerSettings():
                 repositories.append((settings.model, "model", None))
             case stages.LabelSettings() if settings.is_paid and requests_left(plan, state, job) != 0:
-                problems.append(replies.of_study(plan.root, settings.reference).missing_key())
+                problems.append(replies.open_study_replies(plan.root, settings.reference).missing_key())
     for name, kind, revision in dict.fromkeys(repositories):
         if name and not Path(name).is_absolute() and not name.startswith(BUILT_LOCALLY):
             problems.append(_hub_access(name, kind, revision))
@@ -63,7 +63,7 @@ def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:
     """How many requests of this labelling job have no stored reply. None until its texts are drawn."""
     if (test := state.result_of(str(job.needs["test"]))) is None:
         return None
-    stored = replies.of_study(plan.root, plan.settings(job.key, stages.LabelSettings).reference)
+    stored = replies.open_study_replies(plan.root, plan.settings(job.key, stages.LabelSettings).reference)
     return len(gpt.unanswered(test.examples(), test.read("split.json")["labels"], stored))
 
 

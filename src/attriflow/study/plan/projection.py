@@ -17,8 +17,8 @@ from attriflow.cache.freshness import assess
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import Provenance, read_provenance
 from attriflow.study.plan import stage_settings as stages
-from attriflow.study.plan.jobs import Plan
 from attriflow.study.plan.rehearsal import rehearsal_name, rehearsal_plan
+from attriflow.study.plan.study_plan import Plan
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _figure(value: float) -> str:
     return f"{value:,.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
-def describe(table: pd.DataFrame, rehearsed: Plan) -> str:
+def describe_projection(table: pd.DataFrame, rehearsed: Plan) -> str:
     """The table of `projection` as text for the terminal, with its totals and caveats."""
     provenances = [read_provenance(rehearsed.root / job.key) for job in rehearsed.upstream("report")]
     devices = " and ".join(sorted({provenance.device for provenance in provenances if provenance.device}))

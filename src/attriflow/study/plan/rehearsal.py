@@ -10,7 +10,7 @@ from attriflow.cache.file_hashes import FileHashes
 from attriflow.data.config import Dataset
 from attriflow.study.config.study import Study
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.jobs import Plan
+from attriflow.study.plan.study_plan import Plan
 
 _EXAMPLES = 6
 _UPDATES = 3

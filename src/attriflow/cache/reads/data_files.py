@@ -13,7 +13,7 @@ from types import FrameType
 
 from attriflow.cache.code_hashes import PACKAGE
 from attriflow.cache.file_hashes import FileHashes
-from attriflow.cache.opened import Opened
+from attriflow.cache.reads.plugin_files import Opened
 from attriflow.files import portable, sha256_file
 
 _OPEN_FOR_OTHERS = sys.stdlib_module_names | {"PIL"}

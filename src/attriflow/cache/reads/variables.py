@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
-from attriflow.cache.plugin_reads import listening_for_variables
-from attriflow.cache.secret_names import is_secret
+from attriflow.cache.reads.hooks import listening_for_variables
 from attriflow.files import sha256_json
+from attriflow.secret_names import is_secret
 
 Variables = dict[str, str | None]
 """The hash of each environment variable's value, by its name. A variable that was not set has None."""

@@ -6,13 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 from attriflow.cache.finished import FinishedJob
-from attriflow.declarations.metric import declaration
+from attriflow.declarations.metric import find_declaration
 from attriflow.files import canonical_json, write_json
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.judging import judge
 from attriflow.metrics.registry import METRICS, Evaluation
-from attriflow.stages import result_files
-from attriflow.stages.running_job import RunningJob
+from attriflow.stages.common import result_files
+from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
 
@@ -94,7 +94,7 @@ def score(
     for file, rows in zip(files, rows_by_file, strict=True):
         result_files.write_values(job.out, rows, file)
     metrics = {str(row["metric"]).removesuffix(suffix) for row in chain(*rows_by_file)}
-    undeclared = [metric for metric in sorted(metrics) if not declaration(metric, family.metrics_named(name))]
+    undeclared = [metric for metric in sorted(metrics) if not find_declaration(metric, family.metrics_named(name))]
     described = [family.load().describe(metric).model_dump() for metric in undeclared]
     yielded = sorted(metric + suffix for metric in metrics)
     write_json(job.out / "notes.json", {"metrics": yielded, "described": described, **context.notes})

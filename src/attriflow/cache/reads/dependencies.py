@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from attriflow.cache.code_hashes import plugin_files
-from attriflow.cache.data_files import noting_data_files
 from attriflow.cache.file_hashes import FileHashes
 from attriflow.cache.job import StageSettings
-from attriflow.cache.opened import Opened, named_files, noting_reads
 from attriflow.cache.packages import plugin_packages
-from attriflow.cache.plugin_reads import imported_modules
-from attriflow.cache.variables import Variables, noting_variables
+from attriflow.cache.reads.data_files import noting_data_files
+from attriflow.cache.reads.hooks import imported_modules
+from attriflow.cache.reads.plugin_files import Opened, named_files, noting_reads
+from attriflow.cache.reads.variables import Variables, noting_variables
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from attriflow.cache.code_hashes import module_hash
 from attriflow.cache.file_hashes import HashFile
-from attriflow.cache.plugin_reads import Use, listening
 from attriflow.cache.python_source import string_literals
+from attriflow.cache.reads.hooks import Use, listening
 from attriflow.files import is_note, portable, sha256_file, sha256_json
 
 Opened = dict[str, str | None]

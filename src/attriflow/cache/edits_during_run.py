@@ -13,7 +13,7 @@ from attriflow.cache.job import StageSettings
 from attriflow.errors import AttriflowError
 
 
-def changed(edited: str) -> AttriflowError:
+def edited_during_run(edited: str) -> AttriflowError:
     """The error for a job that finds a file edited in the middle of a run."""
     return AttriflowError(f"{edited} has changed since this run began. Run the study again.")
 
@@ -25,10 +25,10 @@ def refusing_edits(settings: StageSettings, root: Path) -> Iterator[None]:
     states_before = {path: hashes.state_of(path) for path in settings.reads}
     for path, planned_hash in settings.reads.items():
         if hashes.of_content(path) != planned_hash:
-            raise changed(path)
+            raise edited_during_run(path)
     if settings.planned_code and not settings.planned_code.still_holds():
-        raise changed("attriflow's code for this job")
+        raise edited_during_run("attriflow's code for this job")
     yield
     for path, state in states_before.items():
         if hashes.state_of(path) != state:
-            raise changed(path)
+            raise edited_during_run(path)

@@ -1,2 +1,0 @@
-# SHIM
-from attriflow.analysis.ranks import with_ties  # noqa: F401

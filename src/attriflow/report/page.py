@@ -1,2 +1,0 @@
-# SHIM
-from attriflow.report.pages import write_report  # noqa: F401

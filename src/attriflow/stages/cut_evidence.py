@@ -1,2 +1,0 @@
-# SHIM
-from attriflow.stages.collecting.references import loses_evidence  # noqa: F401

@@ -1,2 +1,0 @@
-# SHIM
-from attriflow.stages.common.model import ModelInputs, load_model  # noqa: F401

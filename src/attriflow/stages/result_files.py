@@ -1,2 +1,0 @@
-# SHIM
-from attriflow.stages.common.result_files import *  # noqa: F403
