@@ -11,9 +11,9 @@ from attriflow.settings import Settings
 
 
 def _allow_sweeps(schema: JsonDict) -> None:
-    """Let each setting in the JSON schema also be a list of values, or a `sweep` mapping.
+    """Let each setting in the JSON schema also be a list of values to try, or a mapping with the key `sweep`.
 
-    A sweep is expanded before validation, so only an editor's schema needs to know of it.
+    Such a sweep is expanded into single values before validation, so only an editor's schema needs to know of it.
     """
     properties = schema["properties"]
     assert isinstance(properties, dict)
@@ -59,7 +59,7 @@ class Finetune(Settings):
 
 
 class Swept(Settings):
-    """A model's or a method's place in a sweep."""
+    """Which member of a sweep a model or a method is. A sweep repeats it with several values of one setting."""
 
     of: str
     """The name that the config gives the whole sweep."""
@@ -86,8 +86,8 @@ class Model(Settings):
     layers: PositiveInt | None = None
     """For text models, keep only this many of the model's first layers."""
     finetune: Finetune | None = None
-    """How to fine-tune the model, once for each seed. `{}` takes the defaults. Without this key the model is used as it
-    is, under the first seed."""
+    """How to fine-tune the model, once for each of the study's seeds. `{}` takes the defaults. Without this key the
+    model is not trained, and runs with only the first seed."""
     datasets: list[str] | None = None
     """The names of the data sets that this model runs on; all by default."""
     chat_template: bool = True

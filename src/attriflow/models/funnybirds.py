@@ -7,7 +7,8 @@ _GRADCAM_LAYERS = {"ResNet": "layer4", "VGG": "features"}
 
 
 def adapt(classifier: ImageClassifier) -> None:
-    """Give the classifier raw pixels, and the benchmark's own layer and upsampling for Grad-CAM."""
+    """Set the classifier up as FunnyBirds does: pixels in [0, 1] without cropping or normalising, and the benchmark's
+    own layer and upsampling for Grad-CAM."""
     use_raw_pixels(classifier)
     classifier.gradcam_layer = _GRADCAM_LAYERS.get(type(classifier.model).__name__)
     classifier.gradcam_upsampling = "nearest"

@@ -1,7 +1,8 @@
-"""Asking an open instruction model which words of a text most support its label, to get a reference ranking.
+"""Asking an instruction-tuned model which words of a text most support its label. Attribution methods' rankings of the
+words can then be compared with this one.
 
 The model writes its list greedily, but each token must continue a word of the text that is not yet listed, so it cannot
-invent one. The list ends where the model prefers that to a comma.
+invent one. The list ends where the model finds an end, such as a full stop, likelier than a comma.
 """
 
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ _TOKENS_PER_WORD = 8
 
 
 class Ranker:
-    """A language model that lists a text's most important words, held to the words that the text contains."""
+    """A language model that lists a text's most important words. Its decoding allows only words of that text."""
 
     def __init__(
         self, model: "transformers.PreTrainedModel", tokenizer: "transformers.PreTrainedTokenizerBase"
@@ -66,9 +67,10 @@ class Ranker:
 
     @torch.no_grad()
     def rank(self, text: str, label: str, labels: Sequence[str], max_words: int) -> list[str]:
-        """The text's most important words, best first, in the normalised spelling of `text_keys`.
+        """Up to `max_words` of the text's words that most support `label`, best first, without stop words.
 
-        Each text runs alone, so that its ranking does not depend on the other texts.
+        The words are spelled as `text_keys` normalises them. Each text runs alone, so that its ranking does not depend
+        on the other texts.
         """
         prompt = self.prompt(text, label, labels, max_words)
         room = self.room(max_words)

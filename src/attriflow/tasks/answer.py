@@ -2,10 +2,11 @@
 
 The explained output is the answer's start logit plus its end logit, each minus its mean over the context's tokens.
 
-A context that is too long is searched in overlapping windows. The window with the best answer is then the input that
-is explained, and "the context" is that window's part of it.
+A context that is too long is searched in overlapping windows. The window with the best answer is then the input that is
+explained, and "the context" is that window's part of it.
 
-When units are deleted, the answer is read at its best remaining occurrence. If none remains, the output is 0.
+When a method or a metric deletes words, the output is that of the answer's highest-scoring remaining occurrence. If
+none remains, the output is 0.
 """
 
 import re
@@ -116,10 +117,11 @@ class AnswerExtractor(TextModel):
         raise EmptyResponseError(f"the answer {answer!r} is not in {where}. Give one as the context writes it.")
 
     def measure(self, inputs: Sequence[Input], answer: str, batch_size: int | None) -> np.ndarray:
-        """Return the explained output and the log-probability of the answer in each input: (inputs, 2).
+        """For each input, the answer's explained output and its log-probability: (inputs, 2).
 
-        The answer is read at its best occurrence. If an input no longer holds it, it counts as an average token of the
-        context, so that its output is 0.
+        The output is the start logit plus the end logit, each minus its mean over the context, at the answer's
+        highest-scoring occurrence. If an input no longer holds the answer, that counts as an average token of the
+        context, so that the output is 0.
         """
         distinct = list(dict.fromkeys(inputs))
         encodings = [self.encode(source) for source in distinct]
@@ -165,7 +167,8 @@ def _context_tokens(encoded: Encoded) -> range:
 
 
 def _context_and_spans(encoded: Encoded) -> tuple[str, dict[int, Span]]:
-    """Return the context's text, and the characters of each of its tokens by position. Blank tokens are left out."""
+    """Return the context's text, and a mapping from each of its tokens' positions to that token's (start, end)
+    characters. Tokens of only whitespace are left out."""
     field = encoded.parts.names.index(_CONTEXT)
     text, tokens = encoded.parts.texts[field], encoded.fields[field]
     offsets = enumerate(tokens.offsets, tokens.start)
@@ -194,9 +197,10 @@ def _answer_ends(encoded: Encoded) -> Ends:
 
 
 def _occurrences(encoded: Encoded, answer: str, widened: bool = False) -> list[Ends]:
-    """Return the first and last token of each occurrence of the answer in the context.
+    """Return the positions of the first and last token of each occurrence of the answer in the context.
 
-    An occurrence must consist of whole tokens. If `widened`, its tokens may also add characters such as punctuation.
+    An occurrence must begin and end at token boundaries. If `widened`, its first and last token may also reach beyond
+    it, by characters such as punctuation.
     """
     text, spans = _context_and_spans(encoded)
     occurrences = []
@@ -213,9 +217,10 @@ def _occurrences(encoded: Encoded, answer: str, widened: bool = False) -> list[E
 
 
 def _adds_no_letter(added: str) -> bool:
-    """Whether the characters that an answer's tokens add to it hold no letter or digit: the 5 in 1950 is no answer.
+    """Whether `added`, the characters by which tokens reach beyond an answer, holds no letter or digit.
 
-    Letters of scripts without spaces are allowed, since there a token often reaches beyond a word.
+    This keeps the answer "5" from being found in "1950". Letters of scripts without spaces are allowed, since there a
+    token often reaches beyond a word.
     """
     return not any(character.isalnum() and not is_unspaced(character) for character in added)
 
@@ -245,7 +250,10 @@ class AnswerExample(TextExample):
 
     @property
     def words_unread(self) -> int:
-        """How many of the question's words did not fit the model. None of the context's count: all were searched."""
+        """How many of the question's words were cut off to fit the model.
+
+        The context's words never count as unread, since all its windows were searched for the answer.
+        """
         texts = zip(self.encoded.parts.names, self.whole_texts, self.encoded.parts.texts, strict=True)
         return sum(count_words(whole[len(read) :]) for name, whole, read in texts if name != _CONTEXT)
 
@@ -263,10 +271,11 @@ class AnswerExample(TextExample):
         return outputs, log_probabilities
 
     def inside(self) -> Inside:
-        """Return the attention maps and hidden states, with the answer's first and last token as the `readout`.
+        """Return the attention maps and hidden states, with `readout`, the positions at which the output is read, set
+        to the answer's first and last token.
 
-        Through its mean, the output depends on every token of the context. But attention methods should follow only
-        the attention of the answer's two ends.
+        The output subtracts the context's mean logit, and so depends on every token of the context. But attention
+        methods should follow only the attention of the answer's two ends.
         """
         inside = super().inside()
         inside.readout = torch.tensor(_answer_ends(self.encoded), device=self.clf.device).unique()

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 _PROMPT_KEYS = ("prompt", "chat_template", "system")
-"""The keys of a trained model's card that describe its prompt. A model with a head has no prompt, and omits them."""
+"""The keys of `attriflow.json` that describe a trained model's prompt. A model with a classification head is trained
+without a prompt, so its file omits them."""
 
 
 class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
@@ -108,7 +109,8 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
             return model.query(sources).argmax(axis=1).tolist()
 
     def save(self, model: TextClassifier, settings: Finetune, card: adapters.Card, folder: Path, home: Path) -> None:
-        """Save the adapter or the whole model, with a card from which the library loads it as it was trained."""
+        """Save the adapter or the whole model, with an `attriflow.json` that holds the description `card`. From that
+        file, the loaders restore the prompt and labels of the training."""
         from attriflow.models.training import whole
 
         if model.label_ids:  # A decoder that answers a prompt with a label.
@@ -195,7 +197,8 @@ def _checked_labels(labels: Sequence[str] | None) -> list[str] | None:
 
 
 def _decoder_labels(wording: Wording, labels: list[str] | None, name: str) -> list[str]:
-    """Return the labels that a decoder may answer with, after checking that it has a prompt and two or more of them."""
+    """Return `labels`, the words that a decoder may answer with. Raise an error if there is no prompt, or if there are
+    fewer than two labels."""
     if wording.prompt is None or labels is None:
         raise AttriflowError(
             f"'{name}' is a decoder, which classifies by answering a prompt. Give a prompt such as "
@@ -216,7 +219,8 @@ def _head_labels(
 ) -> tuple[list[str], list[int] | None]:
     """Match the user's `labels` to a head's classes. Return the labels, and the index of each one's class in the head.
 
-    The indices are `None` if the labels are in the head's own order.
+    Without `labels`, the head's own names are returned. The indices are then `None`, as they are if training is about
+    to give the head's classes new meanings.
     """
     if labels is None:
         return head_names, None

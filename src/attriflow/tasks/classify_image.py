@@ -110,7 +110,10 @@ class ClassifyImage(Task[ImageClassifier], Trainable[ImageClassifier]):
 
 
 def _match_classes(model: ImageClassifier, labels: Sequence[str], stored: StudyModel) -> None:
-    """Put the model's logits in the order of the data's labels. Classes that the data lacks come after them."""
+    """Put the model's logits in the order of the data's labels. Classes that the data lacks come after them.
+
+    Labels that are the model's own class numbers need no reordering. Labels that cannot be matched are an error.
+    """
     class_count = len(model.labels)
     if stored.labels_are_indices and len(labels) <= class_count:
         if sorted(map(str.casefold, labels)) == sorted(map(str.casefold, model.labels)):

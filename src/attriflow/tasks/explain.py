@@ -50,9 +50,11 @@ def explain(
         response: For a language model, the response to explain. By default the model generates one greedily. For
             extractive question answering, the answer to explain, as the context writes it.
         span: The start and end of the response's characters to explain. By default all are explained.
-        foil: Another response, to contrast the explained one with.
+        foil: Another response, to contrast the explained one with. Only the first token in which the two differ is
+            then explained.
         unit: The piece of text that gets one score: `"token"`, `"word"`, `"sentence"` or `"passage"`.
-        fields: The names of the fields that get scores; all by default. The other fields stay fixed.
+        fields: For inputs of several named texts, the names of those that get scores, such as `["context"]`; all by
+            default. The other texts stay fixed.
         max_new_tokens: The most tokens that the model may write, if it has to generate the response.
         seed: Seeds the method's random draws, together with the input itself. The draws thus do not depend on the
             order of the inputs, on the other inputs, or on `batch_size`.
@@ -173,10 +175,10 @@ def _target_index(target: object, labels: list[str]) -> int | None:
 
 
 def _class_named(name: str, labels: list[str]) -> int:
-    """Return the index of the class with this label.
+    """Return the index of the class with this label. An unknown or ambiguous label is an error.
 
-    Labels may repeat: ImageNet has a bird and a machine called 'crane'. The error then names the label before each of
-    them, so that the user can tell them apart.
+    Labels may repeat: ImageNet has a bird and a machine called 'crane'. The error then gives each such class's index
+    and the label that precedes it, so that the user can tell them apart.
     """
     classes = [index for index, label in enumerate(labels) if label == name]
     if not classes:
@@ -194,7 +196,8 @@ def _checked_texts(argument: object, count: int, noun: str) -> list[str | None]:
 
 
 def _is_single_span(argument: object) -> bool:
-    """Whether the argument `span` is one span for all inputs. A list for each input holds only pairs and `None`."""
+    """Whether the user's `span` is one value for all inputs, such as `(0, 5)`, and not a list with one for each input,
+    such as `[(0, 5), None]`."""
     if _is_single(argument) or not isinstance(argument, Collection):
         return True
     return any(item is not None and _is_single(item) for item in argument)

@@ -49,7 +49,8 @@ class ResponseExample(TextExample):
         self.explained_tokens = response.explained
         self.settled_class = 0
         self._span = response.span
-        """The start and end of the response's characters that are explained. A part of a split response has its own."""
+        """The (start, end) offsets of the response's characters that are explained. An example that `split` makes for
+        one sentence, word or token has the offsets of that piece."""
 
     def _encode(self, source: Input) -> Encoded:
         return self.clf.encode_answered(source, self._encoded_response)
@@ -96,10 +97,10 @@ class ResponseExample(TextExample):
             first_token += token_count
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the response's explained output and its log-probability after each of these other inputs.
+        """Score the fixed response after each of these inputs, such as copies of the input with words deleted.
 
-        The model gives one term for each token of the response. The terms are cached, so that the parts of a split
-        response need no further forward pass.
+        Returns two arrays (inputs,): the explained output, and the log-probability. Both are sums over the explained
+        tokens. The tokens' values are cached, so that the examples that `split` makes need no further forward pass.
         """
         uncached = [source for source in dict.fromkeys(inputs) if ("terms", source) not in self.cache]
         if uncached:

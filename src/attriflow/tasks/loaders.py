@@ -35,6 +35,7 @@ def load_model(model: str | Path | torch.nn.Module, task: str | None = None, **o
         prompt: The text around the input, with `{text}` or named fields such as `{question}`.
         system: A chat model's system message.
         chat_template: `False` uses the prompt as plain text. By default the model's chat template is used, if any.
+            A model with a classification head uses it only with a `prompt`, or for a list of messages.
         labels: The names of the classes. A decoder that is given labels classifies by answering with one of them.
         adapter: The Hub id or folder of a PEFT adapter to load on the model.
         layers: Keep only this many of a text model's first layers.

@@ -60,7 +60,7 @@ class LoadOptions(TextClassifierOptions, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class StudyModel:
-    """Where a study's earlier jobs have put a model's files, and how to load them."""
+    """Where a study's download and fine-tuning jobs have put a model's files, and the options for loading them."""
 
     name: str
     """The base model's Hub id or path, by which messages name it."""
@@ -77,14 +77,18 @@ class StudyModel:
     labels_are_indices: bool
     """Whether the data's labels are the model's own class numbers. The data may then use only some of the classes."""
     hook: str | None
-    """The name of a module below `attriflow`, whose `adapt` makes the model follow a benchmark's conventions."""
+    """The name of a module whose function `adapt` makes an image model follow a benchmark's conventions, such as
+    "models.funnybirds" for `attriflow.models.funnybirds`. None if the data needs no such change."""
     is_trained_next: bool
     """Whether the model is loaded in order to be fine-tuned, so that it may get a new, untrained head."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """What a user, or a study's data, wants explained about one input. By default it is what the model itself gives."""
+    """What a user, or a study's data, wants explained about one input.
+
+    By default it is the class that the model predicts, or the response that it gives.
+    """
 
     target: int | None = None
     """The index of the class to explain."""
@@ -97,7 +101,8 @@ class Request:
     max_new_tokens: int = MAX_NEW_TOKENS
     """The most tokens that the model may write, if it has to generate the response."""
     from_table: bool = False
-    """Whether the response and the foil come from a table's cells, and so lack the space that follows a prompt."""
+    """Whether `response` and `foil` were read from a data table, and so lack the leading space that they need to follow
+    a prompt."""
     answers_anew: bool = False
     """Whether to explain the model's own response, even if the input is a chat that ends with the assistant's turn."""
 
@@ -111,7 +116,8 @@ class Prediction:
     response: Response | None = None
     """The response or the extracted answer to explain, with its tokens."""
     predicted: int | None = None
-    """The predicted class. With `None`, the example's first forward pass finds it, which saves a pass."""
+    """The predicted class, if it is known already. `None` leaves it to the first forward pass that explaining makes
+    anyway, which saves a pass."""
 
 
 class Task(Protocol[M]):
@@ -124,19 +130,22 @@ class Task(Protocol[M]):
         """Load the model that a study's earlier jobs have downloaded or trained."""
 
     def predict(self, model: M, source: object, request: Request) -> Prediction:
-        """Decide which class or response is explained for an input. `model.fitted` must have checked the input."""
+        """Decide which class or response is explained for the input `source`, which `model.fitted` must have
+        checked."""
         return Prediction(request.target)
 
     def example(
         self, model: M, source: object, prediction: Prediction, scored: ScoredUnits, batch_size: int | None = None
     ) -> Example:
-        """Build the example that methods and metrics get, from an input and what `predict` returned for it."""
+        """Build the `Example` that attribution methods and metrics work on, from the input `source` and what `predict`
+        returned for it. `scored` says which pieces of the input get scores, such as the context's words."""
 
     def judge(self, example: Example, record: Record) -> int:
-        """Return the class that a study records as predicted. The prediction is right if it equals `record.label`.
+        """Return the class that a study reports as predicted. It is right if it equals `record.label`, the data's
+        label.
 
-        A task without classes returns 0 for right and 1 for wrong. A response is wrong if the data lists answers for
-        the example and the response contains none of them.
+        A task without classes returns 0 for right and 1 for wrong. A response is wrong only if the data lists answers
+        for the example and the response contains none of them.
         """
         answers = record.extra.get("answers")
         if not answers or not example.response:
@@ -150,7 +159,7 @@ class Task(Protocol[M]):
 
 
 class Trainable(Protocol[Classifier]):
-    """The further functions of a task with classes, with which a study fine-tunes and saves its models."""
+    """The further methods that a classification task defines, with which a study fine-tunes and saves its models."""
 
     def train(
         self, model: Classifier, data: list[Record], settings: Finetune, seed: int, checkpoint: Path, progress: Progress
@@ -158,12 +167,13 @@ class Trainable(Protocol[Classifier]):
         """Fine-tune the model in place, resuming from `checkpoint` if that exists, and return each step's loss."""
 
     def predicted_classes(self, model: Classifier, data: list[Record]) -> list[int]:
-        """Return the class that the model predicts for each record."""
+        """Return the index of the class that the model predicts for each example of `data`."""
 
     def save(self, model: Classifier, settings: Finetune, card: Card, folder: Path, home: Path) -> None:
         """Write the fine-tuned weights into `folder`, in the form that `load_for_study` reads.
 
-        `folder` is temporary, and will be renamed to `home`. `card` says how the model was trained.
+        `folder` is temporary, and will be renamed to `home`. `card` describes the training, such as its base model and
+        prompt. A text model saves it as `attriflow.json`.
         """
 
 

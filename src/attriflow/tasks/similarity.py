@@ -119,9 +119,10 @@ class PairExample(TextExample):
     label = "cosine"
 
     def one_for_each_field(self) -> list[Example]:
-        """Return two examples of this pair that each score one text, or none if one text is fixed already.
+        """Return two examples of this pair, each of which scores one text's words and holds the other text fixed.
 
-        Two blank texts have a cosine of 1. With those as the baseline, the words of a good match would score below 0.
+        The list is empty if one text is fixed already. Scoring both texts at once would mislead: a baseline that erases
+        both has a cosine of 1, so the words of a good match would score below 0.
         """
         if self.fixed:
             return []

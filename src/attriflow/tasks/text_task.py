@@ -78,7 +78,10 @@ class TextTask(Task[T]):
         return model
 
     def build_for_study(self, checkpoint: Checkpoint, stored: StudyModel) -> T:
-        """Build the model with a study's options, but not its labels. Without classes, those are right and wrong."""
+        """Build the model with a study's options, except `labels`.
+
+        In a task without classes, a study's labels only say whether a response is right or wrong.
+        """
         return self.build(checkpoint, stored.options | {"labels": None})
 
 
@@ -88,5 +91,5 @@ def requested_wording(options: LoadOptions) -> Wording:
 
 
 def was_trained_by_attriflow(checkpoint: Checkpoint) -> bool:
-    """Whether the checkpoint has a card: the file in which attriflow notes the prompt and labels of a training."""
+    """Whether the adapter, or else the model, has an `attriflow.json`, which attriflow saves with what it trains."""
     return ((checkpoint.adapter or checkpoint.folder) / CARD).exists()

@@ -12,8 +12,9 @@ _NAMES_SHOWN = 12
 def class_order(model_names: Sequence[str], labels: Sequence[str], model: str) -> list[int]:
     """For each label, the index of its class in a head that has as many classes as there are labels.
 
-    Labels are matched to the head's `model_names` by name, as the classes of a data set are. Placeholders, such as
-    LABEL_0, match only themselves. `model` is the model's name, for the error message.
+    Labels are matched by name to `model_names`, the head's names for its classes. If those are placeholders, such as
+    LABEL_0, the labels keep their order, unless they are the same placeholders. `model` is the model's name, for the
+    error message.
     """
     if all(name in (str(index), f"LABEL_{index}") for index, name in enumerate(model_names)):
         placeholders = [name_key(name) for name in model_names]
@@ -38,7 +39,8 @@ def classes_among(model_names: Sequence[str], labels: Sequence[str]) -> list[int
     """For each label, the index of its class in a head that has more classes than there are labels.
 
     A label is a class's name or its number. A name may list synonyms, as ImageNet's 'tench, Tinca tinca' does. The
-    result is None if any label is in doubt.
+    result is None unless each label matches exactly one class of its own, and also if the labels merely count up from 0
+    or 1.
     """
     keys = [name_key(label) for label in labels]
     synonyms = [{name_key(part) for part in (name, *name.split(","))} for name in model_names]

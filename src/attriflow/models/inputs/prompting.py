@@ -26,7 +26,7 @@ _NO_PROMPT = "{text}"
 def warn_of_cuts(words_cut: Sequence[int], max_tokens: int, noun: str = "input") -> None:
     """Warn if inputs were cut to fit the model. `words_cut` holds the number of words that each input lost.
 
-    A study stores the warning, so it quotes no text.
+    The warning quotes none of the inputs' text, because a study saves its warnings.
     """
     if count := sum(words > 0 for words in words_cut):
         subject = f"1 {noun} does" if count == 1 else f"{count:,} {noun}s do"
@@ -53,15 +53,15 @@ class Prompter:
         has_head: bool = False,
         legacy_label_tokens: bool = False,
     ) -> None:
-        """`has_head` says that the model reads its input with a head, and writes no answer.
+        """`has_head` says that a task's head, such as a classifier's, gives the output, so the model writes no answer.
 
-        With `legacy_label_tokens`, labels are read straight after the prompt's own tokens, as older adapters learnt
-        them.
+        `legacy_label_tokens` is for adapters that older releases trained: the labels' logits are then read straight
+        after the prompt's own tokens, none of which merges into a label.
         """
         self.prompt = _NO_PROMPT if prompt is None else prompt
         named = placeholders(self.prompt) if isinstance(self.prompt, str) else []
         self.names = (TEXT,) if TEXT in named else tuple(named)
-        """The names of the fields that every input for this prompt has."""
+        """The names of the prompt's placeholders that every input must fill, such as ("question", "context")."""
         if not named or any(named.count(name) > 1 for name in self.names):
             raise AttriflowError(f"The prompt {prompt!r} must hold {{text}}, or each named field, exactly once.")
         self.tokenizer, self.max_tokens, self.has_head = tokenizer, max_tokens, has_head
@@ -71,17 +71,18 @@ class Prompter:
         self._templates: dict[Parts, Template] = {}
         self.tokenizing = Tokenizing(tokenizer)
         self._shared_label_ids: list[int] = []
-        """The tokens that open every label. They are appended to each prompt."""
+        """The ids of the tokens with which every label begins. They are appended to each prompt, so that the next token
+        tells the labels apart."""
         self._ids_merged_into_labels: tuple[int, ...] = ()
         """The prompt's last tokens that merge into the labels, such as a space. They are dropped from each prompt."""
         self.template(self.filled(PROBE))  # Refuse an unusable chat template now, and not at the first input.
 
     def filled(self, text: str) -> Parts:
-        """An input with this text in each field."""
+        """An input that fills each of the prompt's placeholders with this same text."""
         return Parts("fields", self.names, (text,) * len(self.names))
 
     def warn_of_special_tokens(self, inputs: Sequence[Input]) -> None:
-        """Warn once if any input spells a special token, since that is read as plain text."""
+        """Warn once if any input contains the text of a special token, such as "</s>", which is read as plain text."""
         texts = [source if isinstance(source, str) else source.joined for source in inputs]
         written = (token for token in self.tokenizing.special.values() if any(token in text for text in texts))
         if special := next(written, None):
@@ -101,7 +102,7 @@ class Prompter:
             warnings.warn(message, AttriflowWarning, stacklevel=3)
 
     def fit(self, user_input: object, place: str) -> Input:
-        """Check a user's input, and bring its fields into the order in which the model reads them.
+        """Check a user's input, and return it as a plain string or as named texts in the order that the model reads.
 
         `place` names the input in error messages, as in "Row 3".
         """
@@ -139,7 +140,8 @@ class Prompter:
         return replace(source, kind="pair")
 
     def _fields_in_prompt(self, row: Mapping[str, object], place: str) -> Parts:
-        """The fields of a mapping in the prompt's order. Keys that the prompt lacks, such as a label, are ignored."""
+        """The values of `row` that the prompt has placeholders for, in the prompt's order. Other keys, such as a label,
+        are ignored."""
         needed = self.names if row.keys() == {TEXT} else placeholders(self.prompt)
         names = {*needed, *(key for key in row if f"{{{key}}}" in self.prompt)}
         for name in names:
@@ -148,7 +150,10 @@ class Prompter:
         return read_fields(row, sorted(names, key=lambda name: self.prompt.index(f"{{{name}}}")), place)
 
     def _checked_chat(self, chat: Parts, place: str) -> Parts:
-        """Return the chat, or raise an error if this model cannot read it or its words cannot be traced."""
+        """Return the chat, or raise an error if this model cannot read it.
+
+        It is also an error if the chat template rewrites a message, since tokens could not be mapped back to words.
+        """
         if not self.tokenizer.chat_template:
             raise AttriflowError(f"{place}: this model has no chat template. Give texts, and load it with a prompt.")
         if self.prompt != _NO_PROMPT:
@@ -167,22 +172,27 @@ class Prompter:
         return chat
 
     def template(self, parts: Parts) -> Template:
-        """The fixed text around this input's fields. It is built once for each layout of fields and roles."""
+        """The text that the prompt and the chat template put around this input's own texts.
+
+        It is cached, and shared by all inputs that differ only in their texts.
+        """
         layout = parts.with_texts(())
         if layout not in self._templates:
             self._templates[layout] = self.framing.template(self._named_as_in_prompt(parts))
         return self._templates[layout]
 
     def _named_as_in_prompt(self, parts: Parts) -> Parts:
-        """The input with its fields named as the prompt names them. Without a prompt, a lone field may have any
-        name."""
+        """The input with its one text renamed to "text" if the model has no prompt, so that any name will do.
+
+        Other inputs are returned unchanged.
+        """
         return replace(parts, names=(TEXT,)) if self.prompt == _NO_PROMPT and parts.kind == "fields" else parts
 
     @property
     def prefix(self) -> list[int]:
         """The token ids with which every prompt begins, which a decoder need compute only once.
 
-        They stop short of the token before the text, whose hidden state DMDIntel reads.
+        They leave out the last token before the input's text, because the method DMDIntel needs its hidden state.
         """
         template, probe = self.template(self.filled(PROBE)), self.encode(self.filled(PROBE))
         opening = template.pieces[0].rstrip()  # A closing space may or may not join the text's first token.
@@ -190,7 +200,7 @@ class Prompter:
         return probe.ids[: max(start - 1, 0)]
 
     def parts_of(self, source: Input) -> Parts:
-        """The input as named fields. A plain string fills the prompt's only field."""
+        """The input as named texts. A plain string gets the name of the prompt's only placeholder."""
         if isinstance(source, str) and len(self.names) > 1:
             raise AttriflowError(f"This prompt has the fields {', '.join(self.names)}, which one text cannot fill.")
         return self.filled(source) if isinstance(source, str) else source
@@ -198,7 +208,7 @@ class Prompter:
     def encode(self, source: Input, reserved: int = 0, within_words: bool = False) -> Encoded:
         """Encode an input so that it fits the model's context, with `reserved` tokens to spare.
 
-        An input that is too long loses the end of its longest field, and the template stays whole. The cut falls
+        An input that is too long loses the end of its longest text, and the prompt around it stays whole. The cut falls
         between words, or with `within_words` between tokens.
         """
         whole = self.parts_of(source)
@@ -231,9 +241,10 @@ class Prompter:
         return replace(encoded, ids=ids or [self.filler_id])  # No model runs on zero tokens.
 
     def _template_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:
-        """The tokens of the filled template, and where each field lies among them.
+        """The tokens of the whole prompt with this input filled in, and where each of the input's texts lies in them.
 
-        The text is tokenized in one piece, as in the model's training. A token that touches a field belongs to it.
+        The prompt is tokenized in one piece, as in the model's training. A token that overlaps one of the input's texts
+        belongs to that text.
         """
         template = self.template(parts)
         rendered, slots = template.fill(parts.texts)
@@ -274,7 +285,10 @@ class Prompter:
         return not (template.is_chat or writes_bos)
 
     def spaced(self, parts: Parts, answer: str) -> str:
-        """The answer as it would follow this input: after a space, unless the prompt ends in one or opens a turn."""
+        """The `answer` with the leading space that it needs to follow this input's prompt, as in " Paris".
+
+        It is returned unchanged if the prompt ends in whitespace, or in a chat template's tag.
+        """
         template = self.template(parts)
         stem = template.fill(parts.texts)[0]
         return answer if stem[-1].isspace() or (template.is_chat and stem.endswith(">")) else f" {answer.lstrip()}"
@@ -282,10 +296,10 @@ class Prompter:
     def continuations(
         self, parts: Parts, texts: Sequence[str], joins: bool = True, as_plain_text: bool = False
     ) -> Continuations:
-        """The tokens of each of the `texts` where it follows this input's prompt.
+        """Tokenize each of the `texts`, such as labels or responses, as the continuation of this input's prompt.
 
-        With `joins`, the prompt's last tokens may merge into a text's first. With `as_plain_text`, special tokens are
-        read as text.
+        With `joins`, the prompt's last tokens may merge into a text's first token. With `as_plain_text`, special tokens
+        are read as text.
         """
         stem, slots = self.template(parts).fill(parts.texts)
         fixed_characters = len(stem[: slots[-1].end].rstrip()) if joins else len(stem) + 1
@@ -299,14 +313,16 @@ class Prompter:
         return next(token for token in candidates if token is not None)
 
     def skip_reasoning(self) -> None:
-        """Close a reasoning block that the chat template opens, so that the model's answer comes next."""
+        """From now on, close any reasoning block, such as `<think>`, that the chat template opens, so that the model's
+        answer comes next."""
         self.framing = replace(self.framing, skips_reasoning=True)
         self._templates = {}
 
     def bind_labels(self, labels: Sequence[str]) -> list[int]:
-        """Set the prompt up for a decoder to answer with these labels, and return the token id of each label.
+        """Set the prompt up for a decoder to answer with these labels, and return one token id for each label.
 
-        Tokens that open all the labels become part of the prompt, and the id is that of the first token after them.
+        Tokens with which all the labels begin are appended to the prompt. A label's id is that of its next token, whose
+        logit stands for the label.
         """
         if not self._legacy_label_tokens:
             self.skip_reasoning()
@@ -352,7 +368,7 @@ def _label_tokens(
 
 
 def _warn_of_fragment(tokenizer: "PreTrainedTokenizerBase", label: str, ids_read: list[int]) -> None:
-    """Warn if a label is read from a token that ends in mid-word, such as `hate` from `h`."""
+    """Warn if the token whose logit stands for a label ends in mid-word, such as `h` for the label `hate`."""
     read, word = tokenizer.decode(ids_read, clean_up_tokenization_spaces=False).strip(), label.strip()
     if word[len(read) : len(read) + 1].isalnum():
         warnings.warn(

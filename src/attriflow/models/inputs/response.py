@@ -10,7 +10,7 @@ MAX_NEW_TOKENS = 64
 
 
 class EmptyResponseError(AttriflowError):
-    """A response has no token to explain. A study leaves the example out, and counts it."""
+    """Raised if a response has no token to explain. A study skips such an example, and counts the skipped ones."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,13 @@ class Response:
     ids: tuple[int, ...]
     """The response's token ids, up to the last token that is explained."""
     explained: int
-    """The number of explained tokens. They are the last ones of `ids`."""
+    """The number of explained tokens, which are the last ones of `ids`. For an extracted answer it is always 2: one for
+    the answer's start and one for its end."""
     foil: str | None = None
-    """The text of the token that the explained token is contrasted with, if there is a foil."""
+    """The text of the alternative token that the explained token is contrasted with ("why this and not that?").
+
+    None if there is no such contrast.
+    """
     foil_id: int | None = None
     is_cut: bool = False
     """Whether generation stopped at the limit on tokens, before the model had ended its response."""
@@ -35,6 +39,7 @@ class Response:
     """The ids of the prompt's last tokens that merge into the response's first token, such as a closing space. They
     are dropped from the prompt."""
     place: Span | None = None
-    """The characters of an extracted answer within its context. None for a generated response."""
+    """The (start, end) character offsets of an extracted answer in its context. None for any other response."""
     window_start: int = 0
-    """The offset in the context at which the window that holds an extracted answer begins."""
+    """For a context that is too long and is read in windows, the character at which the window with the extracted
+    answer begins. Otherwise 0."""

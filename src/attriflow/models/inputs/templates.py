@@ -1,4 +1,4 @@
-"""The fixed text around an input's fields: the prompt, the system message and the chat template.
+"""The fixed text around an input's fields (its named texts): the prompt, the system message and the chat template.
 
 A chat template that prints the date gets 26 July 2024. `enable_thinking` is off, unless the last turn holds reasoning.
 If the template still opens `<think>`, a response begins inside that block, and labels are read after an empty block.
@@ -51,7 +51,7 @@ _FORMAT_PROBE = f'\t"{_SLOT}\t'
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one field's text lies in the rendered input."""
+    """The characters that one of the input's texts (a field) takes up in the whole string that the model reads."""
 
     begin: int
     end: int
@@ -64,7 +64,8 @@ class Slot:
         return self.end > self.begin and stop > self.begin and (start < self.end or start == stop == self.end)
 
     def in_field(self, span: Span) -> Span:
-        """Convert a span of the rendered input into the span of the field's original text that it shows."""
+        """Convert (start, end) offsets in the whole string that the model reads into offsets in the field's text as the
+        user wrote it."""
         offsets = self.origins[max(span[0] - self.begin, 0) : span[1] - self.begin]
         if offsets:
             return offsets[0], offsets[-1] + 1
@@ -93,7 +94,7 @@ class FieldFormat:
 
 @dataclass(frozen=True)
 class Template:
-    """The fixed text of a rendered input, with a gap for each field."""
+    """The text that the prompt and the chat template put around an input, with a gap for each of the input's texts."""
 
     pieces: list[str]
     """The fixed text before the first field, between the fields, and after the last."""
@@ -102,12 +103,13 @@ class Template:
 
     @property
     def reasoning_tags(self) -> tuple[str, str] | None:
-        """The tags around the reasoning block that this template opens at its end, if it opens one."""
+        """The opening and closing tags of the reasoning block that this template opens at its end, such as ("<think>",
+        "</think>"). None if it opens none."""
         opened = _OPEN_REASONING.search(self.pieces[-1]) if self.is_chat else None
         return (opened[0].rstrip(), _closing_tag(opened)) if opened else None
 
     def fill(self, texts: tuple[str, ...]) -> tuple[str, list[Slot]]:
-        """The rendered input with these texts in its fields, and where each field lies in it."""
+        """The whole string that the model reads, with these `texts` in the gaps, and where each text lies in it."""
         rendered, slots = self.pieces[0], []
         for text, field_format, piece in zip(texts, self.formats, self.pieces[1:], strict=True):
             body, origins = field_format(text)
@@ -131,7 +133,7 @@ class Framing:
     """Whether a reasoning block that the template opens is closed at once, so that the answer comes next."""
 
     def template(self, parts: Parts) -> Template:
-        """Find the fixed text around this input's fields, by rendering the input with a marker in each field."""
+        """Find the fixed text around this input's own texts, by rendering the input with a marker in place of each."""
         count = len(parts.names)
         pieces = self.render(parts.with_texts([_SLOT] * count)).split(_SLOT)
         if len(pieces) != count + 1 or (self.system or "").strip() not in "".join(pieces):
@@ -160,7 +162,8 @@ class Framing:
         return ""
 
     def warn_of_open_reasoning(self) -> None:
-        """Warn if the chat template ends by opening a reasoning block, where labels would be misread."""
+        """Warn if the chat template ends by opening a reasoning block. The labels' logits would then be read where the
+        model begins to reason, and not where it answers."""
         if self.uses_chat:
             ending = self._as_chat(Chat([{"role": "user", "content": _SLOT}]), True, Parts("fields", (), ()))
             ending = ending.rpartition(_SLOT)[2].rstrip()
@@ -185,7 +188,10 @@ class Framing:
         return str(chat.messages[-1]["content"])
 
     def _as_chat(self, chat: Chat, opens_answer: bool, parts: Parts) -> str:
-        """Apply the chat template. If it refuses the messages as they are, try them in transformers' format."""
+        """Render `chat` with the chat template. `opens_answer` is transformers' `add_generation_prompt`.
+
+        If the template refuses the messages as they are, they are converted from OpenAI's format and tried again.
+        """
         system: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
         problem: Exception | None = None
         for messages in (chat.messages, list(map(_in_transformers_format, chat.messages))):
@@ -208,12 +214,12 @@ class Framing:
         )
 
     def _dated_template(self, chat: Chat) -> str:
-        """The chat template's source, with our fixed date in place of today's."""
+        """The chat template's Jinja code, changed to print a fixed date in place of today's."""
         source = self.tokenizer.get_chat_template(tools=chat.tools)
         return _FIXED_DATE + source if "strftime_now" in source else source
 
     def _warn_of_unread_tools(self, parts: Parts) -> None:
-        """Warn if the chat is rendered the same without its tool calls, or without its tools."""
+        """Warn if the chat template ignores the chat's tool calls or its tools, so that the model never reads them."""
         chat = rebuild_chat(parts)
         without_calls = [{key: value for key, value in turn.items() if key != "tool_calls"} for turn in chat.messages]
         for omitted, reduced_chat in (
@@ -234,7 +240,10 @@ class Framing:
 
 
 def _detect_format(before: str, after: str) -> FieldFormat:
-    """How a template writes a field, judged by the text `before` and `after` the marker of `_FORMAT_PROBE`."""
+    """Whether a chat template trims or escapes a message, judged by how it has rendered `_FORMAT_PROBE`.
+
+    `before` and `after` are the rendered text on each side of that probe's marker.
+    """
     if before.endswith('\\"'):
         return FieldFormat(not before.endswith('\\t\\"'), not after.startswith("\\t"), escapes=True)
     return FieldFormat(not before.endswith('\t"'), not after.startswith("\t"), escapes=False)
@@ -245,14 +254,14 @@ def _closing_tag(opened: re.Match[str]) -> str:
 
 
 def _empty_block(opened: re.Match[str]) -> str:
-    """The opening reasoning tag with its closing tag added, spaced as DeepSeek-R1 and Qwen3 write theirs."""
+    """An empty reasoning block for the matched tag, such as `<think></think>`, spaced as DeepSeek-R1 and Qwen3 do."""
     return f"{opened[0]}\n{_closing_tag(opened)}\n\n" if opened[4] else opened[0] + _closing_tag(opened)
 
 
 def _in_transformers_format(message: Message) -> Message:
-    """Convert a message from the format of OpenAI's API, which some chat templates do not take.
+    """Convert a message from the format of OpenAI's API, which some chat templates do not take, to transformers'.
 
-    There a tool call has no content, and its arguments are a JSON string.
+    In OpenAI's format a message that calls a tool has no content, and the call's arguments are a JSON string.
     """
     calls = json.loads(json.dumps(message.get("tool_calls", [])))
     for call in calls:

@@ -18,16 +18,20 @@ Piece = tuple[int, Span]
 """A token's id, and the characters of the text that it covers."""
 Tokenize = Callable[[str], list[Piece]]
 _ANCHORS = ("\n", "0", "a")
-"""Strings to put before a text, so that it is tokenized as in mid-text. Few texts merge with all three."""
+"""Strings to put before a text, so that it is tokenized as it would be in the middle of a longer one. The first that
+does not merge into the text's first token is used, and few texts merge with all three."""
 
 
 @dataclass(frozen=True)
 class Continuations:
-    """The tokens of several texts that may each follow one prompt, all starting at the same token position."""
+    """The tokens of several alternative texts, such as labels, that may each follow the same prompt.
+
+    All of them start at the same token position.
+    """
 
     replaced: tuple[int, ...]
-    """The ids of the prompt's last tokens, which the texts' tokens replace. A closing space, for example, becomes
-    part of the next word."""
+    """The ids of the prompt's last tokens that must be dropped before a text's tokens are appended. A space at the
+    prompt's end, for example, becomes part of the next word."""
     texts: list[list[Piece]]
     """For each text, its tokens."""
 
@@ -49,7 +53,7 @@ def continuations(tokenize: Tokenize, prompt: str, texts: Sequence[str], fixed_c
 def _join(
     tokenize: Tokenize, prompt: str, prompt_pieces: list[Piece], text: str, fixed_characters: int
 ) -> tuple[int, list[Piece]]:
-    """The number of the prompt's tokens that stay when `text` is appended, and the tokens that follow them."""
+    """Tokenize `prompt + text`. Return how many of the prompt's own tokens stay, and the tokens that follow them."""
     joined_pieces = tokenize(prompt + text)
     kept = 0
     for (prompt_token, _), (joined_token, _) in zip(prompt_pieces, joined_pieces, strict=False):
@@ -135,7 +139,7 @@ class Tokenizing:
         return [(token.id, token.span) for token in self.spelled_out(tokens, text)]
 
     def spelled_out(self, tokens: list[Token], text: str) -> list[Token]:
-        """Replace each special token that `text` spells by one token for each of its characters.
+        """Replace each special token that is written out in `text`, such as "</s>", by one token for each character.
 
         T5's and XLM-R's vocabularies hold "</s>" as an ordinary piece too, so `split_special_tokens` does not split it.
         """
@@ -153,7 +157,7 @@ class Tokenizing:
         return spelled
 
     def _plain_stretch(self, text: str, after: str) -> list[Piece]:
-        """The plain-text tokens of a stretch of `text` that follows the added token `after`.
+        """Tokenize `text` as it would be right after the added token `after`, reading its special tokens as plain text.
 
         Some SentencePiece tokenizers put a space after each special token, and others only at the very start.
         """
@@ -161,11 +165,15 @@ class Tokenizing:
         return self.plain_pieces(text) if following[-len(alone) :] == alone else in_mid_text(self.plain_pieces, text)
 
     def _is_spelled_special(self, token: Token, text: str) -> bool:
-        """Whether this is a special token that `text` spells out, unlike the one that stands for unknown characters."""
+        """Whether this is a special token that is written out in `text`, such as a literal "</s>".
+
+        An `<unk>` that stands for unknown characters is not.
+        """
         return token.id in self.special and text[slice(*token.span)].strip() == self.special[token.id].strip()
 
     def _splits_text(self, token: Token, text: str) -> bool:
-        """Whether this is an added token, at which the tokenizer splits the text before it tokenizes the stretches."""
+        """Whether this is one of the tokenizer's added tokens. The tokenizer cuts the text at each of those, and
+        tokenizes the stretches between them separately."""
         is_unknown = token.id == self._tokenizer.unk_token_id and not self._is_spelled_special(token, text)
         return token.id in self._added_ids and (token.span == (0, 0) or not is_unknown)
 

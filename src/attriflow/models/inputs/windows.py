@@ -1,4 +1,5 @@
-"""Reading a field that is too long for the model in overlapping windows, as transformers' readers are trained to."""
+"""Reading a text that is too long for the model in overlapping windows, as extractive question-answering models are
+trained to."""
 
 from bisect import bisect_left
 from dataclasses import replace
@@ -16,9 +17,10 @@ most half of its tokens."""
 
 
 class Windows:
-    """Splits one overlong field of an input into overlapping windows that each fit the model.
+    """Splits the input's text named `field`, such as a long context, into overlapping windows that fit the model.
 
-    Each window holds the input's other fields too, and starts and ends between words.
+    Each window holds the input's other texts too, such as the question. It starts and ends between words, where the
+    text has spaces.
     """
 
     def __init__(self, prompter: Prompter, parts: Parts, field: str) -> None:
@@ -40,7 +42,10 @@ class Windows:
             start += self._step(window)
 
     def starting_at(self, start: int) -> Encoded:
-        """The window that begins at this character of the field, and takes as much of it as fits."""
+        """The encoded window that begins at character `start` of the long text, and takes as much of that text as fits.
+
+        An input that fits the model is returned whole, whatever `start` is.
+        """
         if len(self._whole.ids) <= self._prompter.max_tokens:
             return self._whole
         # No window reaches this token, so the text from there on need not be tokenized again.
@@ -67,7 +72,7 @@ class Windows:
         return max(word_ends, default=max(latest, 1))
 
     def _from_character(self, start: int) -> Parts:
-        """The input without the field's characters before `start`."""
+        """The input with the first `start` characters of its long text removed."""
         texts, items = list(self._parts.texts), list(self._parts.items)
         texts[self._field] = self._text[start:]
         if items:

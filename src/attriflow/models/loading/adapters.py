@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 CARD = "attriflow.json"
 """The name of the file in which attriflow describes the weights that it has trained."""
 Card = dict[str, Any]
-"""A description of trained weights, as JSON: their base model and task and, if known, their prompt and labels."""
+"""A description of trained weights, such as an `attriflow.json` holds: their base model and task and, if known, their
+prompt and labels. It is not a Hugging Face model card."""
 JOINS_LABELS = "joins_labels"
-"""The key of a card which says that, in training, the labels were tokenized together with the prompt. Weights whose
-card lacks it were trained on labels that were tokenized apart from the prompt."""
+"""The key in `attriflow.json` which says that, in training, the labels were tokenized together with the prompt. A
+decoder whose file lacks it was trained on labels that were tokenized apart from the prompt."""
 _SAMPLES_PER_WEIGHT = 8
 _CLASS_LAYER = re.compile(
     r"(^|\.)(classifier(\.\d+)?|score|logits_proj|(classifier|classification_head)\.out_proj)\.weight$"
@@ -55,8 +56,8 @@ def is_adapter(folder: Path) -> bool:
 def is_adapter_alone(folder: Path) -> bool:
     """Whether the folder holds an adapter whose base model lies elsewhere.
 
-    A config.json beside an adapter makes no model. Nor do whole weights, unless the adapter names them as its base:
-    they are often the merged model, to which the adapter must not be added again.
+    That is so even if the folder has a config.json, or a full model's weights, unless the adapter names this folder as
+    its base. Such weights are often the merged model, to which the adapter must not be added again.
     """
     if not is_adapter(folder):
         return False
@@ -94,12 +95,13 @@ def read_card(folder: Path) -> Card:
 
 
 def read_attriflow_card(folder: Path) -> Card:
-    """The card that attriflow saved beside the weights that it trained. It is empty for all other weights."""
+    """The contents of the `attriflow.json` that attriflow saves beside weights that it has trained, or `{}` if the
+    folder has none."""
     return read_model_json(folder / CARD) if (folder / CARD).exists() else {}
 
 
 def fingerprint(model: "PreTrainedModel") -> list[float]:
-    """A few values of the model's token embeddings, which tell it from other models of the same name and shape."""
+    """A few values of the model's token embeddings, which distinguish it from other models of its name and shape."""
     weight = model.get_input_embeddings().weight
     return weight[:: max(1, len(weight) // 8), :8].flatten().tolist()
 
@@ -116,7 +118,7 @@ def weight_samples(model: "PreTrainedModel") -> dict[str, list[float]]:
 
 
 def _base_name(name: str) -> str:
-    """A weight's name without what PEFT adds to it."""
+    """A weight's name as in the base model, without the parts that PEFT adds, such as "base_model.model."."""
     return re.sub(r"^base_model\.model\.|\.(base_layer|token_adapter)(?=\.)", "", name)
 
 
@@ -225,7 +227,8 @@ def _short_name(name: str) -> str:
 
 
 def save(model: "PeftModel", folder: Path, card: Card) -> None:
-    """Save the model's adapter in `folder`, with the `card` and with samples that identify the base model's weights."""
+    """Save the model's adapter in `folder`, with an `attriflow.json` that holds the description `card` and samples that
+    identify the base model's weights."""
     config = model.active_peft_config
     config.base_model_name_or_path, config.revision = card["base"], card["revision"]
     config.target_modules = sorted(config.target_modules)  # A set would be written in a new order each time.

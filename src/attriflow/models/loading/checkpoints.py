@@ -3,12 +3,13 @@
 A checkpoint gives the logits that its own library gives, or is refused:
 
 - Weights must be safetensors, and none that is used may be left random. An adapter must bring what its base lacks.
-- An adapter names its base model. One that attriflow trained is refused on other base weights, by a sample of each
-  tensor. Other adapters are checked by the base model's name. An adapter that was saved with its tokenizer uses that
-  one, and likewise a config.json with its classes, an image processor, or a sentence encoder's pooling.
+- An adapter names its base model. One that attriflow trained is refused on other base weights, which a sample of each
+  tensor reveals. Other adapters are checked by the base model's name. A tokenizer, a config.json with classes, an image
+  processor or a sentence encoder's pooling that was saved with an adapter is used in place of the base's.
 - Quantised layers that pass no true gradient, such as torch's dynamic int8, allow only methods that need none, such as
   occlusion. A file of integer weights whose scales its library would not apply is refused.
-- With LongRoPE, as in Phi-3, a pass's length changes its positions. Each input gets those that it would have alone.
+- With LongRoPE, as in Phi-3, the length of a batch changes how positions are encoded. Each input gets the encoding that
+  it would have alone.
 """
 
 from collections.abc import Sequence
@@ -81,11 +82,18 @@ class Checkpoint:
 
     @property
     def card(self) -> adapters.Card:
-        """What is recorded about the training of the adapter, or else of the model, such as its prompt and labels."""
+        """What is known of how the adapter, or else the model, was trained, such as its prompt and labels.
+
+        It comes from `attriflow.json` and an adapter's config, and is empty if there is neither.
+        """
         return adapters.read_card(self.adapter) if self.adapter else adapters.read_attriflow_card(self.folder)
 
     def config(self, layers: int | None) -> "PreTrainedConfig":
-        """The model's config, cut to its first `layers` layers, or to as many as its card says were trained."""
+        """The model's config, cut to its first `layers` layers, or left whole if that is None.
+
+        If `attriflow.json` gives the number of layers that an adapter was trained on, that number is used, and a
+        different `layers` is an error.
+        """
         config = read_config(self.folder, self.name, self.trust_remote_code)
         kept_layers = self.card.get("layers", layers)
         if layers is not None and kept_layers != layers:
@@ -158,7 +166,11 @@ class Checkpoint:
         return [name for name in names if name not in stored]
 
     def _resize_embeddings(self, network: "PreTrainedModel", vocabulary: int) -> list[str]:
-        """Resize the token embeddings as in the adapter's training, and name the new rows that it has no values for."""
+        """Resize the token embeddings to the size that the adapter was trained with.
+
+        Returns a phrase for an error message, such as "the added tokens in lm_head", for each layer whose new rows the
+        adapter has no values for.
+        """
         assert self.adapter is not None
         names = {module: name for name, module in network.named_modules()}
         stored = adapters.stored_weights(self.adapter)
@@ -191,7 +203,8 @@ def is_decoder(config: "PreTrainedConfig", architectures: Sequence[str] | None =
 
 
 def require_one_stack(config: "PreTrainedConfig", name: str) -> None:
-    """Refuse an encoder-decoder, such as T5, as a classifier that answers a prompt with its label."""
+    """Raise an error if the model is an encoder-decoder, such as T5. Only a decoder-only model can classify by
+    answering a prompt."""
     if config.is_encoder_decoder:
         raise AttriflowError(
             f"'{name}' is an encoder-decoder without a classification head. To explain a label that it writes, "

@@ -65,7 +65,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         response = error.__cause__.response if isinstance(error.__cause__, errors.HfHubHTTPError) else None
         if response is None or response.status_code != HTTPStatus.NOT_FOUND or "/tree/" not in response.url.path:
             raise
-        # Some mirrors serve a model's files, which is all that transformers asks for, and no listing of its tree.
+        # Some mirrors serve a model's files, which is all that transformers asks for, but cannot list its folders.
         names = [file.rfilename for file in model_info(name, revision=revision).siblings or ()]
         matching = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_NOT_NEEDED)
         files = [Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar)) for file in matching]
@@ -86,9 +86,9 @@ def _quiet_bar() -> "type[tqdm]":
 
 
 def _pinned_snapshot(name: str, revision: str) -> Path | None:
-    """The cached folder of the commit `revision`, or None if the cache lacks the config or any weights.
+    """The folder of the commit `revision` in the Hub's cache, or None if the cache lacks its config or any weights.
 
-    A commit never changes, so a complete copy of it needs no network.
+    It is also None if `revision` is a tag or a branch. A commit never changes, so a complete copy needs no network.
     """
     from huggingface_hub import try_to_load_from_cache
 

@@ -100,7 +100,8 @@ def load_image_classifier(
 def _wrap_in_memory(
     model: object, preprocess: Preprocess | None, device: str | torch.device | None, dtype: str | torch.dtype | None
 ) -> ImageClassifier:
-    """Wrap a torch module as it is. One pass on a blank picture checks it, and counts its classes."""
+    """Wrap a torch module as a classifier, without changing the module. One forward pass on a black picture checks it,
+    and counts its classes."""
     if not isinstance(model, torch.nn.Module):
         raise AttriflowError(f"Expected a Hub id, a folder or a torch module, not {type(model).__name__}.")
     if preprocess is None and not _timm_settings(model):
@@ -170,7 +171,8 @@ def build_image_classifier(
 ) -> ImageClassifier:
     """Build an image classifier on the CPU, from a model's folder or from a `name` such as "timm:resnet50".
 
-    With `labels`, the model gets a head of that size, which training or a checkpoint must then fill.
+    With `labels`, a model without an adapter gets a head with one class for each label. Its weights must then come from
+    training or from a checkpoint file.
     """
     if adapter or (folder and is_adapter(folder)):
         return _from_adapter(folder, name, adapter, trust_remote_code)
@@ -304,7 +306,8 @@ def load_checkpoint(clf: ImageClassifier, path: Path) -> None:
 def use_raw_pixels(clf: ImageClassifier) -> None:
     """Make the classifier take the whole picture, scaled to [0, 1] and not normalised.
 
-    A model with a fixed input size resizes the picture inside its forward pass, so that maps keep the picture's size.
+    A model with a fixed input size resizes the picture inside its forward pass, so that attribution maps keep the
+    picture's size.
     """
     from torchvision.transforms.functional import to_tensor
 

@@ -148,7 +148,10 @@ def _read_dense_layers(folder: Path, name: str) -> list[nn.Module]:
 
 
 def _default_prompt(prompts: dict[str, str], default: object, name: str) -> str:
-    """The prompt named `default`, or "". If the model has prompts but no default, a warning lists them."""
+    """The text of the sentence-transformers prompt named `default`, or "" if there is none.
+
+    If the model has prompts but no default, a warning lists them.
+    """
     if unused := [f"{prompt!r} for a {use}" for use, prompt in prompts.items() if prompt and default is None]:
         message = (
             f"'{name}' has prompts that its library adds only on request: {', '.join(unused)}. Write them yourself."

@@ -25,7 +25,8 @@ weight's integers would be read as its values."""
 
 @contextmanager
 def while_loading(name: str) -> Iterator[None]:
-    """The context in which the model `name` is read from its files. A library's errors become ours, with a remedy.
+    """A context manager for reading the model `name` from its files. It turns a library's errors into an
+    `AttriflowError` that suggests a remedy.
 
     Inference mode is switched off, since weights that are made in it allow no gradient.
     """
@@ -107,8 +108,8 @@ def read_weights(
 def refuse_integer_weights(folder: Path, name: str) -> None:
     """Raise an error if the folder's safetensors files hold weights that are integers.
 
-    Call this where the loading library would cast them to floats, and so leave out their scales, whatever those are
-    called.
+    Call this where the loading library would cast such quantised weights to floats without applying their scales. It
+    checks the weights' dtypes, and so works whatever the scales are called.
     """
     for file in sorted(folder.glob("model*.safetensors")):
         with safe_open(file, "pt") as stored:
@@ -118,7 +119,10 @@ def refuse_integer_weights(folder: Path, name: str) -> None:
 
 
 def quantised_checkpoint_error(name: str, evidence: str) -> AttriflowError:
-    """The error for a quantised checkpoint whose scales would not be applied. `evidence` says how we know."""
+    """The error for a quantised checkpoint whose scales would not be applied.
+
+    `evidence` is a clause for the message, such as "fc.weight holds integers".
+    """
     return AttriflowError(
         f"'{name}' is quantised in a way that its library does not apply here: {evidence}. "
         "Use the checkpoint from before it was quantised."
@@ -137,7 +141,8 @@ def keep_first_layers(config: "PreTrainedConfig", layers: int, name: str) -> Non
 
 
 def context_length(network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", stated: int | None = None) -> int:
-    """The most tokens that the model reads. A `stated` limit takes the place of the tokenizer's."""
+    """The most tokens that the model can read: the smallest of the limits of its config, its position embeddings and
+    its tokenizer. A `stated` limit takes the place of the tokenizer's."""
     config = network.config.get_text_config()
     named = (
         getattr(config, key, None)

@@ -64,7 +64,7 @@ def task_in_memory(model: "torch.nn.Module") -> TaskKind:
 
 
 def refuse_another_task(checkpoint: Checkpoint, requested: TaskKind) -> None:
-    """Raise an error if the checkpoint was not made for the `requested` task. The error names its own task."""
+    """Raise an error if the checkpoint was not made for the `requested` task. The error says what it was made for."""
     if (actual := task_of_checkpoint(checkpoint)) == requested:
         return
     if actual.inputs != requested.inputs:
@@ -75,7 +75,10 @@ def refuse_another_task(checkpoint: Checkpoint, requested: TaskKind) -> None:
 
 
 def _task_of_config(config: "PreTrainedConfig", architecture: str, name: str, is_pooled: bool) -> TaskKind:
-    """The task of the transformers class `architecture`. `is_pooled` says that it has a sentence encoder's pooling."""
+    """The task that a model of the transformers class `architecture` was made for. An unsupported one is an error.
+
+    `is_pooled` says that the model comes with a sentence-transformers pooling module.
+    """
     head = architecture.rpartition("For")[2] if re.search("For[A-Z]", architecture) else ""
     reads_text = not reads_sound_or_pictures(config)
     if head in _TASK_BY_HEAD and (reads_text or _TASK_BY_HEAD[head] == CLASSIFY_IMAGE):

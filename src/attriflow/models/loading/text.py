@@ -24,23 +24,26 @@ if TYPE_CHECKING:
 class Wording:
     """The settings for the text around an input: the prompt, the system message, and use of the chat template.
 
-    A setting that is None is taken from the model's card, or else has its default.
+    A setting that is None is taken from the `attriflow.json` that attriflow saves with weights that it has trained, or
+    else has its default.
     """
 
     prompt: str | None = None
     system: str | None = None
     chat_template: bool | None = None
     legacy_label_tokens: bool = False
-    """Whether the weights were trained as by older releases: on labels that were tokenized apart from the prompt,
-    and read straight after any reasoning tag that the chat template opens."""
+    """Whether an older release of attriflow trained the weights. It tokenized the labels apart from the prompt, and
+    read their logits without first closing a reasoning block that the chat template opens."""
 
     def completed(self, card: adapters.Card) -> "Wording":
-        """A copy in which each setting that is None is taken from the `card` of the trained weights."""
+        """A copy in which each setting that is None is taken from `card`, the contents of the weights'
+        `attriflow.json`. That also decides `legacy_label_tokens`."""
         filled = {key: card.get(key) for key, value in vars(self).items() if value is None}
         return replace(self, **filled, legacy_label_tokens="prompt" in card and not card.get(adapters.JOINS_LABELS))
 
     def prompter(self, network: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", has_head: bool) -> Prompter:
-        """The `Prompter` that encodes inputs with this wording, for this network and tokenizer."""
+        """Build the `Prompter`, which turns inputs into token ids, with this prompt, system message and chat
+        setting."""
         embedded_tokens = len(network.get_input_embeddings().weight)
         if tokenizer.vocab_size > embedded_tokens:
             raise AttriflowError(

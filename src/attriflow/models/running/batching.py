@@ -20,8 +20,8 @@ def plan_batches(
 ) -> list[list[int]]:
     """Group the items' indices into batches of similar cost, where an item's cost is, say, its number of tokens.
 
-    A batch's rows times its highest cost stays within `budget`, unless `batch_size` sets the rows instead. Without
-    `pads`, only items of equal cost share a batch.
+    A batch's number of items times its highest cost stays within `budget`, unless one item alone exceeds it. A
+    `batch_size` limits the number of items instead. If `pads` is false, only items of equal cost share a batch.
     """
 
     def can_join(batch: list[int], cost: int) -> bool:
@@ -52,13 +52,16 @@ class Batcher:
         self._cost_limits: dict[str, int] = {}
 
     def rows_that_fit(self, work: str, row_cost: int) -> int | None:
-        """The most rows of this cost that one batch of this work may have, or None if memory has never run out."""
+        """The most rows of `row_cost` tokens (1 for an image) that a batch may have when it goes to the function named
+        `work`. None if that function has never run out of GPU memory."""
         return max(1, self._cost_limits[work] // row_cost) if work in self._cost_limits else None
 
     def ran_out(self, work: str, rows: int, row_cost: int) -> None:
-        """Note that a batch ran out of GPU memory, and allow half its cost from now on. A single row is an error.
+        """Note that a batch ran out of GPU memory, and limit later batches of this `work` to half its rows times
+        tokens.
 
-        Call this outside the `except` block, whose traceback holds the failed batch's tensors.
+        If it had a single row, raise an error. Call this outside the `except` block, whose traceback holds the failed
+        batch's tensors.
         """
         if rows == 1:
             raise AttriflowError(
@@ -78,7 +81,8 @@ class Batcher:
     ) -> list[R]:
         """Call `run` on batches of the `items`, and return one result for each item, in the items' order.
 
-        The other arguments are those of `plan_batches`. The limit on memory is kept under the name of `run`.
+        The other arguments are those of `plan_batches`. A batch that runs out of GPU memory is halved, and later calls
+        with a `run` of the same name keep to the smaller size.
         """
         work = run.__qualname__
         results: dict[int, R] = {}

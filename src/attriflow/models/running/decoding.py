@@ -65,9 +65,10 @@ def greedy(
 
 
 def _decode_response(tokenizer: "PreTrainedTokenizerBase", context_ids: list[int], ids: list[int]) -> Response:
-    """The response with these `ids`, decoded as it reads after `context_ids`, with each token's characters.
+    """Decode generated token `ids` into a `Response`, with the characters that each token covers.
 
-    Special tokens, such as those around reasoning, are shown, since they are explained too.
+    They are decoded after `context_ids`, whose own text is dropped, so that a leading space survives. Special tokens,
+    such as those around reasoning, stay in the text, since they are explained too.
     """
     texts = [
         tokenizer.decode(context_ids + ids[:count], clean_up_tokenization_spaces=False) for count in range(len(ids) + 1)

@@ -1,4 +1,4 @@
-"""Choosing the device, and making it repeat its results."""
+"""Choosing the torch device, and making computation on it deterministic."""
 
 import os
 import warnings

@@ -1,6 +1,7 @@
-"""A language model with two stacks, such as T5 or BART. Its encoder reads the input, and its decoder the response.
+"""An encoder-decoder language model, such as T5 or BART. Its encoder reads the input, and its decoder the response.
 
-Only the encoder's tokens are inputs to a method. The decoder's own are constants, whose share goes to `rest`.
+Only the encoder's tokens get scores. The decoder's tokens count as constants, and their share of the output goes to an
+explanation's `rest`.
 """
 
 from collections.abc import Sequence
@@ -69,7 +70,8 @@ class EncoderDecoder(LanguageModel):
             return [opening] if self._generate(self.prompter.filled(PROBE), 1).ids == (opening,) else []
 
     def spaced(self, source: Input, cell: str) -> str:
-        """The cell's text unchanged. The response does not follow the prompt, so it needs no space."""
+        """Return `cell`, a response from a data table, unchanged. It needs no leading space, since the decoder reads it
+        apart from the prompt."""
         return cell
 
     def _continuations(self, parts: Parts, texts: list[str], joins: bool, as_plain_text: bool) -> Continuations:

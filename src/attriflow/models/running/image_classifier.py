@@ -25,7 +25,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 _IMAGES_PER_BATCH = {"cpu": 4, "cuda": 32}
 _WIDEST_ASPECT = 16
-"""The largest ratio of a picture's sides that goes to a cropping transform. A longer strip is cut first."""
+"""The largest aspect ratio of a picture that is passed to a cropping transform. A more elongated picture is first cut
+to this ratio around its centre, to save memory."""
 
 
 @dataclass
@@ -65,12 +66,12 @@ class ImageClassifier:
         is_multi_label = getattr(getattr(model, "config", None), "problem_type", None) == "multi_label_classification"
         self.objective = ClassObjective("independent" if is_multi_label else "logit")
         self.resize_to = resize_to
-        """The size to which `forward` resizes its input, by nearest neighbours, so that maps keep the picture's
-        size."""
+        """The (height, width) to which `forward` resizes its input by nearest neighbours, or None for no resizing.
+        Resizing there lets attribution maps keep the picture's size."""
         self.gradcam_layer: str | None = None
         """The name of the layer that a benchmark prescribes for Grad-CAM, if any."""
         self.gradcam_upsampling = "bilinear"
-        """How Grad-CAM enlarges a feature map, which a benchmark may also prescribe."""
+        """The interpolation with which Grad-CAM enlarges its map: "bilinear", unless a benchmark prescribes another."""
         self.batcher = Batcher()
         self._quantised: str | None = None
         """The name of a quantised layer that passes no gradient, if the model has one."""
@@ -110,7 +111,7 @@ class ImageClassifier:
         return np.array(rows).reshape(len(rows), len(self.labels))
 
     def follow_order_of(self, labels: Sequence[str], name: str) -> None:
-        """Reorder the classes, and so the logits, to match `labels`. `name` is the model's, for error messages."""
+        """Reorder the classes, and so the logits, to match `labels`. Error messages call the model `name`."""
         order = class_order(self.labels, labels, name)
         if order != sorted(order):
             self.class_order, self.labels = order, [self.labels[index] for index in order]

@@ -45,7 +45,7 @@ class ResponseTerms:
         steps = torch.arange(int(counts.max()), device=device)
         self.is_used = steps < counts[:, None]
         self.from_end = (counts[:, None] - steps).clamp(min=1)
-        """For each row and step, how many positions before the row's end the logits are read."""
+        """For each row and explained token, how many positions before the row's end lie the logits that predict it."""
         tokens = [torch.tensor(response.ids[-response.explained :]) for response in responses]
         self.tokens = torch.nn.utils.rnn.pad_sequence(tokens, batch_first=True).to(device)[..., None]
         self.has_foil = torch.tensor([[response.foil_id is not None] for response in responses], device=device)
@@ -53,19 +53,24 @@ class ResponseTerms:
         self.foils = foils[:, None, None].expand_as(self.tokens)
 
     def outputs(self, logits: Tensor) -> Tensor:
-        """Each explained token's logit, minus its foil's or else the vocabulary's mean: (rows, steps)."""
+        """Each explained token's logit, minus that of the token it is contrasted with (its foil), or else minus the
+        mean logit of the vocabulary: (rows, explained tokens)."""
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         explained, foil = logits.gather(2, self.tokens)[..., 0], logits.gather(2, self.foils)[..., 0]
         return (explained - torch.where(self.has_foil, foil, logits.mean(2))) * self.is_used
 
     def probability_leads(self, logits: Tensor) -> Tensor:
-        """Each explained token's probability, minus its foil's if it has one: (rows, steps)."""
+        """Each explained token's probability, minus that of the token it is contrasted with (its foil), if any: (rows,
+        explained tokens)."""
         probabilities = logits.double().softmax(2)
         explained, foil = probabilities.gather(2, self.tokens)[..., 0], probabilities.gather(2, self.foils)[..., 0]
         return (explained - foil * self.has_foil) * self.is_used
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
-        """Each explained token's log-probability: (rows, steps). With a foil, only those two tokens compete."""
+        """Each explained token's log-probability: (rows, explained tokens).
+
+        If the token is contrasted with another (its foil), the softmax is over those two tokens only.
+        """
         among_all = logits.double().log_softmax(2).gather(2, self.tokens)[..., 0]
         against_foil = torch.nn.functional.logsigmoid(self.outputs(logits).double())
         return torch.where(self.has_foil, against_foil, among_all) * self.is_used
@@ -74,8 +79,8 @@ class ResponseTerms:
 class LanguageModel(TextModel):
     """A model that writes text, and whose response is explained. Get one from `load_language_model`.
 
-    Its public parts are `model`, the torch module, and the method `generate`. Its `forward` gives one term of the
-    explained output for each explained token of the response.
+    Its public parts are `model`, the torch module, and the method `generate`. Its `forward` gives one number for each
+    explained token of the response, and the sum of these numbers is the output that is explained.
     """
 
     kind = GENERATE
@@ -124,7 +129,8 @@ class LanguageModel(TextModel):
         """The response to the input `source`, with the tokens of it that are to be explained.
 
         The response is `text`, or else the model generates it. `span` narrows the explained tokens to those characters.
-        With a `foil`, only the first token in which the response and the foil differ is explained.
+        A `foil` is an alternative response to contrast it with: only the first token in which the two differ is then
+        explained.
         """
         parts = self.prompter.parts_of(source)
         if text is None:
@@ -144,7 +150,7 @@ class LanguageModel(TextModel):
             _warn_of_reasoning_tags(text, *tags)
         if foil is None:
             return _explain_span(whole, span) if span else whole
-        # The foil takes the span's place.
+        # The alternative response is the text before the span, followed by the foil.
         span = span or whole.span
         other_text = _foil_response(whole.text[: span[0]], foil)
         if text is None:
@@ -160,9 +166,10 @@ class LanguageModel(TextModel):
         return contrast
 
     def _tokenize_responses(self, parts: Parts, texts: list[str], joins: bool = True) -> list[Response]:
-        """Each of the `texts` as a response to this input, with all its tokens explained.
+        """Tokenize each of the `texts` as a response to this input, with all its tokens marked as explained.
 
-        Special tokens are read as such, as if the model had written them, unless one of them would end its turn.
+        Special tokens are read as such, as if the model had written them. But if any text holds one that would end the
+        model's turn, all are read as plain text.
         """
         if with_turn_end := [text for text in texts if any(end in text for end in self._turn_end_texts)]:
             self.prompter.warn_of_special_tokens(with_turn_end)
@@ -191,7 +198,8 @@ class LanguageModel(TextModel):
         return next((text.removesuffix(end) for end in self._turn_end_texts if text.endswith(end)), text)
 
     def spaced(self, source: Input, cell: str) -> str:
-        """The text of a table's `cell` as a response to `source`, with the space that it needs after the prompt."""
+        """Return `cell`, a response from a data table, with the leading space that it needs to follow the prompt of the
+        input `source`."""
         return self.prompter.spaced(self.prompter.parts_of(source), cell)
 
     def _answered(self, prompt: Encoded, response: Response) -> Encoded:
@@ -204,7 +212,8 @@ class LanguageModel(TextModel):
     def _encode_prompt(self, source: Input, preferred_room: int, needed_room: int) -> Encoded:
         """Encode the input so that at least `needed_room` more tokens fit the model's context.
 
-        If the input must be cut for that, it is cut to leave `preferred_room`, up to a quarter of the context.
+        If the input must be cut for that, it is cut further to leave `preferred_room` tokens free, up to a quarter of
+        the context. It is an error if that would shorten the last of the input's texts.
         """
         whole = self.prompter.encode_whole(self.prompter.parts_of(source))
         limit = self.prompter.max_tokens
@@ -229,7 +238,8 @@ class LanguageModel(TextModel):
     def measure(self, inputs: Sequence[Input], response: Response, batch_size: int | None = None) -> np.ndarray:
         """Score one fixed response after each of the inputs, as an array (inputs, 2, explained tokens).
 
-        The second axis holds each token's term of the explained output, and then its log-probability.
+        `[:, 0]` is each token's logit minus the vocabulary's mean, or minus the logit of the token that it is
+        contrasted with. `[:, 1]` is its log-probability.
         """
 
         def run(batch: list[Encoded]) -> list[np.ndarray]:
@@ -244,7 +254,10 @@ class LanguageModel(TextModel):
         return np.array([rows[source] for source in inputs]).reshape(len(inputs), 2, response.explained)
 
     def probability_leads(self, encoded: Sequence[Encoded], batch_size: int | None = None) -> np.ndarray:
-        """Each explained token's probability minus its foil's, for rows that share one response: (rows, tokens)."""
+        """Each explained token's probability, minus that of the token it is contrasted with (its foil), if any.
+
+        All rows must share one response. The shape is (rows, explained tokens).
+        """
 
         def run(batch: list[Encoded]) -> list[np.ndarray]:
             terms = ResponseTerms([row.response for row in batch if row.response], self.device)
@@ -275,7 +288,10 @@ def _warn(message: str) -> None:
 
 
 def _warn_of_reasoning_tags(response: str, opening: str, closing: str) -> None:
-    """Warn if a response does not continue the reasoning block that the chat template opens with `opening`."""
+    """Warn if the chat template has opened a reasoning block, and the response opens it again or never closes it.
+
+    `opening` and `closing` are the block's tags, such as `<think>` and `</think>`.
+    """
     if response.lstrip().startswith(opening):
         _warn(f"The chat template has written {opening} already, so the model reads it twice. Leave it out.")
     elif closing not in response:
@@ -283,7 +299,10 @@ def _warn_of_reasoning_tags(response: str, opening: str, closing: str) -> None:
 
 
 def _foil_response(before: str, foil: str) -> str:
-    """The response that the foil stands for: the text `before` the span and then the foil, unless that repeats it."""
+    """The whole alternative response: `before`, the response's text ahead of the explained span, followed by `foil`.
+
+    A `foil` that already begins with that text is returned as it is.
+    """
     if before.strip() and foil.startswith(before):
         return foil
     return before + (foil.lstrip(" ") if before.endswith(" ") else foil)
@@ -295,7 +314,8 @@ def _whole_response(text: str, pieces: list[Piece], replaced: tuple[int, ...]) -
 
 
 def _contrast(whole: Response, other: Response, span: Span, foil: str) -> Response:
-    """The response `whole`, narrowed to the first token in which `other` differs. That token of `other` is the foil."""
+    """A copy of the response `whole` in which only the first token that differs from the response `other` is explained.
+    It is contrasted with the token that `other` has there."""
     pairs = enumerate(zip(whole.ids, other.ids, strict=False))
     index = next((index for index, (token_id, other_id) in pairs if token_id != other_id), None)
     if index is None:
@@ -313,7 +333,7 @@ def _contrast(whole: Response, other: Response, span: Span, foil: str) -> Respon
 
 
 def _explain_span(whole: Response, span: Span) -> Response:
-    """The response with only the tokens that overlap the characters `span` explained."""
+    """A copy of the response in which only the tokens that overlap the character offsets `span` are explained."""
     inside = [index for index, (start, end) in enumerate(whole.offsets) if start < span[1] and max(end, 1) > span[0]]
     if not inside:
         raise AttriflowError(f"the span {span} holds no token of the response. Widen it.")
@@ -321,7 +341,7 @@ def _explain_span(whole: Response, span: Span) -> Response:
 
 
 def _explain_tokens(whole: Response, first: int, last: int) -> Response:
-    """The response with only its tokens from `first` to `last`, inclusive, explained."""
+    """A copy of the response in which only the tokens from `first` to `last`, inclusive, are explained."""
     offsets = whole.offsets[first : last + 1]
     span = (offsets[0][0], min(offsets[-1][1], len(whole.text)))
     return replace(whole, span=span, ids=whole.ids[: last + 1], explained=len(offsets), offsets=offsets)

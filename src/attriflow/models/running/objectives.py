@@ -8,9 +8,9 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 
 
 class Objective(Protocol):
-    """Defines the explained output as a weighted sum of the values that a model's `forward` gives.
+    """Defines the number that is explained, as a weighted sum of the values that a model's `forward` gives.
 
-    The sum is linear, so that an exact method stays exact.
+    Because this is linear, scores that add up exactly to each of those values also add up exactly to the sum.
     """
 
     def weights(self, count: int, target: int) -> np.ndarray:
@@ -40,7 +40,7 @@ class ClassObjective:
 
 @dataclass(frozen=True)
 class SumObjective:
-    """The explained output of a model that gives the terms of a sum, such as one for each token of a response."""
+    """Explains the sum of the values that a model's `forward` gives, such as one for each token of a response."""
 
     first: int = 0
     stop: int | None = None

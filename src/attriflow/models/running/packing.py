@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
 FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen3")
-"""The decoder families that are known to learn the order of their tokens only from `position_ids` and the mask."""
+"""The `model_type`s of the decoders that are known to take the order of their tokens only from `position_ids` and the
+attention mask, so that several prompts can share a row."""
 
 
 @dataclass
@@ -28,9 +29,10 @@ class Tree:
 
 
 def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
-    """The most tokens that one tree may hold after `prefix` cached tokens, or 0 if the model cannot take trees.
+    """The most tokens that a row of packed prompts may hold, after `prefix` tokens in the key-value cache.
 
-    In a larger tree, attention would cost more than the sharing saves.
+    It is 0 if prompts cannot be packed for this model. In a longer row, attention would cost more than the sharing
+    saves.
     """
     if config.model_type not in FAMILIES or config._attn_implementation not in ("sdpa", "eager"):
         return 0
@@ -40,7 +42,7 @@ def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
 
 
 def grow_trees(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
-    """Pack the prompts' token ids into trees of at most `limit` tokens each.
+    """Pack the prompts' token ids into rows of at most `limit` tokens, in which a shared beginning appears only once.
 
     The prompts are taken in sorted order, in which each shares the most with the one before it.
     """
@@ -61,9 +63,10 @@ def grow_trees(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
 
 
 def model_inputs(trees: Sequence[Tree], prefix: int, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
-    """The network's arguments for a batch with one padded row for each tree, after `prefix` cached tokens.
+    """The network's `input_ids`, `position_ids` and `attention_mask` for a batch of rows of packed prompts.
 
-    A padding token attends to itself, and to no other token of its row.
+    The rows follow `prefix` tokens in the key-value cache. A padding token attends to itself, and to no other token of
+    its row.
     """
     size = max(len(tree.ids) for tree in trees)
     ids = torch.zeros(len(trees), size, dtype=torch.long)

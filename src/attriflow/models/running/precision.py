@@ -40,7 +40,10 @@ def _forward_before_accelerate(module: nn.Module) -> Callable[..., object]:
 
 @contextmanager
 def in_float32(tensors: Iterable[Tensor]) -> Iterator[None]:
-    """Within the block, hold the half-precision ones of these tensors in float32. Changes to them are rounded back."""
+    """Within the block, hold those of the `tensors` that are in half precision in float32.
+
+    Afterwards they return to their dtypes, which rounds any change that was made to them.
+    """
     stored_dtypes = [(tensor, tensor.dtype) for tensor in tensors if tensor.dtype in HALF_PRECISIONS]
     try:
         for tensor, _ in stored_dtypes:
@@ -53,7 +56,8 @@ def in_float32(tensors: Iterable[Tensor]) -> Iterator[None]:
 
 @contextmanager
 def casting_for_wide_layers(model: nn.Module) -> Iterator[None]:
-    """Let each layer with float32 weights take a half-precision input, and answer in that precision."""
+    """Within the block, let each layer with float32 weights take a half-precision input. It computes in float32, and
+    casts its output back to the input's dtype."""
     with ExitStack() as stack:
         for layer in model.modules():
             weight = layer._parameters.get("weight")

@@ -41,7 +41,8 @@ def no_gradient_error(layer: str) -> UnsupportedError:
 def _has_few_bits(name: str, tensor: Tensor) -> bool:
     """Whether the tensor is a matrix of quantised weights.
 
-    Some libraries pack several weights into each int32. Plain bytes under another name may be an older attention mask.
+    Any integer matrix with "weight" in its name counts, since some libraries pack several weights into each int32. A
+    uint8 or bool matrix under another name does not, since older models store attention masks so.
     """
     is_packed = "weight" in name and not tensor.is_floating_point()
     is_narrow = tensor.itemsize == 1 and tensor.dtype not in (torch.bool, torch.uint8)
@@ -49,9 +50,9 @@ def _has_few_bits(name: str, tensor: Tensor) -> bool:
 
 
 def _has_true_gradient(layer: nn.Module, model: nn.Module) -> bool:
-    """Whether a linear layer's gradient times its input is its output minus the bias, as it should be.
+    """Whether a quantised linear layer passes a correct gradient, so that gradient times input is output minus bias.
 
-    Layers that are not linear cannot be checked, and fail.
+    It is False for a layer that is not linear, which cannot be checked.
     """
     float_weight = next(
         (weight for weight in model.parameters() if weight.is_floating_point() and weight.itemsize > 1), None

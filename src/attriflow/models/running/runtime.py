@@ -146,7 +146,8 @@ def unwrapped(func: FunctionType) -> FunctionType:
 
 
 class ComputeIn(torch.overrides.TorchFunctionMode):
-    """A mode in which a model with `narrow` weights computes in the dtype `wide`.
+    """A torch function mode in which a model whose weights have the dtype `narrow`, such as bfloat16, computes in the
+    more precise dtype `wide`.
 
     Each tensor is converted as it is used, so the model itself is left alone.
     """
@@ -172,5 +173,6 @@ class ComputeIn(torch.overrides.TorchFunctionMode):
 
 
 def cache_keyword(model: torch.nn.Module) -> str:
-    """The name under which a decoder takes and returns its key-value cache. Remote code still uses the older name."""
+    """The keyword under which a decoder takes and returns its key-value cache: "cache" if its `forward` has that
+    parameter, and else the older "past_key_values", which remote code still uses."""
     return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"

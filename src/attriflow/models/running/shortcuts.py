@@ -21,18 +21,20 @@ if TYPE_CHECKING:
 
 @dataclass
 class Shortcuts:
-    """Which shortcuts leave one model's results unchanged. A field is None until its shortcut has been tried out."""
+    """Which speed-ups leave one model's results unchanged. Each attribute is None until its speed-up has been
+    tested."""
 
     prefix: list[int] | None = None
-    """The ids with which every prompt begins, if they may be computed once and cached. Otherwise an empty list."""
+    """The token ids with which every prompt begins, if their keys and values may be computed once and cached. An empty
+    list if they may not, and None until that is tested."""
     padding: bool | None = None
     """Whether inputs of different lengths may be padded to share a batch."""
     trees: bool | None = None
-    """Whether prompts that begin alike may be packed into one row."""
+    """Whether prompts that begin alike may be packed into one row, which computes their shared beginning once."""
 
     @classmethod
     def none(cls) -> "Shortcuts":
-        """Every shortcut switched off, with no trial."""
+        """A `Shortcuts` with every speed-up switched off, so that none is tested or used."""
         return cls(prefix=[], padding=False, trees=False)
 
 
@@ -48,7 +50,7 @@ def only_where_read(model: "PreTrainedModel", rows: Tensor, positions: Tensor) -
     full_forward = mlp.forward
 
     def forward(hidden: Tensor) -> Tensor:
-        # Each row's first position is computed too: OMENN takes a tensor with one position per row to have none.
+        # Each row's first position is computed too: with one position per row, OMENN would see no axis of positions.
         starts = rows * hidden.shape[1]
         indices = torch.cat([starts, starts + positions], 1).unique()
         outputs = full_forward(hidden.flatten(0, 1)[indices])
@@ -63,10 +65,10 @@ def only_where_read(model: "PreTrainedModel", rows: Tensor, positions: Tensor) -
 
 
 def _last_mlp(model: "PreTrainedModel") -> nn.Module | None:
-    """The MLP of a decoder's last layer, or None if it must run at every position.
+    """The MLP of a decoder's last layer, or None if that MLP cannot be skipped at any position.
 
-    It must in an unknown model family, in training, where dropout would draw other numbers, and wherever a hook or an
-    earlier layer may need its other outputs.
+    It cannot in an unknown model family, in training, where dropout would draw other numbers, if a hook may read its
+    outputs, or if an earlier layer shares it.
     """
     if model.config.model_type not in FAMILIES or model.training:
         return None

@@ -90,7 +90,10 @@ class TextClassifier(TextModel):
             return self.query(checked)
 
     def query(self, inputs: Sequence[Input], batch_size: int | None = None) -> np.ndarray:
-        """The logits (inputs, classes) of inputs that are not checked, and so may be empty. Repeats run only once."""
+        """The logits (inputs, classes), like `logits` but without checking the inputs, so an empty text is allowed.
+
+        An input that occurs several times is computed only once.
+        """
         distinct = list(dict.fromkeys(inputs))
         encoded = [self.prompter.encode(source) for source in distinct]
         logits = dict(zip(distinct, self.run(encoded, batch_size), strict=True))
@@ -115,8 +118,8 @@ class TextClassifier(TextModel):
     def _filler_id(self, batch: Sequence[Encoded]) -> int:
         """The token id that pads this batch.
 
-        A model with a head gets its config's pad token, or else a token that ends no row, so that the head reads each
-        row where it would read it alone.
+        A model with a head gets its config's pad token, or else a token that is not the last of any row. A decoder's
+        head reads the last token that is not padding, and so finds the same one as without padding.
         """
         if self.is_prompted:
             return self.prompter.filler_id
@@ -127,7 +130,8 @@ class TextClassifier(TextModel):
         return next(token for token in (self.prompter.filler_id, *range(len(last_ids) + 1)) if token not in last_ids)
 
     def _trees(self, encoded: Sequence[Encoded]) -> list[packing.Tree]:
-        """The prompts packed by their shared beginnings, or an empty list unless that saves a tenth of their tokens."""
+        """Pack prompts that begin alike into shared rows. The list is empty if they cannot be packed, or if packing
+        would save no more than a tenth of their tokens."""
         if not self.share_beginnings or len(encoded) < 2 or any(map(self.is_long, encoded)):
             return []
         shared = self.shared_prefix_length(encoded)
@@ -137,7 +141,10 @@ class TextClassifier(TextModel):
         return trees if sum(len(tree.ids) for tree in trees) < 0.9 * sum(map(len, prompts)) else []
 
     def _run_trees(self, trees: list[packing.Tree], shared: int) -> list[np.ndarray]:
-        """The logits of each prompt in the trees, by its index. The trees follow `shared` tokens of cached prefix."""
+        """Run rows of packed prompts, and return each prompt's class logits in the prompts' original order.
+
+        The rows follow `shared` tokens whose keys and values are cached.
+        """
 
         def run(batch: list[packing.Tree]) -> list[dict[int, np.ndarray]]:
             arguments: Arguments = {
@@ -157,7 +164,7 @@ class TextClassifier(TextModel):
 
     @property
     def _takes_trees(self) -> bool:
-        """Whether packed prompts get the logits that they get alone. The first use finds that out."""
+        """Whether prompts that are packed into one row get the same logits as alone. It is tested on first use."""
         if self._shortcuts.trees is None:
             self._shortcuts.trees = self._probe_trees()
         return self._shortcuts.trees

@@ -49,10 +49,10 @@ _STATES_PER_BATCH = 40_000_000
 
 
 class TextModel(ABC):
-    """A transformers network with its `Prompter`: the base class of the models of all tasks on text.
+    """The base class of all text models: a transformers network, with the `Prompter` that encodes its inputs.
 
-    It pads batches and reuses the prompts' shared prefix, unless a trial on a short input shows that such a shortcut
-    changes the results.
+    It pads batches, and caches the keys and values of the tokens with which all prompts begin (the shared prefix).
+    Either shortcut is dropped if a test on a short input shows that it changes the results.
     """
 
     inputs = "text"
@@ -60,7 +60,8 @@ class TextModel(ABC):
     objective: Objective
 
     def __init__(self, model: "PreTrainedModel", prompter: Prompter, is_prompted: bool) -> None:
-        """`is_prompted` says that the model is read at its output tokens, and not through a head for the task."""
+        """`is_prompted` says that the output is read from the language model's next-token logits, and not from a task's
+        head, such as a classifier's."""
         self.model, self.prompter, self.is_prompted = model, prompter, is_prompted
         self.share_prefix = is_prompted
         """Whether the tokens with which every prompt begins may be computed once and then read from a cache."""
@@ -69,7 +70,8 @@ class TextModel(ABC):
         self._longrope_threshold = _longrope_threshold(model.config.get_text_config())
         self._has_cache = is_prompted or "use_cache" in keywords
         self.calibrations: dict[Hashable, object] = {}
-        """What methods have measured about this model. It is cleared when a `ready` block begins and when it ends."""
+        """A cache in which attribution methods keep what they have measured about this model. It is cleared when a
+        `with model.ready()` block begins and when it ends."""
         self._prefix_states: dict[torch.dtype, PrefixState] = {}
         self._is_hooked = False
         self._quantised: str | None = None
@@ -86,7 +88,8 @@ class TextModel(ABC):
         return self.prompter.encode(source)
 
     def probe(self, text: str) -> Encoded:
-        """An encoded input with `text` in every field, for trying a shortcut out."""
+        """An encoded input with `text` in each of the prompt's placeholders, for testing whether a speed-up such as
+        padding changes the results."""
         return self.encode(self.prompter.filled(text))
 
     @property
@@ -103,7 +106,10 @@ class TextModel(ABC):
         return self.model.get_input_embeddings().weight.dtype
 
     def fitted(self, user_input: object, place: str) -> Input:
-        """One input of a user's, checked and in the form in which this model reads it. Errors call it `place`."""
+        """Check one input from a user, and return it in the form in which this model reads it.
+
+        `place` names the input in error messages, as in "Row 3".
+        """
         return self.prompter.fit(user_input, place)
 
     def checked(self, inputs: object) -> list[Input]:
@@ -145,14 +151,16 @@ class TextModel(ABC):
             self.forget()
 
     def settle_shortcuts(self) -> bool:
-        """Try out padding and the shared prefix now, and return whether both are used.
+        """Test now whether padding, and caching the prompts' shared beginning, leave the results unchanged. Return
+        whether both are used.
 
-        Otherwise the trials would run at first use, inside a method's hooks or with dropout switched on.
+        Otherwise the tests would run at first use, inside a method's hooks or with dropout switched on.
         """
         return self._pads and bool(self.share_prefix and self._prefix)
 
     def forget(self) -> None:
-        """Drop what was computed from the weights: the cached prefix, and the methods' calibrations."""
+        """Drop what was computed from the weights: the cached keys and values of the prompts' shared beginning, and
+        what attribution methods have kept in `calibrations`."""
         self._prefix_states.clear()
         self.calibrations.clear()
 
@@ -171,9 +179,9 @@ class TextModel(ABC):
     ) -> list[R]:
         """Call `run` on batches of the `items`, and return the results in the items' order.
 
-        `encoded` has each item's tokens, by which items of similar length are batched. `size` fixes the rows of a
-        batch. `is_watched` says that a method intercepts the pass's operations, which has a fixed cost and so calls for
-        larger batches.
+        `encoded` has each item's tokens, by which items of similar length are batched. `size`, if given, is the most
+        items in a batch. `is_watched` says that an attribution method intercepts each torch operation, which has a
+        fixed cost and so calls for larger batches.
         """
         budget = self._watched_token_budget if is_watched else self.tokens_a_batch
         size = 1 if self._quantised else size
@@ -195,9 +203,10 @@ class TextModel(ABC):
 
     @property
     def _watched_token_budget(self) -> int:
-        """The number of tokens in a batch whose operations a method intercepts.
+        """The most tokens in one batch when an attribution method intercepts each torch operation.
 
-        On a CPU it is up to six times the usual number, as far as the activations stay within about 2 GB.
+        On a GPU it is the usual number. On a CPU it is up to six times that, as far as the activations stay within
+        about 2 GB.
         """
         config = self.model.config.get_text_config()
         states = getattr(config, "num_hidden_layers", 32) * getattr(config, "hidden_size", 4096)
@@ -214,7 +223,10 @@ class TextModel(ABC):
         return max(1, self.tokens_a_batch // self.cost(encoded))
 
     def shared_prefix_length(self, batch: Sequence[Encoded]) -> int:
-        """How many leading tokens `forward` takes from the shared prefix instead of computing them."""
+        """How many of each row's first tokens `forward` takes from the key-value cache instead of computing them.
+
+        Those are the tokens with which every prompt begins. It is 0 if any row of the batch cannot use them.
+        """
         prefix = self._prefix if self.share_prefix else []
         shares = (
             row.start > len(prefix) and row.ids[: len(prefix)] == prefix and not self.is_long(row) for row in batch
@@ -232,7 +244,10 @@ class TextModel(ABC):
         return self.prompter.filler_id
 
     def token_ids(self, batch: Sequence[Encoded]) -> tuple[Tensor, Tensor]:
-        """The batch's ids (rows, tokens), padded on the right and without the shared prefix, and each row's length."""
+        """The batch's token ids (rows, tokens), padded on the right, and each row's length.
+
+        Both leave out the prompts' shared beginning, if its keys and values are cached.
+        """
         shared = self.shared_prefix_length(batch)
         rows = [torch.tensor(encoded.ids[shared:]) for encoded in batch]
         padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=self._filler_id(batch))
@@ -246,10 +261,10 @@ class TextModel(ABC):
     def forward(
         self, batch: Sequence[Encoded], embeddings: Tensor | None = None, prefix: PrefixState | None = None
     ) -> Tensor:
-        """Run one batch, and return the values (rows, values) that the `objective` weighs, such as class logits.
+        """Run one batch, and return the values (rows, values), such as class logits, whose weighted sum is explained.
 
-        `embeddings`, shaped as `embed` gives them, replace the tokens' own. `prefix` replaces the cached state of the
-        shared prefix.
+        `embeddings`, shaped as `embed` gives them, replace the tokens' own. `prefix` replaces the cached keys and
+        values of the tokens with which every prompt begins.
         """
         if embeddings is None and len({len(row.ids) for row in batch}) > 1 and not self._pads:
             rows = [self.forward([row], prefix=prefix)[0] for row in batch]
@@ -295,7 +310,10 @@ class TextModel(ABC):
         return {self._cache_keyword: cache}
 
     def prefix_state(self, dtype: torch.dtype) -> PrefixState:
-        """The shared prefix's keys and values, computed in `dtype`. They are kept until `forget` is called."""
+        """Each layer's keys and values for the tokens with which every prompt begins, computed in `dtype`.
+
+        They are cached until `forget` is called.
+        """
         if dtype not in self._prefix_states:
             with torch.no_grad(), ComputeIn(dtype, self.dtype):
                 self._prefix_states[dtype] = self.compute_prefix(self._prefix)
@@ -350,7 +368,8 @@ class TextModel(ABC):
 
     @property
     def _prefix(self) -> list[int]:
-        """The ids of the shared prefix, or none if caching it changes the logits, as it does in recurrent models."""
+        """The token ids with which every prompt begins, or an empty list if caching their keys and values changes the
+        logits, as it does in recurrent models."""
         if self._shortcuts.prefix is None:
             self._shortcuts.prefix = self._probe_prefix()
         return self._shortcuts.prefix
@@ -395,7 +414,7 @@ class TextModel(ABC):
 
 
 def _longrope_threshold(config: "PreTrainedConfig") -> float:
-    """The length of a pass above which the model's LongRoPE switches frequencies. Infinite for other models."""
+    """The sequence length above which the model's LongRoPE switches frequencies. Infinite for other models."""
     rope = getattr(config, "rope_parameters", None) or {}
     # The parameters are given either once, or once for each type of layer.
     candidates = [parameters for parameters in (rope, *rope.values()) if isinstance(parameters, dict)]

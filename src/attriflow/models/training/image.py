@@ -13,7 +13,10 @@ from attriflow.models.training.loop import Progress, train
 
 
 def multi_target_loss(logits: torch.Tensor, valid_classes: Sequence[Sequence[int]]) -> torch.Tensor:
-    """Summed cross-entropy against the uniform distribution over each row's valid classes."""
+    """The cross-entropy, summed over the rows, for images that may each have several correct classes.
+
+    A row's target is the uniform distribution over its `valid_classes`.
+    """
     targets = torch.zeros_like(logits)
     for row, classes in enumerate(valid_classes):
         targets[row, list(classes)] = 1 / len(classes)

@@ -19,16 +19,19 @@ from attriflow.seeding import derive_rng, derive_seed, seeded_globals
 Progress = Callable[[int, int], None]
 """A function that is called after each update, with the number of updates done and their total."""
 _UPDATES_SORTED_TOGETHER = 8
-"""The number of updates whose shuffled examples are sorted by length together."""
+"""To reduce padding, the shuffled examples are sorted by length in chunks of this many updates."""
 _FLOAT16_LOSS_SCALES = (1024, 32, 1)
 """Factors for the loss of a float16 model, in which small gradients would vanish. Each update takes the first factor
 under which no gradient overflows."""
 _LAST_UPDATES = 3
-"""The fewest updates whose losses are averaged to get the final loss of a training."""
+"""The final loss of a training is the mean over the last tenth of its updates, but over at least this many."""
 
 
 def plan_updates(lengths: Sequence[int], settings: Finetune, seed: int) -> list[list[int]]:
-    """The indices of each update's examples: shuffled, with similar lengths together so that little is padding."""
+    """For each update of the weights, in all epochs, the indices of its examples.
+
+    The examples are shuffled, with similar lengths together so that little is padding.
+    """
     size = settings.batch_size * settings.accumulation
     updates: list[list[int]] = []
     for epoch in range(settings.epochs):
@@ -93,7 +96,7 @@ def train(
 
 
 def warn_of_divergence(losses: Sequence[float], classes: int) -> None:
-    """Warn if training ruined the model: its loss ends above its start, and at over twice that of guessing."""
+    """Warn if training ruined the model: the final loss is above the first, and over twice that of uniform guessing."""
     final = np.mean(losses[-max(_LAST_UPDATES, len(losses) // 10) :])
     guessing = np.log(classes)
     if len(losses) > 1 and final > max(losses[0], 2 * guessing):

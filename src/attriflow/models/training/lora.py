@@ -24,7 +24,10 @@ from attriflow.seeding import derive_seed, seeded_globals
 
 
 def add_lora(clf: TextClassifier, settings: Finetune, seed: int) -> None:
-    """Add a new LoRA adapter to the linear layers of `clf`. A head, and the pooler that feeds it, are trained whole."""
+    """Add a new LoRA adapter to the linear layers of `clf`.
+
+    A classification head, and the pooler that feeds it, get no adapter: all their weights are made trainable.
+    """
     model = clf.model
     heads = [name for name, child in model.named_children() if child is not model.base_model and [*child.parameters()]]
     if getattr(model.base_model, "pooler", None) is not None:
@@ -94,7 +97,7 @@ class _Context(Protocol):
 
 
 class _AdaptedLinear(torch.autograd.Function):
-    """x Wᵀ + b + scale · x Aᵀ Bᵀ for rows x, with W and b frozen."""
+    """A linear layer with its LoRA update, in one step: x Wᵀ + b + scale · x Aᵀ Bᵀ for rows x, with W and b frozen."""
 
     @staticmethod
     def forward(

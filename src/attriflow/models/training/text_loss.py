@@ -1,4 +1,4 @@
-"""The loss on which text classifiers are fine-tuned, with LoRA or whole."""
+"""The loss for fine-tuning a text classifier, whether with LoRA or with all its weights."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext

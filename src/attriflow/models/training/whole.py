@@ -35,8 +35,8 @@ def finetune(
 
 
 def save(clf: TextClassifier, folder: Path, card: dict[str, object]) -> None:
-    """Save `clf` as an ordinary transformers folder, with a `card` that records the prompt and labels of its
-    training."""
+    """Save `clf` as an ordinary transformers folder, with an `attriflow.json` that holds `card`: the prompt and labels
+    of its training."""
     if clf.label_ids is None:
         clf.model.config.id2label = dict(enumerate(clf.labels_in_head_order))
         clf.model.config.label2id = {label: index for index, label in enumerate(clf.labels_in_head_order)}
