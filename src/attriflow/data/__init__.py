@@ -1,1 +1,2 @@
-"""Data sets: reading them, drawing their splits, and the references that explanations are compared with."""
+"""Data sets: reading them, drawing their splits, and the rationales ("references") that explanations are compared
+with."""

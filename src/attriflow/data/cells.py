@@ -17,7 +17,9 @@ def cell_text(value: object) -> str:
 
 
 def name_key(name: object) -> str:
-    """A header or a label in the form in which names are compared: in lower case, with single spaces for underscores
-    and whitespace, and with `1` for `1.0`."""
+    """A header or a label in the form in which names are compared.
+
+    It is in lower case, each run of underscores and whitespace becomes one space, and `1.0` becomes `1`.
+    """
     text = unicodedata.normalize("NFKC", cell_text(name)).replace("\ufeff", "").strip().casefold()
     return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))

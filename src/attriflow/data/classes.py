@@ -44,9 +44,10 @@ def match_classes(names: Sequence[str], labels: Sequence[str]) -> list[int | Non
 
 
 def _exact_match(name: str, position: int, label_keys: list[str]) -> int | None:
-    """The index of the label that has exactly this name, or None. The label at the same position is tried first.
+    """The index of the label that has the class name `name`, or None.
 
-    ImageNet has two classes called 'crane', and its 'ear' is 'ear, spike, capitulum'.
+    The label at the class's own `position` is tried first, since ImageNet has two classes called 'crane'. There, the
+    part before a comma is enough, so that 'ear' matches 'ear, spike, capitulum'.
     """
     if position < len(label_keys):
         label = label_keys[position]
@@ -61,7 +62,10 @@ def _are_positions(names: Sequence[str]) -> bool:
 
 
 def _closest_labels(name: Wording, labels: dict[int, Wording]) -> list[int]:
-    """The indices of the labels that share the most words with `name`, among those that are negated just if it is."""
+    """The indices of the labels whose words overlap most with those of the class name `name`. Empty if none overlaps.
+
+    A negated name, such as `not toxic`, is compared only with negated labels, and any other name only with the others.
+    """
     overlaps = {index: name.overlap(label) for index, label in labels.items() if label.is_negated == name.is_negated}
     best_overlap = max(overlaps.values(), default=0)
     return [index for index, overlap in overlaps.items() if overlap == best_overlap > 0]

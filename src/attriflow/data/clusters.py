@@ -10,28 +10,33 @@ from attriflow.data.copies import Key, fold_text, without_punctuation
 from attriflow.data.records import Record
 
 Links = dict[str, list[Key]]
-"""For each example's id, the keys of what it may share with others. Examples with a key in common form a cluster."""
+"""For each example's id, keys such as `("group", "alice")` for the things that it may share with other examples.
+
+Examples with a key in common are not independent of each other, and form one cluster.
+"""
 
 _CONTEXTS = {"context", "contexts", "premise", "passage", "passages", "paragraph", "document", "documents", "text"}
 """The names of fields that usually hold a context, which several examples may share."""
 _INSTRUCTIONS = {"instruction", "instructions", "system", "developer", "prompt", "task", "template"}
 """The names of fields that usually hold a fixed instruction."""
 _MANY_CLUSTERS = 30
-"""This many clusters are enough, however many examples there are."""
+"""`_add_links` never finds the clusters too few if there are this many, however many examples there are."""
 _LARGE_CLUSTER = 20
-"""A cluster with more examples than this counts as large."""
+"""Clusters count as large if the average example is in a cluster with more examples than this."""
 _LARGE_FIELD = 0.25
-"""A field with at least this share of the input's characters counts as a context."""
+"""A named text of an input counts as a context, which examples may share, if it has this share of the characters or
+more."""
 
 
 def find_links(records: Sequence[Record], inputs: Mapping[str, Key], explained: Sequence[str] | None = None) -> Links:
-    """For each record, the keys that join it with others: its input, its group, its documents and its fields' texts.
+    """For each example's id, keys for what it may share with others: its input, group, documents and fields' texts.
 
-    `inputs` has the `input_key` of each id. `explained` names the fields whose units get scores, if not all do.
+    Examples with a key in common form a cluster. `inputs` has the `input_key` of each id. `explained` names the input
+    fields that get attribution scores, if not all do.
 
-    A document or a context that joins all the examples is what the study is about, and links nothing. Nor does another
-    field with few values, such as an instruction or a question that is asked of every context, unless the explanations
-    are mostly about that field.
+    A document or a context that would join all examples into one cluster is what the study is about, and gives no keys.
+    Nor does another field with few values, such as an instruction or a question that is asked of every context, unless
+    the explanations are mostly about that field.
     """
     links: Links = {record.id: [("input", *without_punctuation(inputs[record.id]))] for record in records}
     for record in records:
@@ -54,9 +59,9 @@ def find_links(records: Sequence[Record], inputs: Mapping[str, Key], explained: 
 
 
 def _field_links(records: Sequence[Record]) -> tuple[dict[str, Links], dict[str, float]]:
-    """By field name, the links that the field's texts make, and the texts' mean length.
+    """Two dicts by input field: each example's key for its text in that field, and the mean length of those texts.
 
-    The longest field comes first. Two texts with the same passages in another order are linked too.
+    The first dict begins with the longest field. Two texts with the same passages in another order get the same key.
     """
     fields: dict[str, Links] = defaultdict(dict)
     lengths: dict[str, list[int]] = defaultdict(list)
@@ -84,8 +89,10 @@ def _add_links(links: Links, new_links: Links, may_be_few: bool) -> Links:
 
 
 def cluster_numbers(ids: Sequence[str], links: Links) -> dict[str, int]:
-    """For each id, the number of its cluster, counted from 0 in the order of `ids`. Clusters that overlap are
-    joined."""
+    """For each id, the number of its cluster, counted from 0 in the order of `ids`.
+
+    Two examples are in one cluster if they have a key of `links` in common, directly or through other examples.
+    """
     from scipy.cluster.hierarchy import DisjointSet
 
     clusters = DisjointSet(ids)
@@ -98,7 +105,10 @@ def cluster_numbers(ids: Sequence[str], links: Links) -> dict[str, int]:
 
 
 def are_clusters_large(clusters: Mapping[str, int]) -> bool:
-    """Whether the average example's cluster is so large that a random draw would return to it again and again."""
+    """Whether the average example is in a cluster of more than `_LARGE_CLUSTER` dependent examples.
+
+    A random sample would then take many examples from the same few clusters. `clusters` has each id's cluster number.
+    """
     return sum(size**2 for size in Counter(clusters.values()).values()) > _LARGE_CLUSTER * len(clusters)
 
 

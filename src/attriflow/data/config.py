@@ -27,7 +27,8 @@ _DEFAULT_PROMPT = "Text: {text}\nLabel:"
 _FORMERLY_IGNORED = {"hatexplain": ("id", "revision"), "yelp_hat": ("id", "subset", "revision")}
 """By source, the keys that earlier releases accepted and ignored, and that a stored config may still have."""
 _OUTCOMES = ("right", "wrong")
-"""The stand-ins for classes in a task that has none: whether the model's response holds the data's answer."""
+"""The two names that replace class names in a task without classes. They say whether the model's response contains the
+data's answer."""
 
 
 class Columns(Settings):
@@ -45,7 +46,8 @@ class Columns(Settings):
     """A column such as the author. Rows with the same value stay in one split, and form a
     [cluster](../docs/data.md#copies-and-clusters)."""
     rationale: str | None = None
-    """The column that lists the text's important words, best first. They become the reference `rationale`."""
+    """The column that lists the text's important words, best first, or has a score for each word. Explanations are
+    compared with them, as the reference called `rationale`."""
     messages: str | None = None
     """The column that holds a list of chat messages. It takes the place of `text`."""
     response: str | None = None
@@ -54,15 +56,16 @@ class Columns(Settings):
     """For the task `generate`, the column that holds a response to contrast with the right one. The first token in
     which the two differ is explained."""
     evidence: str | None = None
-    """The column that says which [passages](../docs/data.md#passages) or sentences support the answer. They become the
-    reference `evidence`."""
+    """The column that says which [passages](../docs/data.md#passages) or sentences support the answer. Explanations are
+    compared with them, as the reference called `evidence`."""
 
 
 class LengthBuckets(Settings):
     edges: list[PositiveInt] = Field(min_length=2)
     """The bounds of the ranges of length. `[15, 40, 70]` makes two ranges: from 15 to 39, and from 40 to 69."""
     tokenizer: IdOrFolder | None = None
-    """The model in whose tokens the lengths are counted, for all models. By default words are counted."""
+    """The Hub id or folder of a tokenizer, in whose tokens the lengths are counted for all of the study's models. By
+    default words are counted."""
 
     @model_validator(mode="after")
     def _rising(self) -> Self:
@@ -76,7 +79,8 @@ class Dataset(Settings):
     """Where the data comes from: your own `table`, a data set on the `hub`, pictures, or one of the [named
     sources](../docs/data.md#named-sources)."""
     path: LocalPath | None = None
-    """The local file or folder that holds the data. For a named source, it replaces the download."""
+    """The local file or folder that holds the data. For a built-in data set such as `imdb`, it replaces the
+    download."""
     id: str | None = None
     """For the sources `hub` and `image_hub`, the data set's id on the Hugging Face Hub."""
     subset: str | None = None
@@ -91,10 +95,11 @@ class Dataset(Settings):
     See [generated text and retrieval](../docs/generation.md)."""
     fields: list[str] | None = Field(default=None, min_length=1)
     """The columns that make up an input of several texts. By default those that the prompt names, if it has no
-    `{text}`. A model with a head reads two fields as a pair. For the task `answer`, name the question's column and then
-    the context's."""
+    `{text}`. A model with a classification head reads two fields as a text pair. For the task `answer`, name the
+    question's column and then the context's."""
     explained_fields: list[str] | None = Field(default=None, min_length=1)
-    """The fields whose units get scores; all by default. The other fields stay fixed, as the prompt does."""
+    """Which of the input's `fields` get attribution scores; all by default. The other fields stay fixed, as the prompt
+    does."""
     unit: Unit = "word"
     """The piece of text that gets one score."""
     response: Literal["given", "generated"] = "given"
@@ -103,8 +108,8 @@ class Dataset(Settings):
     max_new_tokens: PositiveInt = 64
     """For the task `generate`, the most tokens that the model may generate for a response."""
     labels: list[Word] | None = None
-    """The names of the classes, in order. A decoder answers with these words. Named sources have their own. Where the
-    data names its classes too, they are [matched by name](../docs/data.md#classes)."""
+    """The names of the classes, in order. A decoder answers with these words. Built-in data sets such as `imdb` have
+    their own. Where the data names its classes too, they are [matched by name](../docs/data.md#classes)."""
     label_values: list[Word] | None = None
     """What the label column holds for each of `labels`, if that is neither the class's name nor its index."""
     prompt: str = _DEFAULT_PROMPT
@@ -122,11 +127,11 @@ class Dataset(Settings):
     test: PositiveInt | None = 100
     """The most test examples to explain. `null` takes all."""
     balanced: bool | None = None
-    """Take equally many examples of each class. By default true for the named sources that classify a single text, such
-    as `imdb`."""
+    """Take equally many examples of each class. By default true for the built-in data sets that classify a single text,
+    such as `imdb`."""
     scored_classes: list[Word] | None = Field(default=None, min_length=1)
-    """Explain only the texts that have these `labels`, and judge DMDIntel's claims for each class by itself. Training
-    still uses all classes."""
+    """Explain only the test texts of these classes, which are among `labels`. The DMDIntel paper's claims are then
+    judged for each class by itself. Training still uses all classes."""
     length_buckets: LengthBuckets | None = None
     """Explain equally many texts from each range of lengths."""
     min_words: PositiveInt = 1
@@ -141,14 +146,15 @@ class Dataset(Settings):
     k: list[PositiveInt] | None = Field(default=None, min_length=1)
     """How many top words the `_at_k` metrics take on this data set. It replaces `evaluation.k`."""
     references: dict[Name, Reference] = {}
-    """The [references](../docs/references.md) to compare explanations with, each under a name that you choose. By
-    default a named source's own marks. Without any, the study measures no agreement."""
+    """The [references](../docs/references.md) to compare explanations with, such as human rationales, each under a name
+    that you choose. By default the marked words that come with a built-in data set. Without any, the study measures no
+    agreement."""
     illustration: bool = False
-    """Treat this data set's results as an illustration, on which no claim rests."""
+    """Report this data set's results only as an illustration: they do not count when the study judges claims."""
 
     @property
     def origin(self) -> Source:
-        """The registry's entry for this data set's `source`."""
+        """The `Source` that the config key `source` names, which says how the data is downloaded and read."""
         return SOURCES[self.source]
 
     @property
@@ -186,7 +192,10 @@ class Dataset(Settings):
 
     @property
     def has_structure(self) -> bool:
-        """Whether an example is more than one text with a label: a chat, several fields, or another task's input."""
+        """Whether an example is anything but one text or picture to classify.
+
+        That is so for a chat, for an input of several texts, and for every task other than `classify`.
+        """
         return self.task != "classify" or bool(self.columns.messages) or len(self.field_columns) > 1
 
     @property
@@ -203,7 +212,7 @@ class Dataset(Settings):
 
     @property
     def source_classes(self) -> list[int]:
-        """For each class of a named source, in the source's order, its index in `labels`."""
+        """For each class of a built-in data set such as `imdb`, in that data set's own order, its index in `labels`."""
         return [index for index in match_classes(self.origin.labels, self.class_names) if index is not None]
 
     @property
@@ -218,18 +227,25 @@ class Dataset(Settings):
         return dict(zip(names, columns, strict=False))
 
     def _field_for_column(self, name: str) -> str:
-        """The field that `name` stands for, since a config may call a field by its column's name."""
+        """The name of the input field that the config calls `name`, which may be the name of the field's column.
+
+        An unknown name is returned unchanged.
+        """
         by_column = dict(zip(self.fields or (), self.field_columns, strict=False))
         return name if name in self.field_columns else by_column.get(name, name)
 
     @property
     def literal_braces(self) -> list[str]:
-        """The names in the prompt's braces that are no field, and so stay text."""
+        """The names that the prompt has in braces but that are not input fields, so that nothing is filled in for
+        them."""
         names = placeholders(self.prompt) if self.kind.takes_prompt else []
         return [name for name in names if name not in self.field_columns]
 
     def marked_columns(self, reference: Reference) -> dict[str, str]:
-        """For each field that `reference` marks, the column that holds the marks."""
+        """For each input field that `reference` annotates, the table column with the annotations.
+
+        An example is `{"premise": "Sentence1_Highlighted"}`.
+        """
         if not isinstance(reference.columns, str):
             return {self._field_for_column(name): column for name, column in (reference.columns or {}).items()}
         fields = self.explained_fields or list(self.field_columns)
@@ -342,7 +358,10 @@ class Dataset(Settings):
             raise ValueError("'plain_text' is for the words of one text with a label. Remove it.")
 
     def _unknown_field(self, names: Iterable[str]) -> str | None:
-        """The first of `names` that is no field. A chat's fields depend on its messages, so any name may be one."""
+        """The first of `names` that is not a field of the input, or None if all are.
+
+        Chat data always gives None, since a chat's fields depend on its messages.
+        """
         if self.columns.messages:
             return None
         return next((name for name in names if name not in self.field_columns), None)
@@ -379,7 +398,10 @@ class Dataset(Settings):
                 raise ValueError(f"'scored_classes' names '{name}', which is no label. {suggest(name, self.labels)}")
 
     def _complete_references(self) -> None:
-        """Check that each reference has what it reads, and add those that `columns` implies."""
+        """Check that the data has what each of `references` needs, such as a column or two classes.
+
+        Also add the references that `columns.rationale` and `columns.evidence` imply.
+        """
         for reference in self.references.values():
             if not reference.reads_columns:
                 continue

@@ -19,7 +19,7 @@ _SENTENCE_MARKS = ".,;:!?\"'¡¿«»\u2018\u2019\u201c\u201d。、"
 
 
 def fold_text(text: str) -> str:
-    """The text without differences of letter case, spacing, invisible characters or Unicode form."""
+    """The text in the form in which duplicates are found: lower case, NFKC, single spaces, no invisible characters."""
     if not text.isascii():
         for character in set(text):
             if unicodedata.category(character) == "Cf":
@@ -29,7 +29,7 @@ def fold_text(text: str) -> str:
 
 
 def input_key(record: Record, settings: Dataset) -> Key:
-    """A key that is equal for records that give the model the same input, whatever response they explain."""
+    """A key that is equal for examples that give the model the same input, even if their responses differ."""
     if record.text is None:
         return (_pixel_hash(record) if settings.origin.may_repeat_pictures else record.id,)
     parts = record.parts
@@ -38,10 +38,11 @@ def input_key(record: Record, settings: Dataset) -> Key:
 
 
 def without_punctuation(key: Key) -> Key:
-    """The key without the sentence punctuation around its words. Signs such as `+` and brackets stay.
+    """The key's texts without the sentence punctuation around their words. Signs such as `+` and brackets stay.
 
-    Inputs that differ only in such punctuation are no new evidence, so they form a cluster, and none is tested that was
-    trained on. They are not merged as copies, since punctuation can change the label.
+    Inputs that differ only in such punctuation are not independent. So they form a cluster, and one is left out of the
+    test split if another is in the training data. They are not merged as duplicates, since punctuation can change the
+    label.
     """
     texts = []
     for text in key:
@@ -51,7 +52,10 @@ def without_punctuation(key: Key) -> Key:
 
 
 def response_key(record: Record, settings: Dataset) -> Key:
-    """A key that is equal for records that explain the same response against the same foil."""
+    """A key that is equal for examples with the same response to explain and the same contrasted response (foil).
+
+    It is empty if the model generates its own responses.
+    """
     if settings.response == "generated":
         return ()
     last_turn = record.parts.texts[-1:] if _ends_with_response(record, settings) else ()
@@ -71,14 +75,15 @@ def _pixel_hash(record: Record) -> str:
 
 
 def majority_label(copies: Sequence[Record]) -> int:
-    """The label that most of the copies have. In a tie, the label that comes first."""
+    """The label that is most frequent among these duplicates of one example. In a tie, the one that occurs first."""
     return Counter(record.label for record in copies).most_common(1)[0][0]
 
 
 def merge_copies(kept: Record, copies: Sequence[Record]) -> Record:
-    """The record `kept`, with the rationales and the right answers of all its `copies`, which include `kept` itself.
+    """The example `kept`, with the annotations of its duplicates `copies` merged in. `copies` includes `kept` itself.
 
-    A rationale supports its row's label, so copies with another label add nothing.
+    Right answers are pooled, and words' scores are averaged. A marked or ranked word stays if half or more of the
+    annotated copies have it. A rationale supports its row's label, so copies with another label add nothing.
     """
     agreeing = [record for record in copies if record.label == kept.label]
     if len(agreeing) == 1 or kept.text is None:

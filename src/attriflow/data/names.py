@@ -40,7 +40,10 @@ def _as_word(value: object) -> object:
 
 
 def _written_path(value: str, info: SerializationInfo) -> str:
-    """A path as it is dumped: `model_dump(context=function)` passes each absolute path through that function."""
+    """The string that `model_dump` writes for `value`.
+
+    With `model_dump(context=function)`, an absolute path is written as `function(value)`. All else stays unchanged.
+    """
     return info.context(value) if info.context and Path(value).is_absolute() else value
 
 
@@ -53,4 +56,4 @@ IdOrFolder = Annotated[MayBePath, AfterValidator(id_or_folder)]
 Name = Annotated[str, AfterValidator(check_name)]
 """A name that becomes a folder's name, such as that of a data set or a model."""
 Word = Annotated[str, BeforeValidator(_as_word)]
-"""The name of a class."""
+"""A class label in a config, such as `positive`. A label that YAML has read as a boolean becomes `true` or `false`."""

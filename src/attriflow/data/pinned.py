@@ -21,7 +21,7 @@ _GITHUB = "https://raw.githubusercontent.com"
 
 @dataclass(frozen=True)
 class PinnedFile:
-    """A row of `pinned.csv`: one file that a source needs."""
+    """A row of `pinned.csv`: one file of a built-in data set, with its GitHub commit and its checksum."""
 
     source: str
     repository: str
@@ -41,13 +41,16 @@ class PinnedFile:
 
 
 def list_files(source: str) -> list[PinnedFile]:
-    """The pinned files of the source with this name."""
+    """The rows of `pinned.csv` for the built-in data set called `source`: the files to download from GitHub."""
     with (files("attriflow.data") / "pinned.csv").open(encoding="utf-8") as stream:
         return [PinnedFile(**row) for row in csv.DictReader(stream) if row["source"] == source]
 
 
 def download(source: str, folder: Path) -> None:
-    """Fetch a source's pinned files into `folder`. A file with the wrong checksum is refused and not kept."""
+    """Fetch the files that `pinned.csv` lists for the data set `source` into `folder`.
+
+    A file with the wrong checksum raises an error, and is not kept.
+    """
     pinned_files = list_files(source)
     mirror = _mirror()
     for file in pinned_files:
@@ -81,7 +84,10 @@ def _mirror() -> str:
 
 
 def path_to_read(source: str, path: Path) -> Path:
-    """The path to give to a source's `read`. This is `path` itself, unless the source has a single pinned file and
-    `path` is the folder that holds it: then it is that file."""
+    """The path from which the data set `source` is read.
+
+    This is `path` itself, unless `pinned.csv` lists a single file for the data set and `path` is the folder that holds
+    that file. Then it is the file.
+    """
     pinned = list_files(source)
     return path / pinned[0].name if len(pinned) == 1 and (path / pinned[0].name).is_file() else path

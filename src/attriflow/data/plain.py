@@ -16,7 +16,10 @@ def plain_words(text: str) -> list[str]:
 
 
 def make_plain(corpus: Corpus) -> None:
-    """Rewrite the corpus's texts as `plain_words`, in place. Marks and scores move with their words."""
+    """Put the corpus's texts in lower case and remove their punctuation, in place.
+
+    Annotated word positions and word scores are moved to fit. Texts of only punctuation are dropped and counted.
+    """
     for record in corpus.records:
         words: list[str] = []
         old_positions: list[int] = []  # For each new word, the position of the word that it was cut from.

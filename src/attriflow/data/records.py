@@ -19,9 +19,10 @@ class Record:
     image: Any = None
     """The example's picture, as a path, as bytes, or as a function that returns bytes. None for a text."""
     split: str | None = None
-    """The split that the source itself puts the example in, if it has splits of its own."""
+    """`train`, `validation` or `test`, if the data itself assigns the example to a split. Otherwise None."""
     group: str | None = None
-    """The example's group, such as its author. Records of one group stay in one split, and form a cluster."""
+    """The example's group, such as its author, or None. A split that we cut takes whole groups, and the statistics do
+    not treat one group's examples as independent."""
     extra: dict[str, Any] = field(default_factory=dict)
     """The example's annotations, which are stored as JSON. A source may add keys of its own to these:
 
@@ -35,8 +36,8 @@ class Record:
     - `aligned_copies`: those of `copies` whose words lie at the same characters as this record's.
     """
     documents: tuple[str, ...] = ()
-    """The documents that the example was taken from, such as articles. Records that share a document form a cluster,
-    but may fall into different splits."""
+    """The documents that the example was taken from, such as articles. The statistics do not treat examples that share
+    a document as independent, but such examples may fall into different splits."""
 
     @classmethod
     def of(cls, example_id: str, label: int, text_input: Input, **attributes: Any) -> "Record":
@@ -48,7 +49,8 @@ class Record:
 
     @property
     def parts(self) -> Parts:
-        """The input's texts by field. A plain text is a single field called `text`."""
+        """The input's texts with their names, such as `question` and `context`. A plain text has the one name
+        `text`."""
         if stored := self.extra.get("parts"):
             names, texts, roles = (tuple(stored[key]) for key in ("names", "texts", "roles"))
             items = tuple(tuple((start, end) for start, end in spans) for spans in stored.get("items", ()))
@@ -57,7 +59,7 @@ class Record:
 
     @property
     def content(self) -> Any:
-        """What the model is given: a text, its parts, or an image."""
+        """What the model is given: a string, `Parts` for a chat or for named texts, or the picture."""
         return self.parts if "parts" in self.extra else self.text or self.image
 
     def starts(self) -> dict[str, int]:
@@ -68,11 +70,11 @@ class Record:
 
 @dataclass
 class Corpus:
-    """All the records that a source has read, before the splits are drawn, and the names of their classes."""
+    """All the examples of a data set as they were read, before the splits are drawn, and the names of their classes."""
 
     records: list[Record]
     labels: list[str]
     left_out: Counter[str] = field(default_factory=Counter)
-    """How many rows the source passed over, by reason."""
+    """How many rows were skipped in reading the data, by reason, as in `{"no title": 3}`."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Further facts about the data, which are written into each split's `split.json`."""

@@ -1,4 +1,4 @@
-"""The config of a reference: a statement from outside the model of which words matter."""
+"""The config of a reference: a set of rationales, such as people's highlights, that explanations are compared with."""
 
 from typing import Literal, Self
 
@@ -17,14 +17,15 @@ class Reference(Settings):
     kind: Literal[
         "file", "lexicon", "marked", "column", "naive_bayes", "gpt", "open_model", "positions", "spans", "scores"
     ] = "file"
-    """Where the reference's words come from, and in what form. See [references](../docs/references.md)."""
+    """Where the important words come from, such as a file, a lexicon or a language model, and in what form. See
+    [references](../docs/references.md)."""
     path: LocalPath | None = None
     """For the kind `file`, the file of rankings. For `gpt`, the output of a batch that you submitted. For `lexicon`, a
     local copy of the vaderSentiment archive. For `positions`, `spans` and `scores`, a table with the examples' ids, if
     the marks are not in the data's own table."""
     columns: str | dict[str, str] | None = None
-    """For the kinds `positions`, `spans` and `scores`, the column that holds the marks. For an input of several fields,
-    write `{FIELD: COLUMN}` for each marked field."""
+    """For the kinds `positions`, `spans` and `scores`, the column that holds the marked words' positions, the marked
+    spans or the words' scores. For an input of several fields, write `{FIELD: COLUMN}` for each annotated field."""
     description: str | None = None
     """Who or what made the reference. The report prints this."""
     model: MayBePath = "gpt-5.5-2026-04-23"
@@ -49,7 +50,8 @@ class Reference(Settings):
 
     @property
     def reads_columns(self) -> bool:
-        """Whether the reference's marks are read from the `columns` of a table."""
+        """Whether the rationales are read from the table columns in `columns`: as word positions, spans or word
+        scores."""
         return self.kind in ("positions", "spans", "scores")
 
     @model_validator(mode="after")

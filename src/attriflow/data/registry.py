@@ -14,7 +14,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Source:
-    """A kind of data that a study can name as its `source`."""
+    """One value of a data set's config key `source`, such as `table`, `hub` or `imdb`, and how its data is obtained."""
 
     name: str
     module: str
@@ -25,18 +25,21 @@ class Source:
     defaults: Mapping[str, object] = field(default_factory=dict)
     """The source's defaults for the other keys of a data set's config."""
     reads_tables: bool = False
-    """Whether the source reads tables, in whose other columns a reference can find its marks."""
+    """Whether the data is read from tables such as CSV files, so that rationales can be taken from further columns."""
     has_answers: bool = False
     """Whether each input comes with the right response."""
     needs: Literal["path", "id", None] = None
     """The config key that must say where the data is, if any must. A `path` can always replace an `id`."""
     has_marks: bool = False
-    """Whether the texts come with marked words. The source's `defaults` then name them as a reference."""
+    """Whether the data comes with annotations of which words matter. `defaults` then lists those under `references`."""
     may_repeat_pictures: bool = True
     """Whether pictures must be compared to find copies. False if each is rendered from its own random scene, where
     comparing would take minutes and find none."""
     document_in_id: str | None = None
-    """For a table whose ids begin with the name of the example's document, the character that ends that name."""
+    """For a table whose ids begin with the name of the example's document, the character that ends that name.
+
+    With `#`, the id `123.jpg#4r1n` belongs to the document `123.jpg`.
+    """
     download: Literal["whole", "by_split", "pinned", None] = "whole"
     """How the data is fetched. `whole`: by the module's `download`. `by_split`: that function also takes the splits in
     use, and keeps no others. `pinned`: the files are listed in `pinned.csv`. None: there is no download."""
@@ -46,11 +49,12 @@ class Source:
     shares_download_of: str | None = None
     """The name of the source whose download this one reads. A study fetches those files once for all data sets."""
     hub_id: str | None = None
-    """The Hub id of a named source that is fetched from the Hugging Face Hub."""
+    """For a built-in data set that is fetched from the Hugging Face Hub, its id there, such as `stanfordnlp/imdb`."""
     manual: str | None = None
     """For a source without a direct download, the sentence that tells the user how to get its files."""
     classifier_hook: str | None = None
-    """A module below `attriflow`, whose `adapt(classifier)` applies the benchmark's own conventions."""
+    """A module, such as `models.funnybirds` in `attriflow`, whose `adapt(classifier)` sets a model up as this benchmark
+    does, for example to take unnormalised pixels. None if there is nothing to set up."""
 
     @property
     def is_one_text(self) -> bool:
@@ -63,12 +67,18 @@ class Source:
 
     @property
     def manual_folder(self) -> Path:
-        """The folder in which files that the user has downloaded are looked for, so that no config needs editing."""
+        """The folder `data/NAME` below the working directory, for the files that a user must download by hand.
+
+        They are found there without a `path` in the config.
+        """
         return Path("data", self.name).resolve()
 
 
 def _marked_reference(name: str, description: str) -> dict[str, object]:
-    """The defaults that make a source's marked words a reference with this name."""
+    """Config defaults under which explanations are compared with the words that the data set itself marks as important.
+
+    `name` is the entry's key in `references`.
+    """
     return {"references": {name: {"kind": "marked", "description": description}}}
 
 
@@ -141,4 +151,4 @@ SOURCES = {source.name: source for source in (
 )}
 # fmt: on
 LEXICON = SOURCES["vader_amazon"]
-"""The source whose archive also holds the words of a `lexicon` reference."""
+"""The data set whose download, the vaderSentiment archive, also holds the sentiment lexicon for `kind: lexicon`."""

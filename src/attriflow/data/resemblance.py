@@ -13,21 +13,25 @@ _NEGATING_AFFIXES = tuple(
 _SHORTEST_ABBREVIATION = 3
 _SHORTEST_STEM = 4
 _SHORTEST_INNER_WORD = 5
-"""The fewest letters with which a word is recognised inside another: `positive` is in `ispositive`, but `male` is not
-meant in `female`."""
+"""The fewest letters that a word must have to be recognised inside a longer one.
+
+So `positive` is recognised in `ispositive`, but `male` is not in `female`.
+"""
 _STEM_SHARE = 0.7
-"""Two words have one stem if they begin alike for this share of the shorter, as `entails` and `entailment` do."""
+"""Two words count as having one stem if they begin with the same letters for this share of the shorter word's length,
+as `entails` and `entailment` do."""
 
 
 @dataclass(frozen=True)
 class Wording:
-    """The words of a class name, with its negation set apart."""
+    """A class name as its set of words and whether it is negated: `non-toxic` is `{"toxic"}`, negated."""
 
     words: frozenset[str]
     is_negated: bool
 
     def overlap(self, other: "Wording") -> float:
-        """The share of the two names' words that both have, whether negated or not."""
+        """The Jaccard similarity of the two names' words, from 0 to 1. Similar words count as equal, and negation is
+        ignored."""
         shared = min(self._count_in(other), other._count_in(self))
         if not shared:
             return 0.0

@@ -20,8 +20,10 @@ _SEEN_BEFORE = {"validation": ("train",), "test": ("train", "validation")}
 """For each split, the splits whose inputs it must not repeat, since a model is trained or a method calibrated on
 them."""
 _PICTURES_COMPARED = 5000
-"""How many new pictures of a split to check for copies, unless more are to be drawn. Comparing pictures takes decoding
-them, so in a larger split those that the draw cannot reach are not compared."""
+"""How many distinct pictures of a split are checked for duplicates, or the split's size if that is larger.
+
+Comparing pictures means decoding them, so those that come too late in the drawing order to be drawn are skipped.
+"""
 
 Length = Callable[[str], int]
 """A function that gives a text's length, in words or in tokens."""
@@ -30,11 +32,11 @@ Length = Callable[[str], int]
 def draw_split(
     corpus: Corpus, settings: Dataset, split: str, length: Length = count_words, splits_used: Collection[str] = SPLITS
 ) -> tuple[list[Record], dict[str, Any]]:
-    """Draw the records of one split, and return them with the split's statistics.
+    """Draw the examples of one split, and return them with a dict of statistics about the split.
 
-    The records do not depend on the other splits' sizes. `splits_used` are the splits that the study draws. The
-    statistics are the content of `split.json`, apart from two: `drawable`, the most examples that the split could have,
-    and `clusters`, the cluster number of each test example.
+    The examples do not depend on the other splits' sizes. `splits_used` are the splits that the study draws. The
+    statistics are what `split.json` holds, and two more: `drawable`, the most examples that the split could have, and
+    `clusters`, a number for each test example that it shares with the examples that it is not independent of.
     """
     _require_unique_ids(corpus.records)
     pools = _split_pools(corpus.records, settings, splits_used)
@@ -44,7 +46,7 @@ def draw_split(
     left_out = corpus.left_out + Counter({"outside min_words and max_words": len(pools[split] + spare) - len(pool)})
     inputs: dict[str, Key] = {}
     if split != "train":
-        seen = [record for data_name in _SEEN_BEFORE[split] if data_name in splits_used for record in pools[data_name]]
+        seen = [record for earlier in _SEEN_BEFORE[split] if earlier in splits_used for record in pools[earlier]]
         pool, inputs, repeated = _new_and_distinct(pool, seen, corpus, settings, split)
         left_out += repeated
     if split == "test" and "train" in splits_used:
@@ -102,9 +104,9 @@ def _in_drawing_order(records: list[Record], settings: Dataset) -> list[Record]:
 def _new_and_distinct(
     pool: list[Record], seen: list[Record], corpus: Corpus, settings: Dataset, split: str
 ) -> tuple[list[Record], dict[str, Key], Counter[str]]:
-    """Merge the pool's copies, and leave out the records whose input also occurs among those already `seen`.
+    """Merge the duplicates in `pool`, and leave out the examples whose input also occurs in `seen`, the earlier splits.
 
-    Returns the remaining records, the `input_key` of each id, and how many records were left out for each reason.
+    Returns the remaining examples, the `input_key` of each id, and how many examples were left out for each reason.
     """
     where_seen = {
         without_punctuation(input_key(record, settings)): record.split or "train" for record in reversed(seen)
@@ -149,9 +151,10 @@ def _new_and_distinct(
 
 
 def _outside_trained_groups(pool: list[Record], train: list[Record]) -> list[Record]:
-    """The test records whose group does not occur in the training data, as it may under a source's own splits.
+    """The test examples in `pool` whose group, such as their author, does not occur in the training data.
 
-    If the splits divide most groups, they are meant to, as a split by date is. All records then stay, with a warning.
+    A data set's own splits may put a group into both. If they do so for most test groups, that is taken to be intended,
+    as in a split by date. All examples then stay, with a warning.
     """
     groups = {record.group for record in pool if record.group}
     divided = groups & {record.group for record in train}
@@ -166,7 +169,7 @@ def _outside_trained_groups(pool: list[Record], train: list[Record]) -> list[Rec
 
 
 def _text_key(record: Record) -> str:
-    """The text in lower case with single spaces, by which copies are kept in one split.
+    """The text in lower case with single spaces. Examples without a group stay in one split if this key is equal.
 
     This is simpler than `input_key`, and must not change: another key would move rows between splits, and so retrain
     stored models.
@@ -185,9 +188,10 @@ def _require_unique_ids(records: list[Record]) -> None:
 
 
 def _split_pools(records: list[Record], settings: Dataset, splits_used: Collection[str]) -> dict[str, list[Record]]:
-    """For each split, the records that it is drawn from.
+    """For each split, all the examples that it may be drawn from.
 
-    These are the source's own splits. A split that the source lacks is cut from its training data, by whole groups.
+    These are the data set's own splits. A split that the data set lacks is cut from its training data, so that examples
+    of one group, such as an author, stay together.
     """
     pools: dict[str, list[Record]] = {split: [] for split in SPLITS}
     # If a study only tests, all its pictures or structured inputs are test data. Stored studies were drawn this way.
@@ -208,9 +212,9 @@ def _split_pools(records: list[Record], settings: Dataset, splits_used: Collecti
 
 
 def _spare_records(records: list[Record], pools: dict[str, list[Record]], splits_used: Collection[str]) -> list[Record]:
-    """The records of the splits that the study does not use, which the test split may draw from too.
+    """The examples of the splits that the study does not use, which the test split may draw from too.
 
-    If the source has a test split of its own, the records that it puts into its other splits are not spare.
+    If the data set has a test split of its own, the examples that it assigns to its other splits are not among them.
     """
     has_own_test = any(record.split == "test" for record in records)
     unused = (record for split in SPLITS if split not in splits_used for record in pools[split])

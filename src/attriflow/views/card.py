@@ -1,8 +1,9 @@
-"""A card: all that a web page or a notebook shows of one explanation.
+"""A card: the HTML panel that shows one explanation in a web page or a notebook.
 
-The card's script only switches between the views that are computed here. A field with a single unit uses the whole
-input's colour scale. Where scripts are stripped, as in an untrusted notebook, the colours are those for the whole
-response, and the best units of every part are listed.
+The card's script only switches between the views that are computed here. Each text of the input has its own colour
+scale, unless it has only one score: then it uses the whole input's. Where scripts are stripped, as in an untrusted
+notebook, the colours are those for the whole response, and the top-scoring pieces of the input are listed for every
+part of the response.
 """
 
 from dataclasses import dataclass
@@ -12,27 +13,29 @@ from attriflow.views.explained import Explained, details_of
 from attriflow.views.layout import Field, Source, Unit, around, best_sources, explained_text, fields_of
 
 _CONTEXT = "context"
-"""The name of the field from which a question-answering model extracts its answer."""
+"""The name of the input text from which a question-answering model extracts its answer."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What a card shows when the reader selects the whole explained output, or one part of a response."""
+    """What an explanation's HTML panel shows when the reader selects the whole explained output, or one part of a
+    response, such as a sentence."""
 
     text: str
     """The explained class's label, or the selected text of the response."""
     numbers: str
-    """A line with the method and the explained output, and for a complete method the rest and the residual."""
+    """The line that `output_summary` gives, such as `occlusion, output 2.310`."""
     sources: list[tuple[Source, str]]
-    """The best units, each with its colour. They may come from any field, so their colours share one scale."""
+    """The highest-scoring words or other pieces of the input, each with its colour. They may come from any of the
+    input's texts, so their colours share one scale."""
     colours: list[str]
     scores: list[str]
     scales: list[str]
-    """For each field, a caption that says which scores its colours stand for."""
+    """For each of the input's texts, a caption with the range of its scores, such as `scores from -0.2 to +1.5`."""
 
 
 class Card:
-    """The fields, colours and captions that the template `card.html` needs to show one explanation."""
+    """The texts, colours and captions with which the template `card.html` shows one explanation as an HTML panel."""
 
     def __init__(self, explanation: Explained) -> None:
         self.fields = fields_of(explanation)
@@ -42,7 +45,10 @@ class Card:
         self._answer = details_of(explanation).get("in_context")
 
     def around_answer(self, field: Field, unit: Unit) -> tuple[str, str, str]:
-        """Split a unit's text into what lies before, within and after the answer that the model has extracted."""
+        """Split the text of `unit`, such as a word, into what lies before, within and after the extracted answer.
+
+        Without such an answer in this field, the whole text counts as before.
+        """
         if self._answer is None or field.name != _CONTEXT:
             return unit.text, "", ""
         return around(unit.text, (self._answer[0] - unit.start, self._answer[1] - unit.start))
@@ -60,7 +66,11 @@ class Card:
 
 
 def output_summary(explanation: Explained) -> str:
-    """A line with the method and the explained output, and for a complete method the rest and the residual."""
+    """A line with the method's name and the explained output, such as `occlusion, output 2.310`.
+
+    If the method's scores add up to the output, the line also has `rest`, the part that belongs to no piece of the
+    input, and `residual`, which is `output - scores.sum() - rest`.
+    """
     text = f"{explanation.method}, output {explanation.output:.3f}"
     if explanation.residual is None:
         return text

@@ -9,12 +9,19 @@ _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 
 
 def on_one_scale(explanation: Explained) -> list[str]:
-    """Each unit's colour as `#rrggbb`, with one scale for all fields. It suits views that cannot caption each field."""
+    """Each score's colour as `#rrggbb`, on one scale for the whole input.
+
+    This suits views that cannot give each of the input's texts a caption with its own scale.
+    """
     return _colours(_strengths(explanation.scores, explanation.signed))
 
 
 def within_fields(explanation: Explained, fields: list[Field]) -> list[str]:
-    """Each unit's colour as `#rrggbb`, scaled within its field, so that a question does not bleach its context."""
+    """Each score's colour as `#rrggbb`, with a separate scale for each of the input's texts, its `fields`.
+
+    On one scale, a question's large scores would leave its context nearly white. A field with a single score keeps the
+    whole input's scale.
+    """
     strengths = _strengths(explanation.scores, explanation.signed)
     for field in fields:
         if len(field.units) > 1:  # A lone unit, such as a chat's message, would always be at full strength.
@@ -23,9 +30,9 @@ def within_fields(explanation: Explained, fields: list[Field]) -> list[str]:
 
 
 def heat_pixels(explanation: Explained) -> np.ndarray:
-    """A picture's map as RGB pixels, over a faint grey copy of the picture.
+    """An image's attribution map as RGB pixels of shape (height, width, 3), over a faint grey copy of the image.
 
-    Colours saturate at the 99th percentile of the scores' sizes, and nothing is smoothed.
+    Colours saturate at the 99th percentile of the absolute scores, and nothing is smoothed.
     """
     scores = explanation.scores if explanation.signed else explanation.scores - explanation.scores.min()
     full_strength = np.quantile(np.abs(scores), 0.99) or np.abs(scores).max() or 1
@@ -41,7 +48,7 @@ def _strengths(scores: np.ndarray, signed: bool) -> np.ndarray:
 
 
 def _tints(strengths: np.ndarray) -> np.ndarray:
-    """The RGB colour of each strength, along a new last axis."""
+    """The RGB colour of each value from -1 (blue) through 0 (white) to 1 (orange), along a new last axis."""
     hue = np.where(strengths[..., None] >= 0, _TOWARD, _AGAINST)
     return (255 + np.abs(strengths)[..., None] * (hue - 255)).round().astype(np.uint8)
 

@@ -63,7 +63,7 @@ def photo(explanation: Explained) -> str | None:
 
 
 def heat_map(explanation: Explained) -> str:
-    """A picture's map, coloured, as a data URI."""
+    """An image's attribution map in colour, as a JPEG data URI."""
     return _jpeg(colours.heat_pixels(explanation))
 
 

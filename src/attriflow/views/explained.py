@@ -11,7 +11,7 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class FieldText:
-    """The whole text of one field of an input, and which part of it the model has read."""
+    """One named text of an input, such as its question, in full, and which part of it the model has read."""
 
     name: str
     text: str
@@ -47,7 +47,10 @@ class Explained(Protocol):
 
 
 class WindowDetails(TypedDict):
-    """The window of a long field in which a question-answering model has found its answer."""
+    """The stretch of a text too long to read at once, in which a question-answering model has found its answer.
+
+    `field` is the text's name, and `passages_before` counts its passages before that stretch.
+    """
 
     field: str
     start: int

@@ -45,13 +45,16 @@ def with_needs(body: str, *packages: str) -> str:
 
 
 def explanation_latex(explanation: Explained) -> str:
-    """An explanation as LaTeX: a paragraph of coloured words for the whole, and one for each part of a response."""
+    """A text's explanation as LaTeX: a paragraph of words coloured by their scores.
+
+    If parts of a response, such as its sentences, were explained separately, a paragraph follows for each.
+    """
     paragraphs = (paragraph(coloured_text(part)) for part in (explanation, *explanation.parts))
     return with_needs("\\medskip\n".join(paragraphs), "xcolor")
 
 
 def coloured_text(explanation: Explained) -> str:
-    """An explanation's units on their colours, as LaTeX with a line for each field and one for the response."""
+    """The input as LaTeX, coloured by its scores, with a line for each of its named texts and one for any response."""
     colours = on_one_scale(explanation)
     lines = []
     for field in sorted(fields_of(explanation), key=lambda field: not field.units):

@@ -1,4 +1,5 @@
-"""An explanation's texts, cut into the pieces that every view shows: fields, units, sources and a response's parts."""
+"""An explanation's texts, cut into what every view shows: the input's named texts (`Field`), their scored pieces
+(`Unit`), the top-scoring pieces (`Source`), and the separately explained parts of a response."""
 
 import re
 from collections import defaultdict
@@ -7,14 +8,14 @@ from dataclasses import dataclass
 from attriflow.views.explained import Explained, FieldText, Span, best_first, details_of
 
 _PLAIN_TEXT = "text"
-"""The name of the one field that a plain string has."""
+"""The field name that an explanation gives to an input that is one plain string."""
 _BLANK_LINE = re.compile(r"\n\s*\n|\u2029")
 _SOURCES = 3
-"""How many of the best units are listed."""
+"""How many of the input's highest-scoring pieces, such as words or passages, a view lists."""
 _EXCERPT = 160
-"""The most characters that are shown of a listed unit."""
+"""The most characters that are shown of a sentence or passage in the list of the highest-scoring ones."""
 _SURROUNDINGS = 24
-"""How many characters are shown on each side of a listed word or token."""
+"""How many characters of context are shown on each side of a word or token in the list of the highest-scoring ones."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,16 @@ class Field:
     cut: str
     """The part of the field's text that the model has not read, because it did not fit."""
     units: list[Unit]
-    """The field's scored units. A field that was held fixed, and so got no scores, has none."""
+    """The pieces of this text, such as its words, that have a score. Empty if the text was held fixed and not
+    explained."""
     start: int = 0
-    """The offset at which `text` begins in the field's whole text, from whose start the units' offsets count."""
+    """The offset at which `text`, the part that the model has read, begins in the whole text.
+
+    Each `Unit.start` is an offset in the whole text too.
+    """
     first_passage: int = 1
-    """The number of the passage with which `text` begins."""
+    """The number, counted from 1, of the passage with which `text` begins. It is above 1 if the model skipped earlier
+    ones."""
 
     @property
     def indices(self) -> list[int]:
@@ -57,25 +63,27 @@ class Field:
 
     @property
     def has_passages(self) -> bool:
-        """Whether the field has several units, and each is a paragraph of its own."""
+        """Whether this text has several scored pieces, and a blank line separates each from the one before."""
         return len(self.units) > 1 and all(unit.opens_paragraph for unit in self.units[1:])
 
 
 @dataclass(frozen=True)
 class Source:
-    """One of an explanation's highest-scoring units, as a view lists it."""
+    """One of the input's highest-scoring words, sentences or other pieces, as a view lists it."""
 
     index: int
     place: str
-    """Where the unit stands: its field's name, and for a passage its number from 1, as in `context #2`."""
+    """Where the piece stands: the name of its input text, and for a passage its number from 1, as in `context #2`."""
     excerpt: str
     surroundings: tuple[str, str]
-    """The text before and after the unit, if it is a word or a token, which would say little alone."""
+    """The text before and after the piece, if it is a word or a token, which would say little alone. Otherwise both are
+    empty."""
     score: float
 
 
 def fields_of(explanation: Explained) -> list[Field]:
-    """Cut an explanation's input into fields and units, in the order in which the model reads. A picture has none."""
+    """The input's named texts, each with its scored pieces, in the order in which the model reads. Empty for an
+    image."""
     words, spans = explanation.words or [], explanation.spans or []
     indices: dict[str, list[int]] = defaultdict(list)
     for index, name in enumerate(explanation.fields or [_PLAIN_TEXT] * len(words)):
@@ -99,7 +107,10 @@ def fields_of(explanation: Explained) -> list[Field]:
 
 
 def _stored_texts(explanation: Explained, indices: dict[str, list[int]]) -> list[FieldText]:
-    """Rebuild the fields' texts from the units, which are all that a study stores. Spaces fill the gaps."""
+    """Rebuild the input's texts from their scored pieces and offsets, since a study does not store the texts whole.
+
+    Spaces fill the gaps. Texts that got no scores come from `details["fixed"]`.
+    """
     words, spans = explanation.words or [], explanation.spans or []
     texts = dict.fromkeys(indices, "")
     for name, in_field in indices.items():
@@ -110,7 +121,8 @@ def _stored_texts(explanation: Explained, indices: dict[str, list[int]]) -> list
 
 
 def best_sources(explanation: Explained, fields: list[Field]) -> list[Source]:
-    """An explanation's three highest-scoring units, as `Explanation.top` gives them, each with its place."""
+    """The input's three highest-scoring pieces, such as words, as `Explanation.top` gives them, each with its
+    location."""
     sources = []
     for index in best_first(explanation.scores, _SOURCES):
         field = next(field for field in fields if index in field.indices)
@@ -127,7 +139,10 @@ def _excerpt(text: str) -> str:
 
 
 def _surroundings(field: Field, unit: Unit) -> tuple[str, str]:
-    """A few characters from before and after a unit, on its own line. Both are empty unless it is one short word."""
+    """The text just before and just after `unit`, up to `_SURROUNDINGS` characters each and not beyond a line break.
+
+    Both are empty unless `unit` is one short word or token.
+    """
     if len(unit.text) > _SURROUNDINGS or " " in unit.text:
         return "", ""
     start = unit.start - field.start
@@ -158,7 +173,10 @@ def explained_text(explanation: Explained) -> str:
 
 
 def response_pieces(explanation: Explained) -> list[tuple[str, int | None]]:
-    """Cut a response into pieces: each explained part with its number from 1, and the text between them with None."""
+    """Cut the response into (text, number) pairs, in order.
+
+    A part that was explained separately, such as a sentence, has its number from 1. The text between parts has None.
+    """
     text = explanation.response or ""
     previous_end = 0
     pieces: list[tuple[str, int | None]] = []

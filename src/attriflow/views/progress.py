@@ -1,4 +1,4 @@
-"""Progress bars for long work. They appear only within `shown`, and only if stderr is a terminal."""
+"""Progress bars for long work. They appear only inside a `with shown():` block, and only if stderr is a terminal."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -102,7 +102,8 @@ def counted(label: str, items: Collection[T]) -> Iterator[T]:
 
 
 def _is_terminal() -> bool:
-    """Whether stderr is a terminal. A program without a console has no stderr, and a stand-in may lack `isatty`."""
+    """Whether stderr is a terminal. False if the program has no stderr, or has replaced it by an object without
+    `isatty`."""
     try:
         return sys.stderr.isatty()
     except (AttributeError, ValueError):

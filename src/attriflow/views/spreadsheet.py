@@ -24,10 +24,11 @@ def unguarded(text: str) -> str:
 def rows_of(
     explanation: Explained, number: int, in_file: Callable[[str, int], int] = lambda field, offset: offset
 ) -> Iterator[tuple[str | float, ...]]:
-    """Yield a row, with the columns in `HEADER`, for each unit of an explanation. `number` is its input's number.
+    """Yield a CSV row, with the columns in `HEADER`, for each scored piece of the input, such as each word.
 
-    The whole explanation comes first as part 0, and then each part of a response. `in_file` turns an offset in a field
-    into an offset in the user's file.
+    The rows of the whole explanation come first, as part 0, and then those of each separately explained part of a
+    response. `number` goes into the column `input`. `in_file(field, offset)` turns an offset in one of the input's
+    texts into an offset in the user's file.
     """
     for part_number, part in enumerate((explanation, *explanation.parts)):
         shared_cells = (number, part_number, guarded(explained_text(part)), part.output)

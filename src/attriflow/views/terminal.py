@@ -1,4 +1,5 @@
-"""An explanation in the terminal: in colour, or else with each unit's score in brackets."""
+"""An explanation in the terminal: in colour, or else with the score in brackets after each word or other scored
+piece."""
 
 import re
 import unicodedata
@@ -19,7 +20,11 @@ def printable(text: str) -> str:
 
 
 def terminal_text(explanation: Explained, colour: bool) -> Text:
-    """An explanation as text for the terminal: a heading, the scored input or map, and the best units of each part."""
+    """An explanation as text for the terminal: a heading, and then the input with its scores, or an image's heat map.
+
+    The heat map needs `colour`. The top-scoring pieces of the input follow for each separately explained part of a
+    response, or else once if the input has passages.
+    """
     text = _heading(explanation, colour)
     if explanation.words is None:
         return text + (_picture(explanation) if colour else "")
@@ -54,7 +59,8 @@ def _heading(explanation: Explained, colour: bool) -> Text:
 
 
 def _input(explanation: Explained, fields: list[Field], colour: bool) -> Text:
-    """The input's fields, a line for each, with every unit on its colour or followed by its score."""
+    """The input's texts, a line for each. Every scored piece is coloured, or without `colour` is followed by its
+    score."""
     tints = on_one_scale(explanation)
     lines = []
     for field in sorted(fields, key=lambda field: not field.units):
@@ -84,7 +90,7 @@ def _sources(explanation: Explained, fields: list[Field]) -> Text:
 
 
 def _picture(explanation: Explained) -> Text:
-    """A picture's map in coloured half blocks. Each character shows two pixels, one above the other."""
+    """An image's attribution map in coloured half blocks. Each character shows two pixels, one above the other."""
     text = Text()
     pixels = heat_pixels(explanation)
     step = max(1, pixels.shape[1] // _PICTURE_COLUMNS)

@@ -13,7 +13,8 @@ from attriflow.data.readers.lists import first_value
 from attriflow.data.text.reasoning import without_reasoning
 
 WORD_LISTS = ("words", "ranked_words", "ranking", "rationale")
-"""The names that a list of ranked words may have, as a key in a reply or as a column of a table."""
+"""The names under which a list of ranked words is looked for: as a JSON key in a model's reply, or as a table's
+column."""
 _FINAL_ANSWER = re.compile(r"<answer>|\bfinal(?: answer| ranking| list)?[*\s]*(?:is\b|:)", re.IGNORECASE)
 _JSON_OPENING = re.compile(r'\{\s*"|\[\s*["{]')
 """Matches the start of a JSON object, or of a list of texts or objects. A footnote such as [1] does not match."""
@@ -24,7 +25,8 @@ _SECOND_THOUGHTS = re.compile(
     r"(?:draft|correct|revis|reject|exclu|ignor|omit|skip|avoid|irrelevan|unimportant|wrong)\w*)\b",
     re.IGNORECASE,
 )
-"""Matches the words with which a model takes back, rejects or doubts what it has listed."""
+"""Matches words such as "not", "actually" or "wait", with which a language model takes back, rejects or doubts a list
+that it has given."""
 _LISTED_WORD = re.compile(r"(?:^\s*(?:\d+[.)]|[-*\u2022])\s|:)[\s*`\"']*(\w+)", re.MULTILINE)
 """Matches the first word of an item that is listed in prose: after a number, a bullet or a colon."""
 _OUR_EXAMPLE = ["..."]
@@ -75,7 +77,10 @@ def _responses_content(reply: Mapping) -> object:
 
 
 def _content_text(content: object) -> str:
-    """The text of a message. If its content is a list of typed pieces, those that hold reasoning are left out."""
+    """The text of a message, whose content is a string or a list of typed pieces. Only pieces of plain text are kept.
+
+    A refusal raises an `UnusableReplyError`.
+    """
     if isinstance(content, str):
         return content
     if not isinstance(content, list):
@@ -86,8 +91,11 @@ def _content_text(content: object) -> str:
 
 
 def _only_list(answer: str) -> list[object]:
-    """The one list in an answer. The reply is unusable if it has two lists, or sentences that cast doubt on the
-    list."""
+    """The one JSON list in a language model's answer.
+
+    Raises an `UnusableReplyError` if the answer gives no list or two different ones, or if its prose casts doubt on the
+    list.
+    """
     lists: list[list[object]] = []
     prose = ""  # The answer's sentences, with `[]` in place of each piece of JSON.
     end = 0

@@ -23,8 +23,10 @@ from attriflow.errors import AttriflowError, first_line
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _DARKEST_PICTURE = 16
-"""On a scale to 255, the least that the brightest pixel of a grey picture of more than 8 bits may be. A darker picture
-was meant for another scale, as 12 bits in a file of 16 are."""
+"""A grey picture of more than 8 bits is refused if its brightest pixel, scaled to 0 to 255, is below this.
+
+Such a picture was meant for another scale, as 12-bit values in a 16-bit file are. An all-black picture passes.
+"""
 
 
 def load_picture(source: object, place: str) -> Image.Image:
@@ -66,7 +68,10 @@ def _possible_whites(picture: Image.Image) -> tuple[int, ...]:
 
 
 def _in_8_bits(greys: np.ndarray, whites: tuple[int, ...], place: str) -> Image.Image:
-    """Scale the greys to 8 bits, under the first of `whites` that none exceeds. PIL would clip them at 255 instead."""
+    """An 8-bit picture of the grey values, scaled so that white is the first of `whites` that no pixel exceeds.
+
+    PIL would clip the values at 255 instead. Raises an error that begins with `place` if they fit no such scale.
+    """
     darkest, brightest = greys.min(), greys.max()
     white = next((white for white in whites if brightest <= white), None)
     if white is None or darkest < 0 or 0 < brightest < white / 255 * _DARKEST_PICTURE:

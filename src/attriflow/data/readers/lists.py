@@ -15,8 +15,10 @@ from attriflow.data.cells import cell_text
 from attriflow.errors import AttriflowError
 
 _ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[]}])(\s+(?=['"[{]))?""")
-"""Matches the end of a list's item, a quoted text or a closing bracket, and any bare space before the next item, which
-NumPy prints in place of a comma."""
+"""Matches a quoted text or a closing bracket, either of which ends an item of a printed list.
+
+The second group is any whitespace that alone separates it from the next item, as NumPy prints lists without commas.
+"""
 _NUMBER = re.compile(r"(?<![\d.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _INNERMOST_LIST = re.compile(r"[(\[][^][()]*[])]")
 
@@ -40,7 +42,8 @@ def parse_nested(cell: object) -> object:
 def listed_items(value: object) -> list[object] | None:
     """The items of a list, or None if `value` is no list.
 
-    An object of equally long lists gives a list of objects, since the Hub stores such a list in that form.
+    A dict of equally long lists counts as a list of dicts, since the Hub stores those in that form: `{"a": [1, 2]}`
+    gives `[{"a": 1}, {"a": 2}]`.
     """
     if not isinstance(value, Mapping):
         return value if isinstance(value, list) else None
@@ -50,20 +53,22 @@ def listed_items(value: object) -> list[object] | None:
 
 
 def first_value(item: Mapping[str, object], keys: tuple[str, ...]) -> object:
-    """The value under the first of `keys` that the item has, or None. The keys are different tools' names for one
-    thing."""
+    """The first value other than None that `item` has under one of `keys`, or None.
+
+    The keys are different tools' names for one thing, such as `start` and `begin`.
+    """
     return next((item[key] for key in keys if item.get(key) is not None), None)
 
 
 def holds_only_numbers(value: object) -> bool:
-    """Whether a cell has nothing but numbers, brackets and separators, in any shape."""
+    """Whether a table cell has nothing but numbers, brackets and separators, however they are nested. True if empty."""
     return not re.sub(r"[][(){},;|\s]", "", _NUMBER.sub("", cell_text(value)))
 
 
 def listed_numbers(value: object) -> list[float] | None:
-    """The numbers of one flat list, however it is written out. None if the cell holds anything else.
+    """The numbers in a table cell that holds one flat list, such as `[0, 3]` or `0; 3`. None if it holds anything else.
 
-    Two kinds of separator, as in `0,5; 0,2`, are decimal commas or groups, and so make no flat list.
+    A cell with two kinds of separator, such as `0,5; 0,2`, gives None too: it may mean decimal commas or pairs.
     """
     text = cell_text(value)
     separators = {between.strip() for between in _NUMBER.split(text)[1:-1]}
@@ -81,7 +86,10 @@ def listed_lists(text: str) -> list[list[float]] | None:
 
 
 def parse_numbers(value: object, place: str) -> list[float]:
-    """The numbers of a cell that holds one flat list of finite numbers. Any other cell raises an error at `place`."""
+    """The numbers in a table cell that holds one flat list of finite numbers.
+
+    Any other cell raises an error that begins with `place`, the cell's file and line.
+    """
     if (numbers := listed_numbers(value)) is None:
         shape = ": one flat list, with one kind of separator and decimal points" if holds_only_numbers(value) else ""
         raise AttriflowError(
@@ -133,9 +141,10 @@ def parse_word_list(value: object, place: str) -> list[str]:
 
 
 def _best_first(items: list[object]) -> list[int]:
-    """The indices of a list's words, best first: by their ranks or scores if all have one, and else as listed.
+    """The indices of a list's items, best first: by their `rank`, `score` or `weight` if all have one, else as listed.
 
-    Words with such numbers may be listed in the text's order. A list that already falls by its scores' size is kept.
+    Such items need sorting, since they may be listed in the text's order. A list that is already in descending order of
+    absolute score keeps its order.
     """
     order = list(range(len(items)))
     for key in ("rank", "score", "weight"):

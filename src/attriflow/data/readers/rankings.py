@@ -1,7 +1,7 @@
-"""Reading ranked words from JSON Lines, tables and OpenAI Batch output.
+"""Reading each example's ranked words from JSON Lines, tables and OpenAI Batch output.
 
-A rank, score, position or offset that is NaN or infinite stops the job with the file and line, in rankings, marks and
-the data's own rationale column alike. So does a word without a rank, where its text's other words have one.
+A rank, score, position or offset that is NaN or infinite raises an error that names the file and line, here and in
+every other form of rationale. So does a word without a rank, if other words of its text have one.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ class Rankings:
     texts."""
 
     words: dict[str, list[str]] = field(default_factory=dict)
-    """For each example's id, its words, best first."""
+    """For each example's id, its words. They are listed best first, unless `scores` has that id."""
     failures: Counter[str] = field(default_factory=Counter)
     """How many of a language model's replies gave no ranking, by reason."""
     scores: dict[str, list[float]] = field(default_factory=dict)

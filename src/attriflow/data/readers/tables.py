@@ -3,7 +3,7 @@
 People's files may have these:
 
 - Commas, semicolons, tabs or bars between cells; a title above the header; blank rows.
-- Spaces before a text, which belong to it. Only as many as the header has after each separator are layout.
+- Spaces before a text, which are kept. Only as many as the header has after each separator are dropped.
 - Tabs with no quoting, as in GLUE. Such a file is known by its stray quotes and by a whole row on each line, and its
   quotes stay in the texts.
 - Any letter case and spacing in headers and labels, and `1.0` for `1`. `NA`, `null` and `007` stay text.
@@ -44,7 +44,8 @@ class Row:
     absent."""
 
     overflow: tuple[str, ...] = ()
-    """The cells to the right of the last named column, if that column is a list that may go on in further cells."""
+    """The non-empty cells to the right of the header's last column, if that column holds a list, such as ranked words,
+    whose items may be spread over several cells."""
 
     def written(self, column: str) -> str | None:
         """The text in a column exactly as the file has it, with its line ends, or None if the cell holds no text."""
@@ -98,7 +99,10 @@ def read_rows(
 def record_rows(
     records: Iterable[tuple[str, dict[str, object]]], required: Sequence[str], optional: Sequence[str]
 ) -> Iterator[Row]:
-    """Turn mappings, such as the objects of a JSON file, into rows. Each mapping comes after its place in the file."""
+    """Turn (place, mapping) pairs into rows with the `required` and `optional` columns.
+
+    A mapping is, for example, an object of a JSON file. Its place, such as the file and line, is for error messages.
+    """
     header: list[str] | None = None
     columns: dict[str, int] = {}
     for place, record in records:
@@ -139,7 +143,10 @@ def _grid_rows(
     texts: Sequence[str],
     lists: Sequence[str],
 ) -> Iterator[Row]:
-    """The rows of a spreadsheet or a delimited file. The header is the early row with the most required names."""
+    """Yield the rows below the header of a spreadsheet or a delimited file, whose lines `grid` gives.
+
+    The header is the row that has the most `required` names among the first `_HEADER_WITHIN_ROWS` non-blank rows.
+    """
     filled = ((place, cells) for place, cells in grid if any(cell_text(cell).strip("\x1a \t\n") for cell in cells))
     first_rows = list(islice(filled, _HEADER_WITHIN_ROWS))
     if not first_rows:
@@ -165,7 +172,10 @@ def _grid_rows(
 
 
 def _detect_separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
-    """The delimiter under which some early line best reads as the header, and how many spaces follow it there."""
+    """A delimited file's delimiter, and how many spaces follow each delimiter in its header.
+
+    The delimiter is the one that cuts one of the first lines into the most `required` column names.
+    """
     with open_text(path) as stream:
         lines = list(islice((line[:10_000] for line in stream if line.strip()), _HEADER_WITHIN_ROWS)) or [""]
 
@@ -180,7 +190,10 @@ def _detect_separator(path: Path, required: Sequence[str]) -> tuple[str, int]:
 
 
 def _delimited_cells(path: Path, delimiter: str, padding: int) -> Iterator[tuple[str, Sequence[object]]]:
-    """Yield the place and the cells of each row of a CSV or TSV file. `padding` spaces after a delimiter are layout."""
+    """Yield ("file, line N", cells) for each row of a CSV or TSV file.
+
+    Unless the delimiter is a tab, up to `padding` spaces after it are dropped. Further spaces belong to the cell.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     quote = None if delimiter == "\t" and _has_bare_quotes(path) else '"'
     with open_text(path) as stream:
@@ -211,7 +224,8 @@ def _delimited_cells(path: Path, delimiter: str, padding: int) -> Iterator[tuple
 def _with_leading_spaces(cells: list[str], written: str, padding: int) -> list[str]:
     """The cells with their leading spaces put back from `written`, the row as the file has it.
 
-    `csv` finds a quote after spaces only by dropping the spaces before every cell, which would shift spans' offsets.
+    The `csv` module recognises a quote after spaces only if it drops the spaces before every cell, which would shift
+    the character offsets of annotations. The first `padding` spaces after a delimiter stay dropped.
     """
     restored: list[str] = []
     start = 0
@@ -260,7 +274,10 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
 
 
 def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Sequence[object]]]:
-    """Yield the place and the cells of each row of the workbook's one sheet that has the required columns."""
+    """Yield ("file, sheet, row N", cells) for each row of the xlsx sheet that has the `required` columns.
+
+    Visible sheets are preferred, and it is an error if several fit. If none fits, the first sheet is read.
+    """
     from openpyxl import load_workbook
     from openpyxl.utils.escape import unescape
 
@@ -292,7 +309,10 @@ def _sheet_cells(path: Path, required: Sequence[str]) -> Iterator[tuple[str, Seq
 
 
 def _json_records(path: Path) -> Iterator[tuple[str, dict[str, object]]]:
-    """Yield the place and the object of each row of a .json file: a list, a pandas export, or one object a line."""
+    """Yield (location for error messages, row as a dict) for each row of a .json file.
+
+    The file holds a list of objects, the output of `DataFrame.to_json()`, or one object on each line.
+    """
     with open_text(path) as stream:
         beginning = stream.read(4096).lstrip()
     if _PANDAS_COLUMNS.match(beginning) and (rows := _pandas_rows(path)):

@@ -18,8 +18,10 @@ _ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "mac-roman", "koi8-r"),
     *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
 )
-"""The encodings that spreadsheets and editors save in. Given all that it knows, chardet misreads short Western files
-far more often."""
+"""The encodings that chardet may choose from: those that spreadsheets and editors save in.
+
+If it may choose from all the encodings that it knows, it misreads short Western files far more often.
+"""
 _BLOCK_BYTES = 4096
 _SAMPLE_BLOCKS = 256
 # chardet's best guess replaces the default, Windows-1252, if it passes all three of these thresholds.
@@ -27,8 +29,10 @@ _CLEAR_CONFIDENCE = 0.05
 _CLEAR_LEAD = 1.5  # As a multiple of chardet's confidence in Windows-1252.
 _CLEAR_LETTERS = 4  # Different bytes beyond ASCII in the sample.
 _UTF_8_BY_CHANCE = 0.1
-"""In a file that is not UTF-8, this share of the lines beyond ASCII may be valid UTF-8 by chance, as short Chinese
-lines can be. With more, the file mixes encodings."""
+"""The largest share of a file's non-ASCII lines that may be valid UTF-8 by chance, if the file is in another encoding.
+
+Short Chinese lines can be. A file with a larger share mixes encodings, and is refused.
+"""
 
 
 def find_file(folder: Path, *patterns: str) -> Path:
@@ -66,7 +70,7 @@ def read_json_file(path: Path) -> Any:
 
 
 def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each object of a JSON Lines file, after its place: the file and line, for error messages."""
+    """Yield ("file, line N", object) for each object of a JSON Lines file. The first item is for error messages."""
     with open_text(path) as stream:
         for number, line in enumerate(stream, 1):
             place = f"{path}, line {number}"

@@ -1,1 +1,2 @@
-"""References: statements from outside the model of which words matter, which explanations are compared with."""
+"""References: rationales from outside the explained model, such as people's highlights, to compare explanations
+with."""

@@ -1,8 +1,8 @@
 """Asking a GPT-style model to rank each text's words.
 
-OpenAI's reasoning models are sent `reasoning_effort: low` and `max_completion_tokens`, and cannot be made to repeat
-their answers; all others are sent `temperature: 0` and `max_tokens`. A study that already has rankings from an earlier
-default keeps them and their model, until you set `model`.
+OpenAI's reasoning models are sent `reasoning_effort: low` and `max_completion_tokens`, and cannot be made
+deterministic. All others are sent `temperature: 0` and `max_tokens`. A study that already has rankings from an earlier
+default model keeps those rankings and that model, until you set `model`.
 """
 
 import json
@@ -31,7 +31,7 @@ _REASONING_TOKENS = 4000
 
 
 def request_body(record: Record, labels: Sequence[str], settings: Reference) -> Json:
-    """The Chat Completions request that asks for the words of one record that most support its label."""
+    """The body of the Chat Completions request that asks which words of one example's text most support its label."""
     instruction = _INSTRUCTION.format(label=labels[record.label], labels=", ".join(labels), count=settings.max_words)
     answer_tokens = 100 + 15 * settings.max_words
     sampling: Json = {"temperature": 0, "max_tokens": answer_tokens}
@@ -48,19 +48,23 @@ def request_lines(bodies: Mapping[str, Json]) -> str:
 
 
 def batch_requests(records: Sequence[Record], labels: Sequence[str], settings: Reference) -> str:
-    """The content of an OpenAI Batch request file that asks about each record, under the record's id."""
+    """The content of an OpenAI Batch request file that asks for each example's important words, under the example's
+    id."""
     return request_lines({record.id: request_body(record, labels, settings) for record in records})
 
 
 def unanswered(records: Sequence[Record], labels: Sequence[str], replies: Replies) -> dict[str, Json]:
-    """The bodies of the requests that have no stored reply, each under its key in `replies`. Equal requests count
-    once."""
+    """The requests for these examples' important words that have no reply in `replies` yet, as bodies by their hashes.
+
+    Equal requests appear once.
+    """
     bodies = (request_body(record, labels, replies.settings) for record in records)
     return {replies.key(body): body for body in bodies if replies.key(body) not in replies}
 
 
 def stored_rankings(records: Sequence[Record], labels: Sequence[str], replies: Replies) -> Rankings:
-    """The rankings in the stored replies about these records. Each record must have a reply."""
+    """Each example's ranked words, read from the language model's reply in `replies`. Every example must have a
+    reply."""
     rankings = Rankings()
     for record in records:
         key = replies.key(request_body(record, labels, replies.settings))
@@ -75,10 +79,10 @@ def ask(
     cache: Path,
     progress: Callable[[int, int], None],
 ) -> Rankings:
-    """Ask the endpoint about each record that has no reply in the folder `cache`, one at a time, and return all
-    rankings.
+    """Ask a language model's API for each example's important words, one request at a time, and return all rankings.
 
-    Every reply is stored as it arrives, refusals included, so that none is paid for twice.
+    Every reply, even a refusal, is stored in the folder `cache` as it arrives and is not requested again, so that none
+    is paid for twice. `progress` is called with the numbers of finished requests and of all requests.
     """
     import openai
 

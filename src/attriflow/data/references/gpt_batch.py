@@ -1,7 +1,7 @@
 """Getting replies through OpenAI's Batch API, without paying for any twice.
 
-A receipt is written before a batch is created, and removed once its replies are stored. A run that starts again
-finds the receipt, and waits for that batch instead of sending the same requests.
+A small file, the receipt, is written before a batch is created, and removed once its replies are stored. A restarted
+job finds the receipt, and waits for that batch instead of sending the same requests. Failures are handled as follows:
 
 - A text is refused, or rejected while others pass: It is counted in `references.csv`, and has no rationale.
 - Requests expire, or the server fails on them: They alone are sent again, up to three times in all.
@@ -39,7 +39,10 @@ _ENDED = ("completed", "expired", "failed", "cancelled")
 
 @dataclass
 class Receipt:
-    """The stored note of an uploaded request file: its requests' keys, and the id of its batch once that is known."""
+    """A note on disk of a request file that was uploaded to OpenAI, so that a restarted job does not send it again.
+
+    It has the requests' hashes as `keys`, and the id of the file's batch once that is known.
+    """
 
     file_id: str
     uploaded_at: int
@@ -61,7 +64,8 @@ def collect(requests: Mapping[str, Json], replies: Replies, say: Callable[[str],
 
 
 class _Batches:
-    """The sending of one set of requests, and the receipts of its batches."""
+    """Sends a set of requests through OpenAI's Batch API, and keeps a `Receipt` file for each batch that is under
+    way."""
 
     def __init__(self, requests: Mapping[str, Json], replies: Replies, say: Callable[[str], None]) -> None:
         self.requests = requests
@@ -96,8 +100,8 @@ class _Batches:
         return self.folder / f"{sha256_json(receipt.file_id)[:16]}.json"
 
     def _attach_or_submit(self) -> list[Receipt]:
-        """The receipts of batches that cover all unanswered requests: those sent earlier, and new ones for the
-        others."""
+        """Submit the unanswered requests that no earlier batch holds, and return the receipts of all batches to wait
+        for."""
         missing = set(self._missing())
         receipts = [Receipt(**read_json(path)) for path in sorted(self.folder.glob("[!.]*.json"))]
         receipts = [receipt for receipt in receipts if missing & set(receipt.keys) and self._has_batch(receipt)]
@@ -120,9 +124,9 @@ class _Batches:
         return batches
 
     def _has_batch(self, receipt: Receipt) -> bool:
-        """Whether a batch was created from the receipt's file. A receipt without a batch is deleted.
+        """Whether OpenAI has a batch for the uploaded file that `receipt` names. If not, the receipt is deleted.
 
-        A run may have died just before it created the batch, or just after. Only the server knows which.
+        An earlier process may have died just before it created the batch, or just after. Only the server knows which.
         """
         if receipt.batch_id is None:
             newer = takewhile(lambda batch: batch.created_at >= receipt.uploaded_at, self.client.batches.list())

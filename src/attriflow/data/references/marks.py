@@ -25,10 +25,11 @@ Grades = np.ndarray
 
 
 def from_columns(reference: Reference, dataset: Dataset, records: Sequence[Record]) -> ReferenceSet:
-    """The records' rationales, from the table columns that a reference of kind `positions`, `spans` or `scores` names.
+    """The examples' rationales, from the table columns that a reference of kind `positions`, `spans` or `scores` names.
 
-    Several rows with one id are that example's annotators. Their scores are averaged, and a character is marked if half
-    or more of them mark it.
+    Several rows with one id are that example's annotators, and their scores for each character are averaged. For
+    `positions` and `spans`, a character counts as marked if half or more of the annotators mark it. For `scores`, it
+    counts as marked if its mean score is above 0.
     """
     columns = dataset.marked_columns(reference)
     rows: dict[str, list[Row]] = {}
@@ -83,7 +84,10 @@ def from_scored_words(rankings: Rankings, records: Sequence[Record]) -> Referenc
 
 
 def _annotation_rows(reference: Reference, dataset: Dataset, columns: list[str]) -> Iterator[NamedRow]:
-    """The rows that hold the marks, each with its id: those of the reference's own table, or else of the data's."""
+    """The table rows that hold the annotations, each as (example id, row).
+
+    They come from the table at `reference.path`, or without one from the data set's own tables.
+    """
     if reference.path:
         texts = list(dataset.field_columns.values()) if reference.kind == "spans" else []
         rows = read_rows(Path(reference.path), [dataset.columns.id or "id", *columns], texts)
@@ -93,7 +97,10 @@ def _annotation_rows(reference: Reference, dataset: Dataset, columns: list[str])
 
 
 def _data_rows(dataset: Dataset) -> Iterator[NamedRow]:
-    """The rows that the examples were made from, if their source is a table or the Hub."""
+    """Yield (example id, row) for the rows that the examples were made from.
+
+    Yields nothing unless the data set's `path` holds tables, or a copy of a Hub data set for `source: hub`.
+    """
     if dataset.path and dataset.origin.reads_tables:
         for file, split in table_files(Path(dataset.path)).items():
             yield from file_rows(file, dataset, split)
@@ -114,9 +121,9 @@ def _field_text(record: Record, field: str, place: str) -> str:
 def _read_span_marks(
     rows: Mapping[str, Sequence[Row]], columns: Mapping[str, str], records: Sequence[Record], dataset: Dataset
 ) -> dict[tuple[str, str], list[Mark]]:
-    """The marked spans of each row and field, under the key (the row's place, the field).
+    """The spans that annotators marked, under the key (the row's file and line, the name of the input field).
 
-    Offsets count in the text that the same row holds, or else in the text as the data's own table has it.
+    Offsets refer to the text that the same row holds, or else to the text as the data set's own table has it.
     """
     example_ids = {name for record in records for name in (record.id, *record.extra.get("aligned_copies", ()))}
     data_rows = {name: row for name, row in _data_rows(dataset) if name in example_ids}
@@ -160,8 +167,11 @@ def _row_grades(
 
 
 def _word_scores(kind: str, numbers: list[float], word_count: int, place: str) -> list[float]:
-    """A score for each word of a text, from a cell's `numbers`: the scores themselves, or the marked words'
-    positions."""
+    """A score for each word of a text, from the `numbers` in a table cell.
+
+    For the kind `scores`, the numbers are those scores, and an empty cell gives zeros. Otherwise they are the positions
+    of the marked words, which score 1 while the other words score 0.
+    """
     if kind == "scores":
         if numbers and len(numbers) != word_count:
             raise AttriflowError(

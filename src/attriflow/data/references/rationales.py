@@ -1,4 +1,5 @@
-"""Rationales, which say for one example which words matter, and the ways of making them from simple references."""
+"""Rationales, which say for one example which words matter. They are made here from ranked words, a sentiment lexicon,
+a data set's own annotations, or naive Bayes."""
 
 import math
 import re
@@ -16,30 +17,36 @@ _NAIVE_BAYES_SMOOTHING = 20
 
 @dataclass
 class Rationale:
-    """A reference's entry for one example. Which fields are set depends on the kind of reference."""
+    """Which words of one example matter, according to annotators, a lexicon or another source outside the model.
+
+    Which attributes are set depends on that source.
+    """
 
     ranked: list[str] | None = None
-    """The words that matter, best first, each as its `match_key`."""
+    """The words that matter, best first, in lower case and without punctuation at their ends (see `match_key`)."""
     marked: list[Span] | None = None
-    """The stretches of the text that are marked, as character offsets."""
+    """The stretches of the text that are marked as important, as (start, end) character offsets."""
     weights: dict[str, list[float]] | None = None
     """For each word of the text, under its `match_key`, how strongly it speaks for each class."""
     graded: list[tuple[int, int, float]] | None = None
     """Stretches of the text with their scores, as (start, end, score). All other characters score 0."""
     fields: list[str] | None = None
-    """The fields of the input that were marked or graded, or None if all were."""
+    """The names of the input's texts that were annotated, such as `premise`, or None if all were."""
 
 
 @dataclass
 class ReferenceSet:
-    """One reference's rationales by example id, and counts of what did not fit, such as `missing_examples`."""
+    """The rationales from one origin, such as a file of annotations, by example id.
+
+    `counts` says how often something did not fit, under keys such as `missing_examples` and `invented_words`.
+    """
 
     rationales: dict[str, Rationale] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
 
 def by_record_id(entries: dict[str, T], records: Sequence[Record]) -> dict[str, T]:
-    """The entries under the records' own ids, where a file writes the id `1` as `1.0` or the other way round.
+    """`entries` with its keys spelled as the examples' ids are, where a file has `1.0` for the id `1` or the reverse.
 
     A data frame writes a column of ids as 1.0, 2.0 and so on if the column has a gap. Unknown ids are kept.
     """
@@ -92,7 +99,7 @@ def from_lexicon(lexicon: dict[str, float], records: Sequence[Record]) -> Refere
 
 
 def from_marks(records: Sequence[Record]) -> ReferenceSet:
-    """Rationales from the marks that the source has put on the records themselves."""
+    """Rationales from the data set's own annotations: `marked_spans`, or else `marked`, in each example's `extra`."""
     reference_set = ReferenceSet()
     for record in records:
         spans = word_spans(record.text or "")

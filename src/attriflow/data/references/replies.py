@@ -21,7 +21,10 @@ _RETRIES = 8
 
 
 class Replies:
-    """The stored replies of one endpoint, by their requests' keys, and the client that asks that endpoint."""
+    """A folder of a language model's replies from one API endpoint, used like a dict keyed by the requests' hashes.
+
+    It also makes the OpenAI client for that endpoint.
+    """
 
     def __init__(self, folder: Path, settings: Reference) -> None:
         self.folder = folder
@@ -86,8 +89,8 @@ class Replies:
 
 
 def open_study_replies(root: Path, settings: Reference) -> Replies:
-    """The store of replies for the study in the folder `root`.
+    """The store of paid language model replies for the study in the folder `root`.
 
-    The store lies beside that folder, so that all studies and their rehearsals share it.
+    It is the folder `.replies` beside `root`, so that the studies there and their small trial runs share it.
     """
     return Replies(root.parent / ".replies", settings)

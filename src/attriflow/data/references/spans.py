@@ -3,9 +3,10 @@
 Offsets count in the text as its file has it, with its own spaces, line ends and Unicode form. One tool wrote all of a
 file's marks, so two questions that a single cell leaves open are settled for the whole file:
 
-- A flat list of numbers is each marked character, or starts and ends in turn, whichever gives whole words.
-- Many tools count UTF-16 units, in which an emoji counts twice. Spans are read in the counting under which each one
-  holds its `text`, or else in the one under which fewer cut through a word.
+- A flat list of numbers gives the offset of each marked character, or starts and ends in turn. The reading that gives
+  whole words is taken.
+- Offsets count characters, or UTF-16 units, in which an emoji counts twice. The counting is taken under which each
+  span matches the `text` that was exported with it, or else the one under which fewer spans cut through a word.
 
 If that does not settle it, or a span fits neither counting or cannot be read, the job stops with the file and line.
 """
@@ -36,7 +37,8 @@ _RANGE = re.compile(r"(\d+) *[-:\u2013] *(\d+)")
 
 @dataclass(frozen=True)
 class MarkedCell:
-    """A table's cell with the marks of one text."""
+    """A table cell whose `value` lists the highlighted spans of one text, not yet parsed. `place` is its file and
+    line."""
 
     place: str
     value: object
@@ -58,7 +60,10 @@ class Mark:
 
     @property
     def fault(self) -> str | None:
-        """What is wrong with the span, as the end of a sentence, or None if it lies in the text and holds its quote."""
+        """What is wrong with the span, as words for an error message, such as "is not within the text's 20 characters".
+
+        None if the span lies within the text and matches `quoted`, where that is given.
+        """
         if not 0 <= self.start < self.end <= len(self.text):
             return f"is not within the text's {len(self.text)} characters"
         marked = self.text[self.start : self.end]
@@ -91,12 +96,16 @@ class Mark:
 
 
 def visible_characters(text: str) -> str:
-    """The text without whitespace and in one Unicode form, which is the same before and after a reader tidies it."""
+    """The text without any whitespace, in Unicode form NFD. It stays equal when only the spacing or the form
+    changes."""
     return "".join(unicodedata.normalize("NFD", text).split())
 
 
 def locate_marks(text: str, marks: Sequence[Mark]) -> list[Span]:
-    """The marks' spans in `text`, which may differ from the marks' own text in whitespace and Unicode form."""
+    """The (start, end) offsets in `text` of spans that were marked in another copy of that text.
+
+    The two copies may differ in whitespace and Unicode form. A span of only whitespace is dropped.
+    """
     ends = list(accumulate(len(visible_characters(character)) for character in text))
     counts = [
         (len(visible_characters(mark.text[: mark.start])), len(visible_characters(mark.text[: mark.end])))
@@ -106,7 +115,8 @@ def locate_marks(text: str, marks: Sequence[Mark]) -> list[Span]:
 
 
 def read_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
-    """For each of a file's cells, its marks, with offsets that count characters."""
+    """Parse all of a file's cells of highlighted spans, and return each cell's spans with offsets that count
+    characters."""
     listed = [_listed_spans(cell) for cell in cells]
     flat = iter(_flat_marks([cell for cell, spans in zip(cells, listed, strict=True) if spans is None]))
     marks = [
@@ -137,8 +147,11 @@ def _listed_spans(cell: MarkedCell) -> Sequence[object] | None:
 
 
 def _flat_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
-    """The marks of cells that hold flat lists: read as marked characters or as starts and ends, whichever gives
-    words."""
+    """For each cell that holds a flat list of numbers, the spans that the list stands for.
+
+    The numbers are the offsets of all marked characters, or starts and ends in turn. Whichever gives mostly whole words
+    is taken for all cells. Raises if both do, or neither does.
+    """
     if not cells:
         return []
     lists = [(cell, parse_numbers(cell.value, cell.place)) for cell in cells]
@@ -157,7 +170,10 @@ def _flat_marks(cells: Sequence[MarkedCell]) -> list[list[Mark]]:
 
 
 def _runs(characters: list[float]) -> list[tuple[float, float]]:
-    """The spans that these characters' offsets form. There are none if a number repeats, as in a mask of 0 and 1."""
+    """The spans that consecutive character offsets form: `[0, 1, 2, 5]` gives `[(0, 3), (5, 6)]`.
+
+    The result is empty if a number repeats, as in a mask of 0 and 1.
+    """
     marked = set(characters)
     starts = sorted(offset for offset in marked if offset - 1 not in marked)
     ends = sorted(offset + 1 for offset in marked if offset + 1 not in marked)
@@ -174,8 +190,11 @@ def _spans_to_marks(spans: list[tuple[float, float]], cell: MarkedCell) -> list[
 
 
 def _gives_words(reading: list[list[Mark]]) -> bool:
-    """Whether a reading of the cells is plausible: each has marks, and most marks are whole words, counted in
-    characters or in UTF-16 units."""
+    """Whether one way of parsing a file's cells into spans is plausible. `reading` has each cell's spans.
+
+    Every cell must have spans, all must lie within their texts, and most must be whole words, with offsets counted
+    either in characters or in UTF-16 units.
+    """
     marks = [mark for in_cell in reading for mark in in_cell]
     return all(reading) and any(
         not any(mark.fault for mark in counted) and 2 * sum(mark.is_ragged for mark in counted) < len(marks)

@@ -1,6 +1,6 @@
 """Reading the columns that hold an example's label and its split.
 
-On the Hub and in Parquet files, a label column may hold numbers and name its classes apart, as a `ClassLabel`.
+On the Hub and in Parquet files, a label column may hold numbers whose class names are stored in a `ClassLabel`.
 """
 
 import json
@@ -78,7 +78,8 @@ def parquet_class_names(file: Path, column: str) -> list[str]:
 def class_number_cells(
     names: Sequence[str], labels: Sequence[str], label_values: Sequence[str] | None, place: str
 ) -> dict[str, str]:
-    """For each class number of the data, the text to put in its place, from which `label_index` finds the right label.
+    """A mapping such as `{"0": "negative", "1": "positive"}`, from the data's class numbers to the text to put in their
+    place, so that `label_index` finds the right label.
 
     `names` are the data's class names, in the order of their numbers. An empty result leaves the numbers as they are.
     """

@@ -38,21 +38,23 @@ PART_COLOURS = {
 
 @dataclass(frozen=True)
 class Classes:
-    """The definitions of the bird classes. A class is one variant of each part."""
+    """The definitions of the bird classes. Each body part, such as the beak, comes in several numbered variants, and a
+    class is one choice of variant for each part."""
 
     variants: list[dict[str, int]]
-    """For each class, the number of its variant of each part."""
+    """For each class, which shape and colour each body part has, by number, as in `{"beak": 2, "eye": 0, ...}`."""
 
     def matching(self, parts: dict[str, int]) -> list[int]:
-        """The classes that have all these variants of parts."""
+        """The classes whose birds have all these body parts. `parts` gives the number of each part's shape and
+        colour."""
         return [index for index, class_parts in enumerate(self.variants) if parts.items() <= class_parts.items()]
 
     def shared(self, first: int, second: int) -> set[str]:
-        """The parts of which two classes have the same variant."""
+        """The body parts, such as `beak`, that look the same in the two classes."""
         return {part for part in PARTS if self.variants[first][part] == self.variants[second][part]}
 
     def sufficient_sets(self, label: int) -> list[set[str]]:
-        """The sets of parts that tell the class `label` from all others, and of which no smaller subset does."""
+        """The minimal sets of body parts that are enough to tell the class `label` from all others."""
         sufficient: list[set[str]] = []
         for size in range(1, len(PARTS) + 1):
             for parts in combinations(PARTS, size):
@@ -62,9 +64,10 @@ class Classes:
         return sufficient
 
     def rivals(self, label: int) -> tuple[list[int], bool]:
-        """The first two classes that each share two parts with `label`, and whether those parts are disjoint.
+        """Two classes that each share exactly two body parts with class `label`, and whether those are disjoint.
 
-        Where no pair is disjoint, this is the last pair, as in the official code.
+        This is the first pair whose shared parts are disjoint, or else the last pair, as in the official code. The list
+        is empty if there are no two such classes.
         """
         near = [index for index in range(len(self.variants)) if len(self.shared(label, index)) == 2]
         for first, second in combinations(near, 2):
@@ -83,7 +86,7 @@ class Sample:
 
     @property
     def part_map(self) -> Path:
-        """The picture in which each part has its colour from `PART_COLOURS`."""
+        """The path of the segmentation map, in which each body part has its colour from `PART_COLOURS`."""
         return self.root / "test_part_map" / str(self.label) / f"{self.number}.png"
 
     @property
@@ -135,9 +138,10 @@ def without_alpha(path: Path) -> bytes:
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    """Read the pictures. Test pictures with interventions form the test split.
+    """Read the FunnyBirds pictures.
 
-    If the folder has no training split, the test pictures without interventions stand in for it.
+    The test split is the test pictures that have interventions: copies with parts or objects removed. If the folder has
+    no training split, the other test pictures are used for training.
     """
     root = find_root(path)
     try:
@@ -172,7 +176,8 @@ def _read(root: Path) -> Corpus:
 
 
 def _present_parts(entry: dict[str, Any], variants: dict[str, list[dict[str, str]]]) -> dict[str, int]:
-    """For each part that this picture's bird has, the number of its variant."""
+    """For each body part that this picture's bird has, the index of its shape and colour in the list
+    `variants[part]`."""
     return {
         part: variants[part].index({key: entry[f"{part}_{key}"] for key in variants[part][0]})
         for part in PARTS

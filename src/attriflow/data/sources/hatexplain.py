@@ -18,7 +18,7 @@ _SMALL_TRAINING_POSTS = 1600
 
 
 def read(path: Path, settings: Dataset) -> Corpus:
-    posts, divisions = (read_json_file(find_file(path, post_id, f"Data/{post_id}")) for post_id in _FILES)
+    posts, divisions = (read_json_file(find_file(path, name, f"Data/{name}")) for name in _FILES)
     normal, hate = settings.source_classes
     offensive = {"drop": None, "normal": normal, "hate": hate}[settings.offensive]
     classes = {"normal": normal, "hatespeech": hate, "offensive": offensive}
@@ -43,8 +43,8 @@ def read(path: Path, settings: Dataset) -> Corpus:
 
 
 def _small_splits(divisions: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The post ids of each split of the subset `small`, which divides the official validation posts into training and
-    validation data. A local copy that is already divided so stays as it is."""
+    """The post ids by split for `subset: small`, whose training and validation data both come from the official
+    validation posts. A local copy that is already divided in this way stays as it is."""
     posts = [*divisions["train"], *divisions["val"]][-_VALIDATION_POSTS:]
     return divisions | {"train": posts[:_SMALL_TRAINING_POSTS], "val": posts[_SMALL_TRAINING_POSTS:]}
 

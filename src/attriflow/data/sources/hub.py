@@ -1,7 +1,7 @@
 """Hugging Face Hub data sets of texts or images. Amazon polarity and IMDB are read from their original files too.
 
-Only the Hub splits that a study draws from are downloaded. With nothing to train, that is ImageNet's validation files
-alone.
+Only the Hub splits that a study draws from are downloaded. For example, a study that trains nothing on ImageNet
+downloads only its validation files.
 """
 
 import csv
@@ -176,7 +176,8 @@ def read(path: Path, settings: Dataset) -> Corpus:
 
 
 def _class_names(rows: "datasets.Dataset", settings: Dataset) -> Sequence[str]:
-    """The class names that the label column's numbers stand for, from the data or else from its named source."""
+    """The class names that the label column's numbers stand for: those of its `ClassLabel`, or else those of the
+    built-in data set, such as `imdb`. Empty if there are none."""
     if not settings.kind.has_classes:
         return ()
     source_labels = () if settings.label_values else settings.origin.labels
@@ -230,7 +231,7 @@ def _amazon_csv(folder: Path, classes: list[int]) -> Iterator[Record]:
 
 
 def _imdb_folders(folder: Path, classes: list[int]) -> Iterator[Record]:
-    """Yield the reviews in IMDB's original folders, each with its film as its document.
+    """Yield the reviews in IMDB's original folders, each with its film's URL in `documents`, if that is known.
 
     A review's file is named after its number and its rating. The line with that number in `urls_pos.txt` or
     `urls_neg.txt` names the film.

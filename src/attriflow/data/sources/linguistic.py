@@ -1,10 +1,10 @@
 """The linguistic-evidence benchmark of Ferrando et al. (arXiv 2305.12535), on BLiMP and on IOI.
 
-A model continues a prefix with the right word or a foil, and grammar says which earlier words decide it. The authors
-define the rows that count, and their evidence, in GPT-2's tokens.
+A model continues a prefix with the right word or a wrong one, the foil. Grammar says which earlier words, the evidence,
+decide it. The authors define the rows that count, and their evidence, in GPT-2's tokens.
 
-Each file is a set of sentences. The sets are fixed parts of the benchmark, and not a random sample, so they do not
-count as clusters. Rows that share a prefix do.
+Each file is a set of sentences. The sets are fixed parts of the benchmark, and not a random sample, so the statistics
+do not cluster examples by set. They do cluster the examples that share a prefix.
 """
 
 from pathlib import Path
@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 
 _PREFIX, _RIGHT, _FOIL = "one_prefix_prefix", "one_prefix_word_good", "one_prefix_word_bad"
 _DISTRACTORS = "distractor_agreement_relational_noun"
-"""The set whose `target_phrase` holds the distracting noun too, so that its evidence is the single word in `target`."""
+"""The BLiMP file whose column `target_phrase` includes the distracting noun. The word that decides the continuation is
+therefore taken from its column `target`."""
 
 
 def read(path: Path, settings: Dataset, tokenizer: "Tokenizer") -> Corpus:
-    """Read the benchmark's sets as test examples. An example's id is its set's name, a slash, and its row from 0."""
+    """Read the BLiMP or IOI files as test examples. An example's id is its file's stem, a slash, and its row from 0."""
     corpus = Corpus([], settings.class_names)
     names = [file.name for file in pinned.list_files(settings.source)]
     for file in [find_file(path, name) for name in names] if path.is_dir() else [path]:
@@ -53,8 +54,10 @@ def _evidence(row: Row, subset: str) -> str:
 
 
 def _evidence_spans(text: str, evidence: str, tokenizer: "Tokenizer") -> list[Span]:
-    """The span of each of the evidence's tokens, where the prefix first has that token. Empty if the prefix lacks
-    one."""
+    """For each token of the words `evidence`, the character span of its first occurrence in `text`.
+
+    The result is empty if `text` lacks one of those tokens.
+    """
     if not evidence:
         return []
     prefix = tokenizer.encode(text, add_special_tokens=False)

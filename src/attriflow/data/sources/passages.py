@@ -1,10 +1,10 @@
-"""Reading a table's cell that lists passages, and the cell that says which of them are the evidence.
+"""Reading a table's cell that lists passages, and the cell that says which of them are the evidence for the answer.
 
-A list of texts is read as passages, whatever the `unit`. A spreadsheet's cell holds the list as JSON, or as pandas
-writes a Python list. A list of mostly single words is taken for one text's tokens, unless the config has
+A list of texts is read as passages, whatever the config's `unit`. A spreadsheet's cell holds the list as JSON, or as
+pandas writes a Python list. A list of mostly single words is taken for one text's tokens, unless the config has
 `unit: passage` or `columns.evidence`. The passages of a plain text are its paragraphs, and it cannot have evidence.
 
-HotpotQA's shape was read from a sample of the real file, and the other shapes from generated ones.
+HotpotQA's format was checked on a sample of the real file, and the other formats only on generated files.
 """
 
 import re
@@ -27,7 +27,8 @@ _FLAGS = ("is_supporting", "is_selected", "has_answer", "hasanswer")
 _SENTENCE_NUMBERS = ("sent_id", "sentence")
 _BEGINS_AS_A_LIST = re.compile(r"""\s*(\[\s*[\[{]?|\{)\s*["']""")
 Fact = tuple[str | int, int | None]
-"""One piece of evidence: a passage's title, text or number, and a sentence's number, or None for the whole passage."""
+"""One piece of evidence for an answer, as (passage, sentence). The passage is given by its title, text or number. The
+sentence is given by its number, or is None for the whole passage."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,10 @@ def _require_whole(value: object, place: str) -> None:
 
 
 def _passage_sentences(item: object) -> list[str] | None:
-    """The sentences of a list's item, or None if it has no shape that a passage has. A text counts as one sentence."""
+    """The sentences of one item in a list of passages, or None if the item is not in a format that passages have.
+
+    A passage that is a single string counts as one sentence.
+    """
     if isinstance(item, Mapping):
         item = first_value(item, _BODIES)
     elif _has_title_first(item):
@@ -135,7 +139,11 @@ def _read_passage(item: object, place: str) -> Passage:
 
 
 def _locate_fact(name: str | int, sentence: int | None, passages: Sequence[Passage]) -> list[tuple[int, Span]]:
-    """The passage number and the span of each passage, or of its sentence, that a piece of evidence names."""
+    """Where a piece of evidence lies, as (passage number, character span) for each passage that `name` stands for.
+
+    `name` is a passage's title, text or number. The span covers the sentence with the number `sentence`, or with None
+    the whole passage.
+    """
     locations = []
     for number, passage in enumerate(passages):
         is_named = passage.is_called(name) if isinstance(name, str) else name == number
@@ -148,7 +156,8 @@ def _locate_fact(name: str | int, sentence: int | None, passages: Sequence[Passa
 
 
 def _flagged_passages(items: Sequence[object], place: str) -> list[Fact]:
-    """The evidence among passages that each carry a flag such as `is_supporting`."""
+    """(passage number, None) for each passage whose flag, such as `is_supporting`, is set. Raises if one has no
+    flag."""
     flags = [first_value(item, _FLAGS) if isinstance(item, Mapping) else None for item in items]
     if not all(flag in (0, 1) for flag in flags):
         raise AttriflowError(
@@ -159,8 +168,10 @@ def _flagged_passages(items: Sequence[object], place: str) -> list[Fact]:
 
 
 def _read_facts(value: object, passages: Sequence[Passage], place: str) -> list[Fact]:
-    """The evidence in a cell of its own: titles, passages' numbers, pairs of title and sentence, or a flag a
-    passage."""
+    """The supporting passages or sentences that a cell of the evidence column names.
+
+    The cell lists titles, passage numbers, [title, sentence number] pairs, or one true or false for each passage.
+    """
     items = listed_items(value)
     if items is None and isinstance(value, Mapping):
         items = [value]
@@ -177,7 +188,10 @@ def _read_facts(value: object, passages: Sequence[Passage], place: str) -> list[
 
 
 def _are_flags(items: Sequence[object], passage_count: int, place: str) -> bool:
-    """Whether a list of whole numbers is a flag for each passage, and not the numbers of some. Raises if unclear."""
+    """Whether a list of integers has a 0 or 1 for each passage, as `[0, 1, 0]`, and not passage numbers, as `[2, 4]`.
+
+    Raises if that is unclear.
+    """
     if not all(item in (0, 1) for item in items):
         if len(set(items)) < len(items) == passage_count:
             raise AttriflowError(f"{place}: {items} looks like a grade for each passage. Write true and false.")

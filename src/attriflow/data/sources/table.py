@@ -97,7 +97,8 @@ def file_rows(
 
 
 def named_rows(rows: Iterable[Row], settings: Dataset, split: str | None) -> Iterator[NamedRow]:
-    """Yield each row after its id. Without a column of ids, that is the row's number, as in `7` or `test-7`."""
+    """Yield (example id, row) for each row. Without a column of ids, the id is the row's number, as in `7` or
+    `test-7`."""
     column = settings.columns.id or "id"
     for number, row in enumerate(rows, 1):
         if column in row.cells:
@@ -112,7 +113,8 @@ def named_rows(rows: Iterable[Row], settings: Dataset, split: str | None) -> Ite
 
 
 def add_records(corpus: Corpus, rows: Iterable[NamedRow], settings: Dataset, split: str | None) -> None:
-    """Add the rows to the corpus as records, and warn of evidence that names a passage which its row lacks."""
+    """Add the table rows to the corpus as examples. Warn if a row's evidence names a passage or sentence that it
+    lacks."""
     placed = add_by_id(corpus, ((row.place, _record(name, row, settings, split)) for name, row in rows))
     if lacking := [place for place, record in placed if record.extra.get("facts_not_found")]:
         message = (
@@ -123,9 +125,10 @@ def add_records(corpus: Corpus, rows: Iterable[NamedRow], settings: Dataset, spl
 
 
 def add_by_id(corpus: Corpus, rows: Iterable[PlacedRecord]) -> list[PlacedRecord]:
-    """Add one record for each id to the corpus, and return those records.
+    """Add one example for each id to the corpus, and return the added examples, each with its file and line.
 
-    A table may have one row for each annotator of an example. Such rows are merged, and take the majority's label.
+    A table may have one row for each annotator of an example. Such rows are merged, and take the majority's label. Rows
+    with one id that differ in more than their annotations raise an error.
     """
     first_by_id: dict[str, PlacedRecord] = {}
     repeats: dict[str, list[Record]] = defaultdict(list)
@@ -204,8 +207,11 @@ def _answers(row: Row, column: str, may_be_several: bool) -> list[str]:
 def _add_evidence(
     record: Record, row: Row, column: str, passage_lists: Mapping[str, Sequence[Passage]], settings: Dataset
 ) -> None:
-    """Mark the supporting passages or sentences in the record's text, and make those passages the record's
-    documents."""
+    """Store the spans of the passages or sentences that support the answer in `record.extra["marked_spans"]`.
+
+    The row's `column` names them. Their passages become `record.documents`, since examples that share one are not
+    independent.
+    """
     fields = [field for field in passage_lists if field in (settings.explained_fields or passage_lists)]
     if len(fields) != 1:
         raise AttriflowError(
@@ -249,7 +255,7 @@ def read_chat_cell(row: Row, column: str) -> Input:
 
 
 def _rationale(cell: object, text: str, place: str) -> dict[str, list[str] | list[float]]:
-    """The entry for `Record.extra` from a rationale's cell: `ranked` words, or `scores` with one number for each
+    """Parse a cell of the rationale column into `{"ranked": words}`, or `{"scores": numbers}` with one for each
     word."""
     words = parse_word_list(cell, place)
     are_words_of_text = set(text_keys(" ".join(words))) <= set(text_keys(text))

@@ -6,13 +6,13 @@
 - Numbers match by value: `5.0` and `$5` hold `5`, and `-5`, `5.5`, `1/5`, `5,000` and `5th` do not.
 - Signs and letters belong to an answer: `C` does not hold `C++`, nor `vitamin C` `vitamin A`.
 - Scripts without spaces match within the text. Common Korean particles and endings may follow.
-- An article or a mark must stand alone, in quotes, or after "Answer:".
+- An answer that is only an article or a punctuation mark must stand alone, in quotes, or after "Answer:".
 
 The rule reads no meaning, and has these limits:
 
 - Except for letters, a mention is enough: `not Paris` holds `Paris`, and `5 million` holds `5`.
 - `5km` is not `5`, `Paris's` is not `Paris`, `five` is not `5`, and `1/2` is not `0.5`.
-- A spreadsheet's cell that shows 50% holds `0.5`.
+- An answer that a spreadsheet shows as 50% is read as `0.5`.
 - A comma before three digits separates thousands, and before one or two it is a decimal comma. `1.000` is 1.
 - Without spaces, part of a longer word matches. Runs of katakana and Chinese numerals stay whole.
 - The cues for letters are English, apart from "the answer is" in Chinese, Japanese and Korean.
@@ -63,7 +63,10 @@ _QUOTES = "[\"'`\u2018\u2019“”「」]"
 
 
 def holds_answer(response: str, answer: str) -> bool:
-    """Whether `response` has the words of `answer` in a row, or chooses it if the answer is a single letter."""
+    """Whether `response` contains the words of `answer` consecutively.
+
+    An answer that is a single letter is a multiple-choice option, which the response must choose and not just mention.
+    """
     response = _normalised(without_reasoning(response))
     answer = _normalised(without_reasoning(answer) or answer)
     if response == answer:
@@ -104,7 +107,7 @@ def _normalised(text: str) -> str:
 
 
 def _script(character: str) -> str:
-    """A character's kind: `hangul`, `katakana`, `single` or `other`.
+    """A character's kind, for finding where words end: `hangul`, `katakana`, `single` or `other`.
 
     A word ends where the kind changes. Each `single`, such as a symbol or a Chinese character, is a word by itself.
     """
@@ -149,7 +152,7 @@ def _by_value(number: str) -> str:
 
 
 def _chosen_letter(response: str) -> str | None:
-    """The one letter that the response chooses, in lower case, or None. Apostrophes must have been deleted.
+    """The multiple-choice letter that the response chooses, in lower case, or None. The caller must delete apostrophes.
 
     It is the letter that stands alone on the first line; else the last one announced, as in "the answer is B" or "so
     B"; else the one that opens the response; else the only one in it.
@@ -195,7 +198,8 @@ def _may_be_chosen(letter: re.Match[str]) -> bool:
 
 
 def _is_given_alone(response: str, answer: str) -> bool:
-    """Whether the answer is in quotes, or ends a line that it opens or that announces it."""
+    """Whether the response has `answer` in quotes, as its whole first line, or at a line's end after words such as
+    "Answer:"."""
     escaped = re.escape(answer)
     pattern = rf"{_QUOTES}{escaped}\.?{_QUOTES}|(?:\A|{_ANNOUNCES}:?)[ *]*{escaped}[ *]*\.?$"
     return re.search(pattern, response, re.IGNORECASE | re.MULTILINE) is not None

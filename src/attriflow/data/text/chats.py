@@ -40,8 +40,8 @@ class Chat:
     messages: list[Message]
     tools: list[object] | None = None
     reasons: bool = False
-    """Whether the assistant's answer to this chat holds reasoning. If not, a chat template that has the choice is asked
-    for none."""
+    """Whether the assistant's answer to this chat includes reasoning, such as a `<think>` block. If not, thinking is
+    switched off in chat templates that have such a switch."""
 
 
 def is_message(value: object) -> bool:
@@ -94,7 +94,8 @@ def _chat_to_parts(chat: Chat, place: str) -> Parts:
 
 
 def rebuild_chat(parts: Parts) -> Chat:
-    """The chat that `parts` stands for, with the fields' present texts in its messages."""
+    """Turn `parts` back into a chat, whose messages hold the texts that `parts` has now, which may have been
+    changed."""
     if not parts.frame:
         return Chat([{"role": role, "content": text} for role, text in zip(parts.roles, parts.texts, strict=True)])
     frame = Chat(**json.loads(parts.frame))
@@ -153,8 +154,7 @@ def _read_message(raw: object, place: str) -> Message:
 
 
 def _tool_calls(value: object, place: str) -> list[object]:
-    """The tool calls of a ShareGPT `function_call`, which holds one call or a list of them as JSON, in OpenAI's
-    form."""
+    """Convert the value of a ShareGPT `function_call` message, one call or a list as JSON, to OpenAI's `tool_calls`."""
     parsed = _parse_json(value)
     calls = parsed if _is_list(parsed) else [parsed]
     if not all(isinstance(call, Mapping) and "name" in call for call in calls):

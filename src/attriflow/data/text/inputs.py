@@ -45,9 +45,9 @@ def listed_inputs(inputs: object) -> list[GivenInput]:
 
 
 def read_input(value: object, place: str) -> Input:
-    """Check one input as a user writes it, and return it as a text or as `Parts`. Errors begin with `place`.
+    """Check one input as a user writes it, and return a string, or `Parts` for a chat, a pair or a mapping.
 
-    No prompt is consulted, so every key of a mapping becomes a field.
+    Every key of a mapping becomes a named text, whether or not the prompt uses it. Error messages begin with `place`.
     """
     if isinstance(value, Parts):
         return value

@@ -7,14 +7,17 @@ from typing import Literal
 from attriflow.data.text.words import Span
 
 TEXT = "text"
-"""The name of the one field that a plain string has."""
+"""The field name under which an input that is one plain string is kept, where named texts are expected."""
 PAIR = (TEXT, "text_pair")
 """The names of the two fields of a pair of texts."""
 
 
 @dataclass(frozen=True, order=True)
 class Parts:
-    """An input's texts, each under the name of its field. Whatever surrounds them in the prompt is the template."""
+    """A model input of named texts, called fields, such as a question and its context, or a chat's messages.
+
+    It does not include the prompt or chat template around the texts.
+    """
 
     kind: Literal["fields", "pair", "chat"]
     """How the texts reach the model: `fields` fill a prompt, a `pair` goes to the tokenizer as two texts, and a `chat`
@@ -27,8 +30,10 @@ class Parts:
     """For a chat that has more than roles and texts, such as tool calls, the chat without its texts, as JSON. Otherwise
     empty. `chats.py` reads and writes it."""
     items: tuple[tuple[Span, ...], ...] = field(default=(), compare=False)
-    """For each field, the spans of its passages within its text, if it was given as a list. Empty if no field was. The
-    model reads only the text."""
+    """For each field, the character spans of its passages, if the user gave the field as a list of passages.
+
+    The whole tuple is empty if no field was given as a list. The spans do not change what the model reads.
+    """
 
     @property
     def joined(self) -> str:
@@ -36,7 +41,8 @@ class Parts:
         return "\n".join(self.texts)
 
     def items_of(self, number: int) -> tuple[Span, ...]:
-        """The spans of the listed passages in the field with this index, or none if it was not given as a list."""
+        """The character spans of the passages in the field with the index `number`. Empty if it was not given as a
+        list."""
         return self.items[number] if self.items else ()
 
     def with_texts(self, texts: Iterable[str]) -> "Parts":

@@ -9,7 +9,7 @@ from attriflow.data.text.words import BLANK_LINE, Span, check_text, count_words,
 BETWEEN_PASSAGES = "\n\n"
 """The text with which a list of passages is joined."""
 _LONGEST_TOKEN = 3
-"""The most words that an item of a list of tokens may have, as "New York City" has."""
+"""A list is not taken for one text's tokens if an item has more words than this. "New York City" can be one token."""
 
 
 def are_tokens(items: Sequence[str]) -> bool:
@@ -19,9 +19,9 @@ def are_tokens(items: Sequence[str]) -> bool:
 
 
 def read_field(value: object, place: str) -> tuple[str, tuple[Span, ...]]:
-    """Check a field's value, and return its text and its passages' spans.
+    """Check one text of an input, given as a string or a list of passages, and return (text, the passages' spans).
 
-    A list of passages is joined with blank lines. A plain text has no spans.
+    A list of passages is joined with blank lines. A string has no spans.
     """
     if not isinstance(value, list | tuple | np.ndarray):  # A data frame read from Parquet holds arrays.
         return check_text(value, place), ()

@@ -88,9 +88,9 @@ def _latin_ends(text: str) -> Iterator[int]:
 
 
 def _sentencex_cuts_between(before: str, after: str) -> bool:
-    """Whether `sentencex` ends a sentence between the last word of `before` and the first word of `after`.
+    """Whether the library `sentencex` ends a sentence between the last word of `before` and the first word of `after`.
 
-    It is shown only those two words, since a quotation mark would stop it, and a wide space can crash it.
+    It is shown only those two words, since it never cuts within quotation marks, and a wide space can crash it.
     """
     last = re.sub(r"[!?]+", "!", before.split()[-1].rstrip("*_"))
     first = "".join(after.replace('"', " ").split()[:1])
@@ -98,7 +98,8 @@ def _sentencex_cuts_between(before: str, after: str) -> bool:
 
 
 def _other_ends(text: str) -> Iterator[int]:
-    """Yield the sentence ends that ICU finds after other scripts' marks, or after a Latin mark before unspaced text."""
+    """Yield the offsets of the sentence ends that ICU finds after non-Latin punctuation, such as the Chinese full stop,
+    or after Latin punctuation that is directly followed by a script without spaces."""
     start = 0  # ICU's own offsets count UTF-16 units.
     for piece in SentenceBreaker(text.replace(_BURMESE_COMMA, ","), "und"):
         sentence = piece.rstrip().rstrip(_OPENERS)  # ICU gives it the next sentence's opening quote.

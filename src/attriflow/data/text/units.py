@@ -1,4 +1,4 @@
-"""Cutting a text into the units that get scores, and finding each token's unit."""
+"""Cutting a text into units, the tokens, words, sentences or passages that get one attribution score each."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -16,8 +16,10 @@ ResponseUnit = Literal["token", "word", "sentence"]
 
 
 def cut_into_units(unit: Unit, text: str, tokens: Sequence[Span], items: Sequence[Span] = ()) -> list[Span]:
-    """The spans of a text's units. `tokens` are its tokens' spans, and `items` its passages' if it was given as a
-    list."""
+    """The character spans of a text's tokens, words, sentences or passages, as `unit` says.
+
+    `tokens` are the spans of the model's tokens. `items` are those of the passages, if the text was given as a list.
+    """
     if unit == "token":
         return _token_spans(text, tokens)
     if unit == "word":
@@ -28,15 +30,19 @@ def cut_into_units(unit: Unit, text: str, tokens: Sequence[Span], items: Sequenc
 
 
 def assign_tokens_to_units(tokens: Sequence[Span], units: Sequence[Span]) -> list[int]:
-    """For each token, the index of its unit. A token of bare whitespace joins the next unit, or else the last."""
+    """For each token, the index of the unit, such as the word or sentence, that it belongs to.
+
+    Both arguments are character spans. A token of only whitespace belongs to the next unit, or at the text's end to the
+    last one.
+    """
     ends = [end for _, end in units]
     return [min(bisect_right(ends, start), len(units) - 1) for start, _ in tokens]
 
 
 def _token_spans(text: str, tokens: Sequence[Span]) -> list[Span]:
-    """The tokens' spans without whitespace, with overlapping ones merged.
+    """The tokens' character spans without whitespace, with overlapping ones merged.
 
-    Tokens that hold the bytes of one character are one unit, since none of them can be shown or deleted alone.
+    Tokens that hold the bytes of one character share one span, since none of them can be shown or deleted alone.
     """
     spans: list[Span] = []
     for start, end in strip_spans(text, tokens):

@@ -38,8 +38,10 @@ STOP_WORDS = frozenset(
 
 
 def check_text(text: object, place: str) -> str:
-    """Return `text` if it is a valid Unicode string, not empty and not too long. Otherwise raise an error at
-    `place`."""
+    """Return `text` if it is a valid Unicode string, not blank and not too long.
+
+    Otherwise raise an error that begins with `place`, such as the text's file and line.
+    """
     if not isinstance(text, str):
         raise AttriflowError(f"{place}: expected a text, not {type(text).__name__}.")
     if not text.strip():
