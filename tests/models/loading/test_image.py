@@ -3,6 +3,7 @@ import pytest
 import tiny
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import attriflow
 from attriflow.data.readers.images import load_picture
@@ -56,3 +57,13 @@ def test_official_checkpoints_load_as_weights_only(tmp_path):
     torch.save({"state_dict": {}, "code": tmp_path}, tmp_path / "b.pth.tar")
     with pytest.raises(attriflow.AttriflowError, match="more than weights"):
         load_checkpoint(clf, tmp_path / "b.pth.tar")
+
+
+def test_a_new_head_is_no_excuse_for_a_backbone_that_lacks_weights(tmp_path):
+    folder = tiny.image_folder(tmp_path, "vit")
+    assert build_image_classifier(folder, "vit", labels=["a", "b"]).labels == ["a", "b"]
+    weights = load_file(folder / "model.safetensors")
+    del weights["vit.layernorm.weight"]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(attriflow.AttriflowError, match=r"no trained weights for vit\.layernorm"):
+        build_image_classifier(folder, "vit", labels=["a", "b"])

@@ -79,6 +79,7 @@ def from_scored_words(rankings: Rankings, records: Sequence[Record]) -> Referenc
         )
         grades = _word_grades(record.text or "", word_scores)
         reference_set.rationales[record.id] = _rationale(grades, grades > 0)
+        reference_set.counts["empty_rationales"] += not reference_set.rationales[record.id].marked
         reference_set.counts["invented_words"] += len(highest.keys() - set(text_words))
     return reference_set
 

@@ -52,7 +52,7 @@ def _read_label_table(folder: Path, settings: Dataset) -> Corpus:
         elif key.isdecimal() and name_key(row.text("name")) in label_keys and not settings.label_values:
             label = _named_class(row.text("name"), int(key), labels, row.place)
         else:
-            label = label_index(key, labels, settings.label_values, row.place)
+            label = label_index(row.cells[column], labels, settings.label_values, row.place)
         split = split_name(row.cells["split"], row.place) if "split" in row.cells else None
         group = row.text(group_column).strip() if group_column else None
         records.append((row.place, Record(name, label, image=folder / name, split=split, group=group)))

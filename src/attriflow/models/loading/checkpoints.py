@@ -23,7 +23,13 @@ import transformers
 from attriflow.errors import AttriflowError
 from attriflow.models.loading import adapters
 from attriflow.models.loading.hub import locate
-from attriflow.models.loading.pretrained import keep_first_layers, read_config, read_tokenizer, read_weights
+from attriflow.models.loading.pretrained import (
+    keep_first_layers,
+    outside_the_head,
+    read_config,
+    read_tokenizer,
+    read_weights,
+)
 from attriflow.models.running.devices import pick_device
 from attriflow.models.running.runtime import pick_dtype, quiet_transformers
 
@@ -141,9 +147,7 @@ class Checkpoint:
         )
         missing = [name for name in missing if unused not in name.split(".")]
         if is_trained_next and has_head:
-            missing = [
-                name for name in missing if name.startswith(f"{network.base_model_prefix}.") and ".pooler." not in name
-            ]
+            missing = outside_the_head(network, missing)
         with torch.inference_mode(False):
             if self.adapter:
                 missing = self._not_in_adapter(missing)

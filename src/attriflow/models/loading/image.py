@@ -20,6 +20,7 @@ from attriflow.models.loading.adapters import describe_head, is_adapter
 from attriflow.models.loading.arguments import check_loader_arguments
 from attriflow.models.loading.hub import BUILT_LOCALLY, locate
 from attriflow.models.loading.pretrained import (
+    outside_the_head,
     quantised_checkpoint_error,
     read_config,
     read_weights,
@@ -236,6 +237,8 @@ def _from_transformers(folder: Path, name: str, labels: Sequence[str] | None, tr
     )
     if missing and not labels:
         raise AttriflowError(f"'{name}' has no trained classification head. Use a classifier, or fine-tune it.")
+    if in_backbone := outside_the_head(model, missing):
+        raise AttriflowError(f"'{name}' has no trained weights for {in_backbone[0]}. Download or save the model again.")
     names = labels or [model.config.id2label[index] for index in range(model.config.num_labels)]
     return ImageClassifier(model, _processor_preprocessing(processor, model), names)
 

@@ -105,6 +105,13 @@ def read_weights(
     return network, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
+def outside_the_head(network: "PreTrainedModel", weight_names: list[str]) -> list[str]:
+    """Keep the names of the backbone's weights. Only the head and its pooler may start at random before training."""
+    return [
+        name for name in weight_names if name.startswith(f"{network.base_model_prefix}.") and ".pooler." not in name
+    ]
+
+
 def refuse_integer_weights(folder: Path, name: str) -> None:
     """Raise an error if the folder's safetensors files hold weights that are integers.
 
