@@ -1,1 +1,1 @@
-"""Descriptions of metrics and tasks, without the code that runs them. Every layer may import them, with no torch."""
+"""Descriptions of metrics and tasks, without the code that runs them. Any code may import them: they need no torch."""

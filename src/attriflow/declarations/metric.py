@@ -1,4 +1,4 @@
-"""The description of a metric: its name, direction, range and role. Metric families and methods declare these."""
+"""The description of a metric: its name, direction, range and role. The code that computes a metric declares one."""
 
 import math
 import re
@@ -12,14 +12,15 @@ Role = Literal["headline", "minor", "curve", "property", "check", "diagnostic"]
 _PLACEHOLDERS = {"k": r"\d+", "reference": "[^/]+", "kind": "[^/]+"}
 """For each placeholder that a metric's name may hold, the regular expression of what it stands for."""
 _MAIN_METRIC_PRIORITY = 1000
-"""The `lead` of the metric that a config chooses as its main metric. It is above that of every declared metric."""
+"""The priority (`Metric.lead`) given to the main metric that a config names. It is above every declared priority."""
 
 
 class Metric(Settings):
     """The description of one number that a study records for each example."""
 
     name: str
-    """The metric's name in the results. `{k}` stands for a number, and `{reference}` or `{kind}` for a name."""
+    """The metric's name in the results, such as `rbo/{reference}`. `{k}` stands for a number, and `{reference}` or
+    `{kind}` for a name, such as that of the annotation that scores are compared with."""
     label: str
     """The metric's name on a figure's axis, with the same placeholders as in `name`."""
     direction: Direction
@@ -40,18 +41,20 @@ class Metric(Settings):
     - `diagnostic`: it describes a method's own work.
     """
     lead: int = 0
-    """The metric's priority. Of a data set's headline metrics, the one with the highest is the report's main metric."""
+    """The metric's priority. Of a data set's metrics with the role `headline`, the one with the highest priority is the
+    main metric, by which the report ranks the methods."""
     k_label: str = ""
     """For a metric that is drawn as a curve over k, the label of the k axis."""
     bound: float = 0.0
-    """The threshold of a check. A method passes if the interval of its mean lies on the better side of the threshold.
+    """For a pass-or-fail metric (the role `check`), the threshold.
 
-    For a check with no better side, the interval must lie within this distance of zero.
+    A method passes if the confidence interval of its mean lies on the better side of the threshold. If neither side is
+    better, the interval must lie within this distance of zero.
     """
     skips_undefined: bool = False
     """Whether a method's mean leaves out the examples on which the metric is undefined, as some official code does.
 
-    Otherwise those examples get the random control's value.
+    Otherwise those examples get the value that random scores have on the metric.
     """
 
     @property
@@ -61,12 +64,15 @@ class Metric(Settings):
 
     @property
     def passing_rule(self) -> str:
-        """For a check, a sentence for the report that says when a method passes it."""
+        """For a pass-or-fail metric, a sentence for the report that says when a method passes."""
         passing_side = {"higher": "above {:g}", "lower": "below {:g}", "neither": "within {:g} of zero"}[self.direction]
         return f"A method passes if its interval lies {passing_side.format(self.bound)}."
 
     def outcome(self, low: float, high: float) -> Literal["passes", "fails", "unclear"]:
-        """Say whether a method passes this check, given that the interval of its mean runs from `low` to `high`."""
+        """Say whether a method passes this metric's `bound`, given its mean's confidence interval `low` to `high`.
+
+        The outcome is "unclear" if the interval lies partly on the passing side and partly not.
+        """
         least, most = {
             "higher": (self.bound, math.inf),
             "lower": (-math.inf, self.bound),
@@ -77,10 +83,10 @@ class Metric(Settings):
         return "fails" if high <= least or most <= low else "unclear"
 
     def match(self, name: str) -> dict[str, str] | None:
-        """Match a name from the results against this metric's, and return what each placeholder stands for.
+        """Return what each placeholder stands for in a `name` from the results, or `None` if it is another metric's.
 
-        The key `alias` holds the ending, such as "/strict", of a metric family that the config gave another name.
-        The result is `None` if the name is another metric's.
+        For `rbo/{reference}`, the name `rbo/gpt` gives {"reference": "gpt", "alias": ""}. `alias` is the ending, such
+        as "/strict", that names get if the config lists their group of metrics under a name of its own.
         """
         pattern = self.name.format(**{key: f"(?P<{key}>{value})" for key, value in _PLACEHOLDERS.items()})
         match = re.fullmatch(pattern.replace(".", r"\.") + "(?P<alias>/.+|)", name)
@@ -106,7 +112,7 @@ def find_declaration(name: str, metrics: Iterable[Metric]) -> Metric | None:
 
 
 def headlines(declared: Mapping[str, Metric]) -> list[str]:
-    """Return the names of the headline metrics, which get a figure each. The main metric comes first.
+    """Return the names of the metrics with the role `headline`, which get a figure each, highest priority first.
 
     A metric that was computed at several k counts only at the smallest, where chance does least well.
     """
@@ -122,13 +128,17 @@ def headlines(declared: Mapping[str, Metric]) -> list[str]:
 def matches_main_metric(name: str, lead: str) -> bool:
     """Whether a name from the results is the metric that the config's `evaluation.lead` asks for.
 
-    `auprc` also matches `auprc/human`, since each data set has its own name for its reference.
+    `auprc` also matches `auprc/human`, since each data set has its own name for the annotation that scores are compared
+    with.
     """
     return f"{name}/".startswith(f"{lead}/")
 
 
 def with_main_metric(declared: Mapping[str, Metric], lead: str | None) -> dict[str, Metric]:
-    """Return a copy of the declarations in which the metric that `evaluation.lead` names is the first headline."""
+    """Return a copy of `declared` in which the metric named `lead` has the role `headline` and the top priority.
+
+    Nothing changes if `lead` is `None`, or names a metric by which methods cannot be ranked.
+    """
     metrics = dict(declared)
     for name, metric in declared.items():
         if lead and matches_main_metric(name, lead) and metric.can_lead:
@@ -137,7 +147,10 @@ def with_main_metric(declared: Mapping[str, Metric], lead: str | None) -> dict[s
 
 
 def diagnostic(name: str, label: str, description: str, most: float | None = None) -> Metric:
-    """Declare a number about a method's own work. It lies between 0 and `most`, and lower is better."""
+    """Declare a number that describes a method's own work, such as its time or the error of its fit.
+
+    It lies between 0 and `most`, or has no upper bound if `most` is `None`. Lower is better.
+    """
     return Metric(
         name=name, label=label, direction="lower", range=(0, most), description=description, role="diagnostic"
     )
@@ -152,4 +165,4 @@ COMMON_DIAGNOSTICS = (
     diagnostic("completeness_error", "residual", "How far a complete method's scores miss the output."),
     RELATIVE_RESIDUAL,
 )
-"""The diagnostics that a study records itself, whatever the method: its time and, if it has one, its residual."""
+"""What a study records for any method: its time and, if its scores should sum to the output, how far they miss it."""

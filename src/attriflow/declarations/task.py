@@ -26,7 +26,10 @@ class TaskKind:
     has_probability: bool = True
     """Whether the model gives a probability to what is explained. A class has one, and a cosine has none."""
     fields: tuple[str, ...] = ()
-    """The names of the fields that every input of this task has, in order. It is empty if the names are free."""
+    """The names of the texts that make up each input, in order, such as ("question", "context").
+
+    It is empty if the user may choose the names.
+    """
 
     @property
     def module(self) -> str:

@@ -25,11 +25,14 @@ class Calibration(TypedDict):
     cosines: NotRequired[dict[int, float]]
     """For each layer, the mean cosine between the texts' hidden states and the state that is due to the prompt."""
     variants: NotRequired[dict[str, Options]]
-    """The options of each of the method's variants, by the variant's name."""
+    """The sets of options that calibration chooses among, by name, such as DMDIntel's "dmd_amplitude"."""
     chosen: NotRequired[str]
-    """The name of the variant that did best on the validation texts."""
+    """The name of the set of options, among `variants`, that did best on the validation texts."""
     validation_scores: NotRequired[dict[str, float]]
-    """How good each variant's explanations of the validation texts were. Higher is better."""
+    """For each named set of options in `variants`, how good its explanations of the validation texts were.
+
+    Higher is better.
+    """
 
 
 class ExplainsOne(Protocol):
@@ -39,11 +42,14 @@ class ExplainsOne(Protocol):
     def explain(
         self, clf: "Model", example: "Example", *, rng: "np.random.Generator", **options: object
     ) -> "Scores | np.ndarray":
-        """Return one score for each unit or pixel of the example. All random draws must come from `rng`."""
+        """Return one score for each pixel or unit of text (such as a word). All random draws must come from `rng`."""
 
     @overload
     def explain(self, clf: None, example: "Outline", *, rng: "np.random.Generator", **options: object) -> "np.ndarray":
-        """Return one score for each unit or pixel, in a method that needs no model and reads only the outline."""
+        """Return one score for each pixel or unit of text (such as a word), in a method that needs no model.
+
+        Its `example` holds only the scores' shape and the texts.
+        """
 
 
 class ExplainsBatch(Protocol):
@@ -54,20 +60,26 @@ class ExplainsBatch(Protocol):
     ) -> "Sequence[Scores | np.ndarray]":
         """Return the scores of each example, in order.
 
-        If a response is split, `examples` holds its parts too, right after the example of the whole response.
+        If a generated response is split into parts, such as sentences, an example for each follows that of the whole.
         """
 
 
 class Calibrates(Protocol):
-    """The further functions of a method that chooses settings on validation texts. Its entry sets `calibrated`."""
+    """The functions of a method that chooses options on validation texts. Its registry entry sets `calibrated`."""
 
     def calibrate(
         self, clf: "TextClassifier", texts: "Sequence[Input]", options: Options, quality: Quality | None
     ) -> Calibration:
-        """Choose some of the method's options on validation texts. With `quality`, also choose its best variant."""
+        """Choose some of the method's options, such as its layer, on validation texts.
+
+        Given `quality`, which rates sets of options, also choose the best of the sets that the method offers.
+        """
 
     def recalibrate(self, stored: Mapping[str, object], changes: Options) -> Options:
-        """Return a variant's `changes` to the options, plus any that follow from them and the `stored` calibration."""
+        """Return `changes` to the method's options, plus any that follow from them and the `stored` calibration.
+
+        For example, a changed `threshold` implies another `layer`.
+        """
 
 
 class MethodModule(ExplainsOne, ExplainsBatch, Calibrates, Protocol):

@@ -29,16 +29,19 @@ Model = TextModel | ImageClassifier
 
 @dataclass(frozen=True)
 class ScoredUnits:
-    """Which pieces of a text input get scores: the kind of unit, and the fields."""
+    """Which pieces of a text input get scores: their size, such as words, and the fields, such as "question"."""
 
     unit: Unit = "word"
     """The piece of text that gets one score: a token, a word, a sentence or a passage."""
     fields: Collection[str] | None = None
-    """The fields whose units get scores; all by default. The other fields stay fixed, as the prompt's words do."""
+    """The names of the input's texts that get scores, such as "question"; all by default.
+
+    The other texts stay fixed, as the prompt's words do.
+    """
 
 
 class Example(ABC):
-    """One input of a model, with the output that is explained. A task without classes has only the target 0."""
+    """One input of a model, with the output that is explained. If the task has no classes, `target` is 0."""
 
     response: str | None = None
     """The text of the response or the extracted answer, if the model gives one."""
@@ -56,23 +59,30 @@ class Example(ABC):
         self.logits: np.ndarray | None = None
         """What the model's `forward` gives for this input, or `None` until the first forward pass fills it in."""
         self.settled_class: int | None = None
-        """The predicted class, if a study has stored it. Near a tie, another batch or precision could change it."""
+        """The predicted class that a study stored earlier, or `None`. If set, it overrides the logits' argmax.
+
+        Near a tie, another batch or precision could otherwise change the prediction.
+        """
         self.cache: dict[Hashable, np.ndarray] = {}
-        """Intermediate results that a method's variants, and a response's parts, share."""
+        """Intermediate results, such as hidden states, for reuse under other options and by a response's parts."""
         self.parts: list[Example] = []
-        """One example for each part of a split response. They share this input, and their outputs add up to its own."""
+        """If a generated response is split into sentences, words or tokens, one example for each of them.
+
+        They share this example's input, and their explained outputs add up to this example's.
+        """
 
     def one_for_each_field(self) -> list["Example"]:
-        """Return examples of this input that each score one field, if the fields must be explained one at a time.
+        """Return copies of this example that each score one of its texts (*fields*), or for most tasks an empty list.
 
-        They must where an input with all fields blank is a misleading baseline. For most tasks the list is empty.
+        A task returns copies if emptying all its texts at once is a misleading baseline, as for the cosine of two
+        texts.
         """
         return []
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
-        """The shape of the scores: (units,) or (height, width)."""
+        """The shape of the scores: (len(words),) for a text, or (height, width) for a picture."""
 
     @property
     @abstractmethod
@@ -146,9 +156,10 @@ class Example(ABC):
 
 
 class TextExample(Example):
-    """A text input with the class that is explained. Its `words` are its units, which may also be tokens or sentences.
+    """A text input with the class that is explained. Its `words` are the *units*, the pieces that get a score each.
 
-    A task without classes derives its own example from this class, and overrides `label` and `measure`.
+    A unit may also be a token, a sentence or a passage. A task without classes derives its own example from this class,
+    and overrides `label` and `measure`.
     """
 
     clf: TextModel
@@ -177,21 +188,21 @@ class TextExample(Example):
         self.text = parts.joined
         """The text that the model reads, without its prompt. Several fields are joined by line breaks."""
         self.spans = self._units.spans
-        """Each unit's start and end, in characters of the part of its field that the model reads."""
+        """The start and end of each of `words`, in characters of its own text (field) after that was cut to fit."""
         self.word_of_token = self._units.unit_of_token
-        """For each token of the units, the index of the unit that it belongs to."""
+        """For each token that gets a score, the index in `words` of the word, sentence or passage that it is in."""
         self.fields = [parts.names[field] for field in self._units.fields]
-        """The name of the field that each unit belongs to."""
+        """For each of `words`, the name of the input's text that it is in, such as "question" or "context"."""
         self.words = [
             parts.texts[field][start:end] for field, (start, end) in zip(self._units.fields, self.spans, strict=True)
         ]
-        """The text of each unit."""
+        """The pieces of text that get one score each: words, or else tokens, sentences or passages."""
         self.fixed = {
             name: text for name, text in zip(parts.names, parts.texts, strict=True) if name not in self.fields
         }
-        """The text of each field that gets no scores, by the field's name."""
+        """The input's texts that get no scores, by name, such as {"question": "Who won?"}."""
         self.whole_texts = clf.prompter.parts_of(source).texts
-        """The text of each field as it was given, before it was cut to fit the model."""
+        """Each of the input's texts, such as a question and its context, before it was cut to fit the model."""
         self._check_tokens()
 
     def _check_tokens(self) -> None:
@@ -230,7 +241,7 @@ class TextExample(Example):
 
     @property
     def spans_as_given(self) -> list[Span]:
-        """Each unit's start and end in its field's whole text, as the user gave it.
+        """The start and end of each of `words`, in characters of its own text (field) as the user gave it.
 
         They differ from `spans` only where the model reads a window from the middle of a long context.
         """
@@ -239,7 +250,7 @@ class TextExample(Example):
 
     @property
     def input(self) -> Input:
-        """The input that the model reads, with no unit removed, in the same form as the results of `keeping`."""
+        """The input that the model reads, after any cut to fit it. It is a string if a string was given."""
         return self._input_with_texts(self.encoded.parts.texts)
 
     def _input_with_texts(self, texts: Sequence[str]) -> Input:
@@ -259,12 +270,12 @@ class TextExample(Example):
 
     @property
     def token_positions(self) -> np.ndarray:
-        """The positions of the units' tokens among all tokens of the model's input, which include the prompt's."""
+        """The positions of the tokens that get scores, among all tokens of the model's input including the prompt's."""
         return self._units.positions
 
     @property
     def computed_positions(self) -> np.ndarray:
-        """The positions of the units' tokens, counted from the end of the prompt's prefix that all inputs share.
+        """The positions of the tokens that get scores, counted from the end of the prefix that all prompts share.
 
         The model runs that prefix only once, so the tensors of a forward pass leave its tokens out.
         """
@@ -272,13 +283,13 @@ class TextExample(Example):
 
     @property
     def embeddings(self) -> Tensor:
-        """The embeddings of the units' tokens, without those of the prompt: (1, tokens, width)."""
+        """The embeddings of the tokens that get scores, without those of the prompt: (1, tokens, width)."""
         return self.clf.embed([self.encoded])[:, self.computed_positions]
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        """Return the explained output (n,) for other embeddings of the units' tokens (n, tokens, width).
+        """Return the explained output (n,) when the tokens that get scores have these embeddings (n, tokens, width).
 
-        The embeddings of the prompt, and of the fields that get no scores, stay as they are.
+        The embeddings of all other tokens, such as the prompt's, stay as they are.
         """
         original = self.clf.embed([self.encoded]).expand(len(embeddings), -1, -1)
         positions = torch.from_numpy(self.computed_positions).to(original.device)
@@ -290,7 +301,7 @@ class TextExample(Example):
         return look_inside(self.clf, self.encoded, self.token_positions, self._explained_output)
 
     def pool(self, token_scores: Tensor | np.ndarray | Sequence[float], *, signed: bool = True) -> np.ndarray:
-        """Turn one score for each token into one for each unit: their sum if `signed`, and otherwise their maximum."""
+        """Turn tokens' scores into one for each of `words`: its tokens' sum if `signed`, or else their maximum."""
         values = as_array(token_scores).reshape(-1)
         if len(values) != len(self.word_of_token):
             raise AttriflowError(
@@ -305,9 +316,9 @@ class TextExample(Example):
         return pooled
 
     def keeping(self, positions: Iterable[int], replacement: str | None = None) -> Input:
-        """Return the input with only the units at these positions. An input that was a string stays a string.
+        """Return the input with only these entries of `words` left. An input that was a string stays a string.
 
-        The other units are deleted, or each is replaced by `replacement` if that is given.
+        The other entries are deleted, or each is replaced by `replacement` if that is given.
         """
         kept = list(positions)
         texts = list(self.encoded.parts.texts)
@@ -319,7 +330,10 @@ class TextExample(Example):
         return self._input_with_texts(texts)
 
     def arranged(self, positions: Sequence[int]) -> Input:
-        """Return an input that has the units at these positions, in this order. Each unit stays in its field."""
+        """Return an input made of the entries of `words` at these positions, in this order.
+
+        If the input has several texts, such as a question and a context, each entry stays in its own.
+        """
         texts = list(self.encoded.parts.texts)
         for field in set(self._units.fields):
             words = [self.words[position] for position in positions if self._units.fields[position] == field]

@@ -35,9 +35,12 @@ class Scores:
     """What a method returns for one example, if it has more to say than a bare array of scores."""
 
     values: np.ndarray
-    """The scores: (units,) for a text, or (height, width) for a picture."""
+    """The scores: one for each of a text's `example.words`, or (height, width) for a picture."""
     rest: float | None = None
-    """The part of the explained output that belongs to no unit. Only methods that add up to the output set it."""
+    """The part of the explained output that no score holds, such as the prompt's share.
+
+    It is `None` unless the method's scores and this number are meant to add up to the output.
+    """
     details: dict[str, Any] = field(default_factory=dict)
     """Further results for the explanation's `details`, such as the layer that the method read."""
     diagnostics: Diagnostics = field(default_factory=dict)
@@ -49,16 +52,19 @@ class Scores:
 
 @dataclass
 class Outline:
-    """The part of an example that a control reads. A study can build it without loading the model."""
+    """An example without its model: the scores' shape and the texts. A study can build it without loading the model.
+
+    That is all that most controls (trivial methods, such as random scores) read.
+    """
 
     shape: tuple[int, ...]
-    """The shape of the scores: (units,) or (height, width)."""
+    """The shape of the scores: (len(words),) for a text, or (height, width) for a picture."""
     words: list[str]
-    """The text of each unit."""
+    """The pieces of text that get one score each: words, or else tokens, sentences or passages."""
     fields: list[str]
-    """The name of the field that each unit belongs to."""
+    """For each of `words`, the name of the input's text that it is in, such as "question" or "context"."""
     fixed: dict[str, str]
-    """The text of each field that gets no scores, by the field's name."""
+    """The input's texts that get no scores, by name, such as {"question": "Who won?"}."""
     response: str | None
     """The text of the response or the extracted answer, if the model gives one."""
 
@@ -80,27 +86,36 @@ class Explanation:
     method: str
     """The name of the method that gave the scores."""
     signed: bool
-    """Whether a negative score counts against the explained output. Unsigned scores only say how much a unit counts."""
+    """Whether a negative score counts against the explained output. Unsigned scores only say how much a word counts."""
     words: list[str] | None
-    """The text of each unit, be it a token, a word, a sentence or a passage. A picture has `None`."""
+    """The pieces of text that get one score each: words, or else tokens, sentences or passages.
+
+    A picture has `None`.
+    """
     spans: list[tuple[int, int]] | None
-    """Each unit's start and end, in characters of its field's text. A picture has `None`."""
+    """The start and end of each of `words`, in characters of the input text that it is in. A picture has `None`."""
     scores: np.ndarray
-    """One score for each unit of a text. For a picture, a map of the model's input, of shape (height, width)."""
+    """For a text, one score for each of `words`. For a picture, a map (height, width) of the model's input."""
     target: int
     """The index of the class that is explained. It is 0 for a model without classes."""
     output: float
     """The number that the scores explain, such as a class's margin, a logit, or a sum over a response's tokens."""
     rest: float | None = None
-    """The part of `output` that belongs to no unit. Only methods that add up to the output set it."""
+    """The part of `output` that no score holds, such as the prompt's share or a baseline's output.
+
+    It is `None` unless the method's scores and this number are meant to add up to `output`.
+    """
     residual: float | None = None
-    """`output - scores.sum() - rest`, which is zero for an exact method. It is `None` where `rest` is."""
+    """`output - scores.sum() - rest`, which is zero for an exact method. It is `None` if `rest` is `None`."""
     details: dict[str, Any] = field(default_factory=dict)
     """Further results by name, which depend on the method and the task. They include the `diagnostics`."""
     fields: list[str] | None = None
-    """The name of the field that each unit belongs to, such as "question". A picture has `None`."""
+    """For each of `words`, the name of the input's text that it is in, such as "question". A picture has `None`."""
     response: str | None = None
-    """The whole response, or the extracted answer. `details["span"]` is the part of it that is explained."""
+    """The whole generated response or extracted answer, or `None` for other tasks.
+
+    `details["span"]` is the part of it that is explained.
+    """
     target_label: str = field(default="", repr=False)
     """What is explained, in words: the class's label, the explained part of a response, an answer, or "cosine"."""
     picture: np.ndarray | None = field(default=None, repr=False)
@@ -110,9 +125,9 @@ class Explanation:
     parts: list["Explanation"] = field(default_factory=list, repr=False)
     """One explanation for each sentence, word or token of the response, if `explain` was given `split`."""
     field_texts: list[FieldText] = field(default_factory=list, repr=False)
-    """The whole text of each of the input's fields, with or without scores, in the order in which the model reads them.
+    """Each of the input's texts in full, such as a question and its context, in the order that the model reads them.
 
-    The list is empty in an explanation that was read back from a study's files.
+    Texts without scores are included. The list is empty for a picture, and after reading back from a study's files.
     """
 
     def top(self, count: int = 3) -> list[tuple[str, float]]:

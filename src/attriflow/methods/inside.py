@@ -26,7 +26,7 @@ class Inside:
     """
 
     tokens: Tensor
-    """The positions of the units' tokens among the T tokens, in the order that `example.pool` takes."""
+    """The positions among all T tokens of those that get scores, in the order in which `example.pool` expects them."""
     _output: Tensor
     _attention: list[Tensor]
     _hidden: list[Tensor]
@@ -66,7 +66,8 @@ class Inside:
 def look_inside(clf: TextModel, encoded: Encoded, tokens: np.ndarray, explained: Callable[[Tensor], Tensor]) -> Inside:
     """Run the model once on an input, and collect its attention maps and hidden states.
 
-    `tokens` are the positions of the units' tokens, and `explained` turns the model's logits into the explained output.
+    `tokens` are the positions of the tokens that get scores, and `explained` turns the model's logits into the
+    explained output.
     """
     if clf.model.config.is_encoder_decoder:
         raise UnsupportedError(

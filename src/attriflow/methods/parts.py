@@ -1,4 +1,7 @@
-"""Sharing one forward pass among a response's parts, for methods that are linear in the output."""
+"""Sharing one forward pass among the parts of a generated response, such as its sentences, that are explained apart.
+
+It is for methods whose scores are linear in the explained output.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,7 @@ from attriflow.methods.examples import Example
 
 
 def without_parts(examples: Sequence[Example]) -> list[Example]:
-    """Drop the examples that are parts of a split response. Only the others need a forward pass."""
+    """Drop the examples that are in another's `parts`, such as a response's sentences. They share its forward pass."""
     parts = {part for example in examples for part in example.parts}
     return [example for example in examples if example not in parts]
 
@@ -16,7 +19,8 @@ def without_parts(examples: Sequence[Example]) -> list[Example]:
 def part_weights(batch: Sequence[Example], targets: Sequence[int], count: int) -> np.ndarray:
     """Return the weight of each of the model's `count` logits in each part's explained output: (parts, rows, count).
 
-    An example that is not split counts as one part. A row with fewer parts than the others is padded with zeros.
+    A part is a sentence, word or token of a response that is split. An example that is not split counts as one part. A
+    row with fewer parts than the others is padded with zeros.
     """
     weights = np.zeros((max(len(example.parts) or 1 for example in batch), len(batch), count))
     for row, (example, target) in enumerate(zip(batch, targets, strict=True)):

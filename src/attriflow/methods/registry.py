@@ -29,27 +29,33 @@ class Method(Entry):
     fits: str = "any model"
     """The models that the method can explain, in words, as `attriflow list` shows them."""
     needs_model: bool = True
-    """Whether the method needs the loaded model. If not, it reads only an `Outline`, and a cluster gives it no GPU."""
+    """Whether the method needs the loaded model. If not, it gets just the texts and the scores' shape, and no GPU."""
     is_control: bool = False
     """Whether the method is a control: one that never runs the model, and that the other methods must beat."""
     needs_structure: bool = False
-    """Whether the method is a control that a study runs only where an input has several fields or a response."""
+    """Whether this is a control (a trivial method to beat) that a study runs only on certain inputs.
+
+    Those are inputs with several texts, such as a question and a context, or with a response.
+    """
     needs_classes: str | None = None
     """For a method that can explain only classifiers, the reason why, as the end of an error message."""
     needs_response: bool = False
     """Whether the method can explain only a generated text."""
     starts_from_blank: bool = False
-    """Whether the method's scores compare the input with a blank one, from which all scored units are gone."""
+    """Whether the method's scores are relative to an input without any of the scored words, as LIME's and IG's are.
+
+    For a task such as the similarity of two texts, such a method explains one text at a time.
+    """
     is_batched: bool = False
     """Whether the method's module defines `explain_batch`, for several examples at once, in place of `explain`."""
     shared_settings: tuple[str, ...] = ()
-    """The names of the method's options that a study's `evaluation` sets for all methods alike."""
+    """The names of the options, such as `baseline`, whose defaults come from the study's `evaluation` section."""
     if_not_converged: str | None = None
-    """The advice to a user whose residual is large, for a method whose residual shrinks with more work."""
+    """For an iterative method, the advice that is shown if its scores add up to something far from the output."""
     calibrated: bool = False
     """Whether a study chooses some of the method's options on validation texts. See `contracts.Calibrates`."""
     chosen_options: tuple[str, ...] = ()
-    """The options for which calibration picks the best values, unless the config sets one of these options."""
+    """The options that a study chooses on validation texts. If the config sets any of them, none is chosen."""
     diagnostics: tuple[Metric, ...] = ()
     """The declarations of the numbers that the method gives about its own fit."""
     report: str | None = None
@@ -80,8 +86,8 @@ class OnePass(Settings):
 
 class Omenn(OnePass):
     product: Literal["symmetric", "gate"] = "symmetric"
-    """How a product of two signals, as in SwiGLU, is attributed. `symmetric` gives half to each factor. `gate` holds
-    the activated factor fixed."""
+    """How a product of two input-dependent factors, as in SwiGLU, is attributed. `symmetric` gives half to each factor.
+    `gate` holds the factor that comes from an activation function fixed."""
     precision: Literal["full", "model"] = "full"
     """`full` explains a half-precision model in float32. `model` keeps the model's own precision, with a warning."""
 
@@ -115,18 +121,19 @@ class Smoothed(Omenn):
 
 class States(Settings):
     layer: NonNegativeInt | None = None
-    """The layer whose states are read, counted from 0. By default calibration chooses it."""
+    """The layer whose hidden states are read, counted from 0. By default DMDIntel's rule chooses it, on a study's
+    validation texts or else on fixed sentences. See `threshold`."""
     layer_offset: int = 0
-    """A number that is added to the chosen layer. The result stays within the model's depth."""
+    """A number that is added to the index of the chosen layer. The sum is clipped to the model's layers."""
     threshold: float = 0.25
-    """Calibration considers only the layers whose states have a mean cosine with the instruction bias below this. See
-    `debias`."""
+    """When the layer is chosen automatically, only layers with a cosine below this qualify. That is the mean cosine
+    between a text's hidden states and the state at the token before the text."""
     debias: bool = True
     """Subtract the instruction bias from each token's state. That bias is the state at the token before the text, and
     stands for the prompt's effect."""
     bias: Literal["before_text", "empty_prompt"] = "before_text"
-    """Only for `rerun`, which sets `empty_prompt` for a run that was stored before this option existed. Such a run took
-    the last state of the prompt without a text as the instruction bias."""
+    """Which hidden state `debias` subtracts. Leave it at `before_text`. `rerun` sets `empty_prompt`, the last state of
+    the prompt without a text, to repeat a run that was stored before this option existed."""
     precision: Literal["full", "model"] = "full"
     """`full` computes a half-precision model's states in float32. `model` keeps the model's own precision."""
     modes: PositiveInt = 5
@@ -162,7 +169,8 @@ class Slalom(Budget):
 
 class Baseline(Settings):
     baseline: Literal["zero", "mean"] = "zero"
-    """Where the path starts: at zeros, or at the mean embedding (for images, the picture's mean colour)."""
+    """The input at which the gradients' path starts: zeros, or the mean embedding (for images, the picture's mean
+    colour)."""
 
 
 class IntegratedGradients(Baseline):
@@ -202,7 +210,7 @@ class Attention(Settings):
 
 class ContextCite(Settings):
     masks: int = Field(default=64, ge=2)
-    """The number of random subsets of the units to fit on. Each costs one forward pass."""
+    """The number of random subsets of the words, or sentences or passages, to fit on. Each costs one forward pass."""
     alpha: float = Field(default=0.01, gt=0)
     """The penalty of the Lasso regression whose weights are the scores."""
 

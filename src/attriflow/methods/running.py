@@ -50,7 +50,7 @@ def run_method(method: Method, examples: Sequence[Example], options: Options, se
 
 
 def _share_logits(examples: Sequence[Example]) -> None:
-    """Compute the logits that are still missing, and give each response's parts the logits of the whole."""
+    """Compute the missing logits. The parts of a split response, such as its sentences, get those of the whole."""
     ensure_logits(examples)
     for example in examples:
         for part in example.parts:
@@ -66,7 +66,7 @@ def sampling_key(example: Example) -> str:
 
 
 def blank_explanation(example: Example) -> Explanation:
-    """Return an explanation whose scores are all zero, for what it says about the example: units, target and output."""
+    """Return an explanation whose scores are all zero. It serves to hold the example's words, target and output."""
     return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
 
 
@@ -93,7 +93,7 @@ def _explain_one(method: Method, example: Example, options: Options, seed: int) 
 
 
 def _explain_field_by_field(method: Method, sides: list[Example], options: Options, seed: int) -> Scores:
-    """Explain each field while the others stay in place, and join the scores.
+    """Explain each of an input's texts (*fields*) while the others stay in place, and concatenate the scores.
 
     Each of the `sides` is the same input with scores for one field only. A field's details go under its name.
     """
@@ -115,7 +115,10 @@ def _explain_field_by_field(method: Method, sides: list[Example], options: Optio
 
 
 def _mean_diagnostics(scores: list[Scores]) -> Diagnostics:
-    """Average each diagnostic over the scores in which it is defined."""
+    """Average each named number in these results' `diagnostics`, skipping `None`.
+
+    If all are `None`, so is the mean.
+    """
     values: dict[str, list[float]] = {}
     for side in scores:
         for name, value in side.diagnostics.items():
@@ -183,7 +186,7 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
 
 
 def _field_texts(example: TextExample) -> list[FieldText]:
-    """Each field's whole text, with the characters at which the part that the model read starts and ends."""
+    """Each of the input's texts in full, with the character offsets of the stretch that fitted into the model."""
     parts = example.encoded.parts
     field_texts = []
     for name, whole_text, read_text in zip(parts.names, example.whole_texts, parts.texts, strict=True):

@@ -1,4 +1,4 @@
-"""Timing a method for a study's `seconds`, leaving out the diagnostics and other work that attriflow adds to it."""
+"""Timing a method for a study's metric `seconds`, without attriflow's own additions, such as checks of a fit."""
 
 import time
 from collections.abc import Iterator

@@ -1,1 +1,4 @@
-"""The established attribution methods and the controls, one file each, with a few files of code that they share."""
+"""The established attribution methods, and the trivial *controls* that they must beat, such as random scores.
+
+Each has one file. A few more files hold code that they share.
+"""

@@ -18,9 +18,12 @@ from itertools import pairwise
 import numpy as np
 
 Slopes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""A function from n positions on the path to the output (n,) and each unit's share of the output's slope (n, ...)."""
+"""A function from n positions on the path to the output (n,) and each word's or pixel's share of its slope (n, ...)."""
 _NODE_COUNT = 3
-"""The Gauss-Legendre nodes in an interval. An odd number has one in the middle, whose output serves when halving."""
+"""The number of Gauss-Legendre nodes in an interval.
+
+It is odd, so that the output at the midpoint is already known when the interval is halved.
+"""
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(_NODE_COUNT)
 
 
@@ -34,7 +37,7 @@ class PathPoint:
 
 @dataclass(frozen=True)
 class _Interval:
-    """A stretch of the path, with each unit's integral over it in `scores`."""
+    """A stretch of the path from baseline to input, with each word's or pixel's integrated gradient over it."""
 
     start: PathPoint
     middle: PathPoint
@@ -51,11 +54,11 @@ class Integral:
     """The result of integrating along the whole path."""
 
     scores: np.ndarray
-    """Each unit's or pixel's integral over the path."""
+    """Each word's or pixel's integrated gradient over the whole path."""
     gradients: int
     """How many gradients were computed for the integral."""
     residual: float
-    """The sum of the intervals' absolute residuals, in which errors cannot cancel."""
+    """How far each interval's integral misses the output's change there, as a sum of absolute values."""
 
 
 def first_edges(gradients: int) -> np.ndarray:
@@ -64,7 +67,10 @@ def first_edges(gradients: int) -> np.ndarray:
 
 
 def integrate(slopes: Slopes, edges: Sequence[PathPoint], limit: float, budget: int) -> Integral:
-    """Halve intervals until their residuals add up to at most `limit`, or the `budget` of gradients is spent."""
+    """Integrate along the path, starting from the intervals between `edges` and halving the least accurate ones.
+
+    It stops once the intervals' absolute errors add up to at most `limit`, or `budget` gradients allow no more halving.
+    """
     intervals = _integrate_intervals(slopes, list(pairwise(edges)))
     gradients = _NODE_COUNT * len(intervals)
     while True:

@@ -24,9 +24,10 @@ def layers_from(start_layer: int, layers: Tensor) -> Tensor:
 
 
 def readout_scores(relevance: Tensor, inside: Inside, example: TextExample) -> np.ndarray:
-    """Turn a (tokens, tokens) matrix into a text's scores.
+    """Turn a (tokens, tokens) matrix, such as attention rollout's, into one score for each of `example.words`.
 
-    A token's score is its mean over the rows at which the output is read, and a unit's is the sum over its tokens.
+    A token's score is the mean of its column over the rows from which the output is read, such as the class token's. A
+    word's score is the sum over its tokens.
     """
     return example.pool(relevance[inside.readout].mean(0)[inside.tokens])
 

@@ -9,7 +9,7 @@ The authors try 0.1, 0.25 and 100 for convolutions, and 0, 0.01, 0.05, 0.1 and 1
 - The gammas. The example draws a map for each of the 15 pairs, and leaves the choice to the eye. We take the middle
   value of each list, and tuned nothing. The authors advise tuning them for each model, which a sweep can do.
 - Attention's projections take no gamma. In torchvision's ViT they do not run as modules, so the example passes them by.
-  We find them by the flow of the signal. The same weights thus give the same map in torchvision, timm and transformers.
+  We find them in autograd's graph. The same weights thus give the same map in torchvision, timm and transformers.
 - A CNN keeps the recipe for text, because the authors give none for it. With ReLUs and no gates, that equals gradient x
   input, so use `lrp` there. `details["recipe"]` says which recipe ran.
 """

@@ -1,4 +1,4 @@
-"""ContextCite (Cohen-Wang et al. 2024): a sparse linear model of the log-odds when random units are deleted.
+"""ContextCite (Cohen-Wang et al. 2024): a sparse linear model of the log-odds when random pieces of text are deleted.
 
 Read against `MadryLab/context-cite`: `solver.py`, `utils.py`. The Lasso and the log-odds are theirs. Our masks are
 drawn anew for each input, and our Lasso may take more iterations.

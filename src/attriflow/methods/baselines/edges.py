@@ -1,4 +1,4 @@
-"""The edge control: the strength of the picture's edges. It reads the model's input, and never runs the model."""
+"""The edge control, a trivial method to beat: the strength of the picture's edges, found without running the model."""
 
 import numpy as np
 from scipy.ndimage import gaussian_gradient_magnitude
@@ -11,7 +11,7 @@ _SMOOTHING = 1.5 / 224
 On photos, this detector is harder to beat in patch deletion than Sobel's, Canny's and Laplace's are.
 """
 _LEAST_SMOOTHING = 0.5
-"""The least standard deviation of the Gaussian, in pixels. A narrower one would not reach a pixel's neighbours."""
+"""The lower limit on the Gaussian's standard deviation, in pixels. A narrower one would miss a pixel's neighbours."""
 
 
 def explain(clf: object, example: ImageExample, *, rng: object) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Erasure (Yin and Neubig 2022): the fall in p(token) - p(foil) when a unit's attention mask is 0.
+"""Erasure (Yin and Neubig 2022): the fall in p(token) - p(foil) when the attention mask hides a word's tokens.
 
-The other tokens keep their positions. For a response of several tokens we add up the falls, which is our own choice.
+The foil, if there is one, is the token that the generated one is contrasted with. The other tokens keep their
+positions. For a response of several tokens we add up the falls, which is our own choice.
 """
 
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """FullGrad (Srinivas and Fleuret 2019): the sum of rescaled maps of gradient x input and each layer's gradient x bias.
 
-Read against `idiap/fullgrad-saliency`: `fullgrad.py`. Their upsampling aligns the corners, and ours the cells' centres.
-They add 1e-6 to each layer's range.
+Read against `idiap/fullgrad-saliency`: `fullgrad.py`. Their upsampling aligns the corners, and ours does not
+(`align_corners=False`). They add 1e-6 to each layer's range.
 """
 
 from typing import cast

@@ -1,7 +1,7 @@
 """GIM (Edin et al., arXiv 2505.17630): a modified gradient, times each token's embedding minus that of a space.
 
-With s = softmax(z / 2), softmax passes g_z = s * (g - sum g * s). Where a space is no token, as in BERT, e_space is the
-embedding of padding, or else of the unknown token. We apply every rule to every model. As we read their package, it
+With s = softmax(z / 2), softmax passes g_z = s * (g - sum g * s). Where a space is no token, as in BERT, we subtract
+the embedding of padding, or else of the unknown token. We apply every rule to every model. As we read their package, it
 does so only on TransformerLens. On a transformers model, its temperature does not reach fused attention, its factors
 for queries, keys and values do not reach eager attention, and a model's own RMSNorm class is not held fixed. We also
 halve the product of an expert and its router's weight, which they leave whole.

@@ -1,4 +1,4 @@
-"""The L1 norm of the gradient at each token's embedding (Yin and Neubig 2022). A unit gets its tokens' maximum."""
+"""The L1 norm of the gradient at each token's embedding (Yin and Neubig 2022). A word gets its tokens' maximum."""
 
 from collections.abc import Sequence
 from functools import partial

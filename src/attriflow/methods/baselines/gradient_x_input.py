@@ -1,4 +1,4 @@
-"""Gradient times input. It runs in batches, so that its time compares with the one-pass methods'."""
+"""Gradient times input. It runs in batches, as OMENN and AttnLRP do, so that their times can be compared."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,9 +30,9 @@ def _picture_scores(clf: ImageClassifier, batch: list[ImageExample]) -> list[np.
 
 
 def _text_scores(clf: TextModel, batch: list[TextExample]) -> list[dict[Example, np.ndarray]]:
-    """For each row of the batch, return the scores of its example and of that example's parts.
+    """For each example of the batch, return a dict from that example, and from each of its `parts`, to the scores.
 
-    A gradient is linear, so the scores of a split response are the sum of its parts' scores.
+    The parts are the sentences, words or tokens of a split response. A gradient is linear, so the whole gets their sum.
     """
     encoded = [example.encoded for example in batch]
     embeddings = clf.embed(encoded)

@@ -30,7 +30,7 @@ def baseline_for(example: TextExample | ImageExample, inputs: Tensor, baseline: 
 
 
 def pooled(example: TextExample | ImageExample, attribution: Tensor) -> np.ndarray:
-    """Sum an attribution in the shape of `differentiable_input` to one score for each unit or pixel."""
+    """Sum an attribution of the embeddings or pixels (1, ...) to a score for each of `example.words` or each pixel."""
     values = as_array(attribution)[0]
     return example.pool(values.sum(-1)) if isinstance(example, TextExample) else values.sum(0)
 
@@ -38,8 +38,9 @@ def pooled(example: TextExample | ImageExample, attribution: Tensor) -> np.ndarr
 def part_gradients(batch: Sequence[Example], forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterator[Tensor]:
     """Yield the explained output's gradient with respect to `inputs`, once for each part of the examples' responses.
 
-    The first gradient is for each row's first part, the next for its second, and so on. An example that is not split
-    has one part. One forward pass serves all the gradients, and fills in the examples' `logits`.
+    A part is a sentence, word or token of a response that is split. The first gradient is for each row's first part,
+    the next for its second, and so on. An example that is not split has one part. One forward pass serves all the
+    gradients, and fills in the examples' `logits`.
     """
     x = inputs.to(torch.promote_types(inputs.dtype, torch.float32), copy=True).requires_grad_()
     logits = forward(x.to(batch[0].clf.dtype))

@@ -1,4 +1,7 @@
-"""Integrated gradients (Sundararajan et al. 2017). Steps are added until it converges; Captum runs fixed steps."""
+"""Integrated gradients (Sundararajan et al. 2017). By default, steps are added until the integral converges.
+
+If the option `steps` is set without `tolerance`, Captum computes it with exactly that many steps.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ from attriflow.methods.timing import untimed
 _STEPS_A_BATCH = 32
 _FIRST_STEPS = 20
 _TOLERANCE = 0.05
-"""The default `tolerance`. Sundararajan et al. advise adding steps until the scores are within 5% of the change."""
+"""The default `tolerance`. Sundararajan et al. advise that the scores sum to within 5% of the output's change."""
 
 
 def explain(
@@ -77,7 +80,7 @@ class _Path:
             return np.concatenate([as_array(self._forward(points)) for points in self._batches(positions)])
 
     def slopes(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The explained output at each position (n,), and each unit's share of its slope along the path (n, ...)."""
+        """The explained output at each position (n,), and each word's or pixel's share of its slope there (n, ...)."""
         outputs, shares = [], []
         for points in self._batches(positions):
             output = self._forward(points.requires_grad_())

@@ -26,7 +26,7 @@ Pairs = dict[tuple[int, ...], float]
 A pair's key lists the words of whichever of the two subsets holds the text's first word.
 """
 _LEAST_QUERIES_A_WORD = 8
-"""The least budget, in queries for each word, at which subsets are paired with their complements.
+"""Subsets are paired with their complements if the budget allows this many queries for each word, or all subsets.
 
 A pair gives one equation for two queries, so on a tighter budget Captum's unpaired draws give the steadier fit.
 """
@@ -60,10 +60,10 @@ def fit(query: Query, words: int, budget: int, rng: np.random.Generator) -> np.n
 
 
 def _chosen_pairs(words: int, count: int, rng: np.random.Generator) -> Pairs:
-    """Choose `count` pairs of a subset and its complement, with their weights.
+    """Choose up to `count` pairs of a subset of the words and its complement, with their weights in the regression.
 
-    From the smallest subsets on, all pairs of one size are taken, as long as that size's share of the Shapley kernel
-    would pay for so many. The pairs of the remaining sizes are drawn at random.
+    Each subset size is allotted pairs in proportion to its Shapley kernel weight. From the smallest size on, all pairs
+    of a size are taken as long as its allotment covers them. The pairs of the remaining sizes are drawn at random.
     """
     kernel = {size: (1 if 2 * size == words else 2) / (size * (words - size)) for size in range(1, words // 2 + 1)}
     pairs: Pairs = {}

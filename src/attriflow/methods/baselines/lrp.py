@@ -36,7 +36,10 @@ _NO_RULE = {
 
 
 class _ResidualSums(Observer):
-    """Sends each sum of two branches through Zennit's Sum layer, or both would get the whole relevance."""
+    """Sends each sum of two branches through Zennit's `Sum` layer, which splits the relevance between them.
+
+    Otherwise each branch would get all of it.
+    """
 
     def __init__(self) -> None:
         self.rules: list[Norm] = []

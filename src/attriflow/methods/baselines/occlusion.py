@@ -1,4 +1,4 @@
-"""Occlusion: each unit's score is the fall in the explained output when that unit alone is deleted."""
+"""Occlusion: each word's (or sentence's, or token's) score is the fall in the output when it alone is deleted."""
 
 import numpy as np
 

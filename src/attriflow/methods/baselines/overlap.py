@@ -1,4 +1,7 @@
-"""The overlap control: how many of a unit's words, stop words aside, recur in the other fields or in the response."""
+"""The overlap control, a trivial method to beat: it scores a word, or a sentence, by how many of its words recur.
+
+They must recur in the response or in another of the input's texts, such as the question. Stop words do not count.
+"""
 
 import numpy as np
 

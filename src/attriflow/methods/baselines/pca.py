@@ -31,7 +31,8 @@ def explain_batch(
 def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
     """Score each token by the size of its step in the hidden states, along the first `count` principal directions.
 
-    If the states do not vary enough to have a direction, the score is the step's norm.
+    A token's step is its hidden state minus the previous token's. If the states do not vary enough to have a direction,
+    the score is the step's norm.
     """
     states, steps = trajectory.states, trajectory.steps
     _, singular, directions = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)

@@ -1,4 +1,4 @@
-"""The position control: earlier units get higher scores, since answers tend to come early in a text."""
+"""The position control, a trivial method to beat: earlier words score higher, since answers tend to come early."""
 
 import numpy as np
 

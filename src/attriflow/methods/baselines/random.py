@@ -1,4 +1,4 @@
-"""The random control: each unit or pixel gets a score drawn uniformly between 0 and 1."""
+"""The random control, a trivial method to beat: each word or pixel gets a score drawn uniformly between 0 and 1."""
 
 import numpy as np
 

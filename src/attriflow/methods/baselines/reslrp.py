@@ -3,7 +3,7 @@
 At y = a + b: g_a = g * y * w_a / (w_a a + w_b b), with w_a = 1 + gamma * [a y > 0].
 
 We found no code, so the factor y is our reading. So is what counts as a residual sum: an addition, by `+` or `add`
-without `alpha`, of two signals that have passed different numbers of layers.
+without `alpha`, of two input-dependent tensors that have passed different numbers of layers.
 """
 
 from collections.abc import Sequence

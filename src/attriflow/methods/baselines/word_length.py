@@ -1,4 +1,4 @@
-"""The word-length control: each unit's score is its number of characters, since long words tend to matter."""
+"""The word-length control, a trivial method to beat: each word's score is its length, as long words tend to matter."""
 
 import numpy as np
 

@@ -16,7 +16,7 @@ from scipy.linalg import lstsq, solve_triangular
 
 _MOST_STEPS = 100
 _SETTLED = 1e-12
-"""A root counts as found once its step is below this share of its size."""
+"""A polynomial's root counts as found once an iteration changes it by less than this share of its size."""
 
 
 def companion_fit(snapshots: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

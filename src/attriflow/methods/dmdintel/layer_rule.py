@@ -36,12 +36,15 @@ def choose_layer(cosines: dict[int, float], threshold: float) -> int:
 
 
 def stored_cosines(calibration: Mapping[str, object]) -> dict[int, float]:
-    """Each layer's cosine, from a calibration.json, whose keys are text."""
+    """Each layer's cosine by the layer's number, from the contents of a calibration.json, whose keys are strings."""
     return {int(layer): cosine for layer, cosine in cast(dict[str, float], calibration["cosines"]).items()}
 
 
 def recalibrate(stored: Mapping[str, object], changes: Options) -> Options:
-    """A variant's changes to the options. If it sets a threshold but no layer, that threshold's layer is added."""
+    """Return `changes` to the options. If they set `threshold` but not `layer`, add the layer that it implies.
+
+    That layer is chosen from the cosines in the `stored` calibration.
+    """
     if "threshold" not in changes or "layer" in changes:
         return changes
     return changes | {"layer": choose_layer(stored_cosines(stored), changes["threshold"])}

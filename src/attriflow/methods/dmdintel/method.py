@@ -62,7 +62,7 @@ def _score(
     """One text's scores along its `count` strongest modes, and the fit that those modes come from.
 
     A text that is too short for its delay gets plain DMD. If that fails too, there is no fit, and each token's score is
-    the norm of its step.
+    the norm of the change in the hidden state at that token.
     """
     requested_delay = delay if isinstance(delay, int) else auto_delay(len(trajectory.states))
     details: dict[str, object] = {"layer": trajectory.layer, "ranking": ranking}
@@ -86,7 +86,10 @@ def _score(
 
 
 def _fit(trajectory: Trajectory, delay: int, mode_kind: str) -> Modes | None:
-    """Fit modes of this kind. The paper's are exact for plain DMD, and projected for higher-order DMD."""
+    """Fit DMD with exact or projected modes, as `mode_kind` says. None if the states are too few, or all zero.
+
+    The kind "published" follows the paper: exact for plain DMD (`delay` 1), and projected for higher-order DMD.
+    """
     exact = mode_kind == "exact" or (mode_kind == "published" and delay == 1)
     return fit_modes(trajectory.states, delay, exact)
 
@@ -104,7 +107,10 @@ def _blas() -> ThreadpoolController:
 
 
 def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options, quality: Quality | None) -> Calibration:
-    """Choose the layer on validation texts. Given a `quality`, which rates sets of options, also choose the variant."""
+    """Choose the layer on validation texts, unless the options name one.
+
+    Given `quality`, which rates sets of options, also choose the best `delay` and `ranking` among `VARIANTS`.
+    """
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
     result: Calibration = {"options": {"layer": layer}, "cosines": cosines, "variants": VARIANTS}

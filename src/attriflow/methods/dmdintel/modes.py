@@ -121,9 +121,9 @@ def _pydmd_fit(snapshots: np.ndarray, rank: int, exact: bool) -> tuple[np.ndarra
 
 
 def project_steps(steps: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Each token's score: the size of its step (tokens, width) along each direction (width, count), summed.
+    """Each token's score: the sum of the absolute projections of its step onto the directions (width, count).
 
-    The directions are scaled to unit length first.
+    A step is a token's hidden state minus the previous token's: (tokens, width). The directions are normalised first.
     """
     norms = np.linalg.norm(directions, axis=0)
     return np.abs(steps @ (directions[:, norms > 0] / norms[norms > 0]).conj()).sum(axis=1)

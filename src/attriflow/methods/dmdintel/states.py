@@ -57,7 +57,7 @@ class Trajectory:
     """One text's hidden states in one layer, token after token."""
 
     states: np.ndarray
-    """The states h_t, shaped (tokens, width). Under `debias`, the instruction bias is subtracted from them."""
+    """The states h_t, shaped (tokens, width). Under `debias`, the state at the token before the text is subtracted."""
     steps: np.ndarray
     """The steps h_t - h_(t-1) of the tokens that get a score, shaped (scored tokens, width)."""
     layer: int
@@ -103,7 +103,8 @@ def read_layers(
 ) -> tuple[dict[int, np.ndarray], np.ndarray | None]:
     """Run a batch, and return the states (batch, computed tokens, width) of each of these layers, and the logits.
 
-    Without `with_logits`, the pass stops after the last of the layers, and the logits are None.
+    The computed tokens are those after the prefix that all prompts share. Without `with_logits`, the pass stops after
+    the last of the layers, and the logits are None.
     """
     projections = down_projections(clf)
     by_layer: dict[int, np.ndarray] = {}
@@ -155,7 +156,10 @@ def _empty_prompt_states(clf: TextClassifier, precision: str) -> dict[int, np.nd
 
 
 def layer_cosines(clf: TextClassifier, texts: Sequence[Input], bias: str, precision: str) -> dict[int, float]:
-    """For each layer from the middle one on, the mean cosine between the texts' states and the instruction bias."""
+    """For each layer from the middle one on, the mean cosine between the texts' hidden states and the prompt's.
+
+    The prompt's state is the one that `instruction_bias` gives: by default, that of the token before the text.
+    """
     key = ("cosines", bias, precision, *texts)
     if key not in clf.calibrations:
         depth = len(down_projections(clf))
@@ -184,7 +188,10 @@ measured on `CALIBRATION_SENTENCES`, and those cosines."""
 
 
 def _calibration_cosines(clf: TextClassifier, bias: str, precision: str) -> dict[int, float]:
-    """Each layer's cosine on `CALIBRATION_SENTENCES`. The cosines are kept, as they cost more than a short call."""
+    """The `layer_cosines` of `CALIBRATION_SENTENCES`, by which a layer is chosen.
+
+    They are cached while the model is unchanged, since they cost more than explaining a short text.
+    """
     sentences = [clf.prompter.filled(sentence) for sentence in CALIBRATION_SENTENCES]
     if (fingerprint := _fingerprint(clf, precision)) is None:
         return layer_cosines(clf, sentences, bias, precision)
@@ -227,9 +234,10 @@ def trajectories(
     bias: str = "before_text",
     precision: str = "full",
 ) -> list[Trajectory]:
-    """Each example's states and steps in one layer, which is chosen on fixed sentences if `layer` is None.
+    """Each example's hidden states in one layer, and their changes from token to token.
 
-    The states are cached in the example, so that a method's variants share one forward pass.
+    If `layer` is None, it is chosen on fixed sentences. The states are cached in the example, so that calls with other
+    DMD options need no further forward pass.
     """
     depth = len(down_projections(clf))
     if layer is None:

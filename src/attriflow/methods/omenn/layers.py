@@ -3,9 +3,10 @@
 The idea is that of Libra FullGrad+ (Mehri et al., arXiv 2411.16760); keeping it exact is ours.
 
 A *block* is a member of a module list or sequence with several layers, or in a plain stack one with a convolution. Its
-input x is a *cut* if the whole signal passes through it. There, x times its gradient plus the later constants' share
-sums to the output, and so does the mean over cuts. The class token's share, and what has no position, go to `rest`.
-`details["cuts"]` counts the cuts. With no cut but the input, as in BART, the result is OMENN's, with a warning.
+input x is a *cut* if every path from the model's input to its output passes through it. There, x times its gradient
+plus the later constants' share sums to the output, and so does the mean over cuts. The class token's share, and what
+has no position, go to `rest`. `details["cuts"]` counts the cuts. With no cut but the input, as in BART, the result is
+OMENN's, with a warning.
 """
 
 import warnings

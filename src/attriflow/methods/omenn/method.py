@@ -12,7 +12,10 @@ from attriflow.methods.onepass.rule_sets import OMENN
 def explain_batch(
     clf: Model, examples: Sequence[Example], batch_size: int | None, *, product: str, precision: str, recompute: bool
 ) -> list[Scores]:
-    """OMENN's scores: the weight part plus the bias part of each unit or pixel. `details` holds the two apart."""
+    """OMENN's score for each word or pixel: input x modified gradient, plus what the model's biases contribute there.
+
+    `details` holds the two terms as "weight" and "bias".
+    """
     pooled = one_pass(
         clf, examples, batch_size, replace(OMENN, product=product), precision=precision, recompute=recompute
     )
@@ -20,7 +23,7 @@ def explain_batch(
 
 
 def _scores(parts: PooledParts, is_image: bool) -> Scores:
-    """The scores from an example's two parts. In a picture, what has no position is spread over all the pixels."""
+    """Add the input's and the biases' contributions. In a picture, `parts.rest` is spread evenly over all pixels."""
     bias, rest = parts.bias, parts.rest
     if is_image:
         bias = bias + rest / bias.size

@@ -1,4 +1,7 @@
-"""OMENN's weight part alone: the input times its gradient under OMENN's rules. The bias part goes to `rest`."""
+"""The method `omenn_weight`: only the input times its gradient under OMENN's rules.
+
+What the model's biases contribute is left out of the scores, and added to the explanation's `rest`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,12 +1,12 @@
-"""What the engine does at a model's blocks: mark cuts between them, and run them again to save memory.
+"""Hooks on a model's blocks, to decompose the output at each block's input, or to save memory.
 
-A *block* is a member of a module list or sequence. Its input is a *cut* if the whole signal passes through it, which
-autograd's graph shows, so no architecture needs code of its own. At each cut, x * g plus the constants that enter later
-sums to the output.
+A *block* is a member of a `ModuleList` or `Sequential`. Its input x is a *cut* if every path from the model's input to
+its output passes through x. Autograd's graph shows that, so no architecture needs code of its own. At each cut, x times
+its gradient, plus the contributions of the biases that enter later, sums to the output.
 
 Under the option `recompute`, only each block's input is kept, and the block runs again when the backward pass reaches
-it. That costs one more forward pass, and the texts no longer share their prefix's pass. A model whose blocks change
-their own input is refused, and so is one with its own gradient checkpointing on.
+it. That costs one more forward pass, and the start of the prompt is no longer run just once for all texts. A model
+whose blocks change their own input is refused, and so is one with its own gradient checkpointing on.
 """
 
 import warnings
@@ -25,7 +25,7 @@ from attriflow.methods.onepass.trace import is_signal, map_tensors, mark, note_o
 from attriflow.models.running.runtime import hooked, replaced
 
 RulesContext = Callable[[], AbstractContextManager[object]]
-"""A function that makes a context in which the engine's rules apply."""
+"""A function that returns a context in which torch operations get the attribution method's modified gradients."""
 _NOT_REPEATABLE = (
     "A block of this model changes its own input or state, so it cannot run twice. Leave the option 'recompute' out."
 )
@@ -43,9 +43,10 @@ def block_input(tensor: Tensor) -> Tensor:
 
 @rule("block_input")
 def possible_cut(call: Call) -> Tensor:
-    """Return a block's input unchanged, and have the backward pass record x * g there if it turns out to be a cut.
+    """Return a block's input x unchanged, and have the backward pass record x times its gradient.
 
-    Summing x * g over blocks is Libra FullGrad+'s idea (Mehri et al., arXiv 2411.16760). Keeping it exact is ours.
+    That counts only if x proves to be a *cut*: a tensor on every path from the model's input to its output. Summing
+    over blocks is Libra FullGrad+'s idea (Mehri et al., arXiv 2411.16760). Keeping it exact is ours.
     """
     x, note = call.input, note_of(call.input)
     if note is None or not is_signal(x) or call.trace.is_cut(x):
@@ -55,7 +56,7 @@ def possible_cut(call: Call) -> Tensor:
 
 @contextmanager
 def marking_blocks(model: nn.Module) -> Iterator[None]:
-    """Within this context, the input of each of the model's blocks is offered to the engine as a cut."""
+    """Within this context, each block's input passes through `block_input`, so the output can be decomposed there."""
 
     def mark_input(module: nn.Module, args: tuple[object, ...]) -> tuple[object, ...]:
         return (block_input(args[0]), *args[1:]) if args and isinstance(args[0], Tensor) else args
@@ -65,9 +66,9 @@ def marking_blocks(model: nn.Module) -> Iterator[None]:
 
 
 def blocks(model: nn.Module) -> set[nn.Module]:
-    """A model's blocks: the members of its module lists and sequences that hold several layers.
+    """A model's blocks: each member of a `ModuleList` or `Sequential` that contains several layers with weights.
 
-    Failing those, as in VGG's plain stack, the blocks are the members that hold one convolution.
+    If there are fewer than two, as in VGG, the members with a single convolution are taken, if there are two or more.
     """
     containers = [module for module in model.modules() if isinstance(module, nn.ModuleList | nn.Sequential)]
     members = {member for container in containers for member in container}
@@ -100,7 +101,10 @@ def recomputing_blocks(model: nn.Module, rules: RulesContext) -> Iterator[None]:
 
 
 def _checkpointed(forward: Callable[..., object], rules: RulesContext, /, *args: object, **kwargs: object) -> object:
-    """Run a block's `forward` under torch's gradient checkpointing, so that the rules also apply to its later runs."""
+    """Run a block's `forward` under torch's gradient checkpointing.
+
+    Its reruns in the backward pass happen within the context `rules()`, so that they get the same modified gradients.
+    """
     # The first run may add to the lists and dicts that it is given, so each later one gets them as they are now.
     arguments = map_tensors(lambda tensor: tensor, (args, kwargs))
     versions = [tensor._version for tensor in tensors_in(arguments)]

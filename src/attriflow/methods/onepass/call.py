@@ -1,4 +1,4 @@
-"""One intercepted torch call, and the table of rules."""
+"""`Call`, an intercepted torch operation, and `RULES`, the functions that give operations modified gradients."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
@@ -67,15 +67,18 @@ class Call:
         return self.func(*map_tensors(change, self.args), **map_tensors(change, self.kwargs))
 
     def offset(self) -> Tensor | None:
-        """The constant term of an affine operation: its result when its signals are zero. None if that is all zero."""
+        """The constant term b of an affine operation: its result when the input-dependent arguments are zero.
+
+        Arguments that are held fixed keep their values. The result is None if b is all zero.
+        """
         value = self.run_mapped(lambda t: torch.zeros_like(t) if is_signal(t) else t.clone())
         return value if value.any() else None
 
     def frozen(self, role: Role, cells: Tensor | None = None, cause: str | None = None) -> Tensor:
-        """Run the operation on detached arguments, so that no gradient passes, and give the result this role.
+        """Run the operation on detached arguments, so that no gradient passes, and tag the result with `role`.
 
-        The result gets `cells` if they fit its shape. `cause` is the operation to name in an error, by default this
-        one.
+        The result is also tagged with `cells` (the input region behind each entry), if they fit its shape. `cause` is
+        the operation that an error names if the result reaches the model's output. By default it is this operation.
         """
         result = self.run_mapped(Tensor.detach)
         for tensor in tensors_in(result):
@@ -85,13 +88,19 @@ class Call:
         return result
 
     def frozen_like(self, source: Tensor, cells: Tensor | None) -> Tensor:
-        """Run the operation as `frozen` does, and give the result the role and the cause of the argument `source`."""
+        """Run the operation on detached arguments, and tag the result with the `Role` of the argument `source`.
+
+        An error about the result then blames the same operation as one about `source` would.
+        """
         note = note_of(source)
         assert note is not None
         return self.frozen(note.role, cells, note.cause)
 
     def merged_cells(self, argument: Tensor, axes: Iterable[int]) -> Tensor | None:
-        """The cells of an argument, if it has any, joined along the axes that the operation sums over."""
+        """An argument's cells (the input region behind each entry), merged to bounding boxes along `axes`.
+
+        `axes` are those that the operation sums over. The result is None if the argument's regions are not known.
+        """
         cells = cells_of(argument)
         return None if cells is None else self.trace.grid.merge(cells, axes)
 
@@ -104,13 +113,19 @@ Rule = Callable[[Call], Tensor | tuple[Tensor, ...]]
 """A function that runs a call. Its result has the model's own value, but passes the gradient that the rule defines."""
 R = TypeVar("R", bound=Rule)
 RULES: dict[str, Rule] = {}
-"""The rule of each torch operation, by the operation's name."""
+"""For each torch operation's name, the function that runs the operation with its modified gradient."""
 MULTIPLIES: set[str] = set()
-"""The names of the operations that multiply or divide. Only in these may a frozen gate meet a signal."""
+"""The names of the operations that multiply or divide.
+
+Only these may combine a tensor that is held fixed, such as attention's weights, with one that passes a gradient.
+"""
 
 
 def rule(names: str, *, multiplies: bool = False) -> Callable[[R], R]:
-    """A decorator that makes a function the rule of some torch operations, whose `names` are separated by spaces."""
+    """A decorator that registers a function in `RULES`, to run in place of some torch operations.
+
+    `names` lists the operations, separated by spaces. `multiplies` also adds them to `MULTIPLIES`.
+    """
 
     def register(function: R) -> R:
         RULES.update(dict.fromkeys(names.split(), function))

@@ -1,7 +1,8 @@
-"""Which part of the input each activation stands for, so that biases land in the right place.
+"""Which tokens or pixels each activation stands for, so that a bias's contribution is credited to them.
 
-A *cell* is a row of the batch and a box of the input: pixels, or a range of tokens. Every tensor that depends on the
-input carries its cells as packed integers, with size 1 along the axes (channels, heads) where they do not vary.
+A *cell* is one integer that encodes a row of the batch and a box of the input: a rectangle of pixels, or a range of
+tokens. A tensor that depends on the input carries its *cells*, if they are known: an integer tensor with a cell for
+each entry. That has size 1 along the axes (channels, heads) where the cells do not vary.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -14,22 +15,32 @@ from torch import Tensor
 T = TypeVar("T")
 Index = Tensor | int
 Box = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
-"""Cells, unpacked: the row of the batch, and the box's top, bottom, left and right. Bottom and right are exclusive."""
+"""Regions of the model's input, as five tensors: the row of the batch, and the top, bottom, left and right edge.
+
+Bottom and right are exclusive.
+"""
 NOWHERE = -1
-"""The cell of a constant, such as a class token, before it takes its neighbours' row."""
+"""The stand-in for a cell (a region of the input) where an entry comes from a constant, such as a class token.
+
+`Grid.place_constants` replaces it by a real region.
+"""
 
 
 class Grid:
-    """The positions of a batch's input, and the arithmetic on their cells. A text is a column of tokens, 1 wide."""
+    """The size of a batch's input, with the arithmetic on *cells*: regions of that input, each coded as one integer.
+
+    A cell names a row of the batch and a box of its pixels or tokens. A text counts as a picture of tokens x 1.
+    """
 
     def __init__(self, rows: int, height: int, width: int, device: torch.device) -> None:
         self.rows, self.height, self.width, self.device = rows, height, width, device
         self._cache: dict[Hashable, tuple[object, Sequence[Tensor]]] = {}
 
     def cached(self, operation: Hashable, sources: Sequence[Tensor], compute: Callable[[], T]) -> T:
-        """The result of `compute`, which runs only once for each operation and each list of source cells.
+        """Return the result of `compute`, which runs only once for each `operation` and each list of `sources`.
 
-        Each block of a model applies the same operations to the same cells, so only the first block pays.
+        The sources are tensors of cells (codes for regions of the input), compared by identity. Each block of a model
+        applies the same operations to the same cells, so only the first block pays.
         """
         key = (operation, *map(id, sources))
         if key not in self._cache:
@@ -37,7 +48,7 @@ class Grid:
         return cast(T, self._cache[key][0])
 
     def pack(self, row: Tensor, top: Index, bottom: Index, left: Index, right: Index) -> Tensor:
-        """Encode each row of the batch and box of the input as one integer, which is the cell."""
+        """Encode a row of the batch and a box of its pixels or tokens as one integer, a *cell*, elementwise."""
         y, x = self.height + 1, self.width + 1
         return (((row * y + top) * y + bottom) * x + left) * x + right
 
@@ -46,7 +57,10 @@ class Grid:
         return cells // (y * y * x * x), cells // (y * x * x) % y, cells // (x * x) % y, cells // x % x, cells % x
 
     def input_cells(self, ndim: int, axes: Sequence[int]) -> Tensor:
-        """The cells of the input itself: one for each token or pixel. `axes` are those of its tokens, or of y and x."""
+        """The cells (codes for regions of the input) of the input itself, in which each token or pixel is a region.
+
+        `axes` are the input's axis of tokens, or its axes of height and width.
+        """
 
         def along(axis: int | None, count: int) -> Tensor:
             return torch.arange(count, device=self.device).reshape([-1 if d == axis else 1 for d in range(ndim)])
@@ -56,7 +70,7 @@ class Grid:
         return self.pack(along(0, self.rows), y, y + 1, x, x + 1)
 
     def merge(self, cells: Tensor, axes: Iterable[int]) -> Tensor:
-        """The smallest boxes around the cells along `axes`."""
+        """Reduce cells (codes for regions of the input) along `axes` to their bounding box. Those axes get size 1."""
         varying = [axis for axis in axes if cells.shape[axis] > 1]
         if not varying:
             return cells
@@ -66,7 +80,10 @@ class Grid:
         return self.pack(*(reduce(part, varying, True).long() for reduce, part in zip(reducers, parts, strict=True)))
 
     def resample(self, cells: Tensor, shape: Sequence[int]) -> Tensor:
-        """Cells after a convolution, pooling or resize, which divides each trailing axis evenly."""
+        """The cells (the input region behind each entry) of a convolution's, pooling's or resize's result of `shape`.
+
+        Each spatial axis is divided evenly among the result's positions, whatever the kernel's size.
+        """
         for axis in range(2, cells.ndim):
             old, new = cells.shape[axis], shape[axis]
             if old not in (1, new):
@@ -77,7 +94,10 @@ class Grid:
         return cells
 
     def place_constants(self, cells: Tensor) -> Tensor:
-        """Give each constant's cell, which is `NOWHERE`, its neighbours' row and the whole input as its box."""
+        """In these cells (codes for regions of the input), replace each `NOWHERE`, which marks a constant entry.
+
+        Its new region is the whole input of the batch row that the neighbouring entries belong to.
+        """
         if not (cells == NOWHERE).any():
             return cells
         rows = self.unpack(cells)[0]
@@ -86,7 +106,10 @@ class Grid:
         return torch.where(cells == NOWHERE, self.pack(rows.clamp(min=0), 0, self.height, 0, self.width), cells)
 
     def spread(self, cells: Tensor, amounts: Tensor) -> Tensor:
-        """A map (rows, height, width) in which each amount is spread evenly over the box of its cell."""
+        """Return a map (rows, height, width) in which each amount is spread evenly over its region of the input.
+
+        `cells` holds the code of each amount's region, as `pack` gives it.
+        """
         row, top, bottom, left, right = self.unpack(cells)
         density = amounts / ((bottom - top) * (right - left))
         corners = amounts.new_zeros(self.rows, self.height + 1, self.width + 1)
@@ -96,12 +119,12 @@ class Grid:
 
 
 def aligned(cells: Tensor, ndim: int) -> Tensor:
-    """Add leading axes of size 1, as broadcasting does, until the cells have `ndim` axes."""
+    """Add leading axes of size 1 to a tensor, as broadcasting does, until it has `ndim` axes."""
     return cells if cells.ndim == ndim else cells[(None,) * (ndim - cells.ndim)]
 
 
 def compact(cells: Tensor) -> Tensor:
-    """Shrink to size 1 each axis along which the cells do not vary."""
+    """Shrink to size 1 each axis along which a tensor's entries are all equal. The result broadcasts to the tensor."""
     for axis in reversed(range(cells.ndim)):
         if cells.shape[axis] > 1:
             first = cells.narrow(axis, 0, 1)
@@ -111,7 +134,10 @@ def compact(cells: Tensor) -> Tensor:
 
 
 def reshaped(cells: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
-    """Cells after a reshape. Only the groups of axes along which they vary are written out."""
+    """The cells (the input region behind each entry) of a tensor after its reshape from the shape `old` to `new`.
+
+    Axes along which the regions do not vary keep size 1.
+    """
     if not prod(old):
         return cells.new_zeros([1] * len(new))
     expanded: list[int] = []
@@ -129,13 +155,19 @@ def reshaped(cells: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
 
 
 def moved(cells: Tensor, shape: Sequence[int], move: Callable[[Tensor], Tensor | Sequence[Tensor]]) -> list[Tensor]:
-    """The cells of each result of `move`, an operation that only rearranges the entries of a tensor of this shape."""
+    """The cells (the input region behind each entry) of each tensor that `move` returns.
+
+    `move` only picks or rearranges the entries of a tensor of this `shape`, as indexing and `split` do.
+    """
     result = move(cells.expand(tuple(shape)))
     return [compact(result)] if isinstance(result, Tensor) else [compact(part) for part in result]
 
 
 def joined(parts: Sequence[Tensor], lengths: Sequence[int], axis: int) -> Tensor:
-    """The cells after a concatenation along `axis`, from each part's cells and its length on that axis."""
+    """The cells (the input region behind each entry) of a concatenation of tensors along `axis`.
+
+    `parts` holds each tensor's cells, which may have size 1 on that axis. `lengths` holds the tensors' sizes on it.
+    """
     if all(part.shape[axis] == 1 and torch.equal(part, parts[0]) for part in parts):
         return parts[0]
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]

@@ -1,4 +1,4 @@
-"""The torch function mode that intercepts each operation of a forward pass, and sends it to its rule."""
+"""The `TorchFunctionMode` that intercepts each operation of a forward pass, to give it a modified gradient."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -56,7 +56,7 @@ _EVAL_REMEDY = "Call model.eval() first."
 
 @dataclass(frozen=True, slots=True)
 class _Spelling:
-    """What the name of a torch function says about it."""
+    """A torch function's name, parsed into the operation's plain name and whether the function works in place."""
 
     name: str
     """The name that the function's rule is registered under, such as `add` for `add_` and `__iadd__`."""
@@ -80,7 +80,7 @@ def no_rule_error(cause: str, trace: Trace) -> UnsupportedError:
 
 
 class RuleDispatch(TorchFunctionMode):
-    """While this mode is active, each torch operation runs through its rule, under the trace's rule set.
+    """While this mode is active, each torch operation gets the modified gradient that `trace.rules` prescribes.
 
     With a `dtype`, all that depends on the input is computed in that precision, whatever the weights' own is.
     """
@@ -88,7 +88,10 @@ class RuleDispatch(TorchFunctionMode):
     def __init__(self, trace: Trace, dtype: torch.dtype | None) -> None:
         self.trace, self.dtype = trace, dtype
         self.counters: list[tuple[Tensor, Tensor]] = []
-        """The counters that the model has advanced, each with its value before. An error sets them back."""
+        """The counters that the model has incremented, such as batch norm's `num_batches_tracked`.
+
+        Each comes with its earlier value, which is restored if the pass fails.
+        """
 
     def __exit__(
         self, error_type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -138,7 +141,10 @@ class RuleDispatch(TorchFunctionMode):
         return None if name == "setitem" else result
 
     def _apply(self, call: Call) -> object:
-        """Run an operation that depends on the input by its rule. Without a rule, the result is frozen."""
+        """Run an operation on input-dependent tensors through its function in `RULES`, which modifies its gradient.
+
+        If it has none, the result is detached and tagged, so that an error is raised if it reaches the model's output.
+        """
         dependent = call.dependent
         if self.dtype:
             if call.name in _CASTS and note_of(call.input):
@@ -260,7 +266,10 @@ def _refuse_training_mode(call: Call) -> None:
 
 
 def refuse_frozen_output(output: Tensor, trace: Trace) -> None:
-    """Raise an error if the model's output is frozen. The error names the operation that froze it."""
+    """Raise an error if the model's output is detached from its input, as after an operation without a gradient rule.
+
+    The error names the operation that detached it.
+    """
     for tensor in tensors_in(output):
         if (note := note_of(tensor)) and note.role >= Role.FROZEN_GATE:
             raise no_rule_error(note.cause, trace)

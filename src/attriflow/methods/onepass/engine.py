@@ -1,14 +1,16 @@
-"""One forward and one backward pass that split a network's output into weight and bias parts.
+"""One forward and one backward pass that split a network's output into what its input and its constants contribute.
+
+The input's *weight part* is the input times a modified gradient. In the *bias part*, each constant contributes its
+value times the gradient where it enters: biases, norm shifts, position embeddings and the class token.
 
 A torch function mode sees each operation, so the model is left unchanged, and only one layer has code of its own. That
 is transformers' delta attention, which is taken as one operation, so that no score depends on where its chunks of 64
-tokens end. One forward and one backward pass give the weights. Each constant contributes its value times the gradient
-where it enters: biases, norm shifts, position embeddings and the class token.
+tokens end.
 
-The residual is checked on every example. The tolerance, times max(1, |output|), is 1e-3 in float32 and 1e-6 in float64.
-A miss in float32 is redone in float64, and a miss there is an error. Half-precision models are explained in float32;
-`precision: model` keeps their own, and warns. An operation with no rule, active dropout and batch norm in training mode
-are errors that name the cause.
+The *residual* is the output minus both parts. Under OMENN's rules it is checked on every example. The tolerance, times
+max(1, |output|), is 1e-3 in float32 and 1e-6 in float64. A miss in float32 is redone in float64, and a miss there is an
+error. Half-precision models are explained in float32; `precision: model` keeps their own, and warns. An operation with
+no rule, active dropout and batch norm in training mode are errors that name the cause.
 """
 
 import math
@@ -37,7 +39,7 @@ from attriflow.models.running.runtime import full_precision
 
 PRODUCTS = ("symmetric", "gate")
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 1e-3}
-"""The largest residual allowed, relative to max(1, |output|)."""
+"""For each precision, how far the sum of all contributions may miss the output, relative to max(1, |output|)."""
 Selector = Callable[[Tensor], Sequence[Tensor]]
 """A function that defines the explained outputs, given the logits (n, classes). For each output, it returns the weights
 (n, classes) that the logits have in it. Each output takes one backward pass."""
@@ -69,15 +71,15 @@ class Decomposition:
 
 @dataclass
 class PlacedDecomposition(Decomposition):
-    """A decomposition that also says at which pixels or tokens the bias part arises."""
+    """A decomposition that also says to which pixels or tokens the contributions of the network's biases belong."""
 
     logits: Tensor
     bias_map: Tensor
-    """The bias part at each position: (n, height, width) for images, (n, tokens, 1) for text."""
+    """What the constants contribute at each position: (n, height, width) for images, (n, tokens, 1) for text."""
     bias_unplaced: Tensor
-    """The bias part that has no position, such as that of the model's head, shaped (n,)."""
+    """What the constants contribute at no particular pixel or token, as the bias of the model's head does: (n,)."""
     cuts: Tensor
-    """For each row, how many cuts between blocks the parts are a mean over. The input counts as one."""
+    """For each row, how many decompositions were averaged: one at the model's input, and any at blocks' inputs."""
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,16 @@ class PassSettings:
     axes: Sequence[int] = ()
     """The axes of the input that hold its positions: that of the tokens, or those of height and width."""
     blocks_of: torch.nn.Module | None = None
-    """The model, if the parts are to be a mean over the cuts between its blocks."""
+    """The model, to average the decompositions at its input and at its blocks' inputs. None uses its input only."""
     recomputed: torch.nn.Module | None = None
     """The model, if its blocks are to run again in the backward pass, so that their activations are not kept."""
     baseline: Tensor | None = None
-    """What is subtracted from the input before it multiplies its gradient. Only for rules that do not conserve."""
+    """What is subtracted from the input before it multiplies its gradient.
+
+    It is only for methods whose scores need not sum to the output, such as GIM.
+    """
     summed_axis: int | None = None
-    """An axis of the input whose weight parts are wanted only as their sum, such as an embedding's."""
+    """An axis of the input over which input x gradient is summed, such as that of the embedding's dimensions."""
 
 
 def decompose(
@@ -165,10 +170,11 @@ def decompose_checked(
     keep_half: bool = False,
     redo: Callable[[int], list[PlacedDecomposition]] | None = None,
 ) -> list[PlacedDecomposition]:
-    """Decompose each explained output, and check the residuals if the rules conserve the output.
+    """Decompose each output that `select` defines. If `settings.rules.conserves`, check that the parts sum to it.
 
-    What misses the tolerance is done again in float64: the whole batch, or with `redo` each row that misses. `prepare`
-    gives the network for a precision. Half precision is widened to float32, unless `keep_half` is set.
+    After a miss beyond `TOLERANCE`, the whole batch is decomposed again in float64, or with `redo` only each row that
+    missed. A miss in float64 is an error. `prepare` gives the network for a precision. Half precision is widened to
+    float32, unless `keep_half` is set, in which case the check only warns.
     """
     dtype = tensor.dtype if tensor.dtype in TOLERANCE or keep_half else torch.float32
     results = decompose_once(prepare(dtype), tensor, select, settings, dtype)
@@ -211,7 +217,10 @@ def _rows_beyond_tolerance(results: list[PlacedDecomposition], dtype: torch.dtyp
 
 
 def _replace_row(result: PlacedDecomposition, row: int, redone: PlacedDecomposition) -> None:
-    """Overwrite one row of a batch's result with that row's own result, which may be shorter and more precise."""
+    """Overwrite one row of a batch's `result` with `redone`, the result of running that row alone.
+
+    `redone` may have less padding and a wider dtype.
+    """
     for field in fields(result):
         new = getattr(redone, field.name)[0]
         whole = getattr(result, field.name).to(new.dtype)
@@ -287,10 +296,10 @@ def _backward(
 
 
 def _place_biases(trace: Trace, spread_boxes: bool, spread_whole: bool) -> tuple[Tensor, Tensor]:
-    """Empty the trace's ledger into a map of the bias part (rows, height, width), and each row's unplaced sum.
+    """Turn the biases' contributions in `trace.ledger` into a map (rows, height, width), and clear the ledger.
 
-    Without `spread_boxes`, an amount has a position only if it belongs to a single token. Without `spread_whole`, an
-    amount that belongs to the whole input has none.
+    Also return each row's sum of the contributions that have no position. Without `spread_boxes`, a contribution has a
+    position only if it belongs to a single token. Without `spread_whole`, one that belongs to the whole input has none.
     """
     grid = trace.grid
     bias_map = torch.zeros(grid.rows, grid.height, grid.width, dtype=torch.float64, device=grid.device)

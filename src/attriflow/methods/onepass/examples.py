@@ -1,4 +1,4 @@
-"""Running the engine on a model's examples, and pooling its parts to words or pixels."""
+"""Decomposing a model's outputs in one forward and backward pass, and summing the contributions by word or pixel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,16 +18,19 @@ from attriflow.models.running.runtime import checked_logits, replaced
 
 @dataclass
 class PooledParts:
-    """The parts of one example's explained output, with an entry for each unit or pixel."""
+    """One example's explained output, split into contributions for each pixel or unit of text (such as a word)."""
 
     weight: np.ndarray
     """The input times its gradient."""
     bias: np.ndarray
-    """What the constants contribute at each position. Over blocks, it also holds the later cuts' share."""
+    """What the model's biases and other constants contribute at each position.
+
+    In a mean over blocks, it also holds the share of activation x gradient at the blocks' inputs.
+    """
     rest: float
-    """What belongs to the template, or to no position."""
+    """What belongs to tokens that get no score, such as the prompt's, or to no position at all."""
     cuts: int
-    """How many cuts between blocks the parts are a mean over. The input counts as one."""
+    """How many decompositions were averaged: one at the model's input, and any at blocks' inputs."""
 
 
 def one_pass(
@@ -41,11 +44,11 @@ def one_pass(
     over_blocks: bool = False,
     baseline: Tensor | None = None,
 ) -> list[PooledParts]:
-    """Decompose each example's explained output under a rule set, and pool the parts to its units or pixels.
+    """Decompose each example's explained output under `rules`, and sum the contributions by pixel or unit (as a word).
 
-    `over_blocks` takes the mean over the cuts between the model's blocks. A `baseline` is subtracted from the input
-    before that multiplies its gradient. The parts of a split response share one forward pass. Every rule is linear in
-    the gradient, so the whole response gets the sum of its parts.
+    `over_blocks` averages the decompositions at the model's input and at each block input that no path bypasses. A
+    `baseline` is subtracted from the input before that multiplies its gradient. The parts of a split response, such as
+    its sentences, share one forward pass. Every rule is linear in the gradient, so the whole response gets their sum.
     """
     # Pictures come as (rows, channels, height, width), and texts as (rows, tokens, embedding).
     is_image = isinstance(clf, ImageClassifier)
@@ -80,7 +83,7 @@ def one_pass(
 
 
 def _total(parts: list[PooledParts]) -> PooledParts:
-    """The decomposition of a whole response, as the sum of its parts' decompositions."""
+    """The decomposition of a whole generated response: the sum of those of its parts, such as its sentences."""
     weight, bias = np.sum([part.weight for part in parts], 0), np.sum([part.bias for part in parts], 0)
     return PooledParts(weight, bias, sum(part.rest for part in parts), parts[0].cuts)
 
@@ -88,7 +91,7 @@ def _total(parts: list[PooledParts]) -> PooledParts:
 def _decompose(
     clf: Model, batch: list[Example], dtype: torch.dtype, settings: PassSettings, keep_half: bool
 ) -> list[PlacedDecomposition]:
-    """Decompose a batch's outputs. The list has one result for each part of a response, or just one without parts."""
+    """Decompose a batch's outputs. The list has one result, or one for each part (as a sentence) of split responses."""
 
     def select(logits: Tensor) -> list[Tensor]:
         rows = zip(batch, logits.argmax(1).tolist(), strict=True)
@@ -114,7 +117,10 @@ def _decompose(
 
 
 def _pooled(example: Example, result: PlacedDecomposition, row: int) -> PooledParts:
-    """Take an example's row out of a batch's result. Tokens are pooled to units, and the template's go to `rest`."""
+    """Take an example's row out of a batch's result.
+
+    A text's tokens are summed by unit, such as the word. Those that get no score, such as the prompt's, go to `rest`.
+    """
     weight, bias = result.weight[row].cpu().numpy(), result.bias_map[row].cpu().numpy()
     unplaced = float(result.bias_unplaced[row])
     cuts = int(result.cuts[row])

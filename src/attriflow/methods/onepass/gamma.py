@@ -1,8 +1,8 @@
 """The gamma rule of LRP on convolutions and linear layers, as Zennit defines it, but for gradient times input.
 
 Attention's own projections keep their plain gradient. In the ViT that AttnLRP's authors use, they do not run as
-modules, so Zennit passes them by. We find them by the flow of the signal, so that the same weights give the same map
-in any library.
+modules, so Zennit passes them by. We find them as attention's neighbours in autograd's graph, so that the same weights
+give the same map in any library.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _STABILISER = 1e-6
 
 @dataclass(eq=False)
 class _GammaPullback:
-    """The pullback of a layer y = W x + b under the gamma rule. If `gamma` is None, it gives the plain gradient."""
+    """The backward function of a layer y = W x + b under LRP's gamma rule, or the plain one if `gamma` is None."""
 
     apply: Callable[[Tensor, Tensor, Tensor | None], Tensor]
     gamma: float | None
@@ -46,7 +46,7 @@ class _GammaPullback:
 
 
 class _AttentionMarker:
-    """A pullback that passes the gradient unchanged. It only marks attention's result in autograd's graph."""
+    """A backward function that passes the gradient unchanged. It only marks attention's result in autograd's graph."""
 
     def __call__(self, gradient: Tensor) -> Tensor:
         return gradient
@@ -91,7 +91,10 @@ def _gamma_pullback(call: Call, gammas: Gammas) -> _GammaPullback:
 
 
 def _attended_values(call: Call) -> Tensor | None:
-    """Attention's values, if this call weights them: as the fused kernel, or as a product with a softmax's result."""
+    """Return attention's values V if this call multiplies them by the attention weights, and otherwise None.
+
+    The call may be the fused kernel, or a product with a softmax's result.
+    """
     if call.name == "scaled_dot_product_attention":
         return call.tensor(2, "value")
     has_softmax = any(note.cause == "softmax" for note in map(note_of, call.dependent) if note)
@@ -99,6 +102,9 @@ def _attended_values(call: Call) -> Tensor | None:
 
 
 def _preceding_pullback(signal: Tensor) -> _GammaPullback | _AttentionMarker | None:
-    """The pullback of the layer or attention that the signal comes from, or None unless there is exactly one."""
+    """The backward function of the nearest linear layer, convolution or attention that `signal` was computed from.
+
+    The result is None unless autograd's graph has exactly one such nearest node.
+    """
     nodes = nearest(signal, lambda node: isinstance(getattr(node, "pullback", None), _GammaPullback | _AttentionMarker))
     return getattr(nodes[0], "pullback", None) if len(nodes) == 1 else None

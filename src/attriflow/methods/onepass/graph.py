@@ -8,7 +8,7 @@ from torch.autograd.graph import Node
 
 
 def edges(output: Tensor, dead_ends: Collection[Node]) -> Iterator[tuple[Node, Node]]:
-    """Each edge (later node, earlier node) on the paths from the output back to the input, up to any dead end."""
+    """Yield each edge (later node, earlier node) of autograd's graph behind `output`, stopping at the `dead_ends`."""
     waiting = [output.grad_fn] if output.grad_fn else []
     seen = set(waiting)
     while waiting:
@@ -47,7 +47,10 @@ def bottlenecks(output: Tensor, candidates: list[Node], dead_ends: Collection[No
 
 
 def foreign_function(output: Tensor, allowed: type) -> str | None:
-    """The name of a custom autograd function in the graph, other than `allowed`. Its gradient would follow no rule."""
+    """The name of a custom autograd function behind `output`, other than `allowed`, or None if there is none.
+
+    Such a function has its own backward pass, which the attribution method cannot modify.
+    """
     nodes = {node for edge in edges(output, ()) for node in edge}
     names = sorted(type(node).__name__ for node in nodes if isinstance(node, BackwardCFunction))
     return next((name.removesuffix("Backward") for name in names if name != f"{allowed.__name__}Backward"), None)

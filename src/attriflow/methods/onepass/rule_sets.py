@@ -27,26 +27,29 @@ class RuleSet:
     conserves: bool
     """Whether the input's part and the constants' parts sum to the output. Then that is checked on every example."""
     product: str = "symmetric"
-    """The rule for a product of two signals: `symmetric` gives half to each, and `gate` holds the activated factor
-    fixed."""
+    """The rule for a product of two input-dependent factors, as in SwiGLU. `symmetric` gives half of the gradient to
+    each. `gate` holds the factor that comes from an activation function fixed."""
     follows_attention: bool = False
     """Whether softmax passes its true gradient on to queries and keys. Otherwise its weights are held fixed."""
     residual_gamma: float = 0.0
-    """At a residual sum, how much more weight a branch gets where it agrees with the sum in sign."""
+    """ResLRP's gamma: at a skip connection's sum, a branch with the sum's sign counts 1 + gamma times. 0 is off."""
     layer_gammas: Gammas | None = None
     """The gamma rule on convolutions and linear layers. If None, they pass their true gradient."""
     softmax_temperature: float = 1.0
     """The temperature of softmax in the backward pass, under `follows_attention`. The gradient of its input z is then
     s (g - sum(g s)), with s = softmax(z / temperature)."""
     true_activations: bool = False
-    """Whether an activation passes its true gradient. Otherwise it passes the slope of its secant from zero."""
+    """Whether an activation function f passes its true gradient f'(x). Otherwise it passes (f(x) - f(0)) / x."""
 
 
 OMENN = RuleSet("OMENN", conserves=True)
-"""Every layer as an affine map (Wróbel et al., arXiv 2412.02399)."""
+"""OMENN's rules, which treat every layer as an affine map for the given input (Wróbel et al., arXiv 2412.02399)."""
 ATTNLRP = RuleSet("AttnLRP", conserves=False, follows_attention=True)
 """OMENN's rules, but with relevance also flowing through the attention weights (Achtibat et al., arXiv 2402.05602)."""
 RESLRP = RuleSet("ResLRP", conserves=False, follows_attention=True, residual_gamma=1.0)
 """AttnLRP, with a gamma rule at each residual sum (arXiv 2609.17152)."""
 GIM = RuleSet("GIM", conserves=False, follows_attention=True, softmax_temperature=2.0, true_activations=True)
-"""AttnLRP, with a softer softmax on the way back and activations as they are (Edin et al., arXiv 2505.17630)."""
+"""AttnLRP's rules, but the backward pass takes softmax at temperature 2, and activation functions' true gradients.
+
+See Edin et al., arXiv 2505.17630.
+"""

@@ -1,4 +1,7 @@
-"""Rules for fused attention and gated delta attention. Attention that is written out takes the rules of its steps."""
+"""Gradient rules for fused attention and gated delta attention.
+
+Eager attention needs none of its own: its matrix products and its softmax each have a rule.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -28,15 +31,17 @@ from attriflow.models.running.runtime import Arguments, Keywords, Operation, rep
 _QUERIES_PER_BLOCK = 128
 """How many queries' attention weights are computed at a time: few enough to stay in a CPU's cache."""
 DELTA_FUNCTION = "torch_chunk_gated_delta_rule"
-"""The name of the delta attention function, of which each of transformers' model files has a copy. Under another name
-it is not taken as one operation, and the rules for its single steps apply."""
+"""The name of transformers' function for gated delta attention. Each model file that uses it has its own copy.
+
+A copy under another name is not treated as one operation, and the rules for its single steps apply.
+"""
 
 
 @rule("scaled_dot_product_attention", multiplies=True)
 def attention(call: Call) -> Tensor:
     """Attention's result A V, with A = softmax(Q Kᵀ) held fixed, so that the values get Aᵀ g (OMENN).
 
-    Where attention is followed, the true gradients of Q, K and V are scaled by 1/4, 1/4 and 1/2. Those are
+    Under `follows_attention`, as in AttnLRP, the true gradients of Q, K and V are scaled by 1/4, 1/4 and 1/2. Those are
     AttnLRP's rules for the two products and the softmax (propositions 3.3 and 3.1), in one call.
     """
     query, key, value = (call.tensor(index, name) for index, name in enumerate(("query", "key", "value")))
@@ -76,7 +81,7 @@ def attention(call: Call) -> Tensor:
 
 
 def _tempered_attention(call: Call, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Attention as in GIM: the values' gradient takes the true weights, and that of queries and keys softer ones.
+    """Attention as in GIM: V's gradient uses the true weights, and those of Q and K a softmax at a higher temperature.
 
     Two fused calls give both, so no matrix of tokens by tokens is kept.
     """
@@ -90,7 +95,7 @@ def _tempered_attention(call: Call, query: Tensor, key: Tensor, value: Tensor) -
 
 
 def _with_scaled_gradient(tensor: Tensor, share: float) -> Tensor:
-    """The tensor, with its gradient multiplied by `share`. Unless it is a signal, it passes no gradient."""
+    """The tensor, with its gradient multiplied by `share`. A constant, or a tensor that is held fixed, is detached."""
     if not is_signal(tensor):
         return tensor.detach()
     return CustomGradient.apply(tensor, tensor.detach(), lambda gradient: gradient * share)
@@ -138,7 +143,10 @@ def values_gradient(
 def _mask_offsets(
     mask: Tensor | None, is_causal: bool, block: slice, size: tuple[int, int], like: Tensor
 ) -> Tensor | None:
-    """What the masks add to the attention logits of a block of queries, up to the last key that one of them sees."""
+    """What the masks add to the attention logits of a block of queries, or None if there is no mask.
+
+    The columns end at the last key that any of these queries may attend to.
+    """
     if mask is None and not is_causal:
         return None
     offsets = like.new_zeros(block.stop - block.start, size[1])
@@ -193,7 +201,10 @@ def linear_in_values(call: Call) -> Tensor | tuple[Tensor, ...]:
 
 
 class _StayInFloat64(TorchFunctionMode):
-    """Turns casts to float32 into casts to float64. Delta attention makes them, and the residual would show that."""
+    """Turns casts to float32 into casts to float64.
+
+    Delta attention casts to float32, and that rounding would fail the check that a float64 decomposition is exact.
+    """
 
     def __torch_function__(
         self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None

@@ -28,20 +28,24 @@ _ARITHMETIC = ("add", "sub", "subtract", "rsub", "neg", "negative", "mul", "mult
 
 
 def _frozen_like(call: Call, cells: Tensor | None) -> Tensor:
-    """Run a call that has no signal among its arguments. The result takes the highest role of the frozen ones."""
+    """Run a call whose input-dependent arguments are all held fixed. Its detached result takes their highest `Role`."""
     return call.frozen_like(max(call.dependent, key=role_of), cells)
 
 
 def broadcast_cells(call: Call) -> Tensor | None:
-    """The cells of an elementwise operation's result: the finest cells among its arguments."""
+    """The cells (the input region behind each entry) of an elementwise operation's result.
+
+    They are those of the argument that tells the most positions apart, or None if no argument's are known.
+    """
     return finest_cells(call.dependent, max(map(Tensor.dim, call.tensors)))
 
 
 @rule("add sub subtract rsub neg negative where masked_fill")
 def broadcast_affine(call: Call) -> Tensor:
-    """Sums and selections are affine as they stand, and a constant term b contributes b * g where it enters (OMENN).
+    """The rule for sums, `where` and `masked_fill`, which are affine and so pass their true gradient.
 
-    That a selection's condition is held fixed, as ReLU's is, is our own choice.
+    A constant term b contributes b * g, where g is the result's gradient (OMENN). Holding the condition of `where` or
+    `masked_fill` fixed, as ReLU's is, is our own choice.
     """
     dependent, cells = call.dependent, broadcast_cells(call)
     if not is_signal(dependent[0]):
@@ -61,10 +65,10 @@ def broadcast_affine(call: Call) -> Tensor:
 
 
 def _is_residual_sum(call: Call) -> bool:
-    """Whether the call is a residual sum that the rule set has a gamma for.
+    """Whether the call is the sum of a skip connection, and the method has a `residual_gamma` for such sums.
 
-    A residual sum adds two signals of which one has passed more layers. The two terms of a rotary embedding have passed
-    equally many.
+    Such a sum adds two input-dependent tensors, of which one has passed more layers than the other. The two terms of a
+    rotary embedding have passed equally many, and so do not count.
     """
     if not call.trace.rules.residual_gamma or call.name != "add" or call.kwargs or len(call.dependent) != 2:
         return False
@@ -88,9 +92,12 @@ def _residual_sum(a: Tensor, b: Tensor, gamma: float) -> Tensor:
 def product(
     call: Call, left: Tensor, right: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Tensor, Role]:
-    """`multiply(left, right)` and its role. A gate is held fixed, and two signals each get half of the gradient.
+    """Return `multiply(left, right)` with a modified gradient, and the result's `Role`.
 
-    The halves are AttnLRP's uniform rule (proposition 3.2). Using it for OMENN, and what counts as a gate, are our own.
+    If both factors depend on the input, a gate (such as a sigmoid's result) is held fixed. Under `product: gate`, so is
+    an activation function's result. Otherwise, or if both factors are of one kind, each gets half of the gradient. The
+    halves are AttnLRP's uniform rule (proposition 3.2). Using it for OMENN, and what counts as a gate, are our own
+    choices.
     """
     if not (note_of(left) and note_of(right)):
         return multiply(left, right), max(role_of(left), role_of(right))
@@ -107,7 +114,10 @@ def product(
 
 @rule("mul multiply", multiplies=True)
 def multiply(call: Call) -> Tensor:
-    """An elementwise `product`: a gate is held fixed (our own choice), and two signals get g / 2 each (AttnLRP)."""
+    """The rule for an elementwise product. A gate, such as a sigmoid's result, is held fixed (our own choice).
+
+    By default, two other input-dependent factors each get half of the gradient (AttnLRP). See `product`.
+    """
     cells = broadcast_cells(call)
     if not any(map(is_signal, call.dependent)):
         return _frozen_like(call, cells)
@@ -117,7 +127,7 @@ def multiply(call: Call) -> Tensor:
 
 @rule("div divide true_divide truediv", multiplies=True)
 def divide(call: Call) -> Tensor:
-    """x / d passes g / d to x alone, since a divisor is a norm or the denominator of a gate.
+    """The rule for x / d: d is held fixed, since a divisor is a norm or the denominator of a sigmoid or softmax.
 
     It is our own choice, so that a norm written by hand gets OMENN's rule for the built-in one.
     """
@@ -132,7 +142,7 @@ def divide(call: Call) -> Tensor:
 
 @rule("addcmul", multiplies=True)
 def add_product(call: Call) -> Tensor:
-    """a + value * b * c, by the rules for a product and for a sum. It adds no choice of its own."""
+    """The rule for `addcmul`, a + value * b * c: that for a product, followed by that for a sum."""
     factors = call.tensor(1, "tensor1"), call.tensor(2, "tensor2")
     scaled = factors[0] * factors[1]
     if any(map(note_of, factors)):
@@ -145,7 +155,7 @@ def add_product(call: Call) -> Tensor:
 
 @rule("relu leaky_relu prelu abs")
 def piecewise_linear(call: Call) -> Tensor:
-    """The true gradient, which holds the active piece fixed. It is OMENN's rule for ReLU; the others are our own."""
+    """The rule for ReLU, leaky ReLU, PReLU and abs: the true gradient. It is OMENN's for ReLU, and else our choice."""
     if not is_signal(call.input):
         return _frozen_like(call, cells_of(call.input))
     return mark(call.run(), cells_of(call.input), Role.ACTIVATED)
@@ -203,7 +213,10 @@ def _at_zero(call: Call) -> tuple[Tensor | None, float]:
 
 @rule("pow")
 def power(call: Call) -> Tensor:
-    """A power of 1 or more is an `activation`. A root or an inverse is a gate, as in a norm. Both are our choice."""
+    """The rule for x ** p: that of an activation function if p >= 1. A root or an inverse is held fixed, as in a norm.
+
+    Both are our own choice.
+    """
     exponent = call.get(1, "exponent")
     if isinstance(exponent, int | float) and exponent >= 1:
         return activation(call)
@@ -212,7 +225,10 @@ def power(call: Call) -> Tensor:
 
 @rule("rsqrt sqrt reciprocal rtruediv rdiv log log2 sign sgn softmin log_softmax detach data")
 def frozen_gate(call: Call) -> Tensor:
-    """Hold the result fixed, so that it may only scale a signal. Our own choice: these have no affine form at 0."""
+    """The rule for roots, reciprocals, logarithms and the like: detach the result, which may then only be a factor.
+
+    It is our own choice, since these functions have no affine form at 0.
+    """
     return call.frozen(Role.FROZEN_GATE, cells_of(call.input))
 
 
@@ -240,9 +256,9 @@ def tempered(softer: Tensor, value: Tensor, temperature: float) -> Tensor:
 
 @rule("glu")
 def gated_linear_unit(call: Call) -> Tensor:
-    """a * sigmoid(b) with the sigmoid held fixed, as any gate is (our own choice).
+    """The rule for GLU, a * sigmoid(b): the sigmoid is held fixed, as in any product (our own choice).
 
-    With true activations, the two factors get g / 2 each, as those of a gated MLP do in GIM.
+    Under `true_activations`, the two factors each get half of the gradient, as those of a gated MLP do in GIM.
     """
     if not is_signal(call.input):
         return _frozen_like(call, None)
@@ -265,9 +281,9 @@ def is_part_of_activation(call: Call) -> bool:
 
 
 def with_true_gradient(call: Call) -> Tensor:
-    """Run a step of an activation with its true gradient f'(x) g, as in GIM, in place of the secant's slope.
+    """Run an activation function, or one step of one, with its true gradient f'(x) in place of (f(x) - f(0)) / x.
 
-    Telling an activation by its origin is our own choice.
+    That is GIM's rule. Recognising the steps as elementwise functions of one tensor is our own choice.
     """
     result = mark(call.run(), broadcast_cells(call))
     if note := note_of(result):
@@ -289,7 +305,10 @@ def _is_elementwise(call: Call) -> bool:
 
 
 def _origin(signal: Tensor) -> object:
-    """The marker that this signal shares with all elementwise functions of one tensor. It is made on first use."""
+    """An object that identifies the tensor of which `signal` is an elementwise function: x and tanh(x) share one.
+
+    It is made on first use.
+    """
     note = note_of(signal)
     assert note is not None
     if note.origin is None:

@@ -14,14 +14,15 @@ from attriflow.methods.onepass.trace import CustomGradient, Pullback, Role, cell
 
 
 def _layer_result(call: Call, result: Tensor, bias: Tensor | None, cells: Tensor | None) -> Tensor:
-    """Mark a layer's result as a signal, and have the backward pass record the share of the `bias` in it."""
+    """Tag a layer's result as input-dependent, and have the backward pass record `bias` times the result's gradient."""
     return mark(call.trace.record_bias(result, bias, cells), cells)
 
 
 def _without_signal(call: Call, cells: Tensor | None) -> Tensor:
-    """The frozen result of a layer whose input is no signal, or whose weights depend on the model's input.
+    """Run a layer through which no gradient may pass, and return its detached result.
 
-    A layer applied to a gate gives a gate. Weights that depend on the input have no rule.
+    If the layer's input is held fixed, so is its result. If its weights depend on the model's input, the result is
+    tagged as having no rule, which is an error if it reaches the model's output.
     """
     if note_of(call.input) and len(call.dependent) == 1:
         return call.frozen_like(call.input, cells)
@@ -49,7 +50,7 @@ def linear(call: Call) -> Tensor:
 def convolution(call: Call) -> Tensor:
     """A convolution is affine as it stands: x gets the true gradient, and the bias contributes b * g (OMENN).
 
-    Placing b * g on the pixels or tokens of each output cell is our own choice.
+    Crediting b * g to the pixels or tokens that each output position covers is our own choice.
     """
     x, weight = call.input, call.tensor(1, "weight")
     if not _only_input_is_signal(call):
@@ -64,7 +65,10 @@ def convolution(call: Call) -> Tensor:
 
 
 def _transposed_convolution(call: Call) -> Pullback:
-    """The pullback of a 2D convolution. Autograd's own would keep the input, which only the weight's gradient needs."""
+    """Return a function from the gradient of a 2D convolution's result, and its weight, to the input's gradient.
+
+    Autograd's own backward would keep the input, which only the weight's gradient needs.
+    """
     shape = call.input.shape
     layout = call.get(3, "stride", 1), call.get(4, "padding", 0), call.get(5, "dilation", 1), call.get(6, "groups", 1)
     return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout)
@@ -72,9 +76,10 @@ def _transposed_convolution(call: Call) -> Pullback:
 
 @rule("matmul mm bmm", multiplies=True)
 def matrix_product(call: Call) -> Tensor:
-    """A matrix product is linear in one signal, with a gate such as attention's weights held fixed (OMENN).
+    """The rule for a matrix product. A factor such as attention's weights is held fixed, so it is linear (OMENN).
 
-    Of two signals, each gets g / 2 (AttnLRP, proposition 3.3).
+    If both factors depend on the input and neither is held fixed, each gets half of the gradient (AttnLRP, proposition
+    3.3).
     """
     left, right = call.input, call.tensor(1, "other", "mat2")
     cells = _product_cells(call, left, right)
@@ -84,7 +89,10 @@ def matrix_product(call: Call) -> Tensor:
 
 
 def _product_cells(call: Call, left: Tensor, right: Tensor) -> Tensor | None:
-    """The cells of a matrix product: the left factor's, as in attention, unless only the right one has positions."""
+    """The cells (the input region behind each entry) of a matrix product, or None if they are not known.
+
+    They come from the left factor's rows, as in attention, unless only the right factor tells positions apart.
+    """
     if right.ndim == 1:
         cells = call.merged_cells(left, [-1])
         return None if cells is None else cells.squeeze(-1)
@@ -99,9 +107,9 @@ def _product_cells(call: Call, left: Tensor, right: Tensor) -> Tensor | None:
 
 @rule("_grouped_mm grouped_mm")
 def grouped_product(call: Call) -> Tensor:
-    """A mixture of experts: each run of rows is multiplied by its own expert's weights, which is linear.
+    """The rule for a mixture of experts' product, in which each group of consecutive rows has its expert's weights.
 
-    That the routing is held fixed, as ReLU's selection is, is our own choice.
+    It is linear once the routing is held fixed. Holding it fixed, as ReLU's selection is, is our own choice.
     """
     cells, ends = call.merged_cells(call.input, [-1]), call.optional_tensor(2, "offs")
     weights = call.tensor(1, "mat2", "mat_b")
@@ -115,7 +123,7 @@ def grouped_product(call: Call) -> Tensor:
 
 @rule("addmm baddbmm", multiplies=True)
 def add_matrix_product(call: Call) -> Tensor:
-    """beta * a + alpha * B C, by the rules for a matrix product and for a sum. It adds no choice of its own."""
+    """The rule for `addmm` and `baddbmm`, beta * a + alpha * B C: that for a matrix product, then that for a sum."""
     added, left, right = call.input, call.tensor(1, "batch1", "mat1"), call.tensor(2, "batch2", "mat2")
     beta, alpha = call.option(3, "beta", 1.0), call.option(4, "alpha", 1.0)
     cells = _product_cells(call, left, right)
@@ -135,7 +143,7 @@ def add_matrix_product(call: Call) -> Tensor:
 
 @rule("einsum", multiplies=True)
 def einsum(call: Call) -> Tensor:
-    """The rule for a matrix product, carried over to any contraction of up to two varying operands (our choice)."""
+    """The rule for `einsum` with up to two input-dependent operands: that of a matrix product (our own choice)."""
     equation, operands = call.option(0, "equation", ""), call.tensors
     varying = [index for index, operand in enumerate(operands) if note_of(operand)]
     if len(varying) > 2 or "->" not in equation:
@@ -177,7 +185,10 @@ def _normalised_shape(call: Call) -> Sequence[int]:
 
 @rule("layer_norm")
 def layer_norm(call: Call) -> Tensor:
-    """The scale is held fixed, centring stays linear, and the shift is a constant (OMENN; AttnLRP, proposition 3.4)."""
+    """The rule for layer norm: the standard deviation is held fixed, centring stays linear, and the bias is a constant.
+
+    That is OMENN's rule, and AttnLRP's proposition 3.4.
+    """
     x, cells = call.input, cells_of(call.input)
     if not _only_input_is_signal(call):
         return _without_signal(call, cells)
@@ -195,7 +206,7 @@ def layer_norm(call: Call) -> Tensor:
 
 @rule("rms_norm normalize")
 def scale_norm(call: Call) -> Tensor:
-    """x / size(x), with the size held fixed (OMENN for RMSNorm; AttnLRP, proposition 3.4)."""
+    """The rule for RMSNorm and `normalize`, x / norm(x): the norm is held fixed (OMENN; AttnLRP, proposition 3.4)."""
     x, cells = call.input, cells_of(call.input)
     if not _only_input_is_signal(call):
         return _without_signal(call, cells)

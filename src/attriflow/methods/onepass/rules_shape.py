@@ -1,7 +1,7 @@
-"""Rules for operations that move, select, join or reduce entries. Autograd already has their linear map.
+"""Rules for operations that move, select, join or reduce entries. Most are linear, and keep autograd's gradient.
 
-So these rules choose only where a result stands in the input, which decides where later biases are placed. Each
-placement is our own choice.
+So these rules mainly work out a result's *cells*: the region of the input that each entry stands for. A bias that is
+added later is credited to that region. Each such placement is our own choice.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +19,20 @@ T = TypeVar("T")
 
 
 def _marked_like(result: Tensor, source: Tensor, cells: Tensor | None) -> Tensor:
-    """Mark the result with these cells, and with the role and the cause of the tensor that it was made from."""
+    """Tag `result` with `cells` (the input region behind each entry), and with the `Role` and `cause` of `source`.
+
+    The result stays untagged if `source` is a constant, or if the result is not floating-point.
+    """
     note = note_of(source)
     # Without a note, only the shape or type came from the input, as in `constant.expand_as(signal)`.
     return mark(result, cells, note.role, note.cause) if note and result.is_floating_point() else result
 
 
 def _cached_cells(call: Call, cells: Tensor, compute: Callable[[], T]) -> T:
-    """The result of `compute` on the input's cells. It is cached, if `repr` shows the other arguments in full."""
+    """Return `compute()`, which applies the call to `cells`, the input regions behind its first argument's entries.
+
+    The result is cached if the other arguments hold no tensor and `repr` shows them in full.
+    """
     if len(call.tensors) > 1:
         return compute()
     arguments = repr((call.args[1:], call.kwargs))
@@ -37,7 +43,7 @@ def _cached_cells(call: Call, cells: Tensor, compute: Callable[[], T]) -> T:
 
 @rule("clone contiguous to type type_as float double half bfloat16 cpu cuda positive requires_grad_")
 def copy_or_cast(call: Call) -> Tensor:
-    """A copy or a cast passes the gradient unchanged, and keeps its input's cells and role."""
+    """The rule for a copy or a cast: the gradient passes unchanged, and the result is tagged as its argument is."""
     result: object = call.run()  # `type()` without an argument names the type.
     return (
         _marked_like(result, call.input, cells_of(call.input)) if isinstance(result, Tensor) else cast(Tensor, result)
@@ -46,7 +52,7 @@ def copy_or_cast(call: Call) -> Tensor:
 
 @rule("view reshape flatten unflatten squeeze unsqueeze view_as reshape_as ravel")
 def reshape(call: Call) -> Tensor:
-    """A reshape keeps the entries and their order, so the cells are reshaped with them."""
+    """The rule for a reshape: the true gradient. Each entry still stands for the same pixels or tokens."""
     x, result = call.input, call.run()
     if (cells := cells_of(x)) is None:
         return _marked_like(result, x, None)
@@ -56,7 +62,7 @@ def reshape(call: Call) -> Tensor:
 
 @rule("permute transpose t T mT swapaxes swapdims movedim moveaxis")
 def reorder(call: Call) -> Tensor:
-    """A permutation of the axes is applied to the cells too."""
+    """The rule for a permutation of axes: the true gradient. Each entry still stands for the same pixels or tokens."""
     cells = cells_of(call.input)
     return _marked_like(
         call.run(), call.input, None if cells is None else _cached_cells(call, cells, lambda: call.run_on(cells))
@@ -65,7 +71,7 @@ def reorder(call: Call) -> Tensor:
 
 @rule("expand expand_as broadcast_to")
 def expand(call: Call) -> Tensor:
-    """Each entry is repeated, and its copies' gradients add up. They all keep its cell."""
+    """The rule for `expand`: the gradients of an entry's copies add up. All stand for that entry's pixels or tokens."""
     result, cells = call.run(), cells_of(call.input)
     return _marked_like(result, call.input, None if cells is None else geometry.aligned(cells, result.ndim))
 
@@ -75,7 +81,10 @@ def expand(call: Call) -> Tensor:
     "flip rot90 repeat tile repeat_interleave diagonal masked_select pixel_shuffle pixel_unshuffle channel_shuffle"
 )
 def move(call: Call) -> Tensor:
-    """Entries are picked or rearranged, with the indices held fixed. Each takes its cell along."""
+    """The rule for indexing, splitting and the like, with the indices held fixed.
+
+    Each entry still stands for the same pixels or tokens in its new place.
+    """
     x, result, cells = call.input, call.run(), cells_of(call.input)
     moved = None if cells is None else _cached_cells(call, cells, lambda: geometry.moved(cells, x.shape, call.run_on))
     for index, part in enumerate(tensors_in(result)):
@@ -85,7 +94,10 @@ def move(call: Call) -> Tensor:
 
 @rule("unfold")
 def unfold(call: Call) -> Tensor:
-    """Sliding windows, which copy entries with their cells. Padding has no position."""
+    """The rule for sliding windows: each copy of an entry stands for that entry's pixels or tokens.
+
+    Padding stands for the whole input.
+    """
     if call.func is Tensor.unfold:
         return move(call)
     result, cells = call.run(), cells_of(call.input)
@@ -98,7 +110,10 @@ def unfold(call: Call) -> Tensor:
 
 @rule("cat concat concatenate stack")
 def join(call: Call) -> Tensor:
-    """Each part gets its slice of g. A constant part, such as a class token, contributes b * g and has no position."""
+    """The rule for `cat` and `stack`: each part gets its slice of the gradient.
+
+    A constant part, such as a class token, contributes its value times its gradient, to no particular pixel or token.
+    """
     result = call.run()
     axis = call.option(1, "dim", cast(int, call.kwargs.get("axis", 0))) % result.ndim
     parts = [part for part in call.tensors if part.numel()]
@@ -111,7 +126,10 @@ def join(call: Call) -> Tensor:
 
 
 def _joined_cells(call: Call, parts: list[Tensor], result: Tensor, axis: int) -> Tensor | None:
-    """The cells of a concatenation or a stack, or None if a part that depends on the input has none."""
+    """The cells (the input region behind each entry) of a concatenation or a stack.
+
+    The result is None if the regions of an input-dependent part are not known.
+    """
     if any(cells_of(part) is None for part in parts if note_of(part)):
         return None
     is_stack = call.name == "stack"
@@ -132,7 +150,10 @@ def _joined_cells(call: Call, parts: list[Tensor], result: Tensor, axis: int) ->
 
 @rule("pad")
 def pad(call: Call) -> Tensor:
-    """The input gets its slice of g. Padding with a constant b other than zero adds b * g, at the nearest edge."""
+    """The rule for padding: the padded tensor gets its slice of the gradient.
+
+    A padding value other than zero contributes that value times its gradient, to the nearest edge's pixels or tokens.
+    """
     result, cells = call.run(), cells_of(call.input)
     if cells is not None:
         widths = list(cast(Sequence[int], call.get(1, "pad")))
@@ -147,9 +168,10 @@ def pad(call: Call) -> Tensor:
 
 @rule("setitem copy index_put index_add index_copy index_fill scatter scatter_add masked_scatter slice_scatter")
 def write(call: Call) -> Tensor:
-    """A write into a tensor is affine in the destination and in what is written, with the indices held fixed.
+    """The rule for a write into a tensor, such as `x[i] = y` or `scatter`, which is affine with the indices fixed.
 
-    Written entries bring their cells. The engine hands in a copy of the destination.
+    After an assignment, `copy_` or `index_add`, written entries can stand for the pixels or tokens that they stood for
+    before. For an in-place write, the call's first argument is a copy of the destination.
     """
     destination = call.input
     cells = cells_of(destination)
@@ -172,7 +194,10 @@ def write(call: Call) -> Tensor:
 
 
 def _reduced_cells(call: Call, result: Tensor, dim: object) -> Tensor | None:
-    """The cells of a reduction along `dim`: the smallest box around what is reduced. None stands for all axes."""
+    """The cells (the input region behind each entry) of a reduction's result, or None if they are not known.
+
+    Each region is the bounding box of those that are reduced. A `dim` of None means all axes.
+    """
     cells = cells_of(call.input)
     if cells is None:
         return None
@@ -185,7 +210,7 @@ def _reduced_cells(call: Call, result: Tensor, dim: object) -> Tensor | None:
 def reduce(call: Call) -> Tensor:
     """A sum or a mean is linear. An extreme or a median holds its selection fixed, as OMENN's max pooling does.
 
-    The result stands for the smallest box around what it reduces.
+    Each entry of the result stands for the bounding box of the pixels or tokens behind the entries that it reduces.
     """
     if isinstance(call.get(1, "other"), Tensor):
         return select_between(call)
@@ -200,7 +225,10 @@ def reduce(call: Call) -> Tensor:
 
 @rule("maximum minimum")
 def select_between(call: Call) -> Tensor:
-    """The larger or smaller of two signals holds its selection fixed. Against a constant, it is an `activation`."""
+    """The rule for `maximum` and `minimum`. Of two input-dependent tensors, the chosen entry gets the gradient.
+
+    With a constant as the other argument, the call is treated as an activation function.
+    """
     if len(call.dependent) == 2 or not is_signal(call.dependent[0]):
         return broadcast_affine(call)
     if not is_signal(call.input):
@@ -223,9 +251,9 @@ def variance_or_norm(call: Call) -> Tensor | tuple[Tensor, Tensor]:
 
 @rule("topk sort cumsum tril triu")
 def along_axis(call: Call) -> Tensor:
-    """Running sums and triangular parts of a matrix are linear, and keep their cells.
+    """The rule for `cumsum`, `tril` and `triu`, which are linear, and for `sort` and `topk`, whose order is held fixed.
 
-    A sort holds its order fixed, and each entry of it stands for the whole axis.
+    A sorted entry stands for all the pixels or tokens along the sorted axis. Other entries keep their own.
     """
     result, cells = call.run(), cells_of(call.input)
     if cells is not None and call.name in ("topk", "sort"):
@@ -241,7 +269,7 @@ def along_axis(call: Call) -> Tensor:
 def pool(call: Call) -> Tensor:
     """Averaging and resizing are linear, and max pooling holds its selection fixed (OMENN).
 
-    The result's cells divide the input's evenly.
+    The pixels or tokens are divided evenly among the result's positions, whatever the kernel's size.
     """
     result, cells = call.run(), cells_of(call.input)
     values = tensors_in(result)[0]

@@ -24,14 +24,15 @@ from attriflow.methods.onepass.rule_sets import RuleSet
 
 T = TypeVar("T")
 Pullback = Callable[..., Tensor | None]
-"""A backward function: it takes a result's gradient and any saved tensors, and returns the source's gradient."""
+"""A backward function: from the gradient of an operation's result, and any saved tensors, to that of its input."""
 _CONTAINERS = (list, tuple, dict)
 
 
 class Role(IntEnum):
-    """What a tensor is when it is a factor of a product. Of two factors, the gate with the higher role is held fixed.
+    """The kind of operation that an input-dependent tensor came from, which decides its gradient in a product.
 
-    The roles below `FROZEN_GATE` are signals, and have an affine form for when they are used in other ways.
+    Of two factors with different roles, the higher one is held fixed if it is a gate. A tensor with a role below
+    `FROZEN_GATE` still passes a gradient in other operations, such as sums. From that role on, it is detached.
     """
 
     PLAIN = 0
@@ -43,26 +44,26 @@ class Role(IntEnum):
     GATE = 4
     """The result of a sigmoid, an error function or an exponential."""
     FROZEN_GATE = 5
-    """A gate without an affine form, such as a norm or attention's weights. It may only scale a signal."""
+    """A tensor that is always held fixed, such as a norm or attention's weights in OMENN. It may only be a factor."""
     NO_RULE = 6
     """The result of an operation that has no rule, or anything computed from such a result."""
 
 
 @dataclass(slots=True)
 class Note:
-    """What the engine knows about a tensor that depends on the input. `mark` attaches it to the tensor."""
+    """The tag that `mark` attaches to a tensor that depends on the model's input: where and how the tensor arose."""
 
     cells: Tensor | None
     """The pixels or tokens that each entry stands for, if they are known."""
     role: Role = Role.PLAIN
     cause: str = ""
-    """The operation that froze the tensor."""
+    """For a detached tensor, the operation that detached it. An error names it if the tensor reaches the output."""
     origin: object = None
     """A marker that all elementwise functions of one tensor share. Only a rule set with `true_activations` sets it."""
 
 
 def note_of(value: object) -> Note | None:
-    """The engine's note on a tensor that depends on the input. A constant, or a value that is no tensor, has none."""
+    """The `Note` that tags a tensor as depending on the model's input. None for a constant, or for a non-tensor."""
     if not isinstance(value, Tensor):
         return None
     note = value.__dict__.get("_omenn")
@@ -94,7 +95,7 @@ def role_of(value: object) -> Role:
 
 
 def depth_of(value: Tensor) -> int:
-    """How many layers with weights lie between the input and this tensor. Only a rule for residual sums counts them."""
+    """How many layers with weights lie between the input and this tensor. Without a `residual_gamma`, it is 0."""
     return value.__dict__.get("_depth", 0)
 
 
@@ -104,7 +105,10 @@ def set_depth(value: object, depth: int) -> None:
 
 
 def finest_cells(values: Iterable[Tensor], ndim: int) -> Tensor | None:
-    """Of these tensors' cells, those that tell the most positions apart, with `ndim` axes."""
+    """The cells (the input region behind each entry) of whichever of these tensors tells the most positions apart.
+
+    They are given `ndim` axes. The result is None if no tensor's regions are known.
+    """
     finest = None
     for cells in map(cells_of, values):
         if cells is not None and cells.ndim <= ndim and (finest is None or cells.numel() > finest.numel()):
@@ -169,13 +173,16 @@ class CustomGradient(torch.autograd.Function):
 class Trace:
     """The state of one decomposition: its input (`source`), its rules, and what the constants have contributed.
 
-    A *cut* is a tensor that the whole signal passes through. The input is one, and `blocks.py` offers others.
+    A *cut* is a tensor on every path from the input to the output. The input is one, and a block's input may be one.
     """
 
     def __init__(self, grid: Grid, source: Tensor, rules: RuleSet) -> None:
         self.grid, self.source, self.rules = grid, source, rules
         self.ledger: dict[int, tuple[Tensor, Tensor]] = {}
-        """By the id of a tensor of cells: those cells, and what the constants have contributed in each."""
+        """What the biases have contributed to the output so far in this backward pass, by region of the input.
+
+        Each value is a tensor of cells (codes for regions) and the amount for each. Its key is that tensor's `id`.
+        """
         self.at_zero: dict[Hashable, tuple[Tensor | None, float]] = {}
         """Each activation function's value and slope at zero, which are computed once a pass."""
         self.start: Tensor | None = None
@@ -183,10 +190,16 @@ class Trace:
         self._cuts: list[Node] = []
         self._constant_signals: list[Node] = []
         self.cut_weights = [1.0]
-        """Each cut's weight in the mean over cuts, the input's first. It is 0 if the signal can bypass the cut."""
+        """The weights with which the decompositions at the model's input (first) and at blocks' inputs are averaged.
+
+        A block's input has weight 0 if some path to the output bypasses it.
+        """
 
     def record_bias(self, signal: Tensor, offset: object, cells: Tensor | None) -> Tensor:
-        """Return `signal`, which includes the constant `offset`, and have the backward pass record offset * g."""
+        """Return `signal`, a tensor that includes the constant term `offset`.
+
+        If `rules.conserves`, the backward pass then credits offset x gradient to the input regions in `cells`.
+        """
         is_zero = offset is None or (isinstance(offset, int | float) and offset == 0)
         if is_zero or not signal.numel() or not self.rules.conserves:
             return signal
@@ -197,7 +210,10 @@ class Trace:
         )
 
     def record_cut(self, signal: Tensor, cells: Tensor | None) -> Tensor:
-        """Return `signal`, so that the backward pass records signal * g if `weigh_cuts` finds it to be a cut."""
+        """Return `signal`, a block's input, and have the backward pass record its value times its gradient.
+
+        That counts only if `weigh_cuts` finds that no path to the output bypasses this tensor.
+        """
         number = len(self._cuts) + 1
         # The value is not saved through autograd, so that a block can be recomputed without its cuts.
         pullback = partial(self._recorder(signal, cells, slice(number, number + 1)), constant=signal.detach().clone())
@@ -207,11 +223,11 @@ class Trace:
         return result
 
     def is_cut(self, signal: Tensor) -> bool:
-        """Whether the signal is the input or the latest cut, and so needs no further record."""
+        """Whether this tensor is the model's input or the latest result of `record_cut`, and so is recorded already."""
         return signal is self.start or signal.grad_fn in self._cuts[-1:]
 
     def weigh_cuts(self, output: Tensor) -> None:
-        """After the forward pass, give equal weights to the cuts that the whole signal passes through."""
+        """After the forward pass, set `cut_weights`: equal for the input and each block input that no path bypasses."""
         valid = [True, *(bottlenecks(output, self._cuts, self._constant_signals) if self._cuts else ())]
         self.cut_weights = [is_valid / sum(valid) for is_valid in valid]
         # The graph refers to this trace, so keeping any of its nodes would make a reference cycle.
@@ -220,7 +236,10 @@ class Trace:
         self._constant_signals = []
 
     def _recorder(self, signal: Tensor, cells: Tensor | None, cuts: slice) -> Callable[..., Tensor]:
-        """A pullback that passes g unchanged, and adds constant * g to the ledger with the weight of these cuts."""
+        """Return a backward function that passes the gradient unchanged, and adds constant x gradient to `ledger`.
+
+        The amount is multiplied by the sum of `cut_weights[cuts]`.
+        """
         known_cells = self._whole_row_cells(signal) if cells is None else cells
 
         def pullback(gradient: Tensor, constant: Tensor) -> Tensor:
@@ -233,16 +252,19 @@ class Trace:
         return pullback
 
     def constant_as_signal(self, constant: Tensor) -> Tensor:
-        """Turn a constant into a signal that is all bias, for a buffer that signals are about to be written into."""
+        """Attach a constant to autograd's graph, so that its whole value counts as a bias. The input gets no gradient.
+
+        It is for a buffer that input-dependent values are about to be written into, and for logits that are constant.
+        """
         signal = CustomGradient.apply(self.source, constant.clone(), lambda gradient: None)
         if self.start is not None:  # Otherwise this is a recomputation, whose graph is not used.
             self._constant_signals.append(signal.grad_fn)
         return self.record_bias(signal, constant.clone(), None) if constant.any() else signal
 
     def _whole_row_cells(self, signal: Tensor) -> Tensor:
-        """Cells for a signal that has none: each entry stands for the whole input of its row of the batch.
+        """Fallback cells (the input region behind each entry), in which each entry stands for its row's whole input.
 
-        The first axis is taken to run through the rows. If it does not, the residual shows that.
+        The first axis is taken to run through the rows of the batch. If it does not, the parts will miss the output.
         """
         count = signal.shape[0] if signal.ndim else 1
         rows = torch.arange(count, device=signal.device) * self.grid.rows // count
@@ -251,7 +273,7 @@ class Trace:
 
 
 def _share(gradient: Tensor, constant: Tensor, shape: torch.Size) -> Tensor:
-    """The sum of gradient x constant in each cell. A bias vector needs no product of the full size."""
+    """Return gradient x constant, summed down to `shape`. For a bias vector, the full-size product is never built."""
     constant = aligned(constant, gradient.ndim)
     axes = [axis for axis, size in enumerate(constant.shape) if size > 1]
     if len(axes) == 1 and shape[axes[0]] == 1:

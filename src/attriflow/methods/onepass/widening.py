@@ -43,7 +43,7 @@ def _unpack(saved: Tensor | _SavedView) -> Tensor:
 
 
 def keeping_weights_narrow() -> AbstractContextManager[None]:
-    """A context in which autograd saves the narrow original of each `widened` weight.
+    """A context in which autograd saves the lower-precision original of each `widened` weight.
 
     The backward pass widens each weight again when it gets there.
     """
@@ -63,7 +63,7 @@ class _Widening(ComputeIn):
 def at_least_float32(dtype: torch.dtype) -> Iterator[None]:
     """A context in which a model computes in float32, if its weights' `dtype` is narrower than that.
 
-    It is for methods that take plain gradients. The one-pass engine widens weights by itself.
+    It is for methods that take plain gradients. OMENN, AttnLRP, ResLRP and GIM widen the weights by themselves.
     """
     if dtype.itemsize >= 4:
         yield

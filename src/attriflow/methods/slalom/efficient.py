@@ -1,4 +1,4 @@
-"""SLALOM-eff: fitted on single words and pairs of words, which are cheap to ask."""
+"""SLALOM-eff: the surrogate is fitted to the model's outputs for single words and pairs, which are cheap to run."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -23,9 +23,10 @@ def explain(clf: Model, example: TextExample, *, rng: np.random.Generator, budge
 
 
 def _pairs(size: int, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
-    """Ordered pairs of word indices, in rounds in which every word comes first once and second once.
+    """Yield all ordered pairs of different word indices, in rounds.
 
-    The first round links all the words.
+    In a round, every word comes first once and second once. The first round's pairs form one cycle through all the
+    words, so that even a small budget relates them all.
     """
     order = rng.permutation(size).tolist()
     for distance in range(1, size):

@@ -31,8 +31,8 @@ _DELETED_AT_MOST = 5
 class Counts:
     """The matrix C (queries, words) of how often each word occurs in each query, in a form whose products cost little.
 
-    It is held as one usual row plus sparse changes. Queries of a word or two differ little from the empty text, and
-    deletions little from the whole text.
+    It is held as the median row plus each row's sparse difference from it. Queries of a word or two differ little from
+    the empty text, and deletions little from the whole text.
     """
 
     def __init__(self, counts: np.ndarray) -> None:
@@ -61,9 +61,9 @@ def _outer_products(rows: np.ndarray) -> csr_array:
     most_nonzero = max(int(np.count_nonzero(rows, axis=1).max()), 1)
     columns = np.argsort(rows == 0, axis=1, kind="stable")[:, :most_nonzero]
     values = np.take_along_axis(rows, columns, axis=1)
-    products, cells = values[:, :, None] * values[:, None], columns[:, :, None] * size + columns[:, None]
+    products, indices = values[:, :, None] * values[:, None], columns[:, :, None] * size + columns[:, None]
     used = products.nonzero()
-    return csr_array((products[used], (cells[used], used[0])), shape=(size * size, count))
+    return csr_array((products[used], (indices[used], used[0])), shape=(size * size, count))
 
 
 def fit_slalom(counts: np.ndarray, targets: np.ndarray) -> Slalom:
@@ -139,9 +139,9 @@ def deletions(words: int, count: int, rng: np.random.Generator) -> list[tuple[in
 
 
 def require_budget(method: str, budget: int, words: int) -> int:
-    """The fewest queries that a fit to this many different words needs. A smaller budget is an error.
+    """Return how many model queries a fit to this many distinct words needs, and raise an error if `budget` is less.
 
-    That number is the count of the fit's free parameters.
+    That number, 2 * words - 1, is the count of the fit's free parameters.
     """
     needed = 2 * words - 1
     if budget < needed:

@@ -27,7 +27,10 @@ class Slalom:
         return self.attention(counts) @ self.values
 
     def scores(self, kind: str) -> np.ndarray:
-        """Each word's score in the text that holds every word once. `kind` is a value of the option `score`."""
+        """Each word's score in the text that holds every word once.
+
+        `kind` is "linear" (weight times value), "value", "importance", "removal" or "shapley".
+        """
         everything = np.ones(len(self.values))
         if kind == "removal":
             return self.predict(everything) - self.predict(1 - np.eye(len(everything)))
