@@ -203,9 +203,10 @@ def _add_result_commands(commands: Commands) -> None:
 
 
 def _split_off_snakemake(words: list[str]) -> tuple[list[str], list[str]]:
-    """Split a command line into attriflow's words and Snakemake's, which follow the configs of `run` and `launch`.
+    """Split a command line into (attriflow's arguments, the arguments to pass on to Snakemake).
 
-    argparse cannot do this, since it would take the values of Snakemake's options for ours.
+    Only `run` and `launch` have the latter, after their config files. argparse cannot do this, since it would take the
+    values of Snakemake's options for ours.
     """
     if words[:1] not in (["run"], ["launch"]) or words[1:2] in (["-h"], ["--help"]):
         return words, []

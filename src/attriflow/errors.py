@@ -16,7 +16,7 @@ class UnsupportedError(AttriflowError):
 
 
 class AttriflowWarning(UserWarning):
-    """A warning that the user should know something about a result, though the result stands."""
+    """A warning about something that affects a result without making it invalid, such as a truncated input."""
 
 
 class NotRepeatableWarning(AttriflowWarning):

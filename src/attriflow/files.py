@@ -16,9 +16,9 @@ _NOTES = re.compile(r"(readme|licen[cs]e)(\.txt)?|.*(\.(md|log|out|err|pyc)|~)",
 
 
 def is_note(file: Path) -> bool:
-    """Whether a file is a note, such as a README, a log or a backup.
+    """Whether a file is a README, a licence, Markdown, a log, bytecode or an editor's backup.
 
-    In the folder of a model or a data set, no job reads such a file, and no hash counts it.
+    In the folder of a model or a data set, no job reads such a file, and the folder's hash leaves it out.
     """
     return bool(_NOTES.fullmatch(file.name))
 
@@ -29,7 +29,7 @@ def sha256_file(path: Path) -> str:
 
 
 def portable(path: str) -> str:
-    """A path in the form that is stored: relative to the working directory if it lies below that, so both can move."""
+    """The path as `./...` if it lies below the working directory, else unchanged. Stored so, it survives a move."""
     here = Path.cwd()
     return f"./{Path(path).relative_to(here).as_posix()}" if Path(path).is_relative_to(here) else path
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 SHARED = "ATTRIFLOW_GPUS"
-"""The environment variable in which a local run lists, for its jobs, the GPUs that they share."""
+"""The environment variable through which `attriflow run` tells its local jobs which GPUs they share."""
 
 
 def _ask_driver(field: str) -> list[str]:
@@ -39,9 +39,10 @@ def visible() -> list[str]:
 
 @contextmanager
 def claim(gpus: Sequence[str], locks: Path) -> Iterator[None]:
-    """Wait until one of the `gpus` is free, lock it, and hide the others from this process.
+    """Wait until one of the `gpus` is free, lock it for the block, and hide the others from this process.
 
-    `locks` is the folder of the lock files. The claim ends with the process at the latest, however the process ends.
+    `locks` is the folder of the lock files. The lock ends with the process at the latest, however the process ends.
+    With no `gpus`, this does nothing.
     """
     if not gpus:
         yield

@@ -9,15 +9,15 @@ TEXT_CHARACTERS = 100_000
 IMAGE_PIXELS = 100_000_000
 """The most pixels in one picture."""
 FILE_BYTES = 8 * 2**30
-"""The size of the largest data file."""
+"""The largest size that a data file may have."""
 CONFIG_BYTES = 2**20
-"""The size of the largest YAML file."""
+"""The largest size that a YAML config file may have."""
 JOBS = 50_000
 """The most jobs in one study."""
 REPEATS = 100
-"""The most times that a method may explain each example."""
+"""The highest `repeats` that a config may give a method: how often it explains each example with new random draws."""
 ARCHIVE_BYTES = 16 * 2**30
-"""The size of the largest study archive, once unpacked."""
+"""The largest size that a study's archive may have, once unpacked."""
 ARCHIVE_FILES = 200_000
 """The most files in a study archive."""
 ARCHIVE_ROWS = 500_000_000

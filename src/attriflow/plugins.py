@@ -1,4 +1,4 @@
-"""Loading a user's Python file, and finding the modules of theirs that it imports."""
+"""Loading a plug-in, a user's Python file that adds methods or metrics, and finding the local modules it imports."""
 
 import ast
 import hashlib

@@ -21,13 +21,15 @@ Options = dict[str, Any]
 LOADING: ContextVar[str | None] = ContextVar("LOADING", default=None)
 """The path of the plug-in file that is being loaded, or None while none is."""
 PLUGIN_WATCHERS: list[Callable[[str | None], AbstractContextManager[None]]] = []
-"""Context managers that are entered around every call of a user's code, and are passed that code's file. A study's
-job adds one, to learn which files and variables the code reads."""
+"""Functions that take the path of a user's code, or None, and return a context manager to run that code in.
+
+A study's job adds one, to learn which files and environment variables the code reads.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """What a registry knows about one method or metric family, be it built in or a plug-in."""
+    """What a registry knows about one method, or one family of metrics computed together, built in or a plug-in."""
 
     name: str
     inputs: tuple[str, ...]
@@ -41,7 +43,10 @@ class Entry:
     plugin: Callable[..., object] | None = None
     """The user's function, or None for a built-in."""
     registered_by: str | None = field(default_factory=LOADING.get)
-    """The path of the plug-in file that registered this entry. The function may be defined in another file."""
+    """The path of the plug-in file that registered this entry, or None if no such file did, as for a built-in.
+
+    The function may be defined in another file.
+    """
 
     def load(self) -> Any:
         """Import a built-in's module, and return it."""
@@ -73,7 +78,7 @@ E = TypeVar("E", bound=Entry)
 
 
 class Registry(Generic[E]):
-    """All methods, or all metric families, by name. `kind` is "method" or "metric"."""
+    """All methods, or all metric families (metrics computed together), by name. `kind` is "method" or "metric"."""
 
     def __init__(self, kind: str, built_in: Iterable[E]) -> None:
         self.kind = kind
@@ -112,7 +117,7 @@ class Registry(Generic[E]):
         return [entry for entry in self._entries.values() if entry.plugin]
 
     def refuse_hidden_plugins(self, names: Iterable[str]) -> None:
-        """Raise an error if an installed package has an entry point under a built-in's name that is among `names`.
+        """Raise an error if one of `names` is both a built-in's name and that of an installed package's entry point.
 
         `get` would return the built-in, and its results would pass for those of the package's plug-in.
         """
@@ -145,13 +150,16 @@ def input_kinds(inputs: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def summary_of(function: Callable[..., object]) -> str:
-    """The first line of a plug-in function's docstring."""
+    """The first line of a plug-in function's docstring, or "A plug-in." if it has none."""
     return (inspect.getdoc(function) or "A plug-in.").splitlines()[0]
 
 
 @contextmanager
 def in_users_code(file: str | None = None) -> Iterator[None]:
-    """Run the block inside `PLUGIN_WATCHERS`, since it runs a user's code. `file` is that code's file, if known."""
+    """Mark the block as running a user's code, so that a study's job notes which files and variables it reads.
+
+    This enters each of `PLUGIN_WATCHERS`. `file` is that code's file, if known.
+    """
     with ExitStack() as stack:
         for watcher in PLUGIN_WATCHERS:
             stack.enter_context(watcher(file))
@@ -179,7 +187,7 @@ def blaming(subject: str, file: str | None) -> Iterator[None]:
 
 
 def _place_in_file(error: BaseException, file: str) -> str:
-    """`file`, with the number of its last line that ran before `error`, if there is one."""
+    """A text like `my_method.py, line 12` for where in `file` the error arose, or just `file` if no line is known."""
     if isinstance(error, SyntaxError):
         line = error.lineno
     else:

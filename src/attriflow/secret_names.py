@@ -8,9 +8,12 @@ _SECRET = re.compile(
     r"|(api|access|auth|oauth|refresh|session|hf|hub|github) ?token)\b|\b(auth|pass|pwd)$"
 )
 _ABOUT_A_SECRET = ("file", "path", "dir", "env", "var", "variable", "name", "length")
-"""Last words that make a name harmless: `api_key_file` says where a key is, and does not hold one."""
+"""An option whose name ends in one of these words is no secret: `api_key_file` only says where a key is."""
 _AMBIGUOUS = ("key", "token")
-"""Last words that leave the question to the value: `openai_key` is a secret, while `sort_key` is not."""
+"""If an option's name ends in one of these words, its value decides whether it is a secret.
+
+`openai_key: sk-4f9a2c` is one, while `sort_key: length` is not.
+"""
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{6,}|.{12,}", re.DOTALL)
 
 
@@ -30,7 +33,7 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def is_distinctive(text: str) -> bool:
-    """Whether the text is unlikely to occur by chance, as a word or a number would."""
+    """Whether a text is unlikely to occur by chance: it has 12 characters or more, or 6 with a letter and a digit."""
     return _RANDOM_TEXT.fullmatch(text) is not None
 
 

@@ -1,4 +1,7 @@
-"""Random seeds that are derived from what a draw is for, so that no result depends on what was computed before it."""
+"""Random seeds that are hashed from their purpose, such as a method and an example.
+
+No result then depends on what was computed before it.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +17,20 @@ def derive_seed(*coordinates: object) -> int:
 
 
 def derive_rng(*coordinates: object) -> np.random.Generator:
-    """A NumPy generator whose seed depends only on `coordinates`."""
+    """A NumPy generator whose seed is a hash of `coordinates`, such as the study's seed and a method's name."""
     return np.random.default_rng(derive_seed(*coordinates))
 
 
 def repeat_names(repeats: int) -> list[str]:
-    """The names of the variants that hold a method's repeats, from `repeat-2` on. The first run is the variant
-    `main`."""
+    """The names under which a method's repeats with other random draws are stored: `repeat-2`, `repeat-3` and so on.
+
+    The first of the `repeats` is called `main`, and is not in the list.
+    """
     return [f"repeat-{number}" for number in range(2, repeats + 1)]
 
 
 def seed_of_draw(seed: int, variant: str, repeats: int) -> int:
-    """The seed for one variant of a method.
+    """The seed for running a method under the name `variant`, such as `main`, `repeat-2` or another set of options.
 
     Each repeat gets a seed of its own. All other variants share `seed` with `main`, so that only their options differ.
     """

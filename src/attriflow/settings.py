@@ -1,4 +1,4 @@
-"""The base of every settings model, and validation errors in plain words."""
+"""The Pydantic base class of all config sections, and validation that explains errors in plain words."""
 
 import re
 from collections.abc import Iterator
@@ -61,7 +61,7 @@ def _describe(model: type[BaseModel], fault: Any) -> str:
 
 
 def _model_at(model: type[BaseModel], location: tuple[Any, ...]) -> type[BaseModel]:
-    """The class of the settings that lie at the path of keys `location` within `model`."""
+    """The Pydantic class of the config section within `model` that the keys in `location` lead to."""
     for part in location:
         if part in model.model_fields:
             model = next(nested_models(model.model_fields[part].annotation), model)

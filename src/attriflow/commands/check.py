@@ -38,7 +38,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _accept(plan: Plan) -> None:
-    """Note in the current jobs' provenance that the user keeps them in spite of changed libraries or code."""
+    """Carry out `--accept`: note in each up-to-date job's provenance that the user keeps its results.
+
+    That concerns results that were made with other libraries or code than those now installed. If some were not
+    accepted yet, the report job's folder is deleted too, so that the next run writes a report that says so.
+    """
     if not plan.root.exists():
         return
     with closing(StudyFolder(plan)) as folder:
@@ -99,7 +103,7 @@ def _name_drift(state: Freshness) -> None:
 
 
 def _requests(plan: Plan, state: Freshness, job: Job) -> str:
-    """The end of a sentence that says how many requests a labelling job sends to a GPT-style model."""
+    """The end of a sentence about a job that asks a GPT model to rank words, such as "sends 50 requests to ..."."""
     settings = plan.settings(job.key, LabelSettings)
     model, test_size = settings.reference.model, plan.study.datasets[job.at.dataset].test
     if (unanswered := requests_left(plan, state, job)) is not None:
@@ -112,7 +116,7 @@ def _requests(plan: Plan, state: Freshness, job: Job) -> str:
 
 
 def _unreadable(dataset: Dataset, splits: Collection[str] = SPLITS) -> str | None:
-    """Try to read a data set's local files and references, and return the error's message if that fails."""
+    """The error message from reading a data set's local files and files of ranked words, or None if nothing fails."""
     try:
         # Tokens cannot be counted before their tokenizer is downloaded.
         if dataset.path and Path(dataset.path).exists() and not dataset.origin.tokenizer:

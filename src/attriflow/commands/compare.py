@@ -41,7 +41,10 @@ def _compare_studies(studies: dict[str, StoredStudy], csv: Path | None) -> tuple
 
 
 def _compare_tables(paths: dict[str, Path], studies: dict[str, StoredStudy]) -> tuple[list[str], bool]:
-    """Compare by the means alone, where A or B is a table of results. Returns the lines, and whether the two agree."""
+    """Compare where A or B is a CSV table from `attriflow export`, which has means but no per-example values.
+
+    Returns the lines to print, and whether the two agree.
+    """
     tables = (table.results_table(studies[name]) if name in studies else table.read_table(paths[name]) for name in "AB")
     agreement = table.agreement(*tables)
     compared = [ComparedStudy(study, name) for name, study in studies.items()]

@@ -1,4 +1,4 @@
-"""`attriflow explain`: one model, one method, streamed over the inputs."""
+"""`attriflow explain`: explain texts or images with one model and one method, a few inputs at a time."""
 
 import re
 from argparse import Namespace
@@ -105,7 +105,7 @@ def _explanations(
 
 
 def _parse_target(target: str | None, model: "Model") -> int | str | None:
-    """Read `--target` as a class index if it is a number, unless the model has a label of that name."""
+    """`--target` as a class index if it is a number that is no label's name. Otherwise it is returned unchanged."""
     from attriflow.tasks.protocol import task_for
 
     if target and target.isdecimal() and target not in task_for(model.kind).class_names(model, []):
@@ -114,9 +114,9 @@ def _parse_target(target: str | None, model: "Model") -> int | str | None:
 
 
 def _with_leading_space(model: "Model", item: ExplainInput, text: str | None, column: str | None) -> str | None:
-    """Give a response or foil from a table's column the space that it needs after the prompt, as a study does.
+    """Return `text`, a response or foil from a table, with the leading space that it needs after the prompt.
 
-    A text from `--response` or `--foil` stays as it was typed.
+    A study adds that space too. A text from `--response` or `--foil` stays as it was typed, and None stays None.
     """
     from attriflow.models.running.language_model import LanguageModel
 
@@ -129,6 +129,8 @@ def _span_in_response(span: Span | None, item: ExplainInput, response: str | Non
     """Convert `--span` from offsets in a table's cell to offsets in the response as the model reads it.
 
     The two texts can differ in their leading spaces and their line ends.
+
+    If the response is not from a table, or `span` is None, `span` is returned unchanged.
     """
     written = item.written_response
     if not (span and response and written):

@@ -25,22 +25,27 @@ from attriflow.limits import require_file
 
 @dataclass
 class ExplainInput:
-    """One input that `attriflow explain` is to explain, with its response and foil if it has them."""
+    """One input of `attriflow explain`, with any response to explain and any foil (a response to contrast it with)."""
 
     place: str
     """Where the input comes from, for error messages, such as `--text 2` or `a.csv, line 68`."""
     source: Input
-    """The input itself: a text, its fields, a chat, or the path of an image."""
+    """The input itself: a text, several named texts such as a question and its context, a chat, or an image's path."""
     response: str | None = None
     foil: str | None = None
     cells: Mapping[str, str] = field(default_factory=dict)
-    """The texts of a table's row exactly as the file has them, by field. The model reads each CR LF as one character.
+    """For an input from a table: each cell's text exactly as the file has it, by the name of the input field it fills.
+
+    Offsets are mapped back with these texts, since the model reads each CR LF as one character.
     """
     written_response: str | None = None
     """The response exactly as the file has it, if it comes from a column of a table."""
 
     def offset_in_file(self, name: str, offset: int) -> int:
-        """Convert a character offset in the field `name`, as the model read it, to an offset in the file's text."""
+        """Convert a character offset in the field `name`, as the model read it, to an offset in the file's text.
+
+        The two differ by one for each earlier CR LF in a table's cell, which the model reads as one character.
+        """
         if isinstance(self.source, str):
             written = next(iter(self.cells.values()), "")  # A prompt may give a lone text any name.
         else:
@@ -131,7 +136,11 @@ def _from_table(arguments: Namespace, model: ChosenModel) -> Iterator[ExplainInp
 
 
 def _columns_by_field(arguments: Namespace, model: ChosenModel) -> dict[str, str]:
-    """The table's column for each field: those that the options name, else the prompt's fields, else the task's."""
+    """Map each field of the input, such as `question`, to the table's column that fills it.
+
+    The command line can name the columns. Otherwise they are named like the prompt's placeholders, or without those,
+    like the task's fields.
+    """
     if arguments.messages_column:
         return {TEXT: arguments.messages_column}
     prompt_fields = placeholders(arguments.prompt or "")
@@ -146,7 +155,7 @@ def _columns_by_field(arguments: Namespace, model: ChosenModel) -> dict[str, str
 
 
 def _default_fields(prompt_fields: Sequence[str], model: ChosenModel) -> Sequence[str]:
-    """The fields to read from columns of their own names, where no `--column` is given."""
+    """The names of the columns to read if no `--column` is given. Each fills the input field of the same name."""
     if prompt_fields:
         return [TEXT] if TEXT in prompt_fields else prompt_fields
     if model.kind.fields:

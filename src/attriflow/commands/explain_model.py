@@ -1,4 +1,4 @@
-"""The model of `attriflow explain`: its task, and loading it."""
+"""Working out which task the model of `attriflow explain` performs, and loading that model."""
 
 import warnings
 from argparse import Namespace
@@ -29,7 +29,7 @@ class ChosenModel:
         )
 
     def _check_options(self) -> None:
-        """Refuse options that contradict each other about the task."""
+        """Raise an error for command-line options that imply different tasks, such as `--labels` with `--generate`."""
         arguments = self._arguments
         for_text = self._wants_response or any(getattr(arguments, name) for name in _TEXT_OPTIONS)
         if arguments.image and (for_text or arguments.task not in (None, CLASSIFY.name)):

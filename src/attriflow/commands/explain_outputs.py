@@ -1,4 +1,7 @@
-"""The outputs of `attriflow explain`. Each explanation is written when it is ready, and each file appears whole."""
+"""Printing the explanations of `attriflow explain`, and writing them as HTML, CSV or LaTeX.
+
+Each explanation is written when it is ready, and a file gets its final name only once it is complete.
+"""
 
 import csv
 import json

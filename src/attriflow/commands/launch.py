@@ -20,7 +20,7 @@ from attriflow.run.slurm.settings import read_cluster
 _DETACHED = "ATTRIFLOW_DETACHED"
 """The environment variable that marks the background process of `--detach`, whose checks have been made already."""
 _UNDER_WAY = (WAITING, "Running the jobs")
-"""The texts in a detached launch's output which show that its first study has started."""
+"""Phrases that show, once one appears in the log of `launch --detach`, that the first study has started."""
 _STATUS_HINT = "`attriflow status` shows its progress, and `attriflow cancel` stops it."
 
 

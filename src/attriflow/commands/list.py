@@ -1,4 +1,4 @@
-"""`attriflow list`: the methods and metrics, and what each fits."""
+"""`attriflow list`: print the methods and metrics, with the kinds of input and model that they work on."""
 
 from argparse import Namespace
 

@@ -1,4 +1,7 @@
-"""`attriflow report`: tables and a report of what has finished so far. It only reads what a run writes."""
+"""`attriflow report`: write tables and a report from the jobs that have finished so far.
+
+It changes none of the files that `attriflow run` writes, so the study may be running.
+"""
 
 from argparse import Namespace
 
@@ -14,7 +17,10 @@ def main(arguments: Namespace) -> int:
 
 
 def _report(plan: Plan) -> bool:
-    """Write a report of an unfinished study, or name that of a finished one. Returns whether there is a report."""
+    """Write a report of an unfinished study, or print the path of a finished study's report.
+
+    Returns False if there is no report, because nothing has been explained yet.
+    """
     state = assess(plan)
     name = plan.study.name
     if "report" in state.current:

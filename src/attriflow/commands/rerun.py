@@ -1,4 +1,4 @@
-"""`attriflow rerun`: rebuild one tracked run from MLflow, and compare the two."""
+"""`attriflow rerun`: compute one MLflow run again in a new folder, and compare the new results with the stored ones."""
 
 import os
 import shutil
@@ -56,6 +56,9 @@ def _print_comparison(result: RerunComparison, folder: Path) -> None:
 
 
 def _project_folder(uri: str) -> Path:
-    """The folder from which a tracked run's relative paths start: the one that holds `results/`, else this one."""
+    """The folder to which the relative paths in an MLflow run's config refer.
+
+    That is `PROJECT` for an SQLite store in `PROJECT/results/`, and the working directory for any other store.
+    """
     file = database.sqlite_path(uri)
     return file.parents[1] if file and file.parent.name == "results" else Path.cwd()

@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
 
 
 def default_config() -> Path:
-    """The config to use if none is named: `study.yaml` in this folder, else that of the default study."""
+    """The config to use if none is named: `study.yaml` in the working directory, else attriflow's `config.yaml`."""
     return Path("study.yaml") if Path("study.yaml").exists() else workflow_folder() / "config" / "config.yaml"
 
 
@@ -64,7 +64,7 @@ def _wait_for(snakemake: subprocess.Popen[bytes]) -> int:
 
 
 def has_option(options: list[str], *names: str) -> bool:
-    """Whether one of these option names is among the words, alone or as `name=value`."""
+    """Whether the command-line words `options` include one of `names`, alone or as `name=value`."""
     return any(option.partition("=")[0] in names for option in options)
 
 
@@ -73,9 +73,10 @@ def is_dry_run(options: list[str]) -> bool:
 
 
 def snakemake_command(config: Path, options: list[str], rehearse: bool = False, **paths: Path) -> list[str]:
-    """The command line that runs Snakemake on a study, with the user's `options`. `paths` go into its `--config`.
+    """The command line that runs Snakemake on a study, with the user's `options`.
 
-    The study's config goes there by name too, and not as --configfile, so that our reader reports its faults.
+    `paths` become entries of Snakemake's `--config`, and so does the path `config`, as `study_file`. It is not passed
+    as `--configfile`, so that attriflow reads the file and words any error about it.
     """
     options = _with_packaged_profiles(options)
     if "--workflow-profile" in options[:-1]:

@@ -11,10 +11,11 @@ from attriflow.study.plan.study_plan import Plan
 
 
 def plans_to_show(config: Path | None, rehearse: bool) -> Iterator[Plan]:
-    """Yield the plan of this config's study, or without a config, those of all studies that were run in this folder.
+    """Yield the plan (the jobs to run) of this config's study, or without a config, of every study run in this folder.
 
-    A study is planned as it was last run, with any `--config` values. `rehearse` chooses the rehearsals. If nothing has
-    run, the plan is that of the config, or of the default config.
+    A study is planned as it was last run, with any `--config` values. `rehearse` chooses the rehearsals, which are
+    trial runs on a few examples; they are also chosen if only they have run. If nothing has run, the plan is that of
+    `config`, or of the default config.
     """
     if config:
         require_file(config)

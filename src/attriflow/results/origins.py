@@ -1,6 +1,7 @@
-"""The record of what a study's tables were made from: its config, its jobs' records, its examples and its metrics.
+"""What a study's tables were made from: its config, its jobs' provenance, its test examples and its metrics.
 
-It is saved as `origins.json` wherever the tables go without their jobs' folders: in `earlier/` and in archives.
+This is saved as `origins.json` wherever the tables go without their jobs' folders: in archives, and in `earlier/`,
+which keeps the tables that a later run has replaced.
 """
 
 from collections import Counter
@@ -26,19 +27,22 @@ class Origins(BaseModel):
     format_version: int = FORMAT_VERSION
     config: Spec
     jobs: dict[str, Provenance]
-    """The record of each job that the tables were made from, and that of `aggregate`, by the job's key."""
+    """The provenance of the job `aggregate`, which made the tables, and of each job that it read.
+
+    The keys are the jobs' folders within the study's folder, such as `runs/sst2/gpt2/seed-0/predict`.
+    """
     examples: dict[str, dict[str, str]]
     """For each data set and test example, a hash of what the model was given."""
     metrics: dict[str, dict[str, Metric]]
-    """For each data set, the declaration behind each metric's name."""
+    """Each metric's description, such as its label and direction, by data set and then by the metric's name."""
     files: dict[str, str]
     """The SHA-256 of each table in the folder of `origins.json`, by the table's file name."""
 
     @classmethod
     def of_study(cls, root: Path, tables: Provenance) -> "Origins":
-        """Gather the origins from a study's folder. `tables` is the record of its aggregate job.
+        """Gather what the tables in the study folder `root` were made from. `tables` is the provenance of their job.
 
-        A job that has run again since the tables were made is left out.
+        A job whose output has changed or gone since the tables were made is left out.
         """
         records = {key: find_provenance(root / key) for key in tables.inputs}
         jobs = {key: record for key, record in records.items() if record and record.digest == tables.inputs[key]}
@@ -95,7 +99,7 @@ def _example_hashes(test: FinishedJob) -> dict[str, str]:
 
 
 def _declarations(folder: Path, datasets: list[str]) -> dict[str, dict[str, Metric]]:
-    """Read the declaration of each metric from the aggregate job's folder, by data set and metric name."""
+    """Each metric's description, by data set and metric name, from the `folder` of the job that made the tables."""
     if (folder / "metrics.json").exists():
         return {
             dataset: {name: Metric(**fields) for name, fields in metrics.items()}

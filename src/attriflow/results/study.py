@@ -73,7 +73,10 @@ def load_study(folder: str | Path) -> "StoredStudy":
 
 
 def earlier_folder(root: Path, tables: Provenance) -> Path:
-    """The folder in `earlier/` where a run keeps the tables that it replaces. `tables` is their job's record."""
+    """The folder below `root/earlier/` that keeps a study's tables once a later run replaces them.
+
+    It is named after `tables`, the provenance of the job that made them.
+    """
     started = datetime.fromtimestamp(tables.started, UTC)
     return root / "earlier" / f"{started:%Y-%m-%d-%H%M%S}-{tables.digest[:4]}"
 
@@ -85,7 +88,7 @@ class StoredStudy:
     """
 
     def __init__(self, root: Path, record: Provenance) -> None:
-        """`record` is that of the aggregate job, which wrote the tables."""
+        """`root` is the folder with the tables, and `record` is the provenance of the job that wrote them."""
         self._root = root
         self._record = record
         self._place = str(root)  # What error messages call the study.
@@ -102,6 +105,8 @@ class StoredStudy:
     def metrics(self) -> pd.DataFrame:
         """Every value of a metric: one row for each data set, model, seed, method, variant, example and metric.
 
+        A variant is a named set of a method's options. The method as the config gives it is the variant `main`.
+
         Example:
             >>> study.metrics.query("method == 'omenn' and metric == 'comprehensiveness'")["value"]
         """
@@ -110,6 +115,8 @@ class StoredStudy:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The mean of each metric with its confidence interval, by data set, model, method, variant and class.
+
+        A variant is a named set of a method's options, `main` by default. The class `all` covers every example.
 
         Example:
             >>> study.summary.query("`class` == 'all'")[["method", "metric", "mean", "ci_low", "ci_high"]]
@@ -183,7 +190,7 @@ class StoredStudy:
         return frame[frame["variant"] == variant].reset_index(drop=True)
 
     def _explain_jobs(self) -> dict[str, Provenance]:
-        """The records of the study's explain jobs, by key."""
+        """The provenance of each of the study's explain jobs, by the job's folder within the study's folder."""
         return {
             key: read_provenance(self._root / key) for key in self._record.inputs if "explain" in key.split("/")[4:5]
         }
@@ -199,7 +206,7 @@ class StoredStudy:
         return self._root
 
     def _job(self, key: str) -> FinishedJob:
-        """The job with this key, after checking that its files are those from which the tables were made."""
+        """The job in the subfolder `key`, after checking that its files are those from which the tables were made."""
         job = FinishedJob.checked(self._tables_folder(), self._root / key)
         if job.provenance.digest != self._record.inputs.get(key):
             raise AttriflowError(f"{job.folder} is newer than the study's tables. Run the study to its end.")
@@ -207,7 +214,7 @@ class StoredStudy:
 
 
 class _StudyWithoutJobs(StoredStudy):
-    """Results that have `origins.json` in place of their jobs' records: those in `earlier/`, or those of an archive."""
+    """Results in an archive or in `earlier/`, whose jobs' provenance is read from a single `origins.json`."""
 
     def __init__(self, root: Path, place: str, scratch: TemporaryDirectory[str] | None = None) -> None:
         self._origins = Origins.read(root, place)
@@ -238,7 +245,7 @@ class _StudyWithoutJobs(StoredStudy):
 
 
 def _explanation_rows(job: FinishedJob, texts: dict[str, str | None]) -> list[tuple[object, ...]]:
-    """The explanations of one explain job, each as a row with the cells of `_COLUMNS`."""
+    """The explanations of one explain job, each as a tuple of values in the order of `_COLUMNS`."""
     coordinates = [getattr(job.provenance, name) for name in _COORDINATES]
     classes = pd.read_parquet(job.folder / "values.parquet").groupby("example_id")[["label", "predicted"]].first()
     rows = []

@@ -1,4 +1,4 @@
-"""Opening an archive, which is someone else's file. Nothing in it runs, and nothing lands outside its folder."""
+"""Unpacking an archive that may be untrusted. No code in it is run, and nothing is written outside its folder."""
 
 import json
 import unicodedata
@@ -47,9 +47,10 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _checked_members(members: list[zipfile.ZipInfo], place: str) -> dict[str, zipfile.ZipInfo]:
-    """The zip file's files by their paths below the folder of `CRATE`, after refusing any unsafe or ambiguous name.
+    """The zip file's entries by their paths, relative to the folder that holds `ro-crate-metadata.json`.
 
-    Names and declared sizes are all that needs checking: zipfile makes no links, and keeps to the declared sizes.
+    An unsafe or repeated name raises an error. Names and declared sizes are all that needs checking: zipfile makes no
+    links, and keeps to the declared sizes.
     """
     require_within_limits(len(members), sum(member.file_size for member in members), place)
     files: dict[PurePosixPath, zipfile.ZipInfo] = {}
@@ -72,14 +73,14 @@ def _checked_members(members: list[zipfile.ZipInfo], place: str) -> dict[str, zi
 
 
 def _is_clutter(path: PurePath) -> bool:
-    """Whether the Finder or the Explorer has made this file for itself."""
+    """Whether macOS or Windows has made this file for its own use, as with `.DS_Store` and `Thumbs.db`."""
     return "__MACOSX" in path.parts or path.name.startswith("._") or path.name.lower() in _CLUTTER
 
 
 def _names_by_spelling(folder: Path, place: str) -> dict[str, str]:
-    """Map each spelling that a listed file's name may have in the zip file to the name as it is listed.
+    """Map each way in which a zip file may spell a file's name to that name as `ro-crate-metadata.json` lists it.
 
-    macOS takes accents apart, and does not mark its names as UTF-8, so that they are read as code page 437.
+    macOS decomposes accented letters (NFD), and does not mark names as UTF-8, so zipfile reads them as code page 437.
     """
     names: dict[str, str] = {}
     with suppress(AttriflowError):  # `check_hashes` says whether the list is damaged, or from a newer release.
@@ -118,7 +119,8 @@ def _stays_inside(name: str) -> bool:
 def check_hashes(folder: Path, place: str, only: str = "") -> list[str]:
     """Check the hashes of the files that an unpacked archive lists, and return their names.
 
-    With `only`, just the files whose paths start with it are checked. An archive with too many values is refused.
+    With `only`, just the files whose paths start with it are checked. An archive whose Parquet tables have more than
+    `limits.ARCHIVE_ROWS` rows is refused.
     """
     with _reading(place, f"{RECORDED}/{ORIGINS}"):
         version = json.loads((folder / RECORDED / ORIGINS).read_bytes())["format_version"]

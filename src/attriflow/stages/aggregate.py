@@ -23,7 +23,7 @@ from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import SummarySettings
 
 Catalogue = dict[str, dict[str, Metric]]
-"""The declaration of each metric that has values, by data set and then by its name in the column `metric`."""
+"""Each computed metric's description, such as its label and direction, by data set and then by the metric's name."""
 
 
 @dataclass
@@ -48,7 +48,7 @@ def aggregated_jobs(root: Path, aggregate_job: FinishedJob) -> FinishedJobs:
 
 
 def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path, missing: dict[str, str]) -> Catalogue:
-    """Write `metrics.parquet` and the CSV tables into `folder`, and return the declarations of their metrics.
+    """Write `metrics.parquet` and the CSV tables into `folder`, and return the descriptions of the metrics in them.
 
     `missing` gives the reason for each job that has no result, if the study is incomplete.
     """

@@ -1,4 +1,4 @@
-"""The stage in which a method, such as DMDIntel, chooses its layer and variant on validation texts."""
+"""The stage in which a method chooses some of its own options on validation texts, as DMDIntel chooses its layer."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -37,9 +37,10 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: RunningJob) -
     examples = [TextExample(classifier, source, scored=ranked) for source in sources]
 
     def comprehensiveness(candidates: list[Options]) -> list[float]:
-        """For each set of options, the mean drop in the target's probability once the top-ranked units are removed.
+        """For each set of options, the mean drop in the target's probability once the top-scored words are removed.
 
-        This criterion needs no rationale, which validation texts often lack.
+        If the study scores tokens or sentences, those are removed. This criterion needs no human highlights, which
+        validation texts often lack.
         """
         texts, targets = [], []
         for options in candidates:

@@ -1,4 +1,4 @@
-"""The stage that fetches and verifies a source of data."""
+"""The stage that downloads a data set's or a lexicon's files, and verifies them."""
 
 from attriflow.data import pinned
 from attriflow.stages.common.running_job import NoInputs, RunningJob

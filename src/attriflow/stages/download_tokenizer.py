@@ -1,5 +1,4 @@
-"""The stage that fetches a data set's tokenizer, which measures its texts' lengths or defines its benchmark's
-tokens."""
+"""The stage that fetches the tokenizer that a data set needs, to measure text lengths or to build a benchmark."""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Score a group of methods with a metric family that runs the model."""
+"""The stage that computes metrics that run the model, such as faithfulness, for several methods' explanations."""
 
 from dataclasses import dataclass
 from pathlib import Path

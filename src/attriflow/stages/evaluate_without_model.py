@@ -1,4 +1,4 @@
-"""Score a group of methods with a metric family that needs no model."""
+"""The stage that computes metrics that need no model, such as agreement with rationales, for several methods."""
 
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.common.scoring import ScoringInputs, make_context, score

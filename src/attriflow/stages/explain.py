@@ -1,4 +1,4 @@
-"""The stage that explains one shard of the test examples with one method and its variants."""
+"""The stage that explains one shard of the test examples with one method, under each of its sets of options."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +71,11 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
 def _options_by_variant(
     settings: ExplainSettings, method: Method, calibrate_job: FinishedJob | None
 ) -> dict[str, Options]:
-    """The full options of each variant: `main`, those that calibration adds, those of the config, and the repeats."""
+    """Map the name of each variant (a set of options under which the method runs) to its full options.
+
+    The variants are `main`, any that the method's calibration on validation texts adds, those in the config, and the
+    repeats, which have the options of `main` but other random draws.
+    """
     calibration = calibrate_job.read("calibration.json") if calibrate_job else {"options": {}}
     main = settings.options | calibration["options"]
     variants = {"main": main} | {name: main | changes for name, changes in calibration.get("variants", {}).items()}
@@ -82,7 +86,7 @@ def _options_by_variant(
 
 @dataclass
 class _Explainer:
-    """Explains records with every variant of one method, and collects the method's diagnostics."""
+    """Runs one method on a data set's rows with each set of options in `variants`, and notes times and residuals."""
 
     settings: ExplainSettings
     examples: Examples
@@ -93,7 +97,7 @@ class _Explainer:
     """The diagnostics of the explanations so far, such as their time and their residual."""
 
     def explain(self, records: list[Record]) -> list[result_files.Explained]:
-        """For each record, its explanations under all variants."""
+        """For each of the data set's rows in `records`, a list of (name of the set of options, explanation)."""
         examples = [self.examples.of(record) for record in records]
         explained: list[result_files.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
@@ -107,7 +111,7 @@ class _Explainer:
         return explained
 
     def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
-        """The explanations of the other classes that a benchmark asks about for this record."""
+        """The explanations of any classes besides `example.target` that the data set asks for, as FunnyBirds does."""
         targets = result_files.further_targets(record, example.target)
         others = [self.examples.of(record, target) for target in targets]
         for other in others:

@@ -1,6 +1,6 @@
-"""The stage that explains one shard with a method that needs no model, such as a control.
+"""The stage that explains one shard of the test examples with a method that needs no model, such as random scores.
 
-The method fills in the scores of the outlines, the blank explanations that the predict job wrote.
+The method fills in "outlines": explanations with each example's words but zero scores, which the predict job wrote.
 """
 
 import time
@@ -53,7 +53,7 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: RunningJob) -> No
 
 
 def _with_scores(blank: Explanation, method: Method, options: Options, seed: int) -> Explanation:
-    """A copy of the outline `blank` that holds the method's scores."""
+    """A copy of `blank`, an explanation whose scores are all zero, with the scores that `method` gives."""
     rng = derive_rng(seed, method.name, blank.details["outline"]["sampling_key"])
     example = Outline(
         blank.scores.shape, blank.words or [], blank.fields or [], blank.details.get("fixed", {}), blank.response

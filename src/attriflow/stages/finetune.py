@@ -54,15 +54,19 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: RunningJob) -> 
 
 
 def _checkpoint_path(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) -> Path:
-    """Where a training saves its checkpoint. The name hashes all that decides the result, so no other training
-    resumes from it."""
+    """The file in which a training saves its checkpoint.
+
+    Its name is a hash of the training's settings and inputs, so that no other training resumes from it.
+    """
     made_from = [result.provenance.outputs for result in (inputs.weights, inputs.train, inputs.validation)]
     return root / "checkpoints" / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"
 
 
 def _card(settings: FinetuneSettings, job: RunningJob) -> Card:
-    """The notes that are saved with trained weights, so that the library can load them with the same base and
-    prompt."""
+    """The content of the `attriflow.json` that is saved with trained weights.
+
+    It lets attriflow load them later with the same base model and prompt.
+    """
     spec = settings.classifier.spec()
     local_base = settings.machine.folder
     card: Card = {"base": local_base or job.facts.model_id, "revision": job.facts.model_revision}

@@ -1,6 +1,7 @@
-"""The stage that asks a language model to rank each test text's words, at an endpoint or through the Batch API.
+"""The stage that asks a language model to rank each test text's words, at an endpoint or through OpenAI's Batch API.
 
-If the reference allows neither, the stage only writes the file of Batch requests, for the user to submit.
+If the config sets neither `endpoint` nor `submit_batch`, the stage only writes the file of Batch requests, for the user
+to submit.
 """
 
 from dataclasses import dataclass

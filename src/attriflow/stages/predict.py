@@ -1,7 +1,7 @@
-"""The stage that fixes each test example's predicted class, or its response, once for all methods and metrics.
+"""The stage that settles each test example's predicted class, or its response, once for all methods and metrics.
 
-Near a tie, another batch or precision gives another class, and methods would then explain different things.
-The job also outlines each example, as an explanation whose scores are blank, for the methods that need no model.
+Near a tie, another batch or precision gives another class, and methods would then explain different things. The job
+also writes an "outline" of each example, an explanation with zero scores, for methods that need no model to fill in.
 """
 
 from collections.abc import Iterator
@@ -52,9 +52,10 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
 def _predict(
     records: list[Record], examples: Examples, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
-    """Predict each record, and note its class and response in `examples`.
+    """Run the model on each of the split's `records`, and note its predicted class and response in `examples`.
 
-    Yields the row in the split, the record and the example, for each record that has something to explain.
+    Yields (index in the split, record, example). A record with nothing to explain, as for an empty response, is
+    skipped.
     """
     task = task_for(examples.model.kind)
     size = CHUNK_SIZE[examples.model.inputs]
@@ -78,7 +79,10 @@ def _predict(
 
 
 def _request(record: Record, settings: PredictSettings) -> Request:
-    """Which response to explain for a record: one that the model makes, or the data's answer with its foil."""
+    """Say which response is to be explained for a data set's row: one that the model generates, or the row's answer.
+
+    The row's answer comes with its foil, a response to contrast it with, if the row has one.
+    """
     if settings.max_new_tokens:
         return Request(max_new_tokens=settings.max_new_tokens, answers_anew=settings.answers_anew)
     answer = next(iter(record.extra.get("answers", ())), None)
@@ -88,7 +92,10 @@ def _request(record: Record, settings: PredictSettings) -> Request:
 def _write_outlines(
     predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: RunningJob
 ) -> None:
-    """Write each example's blank explanations, and warn of the inputs that do not fit the model."""
+    """Write an explanation with zero scores for each example, for methods that need no model to fill in.
+
+    Also warn of inputs that are too long for the model.
+    """
     n_cut = n_windowed = 0
     with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
         for row, record, example in predictions:

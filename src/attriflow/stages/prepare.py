@@ -23,7 +23,7 @@ class PrepareInputs:
     source: FinishedJob | None
     """The job that downloaded the data, or None if the data is a local file."""
     tokenizer: FinishedJob | None
-    """The job that downloaded the data set's tokenizer, if it needs one."""
+    """The job that downloaded the data set's tokenizer, or None if the data set needs none."""
 
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> None:

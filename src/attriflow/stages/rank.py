@@ -1,4 +1,4 @@
-"""The stage in which an open instruction model ranks the words of each test text, to make a reference."""
+"""The stage in which a local instruction-tuned model ranks each test text's words, for comparison with explanations."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""The stage that imports one reference, and aligns its rationales to the test texts."""
+"""The stage that reads or builds one reference, and finds its words in the test texts.
+
+A reference says which words should matter, as human highlights, a lexicon or a language model's rankings do. Its entry
+for one example is a rationale.
+"""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -22,11 +26,11 @@ from attriflow.study.plan.stage_settings import RationalesSettings
 class RationalesInputs:
     test: FinishedJob
     train: FinishedJob | None
-    """The training split, if the reference is made by naive Bayes, which counts that split's words."""
+    """The job of the training split, if naive Bayes on that split's words decides which words matter, else None."""
     source: FinishedJob | None
-    """The job that downloaded the lexicon, or the table with the marks, if the reference needs either."""
+    """The job that downloaded a lexicon, or a table with annotators' highlights. None if neither is downloaded."""
     label: FinishedJob | None
-    """The job that holds a language model's rankings of the words, if the reference is made by one."""
+    """The job in which a language model ranked each text's words, or None if the rationales come from elsewhere."""
 
 
 def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob) -> None:
@@ -60,7 +64,10 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
 
 
 def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
-    """Give each example that has no ranking the first ranking of a duplicate row that was merged into the example."""
+    """Give each example that has no word ranking that of one of its duplicates, by changing `rankings` in place.
+
+    Duplicate rows of a data set are merged into one example, but a file of rankings may use the id of any of them.
+    """
     copies = {record.id: [Record(name, record.label) for name in record.extra.get("copies", ())] for record in records}
     known = [*records, *chain.from_iterable(copies.values())]
     rankings.words = rationales.by_record_id(rankings.words, known)
@@ -75,7 +82,10 @@ def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
 
 
 def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> rationales.ReferenceSet:
-    """The reference that results from finding the ranked words in the examples' texts."""
+    """Build each example's rationale by finding its ranked words in its text.
+
+    `plain_text` says that the texts have lost their punctuation, so the ranked words must lose theirs.
+    """
     if plain_text:
         # The texts lost their punctuation. So must the listed words, or "don't" would count as invented.
         for example_id, words in rankings.words.items():
@@ -95,7 +105,10 @@ def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> 
 def _read_rankings(
     settings: RationalesSettings, label: FinishedJob | None, records: list[Record], job: RunningJob
 ) -> Rankings:
-    """Each example's ranked words, from the user's file, from the data's own column, or from a language model."""
+    """Each example's ranked words, from the user's file, from the data's own column, or from a language model.
+
+    The result is empty if the language model has not been asked yet.
+    """
     if settings.path:
         return read_rankings(Path(settings.path))
     if label is None:

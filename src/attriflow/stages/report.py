@@ -42,7 +42,7 @@ def run(settings: SummarySettings, inputs: ReportInputs, job: RunningJob) -> Non
 
 
 def gather_content(settings: SummarySettings, finished: FinishedJobs, folder: Path, catalogue: Catalogue) -> Content:
-    """All that the report is made from, with the tables that the aggregate stage wrote into `folder`."""
+    """Collect all that the report is made from, including the CSV tables in `folder`."""
     return Content(
         study=settings.study,
         finished=finished,
@@ -78,7 +78,10 @@ def read_samples(finished: FinishedJobs, study: Study) -> list[Sample]:
 def _labels_and_rationales(
     finished: FinishedJobs, study: Study, dataset: str
 ) -> dict[str, tuple[str | None, dict[str, str]]]:
-    """By a test example's id: its label, if the task has classes, and the words of its rationale in each reference."""
+    """Map each test example's id to (its label, {source of rationales: the words that it says matter}).
+
+    The label is None if the task has no classes.
+    """
     (test,) = finished.select("prepare", dataset=dataset, split="test")
     labels = test.read("split.json")["labels"] if study.datasets[dataset].kind.has_classes else None
     jobs = finished.select("rationales", dataset=dataset)
@@ -96,6 +99,6 @@ def _labels_and_rationales(
 
 
 def _rationale_as_text(rationale: Rationale, text: str) -> str:
-    """The words of a rationale for `text`, joined by commas, with their grades if they have any."""
+    """The words of `text` that a rationale picks, joined by commas. Graded words read like `good (0.8), plot (0.2)`."""
     graded = [f"{text[start:end]} ({score:.2g})" for start, end, score in rationale.graded or () if score]
     return ", ".join(rationale.ranked or graded or [text[start:end] for start, end in rationale.marked or ()])

@@ -1,4 +1,4 @@
-"""The stage that runs one of SLALOM's experiments on generated data, once with each seed."""
+"""The stage that runs one of the SLALOM paper's experiments on synthetic data, once with each seed."""
 
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""The stage that mirrors the study into MLflow. A store that is down does not fail the study."""
+"""The stage that copies the study's results into MLflow. If MLflow cannot be reached, it warns and does not fail."""
 
 from dataclasses import dataclass
 

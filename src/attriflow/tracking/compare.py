@@ -1,8 +1,8 @@
-"""Comparing a rerun with the run that was tracked.
+"""Comparing the results of `attriflow rerun` with those of the original MLflow run, the "tracked run".
 
-Built-in methods are scored in shared batches, which shows in the last digits. A rerun of one method therefore takes the
-others' explanations from the store, and uses the recorded number of threads. On the same machine it matches exactly. A
-metric that the tracked run lacks is not compared.
+Built-in methods are scored in shared batches, so each affects the last digits of the others' metric values. A rerun of
+one method therefore takes the others' explanations from MLflow, and uses the recorded number of threads. On the same
+machine it matches exactly. A metric that the tracked run lacks is not compared.
 """
 
 import math
@@ -27,7 +27,7 @@ from attriflow.tracking.fetch import FetchedRun, evaluation_records
 
 _ROW_KEY = ["method", "variant", "example_id", "metric"]
 RecordPair = tuple[str, Provenance, Provenance]
-"""A job's key, the job's record in the tracked run, and its record in the rerun."""
+"""A job's folder within the study's folder, its provenance in the original MLflow run, and that in the rerun."""
 
 
 class ArtifactComparison(BaseModel):
@@ -54,9 +54,10 @@ class RerunComparison(BaseModel):
 
 
 def compare_runs(tracked: FetchedRun, root: Path, tolerance: float, study: Study | None = None) -> RerunComparison:
-    """Compare the rerun whose results lie in `root` with the tracked run. Numbers within `tolerance` match.
+    """Compare the rerun whose results lie in `root` with the original MLflow run. Numbers within `tolerance` match.
 
-    With the rerun's config as `study`, a local file that an earlier release hashed in another way is recognised.
+    `study` is the rerun's config. With it, an unchanged local file is not reported as changed merely because an earlier
+    release hashed it in another way.
     """
 
     def paired(records: dict[str, Provenance]) -> list[RecordPair]:
@@ -135,7 +136,10 @@ def _value_difference(old: pd.DataFrame, new: pd.DataFrame) -> float:
 
 
 def _hashes_of_local_files(study: Study | None, root: Path) -> FileHashes:
-    """Hash the study's local models and data, so that `has_value` can tell their hashes in an earlier format."""
+    """Hash the study's local models and data, and return the `FileHashes` that remembers each hash's path.
+
+    `has_value` needs those paths to hash the files again as an earlier release did. Without `study`, nothing is hashed.
+    """
     hashes = FileHashes(root)
     if study:
         for model in study.models.values():
@@ -168,21 +172,24 @@ def _code_identity(record: Provenance) -> dict[str, object]:
 
 
 def _versions(record: Provenance) -> dict[str, str]:
-    """The versions of a job's packages and Python, and its device, as far as its record has them."""
+    """The versions of attriflow, Python and the packages that a job ran with, and its device, where they were noted."""
     versions = record.packages | record.model_dump(include={"attriflow", "python", "device"})
     return {name: version for name, version in versions.items() if version}
 
 
 def _edited_files(old: Opened, new: Opened) -> Iterator[str]:
-    """The files that a plug-in read in the tracked run, and that the rerun did not read with the same content.
+    """The files that a plug-in read in the original MLflow run, and that the rerun did not read with the same content.
 
-    A rerun has another working directory, so files are matched by their last names.
+    A rerun has another working directory, so files are matched by name, without their folders.
     """
     read_again = {(Path(name).name, digest) for name, digest in new.items()}
     return (name for name, digest in old.items() if (Path(name).name, digest) not in read_again)
 
 
 def _has_changed(old: Provenance, new: Provenance, name: str, hashes: FileHashes) -> bool:
-    """Whether the local file whose hash is the setting `name` of these jobs is still there, with other content."""
+    """Whether a local file has other content in the rerun's job `new` than it had in the original job `old`.
+
+    `name` is the key under which the jobs' settings hold the file's hash. False if the rerun has no such hash.
+    """
     new_hash = new.spec.get(name)
     return new_hash is not None and not has_value(old, name, new_hash, hashes)

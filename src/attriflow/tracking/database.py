@@ -1,4 +1,7 @@
-"""Reading and mending an SQLite store directly, since MLflow takes seconds to import and cannot move a store."""
+"""Reading and updating MLflow's SQLite database without MLflow.
+
+MLflow takes seconds to import, and cannot update the artifact paths of a database that has been moved.
+"""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -36,7 +39,7 @@ def has_artifacts(file: Path, artifact_uri: str) -> bool:
 
 
 def has_current_runs(file: Path, run_ids: list[str]) -> bool:
-    """Whether the database has all these MLflow runs, each tagged as current and with its artifacts."""
+    """Whether the database has all these MLflow runs, each with its artifacts and the tag `current=true`."""
     try:
         with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as connection:
             current = dict(connection.execute(_CURRENT_RUNS))
@@ -46,7 +49,10 @@ def has_current_runs(file: Path, run_ids: list[str]) -> bool:
 
 
 def follow_move(file: Path) -> None:
-    """Point a moved or copied store at the artifacts beside it, since MLflow records their absolute addresses."""
+    """Rewrite the artifact paths in a moved or copied MLflow database, so that they name the folder beside `file`.
+
+    MLflow stores them as absolute paths.
+    """
     artifacts_uri = (file.parent / ARTIFACTS).as_uri()
     # A store that is missing, damaged or read-only is reported by whatever needs it.
     with (

@@ -26,13 +26,16 @@ if TYPE_CHECKING:
 
 
 class RunState(BaseModel):
-    """The content of a tracked run's `run.json`: a config for that run alone, and the source of its plug-ins."""
+    """The content of an MLflow run's `run.json`: a config for that run alone, and the source code of its plug-ins."""
 
     config: Spec
     plugins: dict[str, str]
-    """The text of each plug-in, by its path."""
+    """The source code of each plug-in, by the plug-in's path."""
     plugin_modules: dict[str, dict[str, str]] = {}
-    """For each plug-in: the text of the user's modules that it imports, by their paths from its folder."""
+    """The source code of the user's modules that plug-ins import, as {plug-in's path: {module's path: code}}.
+
+    A module's path is relative to its plug-in's folder.
+    """
 
 
 @dataclass
@@ -41,11 +44,14 @@ class FetchedRun:
 
     state: RunState
     jobs: dict[str, Path]
-    """The folder of each downloaded job, by the job's key."""
+    """The folder of each downloaded job, by the job's path within a study, such as `runs/sst2/gpt2/seed-0/predict`."""
     methods: dict[str, Path]
     """The folder with the artifacts of each method's run, by the method's name."""
     companions: dict[str, Path] = field(default_factory=dict)
-    """The folders of other methods' explain jobs, by key, where those methods were scored together with this one."""
+    """For a single method's run: the explain jobs of the other methods that shared its evaluation batches.
+
+    They are given as in `jobs`. A rerun needs them to get the last digits of the metric values right.
+    """
 
     def record(self, key: str) -> Provenance:
         """The provenance record of the downloaded job with this key."""
@@ -66,7 +72,7 @@ def fetch(uri: str, run_id: str, folder: Path) -> FetchedRun:
 
 
 def evaluation_records(method_folder: Path) -> dict[str, Provenance]:
-    """The records of the evaluate jobs that scored a method, by key, from the artifacts of the method's run."""
+    """The provenance of the evaluate jobs that scored a method, by job, from the artifacts of its MLflow run."""
     return {key: Provenance(**record) for key, record in read_json(method_folder / "evaluation.json").items()}
 
 
@@ -101,9 +107,10 @@ class _Fetcher:
         return FetchedRun(state, _job_folders(model_folder, *methods.values()), methods)
 
     def _children(self, parent: "Run") -> list["Run"]:
-        """The fully synced method runs below a model's run: those of its last sync first, then the newest first.
+        """The completely logged MLflow runs of the methods below a model's run `parent`.
 
-        The order matters because a method that was edited has several runs.
+        Those that the study logged or confirmed last come first, and then the others, newest first. The order matters
+        because a method that was edited has several runs.
         """
         children = self.client.search_runs(
             [parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
@@ -113,9 +120,9 @@ class _Fetcher:
         return sorted(complete, key=lambda run: (run.info.run_id not in last_synced, -run.info.start_time))
 
     def _fetch_method(self, run: "Run", model_folder: Path, children: list["Run"]) -> FetchedRun:
-        """Download one method's run, and the explanations of the methods that were scored together with it.
+        """Download one method's MLflow run, and the explanations of the methods that were evaluated together with it.
 
-        Such methods share batches, which shows in the last digits of the values.
+        Such methods share batches, so each affects the last digits of the others' metric values.
         """
         name = run.data.params["method"]
         method_folder = self._download(run, f"methods/{name}")
@@ -136,7 +143,10 @@ class _Fetcher:
         return tracked
 
     def _fetch_companion(self, method: str, digests: dict[str, str], children: list["Run"]) -> Path | None:
-        """Download the run of `method` whose explain jobs have these digests. Returns None if that run was deleted."""
+        """Download the MLflow run of `method` whose explain jobs have the output hashes `digests`.
+
+        Returns the folder of its artifacts, or None if that run was deleted.
+        """
         for child in children:
             if child.data.params["method"] == method:
                 folder = self._download(child, f"companions/{child.info.run_id}")
@@ -163,7 +173,10 @@ class _Fetcher:
 
 
 def _explain_jobs_scored_together(method_folder: Path) -> dict[str, dict[str, str]]:
-    """The explain jobs that a method's evaluate jobs have read, as {method: {job's key: digest}}."""
+    """The explain jobs of all methods that were evaluated together with this one, itself included.
+
+    The result is {method: {job's path within the study: hash of its output}}.
+    """
     by_method: dict[str, dict[str, str]] = {}
     for record in evaluation_records(method_folder).values():
         for key, digest in record.inputs.items():
@@ -174,7 +187,7 @@ def _explain_jobs_scored_together(method_folder: Path) -> dict[str, dict[str, st
 
 
 def _job_folders(*run_folders: Path) -> dict[str, Path]:
-    """The folder of each job among these runs' artifacts, by the job's key."""
+    """The folder of each job among these MLflow runs' downloaded artifacts, by the job's path within a study."""
     folders = {}
     for run_folder in run_folders:
         for record in sorted(run_folder.glob(f"jobs/**/{PROVENANCE_FILE}")):

@@ -49,9 +49,11 @@ def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: 
 
 
 def write_rerun(study: Study, tracked: FetchedRun, folder: Path, with_adapter: bool, with_data: bool) -> Path:
-    """Write the rerun's config and return its path. The jobs that are not computed again go into `restored/`.
+    """Write the config of a rerun into `folder`, and return its path.
 
-    `with_adapter` keeps the tracked weights, and `with_data` keeps the tracked splits even if their file is here.
+    The original outputs of the jobs that are not to be computed again are copied into `restored/`. With `with_adapter`
+    they include the fine-tuned weights. With `with_data` they include the splits even if the local data file exists,
+    which would otherwise be read again.
     """
     (dataset,) = study.datasets.values()
     (test,) = (record for record in map(tracked.record, tracked.jobs) if record.is_at(stage="prepare", split="test"))
@@ -86,10 +88,10 @@ def write_rerun(study: Study, tracked: FetchedRun, folder: Path, with_adapter: b
 
 
 def as_it_ran(choice: MethodChoice, tracked: FetchedRun) -> MethodChoice:
-    """Return the config entry of a built-in method, with the options that make it do what the tracked run did.
+    """Return a method's config entry, with the options that make it do what it did in the original MLflow run.
 
     An option that is newer than the run gets the value that keeps the former behaviour. An option whose default has
-    changed since gets its recorded value.
+    changed since gets its recorded value. A plug-in's entry is returned unchanged.
     """
     method = next((method for method in METHODS.built_in if method.name == choice.method), None)
     for record in map(tracked.record, tracked.jobs):
@@ -102,7 +104,10 @@ def as_it_ran(choice: MethodChoice, tracked: FetchedRun) -> MethodChoice:
 
 
 def as_it_was_scored(choice: MetricChoice, tracked: FetchedRun) -> MetricChoice:
-    """Return a built-in metric family's config entry, with the run's value for each option whose default changed."""
+    """Return an entry of the config's `metrics`, with the options that it had in the original MLflow run.
+
+    An option whose default has changed since gets its recorded value. A plug-in's entry is returned unchanged.
+    """
     family = next((family for family in METRICS.built_in if family.name == choice.metric), None)
     records = [record for folder in tracked.methods.values() for record in evaluation_records(folder).values()]
     for record in records:
@@ -123,9 +128,10 @@ def _non_default_options(entry: Entry, recorded: Options) -> Options:
 
 
 def _locate(name: str, project: Path) -> Path:
-    """Find a tracked path on this machine. A path that is gone is looked for in the project, by its longest ending.
+    """Find the path `name` from an MLflow run's config on this machine, starting at the folder `project`.
 
-    That search is for format 1, which recorded absolute paths.
+    If `/old/data/a.csv` is gone, `old/data/a.csv`, `data/a.csv` and `a.csv` are tried within `project`, since early
+    releases recorded absolute paths. If none exists, the missing path is returned.
     """
     path = project / name
     endings = (project.joinpath(*path.parts[start:]) for start in range(1, len(path.parts)))
@@ -133,7 +139,10 @@ def _locate(name: str, project: Path) -> Path:
 
 
 def _plugin_file(tracked: FetchedRun, name: str, project: Path, folder: Path, trust_code: bool) -> Path:
-    """The plug-in file to load: the user's, if it and its modules are unchanged, or else a copy of the tracked text."""
+    """The plug-in file for a rerun to load: the user's own, if it and its modules are as in the original MLflow run.
+
+    Otherwise the code stored in MLflow is written into `folder` and used, which needs `trust_code`.
+    """
     path = _locate(name, project)
     texts = {path.name: tracked.state.plugins[name]} | tracked.state.plugin_modules.get(name, {})
     changed = [path.parent / file for file, text in texts.items() if not _has_text(path.parent / file, text)]

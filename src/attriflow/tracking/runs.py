@@ -1,8 +1,8 @@
-"""Working out which MLflow runs a study's finished jobs amount to. Nothing here opens a store.
+"""Working out which MLflow runs a study's finished jobs amount to. Nothing here connects to MLflow.
 
-A run is recognised by its key, which must stay the same from release to release. Other settings or values give another
-key, and so a new run. Only supporting artifacts, such as a run's config and a model run's references, are renewed in
-place. Each method's run keeps the references that it was scored against.
+A run is recognised by its key, a hash that must stay the same from release to release. Other settings or metric values
+give another key, and so a new run. Only supporting artifacts, such as a run's config and the rationales in a model's
+run, are replaced within an existing run. Each method's run keeps the rationales that it was scored against.
 """
 
 import hashlib
@@ -49,14 +49,14 @@ class TrackedRun:
     key: str
     """A hash of the run's settings and values, by which the run is recognised in the store."""
     former_key: str | None = None
-    """The key that this run had in format 1, by which it is recognised in an older store."""
+    """The `key` that this run had under attriflow's first result format, by which it is found in an older store."""
     params: Spec
     points: list[MetricPoint] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
     jobs: list[FinishedJob]
-    """The jobs whose folders are stored as the run's artifacts."""
+    """The finished jobs whose output folders are stored as the MLflow run's artifacts."""
     splits: list[FinishedJob] = field(default_factory=list)
-    """The prepare jobs whose splits are logged as the run's input data sets."""
+    """The jobs that drew the data splits, which are logged as the MLflow run's input data sets."""
     state: Spec
     """The content of the run's artifact `run.json`."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
@@ -65,7 +65,10 @@ class TrackedRun:
 
     @property
     def content(self) -> str:
-        """A hash of the run's artifacts, which can be renewed while the run's key stays the same."""
+        """A hash of `run.json` and the jobs' outputs, which tells whether the run's artifacts must be logged again.
+
+        They can change while `key` stays the same.
+        """
         return sha256_json([self.state, {job.key: job.provenance.digest for job in self.jobs}])
 
 
@@ -84,7 +87,7 @@ def tracked_runs(settings: TrackSettings, finished: FinishedJobs, root: Path) ->
 
 
 def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinates) -> TrackedRun:
-    """The run of one model on one data set under one seed, with its methods' runs as children."""
+    """The MLflow run of one model on one data set under one seed, with a child run for each method."""
     coordinates = place.model_dump(exclude_defaults=True)
     run_jobs = finished.select(**coordinates)
     trained = finished.select("finetune", **coordinates)
@@ -129,9 +132,10 @@ def _training_points(job: FinishedJob) -> list[MetricPoint]:
 
 
 def _means_on_common_examples(evaluated: list[FinishedJob]) -> dict[str, dict[str, float]]:
-    """The means that differ from a plain average because some values are missing, as {method: {metric: mean}}.
+    """The means that are not plain averages of a method's values, as {method: {MLflow metric's name: mean}}.
 
-    The study's tables let all methods rest on the same examples, and MLflow is to show the same means.
+    Where some values are missing, the study's tables average all methods over the same examples. MLflow is to show the
+    same means.
     """
     parts = [pq.read_table(job.folder / "values.parquet") for job in evaluated]
     if not any(part["value"].null_count for part in parts):
@@ -155,7 +159,10 @@ def _method_run(
     parent: TrackedRun,
     common_means: dict[str, float],
 ) -> TrackedRun:
-    """The run of one method below a model's run. `common_means` replace the plain averages of those metrics."""
+    """The MLflow run of one method, a child of the model's run `parent`.
+
+    `common_means` has the means to log in place of plain averages, for metrics in which some values are missing.
+    """
     coordinates = place.model_dump(exclude_defaults=True)
     explained = finished.select("explain", **coordinates)
     explained_keys = {job.key for job in explained}
@@ -198,7 +205,10 @@ def _method_run(
 
 
 def _mean_points(values: pa.Table, common_means: dict[str, float], time: float) -> list[MetricPoint]:
-    """The mean of each metric under each variant of a method, as MLflow metrics."""
+    """The mean of each metric of one method, as MLflow metrics. `common_means` replace the plain averages.
+
+    The means under another set of the method's options than `main` are named `VARIANT/METRIC`.
+    """
     rows = values.group_by(["variant", "metric"], use_threads=False).aggregate([("value", "mean")]).to_pandas()
     means = {_point_name(row.variant, row.metric): row.value_mean for row in rows.itertuples()} | common_means
     return [MetricPoint(name, mean, 0, time) for name, mean in means.items() if pd.notna(mean)]
@@ -209,7 +219,7 @@ def _point_name(variant: str, metric: str) -> str:
 
 
 def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> TrackedRun:
-    """The run of the study as a whole, which holds its tables, its report and its findings."""
+    """The MLflow run of the study as a whole, with its tables and report as artifacts and its findings as tags."""
     tables, report = finished.by_key["aggregate"], finished.by_key["report"]
     results = [tables.provenance.published, report.provenance.published]
     return TrackedRun(
@@ -224,7 +234,7 @@ def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> T
 
 
 def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
-    """The content of a run's `run.json`: a config for this run alone, and the source of the plug-ins.
+    """The content of an MLflow run's `run.json`: a config for this run alone, and the plug-ins' source code.
 
     `attriflow rerun` rebuilds the run from it.
     """
@@ -255,7 +265,7 @@ def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
 
 
 def source_text(file: str | Path) -> str:
-    """The text of a plug-in or one of its modules, as it is stored in a run."""
+    """The source code of a plug-in or one of its modules, as it is stored in MLflow. Invalid UTF-8 is replaced."""
     return Path(file).read_text(encoding="utf-8", errors="replace")
 
 

@@ -93,7 +93,7 @@ def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
 
 
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:
-    """The line at the end of a run that tells the user how to see the study in MLflow, or that it is not there yet."""
+    """The last hint that `attriflow run` prints: how to see the study in MLflow, or that it is not there yet."""
     if not is_synced:
         return f"MLflow: {without_password(uri)} does not have this study yet. The next run syncs it."
     if uri.startswith("http"):

@@ -1,8 +1,8 @@
 """Copying finished jobs into MLflow, so that doing it twice adds nothing.
 
-A run's tag `attriflow.key` identifies the run, and `attriflow.synced` is a hash of the artifacts that it holds. The tag
-`current` says whether the study's files still hold the run's values. The last two tags are written last, so a sync that
-dies leaves no run that looks current and is incomplete or superseded.
+An MLflow run's tag `attriflow.key` identifies it, and `attriflow.synced` is a hash of its artifacts. The tag `current`
+is false once the study has newer results. `attriflow.synced` and `current=true` are written last, so an interrupted
+copy leaves no incomplete or superseded run that looks current.
 """
 
 import json
@@ -103,7 +103,7 @@ class _Experiment:
         return self.by_key.get(tracked.key) or self.by_key.get(tracked.former_key)
 
     def sync(self, runs: list[TrackedRun], progress: Progress) -> list[str]:
-        """Make these runs the experiment's current ones, and return their ids."""
+        """Log these runs and their children, return their ids, and tag all other runs as not current."""
         every_run = [run for parent in runs for run in (parent, *parent.children)]
         kept = {run.info.run_id for run in map(self._stored_run, every_run) if run}
         for stored in self.stored:
@@ -185,9 +185,9 @@ class _Experiment:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """Copy a file into the store. A large file becomes a read-only hard link, which takes no room.
+    """Put the file `source` into MLflow's artifacts: a large file as a read-only hard link if possible, else a copy.
 
-    The link outlives the study's name for the file.
+    A link takes no room, and keeps its content when the study deletes or replaces its own file.
     """
     Path(target).unlink(missing_ok=True)  # Writing into an earlier link would change both files.
     if Path(source).stat().st_size > _LARGEST_COPY_BYTES:
@@ -199,6 +199,9 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 def _is_too_large(job: FinishedJob) -> bool:
-    """Whether a job is a split too large to store. A rerun draws such a split again, and checks it by its record."""
+    """Whether `job` holds a data split that is too large to copy into MLflow. Only its provenance is then stored.
+
+    A rerun draws such a split again, and checks it against the hashes in that provenance.
+    """
     size = sum((job.folder / name).stat().st_size for name in job.provenance.outputs)
     return job.provenance.stage == "prepare" and size > _LARGEST_SPLIT_BYTES

@@ -31,7 +31,8 @@ from attriflow.study.plan.study_plan import Plan
 def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: list[str]) -> list[str]:
     """Write the archive of a finished study to `output`, and return the notes that its author should read.
 
-    `lock` is attriflow's lock file. `hosts` are the machines that ran the study, which an anonymous archive hides.
+    `lock` is attriflow's `requirements.lock`. `hosts` are the machines that ran the study, which an anonymous archive
+    hides.
     """
     state = assess(plan)
     tables = state.current.get("aggregate")
@@ -67,7 +68,11 @@ def export(plan: Plan, output: Path, options: ExportOptions, lock: Path, hosts: 
 
 
 def _recorded_names(study: Study, finished: FinishedJobs) -> Iterator[str]:
-    """The commits that the study's jobs have recorded, and the hosts of its references' endpoints."""
+    """Yield further names for an anonymous archive to hide.
+
+    They are the git commits that the study's jobs ran at, and the hosts of the language-model APIs that the config
+    names for ranking words.
+    """
     yield from {job.provenance.commit.removesuffix("-dirty") for job in finished.select() if job.provenance.commit}
     yield from (address.split("/")[2].partition(":")[0] for address in _endpoints(study))
 
@@ -78,7 +83,10 @@ def _endpoints(study: Study) -> list[str]:
 
 
 def _with_plugin_packages(lock: str, origins: Origins) -> str:
-    """The lock file's text plus the packages that only the jobs have recorded, in the versions of the latest job."""
+    """`lock`, the text of `requirements.lock`, plus a pin for each package that the jobs used and that it lacks.
+
+    Those are the packages that plug-ins import. If jobs used different versions, the latest job's version counts.
+    """
     locked = {canonicalize_name(line.partition("==")[0]) for line in lock.splitlines()}
     jobs = sorted(origins.jobs.values(), key=lambda job: job.started)
     versions = {name: version for job in jobs for name, version in job.packages.items() if name not in locked}
@@ -91,7 +99,10 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _require_no_secret(folder: Path, secrets: list[str]) -> None:
-    """Refuse an archive in which a secret is left. Data and binary files are copied unscrubbed, and may hold one."""
+    """Raise an error if a file in `folder` still holds one of `secrets`, such as an API key.
+
+    Data files and binary files are copied unaltered, and may hold one.
+    """
     if not secrets:
         return
     for file in _files(folder):

@@ -23,7 +23,9 @@ class AuthorIdentity:
     names: list[str]
     """The names to replace everywhere: those of users, hosts, commits and repositories."""
     ordinary: list[str]
-    """Names that are left in place, since replacing them would break code: short ones, numbers, and words like `root`.
+    """Names that are not searched for, since replacing them would break code: short ones, numbers, words like `root`.
+
+    They still disappear along with the folders of an absolute path.
     """
 
     @classmethod
@@ -70,6 +72,6 @@ def _names_in_git() -> list[str]:
 
 
 def _words_in_package() -> set[str]:
-    """Every word in attriflow's own source files. A name among them is taken for an ordinary word."""
+    """Every word in attriflow's own source files. A user or host of such a name counts as an ordinary word."""
     files = [file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".html", ".yaml")]
     return {word for file in files for word in re.findall(r"[a-z]+", file.read_text(encoding="utf-8").lower())}

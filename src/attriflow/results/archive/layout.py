@@ -29,15 +29,15 @@ class ExportOptions:
     anonymous: bool = False
     """Whether to take out the names of users and hosts, absolute paths and commits."""
     with_texts: bool = False
-    """Whether to add the data and the explanations. They go in only on request, since many may not be shared."""
+    """Whether to add the data sets and the explanations. It is off by default, since much data must not be shared."""
     with_weights: bool = False
-    """Whether to add the trained weights, which may not be shared either."""
+    """Whether to add the trained weights. It is off by default, since a model's licence may forbid sharing them."""
     with_files: tuple[Path, ...] = ()
     """Further files to add, such as a plug-in's word list. No such file goes in unasked: it may hold a key or texts."""
 
 
 class ArchiveLayout:
-    """The user's local files that a study depends on, sorted by their use, each with its path within the archive."""
+    """Sorts a study's local files into data, models, code and withheld files, and gives each a path in the archive."""
 
     def __init__(self, study: Study, finished: FinishedJobs, extra_files: tuple[Path, ...]) -> None:
         plugins = [Path(plugin) for plugin in study.plugins]
@@ -45,7 +45,7 @@ class ArchiveLayout:
         self.data = _data_paths(study)
         self.models = [path for path in _local_paths(study) if path not in (*self.data, *plugins)]
         self.bases = _local_bases(self.models, study)
-        """The folder of each local adapter's base model, which the config does not name, by the adapter's folder."""
+        """Maps each local PEFT adapter's folder to its base model's local folder, if only the adapter names that."""
         self.models = list(dict.fromkeys([*self.models, *self.bases.values()]))
         # A plug-in may import through `its_folder/../elsewhere`.
         modules = [Path(os.path.normpath(file)) for plugin in plugins for file in imported_user_modules(plugin)]
@@ -110,13 +110,16 @@ class ArchiveLayout:
 
 
 def _import_root(module: Path) -> Path | None:
-    """The nearest folder above a module that is on `sys.path`, which includes the folders that plug-ins have added."""
+    """The nearest folder above `module` that is on `sys.path`, or None. Folders that plug-ins have added count too."""
     folders = {Path(folder).resolve() for folder in sys.path}
     return next((parent for parent in module.parents if parent in folders), None)
 
 
 def _local_bases(models: list[Path], study: Study) -> dict[Path, Path]:
-    """For each of these folders that holds only an adapter, the folder of its base model, if that is local."""
+    """Map each folder in `models` that holds only a PEFT adapter to the local folder of its base model.
+
+    An adapter is left out if its base model is not local, or if the config names the base model itself.
+    """
     with_named_base = {Path(model.adapter) for model in study.models.values() if model.adapter}
     adapters = [folder for folder in models if folder not in with_named_base and is_adapter_alone(folder)]
     bases = {adapter: read_card(adapter)["base"] for adapter in adapters}
@@ -142,7 +145,10 @@ def _local_paths(study: Study) -> list[Path]:
 
 
 def _files_read_by_plugins(finished: FinishedJobs) -> dict[Path, Path | None]:
-    """Map each file that a plug-in has read to the first plug-in that did, or to None if that one is installed."""
+    """Map each file that plug-ins have read to the file of the first plug-in that did.
+
+    The value is None if that plug-in comes from an installed package.
+    """
     readers: dict[Path, Path | None] = {}
     for job in finished.select():
         plugin = Path(job.provenance.read_from[0]).absolute() if job.provenance.read_from else None

@@ -1,4 +1,4 @@
-"""The part of an archive from which the study runs again: its config, its plug-ins, and where its inputs belong."""
+"""Writing the part of an archive that a reader needs to run the study again: its config, plug-ins and data."""
 
 import json
 import shutil
@@ -41,9 +41,12 @@ class ProjectWriter:
     with_secrets_removed: list[str] = field(default_factory=list)
     """The copied files that held the value of a secret option."""
     lacking_pictures: list[str] = field(default_factory=list)
-    """The data sets whose tables name files outside their own folders."""
+    """The names of the data sets whose tables list pictures outside the data set's folder. Those are not copied."""
     missing_rankings: list[str] = field(default_factory=list)
-    """The references whose paid GPT rankings are not in the archive, so that a reader would have to buy them again."""
+    """Each set of word rankings that was bought from a GPT model and is not in the archive, as `DATASET-REFERENCE`.
+
+    A reader would have to buy these rankings again.
+    """
 
     def write(self, study: Study, finished: FinishedJobs) -> None:
         self._write_config(study, finished)
@@ -57,25 +60,28 @@ class ProjectWriter:
 
     @property
     def secret_places(self) -> list[str]:
-        """Where in the config the options stand whose secret values were taken out."""
+        """Where each removed secret stood in the config, such as `headers.Authorization of my_method`."""
         return list(dict.fromkeys(self.scrubber.text(secret.place) for secret in self.scrubber.secrets))
 
     @property
     def moved(self) -> list[str]:
-        """The archive's paths of the files that plug-ins read, and that lie elsewhere there than in the project."""
+        """The archive's paths of the files that plug-ins read, and will not find there unless their code is edited."""
         return list(map(self._place, self.layout.moved))
 
     @property
     def bases(self) -> dict[str, str]:
-        """For each adapter whose base model is a local folder, where the adapter and that folder lie in the archive."""
+        """{PEFT adapter: its base model}, as paths in the archive, for the base models that are local folders."""
         return {self._place(adapter): self._place(base) for adapter, base in self.layout.bases.items()}
 
     def _place(self, path: Path) -> str:
-        """The scrubbed path within the archive of one of the user's files or folders."""
+        """The path within the archive for one of the user's files or folders, with names and secrets replaced."""
         return self.scrubber.text(self.layout.places[str(path)])
 
     def _write_config(self, study: Study, finished: FinishedJobs) -> None:
-        """Write the scrubbed config, without its store and the controls, and with each model's revision pinned."""
+        """Write the config as `study.yaml`, without private paths, names and secrets, and with model revisions pinned.
+
+        The MLflow settings are left out, and so are the control methods, which every study adds by itself.
+        """
         config = study.model_dump(mode="json", exclude_unset=True, exclude={"tracking"})
         config["methods"] = [
             choice for choice in config["methods"] if (choice.get("name") or choice["method"]) not in CONTROLS
@@ -98,10 +104,11 @@ class ProjectWriter:
             self.altered.append(CONFIG)
 
     def _make_reference_shareable(self, reference: Spec, name: str, words: dict[str, list[str]] | None) -> None:
-        """Edit a GPT reference's config so that a reader's run buys nothing, and add its rankings if texts go in.
+        """Edit `reference`, the config entry that asks a GPT model to rank words, so that a reader's run buys nothing.
 
-        The author's consent to pay is not the reader's, and an endpoint names a host. `words` has the ranked words of
-        each example, or None if no rankings were bought.
+        `submit_batch` goes because the author's consent to pay is not the reader's, and `endpoint` because it names a
+        host. `words` has the ranked words of each example, or None if no rankings were bought. With `--with-texts` they
+        are saved in the archive, and the entry points at that file.
         """
         reference.pop("submit_batch", None)
         reference.pop("endpoint", None)
@@ -115,7 +122,10 @@ class ProjectWriter:
             self.missing_rankings.append(self.scrubber.text(name))
 
     def _copy_code(self, file: Path) -> None:
-        """Copy a plug-in or a further file without its secrets. An anonymous archive takes no binary file."""
+        """Copy a plug-in, a module or a `--with-file` file into the archive, with the secrets in its text replaced.
+
+        An anonymous archive also replaces names and paths, and leaves a binary file out.
+        """
         place = self._place(file)
         text = _read_if_text(file)
         if text is None and self.options.anonymous:
@@ -138,7 +148,11 @@ class ProjectWriter:
             self.with_secrets_removed.append(place)
 
     def _copy_data(self, path: Path) -> None:
-        """Copy a data file or folder if texts go in. Data are never altered, or the results would not be theirs."""
+        """With `--with-texts`, copy a data file or folder into the archive. If it is not copied, list it in `lacking`.
+
+        Data are never altered, or they would no longer give the stored results. So for an anonymous archive, data that
+        hold an author's name raise an error, and data with a binary file are left out.
+        """
         files = list(_data_files(path)) if self.options.with_texts else []
         require_within_limits(len(files), sum(file.stat().st_size for file in files), portable(str(path)))
         if self.options.anonymous:

@@ -54,7 +54,7 @@ _WEIGHTS_ROW = "| `runs/**/model/` | The trained weights |\n"
 
 
 def readme(origins: Origins, project: ProjectWriter, lock: str) -> str:
-    """The text of an archive's README. `lock` is the text of the archive's lock file."""
+    """The text of an archive's README. `lock` is the text of the archive's `requirements.lock`."""
     aggregate = origins.jobs["aggregate"]
     name = origins.config["name"]
     release = f"attriflow {aggregate.attriflow}"

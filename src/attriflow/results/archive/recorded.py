@@ -1,6 +1,7 @@
 """Writing the results into an archive's `recorded/` folder.
 
-The tables and the report are made anew from the archive's scrubbed values, so that they reveal nothing more.
+Private paths, secrets and any names of the author are first replaced in the per-example values ("scrubbing"). The
+statistics and the report are then made anew from those values, so that they reveal nothing more.
 """
 
 import shutil
@@ -35,12 +36,12 @@ from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
 
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json")
-"""The tokenizer files that are copied unscrubbed, since they have common names among their tokens."""
+"""The tokenizer files that are copied unaltered, since a token can be spelt like the author's name."""
 
 
 @dataclass(frozen=True)
 class _ScrubbedJob(FinishedJob):
-    """A finished job whose JSON files are scrubbed as they are read, for the archive's report."""
+    """A finished job whose `read` replaces private paths, names and secrets, for making the archive's report."""
 
     scrubber: Scrubber
 
@@ -50,7 +51,10 @@ class _ScrubbedJob(FinishedJob):
 
 @dataclass
 class ResultsWriter:
-    """Writes a study's values, tables, origins and report into `folder`, and on request its texts and weights."""
+    """Writes a study's per-example values, tables, `origins.json` and report into `folder`, a part of an archive.
+
+    On request it adds the texts, the explanations and the trained weights.
+    """
 
     folder: Path
     settings: SummarySettings
@@ -63,7 +67,7 @@ class ResultsWriter:
     """The files that plug-ins have read, and that stay out of the archive."""
 
     def write(self, tables: FinishedJob) -> Origins:
-        """Write all results, and return their origins as they were saved. `tables` is the study's aggregate job."""
+        """Write all results, and return the content of `origins.json`. `tables` is the job that made the tables."""
         self.folder.mkdir()
         self._write_tables(tables)
         if self.options.with_texts:
@@ -78,7 +82,10 @@ class ResultsWriter:
         return origins
 
     def _write_tables(self, tables: FinishedJob) -> None:
-        """Write the values, and compute the statistics from them. The study's other tables are scrubbed copies."""
+        """Write the per-example values, and compute the CSV tables of statistics anew from them.
+
+        The other CSV tables, such as `models.csv`, are copied with private paths, names and secrets replaced.
+        """
         design = read_design(self.settings, self.finished)
         write_values(self.folder, design, read_measurements(self.settings, self.finished), self.scrubber)
         computed = compute_statistics(self.folder).frames()
@@ -103,7 +110,11 @@ class ResultsWriter:
         pq.write_table(pa.Table.from_pylist(rows), self.folder / TEXTS, compression="zstd")
 
     def _write_explanations(self) -> None:
-        """Copy each explain job's files, with their names scrubbed and with no secret in their details."""
+        """Copy each explain job's Parquet files of explanations and diagnostics into the archive.
+
+        Private paths, secrets and the author's names are replaced in the job's folder path, in the columns `method` and
+        `variant`, and in the diagnostics' text columns. In the column `details`, only secrets are replaced.
+        """
         for job in self.finished.select("explain"):
             copy = self.folder / self.scrubber.text(job.key)
             copy.mkdir(parents=True)
@@ -131,7 +142,7 @@ class ResultsWriter:
                 shutil.copyfile(source, copy)
 
     def _origins(self, tables: FinishedJob) -> Origins:
-        """The study's origins, without the paths and hashes that could reveal the author or a secret."""
+        """The content of `origins.json`, without paths and hashes that could reveal the author or a secret."""
         origins = Origins.of_study(tables.folder.parent, tables.provenance).model_copy(deep=True)
         for record in origins.jobs.values():
             record.reused_from = UNNAMED_SOURCE if record.reused_from else None
@@ -149,7 +160,10 @@ class ResultsWriter:
         return self.scrubber.model(origins)
 
     def _drop_revealing_hashes(self, record: Provenance) -> None:
-        """Drop the hashes of files that held a name, a path or a secret, since such a hash would confirm a guess."""
+        """Remove from a job's provenance the hashes of files that may have held a name, a path or a secret.
+
+        With such a hash, a reader could confirm a guess at what was taken out.
+        """
         record.portion = None
         record.inputs = {}
         record.published = {}

@@ -20,7 +20,7 @@ from attriflow.study.config.study import Study
 
 M = TypeVar("M", bound=BaseModel)
 _FOLDERS = re.compile(r"(?<![\w.:/~)}\]*!-])~?(?:/[\w.@+-]+)+/(?=[\w.@+-])")
-"""Matches the folders of an absolute path, up to the path's last name."""
+"""Matches the folders of an absolute path: `/data/lists/` in `/data/lists/a.txt`."""
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?:https?://|git(?:hub|lab)\.com[/:])[\w./:~-]*[\w/]")
 """Matches an e-mail or web address. One with a name in it is removed whole, since the remainder could tell as much."""
 _NO_ADDRESS = "https://withheld.invalid"
@@ -35,12 +35,15 @@ class SecretOption:
     place: str
     """Where the option stands in the config, such as `headers.Authorization of my_method`."""
     name: str
-    """The outermost of the option's keys that marks it as a secret, such as `Authorization`."""
+    """The key that shows the option to be a secret, such as `Authorization`. Of several nested ones, the outermost."""
     value: str
 
 
 def secret_options(study: Study) -> list[SecretOption]:
-    """Find the secrets among the options of a study's methods, variants and metrics, by the options' names."""
+    """Find the API keys and passwords in the options of a study's methods and metrics, by the options' names.
+
+    A method's variants, which are further sets of options for it, are searched too.
+    """
     mappings = [(choice.label, choice.options) for choice in study.methods]
     mappings += [(choice.label, changes) for choice in study.methods for changes in choice.variants.values()]
     mappings += [(choice.label, choice.options) for choice in study.metrics]
@@ -91,15 +94,18 @@ class Scrubber:
         values = dict.fromkeys(secret.value for secret in secrets)
         self._blanks = {value: f"{FILL_IN}-{number}" for number, value in enumerate(values, 1)}
         self.distinctive_secrets = list(filter(is_distinctive, values))
-        """The secrets that are taken out of any text. One like `1234` or `none` goes only from under its own key."""
+        """The secrets that are unlikely to occur by chance, and so are replaced in any text.
+
+        A secret like `1234` or `none` is replaced only where it is the value of its own option.
+        """
         self._secret_texts = re.compile(_any_of(self.distinctive_secrets))
 
     def without_secrets(self, text: str) -> str:
-        """The text with a placeholder for each distinctive secret, and with nothing else replaced."""
+        """The text with `FILL-IN-1` and so on in place of the `distinctive_secrets`. Nothing else is replaced."""
         return self._secret_texts.sub(lambda match: self._blanks[match[0]], text)
 
     def text(self, text: str) -> str:
-        """The text without secrets, endpoints and the user's paths; in an anonymous archive, also without names."""
+        """The text with secrets, API addresses and the user's paths replaced, and if anonymous, the author's names."""
         text = self._paths.sub(lambda match: self._places[match[0]], self.without_secrets(text))
         text = self._endpoints.sub(_NO_ADDRESS, text)
         if not self._is_anonymous:
@@ -109,13 +115,19 @@ class Scrubber:
         return self._names.sub(lambda match: self._stand_ins[match[match.lastindex or 0].lower()], text)
 
     def _without_address(self, match: re.Match[str]) -> str:
-        """The replacement for an address with a name in it. A web address stays one, since a config may demand that."""
+        """The replacement for a matched e-mail or web address: itself, unless it holds one of the author's names.
+
+        A web address is then replaced by a dummy URL, since the config may be valid only with a URL there.
+        """
         if not self.name_in(match[0]):
             return match[0]
         return _NO_ADDRESS if match[0].startswith("http") else "anonymous"
 
     def _without_folders(self, match: re.Match[str]) -> str:
-        """The replacement for a path's folders: `./`, unless they are the archive's, as in `HERE + "/lists/a.txt"`."""
+        """The replacement for the matched folders of an absolute path, which is `./`.
+
+        Folders that occur in one of the archive's paths stay, as `/lists/` must in a plug-in's `HERE + "/lists/a.txt"`.
+        """
         return match[0] if any(match[0] in place for place in self._places.values()) else "./"
 
     def name_in(self, text: str) -> str | None:
@@ -124,7 +136,10 @@ class Scrubber:
         return match[0] if match else None
 
     def json(self, value: object, keys: tuple[str, ...] = ()) -> object:
-        """A JSON value with its keys and strings scrubbed. `keys` are those under which the value is nested."""
+        """A copy of a JSON value with `text` applied to its keys and strings, and with secret options replaced.
+
+        `keys` is the path of keys that leads to `value`, by which a secret option is recognised.
+        """
         if isinstance(value, dict):
             return {self.text(key): self.json(item, (*keys, key)) for key, item in value.items()}
         if isinstance(value, list):
@@ -134,7 +149,7 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def model(self, model: M) -> M:
-        """A scrubbed copy of a Pydantic model, which must still be valid."""
+        """A copy of a Pydantic model with `json` applied to its content. Raises an error if the copy is not valid."""
         try:
             return type(model).model_validate(self.json(plain(model.model_dump(exclude_unset=True))))
         except ValidationError as error:
@@ -145,7 +160,10 @@ class Scrubber:
             ) from None
 
     def table(self, table: pa.Table) -> pa.Table:
-        """The table with its text columns scrubbed, and without its schema's metadata."""
+        """The table with the method `text` applied to each string in it, and without its schema's metadata.
+
+        Raises an error if two different strings of a column become the same.
+        """
         for index, field in enumerate(table.schema):
             if pa.types.is_dictionary(field.type) or field.type in (pa.string(), pa.large_string()):
                 column = table[index].cast(pa.string()).combine_chunks().dictionary_encode()
@@ -161,7 +179,8 @@ class Scrubber:
 def _name_pattern(names: list[str]) -> re.Pattern[str]:
     """A pattern that matches any of the author's names, and has the name as its last matched group.
 
-    A commit matches at any length. A name of hexadecimal digits, such as `ada`, does not match within a hash.
+    A commit hash also matches if more digits follow it. A short name of hexadecimal digits, such as `ada`, does not
+    match within a hash.
     """
     commits = [name for name in names if re.fullmatch("[0-9a-f]{7,}", name)]
     like_hashes = [name for name in names if re.fullmatch("[0-9a-f]{,6}", name)]

@@ -41,7 +41,11 @@ class ArchivedDesign(BaseModel):
 
 
 def write_values(folder: Path, design: StudyDesign, measured: Iterable[Measurements], scrubber: Scrubber) -> None:
-    """Write the scrubbed per-example values into three Parquet files in `folder`, and `design.json` beside them."""
+    """Write a study's per-example values into three Parquet files in `folder`, and `design.json` beside them.
+
+    The files hold the metrics, the metrics under alternative evaluation settings, and the similarities between
+    explanations. `scrubber` replaces private paths, names and secrets in them all.
+    """
     settings = []
     with (
         _writer(folder, _MAIN) as main,

@@ -1,7 +1,7 @@
-"""Checking an archive: its hashes, and whether its tables follow from its per-example values.
+"""Checking an archive: its files' hashes, and whether its tables can be computed from its per-example values.
 
-Of an archive from a release with other statistics, only the means can be checked. The check then also says which
-verdicts today's statistics would change.
+If the attriflow release that made it had other statistical tests, only the means can be checked. The check then also
+says which verdicts (outcomes of those tests) the installed release would change.
 """
 
 import tempfile
@@ -37,7 +37,10 @@ _VERDICTS = {
     "sweeps": ("in a sweep", ["swept", "method", "value"], "verdict"),
     "claims": ("a paper's claim", ["claim_id", "method", "class"], "verdict"),
 }
-"""For each table with verdicts: what they are about, the further columns that name a row, and the verdict's column."""
+"""For each CSV table that holds test outcomes ("verdicts"), how to read it.
+
+Each tuple has a phrase for messages, the columns that identify a row together with `_PLACE`, and the outcome's column.
+"""
 
 
 @dataclass
@@ -49,15 +52,21 @@ class Verification:
     tables: int
     """How many tables were computed again and compared."""
     faults: dict[str, str]
-    """For each table that does not follow from the per-example values, its first difference."""
+    """For each table that differs when it is computed again from the per-example values, its first difference."""
     other_release: str | None = None
-    """The release that made the archive, if its statistics differ from today's. Only the means are then checked."""
+    """The attriflow release that made the archive, if its statistics differ from the installed release's, else None.
+
+    If it is set, only the means were checked.
+    """
     todays_changes: list[str] = field(default_factory=list)
-    """For an archive of such another release, lines that say which verdicts today's statistics would change."""
+    """If `other_release` is set, lines that say which of the archive's test outcomes the installed release changes."""
 
 
 def verify(archive: Path) -> Verification:
-    """Check a zipped or unpacked archive. Damage raises an error, and tables that do not follow are returned."""
+    """Check a zipped or unpacked archive's hashes, and compute its tables again from its per-example values.
+
+    A missing or altered file raises an error. A table that comes out differently is listed in the result's `faults`.
+    """
     place = str(archive)
     with tempfile.TemporaryDirectory(prefix="attriflow-") as scratch:
         folder = Path(scratch, "unpacked") if archive.is_file() else archive
@@ -90,7 +99,10 @@ def _check_tables(folder: Path, origins: Origins, n_files: int, scratch: Path) -
 
 
 def _first_difference(stored_file: Path, computed_file: Path, columns: list[str] | None = None) -> str | None:
-    """Describe the first cell in which a stored table differs from the recomputed one, in `columns` or in any."""
+    """Describe the first cell in which a stored CSV table differs from the recomputed one. None if they are equal.
+
+    Only `columns` are compared, if they are given.
+    """
     if not stored_file.is_file():
         return "it is missing"
     stored, computed = read_csv(stored_file), read_csv(computed_file)
@@ -111,7 +123,10 @@ def _first_difference(stored_file: Path, computed_file: Path, columns: list[str]
 
 
 def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
-    """Lines that name each verdict that today's statistics would change, and what the archive holds too little for."""
+    """Lines that name each test outcome in an older archive that the installed release's statistics would change.
+
+    Further lines say which of the newer rules cannot be tried, because the archive lacks the data for them.
+    """
     archived = ArchivedDesign.read(folder)
     knows_clusters = "clusters" in archived.design.model_fields_set
     archived.design.finetuned = sorted({job.model for job in origins.jobs.values() if job.stage == "finetune"})
@@ -137,14 +152,17 @@ def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
 
 
 def _with_todays_role(name: str, stored: Metric) -> Metric:
-    """The archive's declaration of a metric, with today's role if it is a built-in that no longer gives verdicts."""
+    """Return `stored`, an archive's description of a metric, with its `role` updated if it no longer judges methods.
+
+    That applies to a built-in metric that the installed release uses for no significance test.
+    """
     built_in = [metric for family in METRICS.built_in for metric in family.metrics]
     current = find_declaration(name, [*built_in, *quantus_catalogue.declared_metrics()])
     return stored.model_copy(update={"role": current.role}) if current and current.role not in JUDGED_ROLES else stored
 
 
 def _changed_verdicts(name: str, stored: pd.DataFrame, today: pd.DataFrame) -> Iterator[str]:
-    """A line for each verdict of the stored table `name` that differs in today's table."""
+    """A line for each test outcome in the archive's table `name` that differs in `today`, that table computed anew."""
     subject, row_keys, column = _VERDICTS[name]
     keys = [*_PLACE, *row_keys]
     old, new = (table[[*keys, column]].astype(object).fillna("") for table in (stored, today))

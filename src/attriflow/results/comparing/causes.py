@@ -15,16 +15,16 @@ from attriflow.results.comparing.matching import ComparedStudy, Matches, NameMap
 _LONGEST_VALUE = 70
 _IGNORED_KEYS = ("name", "tracking", "device", "threads")
 _IGNORED_IN_ENTRIES = ("revision", "path", "name", "swept", "endpoint")
-"""The keys of a data set, model, method, metric or reference whose changes are not listed among the settings.
+"""The keys whose changes `setting_differences` leaves out, within a config entry such as one model or data set.
 
-`data_differences` says whether other files, revisions or rankings were read, wherever those lay.
+`data_differences` says instead whether other content was read, whatever its path, revision or endpoint.
 """
 _PLUGIN_FILES = "files that plug-ins read"
 _HARDWARE = {"device", "processor", "cpu_capability", "threads"}
 
 
 def setting_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """A line for each pair of names that were matched, and for each key that differs between the two configs."""
+    """A line for each data set, model or method that is matched under a new name, and each differing config key."""
     for column, names in matches.by_column().items():
         yield from (f"The {column} '{old}' is compared with '{new}'." for old, new in names.items() if old != new)
     old_config, new_config = _comparable_config(a, matches.by_column()), _comparable_config(b, {})
@@ -99,7 +99,7 @@ def _code_hashes(study: ComparedStudy, methods: NameMap) -> dict[tuple[str, str]
 
 
 def _code_name(record: Provenance, methods: NameMap) -> tuple[str, str]:
-    """The category and the name under which a job's code is listed."""
+    """The heading and the name under which a change in a job's code is listed, such as `("methods", "omenn")`."""
     if record.method:
         return "methods", methods.get(record.method, record.method)
     if record.metric:
@@ -108,7 +108,7 @@ def _code_name(record: Provenance, methods: NameMap) -> tuple[str, str]:
 
 
 def data_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """Lines that say which examples, splits, references, base models and trained weights differ between two studies."""
+    """Lines that say how two studies differ in their examples, splits, reference rationales and model weights."""
     for old_name, new_name in matches.datasets.items():
         yield from _dataset_differences(a, b, old_name, new_name)
     for old_name, new_name in matches.models.items():
@@ -153,7 +153,7 @@ def _base_weights(study: ComparedStudy, model: str) -> list[object]:
 
 
 def _trainings(study: ComparedStudy, model: str, datasets: NameMap) -> dict[tuple[str, int | None], Provenance]:
-    """The records of a model's trainings by (data set, seed), with the data sets renamed by `datasets`."""
+    """The provenance of each fine-tuning of a model by (data set, seed), with the data sets renamed by `datasets`."""
     records = study.records("finetune", model=model)
     return {(datasets.get(record.dataset, record.dataset), record.seed): record for record in records}
 
@@ -163,9 +163,10 @@ def _weight_hashes(training: Provenance) -> list[str]:
 
 
 def training_hardware(study: ComparedStudy) -> Iterator[str]:
-    """Name the hardware on which a study trained its models, as a possible cause of other means.
+    """Yield a sentence that names the hardware on which a study fine-tuned its models, or nothing if it tuned none.
 
-    This is for a comparison with a table of results, which holds neither weights nor hardware.
+    The hardware can explain why the study's means differ from those in an exported CSV table of results. Such a table
+    holds neither weights nor hardware to compare.
     """
     if machines := sorted({describe_hardware(record) for record in study.records("finetune")}):
         yield (

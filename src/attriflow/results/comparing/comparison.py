@@ -50,16 +50,16 @@ class Comparison:
 
     @property
     def is_equal(self) -> bool:
-        """Whether the two studies have the same means, and every value behind those means is equal."""
+        """Whether both studies have the same set of means, with all per-example values equal within the tolerance."""
         return len(self._a.means) == len(self._b.means) == len(self.means) == (self.means["change"] == EQUAL).sum()
 
     @property
     def is_same(self) -> bool:
-        """Whether the numbers are equal, and neither settings, code, data, versions nor findings differ."""
+        """Whether `is_equal` holds, and the settings, code, data, versions, best methods and test outcomes agree."""
         return self.is_equal and not any(self._sections.values())
 
     def copies(self) -> list[str]:
-        """Lines that name the results that either study has copied and not computed."""
+        """Lines that name the results that a study has copied and not computed, and those that both studies share."""
         return list(causes.copied_results(self._a, self._b))
 
     def disagreements(self) -> list[str]:
@@ -89,12 +89,12 @@ class Comparison:
         yield " ".join(self._closing_sentences())
 
     def _has_small_main_change(self) -> pd.Series:
-        """A mask of the main metric's means that have changed, but are not shown to have moved beyond noise."""
+        """A mask of the rows of `means` that are of the study's main metric, and changed without a significant test."""
         is_leading = [not findings.prominence(self._b, row.dataset, row.metric) for row in self.means.itertuples()]
         return self.means["change"].isin([WITHIN_NOISE, UNTESTED]) & pd.Series(is_leading, self.means.index, bool)
 
     def _mean_lines(self, mask: pd.Series) -> Iterator[str]:
-        """A line for each of the means in `mask`, those of the most prominent metrics first."""
+        """A line for each row of `means` in `mask`. The main metric comes first, and then those that get a figure."""
         rows = self.means[mask]
         for row in sorted(rows.itertuples(), key=lambda row: findings.prominence(self._b, row.dataset, row.metric)):
             place = ", ".join(getattr(row, name) for name in PLACE).removesuffix(", main")

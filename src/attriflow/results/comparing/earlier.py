@@ -1,4 +1,4 @@
-"""Keeping the numbers that a run replaces, and saying how the new ones differ from them."""
+"""Keeping a copy of a study's tables before the study runs again, and saying how the new numbers differ from it."""
 
 import shutil
 import tempfile
@@ -14,9 +14,10 @@ _LINES_PER_SECTION = 8
 
 
 def keep_earlier_results(root: Path) -> Path | None:
-    """Copy a study's tables and their origins into `earlier/`. Returns the copy, or None if there are no sound tables.
+    """Copy a study's tables into a folder below `earlier/`, with an `origins.json` that says what they were made from.
 
-    Call this before any job runs, since the job's folder would then no longer say what the tables were made from.
+    Returns that folder, or None if the tables are missing or damaged. Call this before any job runs again and
+    overwrites its provenance.
     """
     tables = find_provenance(root / "aggregate")
     if tables is None:

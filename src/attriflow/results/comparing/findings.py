@@ -1,4 +1,8 @@
-"""The leaders, verdicts and claims that differ between two studies."""
+"""Where two studies conclude differently.
+
+That can be on the best method, on which methods beat the controls (such as random scores), or on the claims of the
+methods' papers.
+"""
 
 from collections.abc import Iterator
 
@@ -14,13 +18,16 @@ _TABLE = ["dataset", "model", "metric"]
 
 
 def prominence(study: ComparedStudy, dataset: str, metric: str) -> int:
-    """A metric's rank for sorting lines: 0 for the main metric, then the headline metrics, and all others last."""
+    """A metric's sort key: 0 for the main metric, then the other metrics that get a figure, and the rest last."""
     names = headlines(study.origins.metrics.get(dataset, {}))
     return names.index(metric) if metric in names else len(names)
 
 
 def leader_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """A line for each data set, model and headline metric on which the two studies have different best methods."""
+    """A line for each data set, model and metric on which the two studies have different best methods.
+
+    Only the headline metrics count, which are those that get a figure in the report.
+    """
     old, new = _leaders(a), _leaders(b)
     changes = []
     for (dataset, model, metric), first in old.items():
@@ -32,7 +39,11 @@ def leader_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> 
 
 
 def _leaders(study: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
-    """The unflagged methods with the best mean, by (data set, model, headline metric). A control can be among them."""
+    """The methods with the best mean, by (data set, model, metric), for the metrics that get a figure in the report.
+
+    A method whose result is flagged as unfit for a verdict is left out, so a list can be empty. A control, such as
+    random scores, can be the best.
+    """
     means = (
         study.means.query("variant == 'main'").dropna(subset="mean").merge(study.verdicts, "left", [*_TABLE, "method"])
     )
@@ -52,7 +63,10 @@ def _leaders(study: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
 
 
 def verdict_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """A line for each method whose verdict against the controls differs between the two studies."""
+    """A line for each method whose test against the controls, such as random scores, ends differently in two studies.
+
+    An example is `sst2, bert, comprehensiveness, omenn: beats -> unclear`.
+    """
     place = [*_TABLE, "method"]
     rows = _changed_rows(matches.renamed(a.verdicts), b.verdicts, place)
     reach = b.table("verdicts", [*_TABLE, "holds_for"])
@@ -63,7 +77,7 @@ def verdict_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) ->
 
 
 def claim_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """A line for each claim of a paper on which the two studies have different verdicts."""
+    """A line for each claim from a method's paper that the two studies judge differently."""
     place = ["claim_id", *_TABLE, "method", "class"]
     first, second = (study.table("claims", [*place, "verdict"]).astype(object).fillna("") for study in (a, b))
     # A claim on generated data has names of its own, which stay.

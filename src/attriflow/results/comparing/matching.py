@@ -21,7 +21,7 @@ NameMap = dict[str, str]
 
 
 class ComparedStudy:
-    """One of the two studies of a comparison, with its means, its verdicts and the records of its jobs."""
+    """One of two compared studies, with its means, its tests against the controls and its jobs' provenance."""
 
     def __init__(self, stored: StoredStudy, name: str) -> None:
         """`name` is what the comparison's text calls the study, such as `A`."""
@@ -43,11 +43,11 @@ class ComparedStudy:
         return rows.reindex(columns=columns)
 
     def records(self, stage: str, **coordinates: object) -> list[Provenance]:
-        """The records of the study's jobs of one stage, narrowed by coordinates such as `model="bert"`."""
+        """The provenance of the study's jobs of one stage, such as `explain`, filtered as by `model="bert"`."""
         return [record for record in self.origins.jobs.values() if record.is_at(stage=stage, **coordinates)]
 
     def computations(self) -> list[Provenance]:
-        """The records of the jobs that train, predict, explain or score."""
+        """The provenance of the jobs that have a seed: those that train, predict, calibrate, explain or evaluate."""
         return [record for record in self.origins.jobs.values() if record.seed is not None]
 
     def names(self, column: str) -> list[str]:
@@ -55,7 +55,7 @@ class ComparedStudy:
         return list(self.means[column].unique())
 
     def tables(self, dataset: str, model: str) -> dict[str, Table]:
-        """The per-example values on one data set and model, by metric. Times differ in each run, and are left out."""
+        """The per-example values on one data set and model, by metric. Run times always differ, and are left out."""
         filters = [("dataset", "=", dataset), ("model", "=", model), ("metric", "!=", SECONDS.name)]
         values = pq.read_table(self._stored._tables_folder() / "metrics.parquet", filters=filters)
         frame = values.to_pandas(strings_to_categorical=True)
@@ -63,13 +63,19 @@ class ComparedStudy:
         return {table.metric: table for table in split_tables(frame, declared, self._clusters(dataset))}
 
     def _clusters(self, dataset: str) -> dict[str, int]:
-        """The cluster of each example, by id. Empty if every example stands alone, or the study predates clusters."""
+        """The number of each example's cluster, by the example's id. A cluster is a set of related examples.
+
+        They may share a source document, for example. Empty if no examples are related, or the study predates clusters.
+        """
         rows = self.table("clusters", ["dataset", "example_id", "cluster"])
         rows = rows[rows["dataset"] == dataset]
         return dict(zip(rows["example_id"], rows["cluster"], strict=True))
 
     def metric(self, dataset: str, name: str) -> Metric:
-        """The declaration of a metric. A metric that the study does not declare is taken for a diagnostic."""
+        """The study's description of the metric `name`, with its direction and role.
+
+        An unknown name is taken for a diagnostic: a number like the run time, by which no method is judged.
+        """
         return self.origins.metrics.get(dataset, {}).get(name) or diagnostic(name, name, "")
 
     def example_hashes(self, dataset: str) -> set[str]:
@@ -77,7 +83,10 @@ class ComparedStudy:
         return set(self.origins.examples.get(dataset, {}).values())
 
     def method_identity(self, name: str) -> list[object]:
-        """The implementation and the options of the method with this name, or an empty list if it has no record."""
+        """`[[method, options]]` for the config entry called `name`, by which to recognise it under another name.
+
+        The list is empty if the study has no explain job for that entry.
+        """
         return [[record.spec["method"], record.spec["options"]] for record in self.records("explain", method=name)[:1]]
 
 
@@ -91,9 +100,11 @@ class Matches:
 
     @classmethod
     def between(cls, a: ComparedStudy, b: ComparedStudy) -> "Matches":
-        """Match by name first, and then by content: shared test examples, the same weights, or the same options.
+        """Pair the two studies' data sets, models and methods: first by name, and the remaining ones by content.
 
-        If nothing matches, and each study has a single data set or a single model, those two are matched.
+        Data sets then pair if they share test examples, models if they have the same base weights, and methods if they
+        have the same implementation and options. If no data sets pair and each study has just one, those two are
+        paired. The same holds for models.
         """
 
         def weights(study: ComparedStudy, model: str) -> list[object]:
@@ -120,7 +131,7 @@ class Matches:
 
 
 def _matched_names(first: list[str], second: list[str], is_same: Callable[[str, str], bool]) -> NameMap:
-    """Match equal names, and then each other name of `first` with the first free name for which `is_same` holds."""
+    """Map names in `first` to names in `second`: equal names first, then any unused name for which `is_same` holds."""
     names = {name: name for name in first if name in second}
     for name in first:
         if name in second:

@@ -1,8 +1,8 @@
 """Which means differ between two studies, and which of them by more than noise.
 
-Examples pair by their content, whatever their ids and order, under the seeds that both have. Where not all are shared,
-Welch's unpaired test is made too, and the smaller p-value is doubled. With fewer than ten shared ones, it is the only
-test.
+A paired test compares the examples that have the same content, whatever their ids and order, under the seeds that both
+studies have. If they share no seed, the seeds pair in order. If some values have no partner, Welch's unpaired test is
+made too, and the smaller p-value is doubled. With fewer than ten shared examples, only Welch's test is made.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from attriflow.analysis.tables import MIN_EXAMPLES, Key, Table, paired
 from attriflow.results.comparing.matching import ComparedStudy, Matches
 
 TOLERANCE = 1e-4
-"""Two values count as equal within this tolerance, times max(1, their size). Other batches move the last digits."""
+"""Two values count as equal within this tolerance, times max(1, |value|). Batching can change the last digits."""
 # The values of the column `change`.
 EQUAL = "equal"
 WITHIN_NOISE = "within noise"
@@ -32,7 +32,7 @@ COLUMNS = [
 
 @dataclass
 class _Pairing:
-    """Indices into two (seeds, examples) arrays of values, which pick the paired cells in the same order."""
+    """Indices into two studies' (seeds, examples) arrays. `a[first]` and `b[second]` line up the paired values."""
 
     first: tuple[np.ndarray, ...]
     second: tuple[np.ndarray, ...]
@@ -52,9 +52,10 @@ class _Pairing:
 
 
 def compare_means(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> pd.DataFrame:
-    """A row for each mean that both studies have, under the second study's names, which says whether it has moved.
+    """A table with a row for each mean that both studies have, under the second study's names.
 
-    A difference is the second study's value minus the first's.
+    Its column `change` says whether the mean is equal, within noise, moved significantly or not tested. A difference is
+    the second study's value minus the first's.
     """
     changes = pd.DataFrame(_all_rows(a, b, matches), columns=[name for name in COLUMNS if not name.startswith("mean_")])
     first = matches.renamed(a.means)[[*PLACE, "mean"]]
@@ -84,9 +85,9 @@ def _all_rows(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[
 
 
 def _compare_mean(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing) -> dict[str, object]:
-    """Compare one method's values of one metric between two studies, and return the cells of that row.
+    """Test whether one method's values of one metric differ between two studies. Returns that row's values by column.
 
-    Whether the mean has moved is decided later, from the p-values of all rows.
+    `change` is never `MOVED` here: `compare_means` decides that later, from the p-values of all rows.
     """
     old, new = a.cells[key_a][pairing.first], b.cells[key_b][pairing.second]
     gaps = np.abs(new - old)
@@ -125,9 +126,9 @@ def _compare_mean(a: Table, b: Table, key_a: Key, key_b: Key, pairing: _Pairing)
 
 
 def _unpaired_test(a: Estimate, b: Estimate) -> Estimate:
-    """Welch's estimate of the difference between two independent means.
+    """Welch's estimate of `b.mean - a.mean`, for two independent means.
 
-    Where ties or skew have widened a mean's own interval, its standard error is widened to match.
+    If a mean's confidence interval was widened for ties or skew, the standard error used here is widened to match.
     """
     variances = np.array([estimate.effective_error**2 for estimate in (a, b)])
     sizes = min(a.n_seeds, b.n_seeds), min(a.n_examples, b.n_examples), min(a.n_clusters, b.n_clusters)

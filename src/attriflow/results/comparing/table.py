@@ -1,4 +1,7 @@
-"""A study's results as one small table, and whether a run agrees with it. The table holds no text of a data set."""
+"""The small CSV table of a study's means that `attriflow export` writes, and whether two such tables agree.
+
+The table holds no text of a data set.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,11 +25,15 @@ COLUMNS = [*PLACE, *_NUMBERS, "verdict", *_ROBUSTNESS_COLUMNS, "examples_hash", 
 _DIGITS = 6
 """The decimal places in the table. With fewer, a page that rounds them again would often be off in its last digit."""
 _TOLERANCE = 2e-4
-"""Two means count as equal within this tolerance, times max(1, their size). It allows for rounding to four digits."""
+"""Two means count as equal within this tolerance, times max(1, |mean|). It allows for rounding to four digits."""
 
 
 def results_table(stored: StoredStudy) -> pd.DataFrame:
-    """A study's table of results: each mean of a metric that judges methods, with its verdict against the controls."""
+    """A study's table of results, with a row for each data set, model, method and metric that can rank methods.
+
+    A row has the mean, its confidence interval, and the verdict: whether the method beats the controls, such as random
+    scores.
+    """
     study = ComparedStudy(stored, "")
     means = study.means.query("variant == 'main'").dropna(subset="mean")
     means = means.loc[[study.metric(row.dataset, row.metric).can_lead for row in means.itertuples()]]
@@ -137,19 +144,25 @@ def agreement(a: pd.DataFrame, b: pd.DataFrame) -> Agreement:
 
 
 def _interval(rows: pd.DataFrame, side: str) -> tuple[pd.Series, pd.Series]:
-    """The ends of the intervals of table `a` or `b`. A mean that has no interval stands for both ends."""
+    """The columns (low, high) of the confidence intervals of `side`, `a` or `b`. A missing end becomes the mean."""
     means = rows[f"mean_{side}"]
     return rows[f"ci_low_{side}"].fillna(means), rows[f"ci_high_{side}"].fillna(means)
 
 
 def _same_name_other_content(rows: pd.DataFrame, column: str, identity: str) -> list[str]:
-    """A line for each data set or model that has the same name in both tables, but another `identity`."""
+    """A line for each data set or model that has the same name in both tables, but other content.
+
+    `column` is `dataset` or `model`. `identity` is the column that tells the content: `examples_hash` or `model_id`.
+    """
     named = rows[[column, f"{identity}_a", f"{identity}_b"]].drop_duplicates().astype(object).fillna("")
     return [f"{name}: {old} -> {new}" for name, old, new in named.to_numpy() if old != new]
 
 
 def _verdict_texts(rows: pd.DataFrame, side: str) -> pd.Series:
-    """The verdicts of table `a` or `b`, each with how it fares under the alternatives, as in `beats (weakens)`."""
+    """Each row's test outcome in table `a` or `b` as a text, such as `beats (weakens)`.
+
+    The brackets say what becomes of the outcome when one evaluation setting is changed.
+    """
     verdict, robustness = (rows[f"{name}_{side}"].astype(object).fillna("") for name in ("verdict", "robustness"))
     return verdict.replace("", "none") + robustness.map(lambda text: f" ({text})" if text else "")
 

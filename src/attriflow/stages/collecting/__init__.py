@@ -1,1 +1,1 @@
-"""Reading from a study's finished jobs what the stage `aggregate` computes its tables from."""
+"""Reading a study's finished jobs into the inputs of the stage `aggregate`, which computes the statistics."""

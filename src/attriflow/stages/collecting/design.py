@@ -21,7 +21,11 @@ from attriflow.study.plan.stage_settings import SummarySettings
 
 
 def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesign:
-    """The facts about the whole study that its statistics depend on, such as its sweeps, repeats and clusters."""
+    """The facts about the whole study that its statistics depend on, besides the per-example values.
+
+    They say, for example, which settings are swept over several values, how often each method is repeated, and which
+    test examples are related.
+    """
     study = settings.study
     subjects = _read_subjects(study, finished)
     remedies = {method.name: method.if_not_converged for method in METHODS.built_in}
@@ -44,7 +48,7 @@ def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesig
 
 
 def _read_subjects(study: Study, finished: FinishedJobs) -> Subjects:
-    """What the study ran on and with, which decides the published claims and numbers that it can be compared with."""
+    """The study's model ids, data sources, methods and options. They decide which published results it can test."""
     model_ids = {}
     for name, model in study.models.items():
         for job in finished.select("download_model", model=name):
@@ -72,7 +76,7 @@ def _read_subjects(study: Study, finished: FinishedJobs) -> Subjects:
 
 
 def _is_as_benchmarked(dataset: Dataset) -> bool:
-    """Whether a data set is of the linguistic benchmark, and keeps the settings under which that was published."""
+    """Whether a data set is from the linguistic benchmark of Ferrando et al. (2023), with the published settings."""
     if dataset.origin.defaults is not LINGUISTIC:
         return False
     protocol = {"prompt", "system", "unit", "response", "references", "min_words", "max_words", "length_buckets"}
@@ -80,7 +84,10 @@ def _is_as_benchmarked(dataset: Dataset) -> bool:
 
 
 def read_clusters(test_split: FinishedJob) -> dict[str, int]:
-    """The number of each test example's cluster, by the example's id. It is empty if no examples share a cluster."""
+    """The number of each test example's cluster, by the example's id. Empty if no two examples share a cluster.
+
+    A cluster is a set of related examples, such as those from one document, which count as one piece of evidence.
+    """
     return test_split.read("clusters.json") if "clusters.json" in test_split.provenance.outputs else {}
 
 

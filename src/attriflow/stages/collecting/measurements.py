@@ -37,13 +37,16 @@ METRICS_SCHEMA = pa.schema(
 _MAPS_COMPARED = 10
 """How many pictures' maps are compared, to find a method that gives every picture the same map."""
 _THINNING = 8
-"""Two pixel maps are compared on every eighth row and column only, which is enough to correlate their ranks."""
+"""Two heat maps are compared on every eighth row and column only, which is enough to correlate their ranks."""
 _TOP_SHARE_OF_PIXELS = 0.1
-"""The share of a map's pixels that count as its top, when the tops of two maps are compared."""
+"""The fraction of a heat map's pixels, highest scores first, on which the overlap of two maps is measured."""
 
 
 def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iterator[Measurements]:
-    """The measurements of each model on each data set in turn, so that only one model's values are in memory."""
+    """Yield the per-example metric values and explanation similarities of each model on each data set.
+
+    They come one model at a time, so that only one model's values are in memory.
+    """
 
     def dataset_and_model(job: FinishedJob) -> tuple[str, str]:
         return job.provenance.dataset, job.provenance.model
@@ -56,7 +59,10 @@ def read_measurements(settings: SummarySettings, finished: FinishedJobs) -> Iter
 def _read_measured(
     settings: SummarySettings, finished: FinishedJobs, dataset: str, model: str, jobs: list[FinishedJob]
 ) -> Measurements:
-    """The measurements in `jobs`, which are the explain and evaluate jobs of one model on one data set."""
+    """Read the metric values and explanation similarities of one model on one data set, from its `jobs`.
+
+    `jobs` are that model's explain and evaluate jobs.
+    """
     study = settings.study
     evaluate_jobs = [job for job in jobs if job.provenance.stage == "evaluate"]
     values = _read_values((job, job.folder / result_files.VALUES) for job in jobs)
@@ -90,7 +96,10 @@ def _read_measured(
 
 
 def _fixed_maps(explain_jobs: list[FinishedJob]) -> list[str]:
-    """The methods, other than controls, that give the first pictures nearly the same map under their first seed."""
+    """The names of the methods whose heat map hardly depends on the picture. Controls are not examined.
+
+    A method's first `_MAPS_COMPARED` maps are compared, starting with those of the lowest seed.
+    """
     maps: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for job in sorted(explain_jobs, key=lambda job: (job.provenance.seed, job.provenance.spec["rows"])):
         by_picture = maps[job.provenance.method]
@@ -101,9 +110,10 @@ def _fixed_maps(explain_jobs: list[FinishedJob]) -> list[str]:
 
 
 def _declarations(names: list[str], declared: list[Metric], evaluate_jobs: list[FinishedJob]) -> dict[str, Metric]:
-    """The declaration of each metric in `names`. A name that nothing declares is taken for a diagnostic.
+    """Map each metric in `names` to its description, such as its direction, from `declared` or from the jobs' notes.
 
-    Two metric families may not yield the same name, or the values of one would pass for the other's.
+    An undescribed name is taken for a diagnostic, such as the run time. Raises an error if two entries of the config's
+    `metrics` yield the same name, since the values of one would pass for the other's.
     """
     owners: dict[str, str] = {}
     for job in evaluate_jobs:
@@ -155,8 +165,9 @@ def _with_sorted_dictionary(column: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def _similarity_rows(explain_jobs: list[FinishedJob], study: Study) -> pd.DataFrame:
-    """How alike each method's explanations of each example are, between seeds and between repeats.
+    """A table of how alike a method's explanations of one example are, for each method and example.
 
+    They are compared between the study's seeds, and between repeats of the method on one model with other random draws.
     `explain_jobs` are those of one model on one data set.
     """
     frames = []
@@ -174,7 +185,11 @@ def _similarity_rows(explain_jobs: list[FinishedJob], study: Study) -> pd.DataFr
 
 
 def _read_draws(jobs: list[FinishedJob], variants: list[str], by_magnitude: bool) -> list[list[Draw]]:
-    """One method's targets and scores for all examples, for each seed and then for each of `variants`."""
+    """Read one method's explanations, so that `result[seed index][variant index][example id]` is (target, scores).
+
+    `variants` name the method's repeats, such as `main` and `repeat-2`. A heat map is subsampled and flattened, and
+    `by_magnitude` takes absolute scores.
+    """
     by_seed: dict[int | None, dict[str, dict[str, tuple[int, np.ndarray]]]] = defaultdict(lambda: defaultdict(dict))
     for job in jobs:
         for example_id, variant, target, scores in result_files.read_scores(job.folder, variants):
@@ -184,7 +199,7 @@ def _read_draws(jobs: list[FinishedJob], variants: list[str], by_magnitude: bool
 
 
 def _top_size(study: Study, dataset_name: str, draw: Draw) -> int:
-    """How many of the highest-scoring units or pixels are compared for the overlap of two explanations."""
+    """The k of the top-k overlap of two explanations: the config's smallest k for texts, else a share of the pixels."""
     dataset = study.datasets[dataset_name]
     if dataset.inputs == "text":
         return min(dataset.k or study.evaluation.k)

@@ -1,6 +1,7 @@
-"""The table `references.csv`: what each reference holds, how far two agree, and how often a cut takes their evidence.
+"""The table `references.csv`. A reference says which words matter, as human highlights or a GPT model's rankings do.
 
-An input is cut where it is too long for the model. No method can find evidence in the part that was cut off.
+The table counts what each reference holds, says how far two references agree, and counts the examples whose relevant
+words are lost when a long input is truncated. No method can find words that the model did not read.
 """
 
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ REFERENCE_COLUMNS = ["dataset", "reference", "against", "quantity", "value", "ci
 
 
 def reference_rows(finished: FinishedJobs, evaluation: Evaluation) -> Iterator[tuple[object, ...]]:
-    """The rows of `references.csv`, each with the cells of `REFERENCE_COLUMNS`."""
+    """The rows of `references.csv`, each a tuple of values in the order of `REFERENCE_COLUMNS`."""
     for test in finished.select("prepare", split="test"):
         dataset = test.provenance.dataset
         references = {}
@@ -48,7 +49,10 @@ def reference_rows(finished: FinishedJobs, evaluation: Evaluation) -> Iterator[t
 def _count_cut_evidence(
     finished: FinishedJobs, dataset: str, rationales: dict[str, Rationale]
 ) -> Iterator[tuple[str, int]]:
-    """Each model that cuts evidence off some of the data set's examples, with the number of those examples."""
+    """Yield (model, number of examples whose rationale is partly lost when the input is truncated for that model).
+
+    A model that loses none is left out.
+    """
     (test,) = finished.select("prepare", dataset=dataset, split="test")
     # Where an input is cut depends on the tokenizer, and not on the seed.
     job_by_model = {job.provenance.model: job for job in finished.select("predict", dataset=dataset)}
@@ -66,9 +70,9 @@ def _count_cut_evidence(
 
 
 def loses_evidence(rationale: Rationale, outline: Explanation, record: Record) -> bool:
-    """Whether some of an example's rationale lies only in text that was cut off before the model read it.
+    """Whether some of an example's rationale lies only in text that was truncated before the model read it.
 
-    `outline` is an explanation of `record`, whose units show how far the model read.
+    `outline` is an explanation of the example `record`. Its scores are ignored; its spans show how far the model read.
     """
     last_spans = dict(zip(outline.fields or [TEXT] * len(outline.scores), outline.spans or [], strict=True))
     starts = record.starts()

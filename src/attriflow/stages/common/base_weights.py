@@ -1,6 +1,7 @@
-"""The record of which weights a model's download job fetched.
+"""The content of `model.json`, in which a model's download job says which weights it fetched.
 
-The record stands apart from that job's stage, so that a change to downloading puts no later job out of date.
+This module is separate from that job's code. Later jobs import it, and their results would otherwise go out of date
+with every change to the code for downloading.
 """
 
 from pathlib import Path
@@ -20,14 +21,14 @@ class BaseWeights(BaseModel):
     revision: str | None
     trust_remote_code: bool
     contents: dict[str, str | None] = {}
-    """The hashes of the model's local files. Through them, a change to those files reaches every later job."""
+    """The hashes of the model's local files. They are stored so that editing those files makes later jobs run again."""
 
     @classmethod
     def from_download(cls, download: FinishedJob, reads: dict[str, str], machine: Machine) -> "BaseWeights":
-        """Read the record that the job `download` wrote, and refuse local weights that have changed since.
+        """Read the `model.json` that the job `download` wrote. Raises an error if local weights have changed since.
 
-        `reads` holds the hashes of the local files as this machine planned with them. A cluster's node plans for
-        itself, so they may differ from those that the download job recorded.
+        `reads` maps local paths to their hashes at the time when this process planned the study's jobs. A cluster's
+        node plans them again, so its hashes may be newer than the download job's.
         """
         for path in (machine.folder, machine.checkpoint):
             if path in reads and reads[path] not in download.provenance.spec.values():

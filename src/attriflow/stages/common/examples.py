@@ -1,4 +1,7 @@
-"""Turning a split's records into the examples that methods and metrics see."""
+"""Turning a data set's rows (`Record`) into the objects that methods and metrics work on (`Example`).
+
+An `Example` ties one input to a model and to the class or response that is explained.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,13 +17,14 @@ from attriflow.study.plan.stage_settings import UnitSettings
 from attriflow.tasks.protocol import Prediction, task_for
 
 RESPONSES = TypeAdapter(dict[str, Response])
-"""Converts between the content of `responses.json` and each example's response."""
+"""Reads and writes `responses.json`, which holds the model's response to explain for each example, by its id."""
 
 
 def class_names(model: Model, split: FinishedJob) -> list[str]:
-    """The name of each of the model's classes, as the results give it.
+    """The name of each of the model's classes, as the result files spell it.
 
-    Results know a class by its name, so a name that repeats, as ImageNet's 'crane' does, gets the class's number too.
+    Those files identify a class by name, so a name that repeats, as ImageNet's 'crane' does, gets the class's index in
+    brackets.
     """
     names = task_for(model.kind).class_names(model, split.read("split.json")["labels"])
     counts = Counter(names)
@@ -29,26 +33,29 @@ def class_names(model: Model, split: FinishedJob) -> list[str]:
 
 @dataclass
 class Examples:
-    """Builds a model's example from a record, with the predicted class and the response that the predict job fixed."""
+    """Turns a data set's rows into `Example` objects for one model, which methods and metrics work on.
+
+    Each takes its class and response from the predict job, so that all methods explain the same output.
+    """
 
     model: Model
     units: UnitSettings
     predicted: dict[str, int] = field(default_factory=dict)
-    """Each example's predicted class, by its id. Examples that have nothing to explain are absent."""
+    """Each example's predicted class, by its id. One with nothing to explain (an empty response) is absent."""
     responses: dict[str, Response] = field(default_factory=dict)
 
     @classmethod
     def settled(cls, model: Model, units: UnitSettings, predictions: FinishedJob) -> "Examples":
-        """A builder that takes its classes and responses from the finished predict job `predictions`."""
+        """An `Examples` with the predicted classes and responses that the finished job `predictions` has stored."""
         responses = RESPONSES.validate_python(predictions.read("responses.json"))
         return cls(model, units, predictions.read("predictions.json"), responses)
 
     def source(self, record: Record) -> object:
-        """The record's text or picture, checked and in the form that the model takes."""
+        """The text or picture of the data set's row `record`, checked and in the form that the model takes."""
         return self.model.fitted(record.content, f"Example {record.id}")
 
     def of(self, record: Record, target: int | None = None) -> Example:
-        """The example for `record`, which explains the class `target`, or by default the predicted class."""
+        """The `Example` for a data set's row, which explains the class `target`, or by default the predicted class."""
         source = self.source(record)
         predicted = self.predicted.get(record.id)
         prediction = Prediction(predicted if target is None else target, self.responses.get(record.id), predicted)

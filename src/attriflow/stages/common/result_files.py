@@ -1,4 +1,4 @@
-"""The files in which explanations and their values pass from job to job."""
+"""Reading and writing the files in which explanations and metric values pass from job to job."""
 
 import io
 import json
@@ -20,20 +20,26 @@ from attriflow.methods.explanation import Explanation
 ATTRIBUTIONS = "attributions.parquet"
 """The file of an explain job's explanations."""
 OUTLINES = "outlines.parquet"
-"""The file of a predict job's outlines: explanations that have each example's units and output, but blank scores."""
+"""The predict job's file of "outlines": explanations with each example's words and model output, but zero scores.
+
+Methods that need no model, such as random scores, fill them in.
+"""
 VALUES = "values.parquet"
-"""The file of the values of a job's metrics or diagnostics."""
+"""The file of a job's per-example numbers: an evaluate job's metrics, or an explain job's times and residuals."""
 ALTERNATIVE_VALUES = "values-{}.parquet"
-"""The file of an evaluate job's values under one alternative. `{}` is the alternative's position in its settings."""
+"""The file of an evaluate job's metric values with one evaluation setting changed, as a test of robustness.
+
+`{}` is the index of that change in the job's `alternatives`.
+"""
 _PICTURES_KEPT = 6
 """How many examples of a file keep their input picture, for the report to show."""
 _SCORES_PER_ROW_GROUP = 2**20
 _STORED_UNCHANGED = ("method", "signed", "words", "target", "output", "rest", "residual")
-"""The attributes of an explanation that are written to the columns of their names, and read back, as they are."""
+"""The attributes of an `Explanation` that are stored without conversion, each in a column of the same name."""
 ValueRow = dict[str, str | float | None]
 """One value of one metric for one explanation, as a row with the columns of `VALUE_SCHEMA`."""
 Explained = list[tuple[str, Explanation]]
-"""One example's explanations, each after the name of the method's variant that made it."""
+"""One example's explanations as (variant, explanation). A variant, such as `main`, is a set of method options."""
 ATTRIBUTION_SCHEMA = pa.schema(
     {
         **dict.fromkeys(("example_id", "variant", "method", "target_label", "details", "response"), pa.string()),
@@ -57,12 +63,12 @@ VALUE_SCHEMA = pa.schema(
 
 
 def further_targets(record: Record, explained: int) -> list[int]:
-    """The classes that a benchmark asks to have explained for `record`, besides the class `explained`."""
+    """The classes besides `explained` that a data set wants explained for this example, as FunnyBirds does."""
     return sorted(set(record.extra.get("targets", ())) - {explained})
 
 
 class AttributionWriter:
-    """Writes explanations to a Parquet file example by example, since a shard of pixel maps would fill the memory."""
+    """Writes explanations to a Parquet file example by example, since a job's heat maps would fill the memory."""
 
     def __init__(self, path: Path) -> None:
         # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero.
@@ -144,17 +150,17 @@ def read_attributions(
 ) -> Iterator[tuple[str, list[tuple[str, int, Explanation]]]]:
     """Read a job's explanations, one example at a time.
 
-    Yields the example's id and its rows, each of which holds a variant, the predicted class and an explanation. Within
-    a variant, the explanation of the predicted class comes first.
+    Yields (example id, [(variant, predicted class, explanation), ...]). A variant names a set of the method's options,
+    such as `main`. Within a variant, the explanation of the predicted class comes first.
     """
     for example_id, rows in groupby(_read_rows(folder / name), key=lambda row: row["example_id"]):
         yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
 
 
 def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, int, np.ndarray]]:
-    """The example's id, the variant, the target and the scores of a job's explanations under `variants`.
+    """Yield (example id, variant, target, scores) for a job's explanations whose variant (set of options) is listed.
 
-    Explanations of further targets are passed over. No other column is decoded, which makes this quick.
+    If several classes were explained, only the first is read. No other column is decoded, which makes this quick.
     """
     key_columns = ("example_id", "variant", "target")
     previous = None
@@ -196,7 +202,7 @@ def _explanation_from_row(row: dict[str, Any]) -> Explanation:
 
 
 def read_rationales(folder: Path) -> dict[str, Rationale]:
-    """Each example's rationale by its id, from the folder of the job that imported a reference."""
+    """Each example's rationale (the words that should matter) by the example's id, from a `rationales` job's folder."""
     stored = read_json(folder / "reference.json")["rationales"]
     return {example_id: Rationale(**fields) for example_id, fields in stored.items()}
 
@@ -204,9 +210,10 @@ def read_rationales(folder: Path) -> dict[str, Rationale]:
 def value_rows(
     key: tuple[str, str], example_id: str, label: str, predicted: str, values: Mapping[str, float | None]
 ) -> list[ValueRow]:
-    """A row for each metric in `values`, for one explanation. `key` is its method and variant.
+    """A row for each metric in `values`, for one explanation.
 
-    An undefined value is stored as null, and never as zero or NaN.
+    `key` is (method, variant), such as `("omenn", "main")`. An undefined value is stored as null, and never as zero or
+    NaN.
     """
     shared: ValueRow = {
         "method": key[0],

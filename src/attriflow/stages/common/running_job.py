@@ -1,6 +1,7 @@
 """The handle through which a stage writes its output, reports its progress and gives warnings.
 
-A stage is a module with `run(settings, inputs, job)`. The annotations there say how to read what the rule has passed.
+A stage is a module with `run(settings, inputs, job)`, which does the work of one Snakemake rule. The type annotations
+of `settings` and `inputs` say into which classes the rule's parameters and inputs are converted.
 """
 
 import time
@@ -23,7 +24,10 @@ class NoInputs:
 
 
 class RunningJob:
-    """A job while its stage runs. Its two output folders are moved into the study once the stage has succeeded."""
+    """The `job` argument of a stage's `run`, through which it writes files, messages and warnings.
+
+    The folders `out` and `published` are moved into the study's folder once the stage has succeeded.
+    """
 
     def __init__(self, root: Path, key: str, scratch: Path, terminal: TextIO) -> None:
         self.root, self.key, self.terminal = root, key, terminal
@@ -34,7 +38,7 @@ class RunningJob:
         self.out.mkdir()
         self.published.mkdir()
         self.facts = provenance.Observations(compute_seconds=0.0)
-        """What the stage notes for the job's provenance."""
+        """Facts that the stage adds to the job's provenance, such as its device, warnings and computing time."""
         self._spoke_at = time.monotonic()
 
     def say(self, message: str) -> None:
@@ -56,14 +60,17 @@ class RunningJob:
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Count the block's time as computing, which a rehearsal scales up, as opposed to loading and bookkeeping."""
+        """Add the block's duration to the job's `compute_seconds`, which leaves out loading and bookkeeping.
+
+        A trial run on a few examples (`--rehearse`) scales that time up to estimate the full study's.
+        """
         started = time.perf_counter()
         yield
         self.facts.compute_seconds += time.perf_counter() - started
 
     @contextmanager
     def passing_on_warnings(self) -> Iterator[set[type[Warning]]]:
-        """Pass attriflow's Python warnings in the block on to `warn`. The yielded set collects their classes."""
+        """Send each `AttriflowWarning` in the block to `warn`. Yields a set that collects those warnings' classes."""
         kinds: set[type[Warning]] = set()
         to_log = warnings.showwarning
 
@@ -80,6 +87,6 @@ class RunningJob:
 
 
 def tell(terminal: TextIO, line: str) -> None:
-    """Write a line to the terminal of the run."""
+    """Write a line to `terminal`, the screen of the user who started the study. A closed terminal is ignored."""
     with suppress(OSError):  # A job goes on when its terminal is gone.
         print(line, file=terminal, flush=True)

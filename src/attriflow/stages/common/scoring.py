@@ -1,4 +1,7 @@
-"""Scoring explanations with one metric family. The stages `evaluate` and `evaluate_without_model` share this code."""
+"""Scoring explanations with one metric family: metrics that are computed together, such as `faithfulness`.
+
+The stages `evaluate` and `evaluate_without_model` share this code.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,17 +21,20 @@ from attriflow.study.plan.stage_settings import EvaluateSettings
 
 @dataclass(kw_only=True)
 class ScoringInputs:
-    """The input jobs that every evaluate job has."""
+    """The finished jobs whose outputs every evaluate job reads."""
 
     test: FinishedJob
     explanations: list[FinishedJob]
     references: list[FinishedJob]
     source: FinishedJob | None
-    """The data set's download, for a metric family that reads a benchmark's own files."""
+    """The job that downloaded the data set, if the metrics read a benchmark's own files, else None."""
 
 
 def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
-    """What a metric family is told besides the cases: the evaluation's settings, the seed and the references."""
+    """Build what metrics need besides the explanations: the evaluation's settings, the seed and the rationales.
+
+    The context has no model yet. A stage that loads one adds it.
+    """
     references = {
         result.provenance.reference: result_files.read_rationales(result.folder) for result in inputs.references
     }
@@ -37,9 +43,10 @@ def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
 
 
 def _shards_by_method(explanations: list[FinishedJob]) -> dict[str, list[FinishedJob]]:
-    """The explain jobs of each method that was not skipped, in an order that neither names nor the config decide.
+    """Group the explain jobs by method, without the methods that could not explain this model.
 
-    The methods share batches of perturbed inputs, so their order shows in the last digits of the values.
+    Methods are sorted by implementation and options, so renaming or reordering them in the config changes nothing. They
+    share batches of perturbed inputs, so their order affects the last digits of the metric values.
     """
     shards: dict[str, list[FinishedJob]] = {}
     for shard in explanations:
@@ -76,9 +83,10 @@ def score(
     job: RunningJob,
     add_example: Callable[[Case], Case] = lambda case: case,
 ) -> None:
-    """Score all the job's methods together, and write a file of values for the evaluation and for each alternative.
+    """Compute the metrics for all the job's methods together, and write the values to Parquet files.
 
-    `add_example` gives each case the example on which a metric runs the model.
+    One file is for the study's evaluation settings, and one for each alternative, which changes one of those settings.
+    `add_example` can attach to each `Case` (one input with all its explanations) the `Example` that runs the model.
     """
     family, name = METRICS.get(settings.metric), settings.at.metric
     # A built-in metric family under another name marks its metrics with that name.
