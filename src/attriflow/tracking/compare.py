@@ -103,13 +103,17 @@ def compare_runs(tracked: FetchedRun, root: Path, tolerance: float, study: Study
 
 
 def _file_difference(old: Path, new: Path) -> float:
-    """The largest difference between the numbers of two files of weights or scores. Infinite if their shapes differ."""
+    """The largest difference between the numbers of two files of weights or scores.
+
+    It is infinite if their shapes differ, or if a file holds NaN.
+    """
     if sha256_file(old) == sha256_file(new):
         return 0.0
     first, second = _arrays(old), _arrays(new)
     if {name: array.shape for name, array in first.items()} != {name: array.shape for name, array in second.items()}:
         return math.inf
-    return max((float(np.abs(first[name] - second[name]).max(initial=0)) for name in first), default=0.0)
+    largest = np.max([np.abs(first[name] - second[name]).max(initial=0) for name in first], initial=0)
+    return math.inf if np.isnan(largest) else float(largest)
 
 
 def _arrays(path: Path) -> dict[object, np.ndarray]:

@@ -112,8 +112,8 @@ class _Fetcher:
         Those that the study logged or confirmed last come first, and then the others, newest first. The order matters
         because a method that was edited has several runs.
         """
-        children = self.client.search_runs(
-            [parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
+        children = store.all_runs(
+            self.client, parent.info.experiment_id, f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
         )
         last_synced = parent.data.tags.get("attriflow.children", "").split()
         complete = [run for run in children if "attriflow.synced" in run.data.tags]

@@ -82,11 +82,11 @@ def client(uri: str) -> "MlflowClient":
     return mlflow.MlflowClient(uri)
 
 
-def all_runs(client: "MlflowClient", experiment_id: str) -> Iterator["Run"]:
-    """Yield the active runs of an MLflow experiment, page after page."""
+def all_runs(client: "MlflowClient", experiment_id: str, condition: str = "") -> Iterator["Run"]:
+    """Yield the active runs of an MLflow experiment that meet a search condition, page after page."""
     token = None
     while True:
-        page = client.search_runs([experiment_id], max_results=1000, page_token=token)
+        page = client.search_runs([experiment_id], condition, max_results=1000, page_token=token)
         yield from page
         if not (token := page.token):
             return

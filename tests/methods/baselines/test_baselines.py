@@ -184,3 +184,15 @@ def test_a_methods_time_leaves_out_our_diagnostics(load, monkeypatch):
     with timing.timed() as watch:
         explain_one(clf, tiny.TEXTS[2], "slalom_eff", budget=30)
     assert clock[0] > 100 > watch.seconds > 0
+
+
+def test_fullgrad_counts_the_bias_of_a_group_norm():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4), nn.ReLU(), nn.Flatten(), nn.Linear(144, 2))
+    nn.init.normal_(model[1].bias)
+    picture = tiny.picture(0, (8, 8))
+    explanation = explain_one(wrapped(model), picture, "fullgrad")
+    biases = [layer.bias.requires_grad_() for layer in (model[0], model[1], model[4])]
+    gradients = torch.autograd.grad(model(to_tensor(picture)[None])[0, explanation.target], biases)
+    expected = sum(float(bias.detach() @ gradient) for bias, gradient in zip(biases, gradients, strict=True))
+    assert explanation.details["bias_sum"] == pytest.approx(expected, abs=1e-5)

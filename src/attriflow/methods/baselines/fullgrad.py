@@ -32,7 +32,7 @@ class _BiasObserver(Observer):
         bias = _bias(func, args, kwargs)
         if bias is None or not result.requires_grad:
             return result
-        axis = 1 if func in (functional.batch_norm, functional.conv2d) else -1
+        axis = -1 if func in (functional.linear, functional.layer_norm) else 1
         result.register_hook(lambda gradient: self._record(gradient.movedim(axis, -1) * bias.detach()))
         return result.clone()  # An in-place activation must not touch the hooked tensor.
 
@@ -56,7 +56,7 @@ def _bias(func: Operation, args: Arguments, kwargs: Keywords) -> Tensor | None:
 
     if func in (functional.conv2d, functional.linear):
         return tensor(2, "bias")
-    if func is functional.layer_norm:
+    if func in (functional.layer_norm, functional.group_norm):
         return tensor(3, "bias")
     if func is not functional.batch_norm:
         return None

@@ -25,7 +25,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.errors import AttriflowError, require_type, suggest
+from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
 from attriflow.methods.onepass.blocks import marking_blocks, recomputing_blocks, refusing_changed_blocks
 from attriflow.methods.onepass.cells import Grid
 from attriflow.methods.onepass.dispatch import RuleDispatch, no_rule_error, refuse_frozen_output
@@ -184,7 +184,8 @@ def decompose_checked(
         worst = float(_largest_residuals(results).max())
         if not math.isfinite(worst):
             raise AttriflowError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
-        warnings.warn(f"OMENN is not exact in {dtype}: the residual reaches {worst:.3g}.", stacklevel=2)
+        message = f"OMENN is not exact in {dtype}: the residual reaches {worst:.3g}."
+        warnings.warn(message, AttriflowWarning, stacklevel=2)
         return results
     missed = _rows_beyond_tolerance(results, dtype)
     if missed and dtype != torch.float64:

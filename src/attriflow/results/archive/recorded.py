@@ -4,6 +4,7 @@ Private paths, secrets and any names of the author are first replaced in the per
 statistics and the report are then made anew from those values, so that they reveal nothing more.
 """
 
+import json
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -112,8 +113,8 @@ class ResultsWriter:
     def _write_explanations(self) -> None:
         """Copy each explain job's Parquet files of explanations and diagnostics into the archive.
 
-        Private paths, secrets and the author's names are replaced in the job's folder path, in the columns `method` and
-        `variant`, and in the diagnostics' text columns. In the column `details`, only secrets are replaced.
+        Private paths, secrets and the author's names are replaced in the job's folder path, in the columns `method`,
+        `variant` and `details`, and in the diagnostics' text columns.
         """
         for job in self.finished.select("explain"):
             copy = self.folder / self.scrubber.text(job.key)
@@ -122,9 +123,7 @@ class ResultsWriter:
             for name in ("method", "variant"):
                 scrubbed = self.scrubber.table(explained.select([name]))[name]
                 explained = explained.set_column(explained.column_names.index(name), name, scrubbed)
-            details = [
-                self.scrubber.without_secrets(text) if text else text for text in explained["details"].to_pylist()
-            ]
+            details = [json.dumps(self.scrubber.json(json.loads(text))) for text in explained["details"].to_pylist()]
             index = explained.column_names.index("details")
             explained = explained.set_column(index, "details", pa.array(details, pa.string()))
             pq.write_table(explained, copy / result_files.ATTRIBUTIONS, compression="zstd")
