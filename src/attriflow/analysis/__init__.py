@@ -1,1 +1,4 @@
-"""A study's statistics: intervals, paired tests, verdicts and claims. `statistics.py` puts them together."""
+"""A study's statistics: confidence intervals, paired tests between methods, and tests of published claims.
+
+`statistics.py` puts them together.
+"""

@@ -1,4 +1,4 @@
-"""Flags: the study's checks for models and methods that should get no verdict.
+"""Flagging the models and methods whose results cannot be trusted. A flagged one gets no verdict from any test.
 
 A model is flagged if it has collapsed to one answer, or is not shown to beat chance. The test against chance pools a
 fine-tuned model's validation examples with the explained examples, unless the explained ones are all of one class.
@@ -22,8 +22,8 @@ COLUMNS = ["dataset", "model", "method", "variant", "metric", "flag", "message"]
 COLLAPSED, AT_CHANCE, NOT_CONVERGED = "collapsed", "at chance", "not converged"
 IGNORES_INPUT = "ignores the picture"
 MAX_RELATIVE_RESIDUAL = 0.05
-"""A method has not converged if its mean relative residual exceeds this. Sundararajan et al. (2017) then advise more
-steps for integrated gradients."""
+"""A method has not converged if its scores miss the output that they should sum to by more than this, on average and
+relative to max(1, |output|). Sundararajan et al. (2017) then advise more steps for integrated gradients."""
 _SAME_OUTPUT = 1e-4
 """A model's outputs count as all the same if their range is at most this, relative to max(1, their largest size)."""
 _SAME_MAP = 0.9
@@ -44,7 +44,7 @@ class Answers:
     predicted: Sequence[str]
     """The predicted label of each explained example."""
     outputs: np.ndarray
-    """The explained output of each explained example."""
+    """For each explained example, the number that the methods attribute, such as the predicted class's logit margin."""
     validation_labels: Sequence[str] = ()
     validation_accuracy: float = 0.0
     clusters: np.ndarray | None = None
@@ -52,7 +52,10 @@ class Answers:
 
 
 def model_fault(by_seed: Sequence[Answers]) -> tuple[str, str] | None:
-    """The flag and its message if, under any seed, the model has collapsed or does not beat chance. Else None."""
+    """Why a model's results cannot be trusted, as a flag (such as "collapsed") and a message, or None if they can.
+
+    It is enough that under one seed the model gives one answer to everything, or is not shown to beat chance.
+    """
     for flag, check in ((COLLAPSED, _collapse_message), (AT_CHANCE, _chance_message)):
         messages = {answers.seed: message for answers in by_seed if (message := check(answers))}
         if not messages:
@@ -78,10 +81,11 @@ def _collapse_message(answers: Answers) -> str | None:
 
 
 def _chance_message(answers: Answers) -> str | None:
-    """Say that the model is not shown to beat chance, or return None if a binomial test shows that it does.
+    """A message that the model is not shown to beat chance. None if a binomial test shows it, or there is one class.
 
-    Chance is always giving the commonest label. Explained examples that are all of one class cannot show more than
-    that.
+    Chance is the accuracy of always giving the commonest label. No model can beat that on explained examples that are
+    all of one class, so those are left out if there are validation examples. Where all the labels tested are still the
+    same, chance is one over the number of classes.
     """
     labels = list(answers.validation_labels)
     n_right = answers.validation_accuracy * len(labels)
@@ -114,9 +118,10 @@ def _effective_sample_share(answers: Answers) -> float:
 
 
 def are_one_map(maps: Sequence[np.ndarray]) -> bool:
-    """Whether these maps of different pictures order the pixels nearly alike.
+    """Whether a method's heat maps of different pictures order the pixels nearly alike, so that it ignores its input.
 
-    No set of controls can match every fixed pattern: scattered patches, for one, harm a model more than a blob does.
+    False with fewer than three maps that are not constant. Such a method could beat the controls (methods that never
+    read the model), since they cannot match every fixed pattern: scattered patches harm a model more than a blob does.
     """
     varied = [scores.ravel() for scores in maps if scores.shape == maps[0].shape and np.ptp(scores)]
     if len(varied) < 3:
@@ -128,10 +133,11 @@ def are_one_map(maps: Sequence[np.ndarray]) -> bool:
 def flag_tables(
     tables: Sequence[Table], fault: tuple[str, str] | None, remedies: dict[str, str], fixed_maps: Sequence[str] = ()
 ) -> Iterator[Row]:
-    """Set `flags` on the tables of one model on one data set, and yield the rows of `flags.csv`.
+    """Record in `Table.flags` which methods must get no verdict and why, and yield the rows of `flags.csv`.
 
-    `fault` is the model's own flag and message, from `model_fault`. `remedies` says, for each method that must
-    converge, what to do if it has not. `fixed_maps` names the methods that give one map for all pictures.
+    The tables are those of one model on one data set. `fault` is the model's own flag and message, from `model_fault`.
+    `remedies` says, for each method that must converge, what to do if it has not. `fixed_maps` names the methods that
+    give nearly the same heat map for all pictures.
     """
     dataset, model = tables[0].dataset, tables[0].model
     unconverged = {}

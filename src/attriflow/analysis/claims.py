@@ -1,9 +1,10 @@
-"""Verdicts on the papers' claims, computed from our intervals.
+"""Testing the claims of the methods' papers, such as "OMENN beats integrated gradients", on a study's results.
 
-A claim to be best is *supported* if every paired test favours the method, *contradicted* if a rival is ahead after
-Holm's correction over the rivals, and otherwise *inconclusive*. Only rivals that are in the study and not flagged
-count. If the method itself is flagged, or too few rivals are left, there is *no verdict*. Without the method, metric or
-model, the claim is *not tested*. The report shows the claims about the study's own methods.
+A claim to be best is *supported* if every paired test favours the method, *contradicted* if a rival method is ahead
+after Holm's correction over the rivals, and otherwise *inconclusive*. Only rivals that are in the study and not flagged
+as untrustworthy (see `checks.py`) count. If the method itself is flagged, or too few rivals are left, there is *no
+verdict*. Without the method, metric or model, the claim is *not tested*. The report shows only the claims about methods
+and synthetic experiments that the study runs.
 """
 
 import re
@@ -28,9 +29,10 @@ COLUMNS = [
     *("judged_under", *standing.COLUMNS),
 ]
 Row = dict[str, object]
-"""Some cells of a row of `claims.csv`, by column."""
+"""Part of a row of `claims.csv`: its values by the column's name."""
 ELSEWHERE = "contradicted under other settings"
-"""The verdict on a claim that the study contradicts, but not under the evaluation settings or options of its paper."""
+"""The verdict on a claim that the study contradicts, if the study's evaluation settings or method options differ from
+the paper's."""
 _SIDES = {"supported": 1, "inconclusive": 0, "contradicted": -1, ELSEWHERE: -1, NO_VERDICT: None}
 _CAP_FACTOR = 10
 """To show that a mean lies above a claimed bound despite outliers, values are capped at this multiple of the bound."""
@@ -38,7 +40,7 @@ _CAP_FACTOR = 10
 
 @dataclass
 class _ClaimResult:
-    """The outcome of testing one claim on one table."""
+    """The outcome of testing one claim by one metric, on one model and data set."""
 
     measured: str
     """What `value` is, such as "mean" or "omenn minus lime"."""
@@ -78,7 +80,10 @@ def _verdict(supported: object, contradicted: object) -> str:
 
 
 def _synthetic_rows(claim: Claim, summaries: dict[str, pd.DataFrame]) -> Iterator[Row]:
-    """Test a claim that a synthetic experiment's mean lies between two numbers, on each model that it is about."""
+    """Yield a row of `claims.csv` for each model that a claim about a synthetic experiment applies to.
+
+    The claim is that a metric's mean lies between `claim.low` and `claim.high`.
+    """
     for row in summaries.get(claim.experiment, pd.DataFrame()).itertuples():
         if re.fullmatch(claim.metric, row.metric) and re.search(claim.models, row.model):
             inside = claim.low <= row.ci_low and row.ci_high <= claim.high
@@ -119,9 +124,10 @@ def _study_rows(claim: Claim, tables: list[Table], subjects: Subjects) -> Iterat
 
 
 def _rivals(claim: Claim, table: Table, subjects: Subjects) -> list[Key]:
-    """The table's methods that the claim names as rivals.
+    """The methods in the table that the claim says its method beats.
 
-    If the study runs a rival with the paper's options, its other runs of that method are left out.
+    A study may run one such method several times with different options. If any of those have the paper's options, only
+    they count.
     """
     rivals = {key: subjects.methods[key[0]] for key in table.mains if subjects.methods[key[0]] in claim.rivals}
     as_in_paper = {
@@ -133,9 +139,11 @@ def _rivals(claim: Claim, table: Table, subjects: Subjects) -> list[Key]:
 def _row_under_papers_settings(
     claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects
 ) -> Row | None:
-    """Judge a claim under the evaluation nearest to its paper's, be that the study's own or an alternative.
+    """A claim's row of `claims.csv`, or None if the table lacks the values to test it.
 
-    The row also says how the verdict stands under the evaluations that differ from that one in one setting.
+    The study may have computed the metric again with one setting changed (an alternative). The claim is judged under
+    whichever evaluation is nearest to its paper's. The row also says whether the verdict holds under the evaluations
+    that differ from that one in one setting.
     """
     versions = {"": table, **table.alternatives}
     rows = {}
@@ -154,7 +162,7 @@ def _row_under_papers_settings(
 
 
 def _changed_settings(table: Table, other: Table) -> list[str]:
-    """The settings in which `other` differs from `table`, written with its values, such as `rank_by: magnitude`."""
+    """The evaluation settings in which `other` differs from `table`, with `other`'s values: `rank_by: magnitude`."""
     return [
         Alternative(setting=name, value=value).name
         for name, value in other.choices.items()
@@ -163,9 +171,10 @@ def _changed_settings(table: Table, other: Table) -> list[str]:
 
 
 def _row_for_table(claim: Claim, table: Table, key: Key, others: list[Key], subjects: Subjects) -> Row | None:
-    """Test a claim about the method `key` against its rivals or variants, `others`. None if the table lacks values.
+    """A claim's row of `claims.csv` for the method `key`, or None if the table lacks the values to test it.
 
-    A flagged rival is left out. If the method itself is flagged, or too few rivals are left, there is no verdict.
+    `others` are what the method is compared with: rival methods, or itself with other options. One that is flagged as
+    untrustworthy is left out. If the method itself is flagged, or too few are left, the row says "no verdict".
     """
     if not {key, *others} <= table.cells.keys():
         return None
@@ -207,16 +216,19 @@ def _display_name(key: Key) -> str:
 
 
 def _differences(table: Table, key: Key, others: list[Key]) -> dict[str, Estimate]:
-    """The mean of the method `key` minus that of each other method with which it shares an example, by name."""
+    """The mean of the method `key` minus that of each of `others`, by the other's name.
+
+    One that has no example in common with `key` is left out.
+    """
     differences = {_display_name(other): table.difference(key, other) for other in others}
     return {name: difference for name, difference in differences.items() if difference.n_examples}
 
 
 def _test_ahead(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
-    """Test that the method beats all but `claim.behind` of its rivals.
+    """Test that the method beats all but `claim.behind` of its rivals, `others`. None if there are no more than that.
 
-    To beat all rivals, every test must agree, which needs no correction. Where any of several tests could decide,
-    as in refuting the claim, Holm's correction applies.
+    To beat all rivals, every test must agree, which needs no correction. Where any of several tests could decide, as in
+    refuting the claim, Holm's correction applies.
     """
     sign = SIGNS[table.direction]
     allowed_losses = claim.behind
@@ -238,7 +250,10 @@ def _test_ahead(claim: Claim, table: Table, key: Key, others: list[Key]) -> _Cla
 
 
 def _test_at_most(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
-    """Test that the method's mean, or with `claim.each` every single value, is at most `claim.bound`."""
+    """Test that the method's mean, or with `claim.each` every single value, is at most `claim.bound`.
+
+    None if the method has no values.
+    """
     average = table.mean(key)
     if not average.n_examples:
         return None
@@ -254,7 +269,10 @@ def _test_at_most(claim: Claim, table: Table, key: Key, others: list[Key]) -> _C
 
 
 def _test_within(claim: Claim, table: Table, key: Key, others: list[Key]) -> _ClaimResult | None:
-    """Test that each of the method's variants differs from it by at most `claim.bound`."""
+    """Test that the method's mean changes by at most `claim.bound` under each other set of options in `others`.
+
+    None if there is nothing to compare.
+    """
     differences = _differences(table, key, others)
     bound = claim.bound
     if not differences:

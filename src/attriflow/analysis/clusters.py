@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 Clusters = Mapping[str, int]
-"""The number that identifies each example's cluster, by the example's id. Empty where every example stands alone."""
+"""The number that identifies each example's cluster (such as the questions on one passage), by the example's id. Empty
+where all examples are independent."""
 
 
 def cluster_numbers(example_ids: Iterable[str], clusters: Clusters) -> np.ndarray | None:
@@ -20,19 +21,23 @@ def cluster_numbers(example_ids: Iterable[str], clusters: Clusters) -> np.ndarra
 
 
 def count_clusters(is_counted: np.ndarray, numbers: np.ndarray | None) -> int:
-    """How many different clusters hold an example for which `is_counted` is true."""
+    """How many different clusters hold an example for which `is_counted` is true.
+
+    `numbers` gives each example's cluster. With None, each example is a cluster of its own.
+    """
     return int(is_counted.sum()) if numbers is None else len(set(numbers[is_counted].tolist()))
 
 
 @dataclass(frozen=True)
 class ByCluster:
-    """A method's values (seeds, examples), reduced to one value for each seed and cluster of examples."""
+    """A method's metric values (seeds, examples), reduced to one for each seed and cluster of related examples."""
 
     means: np.ndarray
     """The plain mean of each cluster's values: (seeds, clusters)."""
     weighted: np.ndarray
-    """Each cluster's mean, with its distance from the seed's mean scaled by the cluster's size: (seeds, clusters).
-    Analysed as if they were examples, these give the standard error of the mean over all examples."""
+    """Each cluster's mean, with its deviation from the seed's mean multiplied by the cluster's size over the average
+    size: (seeds, clusters). Analysed as if they were examples, these give the standard error of the mean over all
+    examples."""
     inflation: float
     """A factor on the variance between clusters, to allow for large clusters pulling the mean toward themselves."""
     df: float
@@ -40,7 +45,10 @@ class ByCluster:
 
     @classmethod
     def of(cls, cells: np.ndarray, numbers: np.ndarray | None) -> "ByCluster":
-        """Reduce `cells` (seeds, examples), given each example's cluster. Each seed and example must have a value."""
+        """Reduce the metric values `cells` (seeds, examples), given each example's cluster in `numbers`.
+
+        No row and no column of `cells` may be all NaN. With `numbers` None, each example is a cluster of its own.
+        """
         examples = cells.shape[1]
         cluster_ids = [] if numbers is None else sorted(set(numbers.tolist()))
         if numbers is None or len(cluster_ids) == examples:

@@ -14,7 +14,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def holm_within(families: Sequence[Hashable], p_values: Sequence[float]) -> np.ndarray:
-    """Adjust p-values by Holm's method within each family of tests. `families` names the one that each belongs to."""
+    """Adjust p-values by Holm's method, separately in each family of tests. `families` has each p-value's family."""
     members: dict[Hashable, list[int]] = {}
     for position, family in enumerate(families):
         members.setdefault(family, []).append(position)

@@ -68,9 +68,11 @@ class Estimate:
     seed_sd: float = np.nan
     """The standard deviation of the seeds' means."""
     variances: tuple[float, float, float] = (np.nan,) * 3
-    """What the seeds, the clusters and the remainder each add to the squared standard error."""
+    """The parts of the squared standard error that come from the seeds, from the clusters of examples, and from the
+    remainder (their interaction, and noise)."""
     seed_share: float = 0.0
-    """The share of the squared standard error that rests on the seeds' few degrees of freedom."""
+    """The share of the squared standard error that is estimated from the seeds' mean square, which has few degrees of
+    freedom. It is 0 with fewer than three seeds."""
     cluster_df: float = np.nan
     """The degrees of freedom of the part of the standard error that rests on the clusters, and not on the seeds."""
     limits: tuple[float, float] = (-np.inf, np.inf)
@@ -80,14 +82,14 @@ class Estimate:
     feared_skews: tuple[float, float] = (0.0, 0.0)
     """The lowest and the highest skewness of the mean that a test on a small sample allows for."""
     padding: tuple[float, float] | None = None
-    """How far the mean would move with one more cluster at each end of the range, and what its standard error would
-    then be. It widens the interval where most values are the same, and is None elsewhere."""
+    """Where most values are the same: how far the mean would move, and what its standard error would be, if one made-up
+    cluster of examples were added at each end of the range. That widens the interval. None elsewhere."""
     longest_tail: tuple[float, float] | None = None
-    """The most that skewness may widen the interval of a metric with a range: the shift of the mean, and its standard
-    error, with one more cluster at each end of the range."""
+    """A cap on how far skewness may widen the interval: the shift of the mean, and its standard error, if one made-up
+    cluster were added at each end of the range. None if the range is open, or `padding` applies."""
 
     def within(self, ends: Range) -> "Estimate":
-        """This estimate with its interval cut off at `ends`, unless the mean itself lies outside them."""
+        """This estimate with its interval cut off at `ends` (lowest, highest), unless the mean lies outside them."""
         least = -np.inf if ends[0] is None else ends[0]
         most = np.inf if ends[1] is None else ends[1]
         # A mean outside its declared range shows that the declaration is wrong.
@@ -107,7 +109,7 @@ class Estimate:
 
     @property
     def effective_error(self) -> float:
-        """The standard error that would give the longer side of the interval, however that was widened."""
+        """The standard error for which a plain t interval would reach as far as this interval's longer side."""
         return float(np.maximum(self._margin(-1), self._margin(1)) / self._critical)
 
     @cached_property
@@ -127,7 +129,7 @@ class Estimate:
 
     @cached_property
     def statistic(self) -> float:
-        """The size of the t statistic against a mean of zero, reduced by as much as the interval was widened."""
+        """The absolute t statistic against a mean of zero, reduced as much as ties or skewness widened the interval."""
         if math.isnan(self.df):
             return np.nan
         return self._statistic_under(self.skew) if self.mean else 0.0
@@ -141,7 +143,7 @@ class Estimate:
         return min(self.statistic, self._statistic_under(feared_skew))
 
     def _statistic_under(self, skew: float) -> float:
-        """The size of the t statistic if the mean's distribution has this skewness. It never exceeds the plain one."""
+        """The absolute t statistic, corrected for this skewness of the mean. It never exceeds |mean| / `error`."""
         side = np.sign(self.mean)
         size = abs(self.mean) / self.error if self.error else np.inf
         widened = [side * _unskewed(side * size, skew)] if skew else []
@@ -171,7 +173,10 @@ class Estimate:
 def critical_value(
     level: float, seed_share: np.ndarray | float, seed_df: np.ndarray | float, cluster_df: np.ndarray | float
 ) -> np.ndarray:
-    """The t statistic that a two-sided test at this level needs, after Cochran and Cox (1950)."""
+    """The t statistic that a two-sided test at this level needs, after Cochran and Cox (1950).
+
+    It is the mean of the critical values for `seed_df` and `cluster_df`, weighted by `seed_share` and 1 - `seed_share`.
+    """
     return -(seed_share * stdtrit(seed_df, level / 2) + (1 - seed_share) * stdtrit(cluster_df, level / 2))
 
 
@@ -189,7 +194,10 @@ def _skewed(t: float, skew: float) -> float:
 
 @dataclass(frozen=True)
 class Components:
-    """Mean squares for seeds, examples and the remainder, each adjusted for the other (Henderson's method III)."""
+    """A two-way analysis of variance: the mean `squares` and `df` of the seeds, the examples and the remainder.
+
+    Where values are missing, seeds are adjusted for examples and examples for seeds (Henderson's method III).
+    """
 
     squares: np.ndarray
     df: np.ndarray
@@ -209,7 +217,10 @@ def observed(cells: np.ndarray) -> np.ndarray:
 
 
 def components(cells: np.ndarray) -> Components | None:
-    """The two-way analysis of variance of `cells` (seeds, examples), or None if too few cells have a value."""
+    """The two-way analysis of variance of the values `cells` (seeds, examples), or None if too many are NaN.
+
+    It is None too with a single seed or a single example.
+    """
     present = ~np.isnan(cells)
     seeds, examples = cells.shape
     total = int(np.count_nonzero(present))
@@ -238,11 +249,12 @@ def estimate(
     unseen: tuple[float, float] | None = None,
     clusters: np.ndarray | None = None,
 ) -> Estimate:
-    """The mean of `cells` (seeds, examples) with its interval and p-value. NaN is a missing value.
+    """The mean of the values `cells` (seeds, examples) with its 95% interval and p-value. NaN is a missing value.
 
-    `ends` is the range in which the values lie. `unseen` holds the lowest and the highest value to expect from a
-    further cluster. By default those are the ends, and where there are none the values' own extremes. `clusters`
-    numbers each example's cluster. Without it, each example stands alone.
+    `ends` is the range in which the values lie. `clusters` gives related examples, such as the questions on one
+    passage, the same number. Without it, all examples are independent. `unseen` holds the lowest and the highest value
+    to expect from one more cluster, for widening the interval. By default those are the `ends`, and where there are
+    none the values' own extremes.
     """
     is_missing = np.isnan(cells)
     if is_missing.any():
@@ -266,7 +278,7 @@ def estimate(
 
 
 def _are_mostly_tied(values: np.ndarray, ends: Range) -> bool:
-    """Whether over half of the values equal their median, or nearly so on the scale of `ends`."""
+    """Whether over half of the values equal their median, within `_NEAR_TIE` of the range `ends` if it is closed."""
     span = 0 if ends[0] is None or ends[1] is None else ends[1] - ends[0]
     ordered = np.sort(values)  # For so few values, NumPy's median takes several times as long.
     median = (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
@@ -286,9 +298,10 @@ def _padding(plain: Estimate, low: float, high: float) -> tuple[float, float]:
 
 
 def _skews(plain: Estimate, by_cluster: ByCluster, n_cells: int) -> tuple[float, tuple[float, float]]:
-    """The fields `skew` and `feared_skews` of an estimate, from the `n_cells` means of its seeds and clusters.
+    """The skewness of the mean if it is clear (else 0), and the lowest and highest skewness that a test allows for.
 
-    A skewness counts as clear if it is two standard errors from zero.
+    These are `Estimate.skew` and `Estimate.feared_skews`. A skewness is clear if it is two standard errors from zero.
+    `n_cells` is the number of pairs of a seed and a cluster that have a value.
     """
     n = plain.n_clusters
     parts = _cluster_deviations(by_cluster.means) / n_cells
@@ -306,7 +319,7 @@ def _skews(plain: Estimate, by_cluster: ByCluster, n_cells: int) -> tuple[float,
 
 
 def _cluster_deviations(cells: np.ndarray) -> np.ndarray:
-    """For each cluster of `cells` (seeds, clusters), its values' summed distance from the mean of all values."""
+    """For each cluster, the sum over the seeds of (value - mean of all values). `cells` is (seeds, clusters)."""
     present = ~np.isnan(cells)
     mean = np.where(present, cells, 0).sum() / np.count_nonzero(present)
     return _column_sums(cells - mean)
@@ -318,7 +331,10 @@ def _column_sums(cells: np.ndarray) -> np.ndarray:
 
 
 def _plain_estimate(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
-    """The mean of `values` (seeds, examples) with a t interval that is not widened, after Satterthwaite."""
+    """The mean of `values` (seeds, examples) with a t interval that is not yet widened for ties or skewness.
+
+    With three seeds or more, the degrees of freedom are Satterthwaite's.
+    """
     if not values.size:
         return Estimate(np.nan)
     has_value = ~np.isnan(values)

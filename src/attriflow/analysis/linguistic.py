@@ -1,4 +1,7 @@
-"""The mean reciprocal ranks that Ferrando et al. (arXiv 2305.12535) publish for GPT-2 small, beside ours."""
+"""The linguistic benchmark (BLiMP, IOI) of Ferrando et al., arXiv 2305.12535: their results beside ours.
+
+A result is the mean reciprocal rank that a method gives to the word which decides GPT-2 small's answer.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,13 +13,13 @@ from attriflow.analysis.papers import Subjects
 from attriflow.analysis.tables import Key, Table
 
 QUANTITY = "reciprocal_rank"
-"""What the column `quantity` of `published.csv` says in these rows."""
+"""What the column `quantity` of `published.csv` says in the linguistic benchmark's rows."""
 _METHODS = ("random", "gradient_norm", "gradient_x_input", "erasure", "ALTI-Logit")
 # From the stored output of the authors' notebook. Nothing here is measured by attriflow.
 _PUBLISHED = {"blimp": (0.512, 0.546, 0.475, 0.625, 0.739), "ioi": (0.245, 0.860, 0.111, 0.865, 1.000)}
 _ROWS = {"blimp": 8155, "ioi": 999}
-"""How many examples a study must explain to match the authors': the rows of the pinned files that the protocol keeps,
-less BLiMP's 58 duplicates, which the authors count too."""
+"""How many examples a study must explain to be compared with the authors. These are the rows that their protocol keeps
+from the data files that we download, less BLiMP's 58 duplicates, which they count and we do not."""
 _GPT2 = re.compile(r"(.*/)?gpt2")
 
 
@@ -45,9 +48,10 @@ def beside_ours(tables: Sequence[Table], subjects: Subjects) -> Iterator[tuple[o
 
 
 def _mean_of_sets(table: Table, key: Key, sets: np.ndarray) -> Estimate:
-    """A method's mean over the benchmark's test sets, each of which counts alike however many rows it has left.
+    """A method's mean reciprocal rank, as the unweighted mean of its means on the benchmark's test sets.
 
-    `sets` names each example's test set. The sets are fixed, so only their rows add to the interval.
+    `sets` names each example's test set. The sets are taken as fixed, so only the spread within them adds to the
+    interval.
     """
     cells = table.cells[key]
     has_value = ~np.isnan(cells).all(0)

@@ -22,7 +22,8 @@ class StudyDesign(BaseModel):
     """The rows of each synthetic experiment's summary, by the experiment's name."""
     is_rehearsal: bool
     illustrations: list[str]
-    """The data sets that only illustrate the workflow. They count toward no claim and no mean rank."""
+    """The data sets that only demonstrate the workflow. They count toward no published claim and no method's mean
+    rank."""
     without_classes: list[str]
     """The data sets whose task has no classes, such as generating text."""
     labels: dict[str, list[str]]
@@ -30,30 +31,31 @@ class StudyDesign(BaseModel):
     swept_models: dict[str, Swept]
     swept_methods: dict[str, Swept]
     repeats: dict[str, int]
-    """For each method, how many times it is run on the same model with other random draws."""
+    """For each method, how many times in all it is run on the same model, each time with other random draws."""
     remedies: dict[str, str]
-    """For each method that must converge, what to do if it does not."""
+    """For each method whose scores should sum to the output, the advice to show if they do not, such as to take more
+    steps."""
     ours: str | None
-    """The study's own method, which is tested against each rival, if it names one."""
+    """The method that the config names as `ours`, which is tested against each other method. None if it names none."""
     clusters: dict[str, dict[str, int]] = {}
-    """The number that identifies each example's cluster, by data set and then by the example's id. A data set's mapping
-    is empty where every example stands alone."""
+    """The number that identifies each example's cluster (such as the questions on one passage), by data set and then by
+    the example's id. A data set's mapping is empty where all examples are independent."""
     finetuned: list[str] = []
     """The models that the study trains."""
 
 
 class ModelSetup(BaseModel):
-    """What the statistics need to know about one model on one data set, besides its values."""
+    """What the statistics need to know about one model on one data set, besides the metrics' values."""
 
     dataset: str
     model: str
     declared: dict[str, Metric]
-    """The declaration (direction, range and role) of each metric that the values name in their column `metric`."""
+    """The description of each metric (its range, whether higher is better, and so on), by its name in the results."""
     choices: dict[str, Options]
     """For each metric, the evaluation settings and options under which it was computed."""
     alternatives: list[Alternative]
     fault: tuple[str, str] | None
-    """The flag and its message if the model has not learnt its task, and otherwise None."""
+    """If the model has not learnt its task, a short label such as "collapsed" and a message for the user. Else None."""
     fixed_maps: list[str] = []
     """The methods that give nearly the same map for every picture."""
 
@@ -64,9 +66,11 @@ class Measurements:
 
     setting: ModelSetup
     values: pa.Table
-    """The rows of `metrics.parquet`: one for each seed, method, variant, example and metric."""
+    """The rows of `metrics.parquet`: one for each seed, method, variant, example and metric. A variant is a named set
+    of options with which the method also ran; the method's own options are the variant "main"."""
     under_alternatives: Iterable[pa.Table]
-    """The values under each of `setting.alternatives`, in order. They are read one at a time, since each can be
-    large."""
+    """Rows like those of `values`, computed again with one evaluation setting changed: a table for each of
+    `setting.alternatives`, in order. They are read one at a time, since each can be large."""
     similarities: pd.DataFrame
-    """How alike each example's explanations are between seeds and between repeats. See `stability.py`."""
+    """How alike each example's explanations are between training seeds, and between runs of a method on one model. See
+    `stability.py`."""

@@ -1,4 +1,7 @@
-"""Which of two methods is better, for every pair of methods and for each variant against its own method."""
+"""Paired tests of which of two methods is better.
+
+Every pair of methods is tested, and each method against its variants (the same method with other options).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +22,10 @@ COLUMNS = [
 
 @dataclass
 class PairTest:
-    """The paired test of method `a` against method or variant `b`, in one table."""
+    """The paired test of `a` against `b` by one metric, on one model and data set.
+
+    `b` is another method, or `a` with other options.
+    """
 
     table: Table
     a: Key
@@ -38,9 +44,9 @@ class PairTest:
 
 
 def pair_tests(tables: list[Table]) -> list[PairTest]:
-    """Test every pair of methods in these tables, with Holm's correction within each family of tests.
+    """Test every pair of methods in these tables, and each method against its variants (itself with other options).
 
-    Pairs of two methods are corrected apart from pairs of a method and its variant.
+    Holm's correction applies within each `FamilyOfTests`, and to those two sorts of pair separately.
     """
     tests = []
     for table in tables:
@@ -54,7 +60,7 @@ def pair_tests(tables: list[Table]) -> list[PairTest]:
 
 
 def compare(tables: list[Table]) -> pd.DataFrame:
-    """The rows of `comparisons.csv`: one for each pair of methods, and for each variant against its method."""
+    """The rows of `comparisons.csv`: a test for each pair of methods, and for a method against its other options."""
     rows = []
     for test in pair_tests(tables):
         table, gap = test.table, test.difference

@@ -20,31 +20,35 @@ class Subjects:
     """What a study's own names for its models, data sets and methods stand for, to match them with a paper's."""
 
     model_ids: dict[str, str]
-    """Each model's id, such as `openai-community/gpt2`, by its name in the study."""
+    """Each model's Hugging Face id or path, such as `openai-community/gpt2`, by its name in the study."""
     sources: dict[str, str]
-    """Each data set's source, such as `imdb`, by its name in the study."""
+    """The built-in loader (the config's `source`, such as `imdb`) of each data set, by the data set's name in the
+    study."""
     methods: dict[str, str]
     """Each method's registered name, such as `omenn`, by its name in the study."""
     scored_classes: dict[str, list[str]] = field(default_factory=dict)
-    """By data set, the classes for each of which a claim that is marked `by_class` is judged separately."""
+    """By data set, the classes whose examples are explained, if the config limits them. A claim that is marked
+    `by_class` is judged for each of these separately."""
     whole_and_tuned: list[str] | None = None
-    """The models that are fine-tuned and keep all their layers. None if that is not known, in which case no model is
-    ruled out."""
+    """The models that are fine-tuned (by the study, or with a given adapter) and not cut to their first layers. None if
+    that is not known, in which case any model may be compared with a paper's fine-tuned one."""
     options: dict[str, Options] = field(default_factory=dict)
     """Each method's options, by its name in the study."""
     words: dict[str, float] = field(default_factory=dict)
     """For each data set of texts, the median number of words in the explained examples."""
     reference_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
-    """What sort of reference each one is, such as `gpt`, by data set and then by the reference's name."""
+    """The kind of each reference (an outside statement of which words matter), such as `gpt` for a GPT model's
+    rankings. It is keyed by data set and then by the reference's name."""
     as_benchmarked: list[str] = field(default_factory=list)
-    """The data sets from the linguistic benchmark (BLiMP, IOI) that the study runs with the benchmark's own prompt,
-    units, responses and evidence."""
+    """The data sets from the linguistic benchmark of Ferrando et al. (BLiMP, IOI) that the study runs as the authors
+    did: with their prompt, their split into scored pieces, their responses and their marked evidence."""
 
 
 class Conditions(Settings):
-    """The models, data, references and options that a paper tested on.
+    """The models, data sets, references (ground-truth explanations) and method options that a paper tested on.
 
-    Each pair holds a regular expression that the study's name must match, and a description for the report.
+    Each of `models`, `sources` and `references` is a pair. Its first part is a regular expression that the study's
+    model id, data source or kind of reference must match. Its second describes the paper's choice, for the report.
     """
 
     models: tuple[str, str] = ("", "")
@@ -55,7 +59,8 @@ class Conditions(Settings):
     options: dict[str, Options] = {}
     """The options with which the paper ran each method."""
     least_options: dict[str, dict[str, int]] = {}
-    """For each method, the options that must be at least as large as the paper's, such as a budget of samples."""
+    """For each method, the paper's values of options in which the study may go higher but not lower, such as a budget
+    of samples."""
 
     def unmet(self, subjects: Subjects, dataset: str, model: str, metric: str) -> list[str]:
         """A phrase for each of the paper's conditions that this data set, model and metric do not meet."""
@@ -72,7 +77,7 @@ class Conditions(Settings):
         return phrases
 
     def other_options(self, subjects: Subjects, methods: Iterable[str]) -> list[str]:
-        """A phrase with the paper's value for each option in which these methods of the study differ from it."""
+        """A phrase, such as "pca with modes: 5", for each of the paper's options that these `methods` do not have."""
         phrases = []
         for label in dict.fromkeys(methods):
             ours, theirs = subjects.options.get(label, {}), self.options.get(subjects.methods[label], {})
@@ -123,7 +128,10 @@ class Claim(Settings):
         return self.id.split("-")[0]
 
     def other_settings(self, choices: Options, source: str) -> list[str]:
-        """The paper's evaluation settings for this data source that `choices` does not share, as `name: value`."""
+        """The paper's evaluation settings that differ from the study's, `choices`, each as `name: paper's value`.
+
+        `source` names the data set, such as `imdb`, since a paper's settings may differ between data sets.
+        """
         return _differing(choices, self.settings | self.settings_by_source.get(source, {}))
 
 

@@ -1,6 +1,7 @@
-"""How large a study would have to be to settle a difference, if that is as large as it was measured to be.
+"""Power analysis: how many examples and seeds a study would need to make a measured difference significant.
 
-The search goes up to 100 times the examples and 50 more seeds, and adds seeds only to a study that has three.
+The true difference is taken to be the measured one. The search goes up to 100 times the examples and 50 more seeds, and
+adds seeds only to a study that has at least three.
 """
 
 from collections.abc import Sequence
@@ -23,12 +24,13 @@ _MORE_SEEDS = np.array([0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50])
 
 @dataclass(frozen=True)
 class Advice:
-    """How large a study would settle an unclear result."""
+    """How large a study would have to be to make a difference significant that is not yet so."""
 
     growth: float
-    """By what factor to multiply the examples. The added ones must come in new clusters of the present size."""
+    """By what factor to multiply the number of examples. Where examples come in clusters, such as the questions on one
+    passage, the added ones must form new clusters of the present size."""
     seeds: int
-    """The number of seeds in all."""
+    """The total number of seeds needed, counting those that the study already has."""
 
 
 def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
@@ -49,7 +51,7 @@ def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
 
 
 def _power(difference: Estimate, growth: np.ndarray, seeds: np.ndarray, level: float) -> np.ndarray:
-    """The chance that the two-sided test finds the difference, for each number of `seeds` and each `growth`."""
+    """The power of the two-sided test of `difference`, for each number of `seeds` and `growth` of the examples."""
     seed_factor = seeds / difference.n_seeds
     cluster_df = growth * (difference.cluster_df + 1) - 1
     by_seeds, by_clusters, remainder = difference.variances

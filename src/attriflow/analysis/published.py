@@ -1,4 +1,4 @@
-"""The rows of `published.csv`: each figure from a paper's tables, beside the study's own and the random control's."""
+"""The rows of `published.csv`: each number from a paper's tables, beside ours and that of random scores."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ _OUR_METRICS = {
 
 
 class _SummaryRow(NamedTuple):
-    """The columns of `summary.csv` that are shown beside a published figure."""
+    """The columns of `summary.csv` that are shown beside a number from a paper."""
 
     model: str
     method: str
@@ -38,7 +38,7 @@ class _SummaryRow(NamedTuple):
 
 
 def dmdintel_tables() -> pd.DataFrame:
-    """The figures of the DMDIntel paper's tables, one to a row."""
+    """The numbers in the DMDIntel paper's tables, one to a row."""
     with (files("attriflow.analysis") / "dmdintel_tables.csv").open(encoding="utf-8") as stream:
         wide = pd.read_csv(stream, comment="#")
     place = ["source", "label", "k", "model", "method"]
@@ -48,9 +48,10 @@ def dmdintel_tables() -> pd.DataFrame:
 def beside_ours(
     summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]], tables: Sequence[Table] = ()
 ) -> pd.DataFrame:
-    """The rows of `published.csv`: those of the linguistic benchmark, and DMDIntel's if the study has that method.
+    """The rows of `published.csv`: numbers from papers, each beside the study's own result.
 
-    `labels` holds each data set's class names. Our columns stay empty for a paper's model that the study lacks.
+    They are those of Ferrando et al. on BLiMP and IOI, and DMDIntel's if the study has that method. `labels` holds each
+    data set's class names. Our columns stay empty for a paper's model that the study lacks.
     """
     rows = list(linguistic.beside_ours(tables, subjects))
     if "dmdintel" in subjects.methods.values():
@@ -61,7 +62,10 @@ def beside_ours(
 def _dmdintel_rows(
     summary: pd.DataFrame, subjects: Subjects, labels: dict[str, list[str]]
 ) -> Iterator[tuple[object, ...]]:
-    """A row for each of DMDIntel's figures on the study's data sets, and each result of ours that matches it."""
+    """Yield a row for each number that DMDIntel's paper gives on the study's data sets, and each matching result.
+
+    A number that no result of ours matches gets one row, with our columns empty.
+    """
     figures = dmdintel_tables()
     for dataset, results in summary[summary["variant"] == "main"].groupby("dataset"):
         # The paper's agreement is with rankings, so agreement with marks does not belong beside it.
@@ -84,7 +88,7 @@ def _dmdintel_rows(
 def _matching_results(
     rows: list[_SummaryRow], model: str, method: str, subjects: Subjects
 ) -> Iterator[tuple[object, ...]]:
-    """Our cells of `published.csv`, from the summary's rows for the paper's model and method."""
+    """Yield our half of a row of `published.csv` for each of `rows` that has the paper's `model` and `method`."""
     control = {(row.model, row.metric): row.mean for row in rows if row.method == "random"}
     for row in rows:
         as_published = subjects.whole_and_tuned is None or row.model in subjects.whole_and_tuned

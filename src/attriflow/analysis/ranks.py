@@ -1,4 +1,4 @@
-"""The order of the methods: in the main table, from one metric to another, and from one seed to another."""
+"""Ranking the methods: across data sets and models, from one metric to another, and from one seed to another."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -38,7 +38,7 @@ def with_ties(means: dict[str, float]) -> dict[str, float]:
 
 
 def _merits(table: Table, keys: list[Key]) -> dict[str, float]:
-    """The means of those of these methods that are not flagged, with the sign that makes higher better."""
+    """The mean of each method in `keys`, negated if lower is better. Those flagged as untrustworthy stay out."""
     return {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in keys if not table.flag(key)}
 
 
@@ -47,7 +47,7 @@ def _has_values(table: Table) -> bool:
 
 
 def mark_main_metric(tables: list[Table]) -> None:
-    """Set `is_main_metric` on the tables of each data set's main metric, which make up the main table."""
+    """Set `is_main_metric` on each table: whether its metric is the one by which the report ranks on its data set."""
     declared: dict[str, dict[str, Metric]] = defaultdict(dict)
     for table in tables:
         if table.is_judged and not table.is_ablation and _has_values(table):
@@ -63,6 +63,8 @@ def main_table(tables: list[Table], illustrations: list[str]) -> pd.DataFrame:
 
     Only methods that have an unflagged value wherever any method has one are ranked. The data sets in `illustrations`
     give no ranks.
+
+    A flagged value is one that the study's checks do not trust; see `checks.py`.
     """
     main_tables = [table for table in tables if table.is_main_metric and _has_values(table)]
     rows = pd.DataFrame([row for table in main_tables for row in _mean_rows(table)], columns=_MEAN_COLUMNS)
@@ -85,11 +87,11 @@ def _mean_rows(table: Table) -> Iterator[tuple[object, ...]]:
 
 
 def between_metrics(tables: list[Table], controls: Collection[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """How far the headline metrics agree on the order of the methods.
+    """How far the headline metrics (those that get a figure in the report) agree on the order of the methods.
 
     Returns the rows of `method_ranks.csv`, with each method's ranks over the metrics, and of `metric_agreement.csv`,
-    with the rank correlation of each pair of metrics. Flagged methods stay out. So do the controls, since every metric
-    would agree on them.
+    with the rank correlation of each pair of metrics. Methods that are flagged as untrustworthy stay out. So do the
+    controls, such as random scores, since every metric would agree on them.
     """
     rank_rows: list[tuple[object, ...]] = []
     agreement_rows: list[tuple[object, ...]] = []
@@ -112,7 +114,10 @@ def between_metrics(tables: list[Table], controls: Collection[str]) -> tuple[pd.
 
 
 def _headline_merits(tables: dict[str, Table], controls: Collection[str]) -> pd.DataFrame:
-    """One model's means, with a row for each method and a column for each headline metric. Higher is always better."""
+    """One model's means, with a row for each method and a column for each metric that gets a figure in the report.
+
+    A mean is negated where lower is better. The `controls` stay out.
+    """
     columns = {}
     for name in headlines({name: table.declared for name, table in tables.items()}):
         table = tables[name]
@@ -122,9 +127,10 @@ def _headline_merits(tables: dict[str, Table], controls: Collection[str]) -> pd.
 
 
 def rank_stability(tables: list[Table], controls: Collection[str]) -> pd.DataFrame:
-    """The rows of `rank_stability.csv`: how far the order of the methods depends on the seed, by headline metric.
+    """The rows of `rank_stability.csv`: how far the order of the methods depends on the seed.
 
-    The controls stay out, since every seed would agree on them.
+    Only metrics with the role `headline` count. The controls, such as random scores, stay out, since every seed would
+    agree on them.
     """
     headline_tables = [table for table in tables if table.is_judged and table.declared.role == "headline"]
     rows = [row for table in headline_tables for row in _stability_rows(table, controls)]
@@ -168,10 +174,10 @@ def kendalls_w(ranks: np.ndarray) -> float:
 
 
 def first_in_resamples(merits: np.ndarray, clusters: np.ndarray | None = None) -> np.ndarray:
-    """For each method, the share of bootstrap resamples of the seeds and clusters in which it is the best.
+    """For each method, the share of bootstrap resamples of the seeds and clusters of examples in which it is the best.
 
-    `merits` is (methods, seeds, examples), with higher better. All methods have values in the same cells, so their sums
-    order them as their means do. Ties share the first place.
+    `merits` holds metric values (methods, seeds, examples), with higher better. All methods have NaN in the same
+    places, so their sums order them as their means do. Ties share the first place.
     """
     rng = np.random.default_rng(0)
     methods, seeds, examples = merits.shape

@@ -1,7 +1,8 @@
-"""How far two references agree with each other, beside what chance would give.
+"""How far two references (outside statements of which words matter, such as people's highlights) agree.
 
-Each pair is compared over the texts for which both name a word: any two by their words' overlap (`jaccard`), two
-rankings by `rbo`, and a ranking and marks by `auroc`.
+Two references are compared over the texts for which both name a word. Any two get the overlap of their words
+(`jaccard`), beside what chance would give. Two that rank words also get `rbo`. If one ranks and the other only marks
+words, they get `auroc`.
 """
 
 from collections import defaultdict
@@ -24,9 +25,11 @@ def agreement_between(
     p: float,
     clusters: Clusters,
 ) -> dict[str, Estimate]:
-    """The mean agreement of two references, as `jaccard`, `jaccard_by_chance` and, where they apply, `rbo` or `auroc`.
+    """The mean agreement of two references, such as people's highlights and a GPT model's rankings of the words.
 
-    The references and `texts` are by the examples' ids. `p` is the persistence of rank-biased overlap.
+    The keys are `jaccard`, `jaccard_by_chance` and, where they apply, `rbo` or `auroc`. The result is empty if there is
+    no text for which both name a word. `first`, `second` and `texts` are keyed by the examples' ids. `p` is the
+    persistence of rank-biased overlap.
     """
     values: dict[str, dict[str, float | None]] = defaultdict(dict)
     for example_id in sorted(first.keys() & second.keys()):

@@ -1,4 +1,7 @@
-"""Whether the verdicts, the winners and the comparisons of pairs still hold under each alternative."""
+"""Whether a study's findings still hold under each alternative: the same evaluation with one setting changed.
+
+A finding is that a method beats the controls (such as random scores), beats another method, or has the best mean.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -27,16 +30,16 @@ Question = tuple[str, str, str]
 the columns `about`, `method` and `against` of `robustness.csv`."""
 Outcomes = dict[Question, Outcome]
 _TableId = tuple[str, str, str]
-"""The data set, model and metric that identify a table."""
+"""The data set, model and metric that identify a `Table` of values."""
 
 
 def judge_again(
     tables: list[Table], controls: Collection[str], claims: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Repeat the tests under each alternative, and return the rows of `robustness.csv` and `alternatives.csv`.
+    """Repeat the tests with one evaluation setting changed at a time, for `robustness.csv` and `alternatives.csv`.
 
-    The first says whether each finding holds, the rows of `claims` included. The second has each method's mean, rank
-    and verdict under each alternative.
+    Returns the rows of those two files. The first says whether each finding holds, the rows of `claims` included. The
+    second has each method's mean, rank and verdict under each changed setting (an alternative).
     """
     findings: list[dict[str, object]] = []
     ranks: list[tuple[object, ...]] = []
@@ -63,10 +66,10 @@ def _table_id(table: Table) -> _TableId:
 
 
 def _outcomes_under(name: str, tables: list[Table], controls: Collection[str]) -> dict[_TableId, Outcomes]:
-    """The verdicts against the controls, and the comparisons of pairs, under the alternative with this name.
+    """Test each method against the controls and against each other method, under one changed evaluation setting.
 
-    A table that the alternative does not change stays in its family of tests, so that Holm's correction is as strict
-    as under the study's own settings.
+    `name` is that change, such as `rank_by: magnitude`, or `MAIN` for none. A table that it does not change stays in
+    its family of tests, so that Holm's correction is as strict as under the study's own settings.
     """
     affected = [table for table in tables if name in table.alternatives or (name == MAIN and table.alternatives)]
     metrics = {table.family_of_tests().metric for table in affected}
@@ -82,7 +85,10 @@ def _outcomes_under(name: str, tables: list[Table], controls: Collection[str]) -
 
 
 def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
-    """Yield a row of `skipped.csv` for each alternative that gives no value on a data set, or changes none."""
+    """Yield a row of `skipped.csv` for each alternative (a changed evaluation setting) that tests nothing.
+
+    That is one under which a data set has no metric values, or only the same values as under the study's own settings.
+    """
     has_values: dict[tuple[str, str], bool] = defaultdict(bool)
     changes: dict[tuple[str, str], bool] = defaultdict(bool)
     for table in tables:
@@ -100,7 +106,7 @@ def idle_alternatives(tables: list[Table]) -> Iterator[dict[str, str]]:
 
 
 class _JudgedTable:
-    """The means, verdicts and winners of one table, under the study's own settings or under one alternative."""
+    """The methods' means, verdicts and winners by one metric on one model, under one choice of evaluation settings."""
 
     def __init__(self, table: Table, outcomes: Outcomes) -> None:
         self.table = table
@@ -119,13 +125,16 @@ class _JudgedTable:
         self.winners = [method for method in self.eligible if self.merits[method] == best]
 
     def rank_rows(self) -> Iterator[tuple[object, ...]]:
-        """Each method's cells of `alternatives.csv`, from the column `method` on."""
+        """Yield each method's part of a row of `alternatives.csv`: name, mean, interval, examples, rank and verdict."""
         for method, average in self.means.items():
             rank = 1 + sum(other > self.merits[method] for other in self.merits.values())
             yield method, average.mean, average.low, average.high, average.n_examples, rank, self.verdicts.get(method)
 
     def winner_outcome(self, method: str, must_be_clear: bool) -> Outcome:
-        """Whether this method is the winner here. If another one is, the outcome's text names that."""
+        """Whether `method` has the best mean under these settings. If others do, the outcome's text names them.
+
+        With `must_be_clear`, a best mean counts as unclear unless paired tests put it ahead of every other method.
+        """
         if method not in self.eligible:
             return Outcome(NO_VERDICT, None)
         if method not in self.winners:
@@ -133,14 +142,17 @@ class _JudgedTable:
         return Outcome("best", 0 if must_be_clear and not self.is_clear_winner(method) else 1)
 
     def is_clear_winner(self, method: str) -> bool:
-        """Whether a paired test shows this method ahead of each other eligible one."""
+        """Whether a paired test, without correction, shows this method ahead of each other one in `eligible`."""
         rivals = [rival for rival in self.eligible if rival != method]
         gaps = (self.table.difference((method, "main"), (rival, "main")) for rival in rivals)
         return all(self.sign * gap.mean > 0 and gap.p_value < LEVEL for gap in gaps)
 
 
 def _findings(judged: dict[str, _JudgedTable]) -> Iterator[dict[str, object]]:
-    """One table's cells of `robustness.csv`, from its versions by the alternative's name."""
+    """Yield the rows of `robustness.csv` for one data set, model and metric, without those three columns.
+
+    `judged` has the results under `MAIN`, the study's own settings, and under each changed setting, by its name.
+    """
     main = judged[MAIN]
     alternatives = {name: version for name, version in judged.items() if name != MAIN and version.means}
     for method in main.winners:
@@ -155,7 +167,10 @@ def _findings(judged: dict[str, _JudgedTable]) -> Iterator[dict[str, object]]:
 
 
 def _row(question: Question, outcome: Outcome, elsewhere: dict[str, Outcome]) -> Iterator[dict[str, object]]:
-    """Yield a finding's cells of `robustness.csv`, unless no alternative can be compared with it."""
+    """Yield a finding's row of `robustness.csv`, or nothing if it cannot be compared with any outcome `elsewhere`.
+
+    `elsewhere` has the finding's outcome under each changed evaluation setting.
+    """
     if cells := standing.standing(outcome, elsewhere):
         topic, method, against = question
         yield {"about": topic, "method": method, "against": against, "class": "all", "finding": outcome.text} | cells

@@ -1,8 +1,9 @@
-"""Where the spread of a metric comes from: training, a method's own sampling, or the examples.
+"""Where the variance of a metric comes from: the training seed, a method's own sampling, or the examples.
 
-Training's share has two parts: `sd_seeds`, by which a seed moves all values, and `sd_remainder`, by which it moves one
-example's. A metric's own draws, such as those that break ties, count as training. `sd_seeds` is a variance component,
-cut off at zero, and so is smaller than `sd_of_seed_means`, which also holds the noise of a finite sample.
+In `seed_variance.csv`, training has two standard deviations. `sd_seeds` is of the shift that a seed gives to all
+examples alike, and `sd_remainder` of what it adds for a single example. A metric's own random draws, such as those that
+break ties, count as training. `sd_seeds` is a variance component, cut off at zero. It tends to be smaller than
+`sd_of_seed_means`, which also holds the noise of a finite sample.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,10 +25,11 @@ COLUMNS = [
 
 @dataclass(frozen=True)
 class Spread:
-    """The variance of each term in: value = mean + seed + example + remainder + sampling.
+    """The variance of each term in: metric value = mean + seed + example + remainder + sampling.
 
-    The remainder is how differently the seeds treat one example. Without repeats, it also holds the sampling. A
-    variance that the study's design cannot show is NaN.
+    Sampling is a method's own randomness. The remainder is how differently the seeds treat one example. It also holds
+    the sampling, unless the method was run several times on each model. A variance that the study's design cannot show
+    is NaN.
     """
 
     seeds: float
@@ -44,9 +46,10 @@ class Spread:
 
 
 def spread_of(draws: np.ndarray) -> Spread | None:
-    """Split the variance of one method's values (repeats, seeds, examples) into its sources.
+    """Split the variance of one method's metric values (repeats, seeds, examples) into the terms of `Spread`.
 
-    Returns None if there are too few values, or neither several seeds nor several repeats.
+    A repeat is another run on the same model, with other random draws. Returns None if there are too few values, or
+    neither several seeds nor several repeats.
     """
     repeats = len(draws)
     means = observed(draws.mean(axis=0))
@@ -96,9 +99,10 @@ def seed_means(cells: np.ndarray) -> np.ndarray:
 
 
 def order_changes(means: np.ndarray, other_means: Sequence[np.ndarray]) -> float:
-    """How often two seeds disagree on whether one method is ahead of another.
+    """The share of comparisons in which two seeds disagree on whether a method is ahead of another, or NaN if none.
 
-    `means` holds the method's mean under each seed. The share is over all the other methods and all pairs of seeds.
+    `means` holds the method's mean under each seed, and `other_means` the same for each other method. There is one
+    comparison for each other method and pair of seeds.
     """
     products = np.array([a * b for other in other_means for a, b in combinations(means - other, 2)])
     products = products[~np.isnan(products)]

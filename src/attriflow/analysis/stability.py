@@ -1,8 +1,8 @@
-"""How alike one example's explanations are: between training seeds, and between a method's repeats on one model.
+"""How alike one example's explanations are: between training seeds, and between runs of a method on one model.
 
-The two measures are the rank correlation, and the overlap of the top k units. Ties share their places in the top k, and
-the overlap leaves out texts of at most k words. Constant scores are left out of both. A picture's map is thinned to
-every eighth row and column, and its top is a tenth of those pixels.
+The two measures are the rank correlation, and the overlap of the k words (or tokens or sentences) with the highest
+scores. Ties share their places in the top k, and the overlap leaves out texts of at most k words. Constant scores are
+left out of both. A picture's heat map is thinned to every eighth row and column, and k is a tenth of those pixels.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,20 +26,24 @@ COLUMNS = [
 ]
 _RANGES: dict[str, Range] = {"rank_correlation": (-1, 1), "top_overlap": (0, 1)}
 _ABSENT = -1
-"""The target of an example that a draw has not explained."""
+"""Stands in for the explained class of an example that one run of a method has not explained."""
 Draw = Mapping[str, tuple[int, np.ndarray]]
-"""One run of a method, under one seed and one repeat: the explained class and the scores, by the example's id."""
+"""One run of a method on one trained model: for each example's id, the explained class and the scores."""
 
 
 @dataclass
 class _RankedDraw:
-    """One run's explanations as arrays (examples, units). Constant or absent scores give a row of NaN."""
+    """The ranks of one method run's scores, as arrays (examples, words or pixels).
+
+    An example whose scores are constant or absent has a row of NaN.
+    """
 
     targets: np.ndarray
     unit_ranks: np.ndarray
-    """The units' ranks, centred and scaled to length one, so that two rows' dot product is Spearman's correlation."""
+    """The scores' ranks, centred and scaled to length one, so that two rows' dot product is Spearman's correlation."""
     in_top: np.ndarray
-    """Whether a unit is among the top k. Units that tie for the last places share them."""
+    """1 for a word or pixel among the top k, and else 0. Those that tie for the last places get equal fractions of
+    them."""
 
     @classmethod
     def of(cls, draw: Draw, lengths: dict[str, int], k: int) -> "_RankedDraw":
@@ -61,9 +65,10 @@ class _RankedDraw:
 
 
 def similarities(groups: Sequence[Sequence[Draw]], k: int) -> pd.DataFrame:
-    """Each example's mean rank correlation and top-k overlap, over the pairs of runs (draws) within each group.
+    """Each example's mean rank correlation and top-k overlap, over the pairs of a method's runs within each group.
 
-    A pair counts only where both runs explain the same class. The others are counted in `n_other_class`.
+    A group holds runs that differ only in the training seed, or only in the method's random draws. A pair counts only
+    where both runs explain the same class. The others are counted in `n_other_class`.
     """
     lengths = {name: len(scores) for draw in chain(*groups) for name, (_, scores) in draw.items()}
     pairs, other_class, correlations, overlaps = [], [], [], []

@@ -1,10 +1,14 @@
-"""Whether a finding holds under the alternatives, weakens under some of them, or depends on a choice.
+"""Whether a finding survives the alternatives, each of which is the study's evaluation with one setting changed.
 
-An unclear finding holds if every alternative that gives a verdict leaves it unclear, and `n_alternatives` counts only
-those. For other findings it counts all alternatives of the metric family, even one that leaves this metric as it is.
+A clear finding *depends* on an alternative that reverses it, *weakens* under one that leaves it unclear or gives no
+verdict, and otherwise *holds*. `n_alternatives` counts all the alternatives under which the metric was computed, even
+one that leaves its values as they are.
 
-A winner weakens if paired tests showed it ahead of every other method, and under an alternative it is merely first. It
-also weakens if an alternative gives no verdict.
+An unclear finding depends on an alternative that settles it. It holds if every alternative that gives a verdict leaves
+it unclear, and `n_alternatives` counts only those.
+
+That a method has the best mean also weakens if paired tests showed it ahead of every other method, and under an
+alternative it is merely first.
 """
 
 from collections.abc import Mapping
@@ -17,18 +21,19 @@ SEPARATOR = "; "
 
 @dataclass(frozen=True)
 class Outcome:
-    """One finding, such as a method's verdict, under the study's own settings or under one alternative."""
+    """The result of one comparison, such as "beats" against the controls, under one choice of evaluation settings."""
 
     text: str
     side: int | None
-    """The finding's direction: 1 and -1 for the two clear answers, 0 for unclear, and None if a flag prevents an
-    answer."""
+    """1 if the result is clearly in favour of the method or claim, -1 if clearly against, and 0 if unclear. None if
+    there is no verdict, as for a model that has not learnt its task."""
 
 
 def standing(outcome: Outcome, elsewhere: Mapping[str, Outcome]) -> dict[str, object]:
-    """Compare a finding with its outcomes `elsewhere`, by the alternative's name, and return the cells for `COLUMNS`.
+    """Say whether a finding "holds", "weakens" or "depends" when one evaluation setting changes, and on which.
 
-    The result is empty if there is nothing to compare.
+    `elsewhere` has the finding's outcome under each change, by its name, such as `rank_by: magnitude`. Returns the
+    values of `COLUMNS`, or an empty dict if there is nothing to compare.
     """
     if outcome.side == 0:  # An alternative that gives no verdict has not left this one open: it has said nothing.
         elsewhere = {name: other for name, other in elsewhere.items() if other.side is not None}
@@ -53,5 +58,5 @@ def standing(outcome: Outcome, elsewhere: Mapping[str, Outcome]) -> dict[str, ob
 
 
 def choices_in(cell: object) -> list[str]:
-    """Split a cell of the column `depends_on`, `weakened_by` or `instead` into its items. An empty cell has none."""
+    """Split a CSV value of the column `depends_on`, `weakened_by` or `instead` at "; ". An empty value gives []."""
     return cell.split(SEPARATOR) if isinstance(cell, str) and cell else []

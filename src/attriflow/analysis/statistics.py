@@ -19,9 +19,9 @@ _FILES_WITH_HOLDS_FOR = (
 
 
 class Statistics:
-    """Collects a study's values, and computes its result tables from them.
+    """Collects a study's per-example metric values, and computes its result tables from them.
 
-    Values are added one model at a time, since a paper's millions of rows would take gigabytes at once.
+    Values are added one model at a time, since a large study's millions of rows would take gigabytes at once.
     """
 
     def __init__(self, design: StudyDesign, measured: Iterable[Measurements] = ()) -> None:
@@ -33,7 +33,7 @@ class Statistics:
             self.add(measurements)
 
     def add(self, measured: Measurements) -> None:
-        """Take in the values of one model on one data set, and flag what should get no verdict."""
+        """Take in the metric values of one model on one data set, and flag the results that cannot be trusted."""
         design, setting = self.design, measured.setting
         tables = _tables_with_alternatives(measured, design.clusters.get(setting.dataset, {}))
         ablated_methods = _later_values(design.swept_methods)
@@ -50,7 +50,7 @@ class Statistics:
             self._similarities.append(measured.similarities)
 
     def similarities(self) -> pd.DataFrame:
-        """How alike each example's explanations are between seeds and repeats, for all the models added so far."""
+        """How alike each example's explanations are between seeds and between runs, for all the models added so far."""
         return pd.concat(self._similarities or [pd.DataFrame(columns=stability.EXAMPLE_COLUMNS)], ignore_index=True)
 
     def frames(self) -> dict[str, pd.DataFrame]:
@@ -99,7 +99,10 @@ class Statistics:
 
 
 def _holds_for_by_place(tables: list[Table]) -> dict[tuple[str, ...], str]:
-    """Each table's `holds_for`, by its data set, model and metric, and by each beginning of those three."""
+    """For which trained models the results hold (`Table.holds_for`), keyed by (data set, model, metric).
+
+    The shorter keys (data set, model) and (data set,) are there too, with the narrowest answer among their tables.
+    """
     by_place: dict[tuple[str, ...], str] = {}
     # A row about several metrics holds only as widely as the narrowest of them, which therefore comes last.
     for table in sorted(tables, key=lambda table: table.holds_for == THESE_MODELS_ONLY):
@@ -118,15 +121,15 @@ def _with_holds_for(rows: pd.DataFrame, by_place: dict[tuple[str, ...], str]) ->
 
 
 def _later_values(swept: dict[str, Swept]) -> set[str]:
-    """The models or methods that are a sweep's later values, and so count as ablations.
+    """The names of the models or methods that take any but the first value of a sweep (a setting with several values).
 
-    A sweep's first value was chosen beforehand, and stands for the sweep in the main table.
+    They count as ablations. The first value was chosen beforehand, and stands for the sweep in the report's main table.
     """
     return {name for name, member in swept.items() if member.position}
 
 
 def _tables_with_alternatives(measured: Measurements, clusters: Clusters) -> list[Table]:
-    """One model's table for each metric, with its versions under the alternatives attached."""
+    """One model's `Table` for each metric, with its values under changed evaluation settings in `alternatives`."""
     setting = measured.setting
     tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared, clusters)}
     for metric, table in tables.items():

@@ -1,4 +1,7 @@
-"""Testing each value of a sweep against the sweep's first value, paired by example and seed."""
+"""Testing sweeps: settings of a model or a method for which the config lists several values.
+
+The results under each value are tested against those under the first, paired by example and seed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -33,20 +36,23 @@ _NARROWEST_FIRST = (THESE_MODELS_ONLY, ANY_SEED, THIS_MODEL)
 
 @dataclass
 class _Member:
-    """One value of a sweep, and where its results are: the method `key` in `table`."""
+    """One value of a swept setting, and where its results are: under the method `key` in `table`."""
 
     swept: Swept
     table: Table
     key: Key
 
     def cells_at(self, other: Table) -> np.ndarray:
-        """This member's values, aligned with the seeds and examples of the `other` table. Missing ones are NaN."""
+        """The metric's values under this setting, arranged by the seeds and examples of `other`. NaN where missing."""
         cells = pd.DataFrame(self.table.cells[self.key], self.table.seeds, self.table.examples)
         return cells.reindex(index=other.seeds, columns=other.examples).to_numpy()
 
 
 def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Mapping[str, Swept]) -> pd.DataFrame:
-    """The rows of `sweeps.csv`. `models` and `methods` hold those that come from a sweep, by name."""
+    """The rows of `sweeps.csv`: the results under each value of a swept setting, tested against the first value's.
+
+    `models` and `methods` say, by name, which sweep and value each swept model or method stands for.
+    """
     sweeps: dict[tuple[str, ...], list[_Member]] = defaultdict(list)
     for table in tables:
         if table.direction not in SIGNS:
@@ -63,7 +69,7 @@ def compare_values(tables: list[Table], models: Mapping[str, Swept], methods: Ma
 
 
 def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
-    """One sweep's cells of `sweeps.csv`, from the column `setting` on. Its tests are corrected together."""
+    """Yield one sweep's rows of `sweeps.csv`, from the column `setting` on. Holm's correction is over these rows."""
     first, *later = sorted(members, key=lambda member: member.swept.position)
     table = first.table
     # The first value is compared with nothing, so the columns from `against` to `verdict` stay empty.
@@ -81,7 +87,7 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
 
 
 def _member_cells(member: _Member) -> tuple[object, ...]:
-    """The cells of `sweeps.csv` that describe one value by itself: the columns from `setting` to `flag`."""
+    """The part of a row of `sweeps.csv` that needs no comparison: setting, value, mean, interval and flag."""
     average = member.table.mean(member.key)
     flag = member.table.flag(member.key)
     return member.swept.setting, member.swept.value, average.mean, average.low, average.high, flag

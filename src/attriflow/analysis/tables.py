@@ -15,7 +15,8 @@ from attriflow.registry import Options
 from attriflow.seeding import repeat_names
 
 Key = tuple[str, str]
-"""A method's name and its variant, such as `("omenn", "main")`."""
+"""A method's name and its variant, such as `("omenn", "main")`. A variant is a named set of options with which the
+method also runs, and "main" stands for its own options."""
 METRIC_COLUMNS = [
     "dataset",
     "model",
@@ -39,13 +40,14 @@ SIGNS = {"higher": 1, "lower": -1}
 ROUNDING = 1e-6
 """The largest difference between means that is put down to rounding, relative to max(1, the values' mean size)."""
 MIN_EXAMPLES = 10
-"""The fewest examples that a verdict needs, each from a different cluster."""
+"""The fewest independent examples that a test needs. Related ones, such as the questions on one passage, count as
+one."""
 JUDGED_ROLES = ("headline", "minor", "curve")
-"""The roles of the metrics that give verdicts."""
+"""The values of `Metric.role` for which methods are tested against the controls, such as random scores."""
 TOO_FEW = "too few examples"
 THIS_MODEL, THESE_MODELS_ONLY, ANY_SEED = "this model", "these trained models only", "any training seed"
-"""The values of the column `holds_for`, which says for which models a result holds: one that the study did not train,
-only those that it trained (with too few seeds), or one trained with any seed."""
+"""The values of the column `holds_for`, which says how widely a result holds. `THIS_MODEL`: the study did not train the
+model. `THESE_MODELS_ONLY`: it did, with too few seeds to generalise. `ANY_SEED`: it used three seeds or more."""
 _RANDOM = ("random", "main")
 
 
@@ -54,10 +56,11 @@ class FamilyOfTests:
     """Identifies a family of tests: the tests that Holm's correction adjusts together."""
 
     metric: str | None
-    """The metric of the tests, or None for the main table, which has each data set's main metric."""
+    """The metric of the tests. None stands for each data set's main metric, since all those tests are corrected
+    together."""
     is_ablation: bool = False
-    """Whether the tests are of a sweep's later values. Those are corrected apart, so that adding one changes no other
-    verdict."""
+    """Whether the tests involve any but the first value of a swept setting. Those are corrected apart, so that adding a
+    value changes no other verdict."""
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,10 @@ class StudySize:
 
 @dataclass
 class Table:
-    """The values of one metric on one data set and model, for every method and variant.
+    """The per-example values of one metric on one data set and model, for every method and each of its sets of options.
 
-    In a table that gives verdicts, all the methods that have any value have them for the same seeds and examples,
-    unless the metric is declared to skip undefined values.
+    If the methods are tested on this metric (`is_judged`), all those that have any value have them for the same seeds
+    and examples, unless the metric is declared to skip undefined values.
     """
 
     dataset: str
@@ -82,10 +85,10 @@ class Table:
     metric: str
     declared: Metric
     cells: dict[Key, np.ndarray]
-    """Each method's values: (seeds, examples). A missing value is NaN."""
+    """Each method's values of the metric: (seeds, examples). A missing value is NaN."""
     scored: dict[Key, np.ndarray]
-    """For each method, where the metric was computed: (seeds, examples). A NaN in `cells` is an undefined value where
-    this is true, and elsewhere an example that the metric does not use."""
+    """For each method, a mask (seeds, examples) of where the metric was applied. A NaN in `cells` means an undefined
+    value where the mask is true, and elsewhere an example that the metric does not use."""
     labels: np.ndarray
     """Each example's true label."""
     examples: np.ndarray
@@ -94,30 +97,34 @@ class Table:
     n_explained: int
     """How many examples the model was explained on, of which this metric may use only some."""
     clusters: np.ndarray | None = None
-    """For each example, the number that identifies its cluster. None if every example stands alone."""
+    """For each example, the number that identifies its cluster, such as the questions on one passage. None if all
+    examples are independent."""
     n_explained_clusters: int | None = None
     """How many clusters all the explained examples lie in, if there are clusters."""
     is_finetuned: bool = False
     """Whether the study trained the model, so that another seed would give another model."""
     ours: str | None = None
-    """The study's own method, which is tested against each rival."""
+    """The method that the config names as `ours`, which is tested against each other method. None if it names none."""
     is_main_metric: bool = False
-    """Whether the table's metric is its data set's main metric, which the main table shows."""
+    """Whether the table's metric is its data set's main metric: the one by which the report ranks the methods."""
     is_ablation: bool = False
-    """Whether the model comes from a sweep, and is not the sweep's first value."""
+    """Whether the model takes any but the first value of a sweep (a setting for which the config lists several
+    values)."""
     flags: dict[Key, str] = field(default_factory=dict)
-    """For each flagged method, the reason why it gets no verdict in this table."""
+    """For each method whose results cannot be trusted, the reason, such as "not converged". It gets no verdict."""
     as_random: dict[Key, np.ndarray] = field(default_factory=dict)
-    """For each method with undefined values, where the random control's value was put in their place: (seeds,
-    examples)."""
+    """For each method with undefined values, a mask (seeds, examples) of where the method `random`'s value was put in
+    their place."""
     choices: Options = field(default_factory=dict)
-    """The evaluation settings and the metric family's options under which the values were computed."""
+    """The evaluation settings and the metric's options under which the values were computed, such as `rank_by`."""
     alternatives: dict[str, "Table"] = field(default_factory=dict)
-    """This table's version under each alternative that applies to its metric, by the alternative's name."""
+    """This table as computed again with one evaluation setting changed, by the change, such as `rank_by: magnitude`."""
     repeats: dict[str, list[np.ndarray]] = field(default_factory=dict)
-    """For each method with repeats, the values of its runs after the first. Only `seed_variance.csv` uses them."""
+    """For each method that was run several times on one model, the values of its runs after the first. Only
+    `seed_variance.csv` uses them."""
     ablations: Collection[str] = ()
-    """The methods that come from a sweep, and are not the sweep's first value."""
+    """The methods that take any but the first value of a sweep (an option for which the config lists several
+    values)."""
     _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
     _evidence: dict[Key, int] = field(default_factory=dict, init=False)
 
@@ -126,9 +133,10 @@ class Table:
             self._fill_undefined()
 
     def _fill_undefined(self) -> None:
-        """Give each undefined value the random control's, and drop the cells that some method still lacks.
+        """Replace a method's undefined values by those of the method `random`, on the same seed and example.
 
         An explanation that says nothing is as good as a random one. Leaving it out would reward a method for failing.
+        Where some method then still lacks a value, all methods get NaN. A method without any value is ignored.
         """
         with_values = {key: cells for key, cells in self.cells.items() if not np.isnan(cells).all()}
         chance = with_values.get(_RANDOM, np.nan)
@@ -141,9 +149,10 @@ class Table:
         self.as_random = self.as_random | {key: mask for key, mask in replaced.items() if mask.any()}
 
     def set_aside(self, repeats: Mapping[str, int], ablations: Collection[str]) -> None:
-        """Keep repeats and a sweep's later values out of the comparison of the methods, and out of its corrections.
+        """Move each method's runs after the first from `cells` to `self.repeats`, and note which methods are ablations.
 
-        `repeats` holds each method's number of runs, and `ablations` names the sweeps' later values.
+        `repeats` holds each method's number of runs. `ablations` names the methods that take any but the first value of
+        a swept option. Neither then adds to Holm's correction for the other methods.
         """
         self.ablations = ablations
         for method, count in repeats.items():
@@ -156,22 +165,22 @@ class Table:
 
     @property
     def is_compared(self) -> bool:
-        """Whether methods are compared on this metric: it has a better direction, and is not the time."""
+        """Whether methods are compared on this metric: higher or lower is better, and it is not the running time."""
         return self.direction in SIGNS and self.metric != SECONDS.name
 
     @property
     def is_judged(self) -> bool:
-        """Whether the metric measures how true the explanations are, and so gives verdicts."""
+        """Whether the metric measures how true explanations are, so that methods are tested against the controls."""
         return self.is_compared and self.declared.role in JUDGED_ROLES
 
     @property
     def mains(self) -> list[Key]:
-        """The keys of the methods themselves, without their variants."""
+        """The keys of the methods with their own options (the variant "main"), and not with other sets of options."""
         return [key for key in self.cells if key[1] == "main"]
 
     @property
     def contenders(self) -> list[Key]:
-        """The keys of the methods in the main table: all but variants and the later values of sweeps."""
+        """The keys of the methods that the report's main table ranks: `mains`, without the `ablations`."""
         return [key for key in self.mains if key[0] not in self.ablations]
 
     def family_of_tests(self, *keys: Key) -> FamilyOfTests:
@@ -181,7 +190,11 @@ class Table:
 
     @property
     def holds_for(self) -> str:
-        """For which models the table's results hold. Too few seeds cannot show what another training would change."""
+        """How widely the results hold: for "this model", "these trained models only" or "any training seed".
+
+        The first is for a model that the study did not train, and the second for one trained with fewer than three
+        seeds.
+        """
         if not self.is_finetuned:
             return THIS_MODEL
         seeds = max(((~np.isnan(cells)).any(axis=1).sum() for cells in self.cells.values()), default=0)
@@ -223,7 +236,10 @@ class Table:
         return estimate(self.cells[key], self.declared.range, clusters=self.clusters)
 
     def evidence(self, key: Key) -> int:
-        """The number of clusters in which a method has a value that was not filled in from the random control."""
+        """The number of independent examples, or clusters of related ones, on which a method has a value of its own.
+
+        Values that were filled in from the method `random` do not count.
+        """
         if key not in self._evidence:  # Every test of a pair asks for it again.
             is_missing = np.isnan(self.cells[key])
             if key in self.as_random:
@@ -232,7 +248,7 @@ class Table:
         return self._evidence[key]
 
     def flag(self, *keys: Key) -> str:
-        """The reason why these methods can get no verdict in this table, or an empty string if they can."""
+        """Why a test of these methods can give no verdict, such as "too few examples", or "" if it can give one."""
         for key in keys:
             if key in self.flags:
                 return self.flags[key]
@@ -324,7 +340,10 @@ def _factorized(values: pd.Series) -> tuple[list, np.ndarray]:
 
 
 def summarise(tables: list[Table]) -> pd.DataFrame:
-    """The rows of `summary.csv`: each method's mean and interval, over all examples and for each class."""
+    """The rows of `summary.csv`: each method's mean and interval over all examples, and for each class.
+
+    There are no rows by class with more than 20 classes, or fewer than two examples a class on average.
+    """
     rows = []
     for table in tables:
         names = sorted(set(table.labels))

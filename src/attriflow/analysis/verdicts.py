@@ -1,6 +1,7 @@
-"""Whether each method beats the controls, and whether the study's own method beats each rival.
+"""Testing whether each method beats the controls: methods that never read the model, such as random scores.
 
-Both kinds of test are corrected together, so that the main table and the findings cannot contradict each other.
+If the config names a method as `ours`, that is also tested against each other method. Both kinds of test share one
+Holm's correction, so that the report's main table and its findings cannot contradict each other.
 """
 
 from collections import Counter
@@ -16,7 +17,7 @@ from attriflow.analysis.power import advise
 from attriflow.analysis.tables import MIN_EXAMPLES, FamilyOfTests, Key, StudySize, Table
 
 NEEDED = ["examples_needed", "seeds_needed", "clusters_needed"]
-"""The columns that say how large a study would settle an unclear result."""
+"""The columns that say how large a study would have to be to make an unclear result significant."""
 COLUMNS = [
     *("dataset", "model", "metric", "method", "control", "lead", "ci_low", "ci_high", "p_value", "p_adjusted"),
     *("verdict", "flag", "n_examples", "n_seeds", *NEEDED, "n_clusters", "n_tests"),
@@ -30,12 +31,12 @@ NO_VERDICT = "no verdict"
 
 @dataclass
 class ControlTest:
-    """The test of one method against all the controls, in one table."""
+    """The test of one method against all the controls (such as random scores), by one metric on one model."""
 
     table: Table
     method: str
     leads: dict[str, Estimate]
-    """The method's lead over each control, by the control's name. A positive lead favours the method."""
+    """How much better the method's mean is than each control's, by the control's name. Positive favours the method."""
     flag: str
     family: FamilyOfTests
     verdict: str = NO_VERDICT
@@ -43,7 +44,10 @@ class ControlTest:
 
     @property
     def p_ahead_of_all(self) -> float:
-        """The p-value for beating every control, which is that of the weakest win. NaN if the method is flagged."""
+        """The p-value for beating every control: the largest over the controls, and 1 if the method trails any.
+
+        NaN if the method is flagged as untrustworthy.
+        """
         return np.nan if self.flag else max(lead.p_value if lead.mean > 0 else 1.0 for lead in self.leads.values())
 
     @property
@@ -53,9 +57,9 @@ class ControlTest:
         return np.nan if self.flag else min(1.0, len(self.leads) * least)
 
     def size_needed(self, n_tests: int) -> StudySize | None:
-        """How large a study would settle an unclear verdict, in a family of `n_tests` tests.
+        """How large a study would make an unclear result significant, when `n_tests` tests are corrected together.
 
-        None if the verdict is not unclear, or no study within reach would settle it.
+        None if the verdict is not "unclear", or no size that `power.advise` tries is enough.
         """
         if self.verdict != "unclear":
             return None
@@ -68,7 +72,7 @@ class ControlTest:
 
 @dataclass
 class RivalTest:
-    """The test of the study's own method against one other method or control, in one table."""
+    """The test of the method that the config names as `ours` against one other, by one metric on one model."""
 
     table: Table
     rival: str
@@ -82,7 +86,10 @@ class RivalTest:
 
 
 def paired_verdict(lead: float, p_adjusted: float, flag: str) -> str:
-    """The verdict of a two-sided test: "better" or "worse" by the lead's sign, "unclear", or with a flag none."""
+    """The verdict of a two-sided test: "better" or "worse" by the sign of `lead` if significant, and else "unclear".
+
+    It is "no verdict" if `flag` gives a reason not to trust the results.
+    """
     if flag:
         return NO_VERDICT
     if not p_adjusted < LEVEL:
@@ -92,12 +99,15 @@ def paired_verdict(lead: float, p_adjusted: float, flag: str) -> str:
 
 @dataclass
 class CorrectedTests:
-    """The tests against controls and against rivals in some tables, with Holm's correction applied."""
+    """The tests of each method against the controls, and of the user's own method against each other method.
+
+    Holm's correction has been applied to them.
+    """
 
     control_tests: list[ControlTest]
     rival_tests: list[RivalTest]
     family_sizes: Counter[FamilyOfTests]
-    """How many unflagged tests each family of tests holds."""
+    """How many tests Holm's correction counts in each family. Those that are flagged as untrustworthy do not count."""
 
     @classmethod
     def of(cls, tables: list[Table], controls: Collection[str]) -> "CorrectedTests":
@@ -131,7 +141,7 @@ def against_controls(tables: list[Table], controls: Collection[str]) -> pd.DataF
 
 
 def against_rivals(tables: list[Table], controls: Collection[str]) -> pd.DataFrame:
-    """The rows of `ours.csv`: whether the study's own method is better or worse than each other method and control."""
+    """The rows of `ours.csv`: whether the method that the config names as `ours` is better or worse than each other."""
     rows = []
     for test in CorrectedTests.of(tables, controls).rival_tests:
         table, lead = test.table, test.lead
@@ -142,12 +152,16 @@ def against_rivals(tables: list[Table], controls: Collection[str]) -> pd.DataFra
 
 
 def needed_cells(size: StudySize | None) -> tuple[int | None, ...]:
-    """A row's cells for the columns in `NEEDED`: the examples, seeds and clusters that would settle it, or all None."""
+    """The values of the columns in `NEEDED`: the examples, seeds and clusters of `size`, or three Nones without one."""
     return (size.examples, size.seeds, size.clusters) if size else (None, None, None)
 
 
 def _verdict_row(test: ControlTest, n_tests: int) -> tuple[object, ...]:
-    """A test's row of `verdicts.csv`. It shows the smallest lead, unless the verdict is a loss."""
+    """A test's row of `verdicts.csv`, which shows the difference from one control.
+
+    That is the control with the best mean, or, if the verdict is "worse", the one that the method loses to most
+    significantly.
+    """
     table = test.table
     control, shown_lead = min(test.leads.items(), key=lambda item: item[1].mean)
     p_value = test.p_ahead_of_all

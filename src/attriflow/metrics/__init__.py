@@ -1,1 +1,1 @@
-"""Metrics: numbers that say how good an explanation is. `registry.py` lists the metric families."""
+"""Metrics: numbers that say how good an explanation is. `registry.py` lists them, in groups computed together."""

@@ -13,7 +13,10 @@ from attriflow.metrics.marked_units import annotated_units, marked_units, unit_g
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
-    """Yield each explanation's agreement with each reference, under names such as `auroc/<reference>`."""
+    """Yield how well each explanation matches each reference, such as people's highlights of the words that matter.
+
+    The values have names such as `auroc/<reference>`.
+    """
     for case in filter(context.judges_agreement, cases):
         for reference_name, rationales in context.references.items():
             if not rationales:
@@ -26,12 +29,12 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
 
 
 def _empty_like(rationale: Rationale) -> Rationale:
-    """A rationale that has the same forms (ranked, marked and so on) as this one, each of them empty."""
+    """A rationale with an empty list or dict in each attribute (`ranked`, `marked` and so on) that this one has set."""
     return Rationale(*(None if form is None else type(form)() for form in vars(rationale).values()))
 
 
 def _agreement(explanation: Explanation, rationale: Rationale, case: Case, context: Context) -> Values:
-    """One explanation's values on all the metrics that the form of the rationale allows."""
+    """One explanation's values on each metric that fits the rationale, such as `rbo` if that ranks words."""
     if context.unit != "word" and rationale.marked is None:
         raise AttriflowError(
             f"This reference lists words, which cannot judge {context.unit}s. Use marks, or 'unit: word'."
@@ -73,9 +76,9 @@ def _agreement(explanation: Explanation, rationale: Rationale, case: Case, conte
 
 
 def _matching_words(reference_word: str, text_words: list[str]) -> list[str]:
-    """The words that a reference's word stands for.
+    """The words of the text that match a word from a reference ranking. Usually that is `[reference_word]` itself.
 
-    In scripts without spaces, it may cover several of the text's words, or a part of one.
+    In scripts without spaces, the reference's word may cover several of the text's words, or a part of one.
     """
     if reference_word in text_words or not is_unspaced(reference_word):
         return [reference_word]
@@ -83,7 +86,7 @@ def _matching_words(reference_word: str, text_words: list[str]) -> list[str]:
 
 
 def distinct_words(words: Sequence[str], drop_stop_words: bool) -> list[str]:
-    """Each word once, in the order of first appearance. The words must have been normalised by `match_key`."""
+    """Each word once, in the order of first appearance. The words must be in `match_key`'s form, such as lower case."""
     return [word for word in dict.fromkeys(words) if not (drop_stop_words and word in STOP_WORDS)]
 
 
@@ -113,7 +116,10 @@ def rbo_at(first: Sequence[str], second: Sequence[str], p: float, k: int) -> flo
 
 
 def auroc_and_auprc(scores: np.ndarray, marks: np.ndarray) -> Values:
-    """How well the scores detect the marked units. Both values are None if all marks, or all scores, are the same."""
+    """The `auroc` and `auprc` of the scores as a detector of the words for which `marks` is true.
+
+    Both values are None if all marks, or all scores, are the same.
+    """
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     if marks.all() or not marks.any() or np.ptp(scores) == 0:
@@ -122,9 +128,10 @@ def auroc_and_auprc(scores: np.ndarray, marks: np.ndarray) -> Values:
 
 
 def _weight_correlation(words: list[str], explanation: Explanation, weights: dict[str, list[float]]) -> float | None:
-    """Spearman's correlation between each distinct word's mean score and the reference's weight for that word.
+    """Spearman's correlation between each distinct word's mean score and its weight for the explained class.
 
-    Unsigned scores are compared with the sizes of the weights.
+    `weights` comes from outside the model, and says how strongly each word speaks for each class. Scores without signs
+    are compared with the absolute weights. None if there are fewer than two words, or either side is constant.
     """
     weighted_words = [word for word in dict.fromkeys(words) if word in weights]
     scores = [explanation.scores[[other == word for other in words]].mean() for word in weighted_words]

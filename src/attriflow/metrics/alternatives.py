@@ -18,7 +18,10 @@ _Baseline = Literal["zero", "minimum", "blur"]
 
 
 def baseline_name(value: object) -> object:
-    """Translate Quantus's way to write a baseline (`0`, `black`) into ours (`zero`, `minimum`). Other values stay."""
+    """Translate Quantus's names for what replaces a removed pixel (`0`, `black`) into ours (`zero`, `minimum`).
+
+    Other values stay as they are.
+    """
     if value == 0:
         return "zero"
     if value == "black":
@@ -50,11 +53,11 @@ _REFUSED_SETTINGS = {
     "baseline": "It changes the explanations, so sweep the methods' option 'baseline'. What a picture's removed "
     "pixels are set to is 'perturb_baseline'.",
 }
-"""The settings that cannot be alternatives, each with what to do instead."""
+"""The evaluation settings that a config may not vary under `alternatives`, each with what to do instead."""
 
 
 class Alternative(Settings):
-    """The study's own evaluation, with one setting changed."""
+    """One evaluation setting and another value for it, under which the same explanations are judged again."""
 
     setting: str
     value: JsonValue
@@ -95,7 +98,7 @@ class Alternatives(Settings):
     """For images, other values of the metrics' option `patch`, the side of a patch in pixels."""
 
     def for_inputs(self, inputs: str) -> list[Alternative]:
-        """List each alternative once: the standard ones for `text` or `image` if asked for, then all the user's."""
+        """Each changed setting once: any standard ones for `inputs` ("text" or "image"), then the user's."""
         standard = _STANDARD[inputs] if self.standard else {}
         by_name: dict[str, Alternative] = {}
         for setting, values in (*standard.items(), *self.model_dump(exclude={"standard"}).items()):

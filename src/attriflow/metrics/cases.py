@@ -1,4 +1,4 @@
-"""What a metric family's `evaluate` receives (cases and a context) and what it yields (values)."""
+"""What the `evaluate` of a metric's module receives (a `Case` for each example, and a `Context`) and yields."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,8 @@ from attriflow.metrics.registry import Evaluation
 from attriflow.seeding import derive_rng
 
 Key = tuple[str, str]
-"""A method's name and its variant, such as `("omenn", "main")`."""
+"""A method's name and its variant, such as `("omenn", "main")`. A variant is a named set of options with which the
+method also runs, and "main" stands for its own options."""
 Values = dict[str, float | None]
 """One explanation's value on each metric, by the metric's name. An undefined value is None."""
 Query = TypeVar("Query", bound=Hashable)
@@ -23,7 +24,7 @@ Query = TypeVar("Query", bound=Hashable)
 
 @dataclass
 class Case:
-    """One example with every method's explanation of it, so that the methods can share perturbed inputs."""
+    """One test example with every method's explanation of it, and a cache of model outputs that the methods share."""
 
     record: Record
     predicted: int
@@ -32,9 +33,10 @@ class Case:
     by_target: dict[Key, dict[int, Explanation]] = field(default_factory=dict)
     """Each method's explanations of several classes, by the class's index. FunnyBirds needs these."""
     example: Any = None
-    """The input together with the model, which can be run on perturbed copies. None where a metric needs no model."""
+    """The input bound to the model, as the methods get it, with which a metric can run the model on perturbed copies.
+    None where a metric needs no model."""
     answers: dict[Hashable, np.ndarray] = field(default_factory=dict)
-    """A cache of the model's outputs for perturbed inputs, shared by all methods and alternatives."""
+    """A cache of the model's outputs for perturbed inputs, shared by all methods and all evaluation settings."""
 
     @property
     def correct(self) -> bool:
@@ -54,9 +56,10 @@ class Case:
         return np.array([self.answers[output_name, query] for query in queries])
 
     def measure(self, inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
-        """Run the model on perturbed texts.
+        """Run the model on perturbed texts, and return two arrays with a number for each text.
 
-        Returns each text's explained output, and its log-probability of the explained class or response.
+        The first holds the output that the methods attribute, such as the logit margin of the explained class. The
+        second holds the log-probability of the explained class or response.
         """
         rows = self.cached_outputs("measure", inputs, lambda texts: np.column_stack(self.example.measure(texts)))
         outputs, log_probabilities = rows.reshape(-1, 2).T
@@ -69,13 +72,14 @@ Results = Iterator[tuple[Case, Key, Values]]
 
 @dataclass
 class Context:
-    """What all examples of one evaluation share: the model, the settings, the seed and the references."""
+    """What all examples of one evaluation share: the model, the settings, the seed and the ground-truth rationales."""
 
     clf: Any
     settings: Evaluation
     seed: int
     references: dict[str, dict[str, Rationale]] = field(default_factory=dict)
-    """Each reference's rationales, by the reference's name and then by the example's id."""
+    """Outside statements of which words matter, such as people's highlights: by their name in the config, and then by
+    the example's id."""
     source: Path | None = None
     """The data set's folder, for metrics that read more files from it."""
     explainer: Callable[[Key, Any], np.ndarray] | None = None
@@ -83,27 +87,35 @@ class Context:
     the model."""
     unit: str = "word"
     notes: dict[str, Any] = field(default_factory=dict)
-    """What a metric family measures about the whole job and not about one example, such as FunnyBirds' thresholds."""
+    """Results about all the examples together, which a metric may write here, such as the thresholds that FunnyBirds
+    chose."""
 
     def rng(self, purpose: str, case: Case) -> np.random.Generator:
-        """A random generator for this purpose and example. Every method gets the same draws."""
+        """A random generator seeded by the study's seed, the example and the name `purpose`.
+
+        Every method therefore gets the same draws.
+        """
         return derive_rng(self.seed, purpose, case.record.id)
 
     def ranked_scores(self, scores: np.ndarray) -> np.ndarray:
-        """The numbers by which units are ranked: the scores, or their sizes under `rank_by: magnitude`."""
+        """What words or pixels are ranked by: the scores, or their absolute values with `rank_by: magnitude`."""
         return np.abs(scores) if self.settings.rank_by == "magnitude" else scores
 
     def order(self, scores: np.ndarray, case: Case) -> list[int]:
-        """The positions of the units, from the best score to the worst. Ties break at random."""
+        """The indices of `scores`, from the highest to the lowest of `ranked_scores`. Ties break at random."""
         return np.lexsort((self.rng("ties", case).random(len(scores)), -self.ranked_scores(scores))).tolist()
 
     def judges_agreement(self, case: Case) -> bool:
-        """Whether agreement is measured on this example, given `agreement_on` and whether the model gets it right."""
+        """Whether this example is compared with annotations of the words that matter.
+
+        Under `agreement_on: correct`, it is skipped if the model gets it wrong.
+        """
         return case.correct or self.settings.agreement_on == "all"
 
     def judges_faithfulness(self, case: Case) -> bool:
-        """Whether faithfulness is measured on this example, given `faithfulness_on` and whether the model gets it
-        right.
+        """Whether faithfulness metrics use this example.
+
+        Under `faithfulness_on: correct`, they skip it if the model gets it wrong.
         """
         return case.correct or self.settings.faithfulness_on == "all"
 

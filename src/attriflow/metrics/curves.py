@@ -1,7 +1,8 @@
-"""Insertion and deletion curves: the true label's probability from only the best, or only the worst, words.
+"""Insertion and deletion curves: one minus the true label's probability, as more and more words are kept.
 
-A curve has a point at each tenth of the text, from no word to all. A share that is no whole number of words lies on the
-line between its neighbours: 20% of six words is four fifths of the value at one word, and a fifth of that at two.
+Insertion keeps the words with the highest scores first, and deletion those with the lowest. A curve has a point at each
+tenth of the text, from no word to all. A share that is no whole number of words is interpolated: 20% of six words is
+four fifths of the value at one word, and a fifth of that at two.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,10 @@ _PERCENTS = np.arange(0, 101, 10)
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, step: int | None = None) -> Results:
-    """Yield each explanation's two curves, of one minus the true label's probability, and the area under each."""
+    """Yield the points of each explanation's insertion and deletion curves, and the area under each curve.
+
+    The values are None for constant scores, and for a wrong prediction unless there are two classes.
+    """
     for case in filter(context.judges_faithfulness, cases):
         example, label = case.example, case.record.label
         n_words = len(example.words)
@@ -43,9 +47,9 @@ def evaluate(cases: Iterable[Case], context: Context, *, step: int | None = None
 
 
 def _sizes_to_measure(points: np.ndarray, steps: list[int]) -> list[int]:
-    """The numbers of kept words at which the model must run.
+    """The numbers of kept words at which the model must run, for a curve with these `points`, in fractional words.
 
-    They are the `steps`, and the whole numbers on both sides of each point of the curve that lies outside the steps.
+    They are the `steps`, and the whole numbers on both sides of each point that lies outside the steps' range.
     """
     outside = points[(points < steps[0]) | (points > steps[-1])] if steps else points
     return np.unique([*steps, *np.floor(outside), *np.ceil(outside)]).astype(int).tolist()

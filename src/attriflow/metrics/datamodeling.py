@@ -1,4 +1,7 @@
-"""The linear datamodeling score: how well the sum of the kept units' scores ranks the outputs of random subsets."""
+"""The linear datamodeling score (LDS), which keeps random subsets of a text's words or sentences.
+
+It is Spearman's correlation, over the subsets, between the sum of the kept scores and the model's output.
+"""
 
 from collections.abc import Iterable
 
@@ -8,7 +11,7 @@ from attriflow.metrics.cases import Case, Context, Results, spearman
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, masks: int) -> Results:
-    """Yield each explanation's linear datamodeling score (LDS), over `masks` random subsets of the units."""
+    """Yield each explanation's linear datamodeling score, over `masks` random subsets of the words or sentences."""
     for case in filter(context.judges_faithfulness, cases):
         example = case.example
         kept = context.rng("datamodeling", case).random((masks, len(example.words))) < 0.5

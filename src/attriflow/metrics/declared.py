@@ -1,4 +1,4 @@
-"""The name, direction, range and role of each built-in metric, by metric family. docs/metrics.md has the formulas."""
+"""Each built-in metric's name, range, better direction and place in the report. docs/metrics.md has the formulas."""
 
 from attriflow.declarations.metric import Direction, Metric, Role
 
@@ -15,7 +15,11 @@ def _metric(
     priority: int = 0,
     k_label: str = "",
 ) -> Metric:
-    """Declare a metric. Of a data set's headline metrics, the one with the highest `priority` is the main metric."""
+    """Describe a built-in metric.
+
+    Of a data set's metrics with the role "headline", the report ranks methods by the one with the highest `priority`,
+    unless the config chooses another.
+    """
     return Metric(
         name=name,
         label=label,

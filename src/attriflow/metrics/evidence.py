@@ -1,4 +1,4 @@
-"""The metric family `evidence`: how high a method ranks the units that a reference marks as the evidence."""
+"""The `evidence` metrics: how high a method ranks the words or sentences that are marked as the true evidence."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,10 @@ from attriflow.metrics.marked_units import annotated_units, marked_units
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
-    """Yield whether each explanation's best unit is marked, and the reciprocal rank of its first marked unit."""
+    """Yield whether each explanation's top word or sentence is marked as evidence, and 1 / rank of the first that is.
+
+    Both are None if the scores are constant, or if everything or nothing is marked.
+    """
     for case in filter(context.judges_agreement, cases):
         for reference_name, rationales in context.references.items():
             rationale = rationales.get(case.record.id)

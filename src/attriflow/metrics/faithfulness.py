@@ -47,9 +47,9 @@ class _PerturbedTexts:
 
 
 def prefetch(case: Case, contexts: list[Context]) -> None:
-    """Run the model on the perturbed texts of all alternatives at once, and cache its outputs in `case`.
+    """Run the model at once on the perturbed texts that all these `contexts` need, and cache its outputs in `case`.
 
-    Together, the texts fill batches and share their beginnings.
+    The contexts differ in their evaluation settings. Run together, the texts fill batches and share their prefixes.
     """
     applicable = [context for context in contexts if context.judges_faithfulness(case)]
     if applicable:
@@ -58,7 +58,10 @@ def prefetch(case: Case, contexts: list[Context]) -> None:
 
 
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
-    """Yield each explanation's comprehensiveness and sufficiency, and the drops without its top k words."""
+    """Yield each explanation's comprehensiveness and sufficiency, and the drops in accuracy and confidence at each k.
+
+    A drop is measured without the top k words. All values are None if a text's words all have the same score.
+    """
     for case in filter(context.judges_faithfulness, cases):
         example, target = case.example, case.predicted
         perturbed = _PerturbedTexts(case, context)

@@ -1,14 +1,15 @@
 """The FunnyBirds protocols (Hesse et al. 2023).
 
-FunnyBirds' threshold is chosen for each model and method on the test pictures, as its protocol says. The combined
-scores' per-image values are linearised, so that their mean is the official combination. Their intervals take the
-threshold as fixed. As published, `csdc`, `preservation` and `deletion` reward marking everything, which only
-`distractibility` offsets.
+The threshold above which a part of the bird counts as important is chosen for each model and method on the test
+pictures, as its protocol says. The combined scores (`completeness`, `mx`) get a value for each picture by linearising,
+so that their mean is the official combination. Their intervals take the threshold as fixed. As published, `csdc`,
+`preservation` and `deletion` reward marking everything, which only `distractibility` offsets.
 
 We differ from the official code in three places, and `official_quirks` gives its numbers:
 
 - We score the last class on CSDC like the others. The official code gives it 0.
-- We skip target sensitivity where no two rivals share disjoint parts. The official code takes overlapping rivals.
+- We skip target sensitivity where no two other classes share disjoint pairs of parts with the bird. The official code
+  then takes two whose pairs overlap.
 - A blank map, which is constant or has no positive entry, has no value here. The official code scores it like any
   other, and skips a picture only in single deletion, if all five parts have the same importance.
 """
@@ -35,9 +36,11 @@ from attriflow.data.sources.funnybirds import (
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative, spearman
 
 THRESHOLDS = np.linspace(0.01, 0.5, 80)
-"""The thresholds to choose from. A region is important if it holds more than this share of the map's sum."""
+"""The thresholds to choose from. A bird's part or a background object is important if its scores sum to more than this
+share of the whole heat map's sum."""
 _NEGLIGIBLE = 0.05
-"""A region is irrelevant to the model if removing it lowers the true class's logit by less than this share."""
+"""A bird's part or a background object is irrelevant to the model if removing it lowers the true class's logit by less
+than this share of the logit's absolute value."""
 _BY_THRESHOLD = ("csdc", "preservation", "deletion", "distractibility")
 """The protocols whose values depend on the threshold. CSDC is the controlled synthetic data check."""
 
@@ -61,11 +64,11 @@ class Bird:
             for colours in region_colours.values()
         ]
         self.masks = np.reshape(masks, (len(masks), -1))
-        """Each region's pixels: (regions, pixels)."""
+        """A mask for each bird part and background object, slightly dilated: (regions, pixels)."""
         logits_without = [self.without([part]) for part in PARTS]
         logits_without += [self._logits(sample.without_object(index)) for index in range(n_objects)]
         self.effects = intact_logits[self.label] - np.array(logits_without)[:, self.label]
-        """For each region, how far the true class's logit falls without it."""
+        """For each bird part and background object, how far the true class's logit falls without it."""
         self.relevant = (self.effects > 0) & (self.effects >= _NEGLIGIBLE * abs(intact_logits[self.label]))
 
     def _logits(self, path: Path) -> np.ndarray:
@@ -83,11 +86,14 @@ class Bird:
         return self.keeping(set(PARTS) - set(parts))
 
     def importance(self, scores: np.ndarray) -> np.ndarray:
-        """The sum of a map's scores within each region."""
+        """The sum of a heat map's scores within each bird part and background object."""
         return self.masks @ scores.ravel()
 
     def important(self, scores: np.ndarray) -> np.ndarray:
-        """Whether a map makes each region important, under each threshold: (thresholds, regions)."""
+        """Whether each bird part and background object holds more than each threshold's share of the heat map's sum.
+
+        The shape is (thresholds, regions).
+        """
         return self.importance(scores) > THRESHOLDS[:, None] * scores.sum()
 
 
@@ -126,14 +132,16 @@ def _protocols(
 
 
 def _best_overlap(parts: set[str], sufficient_sets: Iterable[set[str]]) -> float:
-    """The largest share that `parts` covers of any set of parts that suffices to tell the bird's class."""
+    """The largest share that `parts` covers of any of `sufficient_sets`, each of which identifies the bird's class."""
     return max((len(sufficient & parts) / len(sufficient) for sufficient in sufficient_sets), default=0)
 
 
 def _target_sensitivity(bird: Bird, maps: dict[int, np.ndarray], classes: Classes, quirks: bool) -> float:
-    """Whether the maps of two rival classes each favour the parts that their class shares with the bird, from 0 to 1.
+    """FunnyBirds' target sensitivity: whether a heat map changes with the explained class as it should, from 0 to 1.
 
-    The value is NaN if there are no such rivals, or if the model itself does not rely on the shared parts.
+    Two other classes each share different parts with the bird. Each earns a half if its own map gives its shared parts
+    more than the other class's map does. The value is NaN if there are no such classes, or if the model itself does not
+    rely on the shared parts.
     """
     rivals, disjoint = classes.rivals(bird.label)
     if not rivals or not (disjoint or quirks):
@@ -150,9 +158,10 @@ def _target_sensitivity(bird: Bird, maps: dict[int, np.ndarray], classes: Classe
 
 
 def influence(values: np.ndarray) -> np.ndarray:
-    """Give every picture a number, such that their mean is the protocol's score. Skipped pictures are NaN in `values`.
+    """Give every picture a number, such that the mean over all pictures equals that of the `values` that are not NaN.
 
-    Sums of these numbers give the combined scores exactly, and their intervals by the delta method.
+    A skipped picture (NaN) gets that mean, and the others' deviations from it are scaled up. Sums of these numbers give
+    FunnyBirds' combined scores exactly, and their intervals by the delta method.
     """
     defined = ~np.isnan(values)
     count = defined.sum(axis=0)

@@ -1,4 +1,4 @@
-"""Running a metric family under the study's own settings, and again under each alternative."""
+"""Computing metrics under the study's own settings, and again with one setting changed at a time (alternatives)."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,9 +17,10 @@ def judge(
     cases: Iterable[Case],
     context: Context,
 ) -> Iterator[tuple[int, Case, Key, Values]]:
-    """Compute a metric family, which the study calls `name`, under the study's settings and under each alternative.
+    """Compute a group of metrics under the study's settings, and again under each changed setting in `alternatives`.
 
-    Yields each result with a number before it: 0 for the study's settings, and from 1 for the alternatives.
+    `name` is what the study calls the group. Yields (number, example, method, values), where the number is 0 for the
+    study's settings, and counts the alternatives from 1.
     """
     changed = [_apply_alternative(family, context, options, alternative) for alternative in alternatives]
     # An example goes through all the alternatives while the model's outputs for it are still cached.

@@ -1,4 +1,4 @@
-"""Mapping a rationale's spans of characters onto an explanation's units, such as its words or sentences."""
+"""Mapping annotated character spans onto the pieces that an explanation scores, such as words or sentences."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from attriflow.methods.explanation import Explanation
 
 
 def unit_grades(graded: Sequence[tuple[int, int, float]], explanation: Explanation, record: Record) -> np.ndarray:
-    """For each unit, the grade of largest size among the spans (start, end, grade) that overlap it, or else 0."""
+    """For each scored word or sentence, the annotators' grade: that of the overlapping span in `graded`, or else 0.
+
+    A span is (start, end, grade), in characters. Of several spans, the grade with the largest absolute value counts.
+    """
     field_starts = record.starts()
     grades = []
     for field, (first, last) in zip(_unit_fields(explanation), explanation.spans or [], strict=True):
@@ -22,12 +25,12 @@ def unit_grades(graded: Sequence[tuple[int, int, float]], explanation: Explanati
 
 
 def marked_units(spans: Sequence[tuple[int, int]], explanation: Explanation, record: Record) -> np.ndarray:
-    """For each unit, whether any of the marked spans overlaps it."""
+    """For each scored word or sentence, whether any of these character `spans` overlaps it."""
     return unit_grades([(*span, 1.0) for span in spans], explanation, record) > 0
 
 
 def annotated_units(rationale: Rationale, explanation: Explanation) -> np.ndarray:
-    """For each unit, whether it lies in a field that the rationale covers.
+    """For each scored word or sentence, whether it lies in a field of the input (such as `context`) that was annotated.
 
     A field that nobody was asked to mark says nothing about a method.
     """

@@ -16,12 +16,16 @@ from attriflow.metrics.cases import Case, Context, Results, Values
 Removed = frozenset[int]
 """The positions of the words that are removed from a text."""
 _MIN_SPAN = 1e-6
-"""If the best and the worst order's areas differ by no more than this, all orders count as alike."""
+"""If the areas under the best and the worst order's perturbation curves differ by no more than this, the metrics are
+undefined."""
 _NAMES = ("normalised_comprehensiveness", "normalised_sufficiency")
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, exact_words: int, beam: int, max_words: int) -> Results:
-    """Yield each explanation's normalised comprehensiveness and sufficiency."""
+    """Yield each explanation's normalised comprehensiveness and sufficiency.
+
+    Both are None for constant scores, a text of more than `max_words` words, or one on which all orders do alike.
+    """
     for case in filter(context.judges_faithfulness, cases):
         n_words = len(case.example.words)
         curve = _Curve(case, context)
@@ -38,7 +42,10 @@ def evaluate(cases: Iterable[Case], context: Context, *, exact_words: int, beam:
 
 
 class _Curve:
-    """The fall in the predicted class's probability as one text's words are removed. Each subset is run once."""
+    """The fall in the predicted class's probability as one text's words are removed.
+
+    The model runs only once for each set of removed words.
+    """
 
     def __init__(self, case: Case, context: Context) -> None:
         self.case = case
@@ -60,9 +67,10 @@ class _Curve:
         return float(np.mean(self.falls([frozenset(order[:size]) for size in range(1, len(order) + 1)])))
 
     def extreme_area(self, sign: int, beam_width: int | None) -> float:
-        """The largest area of any order of the words, or with `sign` -1 the smallest. Without a beam, it is exact.
+        """The largest `area` of any order of removing the words, or with `sign` -1 the smallest.
 
-        What an order can still gain depends only on which words are gone, so each set keeps only its best total.
+        It is found by beam search, or exactly if `beam_width` is None. What an order can still gain depends only on
+        which words are gone, so each set of removed words keeps only its best total.
         """
         best: dict[Removed, float] = {frozenset(): 0.0}
         for _ in self.words:

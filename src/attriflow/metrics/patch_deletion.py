@@ -12,7 +12,11 @@ from attriflow.metrics.patches import Patches
 def evaluate(
     cases: Iterable[Case], context: Context, *, patch: int, fractions: list[float], perturb_baseline: str = "zero"
 ) -> Results:
-    """Yield each map's mean fall in probability, over the `fractions` of its best patches that are removed."""
+    """Yield the fall in the predicted class's probability without each heat map's top patches.
+
+    It is averaged over the `fractions` of the patches that are removed. It is None if the picture is a single patch, or
+    the map is constant or has nothing positive to rank.
+    """
     for case in cases:
         patches = Patches(case, patch, perturb_baseline)
         before = softmax(patches.logits_without([frozenset()])[0])[case.predicted]

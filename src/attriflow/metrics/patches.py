@@ -26,7 +26,7 @@ def patch_numbers(shape: tuple[int, ...], patch: int) -> np.ndarray:
 
 @dataclass
 class Patches:
-    """One picture, cut into square patches of `side` pixels. A removed patch is set to the `baseline`."""
+    """One picture, cut into square patches of `side` pixels. `baseline` fills a removed one: zero, minimum or blur."""
 
     case: Case
     side: int

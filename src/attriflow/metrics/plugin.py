@@ -1,7 +1,7 @@
 """Running a metric that a user has added with `register_metric`, and checking what it returns.
 
-The user's function returns one number, or an array or tensor of one element. A value that passes the metric's range by
-up to 1e-6 is taken for rounding, and counts as that bound.
+The user's function returns one number, or an array or tensor of one element, or None. A value that lies outside the
+metric's range by up to 1e-6 times max(1, |bound|) is taken for rounding, and counts as that bound.
 """
 
 import math
@@ -20,7 +20,10 @@ _ROUNDING = 1e-6
 
 
 def evaluate(cases: Iterable[Case], context: Context, family: MetricFamily, name: str, options: Options) -> Results:
-    """Yield the value of the user's function for each explanation, under the `name` that the study gives the metric."""
+    """Yield the value of the user's function for each explanation, under the `name` that the study gives the metric.
+
+    An explanation whose scores are all equal gets None, without a call of the function.
+    """
     assert family.plugin is not None
     for case in cases:
         for key, explanation in case.explanations.items():
@@ -35,7 +38,10 @@ def evaluate(cases: Iterable[Case], context: Context, family: MetricFamily, name
 
 
 def _checked_value(value: object, family: MetricFamily, place: str) -> float | None:
-    """Convert what a user's metric returned to a number within its declared range. NaN becomes None, for undefined."""
+    """Convert what a user's metric returned to a number within its declared range. NaN becomes None, for undefined.
+
+    Raises an error, which names the example and method in `place`, for anything else that is no such number.
+    """
     fault = f"The metric '{family.name}' returned {reprlib.repr(value)} for {place}"
     number = _as_number(value)
     if number is None or math.isinf(number):
@@ -56,7 +62,7 @@ def _checked_value(value: object, family: MetricFamily, place: str) -> float | N
 
 
 def _as_number(value: object) -> float | None:
-    """Read a Python number, or an array or tensor of one element. `float` alone would also read the text "7"."""
+    """A Python number, or an array or tensor of one element, as a float. None for anything else, even the text "7"."""
     try:
         plain = value.item() if hasattr(value, "item") else value
         return float(plain) if hasattr(plain, "__float__") else None

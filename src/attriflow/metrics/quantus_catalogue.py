@@ -1,6 +1,7 @@
 """Which of Quantus's metrics we offer, what each one means, and why the others are refused.
 
-Nothing here imports torch or Quantus. tests/metrics/test_planted_quantus.py shows each direction on a planted answer.
+Nothing here imports torch or Quantus. tests/metrics/test_planted_quantus.py checks whether higher or lower is better
+for each metric, on a model whose true explanation is known.
 """
 
 import re
@@ -52,7 +53,8 @@ class QuantusMetric:
     needs: Mapping[str, object] = field(default_factory=dict)
     """The options that must keep these values, because any other value gives a meaningless number."""
     bound: float = 0.0
-    """For a metric that is a check, the threshold. A method passes if its whole interval lies on the better side."""
+    """For a metric that a method passes or fails, such as a randomisation test, the threshold. A method passes if its
+    whole confidence interval lies on the better side."""
 
 
 _BY_SIZE = {"abs": True}
@@ -160,12 +162,12 @@ def result_name(metric: str, arguments: Mapping[str, object]) -> str:
 
 
 def declared_metrics() -> list[Metric]:
-    """The declarations (name, direction, range and role) of all the Quantus metrics that we offer."""
+    """Our `Metric` description (name, range, better direction and so on) of each Quantus metric that we offer."""
     return [describe(result_name(name, {})) for name in OFFERED]
 
 
 def describe(metric: str) -> Metric:
-    """The declaration of the Quantus metric that has this name in the results, such as `pixel_flipping`."""
+    """Our `Metric` description of the Quantus metric that has this name in the results, such as `pixel_flipping`."""
     offers = {result_name(name, {}): offer for name, offer in OFFERED.items()}
     offers[_WORST_FIRST] = replace(
         OFFERED["RegionPerturbation"],

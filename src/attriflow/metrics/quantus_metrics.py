@@ -27,7 +27,7 @@ __all__ = ["Logits", "build_metric", "describe", "evaluate", "score"]
 
 
 class _BlankMapError(Exception):
-    """A method gave a map that Quantus does not accept, for a changed image or model."""
+    """Explaining a changed image or model gave a heat map that is constant or all negative, which Quantus refuses."""
 
 
 def _import_quantus() -> ModuleType:

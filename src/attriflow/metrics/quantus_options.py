@@ -1,13 +1,13 @@
-"""Checking a Quantus metric's options before any job, and putting them in Quantus's terms.
+"""Checking a Quantus metric's options before the study starts, and turning them into Quantus's arguments.
 
-Options that change the meaning:
+These options change what a metric measures:
 
-- `perturb_baseline`: What replaces a value: `zero` (in the model's input), `minimum` (the image's own; Quantus calls
-  it `black`), a number, `white`, `mean` or `uniform`. The default is Quantus's own for the metric.
+- `perturb_baseline`: What replaces a value: `zero` (in the model's input), `minimum` (the image's own; Quantus calls it
+  `black`), a number, `white`, `mean` or `uniform`. The default is Quantus's own for the metric.
 - `order: lerf`: `RegionPerturbation` replaces the worst patches first. It is then named `region_perturbation_lerf`, and
   lower is better. `order: random` does not read the map, and is refused.
-- `abs: true`: Signs are dropped, so a map ties with its negative. The metrics of sizes and of concentration refuse
-  `abs: false`.
+- `abs: true`: Signs are dropped, so a map ties with its negative. Metrics that need absolute scores, such as
+  `Sparseness`, refuse `abs: false`.
 - `return_auc_per_sample: true`: `PixelFlipping` gives the area under its curve, and not the mean. Lower is still
   better.
 """

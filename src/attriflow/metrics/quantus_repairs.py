@@ -5,7 +5,7 @@ Where we differ from Quantus 0.6:
 - `RegionPerturbation`: It returns a fall in probability, so higher is better. Quantus declares lower.
 - `IROF`, `ROAD`: They replace whole pixels, in all channels. Quantus's own fail on colour images.
 - `MPRT`, `SmoothMPRT`: The mean over layers leaves out the map's correlation with itself.
-- `SmoothMPRT`: It smooths the study's method. Quantus's own always takes the gradient.
+- `SmoothMPRT`: It averages the evaluated method's maps over noise. Quantus's own always takes the gradient.
 - `RandomLogit`: `num_classes` is the model's.
 - `RelativeRepresentationStability`: By default it watches the layers that give a tensor.
 """
@@ -24,7 +24,10 @@ Explain = Callable[..., np.ndarray]
 
 @contextmanager
 def repaired(explain: Explain | None) -> Iterator[None]:
-    """Patch Quantus and NumPy for the length of one call of a metric, and clear Quantus's caches afterwards."""
+    """Patch Quantus and NumPy for the length of one call of a metric, and clear Quantus's caches afterwards.
+
+    `explain` takes the place of `quantus.explain`, which `SmoothMPRT` calls.
+    """
     import quantus
     from quantus.helpers.model.pytorch_model import PyTorchModel
 
@@ -55,7 +58,10 @@ def fitted_arguments(
 
 
 def attribution_batch(metric: str, scores: np.ndarray, channels: int) -> np.ndarray | None:
-    """A map in the form that this Quantus metric takes as `a_batch`. It is a copy, since some metrics write into it."""
+    """A heat map in the form that this Quantus metric takes as `a_batch`. None for `SmoothMPRT`, which makes its own.
+
+    It is a copy, since some metrics write into it.
+    """
     if metric == "SmoothMPRT":
         return None  # SmoothMPRT then averages the original map over noise too, like the maps that it is compared with.
     # ROAD takes its percentages of the map's size, and picks among all the channels' values.
@@ -69,7 +75,10 @@ def _replace_in_every_channel(arr: np.ndarray, mask: np.ndarray, **options: obje
 
 
 def _impute_whole_pixels(arr: np.ndarray, indices: np.ndarray, **options: object) -> np.ndarray:
-    """Fill in the best pixels from their neighbours. ROAD ranks channel values, but its imputation takes pixels."""
+    """ROAD's perturbation for colour images: fill in the top-ranked pixels from their neighbours, in all channels.
+
+    ROAD's `indices` count single channel values, but its imputation takes whole pixels.
+    """
     from quantus import noisy_linear_imputation
 
     best_first = list(dict.fromkeys((indices % arr[0].size).tolist()))

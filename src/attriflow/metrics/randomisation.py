@@ -1,9 +1,10 @@
 """The randomisation check (Adebayo et al. 2018): scores that survive redrawn weights say nothing about the model.
 
-Randomisation redraws every matrix and kernel from a normal distribution with the same spread, and keeps lookup tables,
-biases and norms. There is one redraw for each seed. A method passes if the interval of `randomisation_size` lies below
-0.5; that bound is ours. Chance alone gives about 0.8 / sqrt(units - 1), so texts of a few words cannot pass. The
-controls fail, as anything must that does not read the model.
+Every weight matrix and kernel is redrawn from a normal distribution with the same standard deviation. Embeddings,
+biases and norms are kept. There is one redraw for each seed. `randomisation_size` is the absolute rank correlation of
+the scores before and after. A method passes if its interval lies below 0.5; that bound is ours. For n scores, chance
+alone gives about 0.8 / sqrt(n - 1), so texts of a few words cannot pass. The controls, such as word length, fail, as
+anything must that does not read the model.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,9 +36,9 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
 
 @contextmanager
 def _redrawn(model: nn.Module, seed: int) -> Iterator[None]:
-    """Within this block, replace each of the model's matrices and kernels by normal noise with the same spread.
+    """Within this block, replace the model's weight matrices and kernels by normal noise of equal standard deviation.
 
-    Lookup tables, biases and norms stay as they are.
+    Embeddings, biases and norms stay as they are.
     """
     tables = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
     weights: list[Tensor] = [

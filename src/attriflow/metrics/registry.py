@@ -1,7 +1,8 @@
-"""The list of built-in metric families, their options, and `register_metric`. Nothing here imports torch.
+"""The built-in metrics, their options, and `register_metric`. Nothing here imports torch.
 
-A metric family's module defines `evaluate(cases, context, **options)`, and `declared.py` describes the metrics that it
-yields. `Evaluation` holds the settings that all methods are judged by.
+Metrics that are computed together form a metric family, such as `faithfulness`. A family's module defines
+`evaluate(cases, context, **options)`, and `declared.py` describes the metrics that it yields. `Evaluation` holds the
+settings that all methods are judged by.
 """
 
 from collections.abc import Callable, Iterable
@@ -70,39 +71,44 @@ class MetricFamily(Entry):
     """Metrics that are computed together, and that one name in a config asks for, such as `faithfulness`."""
 
     metrics: tuple[Metric, ...]
-    """The declarations of the metrics that the metric family yields. Where their names depend on the options, its
-    module may define `describe(name)` to declare the others."""
+    """The description of each metric in this family. Where the options decide which metrics are computed, as with
+    Quantus, the family's module may define `describe(name)` for those not listed here."""
     settings: tuple[str, ...] = ()
-    """The fields of `Evaluation` that the metric family reads. A change to one of them makes its jobs run again."""
+    """The fields of `Evaluation` that these metrics read. Changing one of them makes a study compute the metrics
+    again."""
     needs_model: bool = True
     needs_references: bool = False
     tasks: tuple[str, ...] = ("classify",)
     source: str | None = None
-    """The only data source that the metric family fits, and whose files it reads. None if it fits any source."""
+    """The only `source` of a data set, such as "funnybirds", on which these metrics work, since they read its files.
+    None if they work on any."""
     sharded: bool = True
     """Whether the examples can be split among several jobs. If not, the metric family sees them all at once."""
     takes_alternatives: bool = True
-    """Whether the metric family can be computed again under alternatives. For that, it must judge each example by
-    itself, from the stored scores."""
+    """Whether these metrics can be computed again with an evaluation setting changed (an alternative). For that, they
+    must judge each example by itself, from the stored scores."""
     prefetches: bool = False
-    """Whether the metric family's module has `prefetch(case, contexts)`, to run the model for all alternatives at
-    once."""
+    """Whether the module has `prefetch(case, contexts)`, which runs the model at once on the perturbed inputs of all
+    the changed evaluation settings."""
     by_default: bool = True
     """Whether the metric family runs when the config names no metrics."""
     model_notes: tuple[str, ...] = ()
-    """The keys of `Context.notes` in which the metric family describes the model. They become columns of
-    `models.csv`."""
+    """The keys of `Context.notes` under which these metrics store results about the model itself, such as FunnyBirds'
+    `background_independence`. They become columns of `models.csv`."""
     check_options: Callable[[Options], None] | None = None
     """A function that raises an error for bad options, where the metric family's `Settings` cannot check them."""
 
     def fits(self, dataset: Dataset) -> bool:
-        """Whether the metric family can be computed on this data set, given its inputs, task, references and source."""
+        """Whether these metrics suit the data set's input, task and `source`, and it has any annotations they need."""
         has_references = bool(dataset.references) or not self.needs_references
         fits_task = dataset.inputs in self.inputs and dataset.task in self.tasks
         return fits_task and has_references and self.source in (None, dataset.source)
 
     def metrics_named(self, label: str) -> tuple[Metric, ...]:
-        """The metrics of this metric family, in a study that calls it `label`. Only a plug-in's takes that name."""
+        """This family's metrics, for a study that calls the family `label`.
+
+        A metric from `register_metric` is renamed to `label`. Built-in metrics keep their names.
+        """
         if self.plugin is None:
             return self.metrics
         _refuse_built_in_name(label)
@@ -161,9 +167,10 @@ class Quantus(Settings):
 
     @model_validator(mode="after")
     def _spell_out_baseline(self) -> Self:
-        """Fill in `perturb_baseline` if it is not written at the top level of the options.
+        """Fill in `perturb_baseline`, if the metric uses it and it is not written at the top level of the options.
 
-        A job's record and the report then state the baseline, and alternatives know which one they differ from.
+        The value comes from `perturb_func_kwargs`, or is Quantus's default. The stored settings and the report then
+        state it, and `evaluation.alternatives` can tell which values differ from it.
         """
         options = self.model_extra or {}
         if takes_baseline(self.metric) and "perturb_baseline" not in options:

@@ -10,7 +10,11 @@ from attriflow.metrics.cases import Case, Context, Results, Values
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, samples: int, max_words: int) -> Results:
-    """Yield each signed explanation's mean squared error, over all deletions and for each number of deleted words."""
+    """Yield each explanation's mean squared error in predicting how the output changes when random words are deleted.
+
+    There is one value over all deletions, and one for each number of deleted words. Explanations without signed scores
+    are skipped. The method `random` is taken to predict no change.
+    """
     for case in filter(context.judges_faithfulness, cases):
         example = case.example
         rng = context.rng("removal", case)

@@ -1,6 +1,7 @@
-"""Symmetric relevance gain (Blücher et al., arXiv 2401.06654): removing the worst units first against the best first.
+"""Symmetric relevance gain (Blücher et al., arXiv 2401.06654), over the words of a text or the patches of a picture.
 
-A random order gives 0, whatever removal itself does to the model.
+It is the mean output as the lowest scores are removed first, minus that as the highest are removed first. A random
+order gives 0 on average, whatever removal itself does to the model.
 """
 
 from collections.abc import Iterable
@@ -16,7 +17,11 @@ from attriflow.metrics.patches import Patches, Removed
 def evaluate(
     cases: Iterable[Case], context: Context, *, steps: int, patch: int, perturb_baseline: str = "zero"
 ) -> Results:
-    """Yield each explanation's mean gap between the output without its worst units and the output without its best."""
+    """Yield each explanation's symmetric relevance gain, or None if its scores are constant.
+
+    That is the mean over the steps of the output without the lowest-ranked words or patches, minus the output without
+    as many of the highest-ranked.
+    """
     for case in cases:
         is_image = isinstance(case.example, ImageExample)
         if not (is_image or context.judges_faithfulness(case)):
@@ -38,9 +43,10 @@ def evaluate(
 
 
 def _removal_pairs(order: list[int], steps: int) -> list[tuple[Removed, Removed]]:
-    """For each step of the two curves, the worst units to remove and as many of the best.
+    """For each step, the set of the n lowest-ranked words or patches and the set of the n highest.
 
-    The first and the last step are left out, since the curves meet there.
+    `order` runs from highest to lowest. Removing nothing and removing everything are left out, since both orders give
+    the same output there.
     """
     sizes = np.unique(np.linspace(0, len(order), steps + 1).round().astype(int))[1:-1]
     return [(frozenset(order[-size:]), frozenset(order[:size])) for size in sizes]

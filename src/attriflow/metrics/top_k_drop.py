@@ -1,6 +1,7 @@
-"""How far a response's log-probability falls when a method's best units are removed (Cohen-Wang et al. 2024).
+"""How far a response's log-probability falls without the words or sentences that a method scores highest.
 
-A similarity model gives no probability, so there the metric is the fall in the explained output.
+This follows Cohen-Wang et al. (2024). A similarity model gives no probability, so there the metric is the fall in the
+similarity.
 """
 
 from collections.abc import Iterable
@@ -11,7 +12,10 @@ from attriflow.metrics.cases import Case, Context, Results, Values
 
 
 def evaluate(cases: Iterable[Case], context: Context, *, k: list[int]) -> Results:
-    """Yield each explanation's drop when its best n units are removed, for each n in `k`."""
+    """Yield the fall in log-probability or similarity without each explanation's top n words or sentences.
+
+    There is a value for each n in `k`. They are None if a text has several scores and all are the same.
+    """
     has_probability = context.clf.kind.has_probability
     quantity = "log_probability" if has_probability else "output"
     for case in filter(context.judges_faithfulness, cases):

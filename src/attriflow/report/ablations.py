@@ -1,4 +1,7 @@
-"""A data set's variants and sweeps by the main metric, each compared with the setting that was chosen beforehand."""
+"""The report's ablations on a data set, by its main metric. Each is compared with the setting chosen beforehand.
+
+They come from variants (a method run again with other options) and sweeps (several values of one setting).
+"""
 
 import textwrap
 from collections.abc import Iterator
@@ -19,7 +22,8 @@ from attriflow.views.latex import breakable
 
 _HEADER = ["Model", "Method", "Setting", "Mean", "Difference", "Verdict"]
 _VARIANT_VERDICTS = {"a": "worse", "b": "better", "undecided": "unclear"}
-"""The verdict on a variant, by the column `better` of `comparisons.csv`, where `a` is the main variant."""
+"""The verdict on a method with other options, by the column `better` of `comparisons.csv`. There `a` is the method with
+its own options, and `b` with the other ones."""
 _SWEEP_NOTE = (
     "Means with 95% intervals. Each value is set against the first, paired by example and seed, with Holm's correction "
     "over the values. These are test examples, so a value that is picked here is tuned on them. "
@@ -28,7 +32,11 @@ _SWEEP_NOTE = (
 
 
 def section(content: Content, dataset: str, tables: Path) -> Grid | None:
-    """The table of all a data set's variants and sweeps, or None if it has neither. Its LaTeX goes into `tables`."""
+    """The table of a data set's ablations: methods with other options, and settings swept over several values.
+
+    Its LaTeX is written into the folder `tables`. With no ablations or no main metric, it writes nothing and returns
+    None.
+    """
     metric = content.main_metric(dataset)
     if metric is None:
         return None
@@ -70,7 +78,7 @@ def _sweep_rows(content: Content, dataset: str, metric: str) -> Iterator[list[st
 
 
 def sweep_panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
-    """A panel for each sweep on the data set, with its plot and its table of paired comparisons."""
+    """Yield a report panel for each setting that is swept over several values, with a plot and paired comparisons."""
     metric = content.main_metric(dataset)
     if metric is None:
         return
@@ -90,7 +98,7 @@ def sweep_panels(content: Content, dataset: str, figures: Figures) -> Iterator[P
 
 
 def _plot_sweep(title: str, rows: pd.DataFrame, line_names: pd.Series, ylabel: str) -> Axes:
-    """Plot the means against the swept values, which are evenly spaced. `line_names` puts each row on a line."""
+    """Plot the means against the swept setting's values, drawn evenly spaced. `line_names` names each row's line."""
     axes = new_axes(title, rows["setting"].iloc[0], ylabel)
     values = list(rows["value"].unique())
     if pd.to_numeric(rows["value"], errors="coerce").notna().all():

@@ -1,4 +1,7 @@
-"""What opens a data set's section: which methods beat the controls by each headline metric, and at what cost."""
+"""The start of a data set's section of the report: which methods beat the controls, and at what cost in time.
+
+The controls are methods that never read the model, such as random scores.
+"""
 
 from collections.abc import Iterator
 
@@ -18,7 +21,11 @@ from attriflow.report.symbols import symbol_of
 
 
 def opening(content: Content, dataset: str, overviews: list[Overview], figures: Figures) -> View:
-    """The view of a data set's overview tables, flags, cost plots and checks, and of how far its metrics agree."""
+    """The HTML template's values for the start of a data set's section.
+
+    They are each model's table of means and its warning flags, the plots of quality against time, the metrics that a
+    method passes or fails, and how far the metrics agree on the order of the methods.
+    """
     by_model = {table.model: table for table in overviews}
     return {
         "models": [
@@ -33,7 +40,10 @@ def opening(content: Content, dataset: str, overviews: list[Overview], figures: 
 
 
 def answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
-    """The view of one headline metric: a sentence on who beats the controls, each method's lead, and the plots."""
+    """The HTML template's values for one metric: who beats the controls (such as random scores), and by how much.
+
+    They are a sentence, each method's difference from the controls on each model, and the plots.
+    """
     verdicts = content.rows("verdicts", dataset=dataset, metric=metric)
     models = content.models(dataset)
     leads: dict[str, dict[str, View]] = {}
@@ -69,7 +79,7 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
 
 
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
-    """Rows of the summary with two more columns for plotting: `is_flagged`, and the method's display `name`."""
+    """Rows of `summary.csv` with two more columns: the method's display `name`, and `is_flagged` if it is untrusted."""
     keys = ["dataset", "model", "metric", "method"]
     rows = means.merge(content.tables["verdicts"][[*keys, "verdict"]], "left", keys)
     # A control has no verdict that would show its flag.
@@ -79,7 +89,7 @@ def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cost_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    """For each model, a plot of the methods' means by the main metric against their time for an example."""
+    """For each model, a plot of each method's mean on the main metric against its running time per example."""
     metric = content.main_metric(dataset)
     if metric is None:
         return
@@ -94,7 +104,7 @@ def _cost_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Pi
 
 
 def _check_table(content: Content, dataset: str, metric: str) -> View:
-    """The view of one check: each method's mean on each model, and whether it passes."""
+    """The HTML template's values for a pass-or-fail metric: each method's mean on each model, and whether it passes."""
     declared = content.metrics[dataset][metric]
     models = content.models(dataset)
     cells: dict[str, dict[str, str]] = {}

@@ -44,6 +44,6 @@ def _cell_text(value: object) -> str:
 
 
 def dataset_grid(content: Content, table: str, dataset: str) -> Grid:
-    """One data set's rows of one of the study's tables, with display names."""
+    """One data set's rows of the result table with this name, such as "models", as text with display names."""
     rows = content.rows(table, dataset=dataset).drop(columns="dataset")
     return Grid.from_frame(content.with_display_names(rows, dataset))

@@ -34,7 +34,8 @@ class Sample:
     label: str | None
     """The true class, if the task has classes."""
     rationales: dict[str, str]
-    """By the name of each reference, the words of its rationale for this example."""
+    """The words that matter in this example according to each reference, such as people's highlights, by the
+    reference's name."""
     explanations: dict[str, Explanation]
 
 
@@ -47,7 +48,7 @@ class Content:
     tables: dict[str, pd.DataFrame]
     """The study's CSV tables, by their file names without `.csv`."""
     metrics: dict[str, dict[str, Metric]]
-    """The declaration of each metric that has values, by data set and then by its name in the column `metric`."""
+    """The description of each metric that has values, by data set and then by its name in the column `metric`."""
     samples: list[Sample]
     left_out: list[str]
     """The data sets that were left out, because they need a manual download."""
@@ -68,8 +69,10 @@ class Content:
         return [name for name in self.study.models if len(self.summary(dataset, name))]
 
     def drift(self) -> list[str]:
-        """Sentences that say which results came from other code or libraries than those installed, and which were
-        copied."""
+        """Sentences that say which results came from other code or library versions than those installed now.
+
+        Further sentences say which results were copied from elsewhere, and not computed here.
+        """
         unaccepted, accepted = drift.describe_drift(self.finished.select())
         accepted = [f"{sentence} The study's owner has accepted that." for sentence in accepted]
         return [*unaccepted, *accepted, *describe_copies(job.provenance for job in self.finished.select())]
@@ -90,7 +93,7 @@ class Content:
         return sorted(warnings)
 
     def _main_metric_warning(self) -> list[str]:
-        """A warning if the config's main metric has values on no data set, and else an empty list."""
+        """A list of one warning if the metric that `evaluation.lead` names has values on no data set, and else []."""
         lead = self.study.evaluation.lead
         if lead is None or any(
             matches_main_metric(name, lead) for name in map(self.main_metric, self.datasets()) if name
@@ -120,8 +123,10 @@ class Content:
         return ""
 
     def clusters_sentence(self, dataset: str | None = None) -> str:
-        """A sentence that counts the clusters of examples, for `dataset` or for each data set. It is "" without
-        clusters."""
+        """A sentence that says how many clusters of related examples `dataset` has, or one such for each data set.
+
+        It is "" where all examples are independent.
+        """
         clusters = self.rows("clusters", dataset=dataset) if dataset else self.tables["clusters"]
         return " ".join(
             f"The {len(rows):,} examples of {self.shown(str(name))} lie in {rows['cluster'].nunique():,} clusters "
@@ -130,7 +135,10 @@ class Content:
         )
 
     def caveats(self, dataset: str | None = None, model: str | None = None) -> str:
-        """The caveats that end a table's caption, each after a space. A paper shows the table without the report."""
+        """The sentences that end a table's caption, such as that there are too few seeds, or "".
+
+        Each starts with a space. They are in the caption because a paper shows the table without the report.
+        """
         sentences = [self.clusters_sentence(dataset), self.few_seeds_sentence(dataset, model)]
         if len(self.tables["missing"]):
             sentences.append("The study is incomplete; see missing.csv.")
@@ -141,22 +149,28 @@ class Content:
         return "".join(f" {sentence}" for sentence in sentences if sentence)
 
     def metrics_in_roles(self, dataset: str, *roles: Role) -> list[str]:
-        """The names of the data set's metrics that have one of these roles, with the main metric first."""
+        """The names of the data set's metrics whose `Metric.role` is one of these.
+
+        They are in order of priority, which puts the main metric first, and then of name.
+        """
         declared = self.metrics[dataset]
         names = [name for name in self.summary(dataset)["metric"].unique() if declared[name].role in roles]
         return sorted(names, key=lambda name: (-declared[name].lead, name))
 
     def headline_metrics(self, dataset: str) -> list[str]:
-        """The names of the data set's headline metrics, which each get a figure, with the main metric first."""
+        """The names of the data set's headline metrics: those that each get a figure in the report.
+
+        The main metric, by which the report ranks the methods, comes first.
+        """
         with_values = self.summary(dataset).dropna(subset="mean")["metric"].unique()
         return headlines({name: self.metrics[dataset][name] for name in with_values})
 
     def main_metric(self, dataset: str) -> str | None:
-        """The name of the data set's main metric, or None if no metric that gives verdicts has a value."""
+        """The name of the metric by which the report ranks the methods on this data set. None if none has values."""
         return next(iter(self.headline_metrics(dataset)), None)
 
     def rows(self, table: str, **filters: str) -> pd.DataFrame:
-        """The rows of one of `tables` that have these values in these columns."""
+        """The rows of `self.tables[table]` in which each column named in `filters` has the given value."""
         rows = self.tables[table]
         # A report asks this hundreds of times, and comparing in pandas costs ten times as much on small tables.
         matches = np.ones(len(rows), bool)
@@ -165,12 +179,17 @@ class Content:
         return rows[matches]
 
     def means(self, **filters: str) -> pd.DataFrame:
-        """The rows of `summary.csv` that match `filters` and hold a mean of a method's main variant over all
-        classes."""
+        """The rows of `summary.csv` that match `filters` and hold a mean over all classes.
+
+        Only methods with their own options (the variant "main") count, and not their runs with other options.
+        """
         return self.rows("summary", variant="main", **{"class": "all"}, **filters).dropna(subset="mean")
 
     def is_flagged(self, dataset: str, model: str, method: str, variant: str, metric: str) -> bool:
-        """Whether a flag applies to this mean. In `flags.csv`, an empty method, variant or metric stands for all."""
+        """Whether `flags.csv` gives a reason not to trust this result, such as a method that has not converged.
+
+        In that file, an empty method, variant (set of options) or metric stands for all.
+        """
         flags = self.rows("flags", dataset=dataset, model=model)
         subject = (method, variant, metric)
         return any(
@@ -179,8 +198,7 @@ class Content:
         )
 
     def model_flag(self, dataset: str, model: str) -> str:
-        """The flag that applies to all results of a model on a data set, such as "collapsed", or "" if there is
-        none."""
+        """The reason not to trust any result of a model on a data set, such as "collapsed", or "" if there is none."""
         flags = self.rows("flags", dataset=dataset, model=model)
         return next(iter(flags[flags["method"].isna() & flags["metric"].isna()]["flag"]), "")
 
@@ -202,7 +220,7 @@ class Content:
         return rows.assign(**{name: rows[name].map(show, "ignore") for name, show in namers.items() if name in rows})
 
     def first_explanations(self, dataset: str, methods: list[str]) -> list[tuple[str, str, Explanation]]:
-        """These methods' explanations of the data set's first example, each after its model and its method."""
+        """These methods' explanations of the data set's first shown example, as tuples (model, method, explanation)."""
         samples = [sample for sample in self.samples if sample.dataset == dataset]
         return [
             (sample.model, method, explanation)

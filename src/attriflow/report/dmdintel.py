@@ -1,4 +1,4 @@
-"""The report's counterparts of DMDIntel's figures and tables."""
+"""The figures and tables of the DMDIntel paper, drawn again from a study's results."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ _PUBLISHED_NOTE = (
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
-    """The panels that DMDIntel and PCA add to a data set's section. `methods` are their names in the results."""
+    """Yield the report panels for DMDIntel and PCA: their layers and modes, and the paper's numbers beside ours.
+
+    `methods` are the names that the study gives to these methods. A panel with nothing to show is left out.
+    """
     pictures = []
     for model in content.models(dataset):
         for method in methods:
@@ -48,7 +51,10 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
 
 
 def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
-    """For each model and method, a sentence that names the seeds under which the paper's rule gave no layer."""
+    """Yield a sentence for each model and method on which DMDIntel's rule for choosing a layer found none.
+
+    It names the seeds, and the layer that was taken under each instead.
+    """
     fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in content.finished.select("calibrate", dataset=dataset):
         options = job.provenance.spec["options"]
@@ -63,8 +69,10 @@ def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
 
 
 def _plot_cosines(model: str, calibrations: list[FinishedJob]) -> Axes:
-    """Plot each layer's cosine with the instruction bias, as the paper's figure 1 does. A dot marks each seed's
-    layer."""
+    """Plot each layer's mean cosine between the texts' states and the prompt's own (DMDIntel's "instruction bias").
+
+    This is the paper's figure 1. A dot marks the layer that was chosen under each seed.
+    """
     axes = new_axes(model, "layer", "mean cosine with the bias")
     for job in calibrations:
         calibration = job.read("calibration.json")
@@ -80,7 +88,7 @@ def _plot_cosines(model: str, calibrations: list[FinishedJob]) -> Axes:
 
 
 def _plot_eigenvalues(model: str, explanation: Explanation) -> Axes:
-    """Plot the eigenvalues of one explanation's modes around the unit circle, as the paper's figure 2 does."""
+    """Plot the eigenvalues of one explanation's dynamic mode decomposition, as figure 2 of DMDIntel's paper does."""
     details = explanation.details
     variant = "plain DMD" if details["delay"] == 1 else f"delay {details['delay']}"
     if details["fallback"]:
@@ -97,7 +105,7 @@ def _plot_eigenvalues(model: str, explanation: Explanation) -> Axes:
 
 
 def _published_rows(content: Content, dataset: str) -> pd.DataFrame:
-    """The paper's numbers for this data set, with ours beside them if the study has one of the paper's models."""
+    """The DMDIntel paper's numbers for this data set, with ours beside them if the study has one of its models."""
     rows = content.tables["published"]
     rows = rows[(rows["dataset"] == dataset) & (rows["quantity"] != linguistic.QUANTITY)].sort_values(
         ["class", "published_model", "quantity", "metric"], kind="stable"

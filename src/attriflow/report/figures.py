@@ -42,14 +42,14 @@ STYLE = {
 
 @dataclass
 class Picture:
-    """A saved figure as a page embeds it: its PNG as a data URI, and a text that stands in for it."""
+    """A saved figure as an HTML page embeds it: its PNG as a data URI, and its alt text."""
 
     uri: str
     alt: str
 
 
 def file_name(*parts: str) -> str:
-    """The name of a figure's or a table's file, without a suffix: its parts made safe, and joined by `--`."""
+    """A file name without a suffix: `parts` joined by `--`, with hyphens for spaces and other unsafe characters."""
     return "--".join(re.sub(r"[^\w.-]+", "-", part) for part in parts)
 
 
@@ -100,7 +100,7 @@ def _without_font_layout_tables() -> Iterator[None]:
 
 
 def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
-    """The axes of a new figure in the report's size. With `rows`, it has room for so many named rows.
+    """The axes of a new figure in the report's size. `rows` makes room for that many labelled rows, one above another.
 
     The margins are fixed, because a layout engine would double the drawing time.
     """
@@ -113,8 +113,10 @@ def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
 
 
 def plot_intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits: tuple[float, float]) -> Axes:
-    """Plot each method's mean and interval in a row, with the best on top. Controls are grey, and flagged means
-    hollow."""
+    """Plot each method's mean and interval in a row, with the best on top.
+
+    Controls, such as random scores, are grey. A mean that is flagged as untrustworthy is hollow.
+    """
     rows = rows.dropna(subset="mean").sort_values("mean", ascending=direction == "higher", kind="stable")
     axes = new_axes(title, f"{label} ({direction} is better)", rows=len(rows))
     colours = [GREY if method in CONTROLS else BLUE for method in rows["method"]]
@@ -132,7 +134,7 @@ def plot_intervals(title: str, rows: pd.DataFrame, label: str, direction: str, l
 
 
 def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
-    """Plot each method's mean against its time for an example, with the controls as dotted lines.
+    """Plot each method's mean against its running time per example. Controls, such as random scores, are dotted lines.
 
     The names stand in a column at the right, in the order of their points, so that none covers another.
     """
@@ -165,7 +167,7 @@ def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
 
 
 def shortened(name: str, max_length: int = 36) -> str:
-    """A name cut to `max_length` characters. The middle goes, since the members of a sweep differ at their ends."""
+    """A name cut to `max_length` characters by an ellipsis in its middle, since similar names differ at their ends."""
     return (
         name
         if len(name) <= max_length
@@ -188,7 +190,7 @@ def plot_curves(title: str, rows: pd.DataFrame, metric: Metric) -> Axes:
 
 
 def plot_losses(title: str, by_seed: dict[int | None, list[float]]) -> Axes:
-    """Plot the training loss against the update, with a line for each seed."""
+    """Plot the training loss against the optimiser's step, with a line for each seed."""
     axes = new_axes(title, "update", "training loss")
     for seed, losses in by_seed.items():
         axes.plot(losses, label=f"seed {seed}", linewidth=1)

@@ -1,4 +1,7 @@
-"""The main table: all methods on all data sets and models by the main metric, with each method's mean rank."""
+"""The report's main table: every method's mean on every data set and model, and its mean rank over them.
+
+Each data set is shown by one metric, its main metric, which `evaluation.lead` can choose.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,12 +21,12 @@ from attriflow.views.latex import breakable, escaped, with_needs
 
 _TITLE_CHARACTERS_PER_COLUMN = 14
 _UNSTEADY = "u"
-"""The letter that marks a verdict which does not hold under every alternative."""
+"""The letter that marks a win or a loss which does not survive every change of one evaluation setting."""
 
 
 @dataclass
 class MainTable:
-    """The content of the main table, for both its HTML and its LaTeX."""
+    """The table of every method's mean on every data set and model, from which both HTML and LaTeX are made."""
 
     groups: dict[str, list[Column]]
     """The columns, one for each model, under a title that names their data set and its metric."""
@@ -40,9 +43,10 @@ class MainTable:
 
 
 def section(content: Content, tables: Path) -> MainTable | None:
-    """Write the main table's LaTeX into the folder `tables`, and return the table if the page should show it.
+    """Write the table of all methods, data sets and models as `main.tex` in the folder `tables`, and return it.
 
-    The page leaves it out where it would only repeat the overview of the study's one model.
+    If no method has a mean, it writes nothing and returns None. It writes the file but returns None where the HTML page
+    would only repeat another table: with one model on one data set, and no method named as `ours`.
     """
     rows = content.tables["main_table"].dropna(subset="mean")
     if rows.empty:
@@ -116,9 +120,9 @@ def _caption_note(content: Content, rows: pd.DataFrame) -> str:
 
 
 def _metric_definition(content: Content, dataset: str, metric: str) -> str:
-    """A sentence that defines a metric, or "" if it has no description.
+    """A sentence that defines a metric, for the table's caption, or "" if the metric has no description.
 
-    A paper shows the table without the report, and a metric may give its control a meaning of its own.
+    A paper shows the table without the report, and the description may say what the row of random scores means.
     """
     description = content.metrics[dataset][metric].description.rstrip(".")
     return f"{content.metric_shown(dataset, metric)}: {description}. " if description else ""

@@ -1,6 +1,6 @@
-"""A model's overview: the table of all methods by the headline metrics, which opens the report and goes into a paper.
+"""A model's overview: a table of all methods by the principal metrics, which opens the report and goes into a paper.
 
-The main table is built from the same cells and columns.
+`main_table.py` builds its table from the same `Cell` and `Column`.
 """
 
 from dataclasses import dataclass
@@ -19,20 +19,21 @@ from attriflow.report.symbols import Symbol, legend, symbol_of
 
 @dataclass
 class Cell:
-    """One method's mean by one metric, with its 95% interval and its verdict."""
+    """One entry of a results table: a method's mean by one metric, with its 95% interval and its test's outcome."""
 
     mean: float
     low: float
     high: float
     verdict: str
-    """The verdict against the controls: `beats`, `worse`, `unclear` or `no verdict`. It is empty for a control."""
+    """The outcome of the test against the controls, such as random scores: `beats`, `worse`, `unclear` or `no verdict`.
+    It is empty for a control. `main_table.py` may put the outcome against the user's own method in its place."""
     examples: int
     as_random: int
     """How many of the method's values were undefined, and were replaced by the random control's."""
     mark: Mark | None
-    """Whether the verdict holds under the alternatives, or None if none applies."""
+    """Whether the verdict survives changing one evaluation setting at a time, or None if that was not tested."""
     holds_for: str
-    """The models that the verdict is about, as in the summary's column `holds_for`."""
+    """How widely the verdict holds: for "this model", "these trained models only" or "any training seed"."""
     is_best: bool = False
 
     @property
@@ -49,19 +50,21 @@ class Column:
     cells: dict[str, Cell]
     """Each method's cell, by the method's name in the results."""
     best_mark: Mark | None
-    """Whether the method with the best mean stays the best under the alternatives, or None if none applies."""
+    """Whether the method with the best mean stays the best when one evaluation setting changes, or None if that was not
+    tested."""
 
     @property
     def examples(self) -> str:
-        """The number of examples behind the column's means, or their range if the methods differ in it."""
+        """The number of examples behind the column's means, as text. It is a range if the methods differ in it."""
         counts = [cell.examples for cell in self.cells.values()]
         least, most = min(counts), max(counts)
         return str(most) if least == most else f"{least}\u2013{most}"
 
     def shown(self, value: float) -> str:
-        """A number as text, with the same digits throughout the column.
+        """A number as text, with the same number of decimals throughout the column.
 
-        Means near 1 get two decimals. Smaller means and narrow intervals get more, and larger means fewer.
+        Means near 1 get two decimals. Smaller means and narrow intervals get more, and larger means fewer. Very large
+        and very small means get an exponent.
         """
         largest = max(abs(cell.mean) for cell in self.cells.values())
         if largest >= 1e4 or 1e3 * ROUNDING > largest > ROUNDING:
@@ -88,26 +91,27 @@ def symbols_in(columns: list[Column]) -> list[Symbol]:
 
 @dataclass
 class Overview:
-    """The table of one model on one data set, with a row for each method and a column for each headline metric."""
+    """The table of one model on one data set, with a row for each method and a column for each principal metric."""
 
     dataset: str
     model: str
     methods: dict[str, str]
-    """Each method's display name, in the order of the rows: the best by the first metric first, and the controls
-    last."""
+    """Each method's display name, by its name in the results and in the order of the rows. That runs from best to worst
+    in the first column, with the controls, such as random scores, last."""
     columns: list[Column]
     seeds: int
     letters: dict[str, str]
-    """The letter that stands for each alternative in the cells, by the alternative's name."""
+    """The letter by which the table refers to each changed evaluation setting, by its name, such as
+    `rank_by: magnitude`."""
 
     @property
     def has_marks(self) -> bool:
-        """Whether any column was judged again under the alternatives."""
+        """Whether any column says if its best method stays the best when an evaluation setting changes."""
         return any(column.best_mark for column in self.columns)
 
 
 def build_overview(content: Content, dataset: str, model: str) -> Overview | None:
-    """The overview of one model on one data set, or None if no headline metric has a value."""
+    """One model's table of all methods by the metrics that get a figure, or None if none of those has a value."""
     means = content.means(dataset=dataset, model=model)
     metrics = [name for name in content.headline_metrics(dataset) if name in set(means["metric"])]
     if not metrics:
@@ -122,7 +126,7 @@ def build_overview(content: Content, dataset: str, model: str) -> Overview | Non
 
 
 def build_column(content: Content, means: pd.DataFrame) -> Column:
-    """A table's column, from the summary's rows for one data set, model and metric."""
+    """A results table's column, from the rows of `summary.csv` for one data set, model and metric."""
     dataset, model, metric = means[["dataset", "model", "metric"]].iloc[0]
     direction = content.metrics[dataset][metric].direction
     verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]

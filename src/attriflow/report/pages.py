@@ -70,7 +70,7 @@ def write_report(content: Content, folder: Path) -> None:
 
 
 def _dataset_section(content: Content, dataset: str, figures: Figures, tables: Path) -> View:
-    """The view of all that the pages show about one data set. Its figures and LaTeX tables are written on the way."""
+    """The HTML templates' values for one data set. Its figures and LaTeX tables are written on the way."""
     models = content.models(dataset)
     summary = content.summary(dataset)
     grids = {
@@ -112,7 +112,10 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
 
 
 def _method_panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:
-    """The panels that methods add to a data set's section, from the module that a method declares as its `report`."""
+    """Yield the figures and tables that particular methods, such as DMDIntel, add to a data set's section.
+
+    They come from `panels` in the module that a built-in method names as its `report`.
+    """
     modules = {method.name: method.report for method in METHODS.built_in}
     methods_by_module: dict[str, list[str]] = {}
     for choice in content.study.methods:
@@ -123,7 +126,10 @@ def _method_panels(content: Content, dataset: str, figures: Figures) -> Iterator
 
 
 def _curve_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Picture]:
-    """A plot for each model and curve. A curve's points are metrics whose names differ only in `_at_<k>`."""
+    """A plot for each model and curve.
+
+    A curve's points are metrics, such as `insertion_at_10`, whose names differ only in the k of `_at_<k>`.
+    """
     declared = content.metrics[dataset]
     curves = {
         name: name.replace(f"_at_{declared[name].k_in(name)}", "", 1)
@@ -144,7 +150,7 @@ def _loss_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Pi
 
 
 def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
-    """The table of one metric's means, with a row for each class, method and variant, and a column for each model."""
+    """One metric's means: a column for each model, and a row for each class, method and set of options (variant)."""
     declared = content.metrics[dataset][metric]
     models = content.models(dataset)
     rows = content.rows("summary", dataset=dataset, metric=metric)
@@ -170,6 +176,9 @@ def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
 
 
 def _row_order(key: tuple[str, str, str]) -> tuple[bool, str, bool, str, bool]:
-    """Sorts the rows over all classes first. Within a class the controls go last, and a method's main variant first."""
+    """The sort key of a row (class, method, variant). The class "all" comes first.
+
+    Within a class the controls, such as random scores, go last. A method's own options (the variant "main") go first.
+    """
     class_name, method, variant = key
     return class_name != "all", class_name, method in CONTROLS, method, variant != "main"

@@ -1,4 +1,4 @@
-"""A data set's LaTeX files for a paper: each model's overview and coloured examples, and a table for each metric."""
+"""A data set's LaTeX files for a paper: a table for each model and for each metric, and texts coloured by score."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -73,7 +73,7 @@ def _as_random_sentence(overview: Overview) -> str:
 
 
 def _alternatives_sentence(overview: Overview) -> str:
-    """The caption's sentences that explain the alternatives' letters, or "" if the table has none."""
+    """The caption's key to the letters that show which changed evaluation settings alter a result, or ""."""
     if not overview.has_marks:
         return ""
     names = "; ".join(f"({letter})~{breakable(name)}" for name, letter in overview.letters.items())
@@ -101,7 +101,7 @@ def _overview_rows(overview: Overview, columns: list[Column]) -> Iterator[list[s
 
 
 def _examples_latex(content: Content, samples: list[Sample]) -> str | None:
-    """The LaTeX of one model's examples, with each method's words coloured by score. It is None for pictures."""
+    """The LaTeX of one model's examples, with each method's words coloured by score, or None for pictures."""
     flag = _flag_sentence(content, samples[0].dataset, samples[0].model)
     paragraphs = [paragraph(breakable(flag.strip()))] if flag else []
     for sample in samples:

@@ -1,4 +1,4 @@
-"""What the papers published, beside what the study found: their claims, and the linguistic benchmark's table."""
+"""The report's comparison with the papers: their claims, and Ferrando et al.'s numbers on BLiMP and IOI."""
 
 import re
 
@@ -21,8 +21,7 @@ _LINGUISTIC_NOTE = (
 
 
 def linguistic_panel(content: Content, dataset: str) -> Panel | None:
-    """The table of the linguistic benchmark's published figures beside ours, or None if the data set has no such
-    figures."""
+    """The table of Ferrando et al.'s numbers on BLiMP or IOI beside ours, or None if the study has no such rows."""
     rows = content.rows("published", dataset=dataset, quantity=QUANTITY)
     if rows.empty:
         return None
@@ -53,7 +52,10 @@ def relevant_claims(content: Content) -> pd.DataFrame:
 
 
 def claim_view(content: Content, rows: pd.DataFrame) -> View:
-    """The view of one claim, from its rows of `claims.csv`: its wording, a table of its tests, and a tally of them."""
+    """The HTML template's values for one paper's claim: its wording, a table of its tests, and a tally of verdicts.
+
+    `rows` are the claim's rows of `claims.csv`.
+    """
     view: View = rows.iloc[0].to_dict()
     return view | {"grid": _claim_grid(content, rows), "tags": _verdict_tally(rows)}
 
@@ -78,7 +80,10 @@ def _claim_grid(content: Content, rows: pd.DataFrame) -> Grid:
 
 
 def _verdict_tally(rows: pd.DataFrame) -> list[tuple[int, str, str]]:
-    """Each distinct verdict on a claim, with its qualifications: how often it occurs, its text and its CSS class."""
+    """Count the verdicts on a claim, as (count, text, CSS class).
+
+    The text includes any qualification, as in "supported, outside the paper's conditions".
+    """
     is_outside = rows["caveat"].fillna("").str.startswith("Outside")
     verdicts = rows["verdict"].where(~is_outside, rows["verdict"] + ", outside the paper's conditions")
     verdicts += rows["holds_for"].map({THESE_MODELS_ONLY: f", for {THESE_MODELS_ONLY}"}).fillna("")

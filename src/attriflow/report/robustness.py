@@ -1,6 +1,7 @@
-"""Whether the findings hold under the alternatives: as letters beside a number, in sentences, and in a figure.
+"""Showing whether the findings survive the alternatives, each of which is the evaluation with one setting changed.
 
-A finding *holds* under an alternative, or *weakens* to unclear, or *depends* on the alternative, which reverses it.
+A finding *holds* under an alternative, or *weakens* to unclear, or *depends* on the alternative, which reverses it or
+settles an unclear one. The report shows that as letters beside a number, in sentences, and in a figure.
 """
 
 import math
@@ -27,29 +28,37 @@ from attriflow.report.figures import GREY, Figures, shortened
 _FINDINGS = {"beats": "Beating the controls", "worse": "Losing to a control", "unclear": "The open verdict"}
 """The words that name each verdict as the subject of a sentence."""
 _INSTEAD = {"beats": "beats the controls", "worse": "loses to a control"}
-"""The words for the verdict that takes a finding's place under an alternative."""
+"""The words for a method's new verdict, where a changed evaluation setting gives another one."""
 
 
 @dataclass(frozen=True)
 class Mark:
-    """Whether one finding holds under the alternatives, in a form that is short enough for a table's cell."""
+    """Whether one finding survives changes to the evaluation settings, in a form short enough for a table's cell."""
 
     robustness: str
-    """`holds`, `weakens` or `depends`."""
+    """`holds` if no changed setting alters the finding, `weakens` if one makes it unclear, and `depends` if one
+    reverses or settles it."""
     letters: str
-    """A small letter for each alternative that weakens the finding, and a capital for each that it depends on."""
+    """A small letter for each changed setting that weakens the finding, and a capital for each that it depends on, as
+    in "a,C". `alternative_letters` assigns them."""
     phrase: str
     """What the letters say, in words, for a tooltip."""
 
 
 def alternative_letters(content: Content, dataset: str) -> dict[str, str]:
-    """The letter that stands for each of the data set's alternatives, by its name. After z come aa, bb and so on."""
+    """A letter for each changed evaluation setting on the data set, as in {"rank_by: magnitude": "a"}.
+
+    After z come aa, bb and so on.
+    """
     names = sorted(set(content.rows("alternatives", dataset=dataset)["alternative"]) - {MAIN})
     return {name: ascii_lowercase[index % 26] * (index // 26 + 1) for index, name in enumerate(names)}
 
 
 def marks_by_method(content: Content, dataset: str, model: str, metric: str, about: str) -> dict[str, Mark]:
-    """Each method's mark. `about` is "verdict" for its verdict against the controls, or "winner" for its best mean."""
+    """For each method, whether a finding about it survives changes to the evaluation settings.
+
+    `about` chooses the finding: "verdict" for the test against the controls, or "winner" for having the best mean.
+    """
     letters = alternative_letters(content, dataset)
     by_method = {}
     rows = content.rows("robustness", dataset=dataset, model=model, metric=metric, about=about)
@@ -63,7 +72,10 @@ def marks_by_method(content: Content, dataset: str, model: str, metric: str, abo
 
 
 def robustness_phrase(row: pd.Series) -> str:
-    """How the finding in a row of `robustness.csv` or `claims.csv` stands, as in "holds under all 8 alternatives"."""
+    """A phrase on whether a finding survives changed evaluation settings, as in "holds under all 8 alternatives".
+
+    `row` is from `robustness.csv` or `claims.csv`.
+    """
     if row["robustness"] == HOLDS:
         count = int(row["n_alternatives"])
         return "holds under " + (f"all {count} alternatives" if count > 1 else "the one alternative")
@@ -75,7 +87,7 @@ def robustness_phrase(row: pd.Series) -> str:
 
 
 def model_lines(content: Content, dataset: str, model: str, metric: str, for_page: bool = False) -> list[str]:
-    """Sentences on whether one model's winner and verdicts hold under the alternatives.
+    """Sentences on whether one model's best method and verdicts stay the same when an evaluation setting changes.
 
     Methods that fare alike share a sentence. With `for_page`, methods go by their display names.
     """
@@ -111,8 +123,10 @@ def model_lines(content: Content, dataset: str, model: str, metric: str, for_pag
 
 
 def _with_display_names(content: Content, rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows of `robustness.csv` with display names in `method`, and in `instead`, which names a winner's
-    replacements."""
+    """Rows of `robustness.csv` with the methods' display names in the columns `method` and `instead`.
+
+    In a row about the best method, `instead` names those that are best under other evaluation settings.
+    """
     instead = [
         SEPARATOR.join(", ".join(map(content.shown, names.split(", "))) for names in choices_in(cell))
         for cell in rows["instead"]
@@ -121,9 +135,9 @@ def _with_display_names(content: Content, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def wins_sentence(content: Content, dataset: str, metric: str) -> str:
-    """A sentence that counts the wins over the controls, on all models, that hold, weaken or depend on a choice.
+    """A sentence on how many wins over the controls hold, weaken or reverse when an evaluation setting changes.
 
-    It starts with a space, and is empty if no win was judged under an alternative.
+    It counts over all models. It starts with a space, and is "" if no win was tested under other settings.
     """
     wins = content.rows("robustness", dataset=dataset, metric=metric, about="verdict", finding="beats")["robustness"]
     verbs = {
@@ -139,7 +153,10 @@ def wins_sentence(content: Content, dataset: str, metric: str) -> str:
 
 
 def claim_lines(content: Content) -> Iterator[str]:
-    """A line for each claim that was judged under the alternatives: its verdicts, and the choices that change any."""
+    """Yield a line for each paper's claim that was also tested under changed evaluation settings.
+
+    The line counts the claim's verdicts, and names the settings that change any.
+    """
     for claim, rows in content.tables["claims"].dropna(subset="robustness").groupby("claim", sort=False):
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in rows["verdict"].value_counts().items())
         clauses = []
@@ -150,8 +167,11 @@ def claim_lines(content: Content) -> Iterator[str]:
 
 
 def finding_tags(content: Content) -> dict[str, str]:
-    """The study's tags in MLflow: each claim, and each headline metric's winners and verdicts, with whether they
-    hold."""
+    """The study's tags in MLflow: for each finding, a text such as "beats; holds under all 8 alternatives".
+
+    The findings are the papers' claims, and the best methods and the verdicts by each metric that gets a figure. Only
+    those that were tested under changed evaluation settings get a tag.
+    """
     headlines = {dataset: content.headline_metrics(dataset) for dataset in content.datasets()}
     tags = {}
     for _, row in content.tables["robustness"].query("about != 'pair'").iterrows():
@@ -167,9 +187,10 @@ def finding_tags(content: Content) -> dict[str, str]:
 
 
 def skipped_lines(content: Content, dataset: str) -> list[str]:
-    """Lines that name the alternatives that were skipped on a data set. Those with the same reason share a line.
+    """Lines that name the changed evaluation settings (alternatives) that were skipped on a data set, and why.
 
-    They come from the rows of `skipped.csv` for all methods, which for a data set with results are about nothing else.
+    Those with the same reason share a line. They come from the rows of `skipped.csv` whose method is "all". On a data
+    set with results, such rows are always about alternatives.
     """
     lines = []
     by_reason = defaultdict(list)
@@ -185,7 +206,11 @@ def skipped_lines(content: Content, dataset: str) -> list[str]:
 
 
 def section(content: Content, dataset: str, figures: Figures) -> View:
-    """The view of the methods' ranks under each alternative, by the first headline metric that has alternatives."""
+    """The HTML template's values for a figure of the methods' ranks under each changed evaluation setting.
+
+    The ranks are by the first of `content.headline_metrics` that was computed under any change. If none was, `metric`
+    is None and there is no figure.
+    """
     ranks = content.rows("alternatives", dataset=dataset)
     letters = alternative_letters(content, dataset)
     metric = next((name for name in content.headline_metrics(dataset) if name in set(ranks["metric"])), None)
@@ -203,7 +228,7 @@ def section(content: Content, dataset: str, figures: Figures) -> View:
 
 
 def _plot_ranks(content: Content, by_model: dict[str, pd.DataFrame], letters: dict[str, str]) -> Axes:
-    """Plot the methods' ranks under each alternative, in a panel for each model, with three panels in a row."""
+    """Plot the methods' ranks under each changed evaluation setting, in a panel for each model and three to a row."""
     across, down = min(len(by_model), 3), math.ceil(len(by_model) / 3)
     n_methods = max(rows["method"].nunique() for rows in by_model.values())
     n_choices = max(rows["alternative"].nunique() for rows in by_model.values())

@@ -37,9 +37,10 @@ _SEEDS_NOTE = (
 
 
 def section(content: Content, dataset: str, figures: Figures, tables: Path) -> View | None:
-    """The view of each model's seed study by the main metric, or None if there are neither seeds nor repeats.
+    """The HTML template's values on how each model's results vary with the training seed and the methods' own sampling.
 
-    Each model's table is also written as LaTeX into the folder `tables`.
+    Each model's table is also written as LaTeX into the folder `tables`. Returns None if there is nothing to compare,
+    as with one seed and one run of each method.
     """
     metric = content.main_metric(dataset) or ""
     models = []
@@ -74,7 +75,8 @@ def _note(seeds: int) -> str:
 def _rows_by_method(content: Content, dataset: str, model: str, metric: str) -> pd.DataFrame:
     """One model's rows of `stability.csv`, `seed_variance.csv` and `rank_stability.csv`, joined by method.
 
-    The columns of a similarity between explanations have names like `seeds top_overlap ci_low`.
+    The columns from `stability.csv` are named by what is compared, the measure and the statistic, as in
+    `seeds top_overlap ci_low`.
     """
     filters = {"dataset": dataset, "model": model}
     similarities = content.rows("stability", **filters).set_index(["method", "between", "measure"])
@@ -146,7 +148,10 @@ def _percent_range(shares: pd.Series) -> str:
 
 
 def _plot_seed_study(title: str, rows: pd.DataFrame) -> Axes:
-    """Plot one model's seed study in two or three panels, which share their rows, one for each method."""
+    """Plot how one model's results vary with the seed, in two or three panels with a row for each method.
+
+    The panels show the sources of variance, how alike the explanations are, and how often each method is the best.
+    """
     panels = [_draw_shares, _draw_similarities]
     if rows["first_in_resamples"].notna().any():
         panels.append(_draw_first_places)
@@ -178,7 +183,7 @@ def _draw_shares(axes: Axes, rows: pd.DataFrame) -> None:
 
 
 def _draw_similarities(axes: Axes, rows: pd.DataFrame) -> None:
-    """Draw how alike two explanations of one example are, between seeds and between repeats."""
+    """Draw how alike two explanations of one example are, between training seeds and between runs on one model."""
     for between, shift, colour in (("seeds", -0.13, ORANGE), ("repeats", 0.13, BLUE)):
         if f"{between} rank_correlation mean" in rows:
             mean, low, high = (rows[f"{between} rank_correlation {part}"] for part in ("mean", "ci_low", "ci_high"))

@@ -1,4 +1,8 @@
-"""The findings in words, for the pages and the terminal: who beats the controls, what is flagged, and what is open."""
+"""The findings in words, for the HTML pages and the terminal.
+
+They say which methods beat the controls (such as random scores), which results cannot be trusted, and which need a
+larger study.
+"""
 
 from collections.abc import Iterator
 
@@ -16,7 +20,7 @@ NOTHING_JUDGED = (
     "No metric that gives verdicts has a value. Agreement needs a reference and correctly classified texts. "
     "Checks, and properties such as sparseness, give no verdict; their values are in details.html."
 )
-"""What the report says in place of a finding, for a data set on which no method could get a verdict."""
+"""What the report says for a data set on which no metric that could rank the methods has a value."""
 
 
 def answer_sentence(content: Content, dataset: str, metric: str) -> str:
@@ -49,7 +53,10 @@ def answer_sentence(content: Content, dataset: str, metric: str) -> str:
 
 
 def flag_lines(content: Content, dataset: str, model: str) -> list[str]:
-    """A line for each of a model's flags that bears on a headline metric or a check. `flags.csv` has all the flags."""
+    """A line for each reason not to trust a model's results, such as a method that has not converged.
+
+    Only reasons that bear on a metric with a figure, or on a pass-or-fail metric, are listed. `flags.csv` has them all.
+    """
     rows = content.rows("flags", dataset=dataset, model=model)
     metrics = [*content.metrics_in_roles(dataset, "check"), *content.headline_metrics(dataset)]
     rows = rows[(rows["metric"].isna() | rows["metric"].isin(metrics)) & rows["variant"].fillna("main").eq("main")]
@@ -67,7 +74,10 @@ def flag_lines(content: Content, dataset: str, model: str) -> list[str]:
 
 
 def size_to_settle(row: pd.Series) -> str:
-    """How large a study would settle an open row of `verdicts.csv` or `claims.csv`, as in "about 400 examples"."""
+    """How large a study would make an unclear result significant, as in "about 400 examples and 5 seeds".
+
+    `row` is from `verdicts.csv` or `claims.csv`. If no size was found, the text is "not with 100 times the examples".
+    """
     if pd.isna(row["examples_needed"]):
         return f"not with {MOST_GROWTH} times the examples"
     examples, clusters, seeds = (int(row[name]) for name in ("examples_needed", "clusters_needed", "seeds_needed"))
@@ -80,7 +90,7 @@ def size_to_settle(row: pd.Series) -> str:
 
 
 def closing_text(content: Content) -> str:
-    """The summary that the terminal shows at the end of a run: each model's ranking, the claims and the warnings."""
+    """The summary that the terminal shows after a study: the methods' ranking on each model, claims and warnings."""
     lines = []
     if content.is_rehearsal:
         lines.append("A rehearsal: these numbers show that the study runs, and nothing else.")
@@ -100,7 +110,7 @@ def closing_text(content: Content) -> str:
 
 
 def _dataset_lines(content: Content, dataset: str) -> Iterator[str]:
-    """The terminal's lines on one data set: each model's ranking by the main metric, with its flags and remarks."""
+    """The terminal's lines on one data set: for each model, the methods' ranking by the main metric, and remarks."""
     metric = content.main_metric(dataset)
     if metric:
         illustration = ", an illustration" if content.study.datasets[dataset].illustration else ""
@@ -127,7 +137,10 @@ def _legend_lines(content: Content) -> list[str]:
 
 
 def _ranking_line(content: Content, dataset: str, model: str, metric: str) -> str:
-    """One model's methods from best to worst, each with its mean and its symbol. Those without a value come last."""
+    """One model's methods from best to worst, each with its mean and the symbol of its verdict, as in "omenn 0.412*".
+
+    Those without a value come last.
+    """
     filters = {"dataset": dataset, "model": model}
     sign = SIGNS[content.metrics[dataset][metric].direction]
     means = content.means(**filters, metric=metric)
@@ -154,7 +167,7 @@ def _as_random_lines(content: Content, dataset: str, model: str, metric: str) ->
 
 
 def _open_verdict_lines(content: Content, dataset: str, model: str, metric: str) -> list[str]:
-    """A line for each unclear verdict that a larger study could settle, with the size that it would take."""
+    """A line for each unclear result that a larger study could make significant, with the size that it would take."""
     rows = content.rows("verdicts", dataset=dataset, model=model, metric=metric, verdict="unclear")
     within_reach = rows.dropna(subset="examples_needed").sort_values("examples_needed")
     sides = {True: "ahead of the controls", False: "behind a control"}

@@ -19,7 +19,8 @@ _IN_WORDS = {
     "outside length_buckets": "outside the ranges of lengths",
     "outside scored_classes": "of other classes",
 }
-"""Plain words for those reasons for leaving out a row that name a config key, which a paper's reader does not know."""
+"""Plain wordings of the reasons why a data set's rows were left out. The stored reasons name config keys, which a
+paper's reader does not know."""
 _LIBRARIES = ("torch", "transformers", "peft", "captum")
 _IMAGE_LIBRARIES = ("timm", "quantus")
 
@@ -77,7 +78,10 @@ def _selection_sentences(dataset: Dataset) -> Iterator[str]:
 
 
 def left_out_sentence(content: Content, dataset: str) -> str:
-    """A sentence on how many of the source's rows could not become test examples, and why. It is "" if all could."""
+    """A sentence on how many of the data set's original rows could not become test examples, and why.
+
+    It is "" if all could.
+    """
     splits = content.finished.select("prepare", dataset=dataset, split="test")
     counts = (item for job in splits for item in job.read("split.json")["left_out"].items())
     reasons = [f"{count:,} {_IN_WORDS.get(reason, reason)}" for reason, count in counts if count]
@@ -104,7 +108,7 @@ def _model_sentences(content: Content) -> Iterator[str]:
 
 
 def _training_phrase(content: Content, model: str) -> str:
-    """How a model was fine-tuned, in words that follow "The model is"."""
+    """How a model was trained, as a phrase that follows "The model is", such as "not fine-tuned"."""
     records = [job.provenance for job in content.finished.select("finetune", model=model)]
     if not records:
         return "not fine-tuned"

@@ -1,4 +1,4 @@
-"""The figure that SLALOM's paper draws for a text: each word's value against its importance."""
+"""The figure that SLALOM's paper draws for a text: each word's two fitted numbers, value against importance."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,10 @@ _WORDS_NAMED = 12
 
 
 def panels(content: Content, dataset: str, methods: list[str], figures: Figures) -> Iterator[Panel]:
-    """The panel that SLALOM adds to a data set's section. `methods` are the names of its methods in the results."""
+    """Yield the report panel with SLALOM's plots for the data set's first text, if SLALOM has explained that.
+
+    `methods` are the names that the study gives to its SLALOM methods.
+    """
     pictures = [
         figures.save(
             _plot_words(f"{content.shown(model)}: {content.shown(method)}", explanation), dataset, model, method
@@ -28,7 +31,10 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
 
 
 def _plot_words(title: str, explanation: Explanation) -> Axes:
-    """Plot each word's value against its importance, and name the words with the largest scores."""
+    """Plot SLALOM's value of each word (what it says alone) against its importance (its weight in the softmax).
+
+    The words with the largest absolute scores are named.
+    """
     axes = new_axes(title, f"value, toward {explanation.target_label[:20]}", "importance")
     values, importances = (np.array(explanation.details[key]) for key in ("values", "importances"))
     axes.scatter(values, importances, c=BLUE, s=14)

@@ -1,4 +1,4 @@
-"""The symbol of each verdict, on a page, in LaTeX and in the terminal."""
+"""The symbols, such as a star, that mark the outcome of a method's test in HTML, in LaTeX and in the terminal."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 
 BEHIND_OURS, AHEAD_OF_OURS = "behind ours", "ahead of ours"
-"""The verdicts on a rival of the method `ours`. In the main table, they replace its verdict against the controls."""
+"""The verdicts that a method is worse, or better, than the one that the config names as `ours`. In the report's main
+table, they replace the method's verdict against the controls."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,11 @@ _WITH_FEW_SEEDS = {
 
 
 def symbol_of(verdict: str, holds_for: str) -> Symbol | None:
-    """A verdict's symbol, or None if it has none, like `unclear`. With too few seeds, a win gets a weaker symbol."""
+    """A verdict's symbol, or None if it has none, like `unclear`.
+
+    If `holds_for` says that there were too few training seeds to generalise, a win over the controls and a verdict
+    against the user's own method get weaker symbols.
+    """
     if holds_for == THESE_MODELS_ONLY and verdict in _WITH_FEW_SEEDS:
         return _WITH_FEW_SEEDS[verdict]
     return _SYMBOLS.get(verdict)

@@ -1,7 +1,7 @@
 """Building LaTeX tables that fit an ACL paper.
 
-A table takes one column of the paper if it fits, and else both. Metrics that do not fit even there go on below. Widths
-are estimated, so a table that is still too wide is scaled down.
+A table takes one column of the paper if it fits, and else both. Columns that do not fit even then continue in a second
+tabular below. Widths are estimated, so a table that is still too wide is scaled down.
 """
 
 import re
@@ -14,9 +14,9 @@ from attriflow.report.overview import Cell, Column
 from attriflow.views.latex import escaped, with_needs
 
 _COLUMN_POINTS, _PAGE_POINTS = 219, 455
-"""The widths of one column and of the whole text in an ACL paper."""
+"""The widths, in points, of one column and of the whole text in an ACL paper."""
 _MOST_SHRINK = 1.1
-"""A table that is too wide by at most this factor is scaled down, and not laid out anew."""
+"""A table that is too wide by at most this factor is scaled down, rather than split or spread over both columns."""
 _POINTS_PER_CHARACTER = 4.3
 _POINTS_PER_MARK = 4
 _GAP_POINTS = 7
@@ -36,7 +36,7 @@ def table_label(*names: str) -> str:
 
 
 def cell_text(column: Column, cell: Cell | None) -> str:
-    """The LaTeX of one cell: its mean, its interval and its marks, or a dash if the method has no mean."""
+    """The LaTeX of one table cell: its mean, its interval and any superscripts, or a dash if `cell` is None."""
     if cell is None:
         return "--"
     mean = escaped(column.shown(cell.mean))
@@ -84,8 +84,10 @@ def _wrapped(text: str, characters: int) -> list[str]:
 
 
 def stacked(text: str, characters: int, side: str, ending: str = "") -> str:
-    """`text` as a LaTeX cell, wrapped after so many characters. `side` aligns its lines, and `ending` follows the
-    last."""
+    """`text` as a LaTeX cell, wrapped to lines of about `characters` characters.
+
+    `side` ("l", "c" or "r") aligns the lines, and the LaTeX `ending` follows the last one.
+    """
     lines = [escaped(line) for line in _wrapped(text, characters)]
     stack = r"\\".join(f"{{{line}}}" for line in lines) + ending
     return stack if len(lines) == 1 else rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stack}\end{{tabular}}"
