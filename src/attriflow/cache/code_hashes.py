@@ -1,4 +1,7 @@
-"""Hashes of the code that a job runs: its stage, method, metric and task, with all that those import."""
+"""Hashes of the source code that a job runs, by which an edit to that code makes the job run again.
+
+A hash covers the modules of the job's stage, method, metric and task, with the attriflow modules that they import.
+"""
 
 import re
 from contextlib import suppress
@@ -19,20 +22,21 @@ PACKAGE = Path(__file__).resolve().parents[1]
 _NOT_FOLLOWED = re.compile(
     r"\.(registry|config|errors|limits|running_job)$|^attriflow\.(study|views|declarations|cache\.(?!finished))"
 )
-"""The modules that a job's hash leaves out, since they compute no result. What registries and configs decide reaches a
-job through its settings, so a new method or a new config key makes no other job run again."""
+"""Matches the modules that a job's code hash leaves out even if they are imported, since they compute no result. What
+registries and configs decide reaches a job through its settings, so a new method or a new config key makes no other job
+run again."""
 _TRAINING = "attriflow.models.training"
 _SOURCE_SUFFIXES = (".py", ".html", ".css", ".js", ".yaml", ".csv")
 """The kinds of file that the package ships. An editor's swap and backup files have other suffixes, or are hidden."""
 
 
 class CodeHash(Settings):
-    """A hash of some of attriflow's code, with what it covers, so that it can be taken again."""
+    """A hash of some of attriflow's code, with the modules and folders that it covers, so that it can be recomputed."""
 
     modules: tuple[str, ...]
-    """Modules below `attriflow`, which count with all that they import."""
+    """Module names below `attriflow`, such as `stages.predict`. The attriflow modules that they import count too."""
     folders: tuple[str, ...]
-    """Folders of the package, in which every file counts."""
+    """Folders of the package, such as `methods`, whose source files are all hashed."""
     digest: str
 
     def still_holds(self) -> bool:
@@ -42,17 +46,21 @@ class CodeHash(Settings):
 
 @cache
 def hash_code(*modules: str, folders: tuple[str, ...] = ()) -> CodeHash:
-    """Hash these modules below `attriflow`, all that they import from it, and every file in these of its folders."""
+    """Hash `modules`, such as `stages.predict`, the attriflow modules that they import, and the files in `folders`.
+
+    Both are named relative to the `attriflow` package. Comments and docstrings do not count. Imports of training code,
+    and of modules that compute no result, are not followed.
+    """
     prefixes = tuple(f"{folder}/" for folder in folders)
     in_folders = {name: summary.digest for name, summary in _package_files().items() if name.startswith(prefixes)}
     return CodeHash(modules=modules, folders=folders, digest=sha256_json(code_files(*modules) | in_folders)[:16])
 
 
 def code_files(*modules: str, with_training: bool = False) -> dict[str, str]:
-    """The hash of each of these modules and of each module that they import, by its path in the package.
+    """Map the path of each of `modules`, and of the attriflow modules that they import, to the hash of its code.
 
-    Training code is left out unless `with_training` is set. A task's module imports it, but it reaches the later jobs
-    only through the trained weights.
+    A path is relative to the package, as in `stages/predict.py`. Training code is left out unless `with_training` is
+    set. A task's module imports the training code, but that code affects later jobs only through the trained weights.
     """
     digests: dict[str, str] = {}
     to_visit = [f"attriflow.{module}" for module in modules]
@@ -84,9 +92,9 @@ def read_package_again() -> None:
 
 @cache
 def _package_files() -> dict[str, SourceSummary]:
-    """A summary of each of the package's files, by its path in the package.
+    """The hash and the imports of each of the package's source files, by the file's path in the package.
 
-    Parsing all the files takes a second, so the summaries are stored in `__pycache__` under the files' SHA-256.
+    Parsing all the files takes a second, so these summaries are stored in `__pycache__` under the files' SHA-256.
     """
     store = PACKAGE / "__pycache__" / f"summaries-{sha256_file(Path(python_source.__file__))[:16]}.json"
     stored: dict[str, SourceSummary] = {}
@@ -115,12 +123,15 @@ def module_hash(file: Path) -> str:
 
 
 def plugin_files(entry: Entry) -> set[Path]:
-    """The files that define a plug-in method or metric, with the user's modules that those import."""
+    """The files that define a plug-in method or metric, with the user's modules that they import.
+
+    For a built-in method or metric, the set is empty.
+    """
     files = {Path(name) for name in (entry.registered_by, entry.plugin_file) if name and Path(name).is_file()}
     return files | {module for file in files for module in imported_user_modules(file)}
 
 
 def plugin_hash(entry: Entry) -> str:
-    """The hash of a plug-in's files. A built-in method or metric has the empty string."""
+    """The hash of the code of a plug-in method or metric. For a built-in one, the empty string."""
     files = plugin_files(entry)
     return sha256_json(sorted(map(module_hash, files)))[:16] if files else ""

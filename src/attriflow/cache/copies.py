@@ -1,4 +1,7 @@
-"""Sentences that tell the reader which results were copied, since a copy that agrees with its source proves nothing."""
+"""Sentences that tell the reader which results were copied from an identical job in place of being computed.
+
+The reader must know this, since a copy that agrees with its original does not show that a result can be reproduced.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,12 +9,16 @@ from collections.abc import Iterable
 from attriflow.cache.provenance import Provenance
 
 UNNAMED_SOURCE = "another folder"
-"""What an archive gives as a copy's source. The real folder's name could reveal the author's other work."""
+"""What a study's zip archive says in place of the folder that a result was copied from. The real folder's name could
+reveal the author's other work."""
 _COMPUTE_NO_RESULT = ("download_model", "prepare")
 
 
 def describe_copies(provenances: Iterable[Provenance]) -> list[str]:
-    """A sentence for each study that some of these results were copied from."""
+    """A sentence for each study from which some of these jobs' results were copied.
+
+    Downloads and splits do not count.
+    """
     by_source: dict[str, list[Provenance]] = defaultdict(list)
     for provenance in provenances:
         if provenance.stage in _COMPUTE_NO_RESULT:

@@ -22,9 +22,9 @@ class Difference(NamedTuple):
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], *, old_first: bool = False) -> list[Difference]:
-    """List each key whose value differs between two mappings, looking into the mappings that both have under a key.
+    """List each key whose value differs between two mappings. Nested mappings are compared key by key.
 
-    At each level, the new mapping's keys come first, in its order. With `old_first`, the old mapping's keys do.
+    At each level, the new mapping's keys come first, in its order. With `old_first`, the old mapping's keys come first.
     """
     listed: list[Difference] = []
     for key in dict.fromkeys([*old, *new] if old_first else [*new, *old]):
@@ -38,11 +38,16 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], *, old_first: bo
 
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """The dotted keys that were changed, added or removed between two mappings, those of the new mapping first."""
+    """The keys that were changed, added or removed, such as `finetune.epochs`.
+
+    The removed keys come last at each level.
+    """
     return [difference.key for difference in differences(old, new)]
 
 
 def changed_values(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Difference]:
     """The differences at the keys that both mappings have, in the old mapping's order."""
-    every = differences(old, new, old_first=True)
-    return [difference for difference in every if difference.old is not ABSENT and difference.new is not ABSENT]
+    all_differences = differences(old, new, old_first=True)
+    return [
+        difference for difference in all_differences if difference.old is not ABSENT and difference.new is not ABSENT
+    ]

@@ -1,6 +1,7 @@
-"""Drift: changes that attriflow reports, but for which it repeats no job unless the user asks.
+"""Drift: changes since a job ran that attriflow reports, but that do not make the job run again.
 
-These are a new version of a library, and an edit to the code of a costly stage such as training.
+Such a change is a new version of a library, or an edit to the code of a costly stage such as training. The user can
+force the job to run, or accept the drift and keep the result.
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +22,7 @@ _FILES_NAMED = 3
 
 @dataclass(frozen=True)
 class _Change:
-    """One library or file that is no longer what a job ran with."""
+    """One library or source file of attriflow that has changed since a job ran."""
 
     id: str
     """What a provenance stores when the user accepts the change. A further change gives another id."""
@@ -44,7 +45,10 @@ def _changes_since(provenance: Provenance) -> Iterator[_Change]:
 
 
 def describe_drift(jobs: Iterable[FinishedJob]) -> tuple[list[str], list[str]]:
-    """Sentences that name the drift since these jobs ran: first the unaccepted changes, and second the accepted."""
+    """Two lists of sentences on the libraries and code that have changed since these jobs ran.
+
+    The first list has the changes that the user has not accepted, and the second has the accepted changes.
+    """
     unaccepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
     accepted: dict[tuple[_Change, ...], Counter[str]] = defaultdict(Counter)
     for job in jobs:
@@ -67,7 +71,7 @@ def _sentence(changes: tuple[_Change, ...], jobs_by_stage: Counter[str]) -> str:
 
 
 def accept_drift(job: FinishedJob) -> None:
-    """Note in the job's provenance that the user keeps its result in spite of the drift so far."""
+    """Note in the job's `provenance.json` that the user keeps its result, although libraries or code have changed."""
     provenance = job.provenance
     if new_ids := [change.id for change in _changes_since(provenance) if change.id not in provenance.accepted]:
         provenance.accepted = [*provenance.accepted, *new_ids]

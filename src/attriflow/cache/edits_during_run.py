@@ -20,7 +20,11 @@ def edited_during_run(edited: str) -> AttriflowError:
 
 @contextmanager
 def refusing_edits(settings: StageSettings, root: Path) -> Iterator[None]:
-    """Raise if the job's code or the user's files differ from the plan, or if those files change during the block."""
+    """Guard the job that runs in the block against edits, by raising an `AttriflowError`.
+
+    It raises before the block if the job's code or the user's files have changed since the job was planned, and after
+    the block if those files were written to meanwhile.
+    """
     hashes = FileHashes(root)
     states_before = {path: hashes.state_of(path) for path in settings.reads}
     for path, planned_hash in settings.reads.items():

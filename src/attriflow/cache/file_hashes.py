@@ -40,7 +40,10 @@ class FileHashes:
         return self._remembered([path], "", lambda: sha256_file(path))
 
     def of_content(self, name: str | None) -> str | None:
-        """The hash of the content of a user's file or folder, which a rename leaves alone. None if it is absent."""
+        """The hash of the user's file or folder at the path `name`, or None if nothing is there.
+
+        Renaming that file or folder does not change the hash. Renaming a file inside the folder does.
+        """
         if not name or not Path(name).exists():
             return None
         if name not in self._contents:
@@ -50,11 +53,14 @@ class FileHashes:
         return self._contents[name]
 
     def with_notes(self, path: Path) -> str:
-        """The hash of a folder with its README and logs included, which is how earlier releases hashed it."""
+        """Hash a file or folder as earlier releases did, which also counted a folder's README, licence and logs."""
         return self._of_files(path, [path] if path.is_file() else self._files_below(path))
 
     def state_of(self, name: str) -> str | None:
-        """A hash of the files' sizes and times. Any write changes it, even a write that puts the old content back."""
+        """A hash of the inodes, sizes and times of the files at the path `name`, or None if nothing is there.
+
+        Any write changes it, even a write that puts the old content back.
+        """
         return _state(self.files_of(Path(name)), "") if Path(name).exists() else None
 
     def files_of(self, path: Path) -> list[Path]:
@@ -62,7 +68,7 @@ class FileHashes:
         return [path] if path.is_file() else [file for file in self._files_below(path) if not is_note(file)]
 
     def save(self) -> None:
-        """Store the hashes that this process has used, and drop the others."""
+        """Write the hashes that this process has used to `.hashes.json`, and drop the file's other entries."""
         if self.root.is_dir() and self._used != self._stored:
             with suppress(AttriflowError):  # The study may lie in an archive that is read-only.
                 write_json(self.root / _CACHE, self._used)
@@ -97,12 +103,13 @@ class FileHashes:
 
 def _state(files: list[Path], names: str) -> str:
     """A hash of the files' inodes, sizes and times. A program can set a file's mtime back, but not its ctime."""
-    states = [file.stat() for file in files]
-    return sha256_json([names, [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]])[:32]
+    stats = [file.stat() for file in files]
+    states = [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+    return sha256_json([names, states])[:32]
 
 
 def hash_files(top: Path, files: list[Path]) -> str:
-    """One hash of these files' sizes, contents and names below `top`."""
+    """One hash of the files' sizes, their contents, and their paths relative to the folder `top`."""
     digest = hashlib.sha256()
     for file in files:
         digest.update(f"{file.relative_to(top)}:{file.stat().st_size}".encode())

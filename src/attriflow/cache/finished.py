@@ -29,7 +29,10 @@ class FinishedJob:
 
     @cached_property
     def digest(self) -> str:
-        """A short hash of all that the job wrote. It is kept, since every later job asks for it."""
+        """A short hash of all the files that the job wrote.
+
+        It is cached, since each job that reads from this one needs it.
+        """
         return self.provenance.digest
 
     def read(self, name: str) -> Any:
@@ -37,21 +40,21 @@ class FinishedJob:
         return read_json(self.folder / name)
 
     def examples(self, start: int = 0, stop: int | None = None) -> list[Record]:
-        """For a job that has drawn a split, its examples from row `start` up to row `stop`."""
+        """For a job that has drawn a data split, such as `test`, the examples in the rows `start:stop`."""
         return load_split(self.folder / "examples", start, stop)
 
 
 JobInputs = dict[str, list[FinishedJob]]
-"""The finished jobs that one job reads, under the names that its Snakemake rule gives them, such as `test`."""
+"""The finished jobs that one job reads from, by the name of the input in its Snakemake rule, such as `test`."""
 
 
 def digests_by_key(inputs: JobInputs) -> dict[str, str]:
-    """The digest of each input job by its key, as a provenance stores them."""
+    """Map each input job's key, such as `data/sst2/test`, to the hash of its files. This is `Provenance.inputs`."""
     return {job.key: job.digest for jobs in inputs.values() for job in jobs}
 
 
 class FinishedJobs:
-    """The finished jobs of a study, to be searched by stage and by coordinates."""
+    """The finished jobs of a study, which can be looked up by stage, data set, model, seed and so on."""
 
     def __init__(self, jobs: Iterable[FinishedJob]) -> None:
         self.by_key = {job.key: job for job in jobs}
@@ -59,7 +62,7 @@ class FinishedJobs:
         self._indexes: dict[tuple[str, ...], dict[tuple[object, ...], list[FinishedJob]]] = {}
 
     def select(self, stage: str | None = None, **coordinates: object) -> list[FinishedJob]:
-        """The jobs of this stage at these coordinates, as in `select("explain", method="omenn")`."""
+        """The jobs of this stage, or of any for None, whose fields match, as in `select("explain", method="omenn")`."""
         conditions = coordinates | {"stage": stage} if stage else coordinates
         names = tuple(conditions)
         # Tracking asks the same kind of question for each of thousands of MLflow runs, so each kind gets an index.

@@ -1,7 +1,12 @@
 """Which jobs of a study must run. `attriflow check`, a dry run and a real run all ask `assess`.
 
-A job is current when its provenance has the planned spec, its input jobs are current and hold what it read from them,
-and its files are as it wrote them. No file's time and no path counts, so a study can be moved or copied.
+A job is current, and need not run, if all of these hold:
+
+- It last ran with today's settings and code, and the files and environment variables that it read are unchanged.
+- Its input jobs are current, and their files are those that it read.
+- Its own files are as it wrote them.
+
+Neither the files' times nor the study's path count, so a study can be moved or copied.
 """
 
 from dataclasses import dataclass, field
@@ -20,30 +25,39 @@ _CHANGES_SHOWN = 8
 
 @dataclass
 class Freshness:
-    """The state of each job of a study. A job's key is in one of `current`, `reusable`, `reasons` and `blocked`."""
+    """Which jobs of a study are up to date, which can reuse a stored result, and which must run.
+
+    Each job's key, such as `data/sst2/test`, is in exactly one of `current`, `reusable`, `reasons` and `blocked`.
+    """
 
     current: dict[str, FinishedJob] = field(default_factory=dict)
     reusable: dict[str, Reuse] = field(default_factory=dict)
-    """The jobs that need no computing, since a run can take over an existing result before it starts any job."""
+    """The jobs that are not up to date, but need no computing: a stored result is put in place before any job
+    starts."""
     reasons: dict[str, str] = field(default_factory=dict)
-    """Why a job must run, for each such job that waits for no other."""
+    """For each job that must run and whose inputs are ready, the reason, such as "its code has changed"."""
     blocked: dict[str, str] = field(default_factory=dict)
-    """For each job that waits for another, the key of an input job that must run first."""
+    """For each job that must wait for another job to run, the key of one such input job."""
     upgraded: list[FinishedJob] = field(default_factory=list)
-    """The current jobs whose provenance has been upgraded from an earlier release's in memory, but not yet on disk."""
+    """The up-to-date jobs whose provenance, written by an earlier release, has been converted in memory but not yet
+    saved."""
     has_partial_hashes: bool = False
-    """Whether a result of format version 1 was accepted, which hashed large files only in part."""
+    """Whether a result of format version 1 was taken to be up to date, although that format hashed large files only in
+    part."""
 
     def must_run(self, key: str) -> bool:
-        """Whether a run would hand this job to Snakemake."""
+        """Whether Snakemake has to schedule this job: it has neither an up-to-date result nor one that it can reuse."""
         return key not in self.current and key not in self.reusable
 
     def result_of(self, key: str) -> FinishedJob | None:
-        """The job's current result, or the result that it will take over. None if the job must run."""
+        """The job's up-to-date result, or the stored result that it will reuse. None if the job must run."""
         return self.reusable[key].source if key in self.reusable else self.current.get(key)
 
     def outdate(self, key: str, reason: str) -> None:
-        """Declare that a current job must run all the same."""
+        """Move an up-to-date job to those that must run, for this reason.
+
+        The jobs that read from it are not affected.
+        """
         if self.current.pop(key, None):
             self.reasons[key] = reason
 
@@ -58,7 +72,7 @@ class Freshness:
 
 
 def assess(graph: JobGraph) -> Freshness:
-    """Find out which jobs are current, which can take over an existing result, and which must run. Writes nothing."""
+    """Find out which jobs are up to date, which can reuse a stored result, and which must run. Writes nothing."""
     state, finder = Freshness(), ReuseFinder(graph.root, graph.hashes.of_file)
     for job in graph.jobs.values():
         if blocker := next((key for key in job.inputs if state.must_run(key)), None):
@@ -70,7 +84,7 @@ def assess(graph: JobGraph) -> Freshness:
 
 
 def _assess_job(graph: JobGraph, job: Job, inputs: JobInputs, finder: ReuseFinder, state: Freshness) -> None:
-    """Enter the job into `state`, given that all its inputs are current or reusable."""
+    """Add the job to `state.current`, `state.reusable` or `state.reasons`. None of its input jobs may have to run."""
     folder, spec = graph.root / job.key, plain(job.settings.spec())
     provenance = find_provenance(folder)
     if provenance is None:
@@ -78,7 +92,8 @@ def _assess_job(graph: JobGraph, job: Job, inputs: JobInputs, finder: ReuseFinde
     else:
         is_format_1 = provenance.format_version == 1
         is_upgraded = upgrade_spec(provenance, spec, folder, graph.hashes)
-        state.has_partial_hashes |= is_upgraded and is_format_1
+        if is_upgraded and is_format_1:
+            state.has_partial_hashes = True
         stored = FinishedJob(job.key, folder, provenance)
         reason = why_stale(stored, job.settings, spec, inputs, graph.hashes.of_file) or ""
         if not reason and all(key in state.current for key in job.inputs):

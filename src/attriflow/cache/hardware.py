@@ -9,7 +9,7 @@ from attriflow.cache.provenance import Provenance
 
 
 def describe_hardware(provenance: Provenance) -> str:
-    """The hardware that a job ran on, in words: a GPU's name, or such as `AMD EPYC 9654, AVX512, 2 threads`."""
+    """The hardware that a job ran on: a GPU's name, or for a CPU a text such as `AMD EPYC 9654, AVX512, 2 threads`."""
     return ", ".join(part for part in _hardware(provenance) if part) or "an unknown device"
 
 
@@ -20,7 +20,9 @@ def hardware_as_cause(trainings: Iterable[tuple[Provenance, Provenance]]) -> lis
 
 def _sentence(first: Provenance, second: Provenance) -> str:
     old, new = _hardware(first), _hardware(second)
-    if len(old) != len(new) or any(was and now and was != now for was, now in zip(old, new, strict=True)):
+    if len(old) != len(new) or any(
+        before and after and before != after for before, after in zip(old, new, strict=True)
+    ):
         return f"Other hardware is a possible cause: {describe_hardware(first)} -> {describe_hardware(second)}."
     if not all([*old, *new]):
         return "Other hardware is a possible cause: an older record does not say all that its training ran on."
@@ -28,7 +30,10 @@ def _sentence(first: Provenance, second: Provenance) -> str:
 
 
 def _hardware(provenance: Provenance) -> list[str | None]:
-    """The parts of a job's hardware that affect rounding. A part that an older release did not note is None."""
+    """The hardware that affects a job's rounding: `[GPU]`, or `[processor, instruction set, threads]`.
+
+    An item that an older release did not note is None.
+    """
     if provenance.device not in (None, "cpu"):
         return [provenance.device]
     threads = f"{provenance.threads} threads" if provenance.threads > 1 else "1 thread"

@@ -11,13 +11,13 @@ from attriflow.cache.provenance import Coordinates, Spec
 from attriflow.settings import Settings
 
 InputKeys = Mapping[str, str | list[str]]
-"""The keys of a job's input jobs, under the names that its Snakemake rule gives them, such as `test`."""
+"""The keys of the jobs that one job reads from, by the input's name in its rule, as in `{"test": "data/sst2/test"}`."""
 
 
 class StageSettings(Settings):
-    """All that one job is told. Each stage has a subclass, in `study/plan/stage_settings.py`.
+    """The settings that one job is given. Each kind of job has a subclass, in `study/plan/stage_settings.py`.
 
-    The fields of this base class describe the job, and are no part of its `spec`.
+    The subclass's fields make up `spec()`, which decides whether the job runs again. This base class's fields do not.
     """
 
     stage: str
@@ -26,14 +26,20 @@ class StageSettings(Settings):
     reads: dict[str, str] = {}
     """The hash of each of the user's files and folders that the job opens, as it was when the job was planned."""
     planned_code: CodeHash | None = None
-    """The hash of attriflow's code for this job, as it was when the job was planned. None if its spec has no hash."""
+    """The hash of attriflow's code for this job, as it was when the job was planned. None for a job that does not run
+    again when its code changes, such as training."""
     NOT_IN_SPEC: ClassVar[set[str]] = set()
-    """A subclass's fields that cannot change the result, such as paths and devices."""
+    """The names of a subclass's fields that `spec()` leaves out, such as paths and devices, which cannot change the
+    result."""
     IS_REUSABLE: ClassVar[bool] = True
-    """Whether an earlier result may stand in for the job once a job before it has run again."""
+    """Whether the job may be skipped if a stored result matches its settings and inputs. If False, the job runs
+    whenever one of its input jobs was out of date."""
 
     def spec(self) -> Spec:
-        """All that decides the job's result besides its input jobs. When the spec changes, the job runs again."""
+        """The settings that decide the job's result, as JSON.
+
+        The job runs again when this "spec" or an input job changes.
+        """
         return self.model_dump(mode="json", exclude={*StageSettings.model_fields, *self.NOT_IN_SPEC})
 
     def stage_module(self) -> str:
@@ -48,14 +54,17 @@ class StageSettings(Settings):
         return self.model_device() is not None
 
     def costly_code(self) -> tuple[str, ...]:
-        """For a stage whose spec has a `version` and no hash of its code: the modules that do its work.
+        """For a costly job such as training, the modules that do its work. Empty for other jobs.
 
         An edit to these modules is reported by `drift.py`, and does not make the job run again.
         """
         return ()
 
     def example_rows(self) -> tuple[int, int | None] | None:
-        """The start and the stop of the rows that the job takes from its splits. None if it takes its inputs whole."""
+        """The rows `(start, stop)` of the data splits that the job works on, where a `stop` of None means all the rest.
+
+        None for a job that depends on all the files of its inputs, and not only on certain examples.
+        """
         return None
 
     def plugin_files(self) -> list[str]:
@@ -63,21 +72,27 @@ class StageSettings(Settings):
         return []
 
     def local_data(self) -> str | None:
-        """The path of the user's data set, if the job draws a split from it."""
+        """The path of the user's local data set, if the job draws a split from it. None otherwise."""
         return None
 
     def reads_pictures(self) -> bool:
-        """Whether the job's `local_data` names pictures, which may lie anywhere on the machine."""
+        """Whether the job reads a local data set of pictures, whose files may lie outside the data set's `path`."""
         return False
 
     def names_methods_only_in_values(self) -> bool:
-        """Whether the job's result can be reused for renamed methods by rewriting the names in its values."""
+        """Whether the methods' names appear in no file of the result but its `values*.parquet` tables.
+
+        If so, the result can be reused after a method is renamed, by rewriting those tables.
+        """
         return True
 
 
 @dataclass
 class Job:
-    """One run of one Snakemake rule."""
+    """One step of a study, such as training one model under one seed.
+
+    One Snakemake rule runs it, and it fills one folder.
+    """
 
     key: str
     """The job's output folder below the study's folder, such as `runs/sst2/gpt2/seed-0/predict`."""
@@ -86,7 +101,7 @@ class Job:
     files: dict[str, str] = field(default_factory=dict)
     """The user's files that must exist for the job, each under the config key that names it."""
     group: str | None = None
-    """On a cluster, the jobs that have the same group take turns in one SLURM allocation."""
+    """On a cluster, the jobs that have the same group run one after another inside one SLURM job."""
 
     @property
     def stage(self) -> str:
@@ -102,14 +117,20 @@ class Job:
         return [key for name in self.needs for key in self.needed_as(name)]
 
     def needed_as(self, name: str) -> list[str]:
-        """The keys of the input jobs that the rule passes under this name."""
+        """The keys of the jobs that this job reads from under the input name `name`, such as `test`.
+
+        Empty if there are none.
+        """
         keys = self.needs.get(name, [])
         return [keys] if isinstance(keys, str) else keys
 
 
 @dataclass(kw_only=True)
 class JobGraph:
-    """The jobs of one study by their keys, each after the jobs that it needs."""
+    """The jobs of one study by their keys, which are their output folders.
+
+    Each job is listed after those that it needs.
+    """
 
     root: Path
     """The study's folder, `results/<study>`."""
@@ -117,7 +138,7 @@ class JobGraph:
     jobs: dict[str, Job] = field(default_factory=dict)
 
     def select(self, stage: str | None = None, **coordinates: object) -> list[Job]:
-        """The jobs of this stage at these coordinates, as in `select("explain", method="omenn")`."""
+        """The jobs of this stage, or of any for None, whose fields match, as in `select("explain", method="omenn")`."""
         return [job for job in self.jobs.values() if stage in (None, job.stage) and job.at.is_at(**coordinates)]
 
     def upstream(self, *keys: str) -> list[Job]:

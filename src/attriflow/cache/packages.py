@@ -34,9 +34,10 @@ def installed_packages() -> dict[str, str]:
 
 
 def plugin_packages(entries: Iterable[Entry], also_imported: Iterable[str] = ()) -> dict[str, str]:
-    """The versions of the packages that these plug-ins come from or import, and of all that those require.
+    """The versions of the packages that these plug-ins come from or import, and of those packages' requirements.
 
-    `also_imported` names modules that no import line shows. The libraries of `installed_packages` are left out.
+    `also_imported` adds modules that the plug-ins imported dynamically. The libraries of `installed_packages` are left
+    out.
     """
     modules = set(also_imported)
     for entry in entries:
@@ -56,8 +57,8 @@ def _with_requirements(packages: Iterable[str]) -> dict[str, str]:
     to_visit = [Requirement(name) for name in packages if installed_version(name)]
     visited = set()
     while to_visit:
-        needed = to_visit.pop()
-        name, extras = canonicalize_name(needed.name), frozenset({"", *needed.extras})
+        required = to_visit.pop()
+        name, extras = canonicalize_name(required.name), frozenset({"", *required.extras})
         if (name, extras) in visited or name in (*_LIBRARIES, "attriflow") or not (version := installed_version(name)):
             continue
         visited.add((name, extras))

@@ -1,7 +1,9 @@
-"""A job's portion: the part of its inputs that it really works from. A change to the other parts repeats no work.
+"""A job's portion: the part of its inputs that it really uses. A change to the other parts does not make it run again.
 
-A shard takes only its own examples from a split. No job on a model takes the rationales that a split holds, since
-metrics get those from a reference's job. Stored trainings are recognised by these hashes, so they must not change.
+A job that explains rows 0 to 249 of the test split, for example, uses no other row. No job that runs a model uses the
+human highlights (rationales) that are stored with a split: metrics get them from a separate job.
+
+Stored models are recognised by these hashes, so a change to how they are computed would train those models again.
 """
 
 import hashlib
@@ -16,14 +18,18 @@ from attriflow.data.records import Record
 from attriflow.files import sha256_json
 
 VALUES_PATTERN = re.compile(r"values(-\d+)?\.parquet")
-"""The names of the files that hold metrics' values. An explain job's also hold its times, which differ at each run."""
+"""Matches the names of the tables of metrics' values. An explain job's table also holds timings, which differ each
+time."""
 _TAKEN_IN_PART = (*SPLITS, "predictions", "references", "explanations")
 _RATIONALE_KEYS = {"marked", "marked_spans", "ranked", "scores", "facts_not_found"}
 _COUNT_KEYS = {"examples", "available", "available_by_length", "by_label", "left_out", "also_in_train"}
 
 
 def portion_of(settings: StageSettings, inputs: JobInputs) -> Portion | None:
-    """Hash what a job takes from its inputs. None for a job that takes them whole."""
+    """Hash the examples and other data that a job really uses of its inputs.
+
+    None for a job that reads no split, or that depends on all the files of its inputs.
+    """
     rows = settings.example_rows()
     splits = {name: inputs[name][0] for name in SPLITS if inputs.get(name)}
     if rows is None or not splits:
@@ -47,12 +53,15 @@ def portion_of(settings: StageSettings, inputs: JobInputs) -> Portion | None:
 
 
 def taken_whole(inputs: JobInputs) -> set[str]:
-    """The digests of the inputs of which every job takes all, such as the trained weights."""
+    """The hashes of the input jobs whose files all count, such as the trained weights.
+
+    Splits, predictions, references and explanations are left out, since a job uses only a part of those.
+    """
     return {job.digest for name, jobs in inputs.items() if name not in _TAKEN_IN_PART for job in jobs}
 
 
 def explanation_hashes(inputs: JobInputs) -> dict[str, str]:
-    """For an evaluate job, a hash of each method's explanations, by the method's name. Other jobs have none."""
+    """For an evaluate job, a hash of each method's explanations, by the method's name. Empty for other jobs."""
     file_hashes: dict[str, list[str]] = defaultdict(list)
     for job in inputs.get("explanations", ()):
         outputs = sorted(job.provenance.outputs.items())
@@ -61,13 +70,16 @@ def explanation_hashes(inputs: JobInputs) -> dict[str, str]:
 
 
 def content_of(record: Record) -> list[object]:
-    """All that a model is given of an example, or is asked about it, in a form that can be hashed."""
+    """A list to be hashed: an example's text or its picture's hash, and its `extra` fields except the rationales."""
     content = hashlib.sha256(record.image).hexdigest() if record.text is None else record.text
     return [content, {key: value for key, value in record.extra.items() if key not in _RATIONALE_KEYS}]
 
 
 def _rationales(reference: FinishedJob, example_ids: list[str]) -> list[object]:
-    """A reference's rationales for these examples, and its first rationale, which decides the metrics that it has."""
+    """The rationales, such as people's highlights, that the job `reference` stored for these examples.
+
+    The first stored rationale is put in front, since its kind decides which agreement metrics are computed.
+    """
     rationales = reference.read("reference.json")["rationales"]
     return _entries(rationales, [*list(rationales)[:1], *example_ids])
 

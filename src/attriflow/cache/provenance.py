@@ -19,8 +19,8 @@ from attriflow.files import read_json, sha256_file, sha256_json, write_json
 FORMAT_VERSION = 2
 PROVENANCE_FILE = "provenance.json"
 Spec = dict[str, Any]
-"""All that decides a job's result besides its input jobs, as JSON. Stored specs come from any release, so the keys are
-not fixed."""
+"""The settings that decide a job's result, as JSON. Any release may have written a stored spec, so its keys are not
+fixed."""
 
 
 class Coordinates(BaseModel):
@@ -46,22 +46,28 @@ class Coordinates(BaseModel):
 
 
 class Portion(BaseModel):
-    """Hashes of the part of its inputs that a job works from, such as one shard's examples. See `portions.py`."""
+    """Hashes of only that part of its inputs that a job uses, such as its 250 of the test examples.
+
+    See `portions.py`.
+    """
 
     shared: str
-    """The hash of all that the job takes from its inputs, apart from explanations."""
+    """The hash of all that the job uses of its inputs, apart from the methods' explanations."""
     explanations: dict[str, str] = {}
     """For an evaluate job, the hash of each method's explanations, by the method's name."""
 
 
 class Observations(BaseModel):
-    """What a stage finds out while it runs, and notes for its job's provenance."""
+    """What a job measures or finds out while it runs, such as its device and its times.
+
+    It goes into `provenance.json`.
+    """
 
     compute_seconds: float = 0.0
     """The time spent in models, methods and metrics, without loading and bookkeeping."""
     training_seconds: float = 0.0
     drawable: int = 0
-    """For a job that draws a split, how many examples the source offers for that split."""
+    """For a job that draws a split, how many examples the data set has available for that split."""
     deterministic: bool = True
     """False if training used an operation whose result can differ from run to run."""
     warnings: list[str] = []
@@ -82,9 +88,10 @@ class Provenance(Observations, Coordinates):
     stage: str
     spec: Spec
     former_spec: Spec | None = None
-    """The spec as an earlier release wrote it, if `spec` has since been upgraded to today's form."""
+    """The job's settings as they were first stored, if `spec` has since been converted to today's form. None
+    otherwise."""
     inputs: dict[str, str]
-    """The digest of each input job, by its key."""
+    """The hash of each input job's files, by that job's key, such as `data/sst2/test`."""
     portion: Portion | None = None
     outputs: dict[str, str]
     """The SHA-256 of each file in the folder."""
@@ -94,16 +101,19 @@ class Provenance(Observations, Coordinates):
     """The hashes of the user's files that the job's plug-ins have read, by path. A file that was absent has None."""
     data_files: dict[str, str | None] | None = None
     """The hashes of the files that a split was read from and that lie outside its data set's `path`, such as pictures.
-    The field is None in the provenance of older releases, which did not note them."""
+    The field is None if the job read no local data set, and in older releases, which did not note these files."""
     variables: dict[str, str | None] | None = None
-    """The hashes of the environment variables that the job's plug-ins have read. Older releases did not note them."""
+    """The hashes of the environment variables that the job's plug-ins have read. None in older releases."""
     read_from: list[str] = []
-    """The paths of the job's plug-ins or local data. If these move, their relative paths may lead to other files."""
+    """The paths of the job's plug-ins or local data set. After a move, the relative paths in them may lead to other
+    files."""
     has_plugins: bool = False
     code_files: dict[str, str] = {}
-    """For a costly stage, whose spec holds no hash of its code: the hash of each of attriflow's files that it ran."""
+    """For a costly job such as training: the hash of each of attriflow's source files that it ran. An edit to these
+    files is reported, but does not make the job run again."""
     accepted: list[str] = []
-    """The changes of code and libraries in spite of which the user has chosen to keep the result."""
+    """The changes of code and libraries since the job ran that the user has accepted, such as `torch 2.7.0 to
+    2.8.0`."""
     device_asked: str | None = None
     """The config's `device`, such as `auto`, for a job that runs a model. `device` says what the job got."""
     reused_from: str | None = None
@@ -120,7 +130,10 @@ class Provenance(Observations, Coordinates):
 
     @property
     def first_spec(self) -> Spec:
-        """The spec as the job first wrote it, before any upgrade. MLflow's runs are recognised by this form."""
+        """The job's settings as first stored, before any conversion to a later release's form.
+
+        They identify its MLflow runs.
+        """
         return self.former_spec or self.spec
 
     @property
@@ -152,7 +165,7 @@ def read_provenance(folder: Path) -> Provenance:
 
 
 def find_provenance(folder: Path) -> Provenance | None:
-    """The provenance in a job's folder, or None if it is missing or damaged."""
+    """The provenance in a job's folder, or None if `provenance.json` is missing or damaged."""
     try:
         return read_provenance(folder)
     except AttriflowError:
@@ -174,7 +187,7 @@ def require_known_format(version: int, place: str) -> None:
 
 
 def hash_outputs(folder: Path) -> dict[str, str]:
-    """The SHA-256 of every file in a folder, by its path there."""
+    """The SHA-256 of every file in a folder, by the file's path relative to that folder."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {path.relative_to(folder).as_posix(): sha256_file(path) for path in files}
 
@@ -194,7 +207,7 @@ def _processor() -> str:
 
 
 def _commit() -> str | None:
-    """The git commit of attriflow itself, if it runs from a clone."""
+    """The git commit of attriflow itself, or None if it does not run from a clone."""
     checkout = PACKAGE.parents[1]
     if not (checkout / "Snakefile").exists() or not (checkout / ".git").exists():
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SourceSummary:
-    """What the cache needs to know about one file of code."""
+    """The hash and the imports of one source file."""
 
     digest: str
     """A hash of the file's syntax tree without its docstrings."""
@@ -27,7 +27,7 @@ def summarise_source(source: bytes) -> SourceSummary:
 
 
 def string_literals(source: bytes) -> list[str]:
-    """The strings that are written out in a Python file."""
+    """All the string literals in a Python file, docstrings included. Empty if the file has a syntax error."""
     try:
         nodes = ast.walk(ast.parse(source))
     except (SyntaxError, ValueError):

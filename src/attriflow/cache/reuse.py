@@ -1,11 +1,11 @@
-"""Taking over an existing result in place of computing it.
+"""Giving a job a stored result in place of computing it. The code calls this "taking over" the result.
 
-A job can take over two kinds of result that have its settings:
+A job can take over two kinds of result that were made with its settings:
 
-- its own earlier result, if its inputs have changed only outside the portion that it works from;
-- the result of a twin, which is the same job under another name of a model, a data set, a method or a study.
+- its own earlier result, if its inputs have changed only in parts that it does not use, such as other examples;
+- the result of a "twin", which is the same job under another name of a model, a data set, a method or a study.
 
-The planner looks for both before any job starts. A job whose inputs had to be computed first looks again in its turn.
+Both are looked for before any job starts. A job whose inputs had to be computed first looks again when its turn comes.
 """
 
 import glob
@@ -39,7 +39,8 @@ _TWIN_FOLDERS = {
     "explain": "*/runs/*/*/seed-{seed}/explain/*/{last}",
     "evaluate": "*/runs/*/*/seed-{seed}/evaluate/{metric}/*/{last}",
 }
-"""Where below `results/` a stage's twins can lie. `last` is the end of the job's own key: its split or its shard."""
+"""For each stage, a glob below `results/` for the jobs that may be the same job under other names. `last` is the end of
+the job's own folder: a split's name, or the number of a shard of the test examples."""
 _DATASET_AND_MODEL = re.compile(r"^(runs/[^/]+|data|references|downloads/\w+)/[^/]+")
 _METHOD = re.compile(r"^(/seed-\d+/(?:explain|calibrate))/[^/]+")
 
@@ -50,25 +51,29 @@ class SourceChangedError(AttriflowError):
 
 @dataclass(frozen=True)
 class Reuse:
-    """How one job gets its result without computing it."""
+    """The stored result that one job gets in place of computing it, and what must be done to put it in place."""
 
     source: FinishedJob
-    """The key and the provenance that the job will have, with the folder in which the files lie now."""
+    """The result to reuse. Its `folder` is where the files lie now, while its `key` and `provenance` are the receiving
+    job's."""
     needs_copy: bool
     """False if the files are in the job's own folder already, and only its provenance has to be saved."""
     rewritten: dict[str, bytes] = field(default_factory=dict)
-    """The new content of the files of values in which a method's name changes."""
+    """If methods were renamed: the new content of each `values*.parquet` table, by the file's name."""
 
 
 class ReuseFinder:
-    """Looks for results that the jobs of one study can take over. It reads each possible twin only once."""
+    """Finds stored results that the jobs of one study can reuse, in that study or in the others beside it.
+
+    It reads the provenance of other jobs only once.
+    """
 
     def __init__(self, root: Path, hash_file: HashFile) -> None:
         self._root, self._hash_file = root, hash_file
         self._twins: dict[str, list[tuple[Path, Provenance]]] = {}
 
     def find(self, key: str, settings: StageSettings, inputs: JobInputs) -> Reuse | None:
-        """An undamaged result that the job with this key would only compute again, or None. Writes nothing."""
+        """An intact stored result that equals what this job would compute, or None if there is none. Writes nothing."""
         if not settings.IS_REUSABLE:
             return None
         job = _JobToDo(key, settings, inputs)
@@ -84,11 +89,12 @@ class ReuseFinder:
                 taken_over = job.provenance_from(provenance, rewritten)
                 if is_twin:
                     taken_over.reused_from = provenance.reused_from or folder.relative_to(self._root.parent).as_posix()
-                return Reuse(FinishedJob(key, folder, taken_over), is_twin or bool(rewritten), rewritten)
+                needs_copy = is_twin or bool(rewritten)
+                return Reuse(FinishedJob(key, folder, taken_over), needs_copy, rewritten)
         return None
 
     def _candidates(self, key: str, settings: StageSettings) -> Iterator[tuple[Path, Provenance]]:
-        """The job's own earlier result, and then the results that could be its twins."""
+        """The job's own earlier result, and then the results that may be those of the same job under other names."""
         if earlier := find_provenance(self._root / key):
             yield self._root / key, earlier
         for folder, provenance in self._results_at(key, settings):
@@ -112,7 +118,7 @@ class ReuseFinder:
 
 
 class _JobToDo:
-    """A job without a current result, to which stored results are compared."""
+    """A job that has no up-to-date result. Stored results are compared with it, to find one that it can reuse."""
 
     def __init__(self, key: str, settings: StageSettings, inputs: JobInputs) -> None:
         self.key, self.settings, self.inputs = key, settings, inputs
@@ -120,17 +126,27 @@ class _JobToDo:
 
     @cached_property
     def portion(self) -> Portion | None:
-        """Hashes of what the job takes from its inputs. This reads its examples, so it is left until it is needed."""
+        """Hashes of the part of its inputs that the job uses, or None if it uses all.
+
+        Lazy, since this reads the examples.
+        """
         return portion_of(self.settings, self.inputs)
 
     def has_settings_of(self, stored: Provenance) -> bool:
-        """Whether the specs are equal. Where a portion says which examples were used, a shard's rows need not be."""
+        """Whether the stored result was made with this job's settings.
+
+        The setting `rows` may differ if the result has a hash of its examples, since that hash is compared instead.
+        """
         if stored.portion:
             return stored.spec | {"rows": None} == self.spec | {"rows": None}
         return stored.spec == self.spec
 
     def method_names_for(self, stored: Provenance, is_twin: bool) -> dict[str, str] | None:
-        """Map the methods' names in a stored result to their names in this job. None if it had other inputs."""
+        """Map the methods' names in a stored result to their names in this job, or return None if it cannot be reused.
+
+        It cannot if it was made from other inputs, or if a renamed method is named in a file that cannot be rewritten.
+        An empty mapping means that it can be reused as it is. `is_twin` is true for a result in another job's folder.
+        """
         own_method = {stored.method: self.settings.at.method} if stored.method else {}
         has_same_inputs = (
             _by_role(stored.inputs) == _by_role(self.digests) if is_twin else stored.inputs == self.digests
@@ -139,14 +155,16 @@ class _JobToDo:
             return own_method
         if not stored.portion or not taken_whole(self.inputs) <= set(stored.inputs.values()):
             return None
-        evaluated = _paired_by_hash(stored.portion.explanations, explanation_hashes(self.inputs))
-        if evaluated is None or not self.portion or self.portion.shared != stored.portion.shared:
+        evaluated_methods = _paired_by_hash(stored.portion.explanations, explanation_hashes(self.inputs))
+        if evaluated_methods is None or not self.portion or self.portion.shared != stored.portion.shared:
             return None
-        is_renamed = any(old != new for old, new in evaluated.items())
-        return None if is_renamed and not self.settings.names_methods_only_in_values() else own_method | evaluated
+        is_renamed = any(old != new for old, new in evaluated_methods.items())
+        if is_renamed and not self.settings.names_methods_only_in_values():
+            return None
+        return own_method | evaluated_methods
 
     def provenance_from(self, stored: Provenance, rewritten: dict[str, bytes]) -> Provenance:
-        """A stored result's provenance, with this job's names, spec and inputs."""
+        """The provenance that this job gets by reusing `stored`: a copy with the job's names, settings and inputs."""
         changes = {name: value for name, value in self.settings.at if getattr(stored, name) != value}
         # An equal spec stays as it was written: JSON tells 16 from 16.0, and MLflow's runs are known by its hash.
         changes |= {"spec": stored.spec if stored.spec == self.spec else self.spec, "inputs": self.digests}
@@ -157,7 +175,10 @@ class _JobToDo:
 
 
 def _by_role(digests: dict[str, str]) -> list[tuple[str, str]]:
-    """Each input's digest, beside its key without the names of the data set, the model and the method."""
+    """Sorted pairs of each input job's role and hash, by which the inputs of renamed jobs can be compared.
+
+    A role is a key without the names of the data set, the model and the method: `data/sst2/test` gives `/test`.
+    """
     return sorted((_METHOD.sub(r"\1", _DATASET_AND_MODEL.sub("", key)), digest) for key, digest in digests.items())
 
 
@@ -165,12 +186,16 @@ def _paired_by_hash(old_hashes: dict[str, str], new_hashes: dict[str, str]) -> d
     """Map each old name to the new name that has the same hash. None unless both sides hold the same hashes."""
     if sorted(old_hashes.values()) != sorted(new_hashes.values()):
         return None
-    old_names, new_names = (sorted(sorted(hashes), key=hashes.__getitem__) for hashes in (old_hashes, new_hashes))
+    old_names = sorted(old_hashes, key=lambda name: (old_hashes[name], name))
+    new_names = sorted(new_hashes, key=lambda name: (new_hashes[name], name))
     return dict(zip(old_names, new_names, strict=True))
 
 
 def _values_with_new_names(folder: Path, provenance: Provenance, new_names: dict[str, str]) -> dict[str, bytes]:
-    """The content of a result's files of values with the methods renamed. No other file holds a method's name."""
+    """The new content of each of a result's `values*.parquet` tables, with the methods renamed.
+
+    Empty if no name changes. No other file of a reusable result holds the name under which the config lists a method.
+    """
     if all(old == new for old, new in new_names.items()):
         return {}
     import pyarrow as pa
@@ -188,7 +213,10 @@ def _values_with_new_names(folder: Path, provenance: Provenance, new_names: dict
 def reuse_if_possible(
     root: Path, key: str, settings: StageSettings, inputs: JobInputs, hash_file: HashFile = sha256_file
 ) -> str | None:
-    """Give one job an existing result if there is any, and say so in words. None means that it must be computed."""
+    """Put a matching stored result into the job's folder, and return a phrase for the terminal, such as "unchanged".
+
+    Return None if there is no such result, so that the job must be computed.
+    """
     try:
         reuse = ReuseFinder(root, hash_file).find(key, settings, inputs)
         if reuse is None:
@@ -201,7 +229,7 @@ def reuse_if_possible(
 
 
 def take_over(reuses: Sequence[Reuse], root: Path) -> list[FinishedJob]:
-    """Put the reused results into their jobs' folders in the study at `root`, and return them as they lie there."""
+    """Put the reused results into their jobs' folders in the study at `root`, and return those jobs."""
     finished = [FinishedJob(reuse.source.key, root / reuse.source.key, reuse.source.provenance) for reuse in reuses]
     with scratch_folder(root) as scratch:
         # All are copied before any is replaced, since two models that swap their names are each other's source.

@@ -1,4 +1,4 @@
-"""Building a job's folder out of sight, so that it appears whole or not at all."""
+"""Building a job's folder in a temporary place and then renaming it, so that it appears whole or not at all."""
 
 import tempfile
 from collections.abc import Iterator
@@ -18,7 +18,10 @@ def scratch_folder(root: Path) -> Iterator[Path]:
 
 
 def replace_output(source: Path, destination: Path) -> None:
-    """Move a file or folder from a scratch folder into place. A folder that was there moves to the scratch folder."""
+    """Move `source`, which lies in a temporary folder, to `destination`, and replace what was there.
+
+    A replaced folder moves into the temporary folder, and is deleted with it.
+    """
     destination.parent.mkdir(parents=True, exist_ok=True)
     if destination.is_dir():
         destination.rename(source.with_name(f"{source.name}.old"))

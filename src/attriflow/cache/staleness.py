@@ -25,7 +25,7 @@ _SPEC_KEYS_IN_WORDS = {
 def why_stale(
     stored: FinishedJob, settings: StageSettings, spec: Spec, inputs: JobInputs, hash_file: HashFile
 ) -> str | None:
-    """Say why a stored result is not the result of the job with these settings, this spec and these inputs."""
+    """Say why a job's stored result is out of date, as in "its code has changed". None if it is up to date."""
     return (
         _changed_spec(stored.provenance, spec)
         or _changed_input(stored.provenance, digests_by_key(inputs))
@@ -53,9 +53,10 @@ def _changed_input(provenance: Provenance, digests: dict[str, str]) -> str | Non
 def changed_dependency(
     provenance: Provenance, settings: StageSettings, inputs: JobInputs, hash_file: HashFile
 ) -> str | None:
-    """Say what has changed among the things that a job turned out to use while it ran, and that its spec lacks.
+    """Say which file, environment variable or method that the job used has changed since it ran. None if none has.
 
-    These are files, environment variables, and the code of the methods that a metric has run.
+    These are the things that only running the job showed, so that its settings do not cover them. A method counts if
+    the job's metric ran that method itself.
     """
     files = provenance.opened | (provenance.data_files or {})
     if files and provenance.read_from != starting_paths(settings):
@@ -89,9 +90,10 @@ def _may_read_variables_or_start_programs(plugins: list[str]) -> bool:
 
 
 def _changed_method(provenance: Provenance, explanations: list[FinishedJob]) -> str | None:
-    """Notice an edit to a method that a metric has run itself, on other inputs or other weights.
+    """Say so if the job's metric ran a method itself, and that method's code has changed since. None otherwise.
 
-    Such an edit can change the metric's values even though the stored explanations stay the same.
+    Some metrics run the method again on other inputs or other weights. An edit to the method can then change the
+    metric's values even though the stored explanations stay the same.
     """
     if set(provenance.method_code) <= {job.provenance.spec["code"] for job in explanations}:
         return None

@@ -1,4 +1,4 @@
-"""Recognising the results of earlier releases, which wrote some specs in another way."""
+"""Recognising the results of earlier releases as up to date, although they stored some settings differently."""
 
 import hashlib
 from functools import cache
@@ -12,7 +12,10 @@ _FORMAT_1_MOST_FILES_READ = 1000
 
 
 def upgrade_spec(provenance: Provenance, spec: Spec, folder: Path, hashes: FileHashes) -> bool:
-    """Give an earlier release's provenance today's `spec`, in memory, if both mean the same. Return whether it did."""
+    """If an earlier release's stored settings mean the same as today's `spec`, replace them by it and return True.
+
+    This changes `provenance` in memory only. It returns False if the settings are already equal, or really differ.
+    """
     if provenance.spec == spec:
         return False
     if not matches_as_hashed_before(provenance, spec, hashes) and not _would_train_the_same(provenance, spec, folder):
@@ -24,12 +27,15 @@ def upgrade_spec(provenance: Provenance, spec: Spec, folder: Path, hashes: FileH
 
 
 def matches_as_hashed_before(provenance: Provenance, spec: Spec, hashes: FileHashes) -> bool:
-    """Whether the stored spec equals `spec`, apart from the way in which its release hashed the local files."""
+    """Whether the stored settings equal `spec`, apart from how the release that stored them hashed local files."""
     return provenance.spec.keys() == spec.keys() and all(has_value(provenance, key, spec[key], hashes) for key in spec)
 
 
 def has_value(provenance: Provenance, key: str, value: object, hashes: FileHashes) -> bool:
-    """Whether the stored spec has this value under `key`, or its own release's hash of the same local files."""
+    """Whether the stored settings have `value` under `key`.
+
+    If `value` is the hash of a local file or folder, the hash that the storing release would take of it matches too.
+    """
     stored_value = provenance.spec.get(key)
     if stored_value == value or not isinstance(value, str) or value not in hashes.sources:
         return stored_value == value
@@ -38,10 +44,10 @@ def has_value(provenance: Provenance, key: str, value: object, hashes: FileHashe
 
 
 def _would_train_the_same(provenance: Provenance, spec: Spec, folder: Path) -> bool:
-    """Whether the stored result is a bfloat16 adapter of version 1 that version 2 would train in the same way.
+    """Whether the stored result is a bfloat16 LoRA from version 1 of our training that version 2 would train alike.
 
-    The versions differ only in how they train a classification head, and a prompted decoder has none. The plan cannot
-    tell this from the config, since only the base model's files show whether it has a head.
+    The versions differ only in how they train a classification head, and a prompted decoder has none. The config does
+    not tell this, since only the base model's files show whether it has a head.
     """
     adapter_config = folder / "adapter" / "adapter_config.json"
     is_version_1 = "finetune" in spec and spec["version"] == 2 and provenance.spec == spec | {"version": 1}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 JOB_PROGRAM = Path(__file__).with_name("__main__.py")
-"""The script that each of the study's rules runs."""
+"""The script that each of the study's Snakemake rules runs."""
 
 
 def workflow_folder() -> Path:

@@ -1,6 +1,7 @@
-"""What a study's latest run is doing, in files that any shell on any of the cluster's machines can read.
+"""Small JSON files ("notes") that say what a running study is doing, for any shell on any of the cluster's machines.
 
-They lie in the study's `.run/`, and say nothing of results. Only a job's own folder shows that it is done.
+They lie in the study's `.run/`, and describe only the latest time that it was started. They say nothing of results:
+only a job's own folder shows that it is done.
 """
 
 import os
@@ -57,7 +58,7 @@ class Process(BaseModel):
 
 
 class Launch(BaseModel):
-    """The note that a run leaves when it begins: its config, its process, and the name of its SLURM jobs."""
+    """What is saved when a study is started: its config, its Snakemake process, and the name of its SLURM jobs."""
 
     inode: int
     """The inode of the study's folder. A copy of the study has another inode, and so ignores the original's jobs."""
@@ -73,14 +74,17 @@ class Launch(BaseModel):
 
 
 class Submission(BaseModel):
-    """One SLURM job, and the keys of the study's jobs that take turns in it."""
+    """One submitted SLURM job, and the keys of the study's jobs that run in it one after another."""
 
     slurm_id: str
     keys: list[str]
 
 
 class Attempt(BaseModel):
-    """A job that has started, and has not succeeded."""
+    """The note that a job leaves when it starts.
+
+    It is removed if the job succeeds, and gains an `error` if it fails.
+    """
 
     key: str
     process: Process = Field(default_factory=Process.current)
@@ -96,12 +100,15 @@ class Activity:
         self.root, self._folder = root, root / _FOLDER
 
     def launch(self) -> Launch | None:
-        """The note of the latest run, or None if this very folder has never been run."""
+        """What was saved when the study was last started. None if it never was, or if the folder was copied since."""
         launch = _read(self._folder / "launch.json", Launch)
         return launch if launch and launch.inode == self.root.stat().st_ino else None
 
     def is_running(self) -> bool:
-        """Whether a run holds the study's lock, which dies with its process."""
+        """Whether the study is running, as its lock file shows.
+
+        The lock is released when the process that holds it dies.
+        """
         try:
             if self.launch():
                 with FileLock(self.root / LOCK, timeout=0):
@@ -160,7 +167,7 @@ def _read(file: Path, note_class: type[M]) -> M | None:
 
 
 def launches(config: Path | None = None) -> Iterator[tuple[Activity, Launch]]:
-    """The studies that have been run in this working directory: all of them, or those of one config."""
+    """Yield the `Activity` and the last `Launch` of each study in `results/`, or of those started from `config`."""
     for folder in sorted(RESULTS.glob(f"*/{_FOLDER}")):
         activity = Activity(folder.parent)
         if (launch := activity.launch()) and (config is None or launch.is_of(config)):

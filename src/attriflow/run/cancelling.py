@@ -1,7 +1,8 @@
-"""How `attriflow cancel` reaches a run. It goes through a file, since the run may be on another login node.
+"""How `attriflow cancel` reaches a running study: through a file, since the study may run on another login node.
 
-Each request is a line: a config's path, or `*`. A run heeds those that were added after its command was given, so a
-study that still waits for its turn in `launch` is cancelled too.
+Each line of the file is a request to cancel: a config's path, or `*` for all. A study heeds the lines that were added
+after the user typed the command that starts it. So a study that still waits for its turn in `attriflow launch` is
+cancelled too.
 """
 
 import os
@@ -12,11 +13,11 @@ from attriflow.run.activity import RESULTS
 _REQUESTS = RESULTS / ".cancelled"
 _ALL = "*"
 SEEN = "ATTRIFLOW_CANCELS_SEEN"
-"""The environment variable that holds how many cancel requests there already were when the run's command was given."""
+"""The environment variable that holds how many cancel requests there were when the user started the study."""
 
 
 def request(config: Path | None) -> None:
-    """Ask the runs of this config to stop. None asks all the runs in this working directory."""
+    """Ask the running studies of this config to stop. With None, ask all those in this working directory."""
     if RESULTS.is_dir():
         with _REQUESTS.open("a", encoding="utf-8") as stream:
             stream.write(f"{config.resolve() if config else _ALL}\n")
@@ -28,7 +29,7 @@ def ignore_earlier_requests() -> None:
 
 
 def is_requested(config_files: list[Path]) -> bool:
-    """Whether someone has asked to cancel the run of these config files since its command was given."""
+    """Whether someone has asked to cancel the study of these config files since the user started it."""
     new_requests = _requests()[int(os.environ[SEEN]) :]
     return _ALL in new_requests or any(str(file.resolve()) in new_requests for file in config_files)
 

@@ -1,4 +1,4 @@
-"""Running one job's stage, so that its folder appears whole and with its provenance, or not at all."""
+"""Computing one job's result, so that its folder appears whole and with its `provenance.json`, or not at all."""
 
 import os
 import resource
@@ -76,13 +76,19 @@ def run_stage(
 
 
 def _keep_first_spec_of_unchanged_split(split: Provenance, earlier: Provenance | None) -> None:
-    """Let a split that was drawn again unchanged keep its first spec, by which MLflow's oldest runs recognise it."""
+    """If a split was drawn again with the same settings and files, keep the settings as they were first stored.
+
+    The MLflow runs that the oldest releases made are identified by that form.
+    """
     if earlier and earlier.spec["dataset"] == split.spec["dataset"] and earlier.outputs == split.outputs:
         split.former_spec = earlier.first_spec
 
 
 def _typed_inputs(stage: ModuleType, inputs: JobInputs) -> object:
-    """Fill the dataclass that the stage's `run` takes its inputs in. A field that is no list gets one job, or None."""
+    """Build the `inputs` argument of the stage's `run` function, which is a dataclass of finished jobs.
+
+    A field whose type is a list gets all the jobs of that name. Any other field gets the first, or None.
+    """
     inputs_class = get_type_hints(stage.run)["inputs"]
     hints = get_type_hints(inputs_class)
     fields = {

@@ -16,7 +16,10 @@ _POLL = 2
 
 
 class FirstReport:
-    """A thread that waits for the first model and seed to finish, and then calls `attriflow report` beside the run."""
+    """A thread that waits until the first model and seed have all their results, and then starts `attriflow report`.
+
+    The other jobs go on meanwhile. No report is written if more than half of the models' jobs are done by then.
+    """
 
     def __init__(self, plan: Plan, config_files: list[Path]) -> None:
         self._plan, self._config_files = plan, config_files
@@ -27,10 +30,10 @@ class FirstReport:
         if not model_jobs or self._plan.rehearses or self._plan.is_rerun or not self._config_files:
             return
         first_run = self._plan.first_run()
-        first = [job for job in model_jobs if job.at.run == first_run]
-        if first and len(first) < len(model_jobs):
+        first_jobs = [job for job in model_jobs if job.at.run == first_run]
+        if first_jobs and len(first_jobs) < len(model_jobs):
             stamps = {job.key: self._stamp(job.key) for job in model_jobs}
-            self._thread = threading.Thread(target=self._write, args=(first, stamps), daemon=True)
+            self._thread = threading.Thread(target=self._write, args=(first_jobs, stamps), daemon=True)
             self._thread.start()
 
     def stop(self) -> None:
@@ -45,15 +48,16 @@ class FirstReport:
         except OSError:
             return None
 
-    def _write(self, first: list[Job], before: dict[str, int | None]) -> None:
+    def _write(self, first_jobs: list[Job], stamps_before: dict[str, int | None]) -> None:
         def is_done(key: str) -> bool:
-            return self._stamp(key) not in (None, before[key])
+            return self._stamp(key) not in (None, stamps_before[key])
 
         earliest = time.monotonic() + _SHORTEST_WAIT
-        while time.monotonic() < earliest or not all(is_done(job.key) for job in first):
+        while time.monotonic() < earliest or not all(is_done(job.key) for job in first_jobs):
             if self._is_over.wait(_POLL):
                 return
-        if 2 * sum(map(is_done, before)) > len(before):
+        jobs_done = sum(map(is_done, stamps_before))
+        if jobs_done > len(stamps_before) / 2:
             return  # The whole report is not far off.
         command = [sys.executable, "-P", "-m", "attriflow", "report", str(self._config_files[0])]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr) as writer:

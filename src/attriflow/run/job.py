@@ -52,7 +52,7 @@ def main(command: JobCommand) -> int:
 
 
 def _reuse_or_compute(command: JobCommand, key: str, terminal: TextIO) -> str:
-    """Give the job its result, and return the words for the terminal that say how."""
+    """Reuse a stored result or compute the job, and return a phrase for the terminal, such as "done in 12 s"."""
     root, stage = Path(command.study), import_module(f"attriflow.stages.{command.stage}")
     settings = read_settings(stage, command.settings)
     inputs = {name: [FinishedJob.checked(root, Path(path)) for path in paths] for name, paths in command.inputs.items()}

@@ -17,7 +17,10 @@ _VANISHED = "It ended without a word: it was killed, or ran out of time or memor
 
 @dataclass
 class JobStates:
-    """The keys of the unfinished jobs that are running, queued on the cluster, or failed. All other such jobs wait."""
+    """Which unfinished jobs are running, queued on the cluster, or failed.
+
+    Any other unfinished job has not started yet.
+    """
 
     running: dict[str, float] = field(default_factory=dict)
     """For each running job, the seconds since it started."""
@@ -28,7 +31,7 @@ class JobStates:
 
 
 def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> JobStates:
-    """Sort the unfinished jobs by what the latest run has noted of them, and by what SLURM says."""
+    """Find out which `unfinished` jobs are running, queued or failed, from the study's `.run/` and from SLURM."""
     states, launch = JobStates(), activity.launch()
     submitted = {submission.slurm_id: submission.keys for submission in activity.submissions()}
     try:
@@ -54,25 +57,31 @@ def job_states(activity: Activity, unfinished: set[str], is_running: bool) -> Jo
 
 
 def expected_seconds(plan: Plan, state: Freshness, jobs: list[Job]) -> dict[str, float]:
-    """Estimate each job's time from the finished jobs most like it, or from a rehearsal. Without either it has none."""
+    """Estimate each job's seconds, by its key, from the finished jobs most like it or from a small trial run.
+
+    A job for which there is neither is left out.
+    """
     from attriflow.study.plan.projection import measured_costs  # It loads pandas, which a finished study is spared.
 
-    seen = defaultdict(list)
+    seconds_by_kind = defaultdict(list)
     for key, result in state.current.items():
         for kind in _kinds(plan.jobs[key]):
-            seen[kind].append(result.provenance.seconds)
-    means = {kind: fmean(seconds) for kind, seconds in seen.items()}
+            seconds_by_kind[kind].append(result.provenance.seconds)
+    means = {kind: fmean(seconds) for kind, seconds in seconds_by_kind.items()}
     rehearsed = measured_costs(plan) if any(_kinds(job)[0] not in means for job in jobs) else {}
     expected = {}
     for job in jobs:
-        same, similar = _kinds(job)
-        guesses = (means.get(same), rehearsed[job.key].seconds if job.key in rehearsed else None, means.get(similar))
-        if (seconds := next((guess for guess in guesses if guess is not None), None)) is not None:
-            expected[job.key] = seconds
+        same_kind, similar_kind = _kinds(job)
+        if same_kind in means:
+            expected[job.key] = means[same_kind]
+        elif job.key in rehearsed:
+            expected[job.key] = rehearsed[job.key].seconds
+        elif similar_kind in means:
+            expected[job.key] = means[similar_kind]
     return expected
 
 
 def _kinds(job: Job) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Two keys for finding similar jobs: one shared across seeds and shards, and one also across models and data."""
+    """Two keys that group similar jobs: (stage, method, metric, data set, model), and (stage, method, metric)."""
     work = (job.stage, job.at.method, job.at.metric)
     return (*work, job.at.dataset, job.at.model), work

@@ -1,4 +1,7 @@
-"""The jobs that outlive a run that was killed: waiting for them, or ending them."""
+"""Jobs that are still running or queued after their study's main process was killed.
+
+The next run waits for them, and `attriflow cancel` ends them.
+"""
 
 import time
 from contextlib import suppress
@@ -16,7 +19,7 @@ _PATIENCE_SECONDS = 60
 
 
 def wait_for(activity: Activity) -> None:
-    """Withdraw the queued jobs, and let the running ones finish, so that none runs twice and no work is lost."""
+    """Cancel an earlier run's queued jobs, and wait until its running jobs end, so that none runs twice or is lost."""
     if count := _withdraw_and_count(activity):
         say(f"{WAITING} that are still at work: {count}. `attriflow cancel` ends them.")
     pause = 1.0

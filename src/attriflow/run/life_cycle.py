@@ -1,4 +1,4 @@
-"""A run's life cycle: what happens before its first job starts, and after its last job has ended."""
+"""What happens, each time that a study is run, before its first job starts and after its last job has ended."""
 
 import atexit
 import os
@@ -30,9 +30,10 @@ from attriflow.tracking import store
 
 
 class LifeCycle:
-    """One run of a study. Snakemake calls `stale_outputs`, `begin`, `start`, and then `succeed` or `fail`.
+    """The steps around the jobs of one `snakemake` call.
 
-    The last three are hooks that a user can switch off, so all that the results depend on happens in the first two.
+    Snakemake calls `stale_outputs`, `begin`, `start`, and then `succeed` or `fail`. The last three are hooks that a
+    user can switch off, so all that the results depend on happens in the first two.
     """
 
     def __init__(self, workflow: Workflow, plan: Plan, config_files: list[Path], overrides: Options) -> None:
@@ -42,14 +43,15 @@ class LifeCycle:
         self.state = Freshness()
         self._scheduled: list[Job] = []
         self._earlier: Path | None = None
-        """The folder that holds a copy of the tables that this run replaces, if it replaces any."""
+        """The folder with a copy of the result tables from before this run, for comparison. None if it replaces no
+        tables."""
         self._first_report = FirstReport(plan, config_files)
         self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
         if workflow.is_main_process:
             self._interruption.listen()
 
     def stale_outputs(self) -> list[str]:
-        """Assess the plan, and return the output folders of the jobs that must run."""
+        """Find out which jobs must run, and return their output folders. A real run first locks the study's folder."""
         # Another run must not change the folder between this verdict and our jobs.
         if snakemake_patches.executes(self.workflow) and self.plan.root.exists():
             self._folder.take_over()
@@ -62,7 +64,7 @@ class LifeCycle:
         return is_plain_run and key in self.state.current
 
     def begin(self) -> None:
-        """Check that the scheduled jobs can run, prepare the study's folder, and take over the reusable results."""
+        """Check that the scheduled jobs can run, prepare the study's folder, and put the reused results in place."""
         if self.workflow.executor_plugin is None:
             return  # Snakemake only describes the workflow.
         outputs = snakemake_patches.scheduled_outputs(self.workflow)
@@ -100,7 +102,11 @@ class LifeCycle:
         )
 
     def start(self) -> None:
-        """Print the warnings about the study, and start the fork server and the watch for a first report."""
+        """Print the warnings about the study, and start two helpers.
+
+        One is the process that imports torch once for all local jobs. The other writes an early report on the first
+        model.
+        """
         for warning in self.plan.study.idle_seeds():
             say(f"Warning: {warning}")
         for remedy in self.plan.left_out.values():
@@ -133,7 +139,10 @@ class LifeCycle:
         self._project()
 
     def fail(self) -> None:
-        """Track the jobs that did finish, and report on them in a folder of its own."""
+        """After a failure, log the finished jobs to MLflow and report on them in `partial/`.
+
+        After Ctrl-C or `attriflow cancel`, end the remaining jobs and exit instead.
+        """
         if self._interruption.has_happened:
             with stopping_on_errors():
                 leftovers.end(self._folder.activity)  # Snakemake misses the jobs that it was just asking about.
@@ -150,7 +159,7 @@ class LifeCycle:
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
 
     def _take_over_results(self) -> None:
-        """Copy or keep the results that the planner has found for reuse, except where the user has forced the job."""
+        """Put each reusable stored result into its job's folder, unless the user has forced that job to run."""
         scheduled = {job.key for job in self._scheduled}
         if reuses := [reuse for key, reuse in self.state.reusable.items() if key not in scheduled]:
             for job in take_over(reuses, self.plan.root):
@@ -165,7 +174,7 @@ class LifeCycle:
         return self.workflow.local_exec and not snakemake_patches.uses_conda(self.workflow)
 
     def _require_all(self) -> None:
-        """Stop before any job if a token, a key, a partition or the GPU is missing."""
+        """Raise if a Hub token, an API key, a model's file or the GPU is missing, or if SLURM would refuse a job."""
         problems: list[str | None] = [*missing_access(self.plan, self.state, self._scheduled)]
         if self._scheduled and snakemake_patches.uses_slurm(self.workflow):
             problems += self._prepare_slurm()
@@ -179,9 +188,9 @@ class LifeCycle:
         from attriflow.run.slurm.sizing import Sizing
         from attriflow.run.slurm.submitting import take_over_submission
 
-        sizing, first = Sizing(self.plan), self.plan.first_run()
-        later = {job.key for job in self._scheduled if job.at.seed is not None and job.at.run != first}
-        first_is_done = all(job.at.run != first for job in self._scheduled)
+        sizing, first_run = Sizing(self.plan), self.plan.first_run()
+        later = {job.key for job in self._scheduled if job.at.seed is not None and job.at.run != first_run}
+        first_is_done = all(job.at.run != first_run for job in self._scheduled)
         take_over_submission(sizing, self._folder.activity, set() if first_is_done else later)
         requests = {sizing.request(allocation) for allocation in snakemake_patches.allocations(self.workflow)}
         refusals = {}
@@ -191,7 +200,7 @@ class LifeCycle:
         return list(refusals.values())
 
     def _settle(self) -> None:
-        """Stop the run's helpers, and assess the plan again to find out what the jobs have achieved."""
+        """Stop the helpers that `start` began, and check again which jobs are up to date, now that they have run."""
         atexit.unregister(self._settle)
         self._first_report.stop()
         fork_server.stop()
@@ -204,7 +213,7 @@ class LifeCycle:
                 self._folder.mark(self.state)
 
     def _project(self) -> None:
-        """After a finished rehearsal, write and print what the full study is expected to need."""
+        """After a rehearsal (a small trial run), write and print the full study's expected time and memory."""
         if self.plan.rehearses and "report" in self.state.current:
             from attriflow.report.csv_files import write_csv
             from attriflow.study.plan.projection import describe_projection, projection

@@ -1,4 +1,4 @@
-"""The tables, the report and the tracking of a study that has not finished. Only its current results count."""
+"""The tables, the report and the MLflow logging of a study that has not finished. Only up-to-date results are used."""
 
 import shutil
 import textwrap
@@ -30,7 +30,8 @@ class PartialStudy:
         self.finished = FinishedJobs(state.current[key] for key in keys if key in state.current)
         reasons = state.reasons | dict.fromkeys(state.reusable, _NOT_TAKEN_OVER)
         self.causes = {key: reasons[key] for key in keys if key in reasons}
-        """The jobs that lack a result although they wait for no other job, each with the reason."""
+        """The jobs that lack a result although their inputs are ready, such as those that failed, each with the
+        reason."""
         blocked = [key for key in plan.jobs["aggregate"].inputs if key in state.blocked]
         self.missing = self.causes | {key: f"needs {state.blocked[key]}" for key in blocked}
         """All the jobs whose results the tables lack, each with the reason."""
@@ -75,7 +76,10 @@ def _track(plan: Plan, finished: FinishedJobs) -> None:
 
 
 def _end_of_log(root: Path, key: str) -> str | None:
-    """Quote the last line of a job's log from this run. On a cluster, a job's error reaches only its log."""
+    """Quote the last line of a job's log. None if the log is empty or from an earlier run.
+
+    On a cluster, a job's error reaches only its log.
+    """
     log = root / "logs" / f"{key}.log"
     if not log.exists() or log.stat().st_mtime < (root / PLAN_FILE).stat().st_mtime:
         return None  # The job did not start in this run.

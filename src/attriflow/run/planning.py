@@ -21,7 +21,7 @@ from attriflow.tracking import database
 
 
 def study_files(config_files: list[Path], overrides: Options) -> tuple[list[Path], Options]:
-    """Sort Snakemake's `--configfile` and `--config` values into config files and overrides of single keys.
+    """Split Snakemake's `--configfile` and `--config` values into config files and overrides of single keys.
 
     If they name no file, the default study's config is used.
     """
@@ -38,7 +38,7 @@ def _path(value: object) -> Path:
 
 
 def plan_from(config_files: list[Path], overrides: Options) -> Plan:
-    """Plan the study of the first config file, as the other files and the overrides change it."""
+    """Plan the jobs of a study. Later config files override the first, and `overrides` override them all."""
     (first, *others), overrides = study_files(config_files, overrides)
     restored, rehearse = overrides.pop("restore_from", None), overrides.pop("rehearse", False)
     changes: Options = {}
@@ -54,7 +54,10 @@ def plan_from(config_files: list[Path], overrides: Options) -> Plan:
 
 
 def _restore(plan: Plan, tracked: Path) -> None:
-    """Turn a plan into a rerun's: a job whose output was fetched from MLflow into `tracked` only copies it."""
+    """Change the plan for a rerun, which repeats one MLflow run.
+
+    Each job whose output has been fetched from MLflow into the folder `tracked` then only copies that output.
+    """
     plan.is_rerun = True
     if (tracked / SPLITS_USED).exists():
         _draw_as_the_whole_study(plan, read_json(tracked / SPLITS_USED))
@@ -77,7 +80,10 @@ def _draw_as_the_whole_study(plan: Plan, splits_used: list[str]) -> None:
 
 
 def assess_study(plan: Plan) -> Freshness:
-    """Assess the plan's jobs. The tracking job counts as current only while the MLflow store still has the study."""
+    """Find out which jobs must run. The job that logs to MLflow must also run if its last sync failed or was lost.
+
+    A loss is noticed only in an SQLite store.
+    """
     state = assess(plan)
     if tracked := state.current.get("tracking"):
         status = tracked.read("status.json")

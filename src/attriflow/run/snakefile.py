@@ -25,7 +25,7 @@ from attriflow.study.plan.study_plan import PAGES, TABLES
 
 _STUDY = "<study>/"
 _HEAD_START = 10
-"""The priority that the jobs of the first model and seed have over the same jobs of the others."""
+"""What is added to the Snakemake priority of the first model and seed's jobs, so that they finish before the others."""
 _NOTHING = "(?!)"
 """A regular expression that matches no name."""
 
@@ -63,7 +63,7 @@ class StudyWorkflow:
             snakemake_patches.keep_one_timer()
 
     def program(self, wildcards: Wildcards, input: InputFiles, output: OutputFiles) -> str:
-        """The start of each job's shell command, which hands the job its rule's inputs under their names."""
+        """The start of each job's shell command: Python, our script, the stage, and the rule's named inputs as JSON."""
         stage = self._settings(output).stage_module()
         start = shlex.join([self._python, "-P", str(JOB_PROGRAM), stage, "--study", self.root])
         named = {name: [paths] if isinstance(paths, str) else list(paths) for name, paths in input.items()}
@@ -75,7 +75,7 @@ class StudyWorkflow:
         return self._settings(output).model_dump_json()
 
     def if_planned(self, pattern: str) -> Callable[[Wildcards], list[str]]:
-        """An input function that gives this path if the plan has such a job, and nothing otherwise."""
+        """A Snakemake input function that fills in `pattern`, and gives that folder if the study has such a job."""
 
         def paths(wildcards: Wildcards) -> list[str]:
             key = _key(pattern, wildcards)
@@ -84,7 +84,10 @@ class StudyWorkflow:
         return paths
 
     def needs(self, output: str, name: str) -> Callable[[Wildcards], list[str]]:
-        """An input function that asks the plan for the input `name` of the job whose output has this pattern."""
+        """A Snakemake input function that gives the folders which a job reads as its input `name`, such as `test`.
+
+        `output` is the rule's output pattern, by which the job is found in the plan.
+        """
 
         def paths(wildcards: Wildcards) -> list[str]:
             job = self._job(output, wildcards)
@@ -96,26 +99,33 @@ class StudyWorkflow:
         return paths
 
     def group(self, output: str) -> Callable[[Wildcards], str | None]:
-        """A group function that names the SLURM allocation of the job whose output has this pattern."""
+        """A Snakemake group function for the rule with this output pattern.
+
+        The jobs of one group share one SLURM job.
+        """
         return lambda wildcards: self._job(output, wildcards).group
 
     def priority(self, rank: int) -> Callable[[Wildcards], int]:
-        """A priority function that adds a head start to `rank` for the jobs of the first model and seed."""
-        first = self.plan.first_run()
+        """A Snakemake priority function that gives `rank` to later models' and seeds' jobs, and more to all others."""
+        first_run = self.plan.first_run()
 
         def priority_of(wildcards: Wildcards) -> int:
-            is_later = wildcards.get("seed") and (wildcards.dataset, wildcards.model, int(wildcards.seed)) != first
-            return rank if is_later else rank + _HEAD_START
+            if wildcards.get("seed") and (wildcards.dataset, wildcards.model, int(wildcards.seed)) != first_run:
+                return rank
+            return rank + _HEAD_START
 
         return priority_of
 
     def without_model(self, stage: str) -> str:
-        """A regular expression for the names of the stage's methods, or metric families, that run no model."""
+        """A regular expression for the names of the methods or metric families that run no model.
+
+        `stage` is `explain` for the methods, and `evaluate` for the metric families.
+        """
         jobs = [job for job in self.plan.select(stage) if job.settings.stage_module().endswith("_without_model")]
         return _any_of({job.at.method or job.at.metric for job in jobs})
 
     def restored(self) -> str:
-        """A regular expression for the keys of the jobs that a rerun copies from the tracked run."""
+        """A regular expression for the keys of the jobs that copy their output from an MLflow run to be repeated."""
         return _any_of({key for key, job in self.plan.jobs.items() if isinstance(job.settings, RestoreSettings)})
 
     def _settings(self, output: OutputFiles) -> StageSettings:

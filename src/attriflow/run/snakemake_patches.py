@@ -1,7 +1,7 @@
 """Our uses of Snakemake's private API. Those of its SLURM plug-in are in `slurm/submitting.py`.
 
-Snakemake judges results by their times and by its own notes in `.snakemake/`, and neither survives a copy. It has no
-public way to be told what is out of date, so we tell it here.
+Snakemake judges results by their files' times and by its metadata in `.snakemake/`, and neither survives a copy of the
+study. It has no public way to be told what is out of date, so we tell it here.
 """
 
 import logging
@@ -21,16 +21,17 @@ from attriflow.errors import AttriflowError
 from attriflow.run.stopping import stopping_on_errors
 
 TURN = "turn"
-"""A Snakemake resource of which each allocation has one, so that it is sized for one of its jobs at a time."""
+"""The name of a Snakemake resource with a supply of 1. Snakemake thus sizes a group's SLURM job for running the group's
+jobs one after another, and not side by side."""
 # Each job announces itself, so these lines around it only bury the progress.
 _NOISE = ("Select jobs to execute", "Execute ", "Finished jobid", "Group jobs: inactive", "Restored previous version")
 
 
 class _WholeGroups(dict[str, int]):
-    """A value for Snakemake's `--group-components` that keeps each of the study's groups in one allocation.
+    """A value for Snakemake's `--group-components` that keeps each of the study's groups of jobs in one SLURM job.
 
-    Snakemake would split a group into its connected parts. The study's groups are answered by `get` and are no items
-    of this mapping, since Snakemake puts all the items on each submitted command line.
+    Snakemake would split a group into its connected parts. `get` returns a huge number for the study's groups. They are
+    not stored as items, since Snakemake puts all the items on each submitted command line.
     """
 
     def __init__(self, users_components: Mapping[str, int], whole_groups: Container[str]) -> None:
@@ -48,10 +49,11 @@ def take_over_freshness(
     stale_outputs: Callable[[], Iterable[str]],
     after_planning: Callable[[], None],
 ) -> None:
-    """Have Snakemake schedule the jobs of the stale outputs, those that the user forces, and all after them.
+    """Make Snakemake schedule the jobs of `stale_outputs()`, those that the user forces, and all that depend on them.
 
-    `outputs` and `groups` are the study's. Snakemake judges and runs a rule of the user's as it would without us.
-    `after_planning` is called once Snakemake knows its jobs, and before it starts any.
+    `outputs` and `groups` are the study's output paths and Snakemake groups. A rule that the user has added is judged
+    and run as it would be without us. `after_planning` is called once Snakemake knows its jobs, and before it starts
+    any.
     """
     require(workflow, "_build_dag")
     build_dag = workflow._build_dag
@@ -79,10 +81,10 @@ def take_over_freshness(
 
 
 def keep_one_timer() -> None:
-    """Let Snakemake's scheduler have only one timer for its next pass at a time.
+    """Let Snakemake's scheduler have only one pending wake-up timer at a time.
 
-    Each pass sets a timer for another, and each finished job starts one more such chain. After some hundred jobs,
-    those passes would take a core from the study, or from a cluster's login node.
+    Each pass of the scheduler sets a timer for another pass, and each finished job starts one more such chain. After
+    some hundred jobs, those passes would take a core from the study, or from a cluster's login node.
     """
     is_set = threading.Lock()
 
@@ -110,7 +112,7 @@ def _count_as_present(is_present: Callable[[str], bool]) -> None:
 
 
 def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None:
-    """Keep Snakemake from judging the study's outputs by their times, or by its own notes in `.snakemake/`."""
+    """Keep Snakemake from judging the study's outputs by their files' times, or by its metadata in `.snakemake/`."""
     require(Job, "output_mintime")
     dag, notes = workflow.dag, workflow.persistence
     require(dag, "check_output_mtime")
@@ -157,7 +159,10 @@ def silence(is_hidden: Callable[[logging.LogRecord], bool]) -> None:
 
 
 def is_error_of(record: logging.LogRecord, program: Path) -> bool:
-    """Whether a log line is Snakemake's report that a job running `program` failed. It quotes the whole command."""
+    """Whether a log line is Snakemake's report that a job running `program` failed.
+
+    Such a line quotes the whole command.
+    """
     if getattr(record, "event", None) == LogEvent.JOB_ERROR:
         return str(program) in str(getattr(record, "shellcmd", ""))
     return "CalledProcessError" in str(record.msg) and str(program) in str(record.msg)

@@ -1,4 +1,4 @@
-"""Ending a run early: on an error of ours, on Ctrl-C, on `attriflow cancel`, or with its launcher."""
+"""Ending a study early: on an expected error, Ctrl-C or `attriflow cancel`, or when its `attriflow launch` has died."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""A study's folder while a run owns it: its lock, its upgrade, and the mark on tables that are out of date."""
+"""A study's folder during a run: locking it, converting older results, and marking tables that are out of date."""
 
 import shutil
 from pathlib import Path
@@ -20,7 +20,10 @@ _OUT_OF_DATE_TEXT = (
 
 
 class StudyFolder:
-    """The right to write to a study's folder. Its lock dies with its process, so a killed run needs no unlocking."""
+    """Locks and prepares a study's folder for one run.
+
+    The lock ends with its process, so a killed run needs no unlocking.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.root = plan, plan.root
@@ -42,7 +45,10 @@ class StudyFolder:
         self._lock.release()
 
     def keep_tables(self) -> Path | None:
-        """Copy the numbers that this run is to replace, if there are any, and return the copy's folder."""
+        """Copy the result tables before this run replaces them, and return the copy's folder.
+
+        None if there are no tables.
+        """
         if not (self.root / "aggregate").exists():
             return None
         from attriflow.results.comparing.earlier import keep_earlier_results
@@ -50,7 +56,11 @@ class StudyFolder:
         return keep_earlier_results(self.root)
 
     def open(self, state: Freshness, tracking_uri: str) -> None:
-        """Bring the folder up to this release and this place, and clear what an earlier run left behind."""
+        """Prepare the folder for a run.
+
+        This saves the plan and the provenance converted from earlier releases, corrects MLflow's paths if the folder
+        has moved, and removes an earlier run's temporary files and partial report.
+        """
         for job in state.upgraded:
             job.provenance.save(job.folder)
         if file := database.sqlite_path(tracking_uri):
@@ -62,7 +72,7 @@ class StudyFolder:
         self.mark(state)
 
     def mark(self, state: Freshness) -> None:
-        """Write OUT_OF_DATE.txt while the folder holds tables or a report that are not current, and remove it after."""
+        """Write OUT_OF_DATE.txt if the folder's tables or report are out of date, and remove that file otherwise."""
         if any(key not in state.current and (self.root / key).exists() for key in ("aggregate", "report")):
             write_text(self.root / OUT_OF_DATE, "\n".join([_OUT_OF_DATE_TEXT, *state.changes(), ""]))
         else:

@@ -1,1 +1,1 @@
-"""Config, the job plan, seeds and provenance. Nothing here imports torch."""
+"""A study's config, and the plan of jobs that follows from it. Nothing here imports torch."""

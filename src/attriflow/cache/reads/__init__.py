@@ -1,1 +1,1 @@
-"""Watching what a job reads while it runs: the files, environment variables and packages that its spec cannot list."""
+"""Watching which files, environment variables and packages a job reads while it runs. Its settings cannot list them."""

@@ -1,6 +1,6 @@
-"""The files that a split is read from, but that the hash of the data set's `path` does not cover.
+"""Noting the files that a data split is read from, but that the hash of the data set's `path` does not cover.
 
-A table can name pictures anywhere on the machine, and a folder's hash leaves out hidden files.
+A CSV file can name pictures anywhere on the machine, and a folder's hash leaves out hidden files.
 """
 
 import os
@@ -22,13 +22,18 @@ _listeners: list[Callable[[Path], None]] = []
 
 @contextmanager
 def noting_data_files(path: Path, hashes: FileHashes) -> Iterator[Opened]:
-    """Yield a mapping that gains the hash of each file that the data readers open outside the data set's `path`."""
+    """Yield `{file: hash}`, which fills during the block with the files that attriflow's data readers open.
+
+    Files that the hash of the data set's `path` already covers are left out.
+    """
     data_files: Opened = {}
-    seen, study = set(hashes.files_of(path)), hashes.root.absolute()
+    covered, study = set(hashes.files_of(path)), hashes.root.absolute()
 
     def note(file: Path) -> None:
-        if file not in seen and file.is_file() and not file.is_relative_to(PACKAGE) and not file.is_relative_to(study):
-            seen.add(file)
+        if file in covered or not file.is_file():
+            return
+        if not file.is_relative_to(PACKAGE) and not file.is_relative_to(study):
+            covered.add(file)
             data_files[portable(str(file))] = sha256_file(file)
 
     _install()

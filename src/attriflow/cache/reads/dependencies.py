@@ -1,4 +1,4 @@
-"""What a job turns out to depend on while it runs, beyond its spec and its inputs: files, variables and packages."""
+"""The files, environment variables and packages that a job turns out to use, and that planning could not foresee."""
 
 import time
 from collections.abc import Iterator
@@ -31,7 +31,10 @@ class Dependencies:
 
 @contextmanager
 def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Dependencies]:
-    """Watch the job that runs in the block. The yielded object is complete once the block has ended."""
+    """Note the files, environment variables and packages that the job uses in the block.
+
+    The yielded object is complete once the block has ended.
+    """
     started = time.time()
     with ExitStack() as stack:
         dependencies = Dependencies(
@@ -46,4 +49,5 @@ def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Depende
         code = {file for entry in plugins for file in plugin_files(entry)}
         options = [settings.spec().get(name) for name in ("options", "variants")]
         dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened
-        dependencies.has_plugins, dependencies.packages = True, plugin_packages(plugins, imported_modules)
+        dependencies.has_plugins = True
+        dependencies.packages = plugin_packages(plugins, imported_modules)

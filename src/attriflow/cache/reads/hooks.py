@@ -22,9 +22,10 @@ _SYSTEM = (
     "/usr/share/ca-certificates /usr/share/fonts /usr/share/locale /usr/share/zoneinfo "
     "~/.cache/fontconfig ~/.cache/huggingface ~/.cache/matplotlib ~/.cache/torch ~/.config/matplotlib"
 ).split()
-"""The folders of the system and of libraries' caches. A file in them never counts as one of the user's."""
+"""The folders of the system and of libraries' caches. A job's result is never taken to depend on a file in them."""
 _GO_BETWEENS = (__name__, "os", "posixpath", "collections.abc", "_collections_abc", "subprocess")
-"""The modules that read a variable, or start a program, for their caller."""
+"""The modules that read an environment variable, or start a program, on behalf of their caller. They are skipped when
+the stack is searched for that caller."""
 Use = Literal["read", "write", "look for", "list", "hand over"]
 """What a user's code does with a file. To hand it over is to name it on the command line of another program."""
 Listener = Callable[[Path, Use], None]
@@ -61,7 +62,10 @@ class _NotedEnvironment(os._Environ):
 
 @contextmanager
 def _watching_call(file: str | None = None) -> Iterator[None]:
-    """Watch one call of a user's code, which lies in `file`. That file counts as the user's even if it is installed."""
+    """Note the files and variables that one call of a plug-in uses. `file` holds the plug-in's code.
+
+    That file counts as the user's code even if it lies in `site-packages`.
+    """
     _calls.append(file)
     os.stat, os.environ.__class__ = _noted_stat, _NotedEnvironment
     modules_before = len(sys.modules)
@@ -108,7 +112,10 @@ def listening_for_variables(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 def _is_called_by_user() -> bool:
-    """Whether the direct caller is a user's code. Libraries read hundreds of variables that change no result."""
+    """Whether the user's own code, and not a library, is reading the environment variable or starting the program.
+
+    Libraries read hundreds of variables that change no result.
+    """
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in _GO_BETWEENS:
         frame = frame.f_back
@@ -151,7 +158,10 @@ def _on_event(event: str, arguments: tuple[object, ...]) -> None:
 
 
 def _tell_of_command(command: object, folder: object) -> None:
-    """Report the files that a command may name: as an argument, as in `--table=FILE`, or in a line for a shell."""
+    """Tell the listeners of each word in a subprocess's command that could be a file's name, relative to `folder`.
+
+    The word may be a whole argument, the end of `--table=FILE`, or part of a command line for a shell.
+    """
     start = os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else ""
     for argument in map(os.fsdecode, command if isinstance(command, list) else ()):
         words = [argument]

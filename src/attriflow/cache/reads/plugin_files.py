@@ -12,18 +12,19 @@ from attriflow.cache.reads.hooks import Use, listening
 from attriflow.files import is_note, portable, sha256_file, sha256_json
 
 Opened = dict[str, str | None]
-"""Hashes by path: of a file's content, or of the names in a folder. A file that was looked for in vain has None."""
+"""Maps a path to the hash of that file's content, or of the names in that folder. A path that did not exist has
+None."""
 WITHHELD = "withheld"
-"""What an archive stores in place of the hash of a file that it leaves out."""
+"""What a study's zip archive stores in place of the hash of a file that the archive leaves out."""
 _OPENED_IN_C = tuple(".safetensors .parquet .arrow .feather .h5 .hdf5 .onnx .gguf .bin .model .faiss".split())
 
 
 @contextmanager
 def noting_reads(results: Path) -> Iterator[Opened]:
-    """Yield a mapping that, once the block has ended, holds the files that plug-ins have read or looked for in it.
+    """Yield `{path: hash}`, which after the block holds the files that plug-ins have read or looked for during it.
 
-    What the job itself writes, such as a log or a cache, is left out. Below `results`, only a file that is opened
-    counts, since the folders there change while the study runs.
+    What the job itself writes, such as a log or a cache, is left out. Below the folder `results`, only a file that is
+    opened counts, since the folders there change while the study runs.
     """
     opened: Opened = {}
     results = results.absolute()
@@ -38,7 +39,8 @@ def noting_reads(results: Path) -> Iterator[Opened]:
         elif use == "hand over":
             handed_over.add(file)
         elif (file, use) not in seen and file not in written and (use == "read" or not file.is_relative_to(results)):
-            seen.update({(file, use), (file, "look for"), (file, "read")})  # Beforehand, since hashing comes here too.
+            # Mark the file first, since hashing it opens it, and so calls this function again.
+            seen.update({(file, use), (file, "look for"), (file, "read")})
             if use == "list" or file.is_file() or not file.exists():
                 opened[portable(str(file))] = _hash(file, sha256_file)
 
@@ -57,9 +59,10 @@ def noting_reads(results: Path) -> Iterator[Opened]:
 
 
 def named_files(code: Iterable[Path], options: object, older_than: float) -> Opened:
-    """The files that a plug-in's code or options name, in the formats whose libraries open them unseen by Python.
+    """Hash the files, such as `probe.safetensors`, that are named by a string in a plug-in's `code` or `options`.
 
-    A file that is younger than the job is left out, as a cache that the plug-in has written.
+    Only formats that libraries open from C count, since Python's audit hook misses those. A file that has changed since
+    the time `older_than` is left out, as a cache that the plug-in has written.
     """
     names = [(Path.cwd(), text) for text in _texts(options)]
     for file in code:

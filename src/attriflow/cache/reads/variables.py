@@ -17,7 +17,8 @@ from attriflow.secret_names import is_secret
 Variables = dict[str, str | None]
 """The hash of each environment variable's value, by its name. A variable that was not set has None."""
 AT_LAUNCH = "ATTRIFLOW_VARIABLES"
-"""The variable through which a run tells its jobs the hashes of the variables that it was started with."""
+"""The environment variable that passes to each job, as JSON, the hashes of the variables that the study was started
+with."""
 _OF_THE_MACHINE = (
     "SLURM* SBATCH_* SRUN_* PBS_* LSB_* SGE_* OMPI_* PMI* RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MASTER_PORT "
     "CUDA_* NVIDIA_* NCCL_* *_VISIBLE_DEVICES CUBLAS_* *_NUM_THREADS VECLIB_* OMP_* KMP_* GLIBC_TUNABLES "
@@ -28,14 +29,14 @@ _OF_THE_MACHINE = (
 
 
 def note_launch() -> None:
-    """Note the variables that this run starts with, so that its jobs can tell them from those that a node sets."""
+    """Note the environment variables that the study starts with, so that jobs can ignore those that a node sets."""
     hashes = {name: _hash(name, value) for name, value in os.environ.items() if _counts(name, value)}
     os.environ[AT_LAUNCH] = json.dumps(hashes)
 
 
 @contextmanager
 def noting_variables() -> Iterator[Variables]:
-    """Yield a mapping that, once the block has ended, holds the variables that plug-ins have read in it."""
+    """Yield `{name: hash}`, which after the block holds the environment variables that plug-ins have read during it."""
     variables: Variables = {}
     names: set[str] = set()
     at_start = dict(os.environ)

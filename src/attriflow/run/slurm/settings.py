@@ -11,10 +11,10 @@ from attriflow.study.config.loading import merged
 from attriflow.study.config.yamlfile import read_yaml
 
 FILE = Path("cluster.yaml")
-"""The file lies in the working directory, and holds for all the studies that run there."""
+"""The user's cluster settings. The file lies in the working directory, and holds for all the studies that run there."""
 MAY_FIT = "fit_{}"
-"""The name of a Snakemake resource, such as `fit_runtime`, that is 1 while a size is only the profile's guess. A
-rehearsal's measurement may replace such a guess."""
+"""The name of a Snakemake resource, `fit_runtime` or `fit_mem_mb`, that serves as a flag. It is 1 while a rule's time
+or memory is only our profile's guess, which a trial run's measurement may replace. It is 0 once the user has set it."""
 _SET = "--set-resources"
 _ONE_SIZE = re.compile(r"(\w+):(mem_mb|runtime)=")
 _SubmittedRule = Literal[
@@ -38,7 +38,7 @@ class Limits(Settings):
 
     mem_mb: PositiveInt | None = None
     runtime: PositiveInt | None = None
-    """The time limit in minutes. The limits of jobs that share an allocation are added up."""
+    """The time limit in minutes. For jobs that run one after another in one SLURM job, the limits are added up."""
 
 
 class Cluster(Settings):
@@ -68,7 +68,7 @@ def read_cluster() -> Cluster:
 
 
 def with_changed_resources(options: list[str], profile: Path) -> list[str]:
-    """Add the sizes from `cluster.yaml` to Snakemake's command-line options, as `--set-resources`.
+    """Add the memory and time limits from `cluster.yaml` to Snakemake's command-line options, as `--set-resources`.
 
     That option replaces the profile's whole list, GPUs included, so the profile's entries are repeated in it.
     """
@@ -89,6 +89,6 @@ def with_changed_resources(options: list[str], profile: Path) -> list[str]:
 
 
 def _sizes_chosen(changes: dict[str, dict[str, int]], options: list[str]) -> list[tuple[str, str]]:
-    """The rules whose memory or time the user has set, in `cluster.yaml` or on the command line."""
+    """The limits that the user has set in `cluster.yaml` or on the command line, such as `("finetune", "mem_mb")`."""
     chosen = [(rule, name) for rule, sizes in changes.items() for name in sizes]
     return chosen + [(match[1], match[2]) for option in options if (match := _ONE_SIZE.match(option))]

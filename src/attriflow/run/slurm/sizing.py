@@ -1,8 +1,12 @@
-"""How much time and memory an allocation asks for: the profile's guess, or what a rehearsal has measured.
+"""How much time and memory each SLURM job ("allocation") asks for. It runs one or more of the study's jobs in turn.
 
-Sizes in `cluster.yaml` stand as given. A rehearsal's model jobs get 10 minutes, and 3 for each job. Those that were
-rehearsed with today's settings and code get twice their projected time on top, and twice their peak memory, or 8 GB
-above it if that is more. The margins are our own choice.
+The first of these that applies is used. The margins are our own choice.
+
+- A limit in `cluster.yaml` is used as given.
+- In a rehearsal, which is a small trial run, the jobs that run a model get 10 minutes, plus 3 for each job.
+- If such jobs were rehearsed with today's settings and code, they get that time plus twice their projected time. They
+  get twice their peak memory, or 8 GB above the peak if that is more.
+- Otherwise, the guess in our Snakemake profile is used.
 """
 
 import math
@@ -21,38 +25,50 @@ from attriflow.study.plan.study_plan import Plan
 Allocation: TypeAlias = Job | GroupJob
 _MARGIN = 2
 _START_MINUTES = 10
-"""The time allowed for Snakemake to start on the node, and for reading a model from a busy file system."""
+"""The minutes allowed for Snakemake to start on the node, and for reading a model from a busy file system."""
 _JOB_MINUTES = 3
-"""The time allowed for each job's imports. In a rehearsal, it also covers the job's handful of examples."""
+"""The minutes allowed for each job's imports. In a trial run, they also cover the job's handful of examples."""
 _SPARE_MB = 8000
 
 
 class Sizing:
-    """Works out what each allocation of one run asks SLURM for."""
+    """Works out the time, memory and GPUs to request for each SLURM job ("allocation") of a study."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self._costs = plan, measured_costs(plan)
 
     def keys(self, allocation: Allocation) -> list[str]:
-        """The keys of the study's jobs in this allocation. An allocation for one of the user's own rules has none."""
+        """The keys of the study's jobs that run in this SLURM job.
+
+        Empty if it runs a Snakemake rule that the user added.
+        """
         outputs = (str(output) for job in _members(allocation) for output in job.output[:1])
         keys = (output.removeprefix(f"{self.plan.root.as_posix()}/") for output in outputs)
         return [key for key in keys if key in self.plan.jobs]
 
     def request(self, allocation: Allocation) -> Request:
-        """The allocation's resources, with guesses replaced by measurements and capped at the partition's limits."""
-        known = {field.name for field in fields(Request)} - {"threads"}
+        """What this SLURM job asks for.
+
+        A time or memory that is only our guess is replaced by a trial run's measurement if there is one, and is capped
+        at the partition's limit.
+        """
+        request_fields = {field.name for field in fields(Request)} - {"threads"}
         resources = {name: value for name, value in allocation.resources.items() if not isinstance(value, TBDString)}
-        request = Request(threads=allocation.threads, **{name: resources[name] for name in known & resources.keys()})
+        request = Request(
+            threads=allocation.threads, **{name: resources[name] for name in request_fields & resources.keys()}
+        )
         keys = self.keys(allocation)
-        needs = {"runtime": self._minutes(keys), "mem_mb": self._megabytes(keys)}
+        measured = {"runtime": self._minutes(keys), "mem_mb": self._megabytes(keys)}
         sizes = {}
         for name, limit in asdict(slurm_cli.ceiling(request.slurm_partition)).items():
             is_guess = all(job.resources.get(MAY_FIT.format(name)) for job in _members(allocation))
-            if (size := getattr(request, name)) and is_guess and (need := needs[name]):
-                size = need * allocation.attempt
+            size, measured_size = getattr(request, name), measured[name]
+            if size and is_guess and measured_size:
+                size = measured_size * allocation.attempt
             # A size that the user chose is refused before any job if it is too large, and not cut quietly.
-            sizes[name] = min(size, limit) if size and limit and (is_guess or allocation.attempt > 1) else size
+            if size and limit and (is_guess or allocation.attempt > 1):
+                size = min(size, limit)
+            sizes[name] = size
         return replace(request, **sizes)
 
     def _minutes(self, keys: list[str]) -> int | None:
@@ -73,8 +89,9 @@ class Sizing:
         return bool(keys) and all(self.plan.jobs[key].settings.model_device() for key in keys)
 
     def _are_measured(self, keys: list[str]) -> bool:
-        """Whether a rehearsal has measured all these jobs. It measures only jobs on a model, since the others grow
-        with the whole study in ways that a rehearsal does not show.
+        """Whether all these jobs run a model, and were measured in a small trial run.
+
+        Jobs without a model never count as measured: they grow with the whole study in ways that a trial does not show.
         """
         return self._run_models(keys) and all(key in self._costs for key in keys)
 

@@ -72,16 +72,19 @@ def has_accounting() -> bool:
 
 
 def largest(requests: Iterable[Request]) -> set[Request]:
-    """Among requests that differ only in size, the longest and the largest. If SLURM accepts these, it accepts all."""
-    kinds = defaultdict(list)
+    """Among requests that differ only in time and memory, keep those with the most time and with the most memory.
+
+    Only these need testing, since SLURM accepts the smaller requests if it accepts these.
+    """
+    by_kind = defaultdict(list)
     for request in requests:
-        kinds[replace(request, runtime=None, mem_mb=None)].append(request)
-    longest = {max(kind, key=lambda request: request.runtime or 0) for kind in kinds.values()}
-    return longest | {max(kind, key=lambda request: request.mem_mb or 0) for kind in kinds.values()}
+        by_kind[replace(request, runtime=None, mem_mb=None)].append(request)
+    longest = {max(alike, key=lambda request: request.runtime or 0) for alike in by_kind.values()}
+    return longest | {max(alike, key=lambda request: request.mem_mb or 0) for alike in by_kind.values()}
 
 
 def refusal(request: Request) -> str | None:
-    """Why SLURM would not run such a job, with the remedy. Nothing is submitted."""
+    """Why SLURM would refuse this request, with the remedy, or None if it would accept it. Nothing is submitted."""
     trial = _call("sbatch", "--test-only", *request.options(), "--wrap=true")
     if trial.returncode == 0:
         return None
@@ -97,7 +100,10 @@ def refusal(request: Request) -> str | None:
 
 @cache
 def ceiling(partitions: str | None) -> Ceiling:
-    """The limits of a partition, or of the default partition for None. Of a comma-separated list, the least count."""
+    """The most time and memory that one job may have in a partition. None stands for the default partition.
+
+    For several partitions, as in `"short,gpu"`, the result has the lowest time limit and the lowest memory limit.
+    """
     ceilings = []
     for line in _call("scontrol", "--oneliner", "--all", "show", "partition").stdout.splitlines():
         fields = dict(re.findall(r"(\w+)=(\S*)", line))
@@ -105,20 +111,20 @@ def ceiling(partitions: str | None) -> Ceiling:
         is_chosen = name in partitions.split(",") if partitions else fields.get("Default") == "YES"
         if is_chosen:
             ceilings.append(_ceiling_of(name, fields.get("MaxTime", ""), fields.get("MaxMemPerNode", "")))
-    return Ceiling(_least(limits.runtime for limits in ceilings), _least(limits.mem_mb for limits in ceilings))
+    return Ceiling(_lowest(limits.runtime for limits in ceilings), _lowest(limits.mem_mb for limits in ceilings))
 
 
 def _ceiling_of(partition: str, max_time: str, max_memory: str) -> Ceiling:
     nodes = _call("sinfo", "--noheader", "--exact", f"--partition={partition}", "--format=%m").stdout
     largest_node = max(map(int, re.findall(r"\d+", nodes)), default=None)
-    memory = _least([largest_node, int(max_memory) if max_memory.isdecimal() else None])
+    memory = _lowest([largest_node, int(max_memory) if max_memory.isdecimal() else None])
     if not (duration := _DURATION.fullmatch(max_time)):
         return Ceiling(None, memory)
     days, hours, minutes = (int(part or 0) for part in duration.groups())
     return Ceiling(60 * (24 * days + hours) + minutes, memory)
 
 
-def _least(limits: Iterable[int | None]) -> int | None:
+def _lowest(limits: Iterable[int | None]) -> int | None:
     return min(filter(None, limits), default=None)
 
 

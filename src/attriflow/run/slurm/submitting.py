@@ -1,7 +1,7 @@
 """Our changes to Snakemake's SLURM plug-in, which all rest on its private API.
 
-They size each allocation, note each submitted job, report a failed submission, and submit no job that can take over an
-existing result.
+They set each SLURM job's time and memory, note each submission, and report a failed submission. They also skip a
+submission if all its jobs can reuse stored results.
 """
 
 import os
@@ -23,11 +23,14 @@ from attriflow.run.stopping import say
 from attriflow.study.plan.study_plan import Plan
 
 _NICE = 100
-"""SLURM's `--nice` value by which the later models and seeds step back in the queue, behind the study's first."""
+"""The `sbatch --nice` value for all models and seeds but the first, which lets the first leave the queue sooner."""
 
 
 def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) -> None:
-    """Patch the SLURM plug-in for one run. `later` has the keys of the jobs that the first comparison does not need."""
+    """Patch Snakemake's SLURM plug-in for this run.
+
+    `later` has the keys of the jobs that get a lower priority in the queue, so that the first model finishes early.
+    """
     executor = plugin.Executor
     require(executor, "run_job", "_report_job_submission_threadsafe", "_report_job_error_threadsafe")
     submit = executor.run_job
@@ -36,10 +39,11 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     first_requests: dict[int, slurm_cli.Request] = {}
 
     def size_options(job: Allocation) -> str:
-        """The `sbatch` options for GPUs, time and memory, in place of the plug-in's, which refuse `a100-80gb`.
+        """The `sbatch` options for GPUs, time and memory.
 
-        They come last on the command line, so they override the plug-in's time and memory. Snakemake's resource
-        callables cannot do this work: they see one job, while a partition's limits hold for a whole allocation.
+        They replace the plug-in's, which refuses `a100-80gb` as a GPU. They come last on the command line, so they
+        override the plug-in's time and memory. Snakemake's resource callables cannot do this work: they see one job,
+        while a partition's limits hold for a whole group of jobs.
         """
         request = sizing.request(job)
         first_request = first_requests.setdefault(job.jobid, request)
@@ -78,14 +82,15 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
 
 
 def _reuse_all(plan: Plan, keys: list[str]) -> bool:
-    """Let an allocation's jobs take over existing results here, and return whether none is left to submit.
+    """Before a SLURM job is submitted, let the jobs in it reuse stored results. Return True if all of them could.
 
-    The planner could not settle these jobs, since their inputs had to be computed first, as after a split has been
-    drawn again with the same examples.
+    Planning could not decide this, since their inputs had to be computed first. An example is a split that is drawn
+    again and turns out to have the same examples.
     """
     if not keys or os.environ.get(FORCED):
         return False
-    for job in (job for key, job in plan.jobs.items() if key in keys):
+    jobs_in_plan_order = [job for job in plan.jobs.values() if job.key in keys]
+    for job in jobs_in_plan_order:
         inputs = {name: [_finished(plan, key) for key in job.needed_as(name)] for name in job.needs}
         outcome = reuse_if_possible(plan.root, job.key, job.settings, inputs, plan.hashes.of_file)
         if not outcome:

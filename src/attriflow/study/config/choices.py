@@ -1,6 +1,7 @@
-"""The choices under which a metric family judges a data set: those of the config, and the alternatives that apply.
+"""The settings under which a metric family judges a data set, and the "alternatives" that test their influence.
 
-A choice is a key of `evaluation` or an option of the metric family, such as `rank_by`. An alternative changes one.
+A choice is a key of the config's `evaluation`, such as `rank_by`, or an option of the metric family. An alternative
+repeats the evaluation with one choice changed, to show whether a conclusion depends on that choice.
 """
 
 from collections.abc import Iterable
@@ -13,15 +14,17 @@ from attriflow.study.config.study import MetricChoice, Study
 
 
 def evaluation_of(study: Study, dataset: str, names: Iterable[str]) -> Options:
-    """The keys `names` of the study's `evaluation`, with the data set's `k` in place of the study's if it has one."""
+    """The values of the config's `evaluation` under the keys `names`. A data set's own `k` replaces the study's `k`."""
     k = study.datasets[dataset].k
     evaluation = study.evaluation.model_dump() | ({"k": k} if k else {})
     return {name: evaluation[name] for name in names}
 
 
 def combined_choices(family: str, evaluation: Options, options: Options) -> Options:
-    """A metric family's evaluation settings and options in one mapping, with values spelt as alternatives spell
-    them."""
+    """Merge a metric family's `evaluation` settings and its options into one mapping.
+
+    Quantus's `perturb_baseline` gets the name that an `Alternative` uses for that baseline, so the two can be compared.
+    """
     if family == "quantus" and takes_baseline(options["metric"]):
         # Only a stored job from when zero was the default names no baseline.
         return evaluation | options | {"perturb_baseline": baseline_name(options.get("perturb_baseline", "zero"))}
@@ -35,8 +38,10 @@ def _configured_choices(study: Study, dataset: str, choice: MetricChoice) -> Opt
 
 
 def alternatives_of(study: Study, dataset: str, choice: MetricChoice) -> list[Alternative]:
-    """The alternatives under which this metric family judges the data set again: those that change one of its
-    choices."""
+    """The alternative settings, such as another `rank_by`, under which this metric family judges the data set again.
+
+    An alternative whose value is the configured one is left out.
+    """
     configured = _configured_choices(study, dataset, choice)
     return [
         alternative
@@ -46,7 +51,7 @@ def alternatives_of(study: Study, dataset: str, choice: MetricChoice) -> list[Al
 
 
 def skipped_alternatives(study: Study, dataset: str) -> list[str]:
-    """A sentence for each alternative that no metric family of the data set can take, which says why."""
+    """For each of the config's `evaluation.alternatives` that does not apply to the data set, a sentence on why."""
     inputs = study.datasets[dataset].inputs
     applicable = []
     for choice in study.metrics_for(dataset):
@@ -64,8 +69,10 @@ def skipped_alternatives(study: Study, dataset: str) -> list[str]:
 
 
 def _applicable_alternatives(study: Study, dataset: str, choice: MetricChoice) -> list[Alternative]:
-    """The study's alternatives that set a choice which this metric family has, if only to the value that it has
-    already."""
+    """Those of the config's `evaluation.alternatives` that concern a setting which this metric family has.
+
+    They include an alternative whose value is the configured one.
+    """
     family = METRICS.get(choice.metric)
     inputs = study.datasets[dataset].inputs
     if family.plugin or not family.takes_alternatives:

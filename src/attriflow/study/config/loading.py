@@ -20,7 +20,7 @@ from attriflow.study.config.yamlfile import read_yaml
 
 
 class _Plugins(Settings):
-    """The one key of a config that is read before all others."""
+    """A config's `plugins`, which are read first, since other keys may name what the plug-ins register."""
 
     plugins: list[LocalPath]
 
@@ -37,7 +37,8 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     """Read the config file `path`, with `overrides` laid over it, and check every key, name and option.
 
-    The study's plug-ins are loaded, its sweeps are expanded and its controls are added.
+    This also imports the plug-ins, expands each list of values to try into one model or method for each value, and adds
+    the control methods, such as random scores.
     """
     default_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"
     values = merged({"name": default_name} | read_yaml(path), overrides or {})
@@ -64,7 +65,10 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
 
 
 def _add_controls(study: Study) -> None:
-    """End the study's methods with the controls that fit its data, in place of any that the config lists."""
+    """Append the control methods that fit the study's data, such as random scores.
+
+    Controls that the config lists are replaced.
+    """
     most_repeats = max((choice.repeats for choice in study.methods), default=1)
     for choice in study.methods:
         if choice.label in CONTROLS and choice.method != choice.label:
@@ -80,7 +84,7 @@ def _add_controls(study: Study) -> None:
 
 
 def _check_method(choice: MethodChoice, path: Path) -> None:
-    """Refuse an unknown method, a wrong option, and a variant whose name is taken."""
+    """Refuse an unknown method, a wrong option, and an entry of `variants` with a reserved name, such as `main`."""
     place = f"{path}, method '{choice.label}'"
     with at_place(str(path)):
         method = METHODS.get(choice.method)
@@ -123,7 +127,7 @@ def _check_display_names(study: Study) -> None:
 
 
 def _check_ours(study: Study) -> None:
-    """Refuse an `ours` that names a control, or no method of the study."""
+    """Refuse the config's key `ours` if it names no method of the study, or a control such as random scores."""
     if study.ours is not None and (study.our_method is None or study.ours in CONTROLS):
         known = {choice.swept.of if choice.swept else choice.label for choice in study.methods} - set(CONTROLS)
         raise AttriflowError(f"'ours' is '{study.ours}', which is not in 'methods'. {suggest(study.ours, known)}")
@@ -145,7 +149,10 @@ def _has_unknown_metric_names(study: Study) -> bool:
 
 
 def _possible_main_metrics(study: Study) -> set[str]:
-    """The names that `evaluation.lead` may take. A `*` stands for a part that only the metric's job knows."""
+    """The metric names that `evaluation.lead` may take.
+
+    A `*` stands for a part that is known only once the metric has run.
+    """
     names = set()
     for name, dataset in study.datasets.items():
         for choice in study.metrics_for(name):

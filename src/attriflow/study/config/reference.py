@@ -98,7 +98,7 @@ _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
     Finetune: ("weight_decay", "alpha", "target_modules", "dropout", "checkpoint_seconds"),
     Evaluation: ("baseline", "faithfulness_on", "agreement_on", "drop_stop_words", "rbo_p"),
 }
-"""The keys that their section lists in a second table, below the keys that most studies use."""
+"""For each settings class, the keys that the config reference lists in a second table, under "Rarely needed"."""
 _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "device"): "`auto`, `cpu`, `cuda` or `cuda:N`",
     (Study, "methods"): "list of names or [mappings](#methods)",
@@ -106,13 +106,13 @@ _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Evaluation, "alternatives"): "`standard`, or a [mapping](#evaluationalternatives)",
     (Alternatives, "fractions"): "list of shares, or of lists of shares",
 }
-"""The text of the column "Value", for the keys whose validators take other values than their types say."""
+"""The config reference's column "Value" for the keys that accept other values than their type annotations say."""
 _DEFAULT_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "name"): "the config file's name",
     (IntegratedGradients, "baseline"): "as `evaluation.baseline`",
     (GradientShap, "baseline"): "as `evaluation.baseline`",
 }
-"""The text of the column "Default", for the keys whose default in a study is not that of their field."""
+"""The config reference's column "Default" for the keys whose effective default is not their Pydantic field's."""
 
 _TYPE_NAMES: dict[object, str] = {
     bool: "`true` or `false`",
@@ -146,7 +146,7 @@ def readme() -> str:
 
 
 def _sections(model: type[BaseModel], path: str) -> Iterator[str]:
-    """The section of the settings at `path` in a config, and then those of the settings nested in them."""
+    """Yield the Markdown section for the settings at `path` in a config, then a section for each nested mapping."""
     keys = [key for key in model.model_fields if key not in _FILLED_IN_BY_ATTRIFLOW]
     rare_keys = _RARELY_NEEDED.get(model, ())
     usual_keys = [key for key in keys if key not in rare_keys]
@@ -172,7 +172,7 @@ def _nested_path(path: str, key: str, field: FieldInfo) -> str:
 
 
 def _table(model: type[BaseModel], keys: Iterable[str], path: str) -> str:
-    """The Markdown table of these keys of `model`, whose section has the heading `path`."""
+    """The Markdown table of these keys of the Pydantic class `model`, whose section has the heading `path`."""
     lines = ["| Key | Value | Default | Meaning |", "| --- | --- | --- | --- |"]
     for key in keys:
         field = model.model_fields[key]
@@ -184,7 +184,7 @@ def _table(model: type[BaseModel], keys: Iterable[str], path: str) -> str:
 
 
 def _field_syntax(field: FieldInfo, nested_path: str) -> str:
-    """What a key takes. A key that holds further settings links to their section, whose heading is `nested_path`."""
+    """The values that a key accepts, in words. For nested settings, a link to their section, headed `nested_path`."""
     if any(nested_models(field.annotation)):
         anchor = re.sub(r"\W", "", nested_path)
         link = f"[mapping](#{anchor})"

@@ -1,4 +1,4 @@
-"""The address of the MLflow store that mirrors a study."""
+"""The address of the MLflow tracking store to which a study's results are logged."""
 
 import os
 from pathlib import Path
@@ -26,9 +26,10 @@ def without_password(uri: str) -> str:
 
 
 def identity(study: Study, results: Path) -> str:
-    """The name under which the tracking job records its store.
+    """The name by which a study remembers its MLflow store, so that it logs its results again if the store changes.
 
-    That is the store's address, or "embedded" for the default store, which stays the same store when its folder moves.
+    That is the store's address without its password, or "embedded" for the default store, which stays the same store
+    when its folder moves.
     """
     uri = tracking_uri(study, results)
     return "embedded" if uri == embedded_uri(results) else without_password(uri)

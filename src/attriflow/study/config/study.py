@@ -31,7 +31,7 @@ class Choice(Settings):
     """The names of the data sets that this entry runs on. By default all those that it fits."""
 
     def runs_on(self, dataset: str) -> bool:
-        return dataset in (self.datasets or [dataset])
+        return not self.datasets or dataset in self.datasets
 
 
 class MethodChoice(Choice):
@@ -136,8 +136,8 @@ class Study(Settings):
     def shown(self, name: str) -> str:
         """The name that tables and figures give a method, a model or a data set.
 
-        That is the name in `display_names`, or else a built-in method's title, or else `name` itself. A member of a
-        sweep is named after the sweep and its value.
+        That is the name in `display_names`, or else a built-in method's title, or else `name` itself. A model or method
+        that stands for one value of a swept setting gets a name such as `LIME (budget: 100)`.
         """
         sweeps = {key: model.swept for key, model in self.models.items()}
         sweeps |= {choice.label: choice.swept for choice in self.methods}
@@ -149,7 +149,10 @@ class Study(Settings):
 
     @property
     def our_method(self) -> str | None:
-        """The name in the results of the method that `ours` names. If that is a sweep, it is its first member's."""
+        """The name in the results of the user's own method, as the config's `ours` names it. None if `ours` names none.
+
+        If that method sweeps an option over several values, this is the name of the method with the first value.
+        """
         for choice in self.methods:
             if choice.swept and choice.swept.position > 0:
                 continue
@@ -158,13 +161,16 @@ class Study(Settings):
         return None
 
     def idle_seeds(self) -> list[str]:
-        """A warning if the study has several seeds and a model that is not fine-tuned, which takes only the first.
+        """A list with one warning if the study has several seeds and a model that is not fine-tuned. Empty otherwise.
 
-        The list is empty otherwise. Models that run only on illustrations do not count.
+        Such a model uses only the first seed. Models that run only on data sets marked `illustration` do not count.
         """
-        evidence = {name for name, dataset in self.datasets.items() if not dataset.illustration}
-        judged = {name: model for name, model in self.models.items() if evidence & set(model.datasets or evidence)}
-        untrained = [f"'{name}'" for name, model in judged.items() if not model.finetune]
+        judged_datasets = {name for name, dataset in self.datasets.items() if not dataset.illustration}
+        untrained = [
+            f"'{name}'"
+            for name, model in self.models.items()
+            if not model.finetune and judged_datasets & set(model.datasets or judged_datasets)
+        ]
         if len(self.seeds) == 1 or not untrained:
             return []
         return [

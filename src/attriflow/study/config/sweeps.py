@@ -15,9 +15,10 @@ _TAKES_A_LIST = ("target_modules",)
 
 
 def expand_sweeps(config: Options, place: str) -> Options:
-    """A copy of a config, not yet validated, in which each swept model or method is replaced by its members.
+    """Copy a raw config, and expand each model or method with a list of values to try into one entry per value.
 
-    What has the wrong shape is left as it is, for validation to name. Errors start with `place`.
+    Several lists give one entry for each combination. A part with the wrong shape is left as it is, for validation to
+    report. Error messages start with `place`.
     """
     models, methods, seeds = config.get("models"), config.get("methods"), config.get("seeds")
     choices = methods if isinstance(methods, list) else []
@@ -64,7 +65,10 @@ def _is_built_in(choice: object) -> bool:
 
 
 def _swept_settings(settings: Options, takes_bare_lists: bool) -> dict[str, list[object]]:
-    """The values of each swept setting. A sweep is written `{sweep: list}`, or as a bare list where that is allowed."""
+    """The values to try for each setting that is swept.
+
+    A sweep is `{sweep: [...]}`, or with `takes_bare_lists` a plain list.
+    """
     swept = {}
     for name, value in settings.items():
         if isinstance(value, dict) and list(value) == ["sweep"] and isinstance(value["sweep"], list):
@@ -75,7 +79,10 @@ def _swept_settings(settings: Options, takes_bare_lists: bool) -> dict[str, list
 
 
 def _is_one_value(name: str, values: list[object]) -> bool:
-    """Whether a list is the single value of a setting that takes a list. Such a setting is swept by a list of lists."""
+    """Whether `values` is one value of a setting that takes a list, such as `target_modules`, and not values to try.
+
+    To try several values of such a setting, a config gives a list of lists.
+    """
     return name in _TAKES_A_LIST and not (values and all(isinstance(value, list) for value in values))
 
 
@@ -93,16 +100,16 @@ def _expand_method(choice: Options, swept: dict[str, list[object]], place: str) 
 def _members(
     name: object, settings: Options, part: str, swept: dict[str, list[object]], place: str
 ) -> Iterator[tuple[object, Options]]:
-    """The name and the settings of each member of a sweep: one for each combination of the values in `swept`.
+    """Yield the name and the settings of one model or method for each combination of the values in `swept`.
 
-    `part` is the key under which the swept settings lie. A member is named after its values, and not its position, so
-    that adding a value reruns nothing.
+    `part` is the key under which the swept settings lie: `finetune` or `options`. A name holds the values, as in
+    `lime.budget-100`, and not their position, so that adding a value makes no other job run again.
     """
     if not swept:
         yield name, settings
         return
     for key, values in swept.items():
-        if len(set(map(_slug, values))) < max(len(values), 1):
+        if not values or len(set(map(_slug, values))) < len(values):
             raise AttriflowError(f"{place}: '{key}' of '{name}' lists no value, or one twice. List each value once.")
     for position, combination in enumerate(product(*swept.values())):
         chosen = dict(zip(swept, combination, strict=True))
@@ -112,6 +119,6 @@ def _members(
 
 
 def _slug(value: object) -> str:
-    """A value as a part of a folder's name."""
+    """A value as text that is safe in a folder's name."""
     text = f"{value:.12g}" if isinstance(value, float) else str(value)
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("_")

@@ -38,7 +38,7 @@ class _Constructor(SafeConstructor):
 
 
 def read_yaml(path: Path, may_be_empty: bool = False) -> dict[str, Any]:
-    """The mapping that a user's YAML file holds. A fault raises an `AttriflowError` that names its line."""
+    """The mapping that a user's YAML file holds. Invalid YAML raises an `AttriflowError` that names the line."""
     require_file(path, limits.CONFIG_BYTES)
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor

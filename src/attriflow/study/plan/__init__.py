@@ -1,1 +1,1 @@
-"""From a config to its jobs, and which of them must run."""
+"""Turning a study's config into its jobs, checking what they need, and estimating their cost."""

@@ -1,4 +1,4 @@
-"""Planning the jobs that all models and seeds share: downloads, splits and references."""
+"""Planning the jobs that all models and seeds share: downloads, data splits, and reference rationales."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from attriflow.study.plan.study_plan import Plan
 
 
 class DataJobs:
-    """Adds downloads, splits and references to a plan on demand. Each comes with the jobs that it needs."""
+    """Adds the jobs for downloads, data splits and reference rationales to a plan, each with the jobs that it needs."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -38,7 +38,7 @@ class DataJobs:
         return job.key
 
     def require_room(self, more_jobs: int) -> None:
-        """Refuse the study if this many more jobs would take it past the limit."""
+        """Raise if adding `more_jobs` jobs would take the study past the limit on its number of jobs."""
         if len(self.plan.jobs) + more_jobs > limits.JOBS:
             raise AttriflowError(
                 f"The study needs more than {limits.JOBS:,} jobs, which is the limit. Jobs multiply with data sets, "
@@ -46,7 +46,10 @@ class DataJobs:
             )
 
     def source(self, name: str) -> dict[str, str]:
-        """Add a data set's download, and return its key under the input name `source`. Empty if nothing is fetched."""
+        """Add the job that downloads a data set, and return `{"source": its key}`.
+
+        Empty if the data set needs no download.
+        """
         dataset = self.study.datasets[name]
         if dataset.path or not dataset.origin.download:
             return {}
@@ -84,13 +87,13 @@ class DataJobs:
         return self.add(Job(key, settings, needs, local_files({f"datasets.{name}.path": dataset.path})), dataset.path)
 
     def _tokenizer(self, name: str, model: str) -> str:
-        known_by = self.content_hash(f"{model}/tokenizer.json") if Path(model).is_absolute() else model
-        settings = stages.DownloadTokenizerSettings(at=Coordinates(dataset=name), model=model, id=known_by)
+        tokenizer_id = self.content_hash(f"{model}/tokenizer.json") if Path(model).is_absolute() else model
+        settings = stages.DownloadTokenizerSettings(at=Coordinates(dataset=name), model=model, id=tokenizer_id)
         files = local_files({f"datasets.{name}.length_buckets.tokenizer": model})
         return self.add(Job(f"downloads/tokenizers/{name}", settings, files=files), f"{model}/tokenizer.json")
 
     def reference(self, dataset_name: str, name: str) -> str:
-        """Add the job that reads a data set's reference of this name, and return its key."""
+        """Add the job that reads the data set's reference `name`, such as people's highlights, and return its key."""
         dataset, at = self.study.datasets[dataset_name], Coordinates(dataset=dataset_name, reference=name)
         reference, needs = dataset.references[name], {"test": self.split(dataset_name, "test")}
         path = reference.path
@@ -98,7 +101,8 @@ class DataJobs:
             needs["train"] = self.split(dataset_name, "train")
         elif reference.kind == "lexicon" and not path:
             path = dataset.path if dataset.origin == LEXICON else None
-            needs |= {} if path else self._shared_download(LEXICON)
+            if not path:
+                needs |= self._shared_download(LEXICON)
         elif reference.kind == "spans" or (reference.reads_columns and not path):
             # Even the spans of another file count in the source's own texts, before they were tidied.
             needs |= self.source(dataset_name)
@@ -145,7 +149,7 @@ class DataJobs:
         return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs), settings.machine.folder)
 
     def weights(self, name: str) -> str:
-        """Add the download of the named model, and return its key."""
+        """Add the job that downloads the named model, or hashes it if it is local, and return the job's key."""
         model = self.study.models[name]
         files = local_files({f"models.{name}.{key}": path for key, path in _parts(model).items()})
         return self._download_model(name, model, Coordinates(model=name), files)
@@ -166,10 +170,15 @@ class DataJobs:
 
 
 def splits_used(study: Study, name: str) -> list[str]:
-    """The splits of the named data set that the study needs. Training and a naive Bayes reference need all three."""
+    """The splits of the named data set that the study needs.
+
+    Fine-tuning needs all three, and so do reference rationales from naive Bayes. A method that calibrates itself needs
+    `validation` besides `test`.
+    """
     dataset = study.datasets[name]
     counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())
-    if counts_words or any(model.finetune for model in study.models.values() if name in (model.datasets or [name])):
+    models = [model for model in study.models.values() if not model.datasets or name in model.datasets]
+    if counts_words or any(model.finetune for model in models):
         return list(SPLITS)
     methods = [METHODS.get(choice.method) for choice in study.methods if choice.runs_on(name)]
     calibrates = any(method.calibrated and not method.why_not(dataset.kind) for method in methods)
@@ -186,7 +195,7 @@ def _parts(model: Model) -> dict[str, str | None]:
 
 
 def _base_of_adapter(model: Model) -> str | None:
-    """If `id` is a local adapter, the Hub id or the folder of its base model."""
+    """If the model's `id` is a local LoRA adapter, the Hub id or the folder of its base model. None otherwise."""
     if model.adapter or not Path(model.id).is_absolute() or not is_adapter_alone(Path(model.id)):
         return None
     base = read_card(Path(model.id))["base"]

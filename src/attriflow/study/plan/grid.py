@@ -63,7 +63,10 @@ def _fewest_jobs(plan: Plan) -> int:
 
 
 def _keep_paid_models(study: Study, root: Path) -> None:
-    """If GPT rankings were bought from an earlier default model, keep that model, so that none is paid for again."""
+    """Where the config names no `model` for GPT's word rankings, use the model that made the stored rankings.
+
+    Otherwise, a new default model in attriflow would make the user pay for them again.
+    """
     for dataset_name, dataset in study.datasets.items():
         for name, reference in dataset.references.items():
             folder = root / "labelling" / dataset_name / name
@@ -83,7 +86,7 @@ def _left_out(study: Study) -> dict[str, str]:
 
 
 def _add_closing_jobs(data: DataJobs) -> None:
-    """Add the jobs that come after all the models' jobs: synthetic experiments, tables, report and tracking."""
+    """Add the jobs that belong to no model: experiments on generated data, tables, report and MLflow logging."""
     study, plan = data.study, data.plan
     results = list(plan.jobs)
     code = hash_code("stages.synthetic")
@@ -133,7 +136,7 @@ def _statistics_code() -> CodeHash:
 
 
 def statistics_code() -> str:
-    """The hash of the code that turns the metrics' values into tables, as the `aggregate` job's spec holds it."""
+    """The hash of the code that turns the metrics' values into tables. The `aggregate` job stores it as its `code`."""
     return _statistics_code().digest
 
 

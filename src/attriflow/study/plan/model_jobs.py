@@ -19,7 +19,8 @@ from attriflow.study.plan.data_jobs import DataJobs, local_files
 _BUILT_IN = "built-in"
 """The name of the group in which all the built-in methods are evaluated together."""
 _NO_END = 2**31
-"""The stop of the last shard's rows, which takes all the examples that are left."""
+"""A row number beyond any split. The last shard of test examples ends there, so it takes all the examples that are
+left."""
 S = TypeVar("S", bound=stages.ModelJobSettings)
 
 
@@ -42,18 +43,20 @@ class ModelJobs:
         )
         self.units = stages.UnitSettings(unit=self.dataset.unit, fields=self.dataset.explained_fields)
         self.model_inputs = {"weights": data.weights(model)}
-        """The input jobs from which a job loads the model: its download, and its training if it has one."""
+        """The keys of the jobs that a model is loaded from: its download, and its fine-tuning if it has one."""
         size = self.study.shard_size
         count = math.ceil((self.dataset.test or 1) / size)
         data.require_room(count)
         self.shards = [(n * size, (n + 1) * size if n + 1 < count else _NO_END) for n in range(count)]
-        """The start and the stop of each shard's rows in the test split."""
+        """The rows `(start, stop)` of each shard, which is the part of the test split that one job explains or
+        evaluates."""
 
     def add_all(self) -> None:
         self._finetune()
         predictions = self._predict()
         explain_keys: dict[str, list[list[str]]] = {}
-        """For each group of methods that is evaluated together, the keys of each method's shards."""
+        """For each group of methods that is evaluated together, a list for each method with the keys of its explain
+        jobs."""
         for choice in self.study.methods:
             if choice.runs_on(self.at.dataset) and self._fits(choice):
                 # A plug-in is evaluated apart, so that editing it reruns nothing of the other methods.
@@ -64,7 +67,10 @@ class ModelJobs:
                 self._evaluate(metric, group, keys_by_method)
 
     def _fits(self, choice: MethodChoice) -> bool:
-        """Whether the method can explain this data set. If not, it is listed as skipped, unless it is a control."""
+        """Whether the method can explain this data set. If not, the reason is added to `plan.skipped`.
+
+        Control methods, such as random scores, are skipped silently.
+        """
         method = METHODS.get(choice.method)
         reason = method.why_not(self.dataset.kind)
         if not reason:
@@ -82,16 +88,22 @@ class ModelJobs:
         return self.data.split(self.at.dataset, split)
 
     def _settings(self, settings_class: type[S], coordinates: dict[str, str] | None = None, **fields: object) -> S:
-        """One job's settings: those that all jobs on this model share, and these further coordinates and fields."""
+        """Build one job's settings from those that all jobs on this model share, and the job's own `fields`.
+
+        `coordinates` says which method or metric the job belongs to, as in `{"method": "lime"}`.
+        """
         shared = {"classifier": self.classifier, "units": self.units, "seed": self.at.seed, "machine": self.machine}
         return settings_class.model_validate(shared | fields | {"at": self.at.model_copy(update=coordinates)})
 
     def _allocation(self, *name: object) -> str:
-        """The name of the SLURM allocation that the jobs of this kind share, for this model and seed."""
+        """The name for jobs that share one SLURM job: the parts of `name`, then the data set, model and seed."""
         return "--".join(map(str, (*name, *self.at.run)))
 
     def _code(self, rule: str, entry: Entry | None = None) -> CodeHash:
-        """The hash of attriflow's code for a job of this rule, which runs this method or metric family."""
+        """The hash of attriflow's code for a job of this Snakemake rule.
+
+        `entry` is the method or metric family that it runs.
+        """
         modules = [f"stages.{rule}", entry.module if entry else None]
         if not rule.endswith("_without_model"):
             modules += [self.dataset.kind.module, self.classifier.hook]
@@ -140,7 +152,7 @@ class ModelJobs:
         return self._add(Job(key, settings, needs, group=self._allocation("settle")))
 
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
-        """Add a method's job for each shard, and return their keys."""
+        """Add one explain job for each shard (part) of the test examples, and return the jobs' keys."""
         method = METHODS.get(choice.method)
         options = method.resolve_options(self._evaluation(method.shared_settings) | choice.options, choice.label)
         needs = {"predictions": predictions}
@@ -176,7 +188,11 @@ class ModelJobs:
         return keys
 
     def _evaluate(self, choice: MetricChoice, group: str, keys_by_method: list[list[str]]) -> None:
-        """Add the jobs that score one group of methods with one metric family. Each method has a key for each shard."""
+        """Add the jobs that score one group of methods with one metric family.
+
+        `keys_by_method` has a list for each method, with the key of its explain job for each shard of the test
+        examples.
+        """
         family = METRICS.get(choice.metric)
         path = self.dataset.path if family.source else None
         rule = "evaluate" if family.needs_model else "evaluate_without_model"
@@ -208,7 +224,8 @@ class ModelJobs:
         files = local_files({f"datasets.{self.at.dataset}.path": path})
         plugins = plugin_files(family).union(*map(plugin_files, methods))
         all_shards = list(range(len(self.shards)))
-        for shards in [[shard] for shard in all_shards] if family.sharded else [all_shards]:
+        shards_per_job = [[shard] for shard in all_shards] if family.sharded else [all_shards]
+        for shards in shards_per_job:
             key = f"{self.folder}/evaluate/{choice.label}/{group}/{shards[0]}"
             rows = (self.shards[shards[0]][0], self.shards[shards[-1]][1])
             explanations = {"explanations": [keys[shard] for keys in keys_by_method for shard in shards]}

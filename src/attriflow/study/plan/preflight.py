@@ -60,7 +60,7 @@ def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[st
 
 
 def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:
-    """How many requests of this labelling job have no stored reply. None until its texts are drawn."""
+    """How many API requests this job, which has GPT rank words, must still send. None until the test split is drawn."""
     if (test := state.result_of(str(job.needs["test"]))) is None:
         return None
     stored = replies.open_study_replies(plan.root, plan.settings(job.key, stages.LabelSettings).reference)
@@ -68,7 +68,10 @@ def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:
 
 
 def missing_device(device: str) -> str | None:
-    """Say why this CUDA device cannot be used, or return None. A subprocess asks, to keep torch unloaded."""
+    """Say why a CUDA device cannot be used. None if it can, or if `device` does not start with `cuda`.
+
+    The check runs in a subprocess, so that this process need not import torch.
+    """
     if not device.startswith("cuda"):
         return None
     problem = subprocess.run([sys.executable, "-P", "-c", _TRY_DEVICE, device], capture_output=True, text=True).stdout
@@ -103,11 +106,11 @@ _VOCABULARIES = ("tokenizer.json", "*vocab*.txt", "*vocab*.json", "*.model", "*.
 
 def incomplete_models(plan: Plan, jobs: Sequence[Job]) -> Iterator[str]:
     """A sentence for each model or tokenizer that these jobs need, and that lacks a file."""
-    jobs_keys = {job.key for job in jobs}
-    needed = {key for job in jobs for key in job.needed_as("weights")}
+    job_keys = {job.key for job in jobs}
+    weights_keys = {key for job in jobs for key in job.needed_as("weights")}
     for job in plan.jobs.values():
         # The Hub is not asked about a model that has been downloaded, so that a run needs no network.
-        if job.key not in jobs_keys and not (job.key in needed and job.settings.reads):
+        if job.key not in job_keys and not (job.key in weights_keys and job.settings.reads):
             continue
         match settings := job.settings:
             case DownloadModelSettings() if not settings.model.id.startswith(BUILT_LOCALLY):
@@ -123,7 +126,8 @@ def _lacking(model: Model, reads_text: bool) -> Iterator[str]:
     if not adapter and Path(base).is_absolute() and is_adapter_alone(Path(base)):
         card = read_card(Path(base))
         base, revision, adapter = card["base"], card["revision"], base
-    files, adapter_files = _file_names(base, revision) if base else None, _file_names(adapter, None) if adapter else []
+    files = _file_names(base, revision) if base else None
+    adapter_files = _file_names(adapter, None) if adapter else []
     # Only its download shows the base of an adapter on the Hub.
     if files is None or adapter_files is None or "adapter_config.json" in files:
         return

@@ -1,6 +1,6 @@
-"""What a rehearsal's jobs say about the memory, the hours and the disk space that the full study needs.
+"""Estimating a study's memory, hours and disk space from its rehearsal, a trial run on a handful of examples.
 
-A projection keeps each job's measured loading time, and scales its computing time and files by the number of examples.
+The estimate keeps each job's measured loading time, and scales its computing time and files by the number of examples.
 It is rough: a handful of examples does not fill a batch, and the full study's longest texts need more memory.
 """
 
@@ -27,11 +27,14 @@ class Cost:
 
     seconds: float
     rehearsed: Provenance
-    """The provenance of the corresponding job in the rehearsal."""
+    """The provenance of the corresponding job in the small trial run, with its measured times and memory."""
 
 
 def measured_costs(full: Plan) -> dict[str, Cost]:
-    """The expected cost of each of the full study's jobs, if it was rehearsed with today's settings and code."""
+    """The expected cost, by key, of each job that a small trial run has measured with today's settings and code.
+
+    The other jobs are left out.
+    """
     if full.rehearses or full.is_rerun or not full.root.with_name(rehearsal_name(full.study)).is_dir():
         return {}
     rehearsed = rehearsal_plan(full.study, full.root.parent)
@@ -41,17 +44,17 @@ def measured_costs(full: Plan) -> dict[str, Cost]:
 
 
 def _cost(job: Job, rehearsed: Plan, full: Plan) -> Cost:
-    small = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
-    provenance = read_provenance(rehearsed.root / small.key)
+    rehearsed_job = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
+    provenance = read_provenance(rehearsed.root / rehearsed_job.key)
     # Loading takes as long as it did; computing grows with the examples.
-    growth = _examples(job, full, rehearsed) / _examples(small, rehearsed, rehearsed)
-    training_growth = _examples_trained(job, full, rehearsed) / _examples_trained(small, rehearsed, rehearsed)
+    growth = _examples(job, full, rehearsed) / _examples(rehearsed_job, rehearsed, rehearsed)
+    training_growth = _examples_trained(job, full, rehearsed) / _examples_trained(rehearsed_job, rehearsed, rehearsed)
     seconds = provenance.seconds + (provenance.compute_seconds - provenance.training_seconds) * (growth - 1)
     return Cost(seconds + provenance.training_seconds * (training_growth - 1), provenance)
 
 
 def projection(rehearsed: Plan, full: Plan) -> pd.DataFrame:
-    """A row for each stage: its peak memory in the rehearsal, and its hours and disk space in the full study."""
+    """A row for each stage: its peak memory in the trial run, and its hours and disk space in the full study."""
     rows = []
     for job in full.upstream("report"):
         cost = _cost(job, rehearsed, full)
@@ -78,19 +81,23 @@ def projection(rehearsed: Plan, full: Plan) -> pd.DataFrame:
 
 def _bytes(job: Job, provenance: Provenance, rehearsed: Plan, full: Plan) -> float:
     """The projected size of a job's files in the full study. Only files with an entry for each example grow."""
-    small = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
-    files = [rehearsed.root / small.key / name for name in provenance.outputs]
+    rehearsed_job = rehearsed.jobs[_rehearsed_key(job, full.study.seeds[0])]
+    files = [rehearsed.root / rehearsed_job.key / name for name in provenance.outputs]
     growth = 1.0
     if isinstance(job.settings, stages.PrepareSettings):
-        sizes = [_split_size(job, job.at.split, plan, rehearsed) for plan in (full, rehearsed)]
-        growth = sizes[0] / max(1, sizes[1])
+        full_size = _split_size(job, job.at.split, full, rehearsed)
+        rehearsed_size = _split_size(job, job.at.split, rehearsed, rehearsed)
+        growth = full_size / max(1, rehearsed_size)
     elif job.stage in ("predict", "explain", "evaluate"):
-        growth = _examples(job, full, rehearsed) / _examples(small, rehearsed, rehearsed)
+        growth = _examples(job, full, rehearsed) / _examples(rehearsed_job, rehearsed, rehearsed)
     return sum(file.stat().st_size + _growing_bytes(file) * (growth - 1) for file in files)
 
 
 def _growing_bytes(file: Path) -> int:
-    """The bytes of a file that grow with the examples. A Parquet footer does not, nor do the few stored pictures."""
+    """How many of a file's bytes grow with the number of examples.
+
+    A Parquet footer and the few stored pictures do not.
+    """
     if file.suffix != ".parquet":
         return file.stat().st_size
     groups = pq.read_metadata(file).to_dict()["row_groups"]
@@ -99,7 +106,7 @@ def _growing_bytes(file: Path) -> int:
 
 
 def _rehearsed_key(job: Job, seed: int) -> str:
-    """The key of the rehearsal's job that stands for this job: the same work, for the first seed and shard."""
+    """The key of this job's counterpart in the trial run: the same work, for `seed` and the first test examples."""
     if job.at.seed is None:
         return job.key
     runs, dataset, model, _, rest = job.key.split("/", 4)
@@ -109,13 +116,19 @@ def _rehearsed_key(job: Job, seed: int) -> str:
 
 
 def _split_size(job: Job, split: str, plan: Plan, rehearsed: Plan) -> int:
-    """The examples that a split has in `plan`: as many as it asks for, or as the rehearsal found in the source."""
+    """The number of examples that a split has in `plan`: as many as the config asks for, up to what the data set has.
+
+    The trial run `rehearsed` has counted what the data set has.
+    """
     available = read_provenance(rehearsed.root / f"data/{job.at.dataset}/{split}").drawable
     return min(available, getattr(plan.study.datasets[job.at.dataset], split) or available)
 
 
 def _examples(job: Job, plan: Plan, rehearsed: Plan) -> int:
-    """How many examples or steps a job works through, apart from those that it trains on."""
+    """How many examples a job works through, not counting training examples. For generated data, the training steps.
+
+    A job whose work is not scaled, such as a download, gives 1.
+    """
     match settings := job.settings:
         case stages.SyntheticSettings():
             return settings.steps * len(settings.seeds)

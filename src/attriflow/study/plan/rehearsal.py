@@ -1,6 +1,6 @@
-"""A study shrunk to a handful of examples and one seed, to find its faults early.
+"""A rehearsal: a trial run of a study on a handful of examples and one seed, to find its faults early.
 
-A rehearsal has three updates of training, six validation examples and six test examples. It has more test examples if
+It has three optimiser steps of training, six validation examples and six test examples. It has more test examples if
 there are more than six combinations of class and length bucket.
 """
 
@@ -22,7 +22,10 @@ def rehearsal_name(study: Study) -> str:
 
 
 def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
-    """Plan a study's rehearsal. Models, methods, options and batch sizes stay as they are, since those can fail."""
+    """Plan a trial run of a study on a handful of examples and one seed.
+
+    Models, methods, options and batch sizes stay as they are, since they are what can make the full study fail.
+    """
     hashes = FileHashes(results / rehearsal_name(study))
     full = build_plan(study, results, hashes=hashes)
     small = study.model_copy(deep=True)
@@ -30,10 +33,14 @@ def rehearsal_plan(study: Study, results: Path = Path("results")) -> Plan:
     small.calibration_texts = min(study.calibration_texts, _EXAMPLES)
     small.synthetic.steps = _SYNTHETIC_STEPS
     trainings = [model.finetune for model in small.models.values() if model.finetune]
-    update = max((training.batch_size * training.accumulation for training in trainings), default=16)
+    examples_per_update = max((training.batch_size * training.accumulation for training in trainings), default=16)
     for dataset in small.datasets.values():
         dataset.epochs = 1
-        sizes = {"train": _UPDATES * update, "validation": _EXAMPLES, "test": max(_EXAMPLES, _strata(dataset))}
+        sizes = {
+            "train": _UPDATES * examples_per_update,
+            "validation": _EXAMPLES,
+            "test": max(_EXAMPLES, _strata(dataset)),
+        }
         for split, size in sizes.items():
             setattr(dataset, split, min(size, getattr(dataset, split) or size))
     return build_plan(small, results, rehearses=full, hashes=hashes)

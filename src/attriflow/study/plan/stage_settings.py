@@ -1,8 +1,8 @@
-"""The settings of each stage's jobs. A rule hands them to its job, and the job stores their `spec` in its provenance.
+"""The settings of each kind of job. Those that decide its result are its `spec`, and a changed spec makes it run again.
 
 Downloading, splitting, training and labelling cost time or money. Their specs hold a `version` in place of a hash of
-their code, and leave out what is at its default, so that an upgrade never discards their results by accident. Raise
-the version when you change what such a stage computes. `cache/drift.py` tells the user of other edits to its code.
+their code, and leave out what is at its default, so that an upgrade never discards their results by accident. Raise the
+version when you change what such a stage computes. `cache/drift.py` tells the user of other edits to its code.
 """
 
 from pathlib import Path
@@ -28,13 +28,16 @@ class DownloadDataSettings(StageSettings):
     stage: str = "download_data"
     dataset: Dataset
     splits: list[str] | None = None
-    """The splits to download, where the study does not need them all."""
+    """The splits to download, or None for all."""
     version: int = 1
 
     def spec(self) -> Spec:
         is_shared = self.dataset.origin.shares_download_of
         dataset = self.dataset.model_dump(include={"source"} if is_shared else {"source", "id", "subset", "revision"})
-        return {"dataset": dataset, "version": self.version} | ({"splits": self.splits} if self.splits else {})
+        spec: Spec = {"dataset": dataset, "version": self.version}
+        if self.splits:
+            spec["splits"] = self.splits
+        return spec
 
 
 class DownloadModelSettings(StageSettings):
@@ -45,7 +48,8 @@ class DownloadModelSettings(StageSettings):
     contents: dict[str, str | None]
     """The hash of each local part of the model: `id`, `adapter`, `checkpoint`, or an adapter's `base`."""
     version: int = 1
-    """The version is 3 for an adapter, since its tokenizer, config.json and pooling are now stored with it."""
+    """Raising this makes the job run again. It is 3 for an adapter, whose tokenizer, config.json and pooling are now
+    stored with it."""
 
     def spec(self) -> Spec:
         unused = {"finetune", "datasets", "chat_template", "dtype", "layers", "swept"}
@@ -53,12 +57,12 @@ class DownloadModelSettings(StageSettings):
 
 
 class DownloadTokenizerSettings(StageSettings):
-    """The settings of a job that fetches the tokenizer by which a data set's lengths are counted."""
+    """The settings of a job that fetches the tokenizer with which the lengths of a data set's texts are measured."""
 
     stage: str = "download_tokenizer"
     model: str
     id: str | None
-    """The tokenizer's Hub id, or the hash of its local tokenizer.json."""
+    """The tokenizer's Hub id, or the hash of its local tokenizer.json. None if that file is missing."""
     version: int = 1
     NOT_IN_SPEC = {"model"}
 
@@ -71,7 +75,8 @@ class PrepareSettings(StageSettings):
     content: str | None
     """The hash of the data set's local file or folder, if it has one."""
     splits_used: list[str] = list(SPLITS)
-    """The splits that the study draws, which must not overlap. The rows of the other splits may be used for testing."""
+    """The splits that the study draws, which must not overlap. Rows that would go to an unused split may be used for
+    testing."""
     version: int = 2
 
     def spec(self) -> Spec:
@@ -87,8 +92,10 @@ class PrepareSettings(StageSettings):
             unused.remove("prompt")
         dataset = self.dataset.model_dump(exclude=unused, exclude_defaults=True)
         dataset.get("length_buckets", {}).pop("tokenizer", None)  # It arrives as an input, wherever it lies.
-        spec = {"dataset": dataset, "content": self.content, "version": self.version}
-        return spec | ({} if "train" in self.splits_used else {"splits_used": self.splits_used})
+        spec: Spec = {"dataset": dataset, "content": self.content, "version": self.version}
+        if "train" not in self.splits_used:
+            spec["splits_used"] = self.splits_used
+        return spec
 
     def costly_code(self) -> tuple[str, ...]:
         return "stages.prepare", f"data.sources.{self.dataset.origin.module}"
@@ -100,7 +107,10 @@ class PrepareSettings(StageSettings):
         return bool(self.dataset.path) and self.dataset.inputs == "image"
 
     def for_this_split(self) -> Dataset:
-        """The data set's config without the keys that the spec leaves out, so that the job cannot depend on them."""
+        """The data set's config with only its `path` and the keys in `spec()`.
+
+        The job thus cannot depend on a key whose change would not make it run again.
+        """
         return Dataset(**self.spec()["dataset"], path=self.dataset.path)
 
 
@@ -110,12 +120,14 @@ class LabelSettings(StageSettings):
     stage: str = "label"
     reference: Reference
     version: int = 1
-    """The version is 2 for a job that reads replies, since their reasoning is now set aside. A change of version only
-    reads the stored replies again, and pays for none."""
+    """Raising this makes the job run again. It is 2 for a job that gets replies, since the model's reasoning is now
+    left out of them. A change of version only reads the stored replies again, and pays for none."""
 
     def spec(self) -> Spec:
         spec = self.reference.model_dump(include={"model", "endpoint", "max_words"}) | {"version": self.version}
-        return spec | ({"submit_batch": True} if self.reference.submit_batch else {})
+        if self.reference.submit_batch:
+            spec["submit_batch"] = True
+        return spec
 
     @property
     def is_paid(self) -> bool:
@@ -124,16 +136,16 @@ class LabelSettings(StageSettings):
 
 
 class RationalesSettings(StageSettings):
-    """The settings of a job that reads one reference and aligns its rationales to the test texts."""
+    """The settings of a job that reads rationales, such as people's highlights, and aligns them to the test texts."""
 
     stage: str = "rationales"
     reference: Reference
     dataset: Dataset
     path: str | None
-    """The local file that holds the reference or its lexicon, if there is one."""
+    """The local file that holds the rationales or the lexicon, or None."""
     content: str | None
     data_content: str | None
-    """The hash of the data set's table, if the reference is read from that table's columns."""
+    """The hash of the data set's own file, if the rationales are read from its columns. None otherwise."""
     code: str
     NOT_IN_SPEC = {"reference", "dataset", "path"}
 
@@ -143,7 +155,7 @@ class RationalesSettings(StageSettings):
 
 
 class Machine(Settings):
-    """The device on which a job runs its model, and the model's local paths. None of these is part of a spec."""
+    """The device on which a job runs its model, and the model's local paths. A change to these alone reruns no job."""
 
     device: str
     folder: str | None = None
@@ -152,7 +164,7 @@ class Machine(Settings):
 
 
 class RankSettings(StageSettings):
-    """The settings of a job in which an open instruction model ranks each text's words, as a reference."""
+    """The settings of a job in which an open-weights chat model ranks each text's words by their importance."""
 
     stage: str = "rank"
     machine: Machine
@@ -186,7 +198,10 @@ class ClassifierSettings(Settings):
         return TASKS[self.task]
 
     def spec(self) -> Spec:
-        """The settings that can change this task's results, as they stand in a job's spec."""
+        """Those of these settings that can change this task's results.
+
+        A change to them makes the model's jobs run again.
+        """
         keys = {"dtype"} | {key for key in ("system", "plain_text", "layers") if getattr(self, key)}
         if self.kind.takes_prompt:
             keys |= {"prompt", "chat_template"}
@@ -197,7 +212,7 @@ class ClassifierSettings(Settings):
 
 
 class UnitSettings(Settings):
-    """Which pieces of a text get scores: the kind of unit, and the fields in which units are scored."""
+    """Which pieces of a text get scores: tokens, words, sentences or passages, and in which of the input's fields."""
 
     unit: Unit = "word"
     fields: list[str] | None = None
@@ -243,11 +258,14 @@ class FinetuneSettings(ModelJobSettings):
         added_later = {"method", "target_modules", "dropout"}
         at_default = added_later - self.finetune.model_dump(exclude_defaults=True).keys()
         finetune = self.finetune.model_dump(exclude={"checkpoint_seconds", *at_default})
-        return super().spec() | {"finetune": finetune} | ({"version": 2} if self._needs_float32_copies else {})
+        spec = super().spec() | {"finetune": finetune}
+        if self._needs_float32_copies:
+            spec["version"] = 2
+        return spec
 
     @property
     def _needs_float32_copies(self) -> bool:
-        """Whether this training keeps float32 copies of half-precision weights where version 1 kept none.
+        """Whether this training keeps float32 copies of half-precision weights where version 1 of our code did not.
 
         Version 1 trained a LoRA's head, and image models, in the base model's half precision.
         """
@@ -261,7 +279,7 @@ class FinetuneSettings(ModelJobSettings):
 
 
 class PredictSettings(ModelJobSettings):
-    """The settings of a job that fixes each test example's predicted class or response."""
+    """The settings of a job that stores the model's predicted class or response for each test example."""
 
     stage: str = "predict"
     max_new_tokens: int | None
@@ -272,7 +290,7 @@ class PredictSettings(ModelJobSettings):
 
 
 class CalibrateSettings(ModelJobSettings):
-    """The settings of a job that chooses a method's layer and variant on validation texts."""
+    """The settings of a job that chooses a method's own options, such as DMDIntel's layer, on validation texts."""
 
     stage: str = "calibrate"
     method: str
@@ -280,12 +298,12 @@ class CalibrateSettings(ModelJobSettings):
     texts: int
     choose_variant: bool
     evaluation: Options
-    """The values from the config's `evaluation` by which the variants are compared."""
+    """The values from the config's `evaluation`, such as `fractions`, with which the candidate options are compared."""
     code: str
 
 
 class ShardSettings(ModelJobSettings):
-    """The settings of a job that works on one shard of the test examples."""
+    """The settings of a job that works on one shard, which is a range of consecutive test examples."""
 
     rows: tuple[int, int]
     """The row of the shard's first test example, and the row after its last."""
@@ -294,12 +312,12 @@ class ShardSettings(ModelJobSettings):
         return self.rows
 
     def with_rows(self, rows: tuple[int, int]) -> Self:
-        """A copy of these settings for another shard."""
+        """A copy of these settings for another range of test examples."""
         return self.model_copy(update={"rows": rows})
 
 
 class ExplainSettings(ShardSettings):
-    """The settings of a job that explains one shard with one method and its variants."""
+    """The settings of a job that explains a range of test examples with one method, under each set of options."""
 
     stage: str = "explain"
     method: str
@@ -319,13 +337,14 @@ class EvaluateSettings(ShardSettings):
     evaluation: Options
     """The values from the config's `evaluation` that this metric family reads."""
     alternatives: list[Alternative] = []
-    """The alternative evaluations that change one of this metric family's options or `evaluation` values."""
+    """The further evaluations to run, each with one of this metric family's options or `evaluation` values changed."""
     path: str | None = None
     """The data set's local folder, for a metric family that reads a benchmark's own files."""
     content: str | None = None
     code: str
     is_sharded: bool = True
-    """False for a metric family that takes all the examples in one job, and notes findings on the methods by name."""
+    """False for a metric family that takes all the test examples in one job. Its `notes.json` names the methods, so its
+    result is not reused after a method is renamed."""
     NOT_IN_SPEC = {*ModelJobSettings.NOT_IN_SPEC, "path", "is_sharded"}
 
     def names_methods_only_in_values(self) -> bool:
@@ -345,7 +364,7 @@ class SyntheticSettings(StageSettings):
 
 
 class Skipped(Settings):
-    """A method that cannot run on some data set and model, with the reason. It becomes a row of `skipped.csv`."""
+    """A row of `skipped.csv`: what cannot run on a data set and model, with the reason. `method` may be `all`."""
 
     dataset: str
     model: str
@@ -376,7 +395,7 @@ class SummarySettings(StageSettings):
 
 
 class TrackSettings(StageSettings):
-    """The settings of the job that mirrors the study into MLflow."""
+    """The settings of the job that logs the study's results to MLflow."""
 
     stage: str = "track"
     study: Study
@@ -389,12 +408,12 @@ class TrackSettings(StageSettings):
 
 
 class RestoreSettings(StageSettings):
-    """In a rerun, the settings of a job of any stage that copies its output from the tracked MLflow run."""
+    """When an MLflow run is repeated: the settings of a job that copies its output from that run."""
 
     source: str
-    """The folder into which the tracked output has been fetched."""
+    """The folder into which the job's output has been fetched from MLflow."""
     planned: Spec
-    """The spec that the job would have if it computed its output."""
+    """What `spec()` would return if the job computed its output. It is stored as the job's settings all the same."""
 
     def spec(self) -> Spec:
         return self.planned

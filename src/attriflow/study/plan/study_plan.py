@@ -17,7 +17,8 @@ OUT_OF_DATE = "OUT_OF_DATE.txt"
 PARTIAL = "partial"
 """The folder for the tables and the report of a study that has not finished."""
 SPLITS_USED = "splits_used.json"
-"""The file that tells a rerun which splits the whole study drew."""
+"""The file that tells a repeat of one MLflow run which splits the whole study drew, so that it draws the same
+examples."""
 TABLES = (
     "metrics.parquet",
     "summary.csv",
@@ -42,22 +43,22 @@ TABLES = (
     "ours.csv",
     "clusters.csv",
 )
-"""The files that the `aggregate` job publishes."""
+"""The files that the `aggregate` job puts at the top of the study's folder."""
 PAGES = ("report.html", "details.html", "tables", "figures")
-"""The files and folders that the `report` job publishes."""
+"""The files and folders that the `report` job puts at the top of the study's folder."""
 S = TypeVar("S", bound=StageSettings)
 
 
 @dataclass(kw_only=True)
 class Plan(JobGraph):
-    """All the jobs that a study's config asks for, and what the config asks for in vain."""
+    """All the jobs that a study's config asks for, with the methods and data sets that cannot run and the reasons."""
 
     study: Study
     skipped: list[Skipped] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     """The data sets that wait for a manual download, each with the sentence that tells the user what to do."""
     rehearses: "Plan | None" = None
-    """If this is the plan of a rehearsal, the plan of the full study."""
+    """If this plan is a rehearsal, which is a small trial run: the plan of the full study. None otherwise."""
     is_rerun: bool = False
 
     def settings(self, key: str, settings_class: type[S]) -> S:
@@ -67,11 +68,11 @@ class Plan(JobGraph):
         return settings
 
     def first_run(self) -> tuple[str, str, int | None]:
-        """The data set, model and seed whose jobs go first, so that a first comparison comes early."""
+        """The data set, model and seed whose jobs run first, so that the methods can be compared on them early."""
         return next(job.at.run for job in self.jobs.values() if job.at.seed is not None)
 
     def gpu_allocations(self) -> int:
-        """How many allocations with a GPU the whole study asks of a cluster."""
+        """How many SLURM jobs with a GPU the whole study would submit."""
         return len({job.group or job.key for job in self.upstream("report") if job.settings.model_device()})
 
     def save(self) -> None:
