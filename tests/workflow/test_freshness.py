@@ -172,13 +172,28 @@ def test_renamed_and_reordered_methods_keep_their_explanations_and_values(origin
         run_as({"omenn": "a", "occlusion": "b"})
 
 
-def test_a_corrected_rationale_keeps_the_weights_and_the_explanations(original, study):
+def test_a_corrected_rationale_keeps_the_weights_and_all_explanations_that_are_not_forced(original, study):
     rows = pd.read_csv(study.folder / "data.csv")
     rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
-    assert study.run(*TABLES)[0] == {"data/d/train", "data/d/validation", "data/d/test", "aggregate"}
+    forced = {f"{RUN}/explain/scaled/0", f"{RUN}/evaluate/faithfulness/plugin-scaled/0"}
+    ran = study.run("--forcerun", f"results/study/{RUN}/explain/scaled/0", *TABLES)[0]
+    assert ran == {"data/d/train", "data/d/validation", "data/d/test", "aggregate"} | forced
     for key in ("data/d/train", "data/d/test"):
         assert read_provenance(study.results / key).digest != read_provenance(original.results / key).digest
     assert study.waiting() <= CLOSING
+
+
+@pytest.mark.parametrize("name", ["llama", "renamed"])
+def test_an_older_bfloat16_adapter_is_kept_when_its_splits_are_drawn_again(study, name):
+    """An upgrade from 43db027 draws every split again, so the planner cannot yet see that the training still holds."""
+    record = read_provenance(study.results / RUN / "model")
+    record.spec["classifier"]["dtype"] = "bfloat16"
+    record.save(study.results / RUN / "model")
+    study.config["models"] = {name: study.config["models"]["llama"] | {"dtype": "bfloat16"}}
+    shutil.rmtree(study.results / "data")
+    model = f"runs/d/{name}/seed-0/model"
+    assert study.run("--", f"results/study/{model}")[0] == {"data/d/train", "data/d/validation"}
+    assert (record.spec["version"], read_provenance(study.results / model).spec["version"]) == (1, 2)
 
 
 def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_path):

@@ -15,7 +15,7 @@ from attriflow.run import snakemake_patches
 patch, without = snakemake_patches.patch, os.environ["WITHOUT"].split()
 snakemake_patches.patch = lambda owner, name, value: name in without or patch(owner, name, value)
 OURS = {"older", "other_params", "interrupted", "stale", "failing", "copied"}
-copy = lambda: "missing_output" in without or open("copied", "w").close()
+copy = lambda forced: "missing_output" in without or open("copied", "w").close()
 stale = [] if "first" in config else ["stale", "failing"]
 snakemake_patches.take_over_freshness(workflow, OURS, set(), lambda: stale, copy)
 

@@ -25,6 +25,7 @@ from attriflow.cache.portions import VALUES_PATTERN, explanation_hashes, portion
 from attriflow.cache.provenance import Portion, Provenance, find_provenance
 from attriflow.cache.scratch import replace_output, scratch_folder
 from attriflow.cache.staleness import changed_dependency
+from attriflow.cache.upgrade import upgrade_spec
 from attriflow.errors import AttriflowError
 from attriflow.files import plain, sha256_file
 
@@ -79,6 +80,7 @@ class ReuseFinder:
         job = _JobToDo(key, settings, inputs)
         for folder, provenance in self._candidates(key, settings):
             is_twin = folder != self._root / key
+            upgrade_spec(provenance, job.spec, folder)
             if (
                 job.has_settings_of(provenance)
                 and (new_names := job.method_names_for(provenance, is_twin)) is not None

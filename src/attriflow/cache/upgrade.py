@@ -11,14 +11,16 @@ _FORMAT_1_BYTES_HASHED = 256 * 2**20
 _FORMAT_1_MOST_FILES_READ = 1000
 
 
-def upgrade_spec(provenance: Provenance, spec: Spec, folder: Path, hashes: FileHashes) -> bool:
+def upgrade_spec(provenance: Provenance, spec: Spec, folder: Path, hashes: FileHashes | None = None) -> bool:
     """If an earlier release's stored settings mean the same as today's `spec`, replace them by it and return True.
 
     This changes `provenance` in memory only. It returns False if the settings are already equal, or really differ.
+    Only with the plan's `hashes` does it recognise an earlier release's hashes of local files.
     """
     if provenance.spec == spec:
         return False
-    if not matches_as_hashed_before(provenance, spec, hashes) and not _would_train_the_same(provenance, spec, folder):
+    has_old_hashes = hashes is not None and matches_as_hashed_before(provenance, spec, hashes)
+    if not has_old_hashes and not _would_train_the_same(provenance, spec, folder):
         return False
     provenance.former_spec = provenance.first_spec
     provenance.spec = spec

@@ -18,12 +18,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from attriflow.errors import AttriflowError
-from attriflow.files import sha256_json, write_text
+from attriflow.files import read_json, sha256_json, write_json, write_text
 from attriflow.registry import Options
 
 RESULTS = Path("results")
 LOCK = ".lock"
 _FOLDER = ".run"
+_FORCED_JOBS = "forced.json"
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -125,9 +126,16 @@ class Activity:
     def submissions(self) -> list[Submission]:
         return self._all("submissions", Submission)
 
-    def begin(self, config_files: list[Path], overrides: Options) -> None:
+    def begin(self, config_files: list[Path], overrides: Options, forced_jobs: set[str]) -> None:
+        """Note that a run has begun, in which the jobs with the keys `forced_jobs` may reuse no result."""
         self.forget_jobs()
+        write_json(self._folder / _FORCED_JOBS, sorted(forced_jobs))
         self._save(Launch(inode=self.root.stat().st_ino, config_files=config_files, overrides=overrides))
+
+    def forced_jobs(self) -> set[str]:
+        """The keys of the jobs that the user has forced in the latest run, and of all the jobs that need those."""
+        file = self._folder / _FORCED_JOBS
+        return set(read_json(file)) if file.exists() else set()
 
     def name_slurm_jobs(self, name: str | None) -> None:
         if (launch := self.launch()) and launch.slurm_name != name:

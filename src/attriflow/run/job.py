@@ -14,7 +14,7 @@ from attriflow.cache.reuse import reuse_if_possible
 from attriflow.errors import AttriflowError, describe_os_error, first_line
 from attriflow.run.activity import Activity, Attempt
 from attriflow.run.execution import read_settings, run_stage
-from attriflow.run.job_command import FORCED, SAFE_PATH, JobCommand
+from attriflow.run.job_command import SAFE_PATH, JobCommand
 from attriflow.stages.common.running_job import tell
 
 _SIGNS_OF_A_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
@@ -56,7 +56,8 @@ def _reuse_or_compute(command: JobCommand, key: str, terminal: TextIO) -> str:
     root, stage = Path(command.study), import_module(f"attriflow.stages.{command.stage}")
     settings = read_settings(stage, command.settings)
     inputs = {name: [FinishedJob.checked(root, Path(path)) for path in paths] for name, paths in command.inputs.items()}
-    if not os.environ.get(FORCED) and (outcome := reuse_if_possible(root, key, settings, inputs)):
+    is_forced = key in Activity(root).forced_jobs()
+    if not is_forced and (outcome := reuse_if_possible(root, key, settings, inputs)):
         return outcome
     shared_gpus = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
     with gpus.claim(shared_gpus.split(",") if shared_gpus else [], root.parent / ".gpus"):

@@ -8,8 +8,6 @@ from pathlib import Path
 
 TURN_LOCK = "ATTRIFLOW_TURN_LOCK"
 """On a cluster's node, this environment variable names the lock by which the jobs of one allocation take turns."""
-FORCED = "ATTRIFLOW_FORCED"
-"""This environment variable is set when the user has forced jobs, which then compute even if they could reuse."""
 SAFE_PATH = "PYTHONSAFEPATH"
 """Python's variable that keeps the working directory off the import path, where a user's `random.py` would hide the
 standard library's."""

@@ -18,7 +18,7 @@ from attriflow.files import portable
 from attriflow.registry import Options
 from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches
 from attriflow.run.first_report import FirstReport
-from attriflow.run.job_command import FORCED, SAFE_PATH
+from attriflow.run.job_command import SAFE_PATH
 from attriflow.run.planning import assess_study
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_errors
@@ -63,7 +63,7 @@ class LifeCycle:
         is_plain_run = snakemake_patches.executes(self.workflow) and not snakemake_patches.forces_jobs(self.workflow)
         return is_plain_run and key in self.state.current
 
-    def begin(self) -> None:
+    def begin(self, forced_outputs: set[str]) -> None:
         """Check that the scheduled jobs can run, prepare the study's folder, and put the reused results in place."""
         if self.workflow.executor_plugin is None:
             return  # Snakemake only describes the workflow.
@@ -81,7 +81,7 @@ class LifeCycle:
         if (self._scheduled or self.state.reusable) and outdates_tables and not self.plan.rehearses:
             self._earlier = self._folder.keep_tables()
         self._folder.open(self.state, self.uri)
-        self._folder.activity.begin(self._config_files, self._overrides)
+        self._folder.activity.begin(self._config_files, self._overrides, self._forced_jobs(forced_outputs))
         self._take_over_results()
         if self.state.has_partial_hashes:
             say("Note: this study's large local files had been hashed only in part. They are taken to be unchanged.")
@@ -90,7 +90,6 @@ class LifeCycle:
             return
         self._interruption.has_jobs = True
         atexit.register(self._settle)
-        os.environ[FORCED] = "1" if snakemake_patches.forces_jobs(self.workflow) else ""
         # A scheduler hands out the GPUs itself.
         shares_gpus = self.workflow.local_exec and self.plan.study.device in ("auto", "cuda")
         os.environ[gpus.SHARED] = ",".join(gpus.visible()) if shares_gpus else ""
@@ -157,6 +156,14 @@ class LifeCycle:
         salvage(self.plan, self.state)
         if (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
+
+    def _forced_jobs(self, forced_outputs: set[str]) -> set[str]:
+        """The keys of the jobs with these outputs and of all the jobs that need them, which must reuse no result."""
+        forced: set[str] = set()
+        for job in self.plan.jobs.values():
+            if self._output(job.key) in forced_outputs or not forced.isdisjoint(job.inputs):
+                forced.add(job.key)
+        return forced
 
     def _take_over_results(self) -> None:
         """Put each reusable stored result into its job's folder, unless the user has forced that job to run."""

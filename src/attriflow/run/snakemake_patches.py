@@ -47,13 +47,13 @@ def take_over_freshness(
     outputs: Container[str],
     groups: Container[str],
     stale_outputs: Callable[[], Iterable[str]],
-    after_planning: Callable[[], None],
+    after_planning: Callable[[set[str]], None],
 ) -> None:
     """Make Snakemake schedule the jobs of `stale_outputs()`, those that the user forces, and all that depend on them.
 
     `outputs` and `groups` are the study's output paths and Snakemake groups. A rule that the user has added is judged
     and run as it would be without us. `after_planning` is called once Snakemake knows its jobs, and before it starts
-    any.
+    any. It is given the outputs of the jobs that the user has forced.
     """
     require(workflow, "_build_dag")
     build_dag = workflow._build_dag
@@ -66,14 +66,17 @@ def take_over_freshness(
             workflow.register_resource(TURN, 1)
             components = _WholeGroups(workflow.group_settings.group_components, groups)
             patch(workflow.group_settings, "group_components", components)
-        if workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
-            require(workflow.dag, "forcefiles")
-            stale = set(stale_outputs())
-            workflow.dag.forcefiles.update(stale)
-            _count_as_present(lambda output: output in outputs and output not in stale)
+        if not workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
+            build_dag()
+            return
+        dag = workflow.dag
+        require(dag, "forcefiles", "forcerules")
+        forced_files, stale = set(dag.forcefiles), set(stale_outputs())
+        dag.forcefiles.update(stale)
+        _count_as_present(lambda output: output in outputs and output not in stale)
         build_dag()
-        if workflow.is_main_process:
-            after_planning()
+        forced = [job for job in dag.jobs if job.rule in dag.forcerules or not forced_files.isdisjoint(job.output)]
+        after_planning({str(output) for job in forced for output in job.output})
 
     patch(workflow, "_build_dag", build_with_our_verdict)
     logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))

@@ -14,9 +14,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from attriflow.cache.code_hashes import PACKAGE
 from attriflow.registry import PLUGIN_WATCHERS
 
-_PACKAGE = Path(__file__).resolve().parents[1]
 _SYSTEM = (
     "/proc /sys /dev /etc /run/user /bin /sbin /lib /usr/bin /usr/sbin /usr/lib /usr/local/bin "
     "/usr/share/ca-certificates /usr/share/fonts /usr/share/locale /usr/share/zoneinfo "
@@ -137,7 +137,7 @@ def _install() -> None:
 @cache
 def _not_the_users() -> tuple[str, ...]:
     installed = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts"))
-    return tuple(f"{Path(folder).expanduser()}{os.sep}" for folder in (*_SYSTEM, *installed, str(_PACKAGE)))
+    return tuple(f"{Path(folder).expanduser()}{os.sep}" for folder in (*_SYSTEM, *installed, str(PACKAGE)))
 
 
 def _on_event(event: str, arguments: tuple[object, ...]) -> None:

@@ -4,8 +4,8 @@ The authors ask for no subset twice, pair each with its complement, and take all
 allows. So with 2 ** words queries, the scores are the exact Shapley values.
 
 Read against `shap/shap`: `_kernel.py`. Subsets and weights are chosen as theirs are. They mask with background data,
-and may select features by a Lasso; we delete, and score all words. A pair gives one equation for two queries, so below
-eight queries a word we take Captum's unpaired draws, and `details["paired"]` is false.
+and may select features by a Lasso; we delete, and score all words. A pair gives one equation for two queries, so with
+fewer than `min(8 * words, 2**words)` queries we take Captum's unpaired draws, and `details["paired"]` is false.
 """
 
 import math

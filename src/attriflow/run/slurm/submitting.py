@@ -4,7 +4,6 @@ They set each SLURM job's time and memory, note each submission, and report a fa
 submission if all its jobs can reuse stored results.
 """
 
-import os
 import shlex
 
 import snakemake_executor_plugin_slurm as plugin
@@ -15,7 +14,6 @@ from attriflow.cache.provenance import read_provenance
 from attriflow.cache.reuse import reuse_if_possible
 from attriflow.run import snakemake_patches
 from attriflow.run.activity import Activity, Attempt, Submission
-from attriflow.run.job_command import FORCED
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.slurm.sizing import Allocation, Sizing
 from attriflow.run.snakemake_patches import patch, require
@@ -55,7 +53,8 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
 
     def run_job(self: plugin.Executor, job: Allocation) -> None:
         try:
-            if _reuse_all(sizing.plan, sizing.keys(job)):
+            keys = sizing.keys(job)
+            if activity.forced_jobs().isdisjoint(keys) and _reuse_all(sizing.plan, keys):
                 self.report_job_success(SubmittedJobInfo(job))
                 return
             activity.name_slurm_jobs(self.run_uuid)  # Beforehand, so that a kill leaves no job unknown.
@@ -87,7 +86,7 @@ def _reuse_all(plan: Plan, keys: list[str]) -> bool:
     Planning could not decide this, since their inputs had to be computed first. An example is a split that is drawn
     again and turns out to have the same examples.
     """
-    if not keys or os.environ.get(FORCED):
+    if not keys:
         return False
     jobs_in_plan_order = [job for job in plan.jobs.values() if job.key in keys]
     for job in jobs_in_plan_order:
