@@ -78,7 +78,10 @@ class FileHashes:
         return self._remembered(files, names, lambda: hash_files(path, files))
 
     def _files_below(self, folder: Path) -> list[Path]:
-        """The files below a folder, without hidden files and `results/`. Links are followed, each folder once."""
+        """The files below `folder`, except hidden files and those in the folder where studies write their results.
+
+        Links are followed, each folder once.
+        """
         files: list[Path] = []
         seen = {self.root.parent.resolve()} - {folder.resolve()}
         for parent, folders, names in os.walk(folder, followlinks=True):

@@ -55,7 +55,10 @@ class Method(Entry):
     calibrated: bool = False
     """Whether a study chooses some of the method's options on validation texts. See `contracts.Calibrates`."""
     chosen_options: tuple[str, ...] = ()
-    """The options that a study chooses on validation texts. If the config sets any of them, none is chosen."""
+    """The options that a study picks together, by comprehensiveness on validation texts, such as DMDIntel's `delay` and
+    `ranking`. If the config sets any of them, that search is skipped. Other calibration, such as choosing a layer,
+    still runs.
+    """
     diagnostics: tuple[Metric, ...] = ()
     """The declarations of the numbers that the method gives about its own fit."""
     report: str | None = None

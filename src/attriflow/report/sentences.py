@@ -53,9 +53,10 @@ def answer_sentence(content: Content, dataset: str, metric: str) -> str:
 
 
 def flag_lines(content: Content, dataset: str, model: str) -> list[str]:
-    """A line for each reason not to trust a model's results, such as a method that has not converged.
+    """The report's warning lines about one model, each with a reason why a verdict is withheld.
 
-    Only reasons that bear on a metric with a figure, or on a pass-or-fail metric, are listed. `flags.csv` has them all.
+    If the whole model is flagged, only those flags are given. Flags of controls, of variants, and of metrics that are
+    neither plotted nor pass-or-fail are left out. `flags.csv` has them all.
     """
     rows = content.rows("flags", dataset=dataset, model=model)
     metrics = [*content.metrics_in_roles(dataset, "check"), *content.headline_metrics(dataset)]

@@ -31,7 +31,8 @@ class _GammaPullback:
     def __call__(self, gradient: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """The gradient of x, if each term z = w x that has y's sign counts 1 + gamma times.
 
-        So each term becomes z + gamma (z + sign(y) |z|) / 2.
+        So each term becomes z + gamma (z + sign(y) |z|) / 2. The incoming gradient is scaled by |y| over the size of
+        the sum of these terms, so that the layer passes on as much relevance as it receives.
         """
         with torch.enable_grad():
             x = x.detach().requires_grad_()
