@@ -3,6 +3,7 @@
 Commands fork from the server in forks.py. Jobs fork from attriflow's own server, which imports this module.
 """
 
+import gc
 import io
 import os
 import sqlite3
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import traceback
 from contextlib import closing, redirect_stderr, suppress
+from functools import partialmethod
 from importlib import import_module, metadata
 from pathlib import Path
 from unittest import mock
@@ -61,6 +63,7 @@ def _take_steps(*steps):
             step()
         except Exception:
             traceback.print_exc()
+    gc.set_threshold(50_000)  # A fork is too short-lived to gain from frequent collections.
 
 
 def _read_code_and_versions():
@@ -116,6 +119,14 @@ def _prepare_report():
         figure.add_subplot().plot([0, 1])
         for file_format in ("pdf", "png"):
             figure.savefig(io.BytesIO(), format=file_format)
+    # No test looks at a PNG's pixels. The study in test_launch.py still draws all of them.
+    Figure.savefig = partialmethod(_save_coarsely, Figure.savefig)
+
+
+def _save_coarsely(figure, savefig, *arguments, **options):
+    if "dpi" in options:
+        options["dpi"] = 40
+    savefig(figure, *arguments, **options)
 
 
 def _prepare_mlflow():
