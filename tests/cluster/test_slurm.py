@@ -47,3 +47,23 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
     assert len(cluster.tracked()[1]) == 6
     local.run("--", "results/study/aggregate")
     pd.testing.assert_frame_equal(cluster.metrics(), local.metrics(), check_exact=True)
+
+
+def test_a_renamed_model_and_a_corrected_rationale_ask_for_no_gpu(tmp_path, models):
+    study = Study.small(tmp_path, models, methods=["omenn", "occlusion"])
+    study.run("--", "results/study/aggregate")
+    values = study.metrics()["value"].tolist()
+    (study.folder / "cluster.yaml").write_text("gpu_partition: gpu")
+
+    def kinds_submitted():
+        before, options = len(slurm_jobs()), ["--workflow-profile", "slurm", *POLL_OFTEN.split()]
+        command = study.command("run", "study.yaml", *options, "--", "results/study/aggregate")
+        subprocess.run(command, cwd=study.folder, env=os.environ | {"ATTRIFLOW_WARM_SOCKET": ""}, check=True)
+        assert study.metrics()["value"].tolist() == values
+        return sorted(map(kind_of, slurm_jobs()[before:]))
+
+    study.config["models"] = {"renamed": study.config["models"]["llama"]}
+    assert kinds_submitted() == ["aggregate"]
+    rows = pd.read_csv(study.folder / "data.csv")
+    rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
+    assert kinds_submitted() == ["aggregate", *["prepare"] * 3]

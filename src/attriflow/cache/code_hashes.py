@@ -20,7 +20,8 @@ from attriflow.settings import Settings
 PACKAGE = Path(__file__).resolve().parents[1]
 """The folder of the installed `attriflow` package."""
 _NOT_FOLLOWED = re.compile(
-    r"\.(registry|config|errors|limits|running_job)$|^attriflow\.(study|views|declarations|cache\.(?!finished))"
+    r"\.(registry|(reference_)?config|errors|limits|running_job)$"
+    r"|^attriflow\.(study|views|declarations|cache\.(?!finished))"
 )
 """Matches the modules that a job's code hash leaves out even if they are imported, since they compute no result. What
 registries and configs decide reaches a job through its settings, so a new method or a new config key makes no other job

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-JOB_PROGRAM = Path(__file__).with_name("__main__.py")
+JOB_PROGRAM = Path(__file__).with_name("job_client.py")
 """The script that each of the study's Snakemake rules runs."""
 
 

@@ -16,12 +16,11 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
+from attriflow.run.job_client import ADDRESS
 from attriflow.run.job_command import JobCommand
 
-ADDRESS = "ATTRIFLOW_WARM_SOCKET"
 LIBRARIES = (
     "torch",
     "transformers.modeling_utils",
@@ -79,24 +78,6 @@ class Server:
         with self._process:
             self._process.kill()  # It may still be importing.
         shutil.rmtree(self.address.parent, ignore_errors=True)
-
-
-def delegate(command: JobCommand) -> int | None:
-    """Have the fork server run the job, and return the job's exit status. None if there is no server."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            connection.connect(os.environ[ADDRESS])
-            socket.send_fds(connection, [b"\0"], [1, 2])
-            connection.sendall(json.dumps([asdict(command), str(Path.cwd()), dict(os.environ)]).encode() + b"\n")
-            if not connection.recv(1):
-                return None
-        except (KeyError, OSError):
-            return None
-        with suppress(KeyboardInterrupt):
-            if status := connection.recv(1):
-                return status[0]
-            print(f"Error in {command.out}: the job was killed, perhaps for lack of memory.", file=sys.stderr)
-        return 1
 
 
 def _serve(listener: socket.socket, libraries: list[str]) -> None:
