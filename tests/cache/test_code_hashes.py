@@ -91,7 +91,7 @@ def test_an_edited_style_sheet_stops_no_job_and_outdates_only_the_report(plan_af
 
 
 def test_every_file_that_a_job_executes_is_hashed_or_left_out_on_purpose(tmp_path, models, monkeypatch):
-    """Python's profiler is the oracle for the hash, which is worked out from import lines."""
+    """Python's tracer is the oracle for the hash, which is worked out from import lines."""
     Study.small(tmp_path, models, methods=METHODS, metrics=["faithfulness", "agreement"]).command()
     monkeypatch.chdir(tmp_path)
     plan = build_plan(load_config(tmp_path / "study.yaml"))
@@ -99,7 +99,7 @@ def test_every_file_that_a_job_executes_is_hashed_or_left_out_on_purpose(tmp_pat
     executed, checked = set(), 0
 
     def note(frame, event, _):
-        if event == "call" and frame.f_back and frame.f_code.co_name != "<module>":
+        if frame.f_code.co_name != "<module>":
             executed.add(frame.f_code.co_filename)
 
     for job in plan.upstream(*plan.jobs["aggregate"].inputs):
@@ -109,11 +109,11 @@ def test_every_file_that_a_job_executes_is_hashed_or_left_out_on_purpose(tmp_pat
             name: [FinishedJob.checked(plan.root, plan.root / key) for key in job.needed_as(name)] for name in job.needs
         }
         executed.clear()
-        sys.setprofile(note if job.settings.planned_code else None)
+        sys.settrace(note if job.settings.planned_code else None)
         try:
             run_stage(stage, job.settings, inputs, plan.root, job.key, 1, sys.stderr)
         finally:
-            sys.setprofile(None)
+            sys.settrace(None)
         if code := job.settings.planned_code:
             files = [Path(file) for file in executed if Path(file).is_relative_to(code_hashes.PACKAGE)]
             paths = {file.relative_to(code_hashes.PACKAGE).as_posix() for file in files}
