@@ -30,7 +30,7 @@ def job_server():
     from attriflow.run import fork_server
 
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS)]))
-    with mock.patch.dict(os.environ, {"PYTHONPATH": path, _IS_JOB_SERVER: "1"}):
+    with mock.patch.dict(os.environ, {"PYTHONPATH": path, "HF_HUB_DISABLE_PROGRESS_BARS": "1", _IS_JOB_SERVER: "1"}):
         return fork_server.Server([*fork_server.LIBRARIES, __name__], 1)
 
 
@@ -42,9 +42,9 @@ def for_commands():
 
 
 def for_jobs():
-    sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
     _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
     _take_steps(_read_code_and_versions, _index_installed_packages, _prepare_models, _prepare_report, _prepare_mlflow)
+    sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
 
 
 def _import_all(libraries, packages):
@@ -98,11 +98,22 @@ def _prepare_snakemake():
 
 
 def _prepare_models():
+    """Load and run a tiny model with an adapter, since the first load in a process costs several times the second."""
+    import peft
+    import tiny
     from threadpoolctl import threadpool_info
-    from transformers.conversion_mapping import get_checkpoint_conversion_mapping
+
+    import attriflow
 
     threadpool_info()  # It resolves the path of each shared library, once a process.
-    get_checkpoint_conversion_mapping("llama")  # The first call compiles over a thousand patterns.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Threads do not survive a fork.
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
+        base = tiny.text_folder(Path(folder), "llama")
+        lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
+        peft.get_peft_model(tiny.text_model("llama"), lora).save_pretrained(adapter := Path(folder, "adapter"))
+        for _ in range(2):
+            options = {"adapter": adapter, "prompt": tiny.PROMPT, "labels": tiny.LABELS, "device": "cpu"}
+            attriflow.explain(attriflow.load_text_classifier(base, **options), tiny.TEXTS[:1], method="occlusion")
 
 
 def _prepare_report():

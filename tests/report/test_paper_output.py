@@ -56,7 +56,7 @@ def study(tmp_path_factory, models):
             {"method": "flat", "options": {"levels": [1, 2]}},
             "flipping",
         ],
-        evaluation={"alternatives": {"standard": True, "patch": [8], "replacement": ["<b>%;"]}},
+        evaluation={"alternatives": {"rank_by": ["magnitude"], "patch": [8], "replacement": ["<b>%;"]}},
         metrics=["agreement", "faithfulness", "srg", "randomisation"],
         display_names={"occlusion": NAME, "srg": "Gain", "integrated_gradients": "IG"},
     )

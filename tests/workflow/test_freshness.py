@@ -198,11 +198,12 @@ def test_an_older_bfloat16_adapter_is_kept_when_its_splits_are_drawn_again(study
 
 def test_more_examples_and_another_method_cost_only_their_own_work(models, tmp_path):
     study = Study.small(tmp_path, models, shard_size=3, metrics=["faithfulness", "agreement"])
+    study.config["datasets"]["d"]["test"] = 3
     study.run(*TABLES)
-    study.config["datasets"]["d"]["test"] = 8
+    study.config["datasets"]["d"]["test"] = 5
     ran = study.run(*TABLES)[0]
     assert {key for key in ran if re.search("omenn|evaluate", key)} == {
-        f"{RUN}/{job}/2" for job in ("explain/omenn", "evaluate/faithfulness/built-in", "evaluate/agreement/built-in")
+        f"{RUN}/{job}/1" for job in ("explain/omenn", "evaluate/faithfulness/built-in", "evaluate/agreement/built-in")
     }
 
     study.config["methods"] += ["occlusion"]
@@ -230,7 +231,8 @@ def test_other_training_code_or_libraries_are_named_and_can_be_accepted(study):
     assert re.search(f"{named} The study.*s owner has accepted", (study.results / "report.html").read_text())
 
 
-def test_a_change_far_into_a_large_file_is_noticed_even_with_its_hash_cached(tmp_path):
+def test_a_change_far_into_a_large_file_is_noticed_even_with_its_hash_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr("attriflow.cache.file_hashes._SETTLED_SECONDS", 0.05)
     (tmp_path / "model").mkdir()
     file = tmp_path / "model/model.safetensors"
 
@@ -239,7 +241,7 @@ def test_a_change_far_into_a_large_file_is_noticed_even_with_its_hash_cached(tmp
             stream.seek(300 * 2**20)
             stream.write(value)
         os.utime(file, (0, 0))
-        time.sleep(2.1)  # Younger files are never cached.
+        time.sleep(0.1)  # Younger files are never cached.
         hashes = FileHashes(tmp_path / "results")
         found = hashes.of_content(str(tmp_path / "model"))
         hashes.save()
