@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attriflow.cache.job import Job
 from attriflow.cache.provenance import FORMAT_VERSION, Provenance, hash_outputs, software
 from attriflow.files import write_json
 from attriflow.methods.dmdintel.method import VARIANTS
 from attriflow.stages.common import result_files
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
-from attriflow.study.plan.study_plan import Job, Plan
+from attriflow.study.plan.study_plan import Plan
 
 _AGGREGATE = """
 import sys

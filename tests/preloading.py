@@ -6,17 +6,18 @@ Commands fork from the server in forks.py. Jobs fork from attriflow's own server
 import gc
 import io
 import os
+import resource
 import sqlite3
 import sys
 import tempfile
 import traceback
 from contextlib import closing, redirect_stderr, suppress
-from functools import partialmethod
 from importlib import import_module, metadata
 from pathlib import Path
 from unittest import mock
 
 TESTS = Path(__file__).parent
+FILE_LIMIT = "ATTRIFLOW_TEST_FILE_LIMIT"
 _IS_JOB_SERVER = "ATTRIFLOW_TEST_JOB_SERVER"
 _COMMAND_LIBRARIES = "snakemake.api snakemake.workflow smart_open yte rocrate.rocrate pyarrow.acero".split()
 _JOB_LIBRARIES = [
@@ -44,6 +45,7 @@ def for_commands():
 def for_jobs():
     _import_all(_JOB_LIBRARIES, ("stages", "methods", "metrics", "models", "tasks", "data"))
     _take_steps(_read_code_and_versions, _index_installed_packages, _prepare_models, _prepare_report, _prepare_mlflow)
+    _allow_a_file_limit()
     sys.path.remove(str(TESTS))  # The tests' modules would hide a plug-in's.
 
 
@@ -125,19 +127,33 @@ def _prepare_report():
 
     for name in templates().list_templates(["html"]):
         templates().get_template(name)
-    with rc_context({"pdf.fonttype": 42}):
-        figure = Figure()
-        figure.add_subplot().plot([0, 1])
-        for file_format in ("pdf", "png"):
-            figure.savefig(io.BytesIO(), format=file_format)
-    # No test looks at a PNG's pixels. The study in test_launch.py still draws all of them.
-    Figure.savefig = partialmethod(_save_coarsely, Figure.savefig)
+    figure, png = Figure(figsize=(1, 1)), io.BytesIO()
+    figure.add_subplot().plot([0, 1])
+    figure.savefig(png, format="png")
+    savefig = Figure.savefig
+
+    def save_quickly(figure, path, **options):
+        """No test looks at a PNG's pixels or a PDF's fonts. The study in test_launch.py still draws them all."""
+        if str(path).endswith(".png"):
+            Path(path).write_bytes(png.getvalue())
+            return
+        with rc_context({"pdf.use14corefonts": True}):
+            savefig(figure, path, **options)
+
+    save_quickly(figure, io.BytesIO(), format="pdf")
+    Figure.savefig = save_quickly
 
 
-def _save_coarsely(figure, savefig, *arguments, **options):
-    if "dpi" in options:
-        options["dpi"] = 40
-    savefig(figure, *arguments, **options)
+def _allow_a_file_limit():
+    """Let a test fill the disk for its jobs alone, by giving their largest file size in the variable `FILE_LIMIT`."""
+    from attriflow.run import job
+
+    def main(command, run_job=job.main):
+        if limit := int(os.environ.get(FILE_LIMIT, 0)):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+        return run_job(command)
+
+    job.main = main
 
 
 def _prepare_mlflow():

@@ -1,6 +1,7 @@
 """The results page and the README say what the kept results say."""
 
 import shutil
+from importlib import import_module
 
 import pytest
 from studies import ROOT
@@ -37,3 +38,10 @@ def test_a_sentence_that_the_results_contradict_stops_the_page(findings, means):
     means.write_text(means.read_text().replace(",unclear,", ",beats,"))
     with pytest.raises(ValueError, match="no longer bear out the sentence"):
         findings.pages.pages()
+
+
+def test_the_benchmarks_import_and_name_their_groups(monkeypatch):
+    """They take an hour and run in no other test, so a renamed module would break them unnoticed."""
+    monkeypatch.syspath_prepend(ROOT)
+    modules = {file.stem: import_module(f"benchmarks.{file.stem}") for file in ROOT.glob("benchmarks/[!_]*.py")}
+    assert {"omenn", "images", "short"} <= modules["pairs"].GROUPS.keys()

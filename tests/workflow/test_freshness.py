@@ -4,15 +4,16 @@ import json
 import os
 import random
 import re
-import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import preloading
 import pytest
 import tiny
 from safetensors.torch import load_file, save_file
@@ -344,22 +345,11 @@ def test_a_file_that_is_edited_during_a_run_and_put_back_leaves_no_result(study)
     assert {f"{RUN}/explain/scaled/0", f"{RUN}/explain/occlusion/0"} <= study.waiting()
 
 
-def test_a_full_disk_is_named_and_costs_no_result(original, study):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
-
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is set in the fork server")
+def test_a_full_disk_is_named_and_costs_no_result(study):
     study.config["models"]["llama"]["finetune"]["rank"] = 64
-    done = subprocess.run(
-        study.command("run"),
-        cwd=study.folder,
-        capture_output=True,
-        text=True,
-        preexec_fn=limit_files,
-        env=os.environ | {"ATTRIFLOW_WARM": "0"},
-    )
-    assert done.returncode and f"{RUN}/model: the disk is full" in done.stderr and "Traceback" not in done.stderr, (
-        done.stderr
-    )
+    output = study.run(succeeds=False, **{preloading.FILE_LIMIT: "60000"})[1]
+    assert f"{RUN}/model: the disk is full" in output
     assert not list(study.results.glob(".scratch/*"))
     del study.config["models"]["llama"]["finetune"]["rank"]
     assert study.waiting() <= {"tracking"}

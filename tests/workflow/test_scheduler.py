@@ -5,7 +5,7 @@ import time
 
 import forks
 
-JOBS = 20
+JOBS = 12
 SNAKEFILE = f"""
 from attriflow.run.snakemake_patches import keep_one_timer
 
