@@ -21,6 +21,11 @@ METHODS = ["omenn", "dmdintel", "pca", "occlusion"]
 CLOSING = {"aggregate", "report"}
 
 
+def read_package_again():
+    code_hashes._package_files.cache_clear()
+    code_hashes.hash_code.cache_clear()
+
+
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
     return shutil.copytree(code_hashes.PACKAGE, tmp_path_factory.mktemp("package") / "attriflow")
@@ -37,14 +42,14 @@ def plan_after(package, tmp_path, models, monkeypatch):
         if file:
             originals.setdefault(file, (package / file).read_text())
             (package / file).write_text(originals[file] + text)
-        code_hashes.read_package_again()
+        read_package_again()
         plan = build_plan(load_config(tmp_path / "study.yaml"), tmp_path / "results")
         return plan, {job.key: job.settings.spec() for job in plan.upstream("report")}
 
     yield plan_after
     for file, text in originals.items():
         (package / file).write_text(text)
-    code_hashes.read_package_again()
+    read_package_again()
 
 
 def stopped_jobs(plan):
@@ -88,6 +93,8 @@ def test_an_edited_style_sheet_stops_no_job_and_outdates_only_the_report(plan_af
     after = plan_after("templates/card.css", "b { color: red }\n")[1]
     assert stopped_jobs(plan) == set() and {key for key in before if before[key] != after[key]} == {"report"}
     assert plan.jobs["report"].settings.spec() == after["report"], "the job records the style sheet that it has used"
+    plan.jobs["report"].settings.package = before["report"]["package"]
+    assert plan.jobs["report"].settings.spec() == before["report"], "a run accepts the report that it has just written"
 
 
 def test_every_file_that_a_job_executes_is_hashed_or_left_out_on_purpose(tmp_path, models, monkeypatch):

@@ -176,9 +176,9 @@ def test_renamed_and_reordered_methods_keep_their_explanations_and_values(origin
 def test_a_corrected_rationale_keeps_the_weights_and_all_explanations_that_are_not_forced(original, study):
     rows = pd.read_csv(study.folder / "data.csv")
     rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
-    forced = {f"{RUN}/explain/scaled/0", f"{RUN}/evaluate/faithfulness/plugin-scaled/0"}
-    ran = study.run("--forcerun", f"results/study/{RUN}/explain/scaled/0", *TABLES)[0]
-    assert ran == {"data/d/train", "data/d/validation", "data/d/test", "aggregate"} | forced
+    forced = f"{RUN}/explain/scaled/0"
+    ran = study.run("--forcerun", "prepare", f"results/study/{forced}", *TABLES)[0]
+    assert ran == {"data/d/train", "data/d/validation", "data/d/test", forced, "aggregate"}
     for key in ("data/d/train", "data/d/test"):
         assert read_provenance(study.results / key).digest != read_provenance(original.results / key).digest
     assert study.waiting() <= CLOSING
@@ -226,6 +226,9 @@ def test_other_training_code_or_libraries_are_named_and_can_be_accepted(study):
     record.save(study.results / RUN / "model")
     named = r"Results \(1 finetune\) were made with transformers 5.0.0 \(now .*\), another \S+/training/loop.py\."
     assert re.search(f"0 are still to run.*Changed: {named}", study.attriflow("check", "study.yaml"), re.DOTALL)
+    models, study.config["models"] = study.config["models"], {"renamed": study.config["models"]["llama"]}
+    assert re.search(f"Changed: {named}", study.attriflow("check", "study.yaml"))
+    study.config["models"] = models
     assert re.search(f"Accepted: {named}", output := study.attriflow("check", "study.yaml", "--accept"))
     assert "Changed:" not in output and len(read_provenance(study.results / RUN / "model").accepted) == 2
     assert study.run("--", "results/study/report")[0] == {"report"}

@@ -85,12 +85,6 @@ def package_file_hash(file: str) -> str | None:
     return summary.digest if summary else None
 
 
-def read_package_again() -> None:
-    """Forget the hashes that this process has taken, so that the next ones show the edits made since."""
-    _package_files.cache_clear()
-    hash_code.cache_clear()
-
-
 @cache
 def _package_files() -> dict[str, SourceSummary]:
     """The hash and the imports of each of the package's source files, by the file's path in the package.

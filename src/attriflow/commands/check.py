@@ -91,7 +91,8 @@ def check(config: Path, rehearse: bool = False) -> int:
 
 
 def _name_drift(state: Freshness) -> None:
-    unaccepted, accepted = drift.describe_drift(state.current.values())
+    kept = [*state.current.values(), *(reuse.source for reuse in state.reusable.values())]
+    unaccepted, accepted = drift.describe_drift(kept)
     for sentence in unaccepted:
         print(f"Changed: {sentence}")
     for sentence in accepted:

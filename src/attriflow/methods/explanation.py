@@ -76,6 +76,7 @@ class Explanation:
     A notebook displays an explanation as coloured words, or as a heat map on the picture.
 
     Example:
+        >>> clf = attriflow.load_model("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
         >>> (explanation,) = attriflow.explain(clf, ["The battery is awful."])
         >>> explanation.words
         ['The', 'battery', 'is', 'awful.']

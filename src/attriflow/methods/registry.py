@@ -349,6 +349,7 @@ def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: 
         ...     positions = set(range(len(example.words)))
         ...     shortened = [example.keeping(positions - {deleted}) for deleted in sorted(positions)]
         ...     return example.output - example.outputs(shortened)
+        >>> clf = attriflow.load_model("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
         >>> (explanation,) = attriflow.explain(clf, ["The battery is awful."], method="leave_one_out")
     """
     kinds = input_kinds(inputs)

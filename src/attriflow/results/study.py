@@ -46,7 +46,7 @@ def load_study(folder: str | Path) -> "StoredStudy":
 
     Example:
         >>> study = attriflow.load_study("results/default")
-        >>> study.summary[["model", "method", "metric", "mean", "ci_low", "ci_high"]]
+        >>> study.summary.query("`class` == 'all'")[["model", "method", "metric", "mean", "ci_low", "ci_high"]]
     """
     require_type("folder", folder, str | PathLike, "the path of one study or archive")
     root = Path(folder).expanduser()

@@ -133,7 +133,7 @@ class Activity:
         self._save(Launch(inode=self.root.stat().st_ino, config_files=config_files, overrides=overrides))
 
     def forced_jobs(self) -> set[str]:
-        """The keys of the jobs that the user has forced in the latest run, and of all the jobs that need those."""
+        """The keys of the jobs that must compute in the latest run, because the user has forced them."""
         file = self._folder / _FORCED_JOBS
         return set(read_json(file)) if file.exists() else set()
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from snakemake.workflow import Workflow
 
 from attriflow import gpus
-from attriflow.cache.code_hashes import read_package_again
 from attriflow.cache.freshness import Freshness
 from attriflow.cache.job import Job
+from attriflow.cache.provenance import find_provenance
 from attriflow.cache.reuse import take_over
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
@@ -25,6 +25,7 @@ from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_error
 from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config import store_address
 from attriflow.study.plan.preflight import missing_access, missing_device
+from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.plan.study_plan import OUT_OF_DATE, PARTIAL, Plan
 from attriflow.tracking import store
 
@@ -122,6 +123,7 @@ class LifeCycle:
 
     def succeed(self) -> None:
         """Print the findings, where the report is, and how the numbers differ from those of the run before."""
+        self._accept_templates_as_read()
         self._settle()
         if report := self.state.current.get("report"):
             shutil.rmtree(self.plan.root / "checkpoints", ignore_errors=True)  # No training is left to resume.
@@ -158,12 +160,19 @@ class LifeCycle:
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
 
     def _forced_jobs(self, forced_outputs: set[str]) -> set[str]:
-        """The keys of the jobs with these outputs and of all the jobs that need them, which must reuse no result."""
-        forced: set[str] = set()
-        for job in self.plan.jobs.values():
-            if self._output(job.key) in forced_outputs or not forced.isdisjoint(job.inputs):
-                forced.add(job.key)
-        return forced
+        """The keys of the jobs with these outputs, which must compute even if they could reuse a result.
+
+        The jobs after them may still reuse theirs, so that drawing the same splits again retrains nothing. Only the
+        tables and the report are always made anew with them, since those say what software made each result.
+        """
+        forced = {key for key in self.plan.jobs if self._output(key) in forced_outputs}
+        return forced | {"aggregate", "report"} if forced else forced
+
+    def _accept_templates_as_read(self) -> None:
+        """Count this run's report as current, even if a template was edited just before or after it was written."""
+        has_run = any(job.key == "report" for job in self._scheduled)
+        if has_run and (report := find_provenance(self.plan.root / "report")):
+            self.plan.settings("report", SummarySettings).package = report.spec.get("package")
 
     def _take_over_results(self) -> None:
         """Put each reusable stored result into its job's folder, unless the user has forced that job to run."""
@@ -212,7 +221,6 @@ class LifeCycle:
         self._first_report.stop()
         fork_server.stop()
         if not self._interruption.has_happened:
-            read_package_again()  # The report has used the templates as they were when its turn came.
             self.state = assess_study(self.plan)
             self.plan.hashes.save()
             leftovers.note_if_none(self._folder.activity)

@@ -382,15 +382,19 @@ class SummarySettings(StageSettings):
     left_out: list[str]
     is_rehearsal: bool
     code: str
+    package: str | None = None
+    """Once a run has written the report, the hash of the templates and code as the report's job found them."""
 
     def spec(self) -> Spec:
-        left_out = {"study": {"tracking", "threads", "device"}, **dict.fromkeys(StageSettings.model_fields, True)}
+        left_out = {"study": {"tracking", "threads", "device"}, "package": True}
+        left_out |= dict.fromkeys(StageSettings.model_fields, True)
         # A path counts by its last name alone, since the earlier jobs have hashed its content.
         spec = self.model_dump(mode="json", exclude=left_out, context=lambda path: Path(path).name)  # type: ignore[arg-type]
         if self.stage == "report":
             # The report reads its templates when it runs, and names the edits to the code of splits and training. So
             # this hash is taken then, and an edit to those files in the middle of a run does not stop the job.
-            spec["package"] = hash_code(folders=("templates", "data", "models", "tasks", "stages")).digest
+            folders = ("templates", "data", "models", "tasks", "stages")
+            spec["package"] = self.package or hash_code(folders=folders).digest
         return spec
 
 
