@@ -5,6 +5,7 @@ Commands fork from the server in forks.py. Jobs fork from attriflow's own server
 
 import gc
 import io
+import logging
 import os
 import resource
 import sqlite3
@@ -140,6 +141,7 @@ def _prepare_report():
         with rc_context({"pdf.use14corefonts": True}):
             savefig(figure, path, **options)
 
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # It remarks on each core font's weight.
     save_quickly(figure, io.BytesIO(), format="pdf")
     Figure.savefig = save_quickly
 
