@@ -38,6 +38,7 @@ def study(tmp_path, models):
     (folder := tmp_path / "run #2").mkdir()
     (folder / "cluster.yaml").write_text("gpu_partition: gpu")
     study = Study.small(folder, models, **SETTINGS)
+    study.starts_python = True  # A forked command would start before a killed launch's Snakemake has ended.
     yield study
     study.attriflow("cancel")
 
