@@ -193,5 +193,7 @@ def test_half_precision_weights_are_explained_exactly_and_no_wide_copy_is_kept(l
     (found,), (expected,) = (attriflow.explain(one, tiny.TEXTS[:1]) for one in (clf, wide))
     np.testing.assert_allclose(found.scores, expected.scores, atol=2e-2)
     up = clf.model.model.layers[0].mlp.up_proj.weight
-    assert any(getattr(one, "narrow", None) is up for one in kept) and abs(found.residual) < 1e-5
-    assert not any(isinstance(one, torch.Tensor) and one.shape in (up.shape, up.T.shape) for one in kept)
+    weights = [saved for saved in kept if isinstance(saved, torch.Tensor) and saved.shape in (up.shape, up.T.shape)]
+    assert {weight.dtype for weight in weights} == {torch.bfloat16} and abs(found.residual) < 1e-5
+    norm = clf.model.model.layers[0].input_layernorm.weight
+    assert any(getattr(saved, "narrow", None) is norm for saved in kept)

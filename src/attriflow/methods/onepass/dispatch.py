@@ -7,6 +7,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from attriflow.errors import AttriflowError, UnsupportedError
@@ -27,6 +28,7 @@ from attriflow.methods.onepass.trace import (
     tensors_in,
 )
 from attriflow.methods.onepass.widening import widened
+from attriflow.models.running.linear import linear
 from attriflow.models.running.runtime import Arguments, Keywords, Operation, unwrapped
 
 
@@ -115,6 +117,8 @@ class RuleDispatch(TorchFunctionMode):
         if name in _COMPOSITES:
             with self:
                 return unwrapped(cast(FunctionType, func))(*args, **kwargs)
+        if func is functional.linear and not kwargs:  # torch's attention calls it outside any layer.
+            func = linear
         call = Call(self.trace, name, func, args, kwargs)
         if name in _SHOWS_TRAINING:
             _refuse_training_mode(call)
@@ -154,7 +158,10 @@ class RuleDispatch(TorchFunctionMode):
                     return probe  # `type()` without an argument names the type.
                 if probe.is_floating_point():
                     call = Call(self.trace, call.name, Tensor.to, (call.input, probe.device), {})
-            call = call.mapped(self._widen)
+            if call.func is linear:  # It widens its weights by itself, a tile at a time.
+                call = call.with_args(self._widen(call.input), *call.args[1:])
+            elif any(map(self._is_narrow, call.tensors)):
+                call = call.mapped(self._widen)
             requested_dtype = call.kwargs.get("dtype")
             if isinstance(requested_dtype, torch.dtype) and requested_dtype.is_floating_point:
                 call.kwargs["dtype"] = self.dtype
@@ -180,9 +187,12 @@ class RuleDispatch(TorchFunctionMode):
             return with_gamma(call, result, rules.layer_gammas)
         return result
 
+    def _is_narrow(self, tensor: Tensor) -> bool:
+        """Whether the tensor is a constant, such as a weight, in another precision than the one that we compute in."""
+        return tensor.dtype != self.dtype and tensor.is_floating_point() and not note_of(tensor)
+
     def _widen(self, tensor: Tensor) -> Tensor:
-        narrow = tensor.is_floating_point() and tensor.dtype != self.dtype and not note_of(tensor)
-        return widened(tensor, self.dtype) if narrow and self.dtype else tensor
+        return widened(tensor, self.dtype) if self.dtype and self._is_narrow(tensor) else tensor
 
     def _in_place(self, call: Call) -> Tensor:
         """Compute out of place, then write the result back, so that every alias of the destination sees it."""

@@ -34,6 +34,7 @@ from attriflow.methods.onepass.rule_sets import OMENN, RuleSet
 from attriflow.methods.onepass.rules_attention import delta_attention_as_one_operation
 from attriflow.methods.onepass.trace import CustomGradient, Trace, is_signal, mark
 from attriflow.methods.onepass.widening import keeping_weights_narrow
+from attriflow.models.running.linear import FusedLinear
 from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.runtime import full_precision
 
@@ -264,7 +265,7 @@ def decompose_once(
             actual = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             raise AttriflowError(f"The function must return a tensor shaped ({len(tensor)}, classes), not {actual}.")
         refuse_frozen_output(logits, trace)
-        if not settings.rules.conserves and (name := foreign_function(logits, CustomGradient)):
+        if not settings.rules.conserves and (name := foreign_function(logits, (CustomGradient, FusedLinear))):
             raise no_rule_error(name, trace)  # No residual would show it.
         if not is_signal(logits):
             logits = trace.constant_as_signal(logits.detach())

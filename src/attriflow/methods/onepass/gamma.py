@@ -7,6 +7,7 @@ give the same map in any library.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,6 +16,8 @@ from attriflow.methods.onepass.call import MULTIPLIES, Call
 from attriflow.methods.onepass.graph import nearest
 from attriflow.methods.onepass.rule_sets import Gammas
 from attriflow.methods.onepass.trace import CustomGradient, cells_of, is_signal, mark, note_of, role_of
+from attriflow.models.running.linear import linear, whole_weight
+from attriflow.models.running.runtime import Operation
 
 _STABILISER = 1e-6
 """What is added to the size of each denominator, so that none is zero. The value is Zennit's default."""
@@ -61,9 +64,10 @@ def with_gamma(call: Call, result: Tensor, gammas: Gammas) -> Tensor:
     if not is_signal(result):
         return result
     if call.name in ("linear", "conv2d"):
-        parameters = [
-            tensor for tensor in (call.tensor(1, "weight"), call.optional_tensor(2, "bias")) if tensor is not None
-        ]
+        weight, bias = call.tensor(1, "weight"), call.optional_tensor(2, "bias")
+        if call.func is linear:  # The rule goes by the sign of each whole weight, so an adapter is merged first.
+            weight = cast(Operation, whole_weight)(weight, **call.kwargs)
+        parameters = [weight] if bias is None else [weight, bias]
         with_rule = CustomGradient.apply(
             call.input, result.detach(), _gamma_pullback(call, gammas), call.input.detach(), *parameters
         )
@@ -81,6 +85,8 @@ def _gamma_pullback(call: Call, gammas: Gammas) -> _GammaPullback:
     # The backward pass must not keep the call, whose arguments would keep the graph alive.
     function, layout = call.func, call.args[3:]
     options = {name: value for name, value in call.kwargs.items() if name not in ("input", "weight", "bias")}
+    if function is linear:
+        options = {}  # They are part of the weight by now.
 
     def apply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return function(x, weight, bias, *layout, **options)

@@ -46,11 +46,11 @@ def bottlenecks(output: Tensor, candidates: list[Node], dead_ends: Collection[No
     return [number in reached and not any(earlier < number < later for later, earlier in steps) for number in numbers]
 
 
-def foreign_function(output: Tensor, allowed: type) -> str | None:
-    """The name of a custom autograd function behind `output`, other than `allowed`, or None if there is none.
+def foreign_function(output: Tensor, allowed: Collection[type]) -> str | None:
+    """The name of a custom autograd function behind `output`, other than the `allowed` ones, or None if there is none.
 
     Such a function has its own backward pass, which the attribution method cannot modify.
     """
     nodes = {node for edge in edges(output, ()) for node in edge}
-    names = sorted(type(node).__name__ for node in nodes if isinstance(node, BackwardCFunction))
-    return next((name.removesuffix("Backward") for name in names if name != f"{allowed.__name__}Backward"), None)
+    names = {type(node).__name__.removesuffix("Backward") for node in nodes if isinstance(node, BackwardCFunction)}
+    return min(names - {function.__name__ for function in allowed}, default=None)

@@ -8,6 +8,7 @@ from types import MethodType
 import torch
 from torch import Tensor, nn
 
+from attriflow.models.running.linear import is_fast
 from attriflow.models.running.runtime import replaced
 
 HALF_PRECISIONS = (torch.float16, torch.bfloat16)
@@ -57,11 +58,11 @@ def in_float32(tensors: Iterable[Tensor]) -> Iterator[None]:
 @contextmanager
 def casting_for_wide_layers(model: nn.Module) -> Iterator[None]:
     """Within the block, let each layer with float32 weights take a half-precision input. It computes in float32, and
-    casts its output back to the input's dtype."""
+    casts its output back to the input's dtype. Our own linear layers do so anyway."""
     with ExitStack() as stack:
         for layer in model.modules():
             weight = layer._parameters.get("weight")
-            if weight is not None and weight.dtype == torch.float32:
+            if weight is not None and weight.dtype == torch.float32 and not is_fast(layer):
                 stack.enter_context(replaced(layer, "forward", partial(_forward_in_float32, layer.forward)))
         yield
 

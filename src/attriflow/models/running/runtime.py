@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from inspect import signature
 from types import FunctionType
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from attriflow.errors import AttriflowError, suggest
+from attriflow.models.running.linear import fast_linear_layers, linear
 
 Operation = Callable[..., Tensor]
 """A torch function, as a `TorchFunctionMode` receives it. A few return several tensors, or a shape."""
@@ -60,7 +62,8 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def ready_to_explain(model: torch.nn.Module) -> Iterator[None]:
-    """Within the block, hold the model as explaining needs it: frozen, in evaluation mode and in full precision.
+    """Within the block, hold the model as explaining needs it: frozen, in evaluation mode, in full precision and with
+    our faster linear layers.
 
     This overrides whatever the caller has set up, such as inference mode, and restores it afterwards.
     """
@@ -69,6 +72,7 @@ def ready_to_explain(model: torch.nn.Module) -> Iterator[None]:
         stack.enter_context(evaluating(model))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(full_precision())
+        stack.enter_context(fast_linear_layers(model))
         for parameter in trainable:
             parameter.requires_grad_(False)
             stack.callback(parameter.requires_grad_, True)
@@ -154,6 +158,8 @@ class ComputeIn(torch.overrides.TorchFunctionMode):
 
     def __init__(self, wide: torch.dtype, narrow: torch.dtype) -> None:
         self.wide, self.narrow = wide, narrow
+        self.for_linear_layers = wide
+        """The dtype that linear layers compute in. Set it to `narrow` once the model's own precision is enough."""
 
     def __torch_function__(
         self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
@@ -163,6 +169,13 @@ class ComputeIn(torch.overrides.TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         if name == "embedding":  # Only the rows that are looked up, and not the whole table.
             return self._widen(func(*args, **(kwargs or {})))
+        if func is linear:  # It widens its weights by itself, a tile at a time.
+            x = cast(Tensor, args[0])
+            x = x.to(self.for_linear_layers) if x.itemsize <= self.wide.itemsize else x
+            return self._widen(func(x, *args[1:], **(kwargs or {})))
+        if name in ("__get__", "size", "dim", "numel", "is_floating_point"):  # A weight's shape needs no wide copy.
+            result = func(*args, **(kwargs or {}))
+            return self.wide if result is self.narrow else self._widen(result)
         wide_args, wide_kwargs = torch.utils._pytree.tree_map(self._widen, (args, kwargs or {}))
         return self._widen(func(*wide_args, **wide_kwargs))
 

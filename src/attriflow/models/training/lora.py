@@ -1,21 +1,16 @@
-"""Fine-tuning a text classifier with LoRA, with adapter layers that train faster than PEFT's own."""
+"""Fine-tuning a text classifier with LoRA."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import torch
 from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import Linear as LoraLinear
-from torch import Tensor
-from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from attriflow.data.text.parts import Input
 from attriflow.errors import AttriflowError, suggest
 from attriflow.models.config import Finetune
+from attriflow.models.running.linear import fast_linear_layers
 from attriflow.models.running.precision import HALF_PRECISIONS, without_autocast
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.training.loop import Progress, train
@@ -82,74 +77,5 @@ def finetune(
     """Add a LoRA adapter to `clf`, train it, and return the loss of each update."""
     with label_loss(clf, texts, labels, settings) as (loss, lengths):
         add_lora(clf, settings, seed)
-        with fused(clf.model), without_autocast(clf.model, clf.dtype):
+        with fast_linear_layers(clf.model), without_autocast(clf.model, clf.dtype):
             return train(clf.model, loss, lengths, settings, seed, checkpoint, progress)
-
-
-class _Context(Protocol):
-    """The attributes of autograd's `ctx`, which carries values from the forward pass to the backward pass."""
-
-    scale: float
-    saved_tensors: tuple[Tensor, ...]
-    needs_input_grad: tuple[bool, ...]
-
-    def save_for_backward(self, *tensors: Tensor) -> None: ...
-
-
-class _AdaptedLinear(torch.autograd.Function):
-    """A linear layer with its LoRA update, in one step: x Wᵀ + b + scale · x Aᵀ Bᵀ for rows x, with W and b frozen."""
-
-    @staticmethod
-    def forward(
-        ctx: _Context, x: Tensor, a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None, scale: float
-    ) -> Tensor:
-        low_rank = (x @ a.T).mul_(scale)
-        ctx.save_for_backward(x, low_rank, a, b, weight)
-        ctx.scale = scale
-        return functional.linear(x, weight, bias).addmm_(low_rank, b.T)
-
-    @staticmethod
-    def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, low_rank, a, b, weight = ctx.saved_tensors
-        low_rank_gradient = (gradient @ b).mul_(ctx.scale)
-        x_gradient = (gradient @ weight).addmm_(low_rank_gradient, a) if ctx.needs_input_grad[0] else None
-        return x_gradient, low_rank_gradient.T @ x, gradient.T @ low_rank, None, None, None
-
-
-def _fused_forward(layer: LoraLinear, x: Tensor) -> Tensor:
-    base = layer.base_layer
-    (name,) = layer.active_adapters
-    weight = base.weight.T if isinstance(base, Conv1D) else base.weight
-    adapter = layer.lora_A[name].weight, layer.lora_B[name].weight
-    rows = _AdaptedLinear.apply(x.reshape(-1, x.shape[-1]), *adapter, weight, base.bias, layer.scaling[name])
-    return rows.view(*x.shape[:-1], -1)
-
-
-def _can_fuse(layer: LoraLinear) -> bool:
-    """Whether this is an ordinary LoRA layer, with no dropout and with one dtype throughout.
-
-    A subclass may compute something else, and PEFT keeps the adapter of a half-precision model in float32.
-    """
-    return (
-        type(layer) is LoraLinear
-        and all(type(dropout) is torch.nn.Identity for dropout in layer.lora_dropout.values())
-        and type(layer.base_layer) in (torch.nn.Linear, Conv1D)
-        and len({parameter.dtype for parameter in layer.parameters()}) == 1
-    )
-
-
-@contextmanager
-def fused(model: torch.nn.Module) -> Iterator[None]:
-    """Within the block, let the model's LoRA layers add their update in place, which trains faster.
-
-    PEFT writes the update, scales it and adds it, each at the output's full size, and autograd repeats that backwards.
-    This is only for the adapters of `add_lora`, which have no bias. Layers with dropout stay as they are.
-    """
-    layers = [module for module in model.modules() if _can_fuse(module)]
-    for layer in layers:
-        layer.forward = partial(_fused_forward, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
