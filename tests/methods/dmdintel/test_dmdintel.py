@@ -248,13 +248,15 @@ CHANGES = {
 
 @pytest.mark.filterwarnings("ignore:No layer with a successor")
 @pytest.mark.parametrize("change", CHANGES)
-def test_the_layer_is_calibrated_again_only_if_the_model_has_changed(load, monkeypatch, change):
-    clf, calls = load("gpt2"), []
-    monkeypatch.setattr(reading, "layer_cosines", lambda *given: calls.append(1) or layer_cosines(*given))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_layer_is_calibrated_again_only_if_the_model_has_changed(load, monkeypatch, change, dtype):
+    clf, calls = load("gpt2", dtype=dtype), []
+    mean_cosine = reading._mean_cosine
     attriflow.explain(clf, [LONG], method="dmdintel")
+    monkeypatch.setattr(reading, "_mean_cosine", lambda *given: calls.append(1) or mean_cosine(*given))
     CHANGES[change](clf.model, clf.prompter.tokenizer.encode(" the")[0])
     (second,) = attriflow.explain(clf, [LONG], method="dmdintel")
-    assert len(calls) == (1 if change == "nothing" else 2)
+    assert bool(calls) == (change != "nothing")
     fresh = attriflow.load_text_classifier(
         clf.model, tokenizer=clf.prompter.tokenizer, prompt=tiny.PROMPT, labels=tiny.LABELS
     )

@@ -9,7 +9,7 @@ embedding, shows that the model has changed. A model with hooks of your own is c
 `layer` skips all of this.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -104,7 +104,7 @@ def read_layers(
     """Run a batch, and return the states (batch, computed tokens, width) of each of these layers, and the logits.
 
     The computed tokens are those after the prefix that all prompts share. Without `with_logits`, the pass stops after
-    the last of the layers, and the logits are None.
+    the last of the layers, and the logits are None. With it, the later layers run in the model's own precision.
     """
     projections = down_projections(clf)
     by_layer: dict[int, np.ndarray] = {}
@@ -112,16 +112,19 @@ def read_layers(
     dtype = torch.promote_types(clf.dtype, torch.float32) if precision == "full" else clf.dtype
     # The prefix's pass must not run under the hooks.
     prefix = clf.prefix_state(dtype) if clf.shared_prefix_length(batch) else None
+    widening = ComputeIn(dtype, clf.dtype)
 
     def reader(layer: int) -> RemovableHandle:
         def hook(module: torch.nn.Module, inputs: object, output: torch.Tensor) -> None:
             by_layer[layer] = output.reshape(len(batch), -1, output.shape[-1]).double().cpu().numpy()
-            if layer == max(layers) and not with_logits:
-                raise _FarEnoughError
+            if layer == max(layers):
+                if not with_logits:
+                    raise _FarEnoughError
+                widening.for_linear_layers = clf.dtype
 
         return projections[layer].register_forward_hook(hook)
 
-    widened = ComputeIn(dtype, clf.dtype) if dtype != clf.dtype else nullcontext()
+    widened = widening if dtype != clf.dtype else nullcontext()
     with torch.no_grad(), hooked([reader(layer) for layer in layers]), suppress(_FarEnoughError), widened:
         return by_layer, checked_logits(clf.forward(batch, prefix=prefix))
     return by_layer, None
@@ -149,6 +152,7 @@ def instruction_bias(example: TextExample, rows: np.ndarray, layer: int, bias: s
 
 def _empty_prompt_states(clf: TextClassifier, precision: str) -> dict[int, np.ndarray]:
     """For each layer, the last token's state when the prompt is run without a text."""
+    precision = precision if clf.dtype.itemsize < 4 else "full"  # The two are the same then, and share one pass.
     if ("bias", precision) not in clf.calibrations:
         by_layer, _ = read_layers(clf, [clf.probe("")], range(len(down_projections(clf))), precision)
         clf.calibrations["bias", precision] = {number: states[0, -1] for number, states in by_layer.items()}
@@ -180,28 +184,30 @@ def layer_cosines(clf: TextClassifier, texts: Sequence[Input], bias: str, precis
     return cast(dict[int, float], clf.calibrations[key])
 
 
-_CALIBRATED: WeakKeyDictionary[TextClassifier, dict[tuple[str, str], tuple[bytes, dict[int, float]]]] = (
-    WeakKeyDictionary()
-)
-"""For each model and each pair of `bias` and `precision`: the model's `_fingerprint` when its cosines were last
-measured on `CALIBRATION_SENTENCES`, and those cosines."""
+_KEPT: WeakKeyDictionary[TextClassifier, tuple[bytes, dict[Hashable, object]]] = WeakKeyDictionary()
+"""For each model, its `_fingerprint` at the last call, and what `_calibration_cosines` has measured about it."""
 
 
 def _calibration_cosines(clf: TextClassifier, bias: str, precision: str) -> dict[int, float]:
     """The `layer_cosines` of `CALIBRATION_SENTENCES`, by which a layer is chosen.
 
-    They are cached while the model is unchanged, since they cost more than explaining a short text.
+    They cost more than explaining a short text. So they are kept from call to call while the model is unchanged, and
+    with them the states of the prompt without a text.
     """
     sentences = [clf.prompter.filled(sentence) for sentence in CALIBRATION_SENTENCES]
-    if (fingerprint := _fingerprint(clf, precision)) is None:
+    if (fingerprint := _fingerprint(clf)) is None:
         return layer_cosines(clf, sentences, bias, precision)
-    kept = _CALIBRATED.setdefault(clf, {})
-    if (bias, precision) not in kept or kept[bias, precision][0] != fingerprint:
-        kept[bias, precision] = (fingerprint, layer_cosines(clf, sentences, bias, precision))
-    return kept[bias, precision][1]
+    if clf not in _KEPT or _KEPT[clf][0] != fingerprint:
+        _KEPT[clf] = (fingerprint, {})
+    kept = _KEPT[clf][1]
+    clf.calibrations |= kept
+    cosines = layer_cosines(clf, sentences, bias, precision)
+    keys = (("cosines", bias, precision, *sentences), ("bias", precision))
+    kept |= {key: clf.calibrations[key] for key in keys if key in clf.calibrations}
+    return cosines
 
 
-def _fingerprint(clf: TextClassifier, precision: str) -> bytes | None:
+def _fingerprint(clf: TextClassifier) -> bytes | None:
     """A hash that changes when the model's weights do, which may happen unseen between two calls.
 
     It covers the states of one short pass, and each row's sum in the embedding tables, which that pass does not reach.
@@ -210,12 +216,12 @@ def _fingerprint(clf: TextClassifier, precision: str) -> bytes | None:
     """
     if any(map(has_foreign_hooks, clf.model.modules())) or len(clf.probe("").ids) < 2:
         return None
-    if ("fingerprint", precision) not in clf.calibrations:
+    if "fingerprint" not in clf.calibrations:
         tables = [module.weight for module in clf.model.modules() if isinstance(module, torch.nn.Embedding)]
         row_sums = [table.detach().sum(1).double().cpu().numpy() for table in tables]
-        states = _empty_prompt_states(clf, precision).values()
-        clf.calibrations["fingerprint", precision] = sha256(np.concatenate([*row_sums, *states]).tobytes()).digest()
-    return cast(bytes, clf.calibrations["fingerprint", precision])
+        states = _empty_prompt_states(clf, "model").values()
+        clf.calibrations["fingerprint"] = sha256(np.concatenate([*row_sums, *states]).tobytes()).digest()
+    return cast(bytes, clf.calibrations["fingerprint"])
 
 
 def _mean_cosine(states: np.ndarray, bias: np.ndarray) -> float:
