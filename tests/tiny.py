@@ -30,6 +30,7 @@ FAMILIES = {
     "mistral": _LLAMA,
     "phi3": {"intermediate_size": 32, "pad_token_id": 0},
     "gpt2": {},
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "gpt_neox": {"intermediate_size": 32},
     "bert": {"intermediate_size": 32},
     "distilbert": {"hidden_dim": 32},

@@ -5,6 +5,7 @@ import pytest
 import tiny
 import torch
 
+import attriflow
 from attriflow.models.config import Finetune
 from attriflow.models.running import packing
 from attriflow.models.training import lora
@@ -42,13 +43,21 @@ def test_trees_spell_every_prompt_within_the_limit(seed):
 @pytest.mark.parametrize("family", packing.FAMILIES)
 def test_shared_beginnings_give_each_prompts_own_logits_from_fewer_tokens(load, family, attention):
     clf = load(family, dtype="float64", layers=2)
-    clf.model.set_attn_implementation(attention)
+    if family != "gpt_neo":  # It has only eager attention.
+        clf.model.set_attn_implementation(attention)
     lora.add_lora(clf, Finetune(), seed=0)
     tiny.like_trained(clf.model)
     packed, logits = tokens_computed(clf)
     np.testing.assert_allclose(logits, alone(clf), atol=1e-5)
     clf.share_beginnings = False
     assert packed < 0.9 * tokens_computed(clf)[0]
+
+
+def test_gpt_neos_local_attention_is_respected():
+    model = tiny.text_model("gpt_neo", window_size=32).double()
+    clf = attriflow.load_text_classifier(model, tokenizer=tiny.tokenizer(), prompt=tiny.PROMPT, labels=tiny.LABELS)
+    assert packing.row_limit(model.config, 3) == 29
+    np.testing.assert_allclose(clf.query(PERTURBED), alone(clf), atol=1e-5)
 
 
 def test_a_sliding_window_is_respected(load):

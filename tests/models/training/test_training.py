@@ -42,6 +42,22 @@ def test_prefix_sharing_checkpointing_and_accumulation_change_no_loss(load):
         np.testing.assert_allclose(losses(**settings), plain, atol=1e-4)
 
 
+@pytest.mark.parametrize(("family", "dtype"), [("llama", "bfloat16"), ("gpt2", "float32"), ("bert", "float32")])
+def test_checkpointing_keeps_less_and_changes_no_loss_even_with_dropout_and_a_shared_prefix(load, family, dtype):
+    def run(gradient_checkpointing):
+        clf, widths, saved = load(family, dtype=dtype), [], []
+        clf.lookup.register_forward_pre_hook(lambda _, ids: widths.append(ids[0].shape))
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()) or x.detach(), lambda x: x):
+            losses = finetune(clf, *DATA, Finetune(gradient_checkpointing=gradient_checkpointing), seed=0)
+        return losses, widths, sum(saved)
+
+    plain_losses, plain_widths, plain_saved = run(False)
+    losses, widths, saved = run(True)
+    np.testing.assert_allclose(losses, plain_losses, atol=1e-2 if dtype == "bfloat16" else 1e-5)
+    assert widths == plain_widths and saved < plain_saved / 2
+    assert (widths[-2][0] == 1) == (family != "bert")  # The prefix runs once, as a single row.
+
+
 def test_training_resumes_exactly_after_pre_emption(load, tmp_path):
     load = partial(load, layers=2)
     settings, checkpoint, steps = Finetune(epochs=2, checkpoint_seconds=0), tmp_path / "checkpoint", []

@@ -14,7 +14,7 @@ from torch import Tensor
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
-FAMILIES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen3")
+FAMILIES = ("gpt2", "gpt_neo", "gpt_neox", "llama", "mistral", "qwen3")
 """The `model_type`s of the decoders that are known to take the order of their tokens only from `position_ids` and the
 attention mask, so that several prompts can share a row."""
 
@@ -37,7 +37,8 @@ def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
     if config.model_type not in FAMILIES or config._attn_implementation not in ("sdpa", "eager"):
         return 0
     # Our mask replaces the model's own, so a prompt must fit into any window that it has.
-    window = getattr(config, "sliding_window", None) or config.max_position_embeddings
+    window_key = "window_size" if config.model_type == "gpt_neo" else "sliding_window"
+    window = getattr(config, window_key, None) or config.max_position_embeddings
     return min(max(config.hidden_size // 3, 64), window - prefix)
 
 

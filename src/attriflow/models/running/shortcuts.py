@@ -1,7 +1,7 @@
 """Shortcuts that make a text model faster and leave its results as they are.
 
-`Shortcuts` records which of them a model allows, and `only_where_read` skips most of a decoder's last MLP. The packing
-of prompts that begin alike is in `packing.py`.
+`Shortcuts` records which of them a model allows. `prefix_cache` hands a decoder the prompts' shared beginning, and
+`only_where_read` skips most of its last MLP. The packing of prompts that begin alike is in `packing.py`.
 """
 
 from collections.abc import Iterator
@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from transformers import DynamicCache, DynamicLayer
 
 from attriflow.models.running.packing import FAMILIES
 from attriflow.models.running.runtime import has_foreign_hooks, replaced
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+PrefixState = list[tuple[Tensor, Tensor]]
+"""Each layer's attention keys and values for the prefix, the tokens with which every prompt begins."""
 
 
 @dataclass
@@ -36,6 +40,28 @@ class Shortcuts:
     def none(cls) -> "Shortcuts":
         """A `Shortcuts` with every speed-up switched off, so that none is tested or used."""
         return cls(prefix=[], padding=False, trees=False)
+
+
+class _FixedLayer(DynamicLayer):
+    """One layer's cached keys and values, to which a pass adds nothing.
+
+    So a block can run twice, as under gradient checkpointing, and no pass holds the keys and values of all its layers.
+    """
+
+    def __init__(self, keys: Tensor, values: Tensor) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self.keys, self.values = keys, values
+
+    def update(self, keys: Tensor, values: Tensor, *args: object, **kwargs: object) -> tuple[Tensor, Tensor]:
+        return torch.cat([self.keys, keys], -2), torch.cat([self.values, values], -2)
+
+
+def prefix_cache(prefix: PrefixState, rows: int) -> DynamicCache:
+    """A key-value cache for one pass, in which each of `rows` rows follows the `prefix`."""
+    cache = DynamicCache()
+    cache.layers = [_FixedLayer(*(part.expand(rows, *part.shape[1:]) for part in pair)) for pair in prefix]
+    return cache
 
 
 @contextmanager
@@ -67,14 +93,15 @@ def only_where_read(model: "PreTrainedModel", rows: Tensor, positions: Tensor) -
 def _last_mlp(model: "PreTrainedModel") -> nn.Module | None:
     """The MLP of a decoder's last layer, or None if that MLP cannot be skipped at any position.
 
-    It cannot in an unknown model family, in training, where dropout would draw other numbers, if a hook may read its
-    outputs, or if an earlier layer shares it.
+    It cannot in an unknown model family, if its dropout would draw other numbers, if a hook may read its outputs, if
+    its layer may run again, or if an earlier layer shares it.
     """
-    if model.config.model_type not in FAMILIES or model.training:
+    if model.config.model_type not in FAMILIES:
         return None
     parts = [part for part in model.base_model.children() if not isinstance(part, nn.Embedding)]
     *earlier, last = next(part for part in parts if isinstance(part, nn.ModuleList))
     mlp = getattr(last, "mlp", None)
     is_watched = "forward" in vars(last) or any(map(has_foreign_hooks, (model.base_model, *parts, *last.modules())))
     is_reused = any(getattr(layer, "mlp", None) is mlp for layer in earlier)
-    return None if is_watched or is_reused else mlp
+    drops = mlp and any(isinstance(part, nn.Dropout) and part.training and part.p for part in mlp.modules())
+    return None if is_watched or is_reused or drops else mlp

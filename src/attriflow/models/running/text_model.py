@@ -32,15 +32,13 @@ from attriflow.models.running.runtime import (
     ready_to_explain,
     replaced,
 )
-from attriflow.models.running.shortcuts import Shortcuts, only_where_read
+from attriflow.models.running.shortcuts import PrefixState, Shortcuts, only_where_read, prefix_cache
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
 
 T = TypeVar("T")
 R = TypeVar("R")
-PrefixState = list[tuple[Tensor, Tensor]]
-"""Each layer's attention keys and values for the prefix, the tokens with which every prompt begins."""
 Arguments = dict[str, object]
 """The keyword arguments of one call of the network."""
 _TOKENS_PER_BATCH = {"cpu": 384, "cuda": 8192}
@@ -304,10 +302,7 @@ class TextModel(ABC):
 
     def _cache_arguments(self, prefix: PrefixState, rows: int) -> Arguments:
         """The keyword argument that gives the network the prefix's keys and values, for each of `rows` rows."""
-        cache = DynamicCache()
-        for layer, pair in enumerate(prefix):
-            cache.update(*(part.expand(rows, *part.shape[1:]) for part in pair), layer)
-        return {self._cache_keyword: cache}
+        return {self._cache_keyword: prefix_cache(prefix, rows)}
 
     def prefix_state(self, dtype: torch.dtype) -> PrefixState:
         """Each layer's keys and values for the tokens with which every prompt begins, computed in `dtype`.

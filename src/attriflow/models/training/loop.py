@@ -46,6 +46,15 @@ def plan_updates(lengths: Sequence[int], settings: Finetune, seed: int) -> list[
     return updates
 
 
+def share_of_peak_rate(step: int, steps: int) -> float:
+    """The learning rate of update number `step` (from 0) of `steps`, as a share of its peak.
+
+    It rises over the first tenth of the updates, and then falls linearly.
+    """
+    warmup = max(1, steps // 10)
+    return min((step + 1) / warmup, (steps - step) / max(1, steps - warmup))
+
+
 def train(
     model: torch.nn.Module,
     summed_loss: Callable[[list[int]], torch.Tensor],
@@ -64,15 +73,13 @@ def train(
     optimizer = torch.optim.AdamW(parameters.values(), weight_decay=settings.weight_decay, fused=True)
     updates = plan_updates(lengths, settings, seed)
     losses = _resume(checkpoint, model, optimizer) if checkpoint and checkpoint.exists() else []
-    warmup = max(1, len(updates) // 10)
     saved_at = time.monotonic()
     rows = settings.batch_size
     loss_scales = _FLOAT16_LOSS_SCALES if any(p.dtype == torch.float16 for p in model.parameters()) else (1,)
     model.train()
     with deterministic(next(model.parameters()).device):
         for step in range(len(losses), len(updates)):
-            rate = min((step + 1) / warmup, (len(updates) - step) / max(1, len(updates) - warmup))
-            optimizer.param_groups[0]["lr"] = settings.learning_rate * rate
+            optimizer.param_groups[0]["lr"] = settings.learning_rate * share_of_peak_rate(step, len(updates))
             for scale in loss_scales:
                 step_seed = derive_seed(seed, "step", step)
                 loss, rows = _accumulate_gradient(model, summed_loss, updates[step], rows, step_seed, scale)

@@ -1,13 +1,17 @@
 """The loss for fine-tuning a text classifier, whether with LoRA or with all its weights."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 
 import torch
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from attriflow.data.text.parts import Input
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.prompting import warn_of_cuts
+from attriflow.models.running.runtime import replaced
 from attriflow.models.running.text_classifier import TextClassifier
 
 
@@ -25,10 +29,7 @@ def label_loss(
     """
     encoded = [clf.prompter.encode(text) for text in texts]
     warn_of_cuts([prompt.words_cut for prompt in encoded], clf.prompter.max_tokens, "training input")
-    shared_prefix_before = clf.share_prefix
-    if settings.gradient_checkpointing:
-        clf.share_prefix = False  # Recomputation cannot replay a cache.
-        clf.model.activation_checkpointing_enable()
+    recomputed_blocks = _blocks_to_recompute(clf.model) if settings.gradient_checkpointing else []
     clf.settle_shortcuts()
 
     def summed_loss(indices: list[int]) -> torch.Tensor:
@@ -37,7 +38,8 @@ def label_loss(
         with torch.autocast(clf.device.type, torch.bfloat16) if mixed_precision else nullcontext():
             # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
             prefix = clf.compute_prefix(batch[0].ids[:prefix_length]) if prefix_length else None
-            logits = clf.forward(batch, prefix=prefix)
+            with _recomputing(recomputed_blocks):
+                logits = clf.forward(batch, prefix=prefix)
         targets = torch.tensor([labels[index] for index in indices], device=clf.device)
         return torch.nn.functional.cross_entropy(logits.double(), targets, reduction="sum")
 
@@ -45,6 +47,28 @@ def label_loss(
         yield summed_loss, [len(prompt.ids) for prompt in encoded]
     finally:
         clf.forget()
-        clf.share_prefix = shared_prefix_before
-        if settings.gradient_checkpointing:
-            clf.model.activation_checkpointing_disable()
+
+
+def _blocks_to_recompute(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """The outermost blocks that transformers marks as fit for gradient checkpointing. If it marks none, as in a model
+    that ships its own code, the members of the model's longest list of modules."""
+    blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    inner = {part for block in blocks for part in block.modules() if part is not block}
+    lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    return [block for block in blocks if block not in inner] or list(max(lists, key=len, default=[]))
+
+
+@contextmanager
+def _recomputing(blocks: list[torch.nn.Module]) -> Iterator[None]:
+    """Within this context, these blocks keep only their inputs, and run again in the backward pass.
+
+    transformers' own gradient checkpointing would drop the cache that holds the prompts' shared beginning.
+    """
+    with ExitStack() as stack:
+        for block in blocks:
+            stack.enter_context(replaced(block, "forward", partial(_checkpointed, block.forward)))
+        yield
+
+
+def _checkpointed(forward: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
