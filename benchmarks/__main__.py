@@ -20,6 +20,7 @@ arguments = parser.parse_args()
 torch.set_num_threads(arguments.threads)
 clock = time.process_time if arguments.cpu_time else time.perf_counter
 
+print(f"{torch.cpu.get_capabilities()['cpu_name']}, {arguments.threads} threads\n")
 print("| Work | Against | Ours, s | Theirs, s | Result | Target | Check |\n" + "| --- " * 7 + "|")
 for name in arguments.only:
     if name in GROUPS:

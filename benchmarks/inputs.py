@@ -27,6 +27,8 @@ SMOLLM2 = os.environ.get("ATTRIFLOW_BENCH_MODEL", "HuggingFaceTB/SmolLM2-135M-In
 
 It comes from an environment variable because, unlike a flag, that reaches the other libraries' processes too.
 """
+LARGE_SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+"""The model that stands in for those of the papers, which have 3 to 7 billion parameters in bfloat16."""
 
 
 @cache
@@ -48,7 +50,7 @@ def pictures(count: int) -> list[Image.Image]:
     return [load_picture(record.image, record.id) for record in records]
 
 
-def smollm2(has_prefix: bool = True, dtype: str = "float32") -> TextClassifier:
+def smollm2(has_prefix: bool = True, dtype: str = "float32", model_id: str = SMOLLM2) -> TextClassifier:
     """Load SmolLM2 as a sentiment classifier.
 
     With `has_prefix`, the chat template and the prompt's first word come before the text. Otherwise nothing does.
@@ -56,7 +58,7 @@ def smollm2(has_prefix: bool = True, dtype: str = "float32") -> TextClassifier:
     prompt = "Review: {text}\nSentiment:" if has_prefix else "{text}\nSentiment:"
     labels = ["negative", "positive"]
     return attriflow.load_text_classifier(
-        SMOLLM2, prompt=prompt, labels=labels, chat_template=has_prefix, device="cpu", dtype=dtype
+        model_id, prompt=prompt, labels=labels, chat_template=has_prefix, device="cpu", dtype=dtype
     )
 
 
@@ -112,9 +114,9 @@ def plain_gradient(clf: TextClassifier, texts: list[str]) -> tuple[Tensor, Tenso
     return margins.detach(), (gradient * embeddings.detach()).sum(-1)
 
 
-def same_outputs(explanations: list[Explanation], outputs: Sequence[float] | Tensor) -> str:
+def same_outputs(explanations: list[Explanation], outputs: Sequence[float] | Tensor, tolerance: float = 2e-3) -> str:
     """Assert that the explanations are of these outputs, and return a remark for the table."""
-    np.testing.assert_allclose([explanation.output for explanation in explanations], outputs, atol=2e-3)
+    np.testing.assert_allclose([explanation.output for explanation in explanations], outputs, atol=tolerance)
     return "equal outputs"
 
 

@@ -1,11 +1,13 @@
 """Measures the time and memory of the methods that take one pass through the model. No prompts share a prefix."""
 
+import copy
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
 import torch
+from peft import LoraConfig, get_peft_model
 from torch import Tensor
 
 import attriflow
@@ -15,6 +17,7 @@ from attriflow.methods.registry import Attnlrp
 from attriflow.models.running.text_classifier import TextClassifier
 from benchmarks import lxt_peer
 from benchmarks.inputs import (
+    LARGE_SMOLLM2,
     pictures,
     plain_forward,
     plain_gradient,
@@ -23,7 +26,7 @@ from benchmarks.inputs import (
     smollm2,
     texts_of_length,
 )
-from benchmarks.timing import Pair, peak_tensor_bytes
+from benchmarks.timing import Pair, by_processor, peak_tensor_bytes
 
 _TOKENS_IN_ALL = 2048
 
@@ -47,6 +50,44 @@ def short() -> Iterator[Pair]:
     yield from (_dmdintel_pair(clf, tokens, count) for tokens, count in ((20, 16), (536, 1)))
 
 
+def half_precision(tokens: int = 20, count: int = 16) -> Iterator[Pair]:
+    """Compare OMENN and DMDIntel, which compute a bfloat16 model in float32, with that model's own bfloat16 passes."""
+    clf = smollm2(has_prefix=False, dtype="bfloat16", model_id=LARGE_SMOLLM2)
+    texts = texts_of_length(clf, tokens, count)
+
+    def agree(explanations: list[Explanation], margins: Tensor) -> str:
+        same_outputs(explanations, margins.float(), tolerance=0.5)
+        residuals = [abs(explanation.residual) for explanation in explanations if explanation.residual is not None]
+        assert max(residuals, default=0) < 1e-3
+        return "outputs equal to bfloat16's rounding" + (f"; residual {max(residuals):.0e}" if residuals else "")
+
+    work = f"{count} texts of {tokens} tokens, SmolLM2-1.7B in bfloat16"
+    explain = partial(attriflow.explain, clf, texts, target=1)
+    yield Pair(f"OMENN, {work}", "its bfloat16 gradient", explain, lambda: plain_gradient(clf, texts)[0], agree, 2.2)
+    forward = partial(plain_forward, clf, texts)
+    dmd = partial(explain, method="dmdintel")
+    yield Pair(f"DMDIntel, {work}", "its bfloat16 forward pass", dmd, forward, agree, 2.2)
+
+
+def adapter(tokens: int = 20, count: int = 16) -> Iterator[Pair]:
+    """Compare OMENN on a model that has a LoRA adapter with OMENN on that model after merging the adapter into it."""
+    adapted = smollm2(has_prefix=False)
+    adapted.model = get_peft_model(adapted.model, LoraConfig(target_modules="all-linear"))
+    for name, weight in adapted.model.named_parameters():
+        if "lora_B" in name:  # It starts at zero, which would leave nothing to compare.
+            torch.nn.init.normal_(weight, std=0.01, generator=torch.Generator().manual_seed(0))
+    merged = copy.deepcopy(adapted)
+    merged.model = merged.model.merge_and_unload()
+    texts = texts_of_length(merged, tokens, count)
+    yield Pair(
+        f"OMENN with a LoRA adapter, {count} texts of {tokens} tokens",
+        "the same on the merged model",
+        *(partial(attriflow.explain, clf, texts, target=1) for clf in (adapted, merged)),
+        lambda ours, theirs: same_scores(ours, [explanation.scores for explanation in theirs]),
+        1.1,
+    )
+
+
 def _omenn_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
     texts = texts_of_length(clf, tokens, count)
     return Pair(
@@ -55,7 +96,7 @@ def _omenn_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
         partial(attriflow.explain, clf, texts, target=1),
         partial(plain_gradient, clf, texts),
         lambda ours, theirs: same_outputs(ours, theirs[0]),
-        0.95,
+        by_processor(0.65, 0.95),
     )
 
 
@@ -93,7 +134,7 @@ def _attnlrp_on_texts(peer: ProcessPoolExecutor, tokens: int = 128) -> Pair:
         partial(attriflow.explain, clf, texts, method="attnlrp", target=1),
         lambda: peer.submit(lxt_peer.scores, texts).result(),
         agree,
-        1.0,
+        by_processor(0.55, 0.95),
     )
 
 
@@ -109,7 +150,7 @@ def _attnlrp_on_pictures(peer: ProcessPoolExecutor, count: int = 2) -> Pair:
         partial(attriflow.explain, clf, photos, method="attnlrp"),
         lambda: peer.submit(lxt_peer.maps, pixels, defaults.conv_gamma, defaults.linear_gamma).result(),
         lambda ours, theirs: same_scores(ours, list(theirs.numpy())),
-        1.0,
+        by_processor(0.55, 0.95),
     )
 
 

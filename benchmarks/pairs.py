@@ -1,7 +1,6 @@
 """The timed comparisons of attriflow with other ways to do the same work, on the same inputs and threads."""
 
 import io
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 
@@ -15,12 +14,9 @@ from attriflow.methods.examples import ImageExample, TextExample
 from attriflow.metrics import quantus_metrics, removal_error
 from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.registry import Evaluation
-from attriflow.models.config import Finetune
 from attriflow.models.running.runtime import replaced
-from attriflow.models.running.text_classifier import TextClassifier
-from attriflow.models.training import lora
 from attriflow.seeding import seeded_globals
-from benchmarks import alternatives, one_pass, parts, slalom_fit
+from benchmarks import alternatives, interfaces, one_pass, parts, slalom_fit, training
 from benchmarks.inputs import (
     pictures,
     plain_margin,
@@ -30,7 +26,7 @@ from benchmarks.inputs import (
     smollm2,
     smollm2_generating,
 )
-from benchmarks.timing import Pair, peak_tensor_bytes
+from benchmarks.timing import Pair, by_processor, peak_tensor_bytes
 
 _Parameters = tuple[np.ndarray, np.ndarray]
 """SLALOM's values and importances, one for each token."""
@@ -108,8 +104,8 @@ def _image_pair(title: str, model_id: str, method: str, target_ratio: float) -> 
 
 def images() -> Iterator[Pair]:
     """Compare OMENN on photos with one batched gradient."""
-    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn", 1.15)
-    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn_layers", 1.05)
+    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn", by_processor(0.55, 0.95))
+    yield _image_pair("ViT-B/16", "google/vit-base-patch16-224", "omenn_layers", by_processor(0.65, 1.05))
     yield _image_pair("ResNet-50", "timm/resnet50.a1_in1k", "omenn", 1.15)
 
 
@@ -183,65 +179,14 @@ def quantus(runs: int = 10) -> Iterator[Pair]:
     yield Pair(f"Quantus, 8 maps, {runs} runs, ResNet-50", "8 Quantus calls", ours, separate, agree, 1 / 5)
 
 
-def training(count: int = 160) -> Iterator[Pair]:
-    """Compare our LoRA fine-tuning with transformers' Trainer, in time and in validation accuracy."""
-    import transformers
-
-    train = sentences(count, "train")
-    validation = sentences(100, "validation")
-    settings = Finetune()
-    texts, labels = [record.text or "" for record in train], [record.label for record in train]
-
-    def ours(seed: int = 0) -> TextClassifier:
-        clf = smollm2()
-        lora.finetune(clf, texts, labels, settings, seed)
-        return clf
-
-    def trainer(seed: int = 0) -> TextClassifier:
-        clf = smollm2()
-        lora.add_lora(clf, settings, seed)
-        prompts = [
-            (clf.prompter.encode(sentence).ids, clf.label_ids[label])
-            for sentence, label in zip(texts, labels, strict=True)
-        ]
-        rows = [{"input_ids": [*ids, answer], "labels": [-100] * len(ids) + [answer]} for ids, answer in prompts]
-        with tempfile.TemporaryDirectory() as folder:
-            like_ours = {
-                "per_device_train_batch_size": 16,
-                "learning_rate": settings.learning_rate,
-                "num_train_epochs": 1,
-            }
-            arguments = transformers.TrainingArguments(
-                folder, **like_ours, seed=seed, use_cpu=True, save_strategy="no", disable_tqdm=True
-            )
-            padding = transformers.DataCollatorForSeq2Seq(clf.prompter.tokenizer)
-            peer = transformers.Trainer(clf.model, arguments, padding, rows)
-            peer.remove_callback(transformers.PrinterCallback)
-            peer.train()
-        return clf
-
-    def accuracy(clf: TextClassifier) -> float:
-        predicted = clf.logits([record.text for record in validation]).argmax(1)
-        return float(np.mean(predicted == [record.label for record in validation]))
-
-    def agree(*trained: TextClassifier) -> str:
-        # After ten updates, the seed alone can move the accuracy by over 0.1.
-        first, second = (
-            np.mean([accuracy(clf), accuracy(finetune(1)), accuracy(finetune(2))])
-            for clf, finetune in zip(trained, (ours, trainer), strict=True)
-        )
-        assert first >= second - 0.05, f"our accuracy is {first:.2f}, and the Trainer's {second:.2f}"
-        return f"accuracy over three seeds {first:.2f} against {second:.2f}"
-
-    yield Pair(f"LoRA, {count} texts, SmolLM2", "Trainer with PEFT", ours, trainer, agree, 1 / 1.5)
-
-
 GROUPS = {
     "text": text,
     "omenn": one_pass.omenn,
     "attnlrp": one_pass.attnlrp,
     "dmdintel": one_pass.dmdintel,
     "short": one_pass.short,
+    "half_precision": one_pass.half_precision,
+    "adapter": one_pass.adapter,
     "generation": generation,
     "parts": parts.pairs,
     "images": images,
@@ -249,6 +194,8 @@ GROUPS = {
     "slalom_fit": slalom_fit.pairs,
     "quantus": quantus,
     "alternatives": alternatives.pairs,
-    "training": training,
+    "training": training.pairs,
+    "interfaces": interfaces.pairs,
+    "default_study": interfaces.default_study,
 }
 """The functions that yield the comparisons, by the name that `--only` takes."""

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 import torch
 
+from attriflow.models.running.products import prefers_onednn
+
 Ours = TypeVar("Ours")
 Theirs = TypeVar("Theirs")
 
@@ -25,9 +27,18 @@ class Pair(Generic[Ours, Theirs]):
     """A check of the two results. It raises an error if they disagree, and otherwise returns a remark for the table."""
     target_ratio: float | None
     """The most that our time divided by theirs should be, or None if there is no target."""
+    is_long: bool = False
+    """Whether the work takes minutes, or runs in fresh processes. It needs no warming up then, and is timed once."""
+
+
+def by_processor(on_amd: float, elsewhere: float) -> float:
+    """Choose a target. It is stricter on an AMD processor, where attriflow has a faster matrix product than torch."""
+    return on_amd if prefers_onednn() else elsewhere
 
 
 def _median_and_range(seconds: list[float]) -> str:
+    if len(seconds) == 1:
+        return f"{seconds[0]:.1f} (one run)"
     return f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
@@ -55,13 +66,14 @@ def measure(pair: Pair, repeats: int, clock: Callable[[], float]) -> str:
     """
     warm_up, repeated = _Stopwatch(clock), _Stopwatch(clock)
     remark = pair.agree(*warm_up.run(pair))
+    repeats = 0 if pair.is_long else repeats
     for _ in range(repeats):
         repeated.run(pair)
     seconds = (repeated if repeats else warm_up).seconds
     ratio = statistics.median(seconds[0]) / statistics.median(seconds[1])
 
     def format_ratio(value: float) -> str:
-        return f"{value:.2f}x the time" if (pair.target_ratio or 1) > 0.5 else f"{1 / value:.1f}x faster"
+        return f"{value:.2f}x the time" if (pair.target_ratio or 1) >= 0.5 else f"{1 / value:.1f}x faster"
 
     target = ""
     if pair.target_ratio:
