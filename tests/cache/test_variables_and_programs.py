@@ -20,7 +20,7 @@ def run_plugin(tmp_path, monkeypatch):
         (tmp_path / "plugin.py").write_text(f"import os, shutil, subprocess\n{code}")
         with noting_reads(tmp_path / "results") as opened, noting_variables() as variables:
             load_plugin(tmp_path / "plugin.py")
-        return opened, variables
+        return opened(), variables()
 
     return run
 

@@ -75,8 +75,9 @@ def test_a_helper_loaded_by_its_path_is_noted_and_its_stale_bytecode_never_runs(
     before = helper.stat()
     helper.write_text("VALUE = 2")
     os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))
-    with noting_reads(tmp_path / "results") as opened:
+    with noting_reads(tmp_path / "results") as read_so_far:
         load_plugin(tmp_path / "plugin.py")
+    opened = read_so_far()
     assert (tmp_path / "seen.log").read_text() == "2" and set(opened) == {"./lib/helper.py", "./optional.json"}
     helper.write_text("VALUE = 2  # for now")
     assert changed_file(opened) is None
@@ -91,8 +92,9 @@ def test_a_file_that_a_plugin_maps_into_memory_counts_as_read(tmp_path):
     (tmp_path / "plugin.py").write_text(
         "import numpy, tempfile\nnumpy.memmap('weights.bin')\ntempfile.mkstemp(dir='.')"
     )
-    with noting_reads(tmp_path / "results") as opened:
+    with noting_reads(tmp_path / "results") as read_so_far:
         load_plugin(tmp_path / "plugin.py")
+    opened = read_so_far()
     assert set(opened) == {"./weights.bin"} and changed_file(opened) is None
     (tmp_path / "weights.bin").write_bytes(b"new")
     assert "weights.bin" in changed_file(opened)
@@ -157,8 +159,9 @@ def test_a_file_that_a_plugin_would_have_found_counts_when_it_appears(tmp_path, 
     (tmp_path / "lists").mkdir()
     (tmp_path / "beside.py").touch()
     (tmp_path / "plugin.py").write_text(f"import beside\n{code}")
-    with noting_reads(tmp_path / "results") as opened:
+    with noting_reads(tmp_path / "results") as read_so_far:
         load_plugin(tmp_path / "plugin.py")
+    opened = read_so_far()
     for harmless in ("lists/README.md", "lists/.new.txt.swp", "other.txt"):
         (tmp_path / harmless).touch()
     assert changed_file(opened) is None and os.stat in os.supports_fd

@@ -4,7 +4,7 @@ The job's provenance holds the files' hashes from the time of planning. A file t
 later put back, would otherwise leave a wrong result that counts as current.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,11 +19,11 @@ def edited_during_run(edited: str) -> AttriflowError:
 
 
 @contextmanager
-def refusing_edits(settings: StageSettings, root: Path) -> Iterator[None]:
+def refusing_edits(settings: StageSettings, root: Path) -> Iterator[Callable[[], None]]:
     """Guard the job that runs in the block against edits, by raising an `AttriflowError`.
 
     It raises before the block if the job's code or the user's files have changed since the job was planned, and after
-    the block if those files were written to meanwhile.
+    the block if those files were written to meanwhile. It yields that second check, for a job that saves results early.
     """
     hashes = FileHashes(root)
     states_before = {path: hashes.state_of(path) for path in settings.reads}
@@ -32,7 +32,11 @@ def refusing_edits(settings: StageSettings, root: Path) -> Iterator[None]:
             raise edited_during_run(path)
     if settings.planned_code and not settings.planned_code.still_holds():
         raise edited_during_run("attriflow's code for this job")
-    yield
-    for path, state in states_before.items():
-        if hashes.state_of(path) != state:
-            raise edited_during_run(path)
+
+    def refuse_edits() -> None:
+        for path, state in states_before.items():
+            if hashes.state_of(path) != state:
+                raise edited_during_run(path)
+
+    yield refuse_edits
+    refuse_edits()

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TextIO, get_origin, get_type_hints
 
+from attriflow.cache.chunks import SavedChunks
 from attriflow.cache.code_hashes import code_files
 from attriflow.cache.edits_during_run import refusing_edits
 from attriflow.cache.finished import JobInputs, digests_by_key
@@ -19,6 +20,7 @@ from attriflow.cache.reads.dependencies import noting_dependencies
 from attriflow.cache.scratch import replace_output, scratch_folder
 from attriflow.cache.staleness import starting_paths
 from attriflow.files import plain
+from attriflow.run.activity import Activity
 from attriflow.stages.common.running_job import RunningJob
 
 
@@ -33,15 +35,14 @@ def run_stage(
 ) -> None:
     """Compute the result of the job with this key, and put it into the study at `root`."""
     started, spec = time.time(), plain(settings.spec())
-    with scratch_folder(root) as scratch:
-        job = RunningJob(root, key, scratch, terminal)
-        if settings.uses_torch():
-            job.facts.cpu_capability = _set_up_torch(threads)
-        with refusing_edits(settings, root), noting_dependencies(settings, root) as dependencies:
-            stage.run(settings, _typed_inputs(stage, inputs), job)
+
+    def provenance_of(folder: Path) -> Provenance:
+        """The job's provenance so far, with the files in `folder` as its outputs."""
+        refuse_edits()
+        dependencies = dependencies_so_far()
         if settings.model_device():
             job.facts.peak_gpu_memory_mb = _peak_gpu_memory_mb()
-        provenance = Provenance.model_validate(
+        return Provenance.model_validate(
             {
                 "format_version": FORMAT_VERSION,
                 "stage": settings.stage,
@@ -49,7 +50,7 @@ def run_stage(
                 "spec": spec,
                 "inputs": digests_by_key(inputs),
                 "portion": portion_of(settings, inputs),
-                "outputs": hash_outputs(job.out),
+                "outputs": hash_outputs(folder),
                 "published": hash_outputs(job.published),
                 "opened": dependencies.opened,
                 "variables": dependencies.variables,
@@ -67,12 +68,22 @@ def run_stage(
                 "peak_memory_mb": _peak_memory_mb(),
             }
         )
+
+    chunks = SavedChunks(root, key, settings, inputs, provenance_of, is_forced=key in Activity(root).forced_jobs())
+    with scratch_folder(root) as scratch:
+        job = RunningJob(root, key, scratch, terminal, chunks)
+        if settings.uses_torch():
+            job.facts.cpu_capability = _set_up_torch(threads)
+        with refusing_edits(settings, root) as refuse_edits, noting_dependencies(settings, root) as dependencies_so_far:
+            stage.run(settings, _typed_inputs(stage, inputs), job)
+        provenance = chunks.with_earlier_attempts(provenance_of(job.out))
         if settings.stage == "prepare":
             _keep_first_spec_of_unchanged_split(provenance, find_provenance(root / key))
         provenance.save(job.out)
         for published in job.published.iterdir():
             replace_output(published, root / published.name)
         replace_output(job.out, root / key)
+    chunks.delete()
 
 
 def _keep_first_spec_of_unchanged_split(split: Provenance, earlier: Provenance | None) -> None:

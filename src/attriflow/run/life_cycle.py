@@ -9,6 +9,7 @@ from pathlib import Path
 from snakemake.workflow import Workflow
 
 from attriflow import gpus
+from attriflow.cache.chunks import CHECKPOINTS
 from attriflow.cache.freshness import Freshness
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import find_provenance
@@ -126,7 +127,7 @@ class LifeCycle:
         self._accept_templates_as_read()
         self._settle()
         if report := self.state.current.get("report"):
-            shutil.rmtree(self.plan.root / "checkpoints", ignore_errors=True)  # No training is left to resume.
+            shutil.rmtree(self.plan.root / CHECKPOINTS, ignore_errors=True)  # No job is left to resume.
             shutil.rmtree(self.plan.root / PARTIAL, ignore_errors=True)
             closing = (report.folder / "closing.txt").read_text(encoding="utf-8")
             say(f"\n{closing}\nReport: {self.plan.root / 'report.html'}")

@@ -19,12 +19,13 @@ from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.seeding import repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
+from attriflow.stages.common.chunking import Steps, in_chunks
 from attriflow.stages.common.examples import Examples, class_names
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
 
-_SMALL_CHUNK = 8
+_SMALL_STEP = 8
 
 
 @dataclass
@@ -44,25 +45,30 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
     with job.passing_on_warnings():
         variants = _options_by_variant(settings, method, inputs.calibration)
     explainer = _Explainer(settings, examples, class_names(model, inputs.test), method, variants)
-    # Methods that run one input at a time go in small chunks, so that their progress shows.
-    chunk_size = CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_CHUNK
+    # Methods that run one input at a time take small steps, so that their progress shows and is saved.
+    step_size = CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_STEP
+
+    def write_chunk(folder: Path, steps: Steps) -> None:
+        explainer.values = []
+        with result_files.AttributionWriter(folder / result_files.ATTRIBUTIONS, job.saved_chunks.done) as writer:
+            for step in steps:
+                with job.computing():
+                    explained = explainer.explain(records[step])
+                for record, explanations in zip(records[step], explained, strict=True):
+                    writer.add(record.id, examples.predicted[record.id], explanations)
+        result_files.write_values(folder, explainer.values)
+
     reason_to_skip = None
     try:
-        with result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer, model.ready():
+        with model.ready():
             if records:
                 ensure_logits([examples.of(records[0])])  # Warm the model up before any time is measured.
-            for start in range(0, len(records), chunk_size):
-                chunk = records[start : start + chunk_size]
-                with job.computing():
-                    explained = explainer.explain(chunk)
-                for record, explanations in zip(chunk, explained, strict=True):
-                    writer.add(record.id, examples.predicted[record.id], explanations)
-                job.progress(start + len(chunk), len(records))
+            result_files.join_chunks(in_chunks(job, len(records), step_size, write_chunk), job.out)
     except UnsupportedError as error:
         reason_to_skip = str(error)
         pq.write_table(result_files.ATTRIBUTION_SCHEMA.empty_table(), job.out / result_files.ATTRIBUTIONS)
+        result_files.write_values(job.out, [])
         job.say(f"skipped. {reason_to_skip}")
-    result_files.write_values(job.out, [] if reason_to_skip else explainer.values)
     write_json(
         job.out / "notes.json", {"skipped": reason_to_skip, "method": method.name, "variants": explainer.variants}
     )
@@ -94,7 +100,7 @@ class _Explainer:
     method: Method
     variants: dict[str, Options]
     values: list[result_files.ValueRow] = field(default_factory=list)
-    """The diagnostics of the explanations so far, such as their time and their residual."""
+    """The diagnostics of the present chunk's explanations, such as their time and their residual."""
 
     def explain(self, records: list[Record]) -> list[result_files.Explained]:
         """For each of the data set's rows in `records`, a list of (name of the set of options, explanation)."""

@@ -1,8 +1,8 @@
 """The files, environment variables and packages that a job turns out to use, and that planning could not foresee."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,24 +30,28 @@ class Dependencies:
 
 
 @contextmanager
-def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Dependencies]:
+def noting_dependencies(settings: StageSettings, root: Path) -> Iterator[Callable[[], Dependencies]]:
     """Note the files, environment variables and packages that the job uses in the block.
 
-    The yielded object is complete once the block has ended.
+    Yields a function that gives those used so far. It can also be called after the block.
     """
-    started = time.time()
-    with ExitStack() as stack:
-        dependencies = Dependencies(
-            stack.enter_context(noting_reads(root.parent)), stack.enter_context(noting_variables())
-        )
-        if data := settings.local_data():
-            dependencies.data_files = stack.enter_context(noting_data_files(Path(data), FileHashes(root)))
-        yield dependencies
-    # A job's process loads only the plug-ins that the job needs.
-    plugins = [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]
-    if plugins and settings.at.seed is not None:
-        code = {file for entry in plugins for file in plugin_files(entry)}
-        options = [settings.spec().get(name) for name in ("options", "variants")]
-        dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened
-        dependencies.has_plugins = True
-        dependencies.packages = plugin_packages(plugins, imported_modules)
+    started, data = time.time(), settings.local_data()
+
+    def used_so_far() -> Dependencies:
+        dependencies = Dependencies(files_so_far(), variables_so_far(), data_files)
+        # A job's process loads only the plug-ins that the job needs.
+        plugins = [*METHODS.loaded_plugins(), *METRICS.loaded_plugins()]
+        if plugins and settings.at.seed is not None:
+            code = {file for entry in plugins for file in plugin_files(entry)}
+            options = [settings.spec().get(name) for name in ("options", "variants")]
+            dependencies.opened = named_files(code, options, older_than=started) | dependencies.opened
+            dependencies.has_plugins = True
+            dependencies.packages = plugin_packages(plugins, imported_modules)
+        return dependencies
+
+    with (
+        noting_reads(root.parent) as files_so_far,
+        noting_variables() as variables_so_far,
+        noting_data_files(Path(data), FileHashes(root)) if data else nullcontext() as data_files,
+    ):
+        yield used_so_far

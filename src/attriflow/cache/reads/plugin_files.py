@@ -1,7 +1,7 @@
 """The user's files that a job's plug-ins have read. A change to any of them makes the result out of date."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,8 +20,9 @@ _OPENED_IN_C = tuple(".safetensors .parquet .arrow .feather .h5 .hdf5 .onnx .ggu
 
 
 @contextmanager
-def noting_reads(results: Path) -> Iterator[Opened]:
-    """Yield `{path: hash}`, which after the block holds the files that plug-ins have read or looked for during it.
+def noting_reads(results: Path) -> Iterator[Callable[[], Opened]]:
+    """Yield a function that gives `{path: hash}` of the files that plug-ins have so far read or looked for in the
+    block.
 
     What the job itself writes, such as a log or a cache, is left out. Below the folder `results`, only a file that is
     opened counts, since the folders there change while the study runs.
@@ -44,18 +45,20 @@ def noting_reads(results: Path) -> Iterator[Opened]:
             if use == "list" or file.is_file() or not file.exists():
                 opened[portable(str(file))] = _hash(file, sha256_file)
 
+    def read_so_far() -> Opened:
+        read = dict(opened)
+        for file in sorted(handed_over):
+            with suppress(OSError, ValueError):  # Most arguments name no file.
+                # A file that is younger than the job is the program's output.
+                if file.is_file() and file.stat().st_ctime < started:
+                    read.setdefault(portable(str(file)), _hash(file, sha256_file))
+        outputs = {portable(str(path)) for file in written for path in (file, file.parent)}
+        # A file that appeared meanwhile is a cache that the plug-in has moved into place.
+        appeared = {name for name, digest in read.items() if digest is None and Path(name).exists()}
+        return {name: digest for name, digest in read.items() if name not in outputs and name not in appeared}
+
     with listening(note):
-        yield opened
-    for file in sorted(handed_over):
-        with suppress(OSError, ValueError):  # Most arguments name no file.
-            # A file that is younger than the job is the program's output.
-            if file.is_file() and file.stat().st_ctime < started:
-                opened.setdefault(portable(str(file)), _hash(file, sha256_file))
-    outputs = {portable(str(path)) for file in written for path in (file, file.parent)}
-    # A file that appeared meanwhile is a cache that the plug-in has moved into place.
-    appeared = {name for name, digest in opened.items() if digest is None and Path(name).exists()}
-    for name in outputs | appeared:
-        opened.pop(name, None)
+        yield read_so_far
 
 
 def named_files(code: Iterable[Path], options: object, older_than: float) -> Opened:

@@ -6,7 +6,7 @@ session, since it would make the study run again from each new shell.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
@@ -35,20 +35,25 @@ def note_launch() -> None:
 
 
 @contextmanager
-def noting_variables() -> Iterator[Variables]:
-    """Yield `{name: hash}`, which after the block holds the environment variables that plug-ins have read during it."""
-    variables: Variables = {}
+def noting_variables() -> Iterator[Callable[[], Variables]]:
+    """Yield a function that gives `{name: hash}` of the environment variables that plug-ins have so far read in the
+    block."""
     names: set[str] = set()
     at_start = dict(os.environ)
-    with listening_for_variables(names.add):
-        yield variables
     at_launch = json.loads(at_start[AT_LAUNCH]) if AT_LAUNCH in at_start else None
-    for name in sorted(names):
-        value = at_start.get(name)
-        is_overwritten = value not in (None, os.environ.get(name))
-        is_from_the_node = at_launch is not None and at_launch.get(name) != _hash(name, value)
-        if _counts(name, value) and not is_overwritten and not is_from_the_node:
-            variables[name] = _hash(name, value)
+
+    def read_so_far() -> Variables:
+        variables: Variables = {}
+        for name in sorted(names):
+            value = at_start.get(name)
+            is_overwritten = value not in (None, os.environ.get(name))
+            is_from_the_node = at_launch is not None and at_launch.get(name) != _hash(name, value)
+            if _counts(name, value) and not is_overwritten and not is_from_the_node:
+                variables[name] = _hash(name, value)
+        return variables
+
+    with listening_for_variables(names.add):
+        yield read_so_far
 
 
 def changed_variable(variables: Variables) -> str | None:

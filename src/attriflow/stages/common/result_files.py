@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
@@ -70,7 +70,8 @@ def further_targets(record: Record, explained: int) -> list[int]:
 class AttributionWriter:
     """Writes explanations to a Parquet file example by example, since a job's heat maps would fill the memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, examples_before: int = 0) -> None:
+        """`examples_before` counts the job's examples that earlier files hold, if this file is a later chunk's."""
         # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero.
         self._writer = pq.ParquetWriter(
             path,
@@ -80,18 +81,28 @@ class AttributionWriter:
             column_encoding={"scores.list.element": "BYTE_STREAM_SPLIT"},
         )
         self._rows: list[dict[str, Any]] = []
-        self._examples_added = 0
+        self._examples_added = examples_before
         self._scores_waiting = 0
 
     def add(self, example_id: str, predicted: int, explained: Explained) -> None:
         """Add all the explanations of one example, whose predicted class is `predicted`."""
         with_picture = self._examples_added < _PICTURES_KEPT
-        self._rows += [
-            _attribution_row(example_id, variant, predicted, explanation, with_picture)
-            for variant, explanation in explained
-        ]
+        self._add_rows(
+            [
+                _attribution_row(example_id, variant, predicted, explanation, with_picture)
+                for variant, explanation in explained
+            ]
+        )
+
+    def add_file(self, path: Path) -> None:
+        """Add all the explanations in a file that another `AttributionWriter` has written."""
+        for _, rows in groupby(_read_rows(path), key=lambda row: row["example_id"]):
+            self._add_rows([row | {"scores": row["scores"].ravel()} for row in rows])
+
+    def _add_rows(self, rows: list[dict[str, Any]]) -> None:
+        self._rows += rows
         self._examples_added += 1
-        self._scores_waiting += sum(explanation.scores.size for _, explanation in explained)
+        self._scores_waiting += sum(row["scores"].size for row in rows)
         if self._scores_waiting > _SCORES_PER_ROW_GROUP:
             self._flush()
 
@@ -155,6 +166,11 @@ def read_attributions(
     """
     for example_id, rows in groupby(_read_rows(folder / name), key=lambda row: row["example_id"]):
         yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
+
+
+def count_explained(folder: Path) -> int:
+    """The number of examples that an explain job has explained."""
+    return len(pq.ParquetFile(folder / ATTRIBUTIONS).read(["example_id"])["example_id"].unique())
 
 
 def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, int, np.ndarray]]:
@@ -231,3 +247,25 @@ def value_rows(
 def write_values(folder: Path, rows: Iterable[ValueRow], name: str = VALUES) -> None:
     """Write rows from `value_rows` to the Parquet file `name` in a job's folder."""
     pq.write_table(pa.Table.from_pylist(list(rows), VALUE_SCHEMA), folder / name)
+
+
+def metric_names(path: Path) -> list[str]:
+    """The names of the metrics in a file from `write_values`."""
+    return list(pq.ParquetFile(path).read(["metric"])["metric"].unique().to_pylist())
+
+
+def join_chunks(chunks: Sequence[Path], folder: Path) -> None:
+    """Join the Parquet files of a job's chunks into files of the same names in `folder`.
+
+    The bytes do not depend on where the chunks ended, so later jobs see no change after an interruption.
+    """
+    for name in sorted(file.name for file in chunks[-1].glob("*.parquet")):
+        if len(chunks) == 1:
+            (chunks[0] / name).rename(folder / name)
+        elif name == ATTRIBUTIONS:
+            with AttributionWriter(folder / name) as writer:
+                for chunk in chunks:
+                    writer.add_file(chunk / name)
+        else:
+            tables = [pq.ParquetFile(chunk / name).read() for chunk in chunks]
+            pq.write_table(pa.concat_tables(tables).combine_chunks(), folder / name)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from attriflow.cache import provenance
+from attriflow.cache.chunks import SavedChunks
 from attriflow.errors import AttriflowWarning
 
 _PROGRESS_SECONDS = 20
@@ -29,8 +30,12 @@ class RunningJob:
     The folders `out` and `published` are moved into the study's folder once the stage has succeeded.
     """
 
-    def __init__(self, root: Path, key: str, scratch: Path, terminal: TextIO) -> None:
+    def __init__(self, root: Path, key: str, scratch: Path, terminal: TextIO, saved_chunks: SavedChunks) -> None:
         self.root, self.key, self.terminal = root, key, terminal
+        self.scratch = scratch
+        """A temporary folder, which is deleted when the job ends."""
+        self.saved_chunks = saved_chunks
+        """What the job has saved in case it is interrupted. Stages use it through `chunking.in_chunks`."""
         self.out = scratch / "out"
         """The folder for the job's own files."""
         self.published = scratch / "published"

@@ -5,7 +5,7 @@ The stages `evaluate` and `evaluate_without_model` share this code.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from attriflow.cache.finished import FinishedJob
@@ -15,6 +15,7 @@ from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.judging import judge
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.stages.common import result_files
+from attriflow.stages.common.chunking import Steps, in_chunks
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
@@ -56,14 +57,14 @@ def _shards_by_method(explanations: list[FinishedJob]) -> dict[str, list[Finishe
     return {method: shards[method] for method in methods}
 
 
-def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: RunningJob) -> Iterator[Case]:
+def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs) -> Iterator[Case]:
     """Yield one example at a time with every method's explanations of it, reading the methods' files side by side."""
     readers = {
         method: chain.from_iterable(result_files.read_attributions(shard.folder) for shard in shards)
         for method, shards in _shards_by_method(inputs.explanations).items()
     }
     records = {record.id: record for record in inputs.test.examples(*settings.rows)}
-    for done, rows_by_method in enumerate(zip(*readers.values(), strict=True)):
+    for rows_by_method in zip(*readers.values(), strict=True):
         case = Case(records[rows_by_method[0][0]], 0, {})
         for method, (example_id, rows) in zip(readers, rows_by_method, strict=True):
             assert example_id == case.record.id, "explain jobs keep the split's order"
@@ -71,7 +72,6 @@ def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs, job: RunningJ
                 case.predicted = predicted
                 case.explanations.setdefault((method, variant), explanation)
                 case.by_target.setdefault((method, variant), {})[explanation.target] = explanation
-        job.progress(done, len(records))
         yield case
 
 
@@ -92,16 +92,30 @@ def score(
     # A built-in metric family under another name marks its metrics with that name.
     suffix = "" if family.plugin or name == family.name else f"/{name}"
     files = [result_files.VALUES, *map(result_files.ALTERNATIVE_VALUES.format, range(len(settings.alternatives)))]
-    rows_by_file: list[list[result_files.ValueRow]] = [[] for _ in files]
-    cases = map(add_example, _read_cases(settings, inputs, job))
-    with job.computing():
-        for number, case, key, values in judge(family, name, settings.options, settings.alternatives, cases, context):
-            named = {metric + suffix: value for metric, value in values.items()}
-            classes = labels[case.record.label], labels[case.predicted]
-            rows_by_file[number] += result_files.value_rows(key, case.record.id, *classes, named)
-    for file, rows in zip(files, rows_by_file, strict=True):
-        result_files.write_values(job.out, rows, file)
-    metrics = {str(row["metric"]).removesuffix(suffix) for row in chain(*rows_by_file)}
+    # An example with nothing to explain, such as an empty response, is in no method's file.
+    first_method_shards = next(iter(_shards_by_method(inputs.explanations).values()), [])
+    total = sum(result_files.count_explained(shard.folder) for shard in first_method_shards)
+    numbered_cases = enumerate(_read_cases(settings, inputs))
+
+    def cases_at(step: slice) -> Iterator[Case]:
+        not_yet_saved = (case for position, case in numbered_cases if position >= step.start)
+        return islice(not_yet_saved, step.stop - step.start)
+
+    def write_chunk(folder: Path, steps: Steps) -> None:
+        rows_by_file: list[list[result_files.ValueRow]] = [[] for _ in files]
+        cases = (add_example(case) for step in steps for case in cases_at(step))
+        judged = judge(family, name, settings.options, settings.alternatives, cases, context)
+        with job.computing():
+            for number, case, key, values in judged:
+                named = {metric + suffix: value for metric, value in values.items()}
+                classes = labels[case.record.label], labels[case.predicted]
+                rows_by_file[number] += result_files.value_rows(key, case.record.id, *classes, named)
+        for file, rows in zip(files, rows_by_file, strict=True):
+            result_files.write_values(folder, rows, file)
+
+    # A metric family that must see all the examples at once takes them in one step.
+    result_files.join_chunks(in_chunks(job, total, 1 if family.sharded else total, write_chunk), job.out)
+    metrics = {metric.removesuffix(suffix) for file in files for metric in result_files.metric_names(job.out / file)}
     undeclared = [metric for metric in sorted(metrics) if not find_declaration(metric, family.metrics_named(name))]
     described = [family.load().describe(metric).model_dump() for metric in undeclared]
     yielded = sorted(metric + suffix for metric in metrics)
