@@ -15,6 +15,10 @@ class UnsupportedError(AttriflowError):
     """A method cannot work on this model. A study lists the combination as skipped."""
 
 
+class NotFiniteError(AttriflowError):
+    """A model, a method or a metric gave NaN or infinity for some input. A study counts that example, and goes on."""
+
+
 class AttriflowWarning(UserWarning):
     """A warning about something that affects a result without making it invalid, such as a truncated input."""
 

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import fmean
 from typing import cast
 
 import numpy as np
 import torch
 
-from attriflow.errors import AttriflowError, UnsupportedError
+from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
 from attriflow.methods.examples import Example, ImageExample, TextExample, as_array, ensure_logits
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
@@ -68,6 +69,13 @@ def sampling_key(example: Example) -> str:
 def blank_explanation(example: Example) -> Explanation:
     """Return an explanation whose scores are all zero. It serves to hold the example's words, target and output."""
     return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
+
+
+def failed_explanation(method: Method, example: Example) -> Explanation:
+    """What a study stores for an example on which the method has failed: an explanation whose scores are all NaN."""
+    return replace(
+        blank_explanation(example), method=method.name, signed=method.signed, scores=np.full(example.shape, np.nan)
+    )
 
 
 def _explain_one(method: Method, example: Example, options: Options, seed: int) -> Result:
@@ -150,7 +158,7 @@ def _checked_values(method: Method, example: Example, scores: Scores) -> np.ndar
         )
     if not np.isfinite(values).all():
         remedy = "Where it has no answer, return zeros" if method.plugin else "Try dtype float32"
-        raise AttriflowError(
+        raise NotFiniteError(
             f"The method '{method.name}' gave scores that are not finite{_on_example(example)}. {remedy}."
         )
     return values

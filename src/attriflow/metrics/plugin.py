@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, NotFiniteError
 from attriflow.metrics.cases import Case, Context, Results
 from attriflow.metrics.registry import MetricFamily
 from attriflow.registry import Options, blaming
@@ -45,7 +45,8 @@ def _checked_value(value: object, family: MetricFamily, place: str) -> float | N
     fault = f"The metric '{family.name}' returned {reprlib.repr(value)} for {place}"
     number = _as_number(value)
     if number is None or math.isinf(number):
-        raise AttriflowError(f"{fault}. Return one finite number, or None where the metric is undefined.")
+        error = AttriflowError if number is None else NotFiniteError
+        raise error(f"{fault}. Return one finite number, or None where the metric is undefined.")
     if math.isnan(number):
         return None
     least, most = family.metrics[0].range

@@ -1,5 +1,6 @@
 """The stage that explains one shard of the test examples with one method, under each of its sets of options."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,19 +9,21 @@ import pyarrow.parquet as pq
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.declarations.metric import SECONDS
-from attriflow.errors import UnsupportedError
+from attriflow.errors import NotFiniteError, UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.running import CHUNK_SIZE, run_method
+from attriflow.methods.running import CHUNK_SIZE, failed_explanation, run_method
 from attriflow.methods.timing import timed
+from attriflow.metrics.judging import NOT_FINITE
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.seeding import repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
 from attriflow.stages.common.chunking import Steps, in_chunks
 from attriflow.stages.common.examples import Examples, class_names
+from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
@@ -69,6 +72,9 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
         pq.write_table(result_files.ATTRIBUTION_SCHEMA.empty_table(), job.out / result_files.ATTRIBUTIONS)
         result_files.write_values(job.out, [])
         job.say(f"skipped. {reason_to_skip}")
+    failures = take_failures(job.out / result_files.VALUES, as_undefined=False)
+    fault = f"The method '{method.name}' gave scores that are not finite"
+    report_failures(job, settings, failures, len(records), len(examples.predicted), fault)
     write_json(
         job.out / "notes.json", {"skipped": reason_to_skip, "method": method.name, "variants": explainer.variants}
     )
@@ -108,13 +114,28 @@ class _Explainer:
         explained: list[result_files.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
             seed = seed_of_draw(self.settings.seed, variant, self.settings.repeats)
+            outcomes = self._run(examples, options, seed)
+            for record, example, (explanation, seconds), rows in zip(
+                records, examples, outcomes, explained, strict=True
+            ):
+                by_target = [explanation, *self._for_further_targets(record, example, options, seed)]
+                has_failed = any(result_files.has_failed(of_target.scores) for of_target in by_target)
+                self._note_diagnostics(record, variant, explanation, seconds, has_failed)
+                rows += [(variant, of_target) for of_target in by_target]
+        return explained
+
+    def _run(self, examples: list[Example], options: Options, seed: int) -> list[tuple[Explanation, float]]:
+        """Each example's explanation, and the seconds that it took. Its scores are NaN if the method fails on it."""
+        try:
             with timed() as watch:
                 explanations = run_method(self.method, examples, options, seed)
-            for record, example, explanation, rows in zip(records, examples, explanations, explained, strict=True):
-                self._note_diagnostics(record, variant, explanation, watch.seconds / len(records))
-                rows.append((variant, explanation))
-                rows += [(variant, further) for further in self._for_further_targets(record, example, options, seed)]
-        return explained
+            return [(explanation, watch.seconds / len(examples)) for explanation in explanations]
+        except NotFiniteError as error:
+            if len(examples) == 1:
+                print(f"Example {examples[0].id}: {error}")
+                return [(failed_explanation(self.method, examples[0]), math.nan)]
+        # Only running each example alone shows which of them fail.
+        return [outcome for example in examples for outcome in self._run([example], options, seed)]
 
     def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
         """The explanations of any classes besides `example.target` that the data set asks for, as FunnyBirds does."""
@@ -122,11 +143,15 @@ class _Explainer:
         others = [self.examples.of(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
-        return run_method(self.method, others, options, seed) if others else []
+        return [explanation for explanation, _ in self._run(others, options, seed)] if others else []
 
-    def _note_diagnostics(self, record: Record, variant: str, explanation: Explanation, seconds: float) -> None:
+    def _note_diagnostics(
+        self, record: Record, variant: str, explanation: Explanation, seconds: float, has_failed: bool
+    ) -> None:
         # Later variants reuse the first one's forward pass, so their time would mislead.
         diagnostics = explanation.diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
+        if has_failed:
+            diagnostics[NOT_FINITE] = 1
         if explanation.residual is not None:
             diagnostics["completeness_error"] = abs(explanation.residual)
             diagnostics["relative_completeness_error"] = abs(explanation.residual) / max(1, abs(explanation.output))

@@ -71,7 +71,8 @@ def read_samples(finished: FinishedJobs, study: Study) -> list[Sample]:
             key = dataset, model, example_id
             sample = samples.setdefault(key, Sample(*key, label, rationales, explanations={}))
             _, _, explanation = rows[0]
-            sample.explanations[job.provenance.method] = explanation
+            if not result_files.has_failed(explanation.scores):
+                sample.explanations[job.provenance.method] = explanation
     return list(samples.values())
 
 

@@ -168,6 +168,11 @@ def read_attributions(
         yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
 
 
+def has_failed(scores: np.ndarray) -> bool:
+    """Whether these stored scores stand for a method's failure on the example. They are then all NaN."""
+    return bool(scores.size and np.isnan(scores.flat[0]))
+
+
 def count_explained(folder: Path) -> int:
     """The number of examples that an explain job has explained."""
     return len(pq.ParquetFile(folder / ATTRIBUTIONS).read(["example_id"])["example_id"].unique())
@@ -176,7 +181,8 @@ def count_explained(folder: Path) -> int:
 def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, int, np.ndarray]]:
     """Yield (example id, variant, target, scores) for a job's explanations whose variant (set of options) is listed.
 
-    If several classes were explained, only the first is read. No other column is decoded, which makes this quick.
+    If several classes were explained, only the first is read. An example on which the method failed is left out. No
+    other column is decoded, which makes this quick.
     """
     key_columns = ("example_id", "variant", "target")
     previous = None
@@ -189,7 +195,8 @@ def read_scores(folder: Path, variants: list[str]) -> Iterator[tuple[str, str, i
                 previous = example_id, variant
                 shape = shapes[shape_offsets[row] : shape_offsets[row + 1]]
                 flat_scores = scores[score_offsets[row] : score_offsets[row + 1]]
-                yield example_id, variant, target, flat_scores.reshape(shape).copy()
+                if not has_failed(flat_scores):
+                    yield example_id, variant, target, flat_scores.reshape(shape).copy()
 
 
 def _read_rows(path: Path) -> Iterator[dict[str, Any]]:
@@ -247,6 +254,11 @@ def value_rows(
 def write_values(folder: Path, rows: Iterable[ValueRow], name: str = VALUES) -> None:
     """Write rows from `value_rows` to the Parquet file `name` in a job's folder."""
     pq.write_table(pa.Table.from_pylist(list(rows), VALUE_SCHEMA), folder / name)
+
+
+def read_values(path: Path) -> list[ValueRow]:
+    """The rows in a file from `write_values`."""
+    return list(pq.ParquetFile(path).read().to_pylist())
 
 
 def metric_names(path: Path) -> list[str]:

@@ -11,11 +11,12 @@ from pathlib import Path
 from attriflow.cache.finished import FinishedJob
 from attriflow.declarations.metric import find_declaration
 from attriflow.files import canonical_json, write_json
-from attriflow.metrics.cases import Case, Context
-from attriflow.metrics.judging import judge
+from attriflow.metrics.cases import Case, Context, Key
+from attriflow.metrics.judging import NOT_FINITE, judge
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.stages.common import result_files
 from attriflow.stages.common.chunking import Steps, in_chunks
+from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import EvaluateSettings
 
@@ -57,8 +58,12 @@ def _shards_by_method(explanations: list[FinishedJob]) -> dict[str, list[Finishe
     return {method: shards[method] for method in methods}
 
 
-def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs) -> Iterator[Case]:
-    """Yield one example at a time with every method's explanations of it, reading the methods' files side by side."""
+def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs, failed: set[tuple[str, Key]]) -> Iterator[Case]:
+    """Yield one example at a time with every method's explanations of it, reading the methods' files side by side.
+
+    Where a method has failed, its scores become zeros, which every metric takes, and (example id, method) is added to
+    `failed`.
+    """
     readers = {
         method: chain.from_iterable(result_files.read_attributions(shard.folder) for shard in shards)
         for method, shards in _shards_by_method(inputs.explanations).items()
@@ -69,6 +74,9 @@ def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs) -> Iterator[C
         for method, (example_id, rows) in zip(readers, rows_by_method, strict=True):
             assert example_id == case.record.id, "explain jobs keep the split's order"
             for variant, predicted, explanation in rows:
+                if result_files.has_failed(explanation.scores):
+                    failed.add((example_id, (method, variant)))
+                    explanation.scores[...] = 0
                 case.predicted = predicted
                 case.explanations.setdefault((method, variant), explanation)
                 case.by_target.setdefault((method, variant), {})[explanation.target] = explanation
@@ -95,7 +103,8 @@ def score(
     # An example with nothing to explain, such as an empty response, is in no method's file.
     first_method_shards = next(iter(_shards_by_method(inputs.explanations).values()), [])
     total = sum(result_files.count_explained(shard.folder) for shard in first_method_shards)
-    numbered_cases = enumerate(_read_cases(settings, inputs))
+    unexplained: set[tuple[str, Key]] = set()
+    numbered_cases = enumerate(_read_cases(settings, inputs, unexplained))
 
     def cases_at(step: slice) -> Iterator[Case]:
         not_yet_saved = (case for position, case in numbered_cases if position >= step.start)
@@ -107,7 +116,9 @@ def score(
         judged = judge(family, name, settings.options, settings.alternatives, cases, context)
         with job.computing():
             for number, case, key, values in judged:
-                named = {metric + suffix: value for metric, value in values.items()}
+                named = values if NOT_FINITE in values else {metric + suffix: value for metric, value in values.items()}
+                if (case.record.id, key) in unexplained:
+                    named = dict.fromkeys(named)
                 classes = labels[case.record.label], labels[case.predicted]
                 rows_by_file[number] += result_files.value_rows(key, case.record.id, *classes, named)
         for file, rows in zip(files, rows_by_file, strict=True):
@@ -115,6 +126,11 @@ def score(
 
     # A metric family that must see all the examples at once takes them in one step.
     result_files.join_chunks(in_chunks(job, total, 1 if family.sharded else total, write_chunk), job.out)
+    failures = [row for file in files for row in take_failures(job.out / file, as_undefined=True)]
+    # The explain job has already counted a method's own failures, which have no value here.
+    failures = [row for row in failures if row["value"]]
+    fault = f"The metric '{family.name}' is not finite"
+    report_failures(job, settings, failures, total, inputs.test.read("split.json")["examples"], fault)
     metrics = {metric.removesuffix(suffix) for file in files for metric in result_files.metric_names(job.out / file)}
     undeclared = [metric for metric in sorted(metrics) if not find_declaration(metric, family.metrics_named(name))]
     described = [family.load().describe(metric).model_dump() for metric in undeclared]
