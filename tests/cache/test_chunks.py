@@ -85,10 +85,11 @@ def job(tmp_path, monkeypatch):
     return Counting(tmp_path / "study")
 
 
-def test_a_job_goes_on_from_its_last_chunk_and_keeps_what_earlier_attempts_noted(job, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(execution, "_peak_memory_mb", lambda: 10**6)
-        job.interrupt_at(3)
+def test_a_job_goes_on_from_its_last_chunk_and_keeps_what_earlier_attempts_noted(job):
+    job.interrupt_at(3)
+    record = json.loads((file := job.saved()[0] / "chunk.json").read_text())
+    record["provenance"]["peak_memory_mb"] = 10**6
+    file.write_text(json.dumps(record))
     job.interrupt_at(5)
     assert job.computed == [2, 3, 4]
     job.attempt()

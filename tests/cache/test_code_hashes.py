@@ -127,7 +127,8 @@ def test_every_file_that_a_job_executes_is_hashed_or_left_out_on_purpose(tmp_pat
             unhashed = paths - set(code_hashes.code_files(*code.modules))
             modules = {f"attriflow.{path.removesuffix('.py').replace('/', '.')}" for path in unhashed}
             assert {module for module in modules if code_hashes._is_followed(module, True)} <= {
-                "attriflow.run.execution"
+                "attriflow.run.activity",
+                "attriflow.run.execution",
             }, job.key
             checked += 1
     assert checked > 10
