@@ -82,6 +82,28 @@ def test_other_quantus_metrics_can_be_named(grey, name, options, direction):
     assert value > 0 and quantus_metrics.describe(metric).direction == direction
 
 
+@pytest.mark.parametrize("baseline", ["black", "uniform"])
+def test_faithfulness_correlation_draws_its_subsets_once_a_picture_and_keeps_every_digit(baseline, monkeypatch):
+    import quantus
+
+    rng, draws, choice = np.random.default_rng(0), [], np.random.choice
+    clf = linear(torch.from_numpy(rng.normal(size=(2, 3, 16, 16))).float())
+    cases = []
+    for name in "ab":
+        maps = {(method, "main"): explanation(rng.normal(size=(16, 16))) for method in "xyz"}
+        pixels = torch.from_numpy(rng.normal(size=(3, 16, 16))).float()
+        cases.append(Case(Record(name, 0), 0, maps, example=ImageExample(clf, pixels, 0)))
+    context, options = Context(clf, Evaluation(), 0), {"nr_runs": 8, "perturb_baseline": baseline}
+    monkeypatch.setattr(np.random, "choice", lambda *args, **kwargs: draws.append(1) or choice(*args, **kwargs))
+    results = list(quantus_metrics.evaluate(cases, context, metric="FaithfulnessCorrelation", **options))
+    assert len(draws) == 2 * 8 and len(results) == 6
+    for case, key, values in results:
+        plain = quantus.FaithfulnessCorrelation(**options, disable_warnings=True)
+        pixels, scores = case.example.pixels[None].numpy(), case.explanations[key].scores[None, None]
+        with seeded_globals(int(context.rng("quantus", case).integers(2**32))):
+            assert list(values.values()) == plain(clf.model, pixels, np.array([0]), scores)
+
+
 def test_patch_deletion_removes_the_best_patch(grey):
     case, context, maps = grey
     found = by_method(patch_deletion.evaluate([case], context, patch=16, fractions=[0.25]))

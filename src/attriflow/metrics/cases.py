@@ -37,10 +37,21 @@ class Case:
     None where a metric needs no model."""
     answers: dict[Hashable, np.ndarray] = field(default_factory=dict)
     """A cache of the model's outputs for perturbed inputs, shared by all methods and all evaluation settings."""
+    _perturbed: dict[tuple[frozenset[int], str | None], Input] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def correct(self) -> bool:
         return self.predicted == self.record.label
+
+    def keeping(self, positions: Iterable[int], replacement: str | None) -> Input:
+        """The example's text with only these words, as from `example.keeping`.
+
+        It is cached, since methods and evaluation settings often keep the same words.
+        """
+        kept = frozenset(positions)
+        if (kept, replacement) not in self._perturbed:
+            self._perturbed[kept, replacement] = self.example.keeping(kept, replacement)
+        return self._perturbed[kept, replacement]
 
     def cached_outputs(
         self, output_name: str, queries: Sequence[Query], run_model: Callable[[list[Query]], Iterable[np.ndarray]]

@@ -39,8 +39,8 @@ class _PerturbedTexts:
         counts = {*self.sizes, *settings.k}
         for key, explanation in case.explanations.items():
             order = context.order(explanation.scores, case)
-            self.without_top[key] = {n: example.keeping(order[n:], settings.replacement) for n in counts}
-            self.only_top[key] = [example.keeping(order[:n], settings.replacement) for n in self.sizes]
+            self.without_top[key] = {n: case.keeping(order[n:], settings.replacement) for n in counts}
+            self.only_top[key] = [case.keeping(order[:n], settings.replacement) for n in self.sizes]
 
     def texts(self) -> list[Input]:
         return [text for key in self.only_top for text in (*self.without_top[key].values(), *self.only_top[key])]

@@ -16,7 +16,7 @@ from attriflow.methods.examples import ImageExample
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative
 from attriflow.metrics.quantus_catalogue import describe, offered_metric, result_name
 from attriflow.metrics.quantus_options import checked_arguments
-from attriflow.metrics.quantus_repairs import Explain, attribution_batch, fitted_arguments, repaired
+from attriflow.metrics.quantus_repairs import Explain, attribution_batch, fitted_arguments, perturb_only_once, repaired
 from attriflow.models.running.image_classifier import ImageClassifier
 from attriflow.seeding import seeded_globals
 
@@ -83,14 +83,17 @@ class Logits(torch.nn.Module):
 
 def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **arguments: object) -> Results:
     """Yield each map's value on the Quantus metric whose class is called `metric`."""
+    perturbs_once = metric == "FaithfulnessCorrelation"
     # Logits cannot be remembered for the other metrics, which change the weights or watch the layers at work.
-    remember = offered_metric(metric).judges in ("truth", "sizes", "zeros")
+    remember = offered_metric(metric).judges in ("truth", "sizes", "zeros") and not perturbs_once
     name = result_name(metric, arguments)
     for case in cases:
         model, pixels = Logits(context.clf, remember), case.example.pixels
         fitted = fitted_arguments(metric, set(arguments), model, pixels, len(context.clf.labels))
         # ROAD remembers the size of its first image, so each gets a scorer of its own.
         scorer = build_metric(metric, fitted | arguments)
+        if perturbs_once:
+            perturb_only_once(scorer)
         seed = int(context.rng("quantus", case).integers(2**32))
         for key, explanation in case.explanations.items():
             explain_again = partial(_explain_again, context, key)

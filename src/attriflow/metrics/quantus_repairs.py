@@ -12,11 +12,15 @@ Where we differ from Quantus 0.6:
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from quantus import FaithfulnessCorrelation
 
 Explain = Callable[..., np.ndarray]
 """A function from a model, images and their classes to the images' maps: (images, 1, height, width)."""
@@ -29,6 +33,7 @@ def repaired(explain: Explain | None) -> Iterator[None]:
     `explain` takes the place of `quantus.explain`, which `SmoothMPRT` calls.
     """
     import quantus
+    from quantus.helpers import warn
     from quantus.helpers.model.pytorch_model import PyTorchModel
 
     with ExitStack() as stack:
@@ -36,10 +41,41 @@ def repaired(explain: Explain | None) -> Iterator[None]:
         stack.enter_context(patch.multiple(np, create=True, trapz=np.trapezoid, NaN=np.nan))
         # SmoothMPRT ignores `explain_func`, and would judge Quantus's own gradient in every method's name.
         stack.enter_context(patch.object(quantus, "explain", explain))
+        # This compares the whole image after each perturbation, for a warning that we do not show.
+        stack.enter_context(patch.object(warn, "warn_perturbation_caused_no_change", lambda *_, **__: None))
         # These caches would keep every model alive, and randomisation copies the model for each map.
         stack.callback(PyTorchModel._get_last_softmax_layer_index.cache_clear)
         stack.callback(PyTorchModel._get_model_with_linear_top.cache_clear)
         yield
+
+
+def perturb_only_once(scorer: "FaithfulnessCorrelation") -> None:
+    """Make a scorer reuse its first call's perturbations. It must then get the same image, class and seed each time.
+
+    `FaithfulnessCorrelation` correlates the fall in the logit, when a random subset of the image's values is replaced,
+    with the map's sum over that subset. Only those sums depend on the map, and drawing the subsets is what takes time.
+    So Quantus's own loop runs for the first map, and the subsets and falls that it has used serve for the others.
+    """
+    evaluate_batch, perturb, correlate = scorer.evaluate_batch, scorer.perturb_func, scorer.similarity_func
+    subsets: list[np.ndarray] = []
+    falls: np.ndarray | None = None
+
+    def noting_subset(arr: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        subsets.append(indices[0])
+        return np.asarray(perturb(arr=arr, indices=indices))
+
+    def noting_falls(a: np.ndarray, b: np.ndarray, batched: bool) -> np.ndarray:
+        nonlocal falls
+        falls = b
+        return np.asarray(correlate(a=a, b=b, batched=batched))
+
+    def evaluate(x_batch: np.ndarray, a_batch: np.ndarray, **others: object) -> list[float]:
+        if falls is None:
+            return list(evaluate_batch(x_batch=x_batch, a_batch=a_batch, **others))
+        sums = np.broadcast_to(a_batch, x_batch.shape).ravel()[np.stack(subsets)].sum(axis=-1)
+        return list(correlate(a=sums[None], b=falls, batched=True))
+
+    scorer.evaluate_batch, scorer.perturb_func, scorer.similarity_func = evaluate, noting_subset, noting_falls
 
 
 def fitted_arguments(

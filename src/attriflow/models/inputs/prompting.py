@@ -234,8 +234,8 @@ class Prompter:
         """Encode an input without cutting it, even if it is too long for the model."""
         tokens, fields = self._pair_tokens(parts) if parts.kind == "pair" else self._template_tokens(parts)
         ids = [token.id for token in tokens]
-        segments = [token.segment for token in tokens]
-        encoded = Encoded(parts, ids, fields, segments if self.has_head and any(segments) else None)
+        segments = [token.segment for token in tokens] if self.has_head else []
+        encoded = Encoded(parts, ids, fields, segments if any(segments) else None)
         encoded = encoded.without_last(self._ids_merged_into_labels)
         ids = encoded.ids + self._shared_label_ids
         return replace(encoded, ids=ids or [self.filler_id])  # No model runs on zero tokens.
@@ -250,16 +250,16 @@ class Prompter:
         rendered, slots = template.fill(parts.texts)
         field_spans = [(slot.begin, slot.end) for slot in slots]
         tokens = self.tokenizing.tokens(rendered, self._adds_special(template), field_spans)
+        spans = [token.span for token in tokens]
         fields = []
         done = 0
         for slot in slots:
-            inside = [index for index in range(done, len(tokens)) if slot.touches(tokens[index].span)]
-            if inside:
-                start, stop = inside[0], inside[-1] + 1
+            if inside := slot.touching(spans[done:]):
+                start, stop = done + inside[0], done + inside[-1] + 1
                 done = stop
             else:
-                start = stop = max(done, sum(token.span[1] <= slot.begin for token in tokens))
-            fields.append(FieldTokens(start, [slot.in_field(token.span) for token in tokens[start:stop]]))
+                start = stop = max(done, sum(end <= slot.begin for _, end in spans))
+            fields.append(FieldTokens(start, slot.in_field(spans[start:stop])))
         return tokens, fields
 
     def _pair_tokens(self, parts: Parts) -> tuple[list[Token], list[FieldTokens]]:

@@ -58,14 +58,32 @@ class Slot:
     origins: Sequence[int]
     """For each character of the rendered field, its offset in the field's original text."""
 
-    def touches(self, span: Span) -> bool:
-        """Whether a token with this span of the rendered input belongs to the field. An empty field has no tokens."""
-        start, stop = span
-        return self.end > self.begin and stop > self.begin and (start < self.end or start == stop == self.end)
+    def touching(self, spans: Sequence[Span]) -> list[int]:
+        """The indices of the tokens that belong to the field, given their spans in the rendered input.
 
-    def in_field(self, span: Span) -> Span:
+        An empty field has no tokens.
+        """
+        begin, end = self.begin, self.end
+        if begin == end:
+            return []
+        return [
+            index for index, (start, stop) in enumerate(spans) if stop > begin and (start < end or start == stop == end)
+        ]
+
+    def in_field(self, spans: Sequence[Span]) -> list[Span]:
         """Convert (start, end) offsets in the whole string that the model reads into offsets in the field's text as the
         user wrote it."""
+        begin, end, origins = self.begin, self.end, list(self.origins)
+        # Nearly all tokens lie wholly inside the field, and a metric encodes hundreds of texts for each example.
+        return [
+            (origins[start - begin], origins[stop - begin - 1] + 1)
+            if begin <= start < stop <= end
+            else self._at_edge((start, stop))
+            for start, stop in spans
+        ]
+
+    def _at_edge(self, span: Span) -> Span:
+        """`in_field` for a token that is empty, or that reaches beyond the field."""
         offsets = self.origins[max(span[0] - self.begin, 0) : span[1] - self.begin]
         if offsets:
             return offsets[0], offsets[-1] + 1

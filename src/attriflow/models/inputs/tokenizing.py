@@ -6,7 +6,7 @@ a user has written stays text: their "</s>" must not end the turn.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from attriflow.data.text.words import Span
@@ -90,7 +90,10 @@ class Token(NamedTuple):
 def read_tokens(encoding: Mapping[str, list]) -> list[Token]:
     """The tokens in a tokenizer's result for one input, which must include the offsets."""
     segments = encoding.get("token_type_ids") or [0] * len(encoding["input_ids"])
-    return list(map(Token, encoding["input_ids"], encoding["offset_mapping"], segments))
+    # `Token(...)` would run Python code for each token, and take as long as the tokenizer does.
+    return list(
+        map(tuple.__new__, repeat(Token), zip(encoding["input_ids"], encoding["offset_mapping"], segments, strict=True))
+    )
 
 
 class Tokenizing:
@@ -112,7 +115,9 @@ class Tokenizing:
         spelled = {
             index
             for index, token in enumerate(tokens)
-            if self._is_spelled_special(token, text) and any(token.span[0] < b and token.span[1] > a for a, b in plain)
+            if token.id in self.special
+            and any(token.span[0] < b and token.span[1] > a for a, b in plain)
+            and self._is_spelled_special(token, text)
         }
         if not spelled:
             return tokens
