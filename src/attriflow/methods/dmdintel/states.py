@@ -22,7 +22,7 @@ from torch.utils.hooks import RemovableHandle
 from transformers.pytorch_utils import Conv1D
 
 from attriflow.data.text.parts import Input
-from attriflow.errors import AttriflowError, UnsupportedError
+from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
 from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.examples import TextExample
 from attriflow.models.inputs.encoded import Encoded
@@ -274,7 +274,7 @@ def trajectories(
         rows = example.cache[key]
         states = rows - instruction_bias(example, rows, chosen_layer, bias, precision) if debias else rows
         if not np.isfinite(states).all():
-            raise AttriflowError("The model's hidden states are not finite. Load it with dtype float32 or bfloat16.")
+            raise NotFiniteError("The model's hidden states are not finite. Load it with dtype float32 or bfloat16.")
         if not example.encoded.start:  # Nothing precedes the text.
             states = np.vstack([np.zeros_like(states[:1]), states])
         # The modes are fitted to all the states from the first field to the last, and only the units' steps are scored.

@@ -25,7 +25,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
+from attriflow.errors import AttriflowError, AttriflowWarning, NotFiniteError, require_type, suggest
 from attriflow.methods.onepass.blocks import marking_blocks, recomputing_blocks, refusing_changed_blocks
 from attriflow.methods.onepass.cells import Grid
 from attriflow.methods.onepass.dispatch import RuleDispatch, no_rule_error, refuse_frozen_output
@@ -184,7 +184,7 @@ def decompose_checked(
     if dtype not in TOLERANCE:
         worst = float(_largest_residuals(results).max())
         if not math.isfinite(worst):
-            raise AttriflowError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
+            raise NotFiniteError(f"OMENN overflows in {dtype}. Leave its option 'precision' at 'full'.")
         message = f"OMENN is not exact in {dtype}: the residual reaches {worst:.3g}."
         warnings.warn(message, AttriflowWarning, stacklevel=2)
         return results
@@ -200,7 +200,8 @@ def decompose_checked(
         missed = [row for row in _rows_beyond_tolerance(results, torch.float64) if redo is None or row in missed]
     if missed:
         residual = float(_largest_residuals(results)[missed[0]])
-        raise AttriflowError(
+        error = AttriflowError if math.isfinite(residual) else NotFiniteError
+        raise error(
             f"OMENN's parts miss the output of row {missed[0]} by {residual:.3g}, even in "
             "float64. The model is not finite there, mixes its rows, or uses a custom autograd function or TorchScript."
         )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,13 +71,17 @@ def model_inputs(trees: Sequence[Tree], prefix: int, dtype: torch.dtype, device:
     its row.
     """
     size = max(len(tree.ids) for tree in trees)
-    ids = torch.zeros(len(trees), size, dtype=torch.long)
-    sees = torch.eye(size, dtype=torch.bool).repeat(len(trees), 1, 1)  # (rows, queries, keys)
+    ids, depths = np.zeros((2, len(trees), size), np.int64)
+    # A token's descendants follow it without a gap, so the last of them says which tokens attend to it.
+    last_descendants = np.tile(np.arange(size), (len(trees), 1))
     for row, tree in enumerate(trees):
-        ids[row, : len(tree.ids)] = torch.tensor(tree.ids)
-        for path in map(torch.tensor, tree.paths.values()):
-            sees[row, path[:, None], path] = True
-    sees = sees.tril_().to(device)
+        ids[row, : len(tree.ids)] = tree.ids
+        for path in map(np.array, tree.paths.values()):
+            depths[row, path], last_descendants[row, path] = np.arange(len(path)), path[-1]
+    ids_there, depths_there, last_there = torch.from_numpy(np.stack([ids, depths, last_descendants])).to(device)
+    positions = torch.arange(size, device=device)
+    queries = positions[:, None]
+    is_hidden = (queries < positions) | (queries > last_there[:, None])  # (rows, queries, keys)
     mask = torch.zeros(len(trees), 1, size, prefix + size, dtype=dtype, device=device)
-    mask[:, 0, :, prefix:].masked_fill_(~sees, torch.finfo(dtype).min)
-    return {"input_ids": ids.to(device), "position_ids": prefix + sees.sum(2) - 1, "attention_mask": mask}
+    mask[:, 0, :, prefix:].masked_fill_(is_hidden, torch.finfo(dtype).min)
+    return {"input_ids": ids_there, "position_ids": prefix + depths_there, "attention_mask": mask}

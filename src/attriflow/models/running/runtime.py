@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from attriflow.errors import AttriflowError, suggest
+from attriflow.errors import AttriflowError, NotFiniteError, suggest
 from attriflow.models.running.linear import fast_linear_layers, linear
 
 Operation = Callable[..., Tensor]
@@ -136,7 +136,7 @@ def full_precision() -> Iterator[None]:
 def checked_logits(logits: Tensor) -> np.ndarray:
     """The logits as a float64 NumPy array. It is an error if any of them is not finite."""
     if not torch.isfinite(logits).all():
-        raise AttriflowError("The model's logits are not finite. Load it with dtype float32 or bfloat16.")
+        raise NotFiniteError("The model's logits are not finite. Load it with dtype float32 or bfloat16.")
     return logits.detach().double().cpu().numpy()
 
 
