@@ -15,6 +15,8 @@ _PATIENCE = 60
 
 class Browser:
     def __init__(self, profile):
+        # Chromium's sandbox refuses root, and Ubuntu denies other users the namespaces that it needs. Only our own
+        # pages are opened, and no host name resolves.
         flags = ["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe", f"--user-data-dir={profile}"]
         flags += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
         # Chromium reads commands from descriptor 3, and answers on 4.

@@ -7,6 +7,7 @@ import forks
 import preloading
 import pytest
 import tiny
+from browser import PROGRAM, Browser
 
 import attriflow
 from attriflow.run import fork_server
@@ -105,6 +106,15 @@ def load(models):
         return attriflow.load_text_classifier(folder, **{"device": "cpu", **prompted, **options})
 
     return load
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if PROGRAM is None:
+        pytest.skip("neither Chromium nor Chrome is installed")
+    started = Browser(tmp_path_factory.mktemp("profile"))
+    yield started
+    started.close()
 
 
 @pytest.fixture(scope="session")

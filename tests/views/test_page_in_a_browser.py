@@ -2,21 +2,12 @@ import json
 import re
 
 import pytest
-from browser import PROGRAM, Browser
 from made_explanations import PASSAGES, explanation, in_parts, retrieval
 
 from attriflow.views.display import page_html
 
-pytestmark = pytest.mark.skipif(PROGRAM is None, reason="neither Chromium nor Chrome is installed")
 ORANGE, BLUE, WHITE = "rgb(240, 140, 50)", "rgb(70, 140, 230)", "rgb(255, 255, 255)"
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }} &amp; '|' $a$"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    started = Browser(tmp_path_factory.mktemp("profile"))
-    yield started
-    started.close()
 
 
 @pytest.fixture

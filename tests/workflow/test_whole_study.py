@@ -1,10 +1,7 @@
 """One study with every stage: the DMDIntel paper's model families, images, and the tutorial's plug-ins."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -164,24 +161,14 @@ def test_a_second_run_does_nothing_and_an_edited_plug_in_reruns_only_its_jobs(st
     assert len(planned) == 4 and all("gradient_size" in key for key in planned)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_report_opens_without_errors_or_requests(study, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync"
-    flags += " --enable-logging=stderr --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
-
+def test_the_report_opens_without_errors_or_requests(study, browser, tmp_path):
     def console(path):
-        done = subprocess.run(
-            ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", path.as_uri()],
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-        assert "All tables and figures" in done.stdout
-        return [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
+        browser.open(path)
+        assert "All tables and figures" in browser.value("document.documentElement.outerHTML")
+        return browser.seen("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
 
     # The page's content policy turns any request into a console error, as the planted one shows.
     assert console(study.results / "report.html") == console(study.results / "details.html") == []
     page = (study.results / "report.html").read_text().replace("</body>", '<img src="absent.png"></body>')
     (tmp_path / "planted.html").write_text(page)
-    assert "absent.png" in console(tmp_path / "planted.html")[0]
+    assert "absent.png" in console(tmp_path / "planted.html")[0]["entry"]["text"]
