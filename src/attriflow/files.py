@@ -13,6 +13,7 @@ from typing import Any
 from attriflow.errors import AttriflowError, first_line
 
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.txt)?|.*(\.(md|log|out|err|pyc)|~)", re.IGNORECASE)
+_JSON_KEY = re.compile(rb'((?:[^"\\]+|\\.)*+)": ')
 
 
 def is_note(file: Path) -> bool:
@@ -92,6 +93,28 @@ def read_json(path: Path) -> Any:
         raise AttriflowError(
             f"{path} is missing or damaged ({first_line(error)}). Run the study again to rebuild it."
         ) from None
+
+
+def unparsed_entries(path: Path, within: str = "") -> dict[str, bytes]:
+    """The entries of the object that `write_json` wrote, each value still as JSON, which is far quicker than parsing.
+
+    `within` names an object one level down, whose entries are then returned. The entries are found by their
+    indentation, since no string in JSON holds a line break.
+    """
+    content = path.read_bytes()
+    if not content.startswith((b'{\n "', b"{}")):
+        raise AttriflowError(f"{path} is not as attriflow wrote it. Run the study again to rebuild it.")
+    indent = b"\n " if within else b"\n"
+    start = content.index(f'\n "{within}": {{'.encode()) + len(within) + len('\n "": ') if within else 0
+    if content.startswith(b"{}", start):
+        return {}
+    entries = {}
+    for entry in content[start : content.index(indent + b"}", start)].split(indent + b' "')[1:]:
+        key = _JSON_KEY.match(entry)
+        assert key is not None
+        name = json.loads(b'"' + key[1] + b'"') if b"\\" in key[1] else key[1].decode()
+        entries[name] = entry[key.end() :].removesuffix(b",")
+    return entries
 
 
 def read_model_json(path: Path) -> Any:

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from attriflow.errors import AttriflowError
@@ -31,9 +32,14 @@ class FileHashes:
         """For each hash that `of_content` has returned, the file or folder that it was taken of."""
         self._contents: dict[str, str] = {}
         self._used: dict[str, str] = {}
-        self._stored: dict[str, str] = {}
+
+    @cached_property
+    def _stored(self) -> dict[str, str]:
+        """The remembered hashes, read on first use: they are those of the whole study, and most jobs need none."""
         with suppress(AttriflowError):
-            self._stored = read_json(root / _CACHE)
+            stored: dict[str, str] = read_json(self.root / _CACHE)
+            return stored
+        return {}
 
     def of_file(self, path: Path) -> str:
         """The SHA-256 of one file."""

@@ -1,16 +1,18 @@
 """Finished jobs, as they are read back from their folders."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from attriflow.cache.provenance import Provenance, verified_provenance
 from attriflow.data.records import Record
 from attriflow.data.stored_splits import load_split
-from attriflow.files import read_json
+from attriflow.files import read_json, unparsed_entries
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class FinishedJob:
     """The job's folder below the study's folder, such as `data/sst2/test`."""
     folder: Path
     provenance: Provenance
+    _entries: dict[str, dict[str, bytes]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def checked(cls, root: Path, folder: Path) -> "FinishedJob":
@@ -38,6 +41,28 @@ class FinishedJob:
     def read(self, name: str) -> Any:
         """The content of the job's JSON file of this name."""
         return read_json(self.folder / name)
+
+    def entries(self, name: str, example_ids: Iterable[str], within: str = "") -> dict[str, object]:
+        """These examples' entries in a JSON file that maps ids to values, at its top or under the key `within`.
+
+        No other entry is parsed, so a job on one shard (part) of the test split does not pay for the whole split. Ids
+        that the file lacks are left out.
+        """
+        stored = self._unparsed(name, within)
+        return {example_id: json.loads(stored[example_id]) for example_id in example_ids if example_id in stored}
+
+    def rationales(self, example_ids: Iterable[str]) -> dict[str, object]:
+        """For a job that has read a reference, such as people's highlights: these examples' rationales, as stored.
+
+        The reference's first rationale is put in front, since its kind decides which agreement metrics are computed.
+        """
+        first_id = islice(self._unparsed("reference.json", "rationales"), 1)
+        return self.entries("reference.json", [*first_id, *example_ids], "rationales")
+
+    def _unparsed(self, name: str, within: str) -> dict[str, bytes]:
+        if name not in self._entries:  # A plan asks once for each shard.
+            self._entries[name] = unparsed_entries(self.folder / name, within)
+        return self._entries[name]
 
     def examples(self, start: int = 0, stop: int | None = None) -> list[Record]:
         """For a job that has drawn a data split, such as `test`, the examples in the rows `start:stop`."""

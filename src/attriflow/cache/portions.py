@@ -44,7 +44,8 @@ def portion_of(settings: StageSettings, inputs: JobInputs) -> Portion | None:
             description = {key: value for key, value in jobs[0].read("split.json").items() if key not in _COUNT_KEYS}
             taken[name] = [description, *([record.id, record.label, *content_of(record)] for record in examples[name])]
         elif name == "predictions":
-            taken[name] = [_entries(jobs[0].read(file), test_ids) for file in ("predictions.json", "responses.json")]
+            files = ("predictions.json", "responses.json")
+            taken[name] = [_entries(jobs[0].entries(file, test_ids), test_ids) for file in files]
         elif name == "references":
             taken[name] = {job.provenance.reference: _rationales(job, test_ids) for job in jobs}
         else:
@@ -80,7 +81,7 @@ def _rationales(reference: FinishedJob, example_ids: list[str]) -> list[object]:
 
     The first stored rationale is put in front, since its kind decides which agreement metrics are computed.
     """
-    rationales = reference.read("reference.json")["rationales"]
+    rationales = reference.rationales(example_ids)
     return _entries(rationales, [*list(rationales)[:1], *example_ids])
 
 

@@ -3,8 +3,14 @@
 The method fills in "outlines": explanations with each example's words but zero scores, which the predict job wrote.
 """
 
+import json
 import time
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+
+import pyarrow.parquet as pq
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.declarations.metric import SECONDS
@@ -29,15 +35,15 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: RunningJob) -> No
         name: settings.options | changes for name, changes in settings.variants.items()
     }
     variants |= dict.fromkeys(repeat_names(settings.repeats), settings.options)
-    outlines = result_files.read_attributions(inputs.predictions.folder, result_files.OUTLINES)
+    shard_outlines = job.out / result_files.OUTLINES
+    _copy_shard(inputs.predictions.folder / result_files.OUTLINES, shard_outlines, *settings.rows)
+    outlines = result_files.read_attributions(job.out, result_files.OUTLINES)
     values = []
     with job.computing(), result_files.AttributionWriter(job.out / result_files.ATTRIBUTIONS) as writer:
         for example_id, rows in outlines:
             started = time.perf_counter()
             _, predicted, first_outline = rows[0]
             notes = first_outline.details["outline"]
-            if notes["row"] not in range(*settings.rows):
-                continue
             explained = [
                 (variant, _with_scores(blank, method, options, seed_of_draw(settings.seed, variant, settings.repeats)))
                 for variant, options in variants.items()
@@ -48,8 +54,25 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: RunningJob) -> No
                 (settings.at.method, "main"), example_id, notes["label"], notes["predicted"], timing
             )
             writer.add(example_id, predicted, explained)
+    shard_outlines.unlink()
     result_files.write_values(job.out, values)
     write_json(job.out / "notes.json", {"skipped": None, "method": method.name, "variants": variants})
+
+
+def _copy_shard(source: Path, target: Path, start: int, stop: int) -> None:
+    """Copy the outlines of the test split's rows `start:stop` into a file of their own, without building the others.
+
+    The file's rows are not the split's: an example has an outline for each explained class, or none if it is left out.
+    """
+    outlines = pq.ParquetFile(source)
+    details = outlines.read(["details"])["details"]
+    first, end = (
+        bisect_left(details, row, key=lambda cell: json.loads(cell.as_py())["outline"]["row"]) for row in (start, stop)
+    )
+    group_sizes = (outlines.metadata.row_group(number).num_rows for number in range(outlines.num_row_groups))
+    group_starts = list(accumulate(group_sizes, initial=0))
+    groups = range(bisect_right(group_starts, first) - 1, bisect_left(group_starts, end))
+    pq.write_table(outlines.read_row_groups(groups).slice(first - group_starts[groups.start], end - first), target)
 
 
 def _with_scores(blank: Explanation, method: Method, options: Options, seed: int) -> Explanation:

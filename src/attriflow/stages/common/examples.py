@@ -43,12 +43,13 @@ class Examples:
     predicted: dict[str, int] = field(default_factory=dict)
     """Each example's predicted class, by its id. One with nothing to explain (an empty response) is absent."""
     responses: dict[str, Response] = field(default_factory=dict)
+    settled_by: FinishedJob | None = None
+    """The finished predict job, from which each response is read when it is first needed. None in that job itself."""
 
     @classmethod
     def settled(cls, model: Model, units: UnitSettings, predictions: FinishedJob) -> "Examples":
         """An `Examples` with the predicted classes and responses that the finished job `predictions` has stored."""
-        responses = RESPONSES.validate_python(predictions.read("responses.json"))
-        return cls(model, units, predictions.read("predictions.json"), responses)
+        return cls(model, units, predictions.read("predictions.json"), settled_by=predictions)
 
     def source(self, record: Record) -> object:
         """The text or picture of the data set's row `record`, checked and in the form that the model takes."""
@@ -58,6 +59,8 @@ class Examples:
         """The `Example` for a data set's row, which explains the class `target`, or by default the predicted class."""
         source = self.source(record)
         predicted = self.predicted.get(record.id)
+        if self.settled_by and record.id not in self.responses:
+            self.responses |= RESPONSES.validate_python(self.settled_by.entries("responses.json", [record.id]))
         prediction = Prediction(predicted if target is None else target, self.responses.get(record.id), predicted)
         with at_place(f"Example {record.id}"):
             ranked = ScoredUnits(self.units.unit, self.units.fields)
