@@ -1,5 +1,6 @@
 # The OMENN study (arXiv 2412.02399). It needs GPUs, and access to ImageNet on the Hub.
-# The number of ImageNet pictures is ours. docs/cluster.md says how to run it.
+# The number of ImageNet pictures is ours: 1,000 of the 50,000 validation pictures. We do not know the paper's.
+# FunnyBirds' 500 are its whole test set. docs/cluster.md says how to run the study.
 name: omenn
 device: cuda
 

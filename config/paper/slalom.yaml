@@ -1,6 +1,8 @@
 # The SLALOM study (arXiv 2405.13536). It needs GPUs; docs/cluster.md says how to run it.
 # As in the authors' notebooks, the models are cut to their first layers and trained whole.
 # Ours: AdamW, the seeds, GPT-2's prompt, and pretrained layers trained on Yelp-HAT's own reviews.
+# Our Yelp-HAT is three of its seven files: 1,364 reviews of 50 or 100 words, and none of 200. Its models train on 880 of
+# them, where the authors train on 5,000 reviews of Yelp polarity. For all seven files, give `yelp_hat` their `path`.
 name: slalom
 seeds: [0, 1, 2]
 device: cuda

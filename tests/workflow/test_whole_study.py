@@ -161,6 +161,10 @@ def test_a_second_run_does_nothing_and_an_edited_plug_in_reruns_only_its_jobs(st
     assert len(planned) == 4 and all("gradient_size" in key for key in planned)
 
 
+def test_a_claim_says_how_many_examples_our_figures_rest_on(study):
+    assert re.search(r"Source: [^<]* Our figures for [^<]* rest on \d+ examples\.", study.pages())
+
+
 def test_the_report_opens_without_errors_or_requests(study, browser, tmp_path):
     def console(path):
         browser.open(path)

@@ -25,6 +25,13 @@ _OUR_METRICS = {
 }
 """For each quantity in DMDIntel's tables, a pattern for the names of our metrics that measure it."""
 
+PUBLISHED_EXAMPLES = {
+    **{("dmdintel", source): 1000 for source in ("amazon_polarity", "hatexplain", "fakeddit")},
+    ("omenn", "funnybirds"): 500,
+    ("slalom", "imdb"): 100,
+}
+"""How many test examples a paper's figures rest on, by the paper and the data source, where we know that."""
+
 
 class _SummaryRow(NamedTuple):
     """The columns of `summary.csv` that are shown beside a number from a paper."""

@@ -52,6 +52,8 @@ class Source:
     """For a built-in data set that is fetched from the Hugging Face Hub, its id there, such as `stanfordnlp/imdb`."""
     manual: str | None = None
     """For a source without a direct download, the sentence that tells the user how to get its files."""
+    part: str | None = None
+    """If the download is only a part of the published data set: which part, as in "3 of its 7 files"."""
     classifier_hook: str | None = None
     """A module, such as `models.funnybirds` in `attriflow`, whose `adapt(classifier)` sets a model up as this benchmark
     does, for example to take unnormalised pixels. None if there is nothing to set up."""
@@ -134,15 +136,19 @@ SOURCES = {source.name: source for source in (
     Source("hatexplain", "hatexplain", labels=("normal", "hate"), defaults=_HATEXPLAIN, has_marks=True,
            download="pinned"),
     Source("fakeddit", "fakeddit", labels=("fake", "true"), download=None, manual=_GET_FAKEDDIT),
-    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, defaults=_YELP_HAT, has_marks=True, download="pinned"),
+    Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, defaults=_YELP_HAT, has_marks=True, download="pinned",
+           part="three of Yelp-HAT's seven files, without its longest reviews"),
     Source("squad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="by_split",
            hub_id="rajpurkar/squad"),
     Source("xquad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="pinned"),
-    Source("hotpotqa_sample", "table", defaults=_HOTPOTQA, reads_tables=True, download="pinned"),
-    Source("esnli", "table", defaults=_ESNLI, reads_tables=True, document_in_id="#", download="pinned"),
+    Source("hotpotqa_sample", "table", defaults=_HOTPOTQA, reads_tables=True, download="pinned",
+           part="the first 50 questions of HotpotQA's distractor development set"),
+    Source("esnli", "table", defaults=_ESNLI, reads_tables=True, document_in_id="#", download="pinned",
+           part="the part of e-SNLI that the LiTEx data set holds"),
     *(Source(name, "linguistic", defaults=LINGUISTIC, has_answers=True, has_marks=True, download="pinned",
              tokenizer=_GPT2) for name in ("blimp", "ioi")),
-    Source("imagenet_sample", "imagenet_sample", "image", download="pinned"),
+    Source("imagenet_sample", "imagenet_sample", "image", download="pinned",
+           part="one photo of every tenth ImageNet class, and not ImageNet's validation set"),
     Source("image_folder", "image_folder", "image", needs="path", download=None),
     Source("image_hub", "hub", "image", needs="id", download="by_split"),
     Source("funnybirds", "funnybirds", "image", download="by_split", may_repeat_pictures=False,

@@ -7,6 +7,7 @@ import pandas as pd
 from attriflow.analysis.claims import ELSEWHERE
 from attriflow.analysis.linguistic import QUANTITY
 from attriflow.analysis.papers import published
+from attriflow.analysis.published import PUBLISHED_EXAMPLES
 from attriflow.analysis.standing import DEPENDS, WEAKENS
 from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.report.blocks import Grid, Panel, View
@@ -33,9 +34,22 @@ def linguistic_panel(content: Content, dataset: str) -> Panel | None:
     }
     return Panel(
         f"{content.shown(dataset)} beside the published table",
-        _LINGUISTIC_NOTE,
+        f"{_LINGUISTIC_NOTE} {sample_sentence(content, dataset)}",
         table=Grid.from_frame(pd.DataFrame(columns)),
     )
+
+
+def sample_sentence(content: Content, dataset: str, paper: str = "") -> str:
+    """Say how many of a data set's examples the study explained, beside the number in `paper`, such as `dmdintel`.
+
+    If attriflow downloaded only a part of the published data set, the sentence says which.
+    """
+    settings = content.study.datasets[dataset]
+    ours = f"{content.summary(dataset)['n_examples'].max():,.0f}"
+    source = f", drawn from {settings.origin.part}" if settings.origin.part and not settings.path else ""
+    theirs = PUBLISHED_EXAMPLES.get((paper, settings.source))
+    comparison = f" The paper's rest on {theirs:,}." if theirs else ""
+    return f"Our figures for {content.shown(dataset)} rest on {ours} examples{source}.{comparison}"
 
 
 def relevant_claims(content: Content) -> pd.DataFrame:
@@ -57,7 +71,9 @@ def claim_view(content: Content, rows: pd.DataFrame) -> View:
     `rows` are the claim's rows of `claims.csv`.
     """
     view: View = rows.iloc[0].to_dict()
-    return view | {"grid": _claim_grid(content, rows), "tags": _verdict_tally(rows)}
+    datasets = [name for name in content.datasets() if name in set(rows["dataset"])]
+    samples = " ".join(sample_sentence(content, name, str(view["paper"])) for name in datasets)
+    return view | {"grid": _claim_grid(content, rows), "tags": _verdict_tally(rows), "samples": samples}
 
 
 def _claim_grid(content: Content, rows: pd.DataFrame) -> Grid:

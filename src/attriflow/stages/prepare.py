@@ -46,7 +46,7 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> No
     job.facts.drawable = statistics.pop("drawable")
     if dataset.length_buckets and len(records) < (dataset.test or 0):
         sizes = ", ".join(f"{count} of length {bucket}" for bucket, count in statistics["available_by_length"].items())
-        job.say(f"Warning: equal shares allow only {len(records)} of the {dataset.test} texts. There are {sizes}.")
+        job.warn(f"Equal shares allow only {len(records)} of the {dataset.test} texts. There are {sizes}.")
     save_split(records, job.out / "examples")
     write_json(job.out / "split.json", statistics)
     left_out = {reason: count for reason, count in statistics["left_out"].items() if count > 0}
