@@ -9,7 +9,14 @@ TEXT_CHARACTERS = 100_000
 IMAGE_PIXELS = 100_000_000
 """The most pixels in one picture."""
 FILE_BYTES = 8 * 2**30
-"""The largest size that a data file may have."""
+"""The largest size of a file that is not a table, such as a model's checkpoint."""
+TABLE_BYTES = 2**30
+"""The largest size of a data set's tables together, once unpacked, and of any text file that is read whole."""
+TABLE_ROWS = 3_000_000
+"""The most rows in a data set's tables together.
+
+The job that draws a split holds all the rows. With `TABLE_BYTES`, this keeps it within the 16 GB that it asks of SLURM.
+"""
 CONFIG_BYTES = 2**20
 """The largest size that a YAML config file may have."""
 JOBS = 50_000

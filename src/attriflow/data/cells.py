@@ -5,6 +5,7 @@ These stand apart from the table reader, so that a job which only compares names
 
 import re
 import unicodedata
+from functools import lru_cache
 
 
 def cell_text(value: object) -> str:
@@ -21,5 +22,10 @@ def name_key(name: object) -> str:
 
     It is in lower case, each run of underscores and whitespace becomes one space, and `1.0` becomes `1`.
     """
-    text = unicodedata.normalize("NFKC", cell_text(name)).replace("\ufeff", "").strip().casefold()
+    return _folded_name(cell_text(name))
+
+
+@lru_cache(4096)  # A table has the same few labels on each of its rows.
+def _folded_name(name: str) -> str:
+    text = unicodedata.normalize("NFKC", name).replace("\ufeff", "").strip().casefold()
     return re.sub(r"^\+?(-?\d+)([.,]0+)?(e\+?0+)?$", r"\1", re.sub(r"[\s_]+", " ", text))

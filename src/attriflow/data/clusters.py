@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from attriflow.data.copies import Key, fold_text, without_punctuation
+from attriflow.data.copies import Key, fingerprint, fold_text, without_punctuation
 from attriflow.data.records import Record
 
 Links = dict[str, list[Key]]
@@ -28,17 +28,17 @@ _LARGE_FIELD = 0.25
 more."""
 
 
-def find_links(records: Sequence[Record], inputs: Mapping[str, Key], explained: Sequence[str] | None = None) -> Links:
+def find_links(records: Sequence[Record], inputs: Mapping[str, str], explained: Sequence[str] | None = None) -> Links:
     """For each example's id, keys for what it may share with others: its input, group, documents and fields' texts.
 
-    Examples with a key in common form a cluster. `inputs` has the `input_key` of each id. `explained` names the input
-    fields that get attribution scores, if not all do.
+    Examples with a key in common form a cluster. `inputs` has a hash of each id's input, without its punctuation.
+    `explained` names the input fields that get attribution scores, if not all do.
 
     A document or a context that would join all examples into one cluster is what the study is about, and gives no keys.
     Nor does another field with few values, such as an instruction or a question that is asked of every context, unless
     the explanations are mostly about that field.
     """
-    links: Links = {record.id: [("input", *without_punctuation(inputs[record.id]))] for record in records}
+    links: Links = {record.id: [("input", inputs[record.id])] for record in records}
     for record in records:
         if record.group:
             links[record.id].append(("group", record.group))
@@ -71,7 +71,7 @@ def _field_links(records: Sequence[Record]) -> tuple[dict[str, Links], dict[str,
         for name, content in record.parts.as_given().items():
             passages = [content] if isinstance(content, str) else content
             if texts := sorted(filter(None, map(fold_text, passages))):
-                fields[name][record.id] = [("field", *without_punctuation(tuple(texts)))]
+                fields[name][record.id] = [("field", fingerprint(without_punctuation(tuple(texts))))]
                 lengths[name].append(sum(map(len, texts)))
     mean_lengths = {name: fmean(sizes) for name, sizes in lengths.items()}
     return {name: fields[name] for name in sorted(fields, key=lambda name: -mean_lengths[name])}, mean_lengths

@@ -51,6 +51,11 @@ def without_punctuation(key: Key) -> Key:
     return tuple(texts)
 
 
+def fingerprint(key: Key) -> str:
+    """A short hash that stands for a key. The keys themselves would hold a data set's texts several times over."""
+    return hashlib.blake2b(repr(key).encode(), digest_size=16).hexdigest()
+
+
 def response_key(record: Record, settings: Dataset) -> Key:
     """A key that is equal for examples with the same response to explain and the same contrasted response (foil).
 

@@ -8,7 +8,15 @@ from typing import Any
 
 from attriflow.data.clusters import are_clusters_large, cluster_numbers, find_links, spread_over_clusters
 from attriflow.data.config import SPLITS, Dataset
-from attriflow.data.copies import Key, input_key, majority_label, merge_copies, response_key, without_punctuation
+from attriflow.data.copies import (
+    Key,
+    fingerprint,
+    input_key,
+    majority_label,
+    merge_copies,
+    response_key,
+    without_punctuation,
+)
 from attriflow.data.records import Corpus, Record
 from attriflow.data.text.words import count_words as count_words
 from attriflow.errors import AttriflowError, AttriflowWarning
@@ -44,7 +52,7 @@ def draw_split(
     # Spare records come last, so that adding a model that trains changes the explained ones as little as possible.
     pool = [*_in_drawing_order(pools[split], settings), *_in_drawing_order(spare, settings)]
     left_out = corpus.left_out + Counter({"outside min_words and max_words": len(pools[split] + spare) - len(pool)})
-    inputs: dict[str, Key] = {}
+    inputs: dict[str, str] = {}
     if split != "train":
         seen = [record for earlier in _SEEN_BEFORE[split] if earlier in splits_used for record in pools[earlier]]
         pool, inputs, repeated = _new_and_distinct(pool, seen, corpus, settings, split)
@@ -103,35 +111,38 @@ def _in_drawing_order(records: list[Record], settings: Dataset) -> list[Record]:
 
 def _new_and_distinct(
     pool: list[Record], seen: list[Record], corpus: Corpus, settings: Dataset, split: str
-) -> tuple[list[Record], dict[str, Key], Counter[str]]:
+) -> tuple[list[Record], dict[str, str], Counter[str]]:
     """Merge the duplicates in `pool`, and leave out the examples whose input also occurs in `seen`, the earlier splits.
 
-    Returns the remaining examples, the `input_key` of each id, and how many examples were left out for each reason.
+    Returns the remaining examples, a hash of each id's input without its punctuation, and how many examples were left
+    out for each reason.
     """
     where_seen = {
-        without_punctuation(input_key(record, settings)): record.split or "train" for record in reversed(seen)
+        fingerprint(without_punctuation(input_key(record, settings))): record.split or "train"
+        for record in reversed(seen)
     }
     split_size = getattr(settings, split)
     draws_in_order = not (settings.balanced or settings.columns.group)
     most_compared = (
         max(split_size, _PICTURES_COMPARED) if split_size and settings.inputs == "image" and draws_in_order else None
     )
-    inputs: dict[str, Key] = {record.id: (record.id,) for record in pool}
-    copies: dict[tuple[Key, Key], list[Record]] = defaultdict(list)
-    new_inputs: set[Key] = set()
+    inputs: dict[str, str] = {}
+    copies: dict[str, list[Record]] = defaultdict(list)
+    new_pictures: set[Key] = set()
     for record in pool:
-        if most_compared is None or len(new_inputs) < most_compared:
-            inputs[record.id] = input_key(record, settings)
-        if without_punctuation(inputs[record.id]) not in where_seen:
-            new_inputs.add(inputs[record.id])
-        copies[inputs[record.id], response_key(record, settings)].append(record)
+        is_compared = most_compared is None or len(new_pictures) < most_compared
+        key = input_key(record, settings) if is_compared else (record.id,)
+        inputs[record.id] = fingerprint(without_punctuation(key))
+        if most_compared and inputs[record.id] not in where_seen:
+            new_pictures.add(key)
+        copies[fingerprint((fingerprint(key), *response_key(record, settings)))].append(record)
 
     left_out = Counter({"that are copies of another example": len(pool) - len(copies)})
     row_numbers = {record.id: number for number, record in enumerate(corpus.records)}
     kept: dict[str, Record] = {}
     disputed = []
-    for (key, _), records in copies.items():
-        if other_split := where_seen.get(without_punctuation(key)):
+    for records in copies.values():
+        if other_split := where_seen.get(inputs[records[0].id]):
             left_out[f"that also occur in the {'training' if other_split == 'train' else 'validation'} data"] += 1
             continue
         in_file_order = sorted(records, key=lambda record: row_numbers[record.id])
@@ -198,10 +209,11 @@ def _split_pools(records: list[Record], settings: Dataset, splits_used: Collecti
     default_split = "test" if list(splits_used) == ["test"] and not settings.is_one_text else "train"
     for record in records:
         pools[record.split or default_split].append(record)
-    groups: dict[str, list[Record]] = defaultdict(list)
+    # A group is known by its random place in the order, since its name may be a whole text.
+    groups: dict[int, list[Record]] = defaultdict(list)
     for record in pools["train"]:
-        groups[record.group or _text_key(record) or record.id].append(record)
-    training_groups = sorted(groups, key=lambda group: derive_seed(settings.split_seed, "group", group))
+        groups[derive_seed(settings.split_seed, "group", record.group or _text_key(record) or record.id)].append(record)
+    training_groups = sorted(groups)
     total = len(pools["train"])
     for split, share in _SHARES.items():
         if not pools[split]:

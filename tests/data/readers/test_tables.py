@@ -110,7 +110,7 @@ def test_faults_name_the_file_and_the_place(tmp_path, name, content, message):
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with (tmp_path / "a.csv").open("wb") as stream:
-        stream.truncate(limits.FILE_BYTES + 1)
+        stream.truncate(limits.TABLE_BYTES + 1)
     with pytest.raises(AttriflowError, match="the limit is"):
         read(tmp_path / "a.csv")
 

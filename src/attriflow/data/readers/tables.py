@@ -20,9 +20,9 @@ from itertools import chain, dropwhile, islice, product, tee
 from pathlib import Path
 
 from attriflow.data.cells import cell_text, name_key
+from attriflow.data.readers.table_sizes import require_tables
 from attriflow.data.readers.textfile import json_lines, open_text, read_json_file, read_text
 from attriflow.errors import AttriflowError, first_line, suggest
-from attriflow.limits import require_file
 
 DELIMITED = (".csv", ".tsv", ".txt")
 JSON_LINES = (".jsonl", ".ndjson")
@@ -80,7 +80,7 @@ def read_rows(
     `texts` are the columns of free text, which an unquoted separator could cut; by default all required columns.
     `lists` are the columns whose items may go on in the cells to their right, if the column is the last.
     """
-    require_file(path)
+    require_tables([path])
     suffix = path.suffix.lower()
     if suffix in DELIMITED:
         grid = _delimited_cells(path, *_detect_separator(path, required))

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import chardet
 
 from attriflow.errors import AttriflowError, AttriflowWarning
-from attriflow.limits import require_file
+from attriflow.limits import TABLE_BYTES, require_file
 
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -57,6 +57,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 def read_text(path: Path) -> str:
     """The whole content of a text file, in the encoding that `open_text` detects."""
+    require_file(path, TABLE_BYTES)
     with open_text(path) as stream:
         return stream.read()
 

@@ -19,6 +19,7 @@ from attriflow.data.readers.lists import (
     parse_word_list,
     require_finite,
 )
+from attriflow.data.readers.table_sizes import RowTally, require_tables
 from attriflow.data.readers.tables import TABLE_SUFFIXES, Row, read_rows
 from attriflow.data.records import Corpus, Record
 from attriflow.data.sources.columns import (
@@ -46,8 +47,10 @@ PlacedRecord = tuple[str, Record]
 def read(path: Path, settings: Dataset) -> Corpus:
     corpus = Corpus([], settings.class_names)
     files = table_files(path)
+    require_tables(files)
+    tally = RowTally(path)
     for file, split in files.items():
-        add_records(corpus, file_rows(file, settings, split), settings, split)
+        add_records(corpus, _counted(file_rows(file, settings, split), tally), settings, split)
     if not corpus.records:
         raise AttriflowError(f"{path} holds no examples. Name a table, or a folder with train.csv and test.csv.")
     folder_files = sorted(path.iterdir()) if path.is_dir() else []
@@ -57,6 +60,12 @@ def read(path: Path, settings: Dataset) -> Corpus:
         )
         warnings.warn(message, AttriflowWarning, stacklevel=2)
     return corpus
+
+
+def _counted(rows: Iterable[NamedRow], tally: RowTally) -> Iterator[NamedRow]:
+    for example_id, row in rows:
+        tally.count(row.cells.values())
+        yield example_id, row
 
 
 def table_files(path: Path) -> dict[Path, str | None]:
@@ -144,7 +153,8 @@ def add_by_id(corpus: Corpus, rows: Iterable[PlacedRecord]) -> list[PlacedRecord
         place, first = first_by_id[example_id]
         if any(record != first for record in later):
             copies = [first, *later]
-            kept = next(record for record in copies if record.label == majority_label(copies))
+            label = majority_label(copies)
+            kept = next(record for record in copies if record.label == label)
             first_by_id[example_id] = place, merge_copies(kept, copies)
     corpus.records += [record for _, record in first_by_id.values()]
     return list(first_by_id.values())

@@ -7,7 +7,9 @@ from attriflow.cache.code_hashes import hash_code
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
 from attriflow.data.config import SPLITS, Dataset, Reference
+from attriflow.data.readers.table_sizes import require_tables
 from attriflow.data.registry import LEXICON, SOURCES, Source
+from attriflow.data.sources.table import table_files
 from attriflow.errors import AttriflowError
 from attriflow.limits import require_file
 from attriflow.methods.registry import METHODS
@@ -72,8 +74,11 @@ class DataJobs:
         dataset, key = self.study.datasets[name], f"data/{name}/{split}"
         if key in self.plan.jobs:
             return key
-        if dataset.path and Path(dataset.path).is_file():
-            require_file(Path(dataset.path))  # A file that is too large is refused before it is hashed.
+        # Data that is too large is refused before it is hashed.
+        if dataset.path and dataset.origin.reads_tables and Path(dataset.path).exists():
+            require_tables(table_files(Path(dataset.path)))
+        elif dataset.path and Path(dataset.path).is_file():
+            require_file(Path(dataset.path))
         settings = stages.PrepareSettings(
             at=Coordinates(dataset=name, split=split),
             dataset=dataset,
@@ -111,7 +116,7 @@ class DataJobs:
         elif reference.kind == "open_model":
             needs["label"] = self._rank(at, reference)
         if path and Path(path).is_file():
-            require_file(Path(path))
+            require_tables([Path(path)])
         code = hash_code("stages.rationales")
         settings = stages.RationalesSettings(
             at=at,
