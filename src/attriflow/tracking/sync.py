@@ -8,9 +8,10 @@ copy leaves no incomplete or superseded run that looks current.
 import json
 import re
 import shutil
+import sqlite3
 import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,10 +64,29 @@ def _create_database(path: Path) -> None:
     scratch = path.with_name(f".new.{path.name}")
     for leftover in path.parent.glob(f"{scratch.name}*"):
         leftover.unlink()
-    store.client(f"{SQLITE}{scratch}").search_experiments()
+    with _without_waiting_for_the_disk():
+        store.client(f"{SQLITE}{scratch}").search_experiments()
     shutil.copyfile(scratch, scratch.with_suffix(".whole"))
     scratch.with_suffix(".whole").replace(path)
     scratch.unlink()
+
+
+@contextmanager
+def _without_waiting_for_the_disk() -> Iterator[None]:
+    """Let the SQLite connections that MLflow opens in the block commit without flushing the disk.
+
+    A new store takes hundreds of commits, and a crash meanwhile loses only a scratch file.
+    """
+    from sqlalchemy import event, pool
+
+    def turn_off_flushing(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA synchronous = OFF")
+
+    event.listen(pool.Pool, "connect", turn_off_flushing)
+    try:
+        yield
+    finally:
+        event.remove(pool.Pool, "connect", turn_off_flushing)
 
 
 def metric_name(name: str) -> str:
