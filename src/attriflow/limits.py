@@ -12,7 +12,7 @@ FILE_BYTES = 8 * 2**30
 """The largest size of a file that is not a table, such as a model's checkpoint."""
 TABLE_BYTES = 2**30
 """The largest size of a data set's tables together, once unpacked, and of any text file that is read whole."""
-TABLE_ROWS = 3_000_000
+TABLE_ROWS = 2_000_000
 """The most rows in a data set's tables together.
 
 The job that draws a split holds all the rows. With `TABLE_BYTES`, this keeps it within the 16 GB that it asks of SLURM.
