@@ -14,6 +14,7 @@ from attriflow.methods.explanation import Explanation
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, listed, number, with_interval
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
+from attriflow.report.published import sample_sentence
 
 _MODES_NOTE = (
     "The cosine between the validation texts' states and the instruction bias, with a dot at the chosen layer. "
@@ -47,7 +48,8 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
         )
     if len(rows := _published_rows(content, dataset)):
         table = Grid.from_frame(content.with_display_names(rows, dataset))
-        yield Panel("DMDIntel's published tables for this data set", _PUBLISHED_NOTE, table=table)
+        note = f"{_PUBLISHED_NOTE} {sample_sentence(content, dataset, 'dmdintel')}"
+        yield Panel("DMDIntel's published tables for this data set", note, table=table)
 
 
 def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:

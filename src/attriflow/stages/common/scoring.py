@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from attriflow.cache.finished import FinishedJob
+from attriflow.data.references.rationales import Rationale
 from attriflow.declarations.metric import find_declaration
 from attriflow.files import canonical_json, write_json
 from attriflow.metrics.cases import Case, Context, Key
@@ -37,8 +38,12 @@ def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
 
     The context has no model yet. A stage that loads one adds it.
     """
+    example_ids = [record.id for record in inputs.test.examples(*settings.rows)] if inputs.references else []
     references = {
-        result.provenance.reference: result_files.read_rationales(result.folder) for result in inputs.references
+        result.provenance.reference: {
+            example_id: Rationale(**fields) for example_id, fields in result.rationales(example_ids).items()
+        }
+        for result in inputs.references
     }
     source = inputs.source.folder if inputs.source else Path(settings.path or ".")
     return Context(None, Evaluation(**settings.evaluation), settings.seed, references, source, unit=settings.units.unit)
