@@ -35,10 +35,12 @@ def test_prefix_sharing_checkpointing_and_accumulation_change_no_loss(load):
     def losses(share_prefix=True, **settings):
         clf = load(dtype="float64", layers=2)
         clf.share_prefix = share_prefix
-        return finetune(clf, *DATA, Finetune(learning_rate=1e-2, **settings), seed=0)
+        return finetune(
+            clf, *DATA, Finetune(**{"learning_rate": 1e-2, "epochs": 3, "batch_size": 48, **settings}), seed=0
+        )
 
     plain = losses(share_prefix=False)
-    for settings in ({}, {"gradient_checkpointing": True}, {"batch_size": 8, "accumulation": 2}):
+    for settings in ({}, {"gradient_checkpointing": True}, {"batch_size": 8, "accumulation": 6}):
         np.testing.assert_allclose(losses(**settings), plain, atol=1e-4)
 
 
@@ -48,7 +50,9 @@ def test_checkpointing_keeps_less_and_changes_no_loss_even_with_dropout_and_a_sh
         clf, widths, saved = load(family, dtype=dtype), [], []
         clf.lookup.register_forward_pre_hook(lambda _, ids: widths.append(ids[0].shape))
         with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.numel()) or x.detach(), lambda x: x):
-            losses = finetune(clf, *DATA, Finetune(gradient_checkpointing=gradient_checkpointing), seed=0)
+            losses = finetune(
+                clf, *DATA, Finetune(batch_size=48, epochs=2, gradient_checkpointing=gradient_checkpointing), seed=0
+            )
         return losses, widths, sum(saved)
 
     plain_losses, plain_widths, plain_saved = run(False)
@@ -56,6 +60,16 @@ def test_checkpointing_keeps_less_and_changes_no_loss_even_with_dropout_and_a_sh
     np.testing.assert_allclose(losses, plain_losses, atol=1e-2 if dtype == "bfloat16" else 1e-5)
     assert widths == plain_widths and saved < plain_saved / 2
     assert (widths[-2][0] == 1) == (family != "bert")  # The prefix runs once, as a single row.
+
+
+def test_a_short_prefix_gets_no_pass_of_its_own_unless_that_would_change_the_dropout(load):
+    def rows_of_last_two_passes(family):
+        clf, rows = load(family), []
+        clf.lookup.register_forward_pre_hook(lambda _, ids: rows.append(len(ids[0])))
+        finetune(clf, *DATA, Finetune(batch_size=4), seed=0)
+        return rows[-2:]
+
+    assert rows_of_last_two_passes("llama") == [4, 4] and rows_of_last_two_passes("gpt2") == [1, 4]
 
 
 def test_training_resumes_exactly_after_pre_emption(load, tmp_path):

@@ -1,15 +1,11 @@
-"""One linear layer for training, explaining and scoring, which takes the place of a model's own for a while.
+"""One linear layer for training, explaining and scoring. `fast_layers.py` makes a model use it.
 
 It computes what torch's `Linear`, GPT-2's `Conv1D` and PEFT's LoRA layer do, and is faster in three ways. It takes the
 kernel that suits the processor. It adds a LoRA update in place, where PEFT writes, scales and adds it at the output's
 full size. And it computes in float32 with half-precision weights, without a wide copy of them.
 """
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +14,6 @@ from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from attriflow.models.running.products import add_product, product, takes_onednn
-
-if TYPE_CHECKING:
-    from peft.tuners.lora import Linear as LoraLinear
 
 _PLAIN_TENSORS = (Tensor, nn.Parameter)
 
@@ -134,70 +127,3 @@ class FusedLinear(torch.autograd.Function):
 def _summed_outer_product(left: Tensor, right: Tensor) -> Tensor:
     """The sum of l rᵀ over the rows l of `left` (..., m) and r of `right` (..., n), shaped (m, n)."""
     return linear(left.reshape(-1, left.shape[-1]).T, right.reshape(-1, right.shape[-1]).T)
-
-
-@contextmanager
-def fast_linear_layers(model: nn.Module) -> Iterator[None]:
-    """Within the block, the model's linear layers and their LoRA adapters compute with `linear`.
-
-    No weight is changed or copied, and no other model is affected. A subclass, or a layer whose `forward` someone has
-    replaced, may compute something else, and stays as it is.
-    """
-    forwards = _forwards_by_class()
-    layers = [module for module in model.modules() if type(module) in forwards and "forward" not in vars(module)]
-    for layer in layers:
-        vars(layer)["forward"] = partial(forwards[type(layer)], layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
-
-
-def _forwards_by_class() -> dict[type, Callable[..., Tensor]]:
-    forwards: dict[type, Callable[..., Tensor]] = {nn.Linear: _plain_forward}
-    # A library that nobody has imported has no layer in the model, and importing it would take seconds.
-    if transformers_layers := sys.modules.get("transformers.pytorch_utils"):
-        forwards[transformers_layers.Conv1D] = _plain_forward
-    if peft_layers := sys.modules.get("peft.tuners.lora.layer"):
-        forwards[peft_layers.Linear] = _adapted_forward
-    return forwards
-
-
-def _plain_forward(layer: nn.Linear, input: Tensor) -> Tensor:
-    """Run a `Linear`, or a `Conv1D`, which has the same attributes but a transposed weight."""
-    return linear(input, layer.weight, layer.bias, is_transposed=not isinstance(layer, nn.Linear))
-
-
-def _adapted_forward(layer: "LoraLinear", x: Tensor, *args: object, **kwargs: object) -> Tensor:
-    """Run a LoRA layer as one operation, or leave it to PEFT if it is not an ordinary one."""
-    # A plug-in may switch adapters or add hooks at any time, so this is decided anew for each call.
-    names = layer.active_adapters
-    if len(names) == 1 and names[0] in layer.lora_A and not (args or kwargs or layer.merged or layer.disable_adapters):
-        name = names[0]
-        base, down, up, dropout = layer.base_layer, layer.lora_A[name], layer.lora_B[name], layer.lora_dropout[name]
-        drops = dropout.training and not isinstance(dropout, nn.Identity)
-        is_ordinary = name not in layer.lora_variant and not drops and all(map(_may_be_skipped, (base, down, up)))
-        # In float16, small updates and their gradients would vanish. PEFT computes them in float32.
-        if is_ordinary and up.bias is None and x.dtype != torch.float16:
-            return linear(
-                x,
-                base.weight,
-                base.bias,
-                is_transposed=not isinstance(base, nn.Linear),
-                down=down.weight,
-                up=up.weight,
-                scale=layer.scaling[name],
-            )
-    return type(layer).forward(layer, x, *args, **kwargs)
-
-
-def is_fast(layer: nn.Module) -> bool:
-    """Whether this is a plain linear layer that computes with `linear` at the moment."""
-    return getattr(vars(layer).get("forward"), "func", None) is _plain_forward
-
-
-def _may_be_skipped(layer: nn.Module) -> bool:
-    """Whether calling this layer would do nothing but `linear`, so that its weights may be used without a call."""
-    is_hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
-    return not is_hooked and is_fast(layer)

@@ -8,7 +8,7 @@ from types import MethodType
 import torch
 from torch import Tensor, nn
 
-from attriflow.models.running.linear import is_fast
+from attriflow.models.running.fast_layers import is_fast
 from attriflow.models.running.runtime import replaced
 
 HALF_PRECISIONS = (torch.float16, torch.bfloat16)

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from attriflow.errors import AttriflowError, NotFiniteError, suggest
-from attriflow.models.running.linear import fast_linear_layers, linear
+from attriflow.models.running.fast_layers import fast_layers
+from attriflow.models.running.linear import linear
 
 Operation = Callable[..., Tensor]
 """A torch function, as a `TorchFunctionMode` receives it. A few return several tensors, or a shape."""
@@ -63,7 +64,7 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 @contextmanager
 def ready_to_explain(model: torch.nn.Module) -> Iterator[None]:
     """Within the block, hold the model as explaining needs it: frozen, in evaluation mode, in full precision and with
-    our faster linear layers.
+    our faster layers.
 
     This overrides whatever the caller has set up, such as inference mode, and restores it afterwards.
     """
@@ -72,7 +73,7 @@ def ready_to_explain(model: torch.nn.Module) -> Iterator[None]:
         stack.enter_context(evaluating(model))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(full_precision())
-        stack.enter_context(fast_linear_layers(model))
+        stack.enter_context(fast_layers(model))
         for parameter in trainable:
             parameter.requires_grad_(False)
             stack.callback(parameter.requires_grad_, True)

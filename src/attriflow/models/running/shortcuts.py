@@ -103,5 +103,9 @@ def _last_mlp(model: "PreTrainedModel") -> nn.Module | None:
     mlp = getattr(last, "mlp", None)
     is_watched = "forward" in vars(last) or any(map(has_foreign_hooks, (model.base_model, *parts, *last.modules())))
     is_reused = any(getattr(layer, "mlp", None) is mlp for layer in earlier)
-    drops = mlp and any(isinstance(part, nn.Dropout) and part.training and part.p for part in mlp.modules())
-    return None if is_watched or is_reused or drops else mlp
+    return None if mlp is None or is_watched or is_reused or has_active_dropout(mlp) else mlp
+
+
+def has_active_dropout(module: nn.Module) -> bool:
+    """Whether a dropout layer in this module draws random numbers at the moment."""
+    return any(isinstance(part, nn.Dropout) and part.training and part.p > 0 for part in module.modules())

@@ -7,8 +7,8 @@ import torch
 
 from attriflow.data.records import Record
 from attriflow.models.config import Finetune
+from attriflow.models.running.fast_layers import fast_layers
 from attriflow.models.running.image_classifier import ImageClassifier
-from attriflow.models.running.linear import fast_linear_layers
 from attriflow.models.running.precision import in_float32
 from attriflow.models.training.loop import Progress, train
 
@@ -43,5 +43,5 @@ def finetune(
         )
 
     clf.model.requires_grad_(True)
-    with in_float32([*clf.model.parameters(), *clf.model.buffers()]), fast_linear_layers(clf.model):
+    with in_float32([*clf.model.parameters(), *clf.model.buffers()]), fast_layers(clf.model):
         return train(clf.model, summed_loss, [1] * len(records), settings, seed, checkpoint, progress)

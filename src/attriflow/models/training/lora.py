@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 from attriflow.data.text.parts import Input
 from attriflow.errors import AttriflowError, suggest
 from attriflow.models.config import Finetune
-from attriflow.models.running.linear import fast_linear_layers
+from attriflow.models.running.fast_layers import fast_layers
 from attriflow.models.running.precision import HALF_PRECISIONS, without_autocast
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.training.loop import Progress, train
@@ -77,5 +77,5 @@ def finetune(
     """Add a LoRA adapter to `clf`, train it, and return the loss of each update."""
     with label_loss(clf, texts, labels, settings) as (loss, lengths):
         add_lora(clf, settings, seed)
-        with fast_linear_layers(clf.model), without_autocast(clf.model, clf.dtype):
+        with fast_layers(clf.model), without_autocast(clf.model, clf.dtype):
             return train(clf.model, loss, lengths, settings, seed, checkpoint, progress)

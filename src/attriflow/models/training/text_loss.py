@@ -10,8 +10,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from attriflow.data.text.parts import Input
 from attriflow.models.config import Finetune
+from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.running.runtime import replaced
+from attriflow.models.running.shortcuts import has_active_dropout
 from attriflow.models.running.text_classifier import TextClassifier
 
 
@@ -34,13 +36,21 @@ def label_loss(
 
     def summed_loss(indices: list[int]) -> torch.Tensor:
         batch = [encoded[index] for index in indices]
+        # The prefix's own pass costs about an eighth of a full batch. With dropout it is taken all the same, since
+        # leaving it out would change the draws, and a seed would no longer give the model that it has given.
+        pays = (len(batch) - 1) * clf.shared_prefix_length(batch) > clf.tokens_a_batch / 8
+        shares = clf.share_prefix and (pays or has_active_dropout(clf.model))
+        with replaced(clf, "share_prefix", shares):
+            return loss_of(batch, [labels[index] for index in indices])
+
+    def loss_of(batch: list[Encoded], classes: list[int]) -> torch.Tensor:
         prefix_length = clf.shared_prefix_length(batch)
         with torch.autocast(clf.device.type, torch.bfloat16) if mixed_precision else nullcontext():
             # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
             prefix = clf.compute_prefix(batch[0].ids[:prefix_length]) if prefix_length else None
             with _recomputing(recomputed_blocks):
                 logits = clf.forward(batch, prefix=prefix)
-        targets = torch.tensor([labels[index] for index in indices], device=clf.device)
+        targets = torch.tensor(classes, device=clf.device)
         return torch.nn.functional.cross_entropy(logits.double(), targets, reduction="sum")
 
     try:

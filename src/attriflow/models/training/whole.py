@@ -9,7 +9,7 @@ from attriflow.data.text.parts import Input
 from attriflow.files import write_json
 from attriflow.models.config import Finetune
 from attriflow.models.loading import adapters
-from attriflow.models.running.linear import fast_linear_layers
+from attriflow.models.running.fast_layers import fast_layers
 from attriflow.models.running.precision import in_float32
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.training.loop import Progress, train
@@ -32,7 +32,7 @@ def finetune(
     mixed = clf.dtype == torch.bfloat16
     with label_loss(clf, texts, labels, settings, mixed) as (loss, lengths), in_float32(clf.model.parameters()):
         clf.model.requires_grad_(True)
-        with fast_linear_layers(clf.model):
+        with fast_layers(clf.model):
             return train(clf.model, loss, lengths, settings, seed, checkpoint, progress)
 
 

@@ -11,11 +11,13 @@ import tiny
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
+from transformers.activations import NewGELUActivation
 
 import attriflow
 from attriflow.models.config import Finetune
 from attriflow.models.running import products
-from attriflow.models.running.linear import fast_linear_layers, linear
+from attriflow.models.running.fast_layers import fast_layers
+from attriflow.models.running.linear import linear
 from attriflow.models.running.precision import without_autocast
 from attriflow.models.running.runtime import ComputeIn
 from attriflow.models.training.lora import add_lora
@@ -123,9 +125,21 @@ def test_an_adapters_logits_and_gradients_equal_those_of_peft(load, monkeypatch,
     clf = adapted(load, family, dtype)
     logits, *gradients = logits_and_gradients(clf, nullcontext())
     refuse_pefts_forward(monkeypatch)
-    our_logits, *our_gradients = logits_and_gradients(clf, fast_linear_layers(clf.model))
+    our_logits, *our_gradients = logits_and_gradients(clf, fast_layers(clf.model))
     plain, ours = (torch.cat([part.flatten() for part in parts]) for parts in (gradients, our_gradients))
     assert (our_logits - logits).norm() < tolerance * logits.norm() and (ours - plain).norm() < tolerance * plain.norm()
+
+
+@pytest.mark.parametrize("method", ["omenn", "attnlrp", "gim", "gradient_x_input", "occlusion"])
+def test_the_faster_gelu_is_explained_as_transformers_own(load, monkeypatch, method):
+    clf = load("gpt2", dtype="float64")
+    in_steps = copy.deepcopy(clf)
+    for block in in_steps.model.transformer.h:
+        block.mlp.act.__class__ = type("Subclass", (NewGELUActivation,), {})
+    (expected,) = attriflow.explain(in_steps, tiny.TEXTS[:1], method=method)
+    monkeypatch.setattr(NewGELUActivation, "forward", lambda *_: pytest.fail("transformers' own GELU ran"))
+    (ours,) = attriflow.explain(clf, tiny.TEXTS[:1], method=method)
+    np.testing.assert_allclose([ours.output, *ours.scores], [expected.output, *expected.scores], atol=1e-9)
 
 
 def hook_on_the_update(model):
@@ -158,7 +172,7 @@ def test_every_state_of_an_adapter_keeps_pefts_logits(load, options, change):
     if change:
         change(model)
     expected = model.eval()(ids).logits
-    with fast_linear_layers(model):
+    with fast_layers(model):
         torch.testing.assert_close(model(ids).logits, expected, rtol=1e-4, atol=1e-5)
 
 
