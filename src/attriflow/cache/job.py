@@ -102,6 +102,9 @@ class Job:
     """The user's files that must exist for the job, each under the config key that names it."""
     group: str | None = None
     """On a cluster, the jobs that have the same group run one after another inside one SLURM job."""
+    shared_model: str | None = None
+    """Jobs that have the same name here may run in one process, which loads their model once. None for a job that needs
+    a process of its own: one that trains the model, or runs code that is not attriflow's."""
 
     @property
     def stage(self) -> str:

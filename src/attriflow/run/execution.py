@@ -1,8 +1,6 @@
 """Computing one job's result, so that its folder appears whole and with its `provenance.json`, or not at all."""
 
 import os
-import resource
-import sys
 import time
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +11,7 @@ from attriflow.cache.edits_during_run import refusing_edits
 from attriflow.cache.finished import JobInputs, digests_by_key
 from attriflow.cache.job import StageSettings
 from attriflow.cache.packages import installed_packages
+from attriflow.cache.peak_memory import peak_memory_mb
 from attriflow.cache.portions import portion_of
 from attriflow.cache.provenance import FORMAT_VERSION, Provenance, find_provenance, hash_outputs, software
 from attriflow.cache.reads.dependencies import noting_dependencies
@@ -64,7 +63,7 @@ def run_stage(
                 "threads": threads,
                 "started": started,
                 "seconds": time.time() - started,
-                "peak_memory_mb": _peak_memory_mb(),
+                "peak_memory_mb": peak_memory_mb(),
             }
         )
         if settings.stage == "prepare":
@@ -95,10 +94,6 @@ def _typed_inputs(stage: ModuleType, inputs: JobInputs) -> object:
         name: jobs if get_origin(hints[name]) is list else next(iter(jobs), None) for name, jobs in inputs.items()
     }
     return inputs_class(**fields)
-
-
-def _peak_memory_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 def _peak_gpu_memory_mb() -> int | None:

@@ -1,12 +1,10 @@
 """A server that imports the heavy libraries once in a run, and forks a process for each local job.
 
-The rule's shell command stays the owner of its job: when that command dies, so does the forked process. Without a
-server, as on a cluster's node, the command runs the job itself.
+There is none with a GPU or on a cluster's node, where `worker.py` saves those imports instead.
 """
 
 import gc
 import importlib
-import json
 import os
 import shutil
 import signal
@@ -14,12 +12,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from contextlib import suppress
 from pathlib import Path
 
 from attriflow.run.job_client import ADDRESS
-from attriflow.run.job_command import JobCommand
+from attriflow.run.serving import run_handed_job
 
 LIBRARIES = (
     "torch",
@@ -97,31 +94,11 @@ def _serve(listener: socket.socket, libraries: list[str]) -> None:
             if os.fork() == 0:
                 try:
                     listener.close()
-                    _run_job(connection)
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    run_handed_job(connection)
                 finally:
                     os._exit(0)
     shutil.rmtree(Path(listener.getsockname()).parent, ignore_errors=True)
-
-
-def _run_job(connection: socket.socket) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    _, descriptors, _, _ = socket.recv_fds(connection, 1, 2)
-    for target, descriptor in enumerate(descriptors, 1):
-        os.dup2(descriptor, target)
-    command, folder, environment = json.loads(connection.makefile().readline())
-    os.chdir(folder)
-    os.environ.update(environment)
-    connection.sendall(b"\0")
-
-    def die_with_owner() -> None:
-        with suppress(OSError):
-            connection.recv(1)
-        os._exit(1)
-
-    threading.Thread(target=die_with_owner, daemon=True).start()
-    from attriflow.run.job import main
-
-    connection.sendall(bytes([main(JobCommand(**command))]))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TextIO
 
-from attriflow import gpus
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.reuse import reuse_if_possible
 from attriflow.errors import AttriflowError, describe_os_error, first_line
 from attriflow.run.activity import Activity, Attempt
 from attriflow.run.execution import read_settings, run_stage
 from attriflow.run.job_command import SAFE_PATH, JobCommand
+from attriflow.run.turns import seated, seats_for
 from attriflow.stages.common.running_job import tell
 
 _SIGNS_OF_A_FULL_DISK = ("No space left", "quota exceeded", "File too large", "disk is full")
@@ -22,7 +22,7 @@ _SIGNS_OF_A_FULL_DISK = ("No space left", "quota exceeded", "File too large", "d
 
 def main(command: JobCommand) -> int:
     """Run one job in this process, and return its exit status."""
-    key, log = Path(command.out).relative_to(command.study).as_posix(), Path(command.log)
+    key, log = command.key, Path(command.log)
     os.environ.pop(SAFE_PATH, None)  # It is meant for Snakemake, and not for the programs that a plug-in starts.
     terminal = os.fdopen(os.dup(2), "w")
     activity, attempt = Activity(Path(command.study)), Attempt(key=key)
@@ -47,7 +47,7 @@ def main(command: JobCommand) -> int:
             print(attempt.error if is_expected else traceback.format_exc())
         return 1
     finally:
-        with suppress(OSError):
+        with suppress(OSError), terminal:
             print(end="", flush=True)
 
 
@@ -59,8 +59,7 @@ def _reuse_or_compute(command: JobCommand, key: str, terminal: TextIO) -> str:
     is_forced = key in Activity(root).forced_jobs()
     if not is_forced and (outcome := reuse_if_possible(root, key, settings, inputs)):
         return outcome
-    shared_gpus = os.environ.get(gpus.SHARED, "") if settings.model_device() not in (None, "cpu") else ""
-    with gpus.claim(shared_gpus.split(",") if shared_gpus else [], root.parent / ".gpus"):
+    with seated([] if command.is_seated else seats_for(settings.model_device(), root)):
         started = time.time()
         run_stage(stage, settings, inputs, root, key, command.threads, terminal)
     return f"done in {time.time() - started:.0f} s"

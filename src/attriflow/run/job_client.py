@@ -1,13 +1,13 @@
-"""The program that every rule starts. It hands its job to the fork server, or runs the job itself if there is none.
+"""The program that every rule starts. It hands its job to the fork server or to a worker, or else runs it itself.
 
-It starts once for each job. So it imports little, not even `pathlib` or `argparse`, until it has to run a job itself.
+It starts once for each job. So it imports little, not even `pathlib` or `argparse`, unless the fork server is off.
 """
 
 import json
 import os
 import socket
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 ADDRESS = "ATTRIFLOW_WARM_SOCKET"
 """The environment variable that holds the path of the fork server's socket."""
@@ -26,16 +26,19 @@ def read_command() -> dict[str, object]:
     return {**options, "stage": stage, "threads": int(options["threads"]), "inputs": inputs, "settings": settings}
 
 
-def delegate(command: dict[str, object]) -> int | None:
-    """Have the fork server run the job, and return the job's exit status. None if there is no server."""
+def delegate(command: dict[str, object], address: str, variables: dict[str, str]) -> int | None:
+    """Have the process at the socket `address` run the job, with these further environment variables.
+
+    Returns the job's exit status, or None if no process there takes the job.
+    """
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            connection.connect(os.environ[ADDRESS])
+            connection.connect(address)
             socket.send_fds(connection, [b"\0"], [1, 2])
-            connection.sendall(json.dumps([command, os.getcwd(), dict(os.environ)]).encode() + b"\n")  # noqa: PTH109
+            connection.sendall(json.dumps([command, os.getcwd(), os.environ | variables]).encode() + b"\n")  # noqa: PTH109
             if not connection.recv(1):
                 return None
-        except (KeyError, OSError):
+        except OSError:
             return None
         with suppress(KeyboardInterrupt):
             if status := connection.recv(1):
@@ -44,23 +47,33 @@ def delegate(command: dict[str, object]) -> int | None:
         return 1
 
 
-def run_here(command: dict[str, object]) -> int:
+def run_without_server(fields: dict[str, object]) -> int:
     from pathlib import Path
-
-    from filelock import FileLock
 
     # Last on the path, so that a conda environment's own packages win over those installed beside attriflow.
     sys.path.append(str(Path(__file__).resolve().parents[2]))
-    from attriflow.run.job_command import TURN_LOCK, JobCommand
+    from attriflow.run.job_command import WORKERS, JobCommand
+    from attriflow.run.turns import seated, seats_for
 
-    # The lock is taken before the heavy imports, so that a job that waits for its turn holds no memory.
-    with FileLock(os.environ[TURN_LOCK]) if TURN_LOCK in os.environ else nullcontext():
+    command = JobCommand(**fields)  # type: ignore[arg-type]
+    if command.model and WORKERS in os.environ and (seats := seats_for(command.device, Path(command.study))):
+        from attriflow.run.worker_client import run_in_worker
+
+        if (status := run_in_worker(command, seats, delegate)) is not None:
+            return status
+    # An allocation's turn is taken before the heavy imports, so that a job that waits for it holds no memory.
+    allocation = seats_for(None, Path(command.study))
+    command.is_seated = bool(allocation)
+    with seated(allocation):
         from attriflow.run.job import main
 
-        return main(JobCommand(**command))  # type: ignore[arg-type]
+        return main(command)
 
 
 if __name__ == "__main__":
     command = read_command()
-    status = delegate(command)
-    sys.exit(run_here(command) if status is None else status)
+    status = delegate(command, os.environ[ADDRESS], {}) if os.environ.get(ADDRESS) else None
+    try:
+        sys.exit(run_without_server(command) if status is None else status)
+    except KeyboardInterrupt:
+        sys.exit(130)

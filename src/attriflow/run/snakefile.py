@@ -11,11 +11,14 @@ from pathlib import Path
 from snakemake.iocontainers import InputFiles, OutputFiles, Wildcards
 from snakemake.workflow import Workflow
 
-from attriflow.cache.job import Job, StageSettings
+from attriflow import gpus
+from attriflow.cache.job import Job
 from attriflow.cache.reads.variables import note_launch
 from attriflow.errors import AttriflowError
+from attriflow.files import sha256_json
 from attriflow.run import JOB_PROGRAM, snakemake_patches
-from attriflow.run.job_command import SAFE_PATH, TURN_LOCK
+from attriflow.run.activity import Process
+from attriflow.run.job_command import RUN_PROCESS, SAFE_PATH, TURN_LOCK, WORKERS
 from attriflow.run.life_cycle import LifeCycle
 from attriflow.run.planning import plan_from, study_files
 from attriflow.run.slurm.settings import read_cluster
@@ -25,7 +28,7 @@ from attriflow.study.plan.study_plan import PAGES, TABLES
 
 _STUDY = "<study>/"
 _HEAD_START = 10
-"""What is added to the Snakemake priority of the first model and seed's jobs, so that they finish before the others."""
+"""What is added to the Snakemake priority of one model and seed's jobs, so that they finish before the next's."""
 _NOTHING = "(?!)"
 """A regular expression that matches no name."""
 
@@ -53,6 +56,13 @@ class StudyWorkflow:
             os.environ.setdefault(TURN_LOCK, str(workflow.snakemake_tmp_dir / "turn.lock"))
         else:
             note_launch()
+        if os.environ.get("ATTRIFLOW_WARM") != "0":
+            os.environ[WORKERS] = str(workflow.snakemake_tmp_dir)
+            os.environ[RUN_PROCESS] = Process.current().model_dump_json()
+        # A local GPU loads a model again each time that another has come between. So one model's jobs run together.
+        shares_gpus = not workflow.remote_exec and self.plan.study.device != "cpu" and gpus.visible()
+        self._early_runs = self.plan.runs() if shares_gpus else self.plan.runs()[:1]
+        """The (data set, model, seed) whose jobs get a higher priority than the rest, from the highest down."""
         self.life_cycle = LifeCycle(workflow, self.plan, files, overrides)
         outputs = {f"{self.root}/{name}" for name in (*self.plan.jobs, *TABLES, *PAGES)}
         groups = {job.group for job in self.plan.jobs.values() if job.group}
@@ -64,15 +74,18 @@ class StudyWorkflow:
 
     def program(self, wildcards: Wildcards, input: InputFiles, output: OutputFiles) -> str:
         """The start of each job's shell command: Python, our script, the stage, and the rule's named inputs as JSON."""
-        stage = self._settings(output).stage_module()
-        start = shlex.join([self._python, "-P", str(JOB_PROGRAM), stage, "--study", self.root])
+        job = self._job_of(output)
+        words = [self._python, "-P", str(JOB_PROGRAM), job.settings.stage_module(), "--study", self.root]
+        if job.shared_model:
+            words += ["--model", sha256_json(job.shared_model)[:12], "--device", str(job.settings.model_device())]
+        start = shlex.join(words)
         named = {name: [paths] if isinstance(paths, str) else list(paths) for name, paths in input.items()}
         # Through a pipe, since all of a study's results would be too long for a command line.
         return f"{start} --inputs <(printf %s {shlex.quote(json.dumps(named))})"
 
     def settings(self, wildcards: Wildcards, output: OutputFiles) -> str:
         """The settings of the job with this output, as JSON."""
-        return self._settings(output).model_dump_json()
+        return self._job_of(output).settings.model_dump_json()
 
     def if_planned(self, pattern: str) -> Callable[[Wildcards], list[str]]:
         """A Snakemake input function that fills in `pattern`, and gives that folder if the study has such a job."""
@@ -106,13 +119,13 @@ class StudyWorkflow:
         return lambda wildcards: self._job(output, wildcards).group
 
     def priority(self, rank: int) -> Callable[[Wildcards], int]:
-        """A Snakemake priority function that gives `rank` to later models' and seeds' jobs, and more to all others."""
-        first_run = self.plan.first_run()
+        """A Snakemake priority function that gives `rank` to the last models' and seeds' jobs, and more to others."""
+        head_starts = {run: _HEAD_START * place for place, run in enumerate(reversed(self._early_runs), 1)}
 
         def priority_of(wildcards: Wildcards) -> int:
-            if wildcards.get("seed") and (wildcards.dataset, wildcards.model, int(wildcards.seed)) != first_run:
-                return rank
-            return rank + _HEAD_START
+            if not wildcards.get("seed"):
+                return rank + _HEAD_START * len(head_starts)
+            return rank + head_starts.get((wildcards.dataset, wildcards.model, int(wildcards.seed)), 0)
 
         return priority_of
 
@@ -128,8 +141,8 @@ class StudyWorkflow:
         """A regular expression for the keys of the jobs that copy their output from an MLflow run to be repeated."""
         return _any_of({key for key, job in self.plan.jobs.items() if isinstance(job.settings, RestoreSettings)})
 
-    def _settings(self, output: OutputFiles) -> StageSettings:
-        return self.plan.jobs[output.folder.removeprefix(f"{self.root}/")].settings
+    def _job_of(self, output: OutputFiles) -> Job:
+        return self.plan.jobs[output.folder.removeprefix(f"{self.root}/")]
 
     def _job(self, output: str, wildcards: Wildcards) -> Job:
         return self.plan.jobs[_key(output, wildcards)]

@@ -1,14 +1,17 @@
 """Loading the model that a job works on, from the results of its download and its fine-tuning."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from attriflow.cache.finished import FinishedJob
+from attriflow.files import sha256_json
 from attriflow.methods.examples import Model
 from attriflow.models.running.devices import pick_device
 from attriflow.stages.common.base_weights import BaseWeights
+from attriflow.stages.common.kept_model import KEEPER
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ModelJobSettings
 from attriflow.tasks.protocol import LoadOptions, StudyModel, task_for
@@ -54,7 +57,11 @@ def load_model(
         hook=classifier.hook,
         is_trained_next=for_training,
     )
-    model = task_for(classifier.kind).load_for_study(stored)
+    # A job's digest covers its files, and the download's covers the hashes of a local model's.
+    files = [(str(source.folder), source.digest) for source in (inputs.weights, inputs.trained) if source]
+    key = sha256_json([files, classifier.model_dump(), machine.model_dump(), options, stored.labels_are_indices])
+    load = partial(task_for(classifier.kind).load_for_study, stored)
+    model = load() if for_training else KEEPER.get(key, load)
     note_model(job, base, model.device)
     return model
 

@@ -1,6 +1,7 @@
 """Planning the jobs of one model on one data set under one seed: training, predicting, explaining and evaluating."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -80,9 +81,14 @@ class ModelJobs:
             self.data.plan.skipped.append(row)
         return False
 
-    def _add(self, job: Job, *reads: str | Path | None) -> str:
-        model_files = (self.machine.folder, self.machine.checkpoint) if job.settings.model_device() else ()
-        return self.data.add(job, *model_files, *reads)
+    def _add(self, job: Job, *reads: str | Path | None, runs: Sequence[Entry] = ()) -> str:
+        """Add a job that reads these files of the user's, and `runs` these methods and metric families."""
+        if not job.settings.model_device():
+            return self.data.add(job, *reads)
+        runs_foreign_code = self.model.trust_remote_code or any(entry.plugin for entry in runs)
+        if job.stage != "finetune" and not runs_foreign_code:
+            job.shared_model = self.folder
+        return self.data.add(job, self.machine.folder, self.machine.checkpoint, *reads)
 
     def _split(self, split: str) -> str:
         return self.data.split(self.at.dataset, split)
@@ -149,7 +155,7 @@ class ModelJobs:
         )
         needs = self.model_inputs | {"validation": self._split("validation")}
         key = f"{self.folder}/calibrate/{choice.label}"
-        return self._add(Job(key, settings, needs, group=self._allocation("settle")))
+        return self._add(Job(key, settings, needs, group=self._allocation("settle")), runs=[method])
 
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
         """Add one explain job for each shard (part) of the test examples, and return the jobs' keys."""
@@ -184,7 +190,7 @@ class ModelJobs:
         for shard, rows in enumerate(self.shards):
             key, shard_settings = f"{self.folder}/explain/{choice.label}/{shard}", settings.with_rows(rows)
             job = Job(key, shard_settings, needs, group=self._allocation(rule, group, shard))
-            keys.append(self._add(job, *files))
+            keys.append(self._add(job, *files, runs=[method]))
         return keys
 
     def _evaluate(self, choice: MetricChoice, group: str, keys_by_method: list[list[str]]) -> None:
@@ -230,7 +236,8 @@ class ModelJobs:
             rows = (self.shards[shards[0]][0], self.shards[shards[-1]][1])
             explanations = {"explanations": [keys[shard] for keys in keys_by_method for shard in shards]}
             allocation = self._allocation(rule, group, shards[0])
-            self._add(Job(key, settings.with_rows(rows), needs | explanations, files, allocation), path, *plugins)
+            job = Job(key, settings.with_rows(rows), needs | explanations, files, allocation)
+            self._add(job, path, *plugins, runs=[family, *methods])
 
     def _inputs_of(self, family: MetricFamily) -> dict[str, str | list[str]]:
         """The input jobs that a metric family needs besides the explanations."""

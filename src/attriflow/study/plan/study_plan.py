@@ -67,9 +67,13 @@ class Plan(JobGraph):
         assert isinstance(settings, settings_class)
         return settings
 
+    def runs(self) -> list[tuple[str, str, int | None]]:
+        """Each combination of data set, model and seed that the study has, in the config's order."""
+        return list(dict.fromkeys(job.at.run for job in self.jobs.values() if job.at.seed is not None))
+
     def first_run(self) -> tuple[str, str, int | None]:
         """The data set, model and seed whose jobs run first, so that the methods can be compared on them early."""
-        return next(job.at.run for job in self.jobs.values() if job.at.seed is not None)
+        return self.runs()[0]
 
     def gpu_allocations(self) -> int:
         """How many SLURM jobs with a GPU the whole study would submit."""
