@@ -61,7 +61,7 @@ models:
   llama:
     id: meta-llama/Llama-3.2-3B-Instruct
     dtype: bfloat16
-    finetune: &lora {rank: 16, alpha: 32, learning_rate: 2e-4, batch_size: 8, accumulation: 4, gradient_checkpointing: true}
+    finetune: &lora {rank: 16, alpha: 32, learning_rate: 2e-4, batch_size: 32}
   qwen:
     id: Qwen/Qwen3-4B-Instruct-2507
     dtype: bfloat16
@@ -82,8 +82,9 @@ methods:
       modes_7: {modes: 7}
   - pca
   - {method: integrated_gradients, options: {steps: 50}}
-  # The published 50 steps may not converge, and then get no verdict.
-  - {method: integrated_gradients, name: ig_converged, options: {tolerance: 0.05}}
+  # The published 50 steps may not converge, and then get no verdict. This check, which the paper does not have, takes
+  # hundreds of float32 gradients a text. So it gets one seed, and its verdicts hold for those trained models only.
+  - {method: integrated_gradients, name: ig_converged, options: {tolerance: 0.05}, max_seeds: 1}
   - gradient_shap
   # These rivals are ours to add. The paper does not have them, and its claims are judged without them.
   - omenn

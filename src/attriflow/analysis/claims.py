@@ -26,7 +26,7 @@ from attriflow.metrics.alternatives import Alternative
 COLUMNS = [
     *("paper", "claim_id", "claim", "published", "source", "dataset", "model", "tested_on", "method", "metric"),
     *("measured", "ours", "ci_low", "ci_high", "verdict", "class", "flag", "caveat", *NEEDED),
-    *("judged_under", *standing.COLUMNS),
+    *("judged_under", *standing.COLUMNS, "holds_for"),
 ]
 Row = dict[str, object]
 """Part of a row of `claims.csv`: its values by the column's name."""
@@ -205,7 +205,13 @@ def _row_for_table(claim: Claim, table: Table, key: Key, others: list[Key], subj
             return None
         result.verdict = NO_VERDICT
         flag = flag or next(iter(rival_flags.values()))
+    on_fewer_seeds = [compared for compared in (key, *unflagged) if table.has_fewer_seeds(compared)]
+    for method in dict.fromkeys(method for method, _ in on_fewer_seeds):
+        seeds = len(table.method_seeds[method])
+        caveats.append(f"{method} has only {seeds} of the {len(table.seeds)} seeds, and its tests use only those.")
     row: Row = {"measured": result.measured, "verdict": result.verdict, "flag": flag, "caveat": " ".join(caveats)}
+    if on_fewer_seeds:
+        row["holds_for"] = table.holds_for_methods(*on_fewer_seeds)
     if result.verdict == "inconclusive" and result.advice:
         row |= dict(zip(NEEDED, needed_cells(table.size_for(result.advice)), strict=True))
     return row | {"ours": result.value.mean, "ci_low": result.value.low, "ci_high": result.value.high}

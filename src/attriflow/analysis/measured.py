@@ -42,6 +42,8 @@ class StudyDesign(BaseModel):
     the example's id. A data set's mapping is empty where all examples are independent."""
     finetuned: list[str] = []
     """The models that the study trains."""
+    method_seeds: dict[str, list[int]] = {}
+    """The seeds of each method that the config runs under only some of the study's seeds."""
 
 
 class ModelSetup(BaseModel):

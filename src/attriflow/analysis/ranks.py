@@ -38,8 +38,13 @@ def with_ties(means: dict[str, float]) -> dict[str, float]:
 
 
 def _merits(table: Table, keys: list[Key]) -> dict[str, float]:
-    """The mean of each method in `keys`, negated if lower is better. Those flagged as untrustworthy stay out."""
-    return {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in keys if not table.flag(key)}
+    """The mean of each method in `keys` that can be ranked, negated if lower is better."""
+    return {key[0]: SIGNS[table.direction] * table.mean(key).mean for key in keys if _can_be_ranked(table, key)}
+
+
+def _can_be_ranked(table: Table, key: Key) -> bool:
+    """False for a method that is flagged as untrustworthy, or whose mean is of fewer seeds than the others'."""
+    return not (table.flag(key) or table.has_fewer_seeds(key))
 
 
 def _has_values(table: Table) -> bool:
@@ -61,8 +66,8 @@ def mark_main_metric(tables: list[Table]) -> None:
 def main_table(tables: list[Table], illustrations: list[str]) -> pd.DataFrame:
     """The rows of `main_table.csv`: each method's mean and rank on each data set and model, by the main metric.
 
-    Only methods that have an unflagged value wherever any method has one are ranked. The data sets in `illustrations`
-    give no ranks.
+    Only methods that have all the seeds, and an unflagged value wherever any method has one, are ranked. The data sets
+    in `illustrations` give no ranks.
 
     A flagged value is one that the study's checks do not trust; see `checks.py`.
     """
@@ -138,7 +143,7 @@ def rank_stability(tables: list[Table], controls: Collection[str]) -> pd.DataFra
 
 
 def _stability_rows(table: Table, controls: Collection[str]) -> Iterator[tuple[object, ...]]:
-    keys = [key for key in table.contenders if key[0] not in controls and not table.flag(key)]
+    keys = [key for key in table.contenders if key[0] not in controls and _can_be_ranked(table, key)]
     if len(keys) < 2:
         return
     merits = SIGNS[table.direction] * np.stack([table.cells[key] for key in keys])  # (methods, seeds, examples)

@@ -19,7 +19,18 @@ from attriflow.analysis.verdicts import NO_VERDICT, CorrectedTests
 
 MAIN = "main"
 """What the column `alternative` says for the study's own settings."""
-COLUMNS = ["dataset", "model", "metric", "about", "method", "against", "class", "finding", *standing.COLUMNS]
+COLUMNS = [
+    "dataset",
+    "model",
+    "metric",
+    "about",
+    "method",
+    "against",
+    "class",
+    "finding",
+    *standing.COLUMNS,
+    "holds_for",
+]
 RANK_COLUMNS = [
     *("dataset", "model", "metric", "alternative", "method", "mean", "ci_low", "ci_high", "n_examples"),
     *("rank", "verdict"),
@@ -115,19 +126,21 @@ class _JudgedTable:
         self.verdicts = {method: outcome.text for (topic, method, _), outcome in outcomes.items() if topic == "verdict"}
         means = {key[0]: table.mean(key) for key in table.mains}
         self.means = {method: average for method, average in means.items() if average.n_examples}
-        self.merits = with_ties({method: self.sign * average.mean for method, average in self.means.items()})
-        """Each method's mean, with the sign that makes higher better."""
+        ranked = [method for method in self.means if not table.has_fewer_seeds((method, "main"))]
+        self.merits = with_ties({method: self.sign * self.means[method].mean for method in ranked})
+        """The mean of each method that has all the seeds, with the sign that makes higher better."""
         # As in the report's overview, a control can be the best, but only where some method gets a verdict.
         has_verdict = any(verdict != NO_VERDICT for verdict in self.verdicts.values())
         self.eligible = [method for method in self.means if has_verdict and self.verdicts.get(method) != NO_VERDICT]
-        """The methods and controls that can be named the winner."""
-        best = max((self.merits[method] for method in self.eligible), default=None)
-        self.winners = [method for method in self.eligible if self.merits[method] == best]
+        """The methods and controls that a clear winner must beat. Those in `merits` can be named the winner."""
+        candidates = {method: merit for method, merit in self.merits.items() if method in self.eligible}
+        self.winners = [method for method, merit in candidates.items() if merit == max(candidates.values())]
 
     def rank_rows(self) -> Iterator[tuple[object, ...]]:
         """Yield each method's part of a row of `alternatives.csv`: name, mean, interval, examples, rank and verdict."""
         for method, average in self.means.items():
-            rank = 1 + sum(other > self.merits[method] for other in self.merits.values())
+            merit = self.merits.get(method)
+            rank = None if merit is None else 1 + sum(other > merit for other in self.merits.values())
             yield method, average.mean, average.low, average.high, average.n_examples, rank, self.verdicts.get(method)
 
     def winner_outcome(self, method: str, must_be_clear: bool) -> Outcome:

@@ -6,7 +6,7 @@ break ties, count as training. `sd_seeds` is a variance component, cut off at ze
 `sd_of_seed_means`, which also holds the noise of a finite sample.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -91,6 +91,14 @@ def _rows(table: Table, similarity: dict[tuple[str, str, str], float]) -> Iterat
         changes = order_changes(means[key], [other for other_key, other in means.items() if other_key != key])
         between_seeds = by_seed.count(), *deviations, changes, similarity.get(place, np.nan)
         yield *place, table.metric, *between_seeds, len(draws), sampling, *spread.shares, by_seed.std()
+
+
+def have_fewer_seeds(means: pd.DataFrame, methods: Collection[str]) -> pd.Series:
+    """A mask of the `means` that must not be ranked with the rest, since they are of fewer trained models.
+
+    `means` are the rows of `summary.csv` for one data set, model and metric. `methods` are those with `max_seeds`.
+    """
+    return means["method"].isin(list(methods)) & (means["n_seeds"] < means["n_seeds"].max())
 
 
 def seed_means(cells: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Computing all of a study's statistical result files, such as `summary.csv`, from its per-example values."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import pandas as pd
 
@@ -8,7 +9,7 @@ from attriflow.analysis import checks, claims, published, ranks, robustness, see
 from attriflow.analysis.clusters import Clusters
 from attriflow.analysis.measured import Measurements, StudyDesign
 from attriflow.analysis.pairs import compare
-from attriflow.analysis.tables import THESE_MODELS_ONLY, Table, split_tables, summarise
+from attriflow.analysis.tables import THESE_MODELS_ONLY, MethodSeeds, Table, split_tables, summarise
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Swept
 
@@ -35,7 +36,7 @@ class Statistics:
     def add(self, measured: Measurements) -> None:
         """Take in the metric values of one model on one data set, and flag the results that cannot be trusted."""
         design, setting = self.design, measured.setting
-        tables = _tables_with_alternatives(measured, design.clusters.get(setting.dataset, {}))
+        tables = _tables_with_alternatives(measured, design.clusters.get(setting.dataset, {}), design.method_seeds)
         ablated_methods = _later_values(design.swept_methods)
         for table in tables:
             for version in (table, *table.alternatives.values()):
@@ -64,6 +65,7 @@ class Statistics:
         judged_claims = self._claims()
         standings, alternative_ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
         stability_rows = stability.summarise(self.similarities(), design.clusters)
+        on_all_seeds = summary[~summary["method"].isin(design.method_seeds)]
         frames = {
             "flags": pd.DataFrame(self._flags, columns=checks.COLUMNS),
             "verdicts": verdicts.against_controls(tables, CONTROLS),
@@ -71,7 +73,8 @@ class Statistics:
             "metric_agreement": metric_agreement,
             "sweeps": sweeps.compare_values(tables, design.swept_models, design.swept_methods),
             "summary": summary,
-            "published": published.beside_ours(summary, design.subjects, design.labels, tables),
+            # Its rows cannot say that a mean is of fewer trained models than the mean of random scores beside it.
+            "published": published.beside_ours(on_all_seeds, design.subjects, design.labels, tables),
             "comparisons": compare(tables),
             "claims": judged_claims,
             "robustness": standings,
@@ -86,8 +89,8 @@ class Statistics:
                 columns=["dataset", "example_id", "cluster"],
             ),
         }
-        holds_for = _holds_for_by_place(tables)
-        return frames | {name: _with_holds_for(frames[name], holds_for) for name in _FILES_WITH_HOLDS_FOR}
+        holds_for, narrow = _holds_for_by_place(tables), _methods_with_too_few_seeds(tables)
+        return frames | {name: _with_holds_for(frames[name], holds_for, narrow) for name in _FILES_WITH_HOLDS_FOR}
 
     def _claims(self) -> pd.DataFrame:
         design = self.design
@@ -111,13 +114,34 @@ def _holds_for_by_place(tables: list[Table]) -> dict[tuple[str, ...], str]:
     return by_place
 
 
-def _with_holds_for(rows: pd.DataFrame, by_place: dict[tuple[str, ...], str]) -> pd.DataFrame:
+def _methods_with_too_few_seeds(tables: list[Table]) -> set[tuple[str, str, str]]:
+    """Each (data set, model, method) whose results hold less widely than the model's, since it has fewer seeds."""
+    return {
+        (table.dataset, table.model, key[0])
+        for table in tables
+        for key in table.mains
+        if table.has_fewer_seeds(key) and table.holds_for_methods(key) == THESE_MODELS_ONLY
+    }
+
+
+def _with_holds_for(
+    rows: pd.DataFrame, by_place: dict[tuple[str, ...], str], narrow: set[tuple[str, str, str]]
+) -> pd.DataFrame:
     """Add the column `holds_for`, which says whether a result holds for any training seed or only for these models.
 
-    The column is empty in a row that is about none of the study's tables.
+    A row that names one of the `narrow` methods holds only for these models. A row that has a value in that column
+    already keeps it. The column is empty in a row that is about none of the study's tables.
     """
     columns = [rows[name].tolist() for name in ("dataset", "model", "metric") if name in rows]
-    return rows.assign(holds_for=[by_place.get(place) for place in zip(*columns, strict=True)])
+    holds_for = [by_place.get(place) for place in zip(*columns, strict=True)]
+    for name in {"method", "method_a", "method_b", "against"}.intersection(rows) if narrow else ():
+        for position, subject in enumerate(zip(rows["dataset"], rows["model"], rows[name], strict=True)):
+            if subject in narrow:
+                holds_for[position] = THESE_MODELS_ONLY
+    for position, known in enumerate(rows.get("holds_for", ())):
+        if pd.notna(known):
+            holds_for[position] = known
+    return rows.assign(holds_for=holds_for)
 
 
 def _later_values(swept: dict[str, Swept]) -> set[str]:
@@ -128,15 +152,16 @@ def _later_values(swept: dict[str, Swept]) -> set[str]:
     return {name for name, member in swept.items() if member.position}
 
 
-def _tables_with_alternatives(measured: Measurements, clusters: Clusters) -> list[Table]:
+def _tables_with_alternatives(measured: Measurements, clusters: Clusters, method_seeds: MethodSeeds) -> list[Table]:
     """One model's `Table` for each metric, with its values under changed evaluation settings in `alternatives`."""
     setting = measured.setting
-    tables = {table.metric: table for table in split_tables(measured.values.to_pandas(), setting.declared, clusters)}
+    split = partial(split_tables, declared=setting.declared, clusters=clusters, method_seeds=method_seeds)
+    tables = {table.metric: table for table in split(measured.values.to_pandas())}
     for metric, table in tables.items():
         table.choices = setting.choices.get(metric, {})
     for alternative, stored in zip(setting.alternatives, measured.under_alternatives, strict=True):
         values = stored.to_pandas()
-        for other in split_tables(values[values["metric"].isin(tables)], setting.declared, clusters):
+        for other in split(values[values["metric"].isin(tables)]):
             main = tables[other.metric]
             other.choices = main.choices | {alternative.setting: alternative.value}
             other.n_explained, other.n_explained_clusters = main.n_explained, main.n_explained_clusters

@@ -73,7 +73,7 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
     first, *later = sorted(members, key=lambda member: member.swept.position)
     table = first.table
     # The first value is compared with nothing, so the columns from `against` to `verdict` stay empty.
-    yield *_member_cells(first), *[None] * 7, table.mean(first.key).n_examples, "", table.holds_for
+    yield *_member_cells(first), *[None] * 7, table.mean(first.key).n_examples, "", table.holds_for_methods(first.key)
 
     gaps = [paired(member.cells_at(table), table.cells[first.key], table.declared, table.clusters) for member in later]
     reasons = [_why_no_verdict(member, first, gap) for member, gap in zip(later, gaps, strict=True)]
@@ -81,7 +81,9 @@ def _rows(members: list[_Member]) -> Iterator[tuple[object, ...]]:
     for member, gap, p_adjusted, reason in zip(later, gaps, holm(p_values), reasons, strict=True):
         verdict = paired_verdict(gap.mean * SIGNS[table.direction], p_adjusted, reason)
         # A comparison holds no more widely than the narrower of its two sides.
-        holds_for = min(table.holds_for, member.table.holds_for, key=_NARROWEST_FIRST.index)
+        holds_for = min(
+            (side.table.holds_for_methods(side.key) for side in (first, member)), key=_NARROWEST_FIRST.index
+        )
         numbers = gap.mean, gap.low, gap.high, gap.p_value, p_adjusted
         yield *_member_cells(member), first.swept.value, *numbers, verdict, gap.n_examples, reason, holds_for
 

@@ -17,6 +17,8 @@ from attriflow.seeding import repeat_names
 Key = tuple[str, str]
 """A method's name and its variant, such as `("omenn", "main")`. A variant is a named set of options with which the
 method also runs, and "main" stands for its own options."""
+MethodSeeds = Mapping[str, Collection[int]]
+"""The seeds of each method that the config runs under only some of the study's seeds, by the method's name."""
 METRIC_COLUMNS = [
     "dataset",
     "model",
@@ -77,7 +79,7 @@ class Table:
     """The per-example values of one metric on one data set and model, for every method and each of its sets of options.
 
     If the methods are tested on this metric (`is_judged`), all those that have any value have them for the same seeds
-    and examples, unless the metric is declared to skip undefined values.
+    and examples, unless the metric is declared to skip undefined values. A method in `method_seeds` has only its seeds.
     """
 
     dataset: str
@@ -125,6 +127,8 @@ class Table:
     ablations: Collection[str] = ()
     """The methods that take any but the first value of a sweep (an option for which the config lists several
     values)."""
+    method_seeds: MethodSeeds = field(default_factory=dict)
+    """The seeds of each method that was not meant to run under all of them. Its other seeds are not failures."""
     _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
     _evidence: dict[Key, int] = field(default_factory=dict, init=False)
 
@@ -143,10 +147,26 @@ class Table:
         failed = {key: self.scored[key] & np.isnan(cells) for key, cells in with_values.items()}
         filled = {key: np.where(failed[key], chance, cells) for key, cells in with_values.items()}
         # A cell that is still NaN has no value for the random control either, or its job has not run.
-        is_lacking = np.isnan(sum(filled.values()))
+        is_lacking = np.any([np.isnan(cells) & self._is_planned(key) for key, cells in filled.items()], axis=0)
         self.cells = self.cells | {key: np.where(is_lacking, np.nan, cells) for key, cells in filled.items()}
         replaced = {key: failed[key] & ~is_lacking for key in failed}
         self.as_random = self.as_random | {key: mask for key, mask in replaced.items() if mask.any()}
+
+    def _is_planned(self, key: Key) -> np.ndarray:
+        """A mask (seeds, 1) of the seeds under which the config runs this method."""
+        return np.array([[seed in self.method_seeds.get(key[0], self.seeds)] for seed in self.seeds])
+
+    def has_fewer_seeds(self, key: Key) -> bool:
+        """Whether the config leaves out some of this table's seeds for this method.
+
+        Its mean is then of other trained models than the others' means, so only a paired `difference` compares them.
+        """
+        return key[0] in self.method_seeds and not self._is_planned(key).all()
+
+    def holds_for_methods(self, *keys: Key) -> str:
+        """How widely a result about these methods holds: as `holds_for` says, unless one of them has too few seeds."""
+        is_narrow = any(self.has_fewer_seeds(key) and self._is_planned(key).sum() < MIN_SEEDS for key in keys)
+        return THESE_MODELS_ONLY if is_narrow else self.holds_for
 
     def set_aside(self, repeats: Mapping[str, int], ablations: Collection[str]) -> None:
         """Move each method's runs after the first from `cells` to `self.repeats`, and note which methods are ablations.
@@ -287,7 +307,10 @@ def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.n
 
 
 def split_tables(
-    metrics: pd.DataFrame, declared: dict[str, Metric], clusters: Clusters | None = None
+    metrics: pd.DataFrame,
+    declared: dict[str, Metric],
+    clusters: Clusters | None = None,
+    method_seeds: MethodSeeds | None = None,
 ) -> Iterator[Table]:
     """Cut the rows of `metrics.parquet` into a table for each data set, model and metric.
 
@@ -295,11 +318,16 @@ def split_tables(
     """
     for (dataset, model), rows in metrics.groupby(["dataset", "model"], observed=True):
         values = rows.drop(columns=["dataset", "model", "predicted"])
-        yield from _tables_of_model(dataset, model, values, declared, clusters or {})
+        yield from _tables_of_model(dataset, model, values, declared, clusters or {}, method_seeds or {})
 
 
 def _tables_of_model(
-    dataset: str, model: str, values: pd.DataFrame, declared: dict[str, Metric], clusters: Clusters
+    dataset: str,
+    model: str,
+    values: pd.DataFrame,
+    declared: dict[str, Metric],
+    clusters: Clusters,
+    method_seeds: MethodSeeds,
 ) -> Iterator[Table]:
     explained = values["example_id"].unique()
     n_clusters = len({clusters[name] for name in explained}) if clusters else None
@@ -330,6 +358,7 @@ def _tables_of_model(
             n_explained=len(explained),
             clusters=cluster_numbers(examples, clusters),
             n_explained_clusters=n_clusters,
+            method_seeds=method_seeds,
         )
 
 

@@ -1,12 +1,15 @@
 """The results that a report is made from, and how their numbers are written."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
-from attriflow.analysis.tables import THESE_MODELS_ONLY
+from attriflow.analysis.intervals import MIN_SEEDS
+from attriflow.analysis.seeds import have_fewer_seeds
+from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
 from attriflow.cache import drift
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.finished import FinishedJobs
@@ -101,26 +104,58 @@ class Content:
             return []
         return [f"'evaluation.lead' is '{lead}', which has no values. Another metric leads in its place."]
 
-    def few_seeds_sentence(self, dataset: str | None = None, model: str | None = None) -> str:
-        """A sentence that names the fine-tuned models with fewer than three seeds, or "" if there are none.
+    @cached_property
+    def method_seeds(self) -> dict[str, list[int]]:
+        """The seeds of each method that the config runs under only some of the study's seeds."""
+        return self.study.methods_on_fewer_seeds()
 
-        The sentence is about the whole study, unless a data set or a model is named.
+    def few_seeds_sentence(self, dataset: str | None = None, model: str | None = None) -> str:
+        """Sentences that name the fine-tuned models with fewer than three seeds, and the methods with fewer seeds than
+        the others, or "" if there are neither.
+
+        They are about the whole study, unless a data set or a model is named.
         """
-        filters = {name: value for name, value in (("dataset", dataset), ("model", model)) if value}
-        models = set(self.rows("summary", holds_for=THESE_MODELS_ONLY, **filters)["model"])
-        if not models:
-            return ""
-        names = listed([self.shown(name) for name in self.study.models if name in models])
-        return (
-            f"With fewer than three seeds, the results for {names} hold for {THESE_MODELS_ONLY}. "
-            "Another training may give other verdicts."
-        )
+        models, methods = self._with_few_seeds(dataset, model)
+        sentences = []
+        if models:
+            names = listed([self.shown(name) for name in models])
+            sentences.append(
+                f"With fewer than three seeds, the results for {names} hold for {THESE_MODELS_ONLY}. "
+                "Another training may give other verdicts."
+            )
+        for method in methods:
+            seeds = self.method_seeds[method]
+            sentences.append(
+                f"{self.study.shown(method)} ran under only {len(seeds)} of the {len(self.study.seeds)} seeds, so its "
+                "mean is not ranked with the others. Its tests use those seeds on both sides"
+                + (f", and hold for {THESE_MODELS_ONLY}." if len(seeds) < MIN_SEEDS else ".")
+            )
+        return " ".join(sentences)
 
     def figure_note(self, dataset: str, model: str | None = None) -> str:
-        """The line under a figure that warns of fewer than three seeds, or "" if there are enough."""
-        if self.few_seeds_sentence(dataset, model):
+        """The line under a figure that warns of few seeds, or "" if there are enough."""
+        models, methods = self._with_few_seeds(dataset, model)
+        if models:
             return f"Fewer than three seeds: this holds for {THESE_MODELS_ONLY}."
-        return ""
+        return "A mean of fewer seeds cannot be compared with the others." if methods else ""
+
+    def _with_few_seeds(self, dataset: str | None, model: str | None) -> tuple[list[str], list[str]]:
+        """The fine-tuned models with fewer than three seeds, and the methods with fewer seeds than the others."""
+        filters = {name: value for name, value in (("dataset", dataset), ("model", model)) if value}
+        rows = self.rows("summary", **filters)
+        narrow = rows[(rows["holds_for"] == THESE_MODELS_ONLY) & ~rows["method"].isin(self.method_seeds)]
+        methods = set(rows[have_fewer_seeds(rows, self.method_seeds)]["method"])
+        models = [name for name in self.study.models if name in set(narrow["model"])]
+        return models, [name for name in self.method_seeds if name in methods]
+
+    def best_first(self, means: pd.DataFrame, direction: str) -> pd.DataFrame:
+        """The rows of `summary.csv` for one data set, model and metric, from the best mean to the worst.
+
+        The means of fewer seeds than the others come last, and are marked in the new column `has_fewer_seeds`.
+        """
+        lower_is_better = SIGNS.get(direction, 1) < 0
+        marked = means.assign(has_fewer_seeds=have_fewer_seeds(means, self.method_seeds))
+        return marked.sort_values(["has_fewer_seeds", "mean"], ascending=[True, lower_is_better], kind="stable")
 
     def clusters_sentence(self, dataset: str | None = None) -> str:
         """A sentence that says how many clusters of related examples `dataset` has, or one such for each data set.
@@ -203,8 +238,13 @@ class Content:
         return next(iter(flags[flags["method"].isna() & flags["metric"].isna()]["flag"]), "")
 
     def shown(self, name: str) -> str:
-        """The display name of a method, a model or a data set."""
-        return self.study.shown(name)
+        """The display name of a method, a model or a data set. That of a method with fewer seeds says so."""
+        if name not in self.method_seeds:
+            return self.study.shown(name)
+        count = len(self.method_seeds[name])
+        # A model that is not fine-tuned has one seed.
+        at_most = "up to " if count > 1 and not all(model.finetune for model in self.study.models.values()) else ""
+        return f"{self.study.shown(name)} ({at_most}{count} {plural('seed', count)})"
 
     def metric_shown(self, dataset: str, name: str) -> str:
         """The display name of one of a data set's metrics."""

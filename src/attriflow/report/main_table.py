@@ -83,14 +83,15 @@ def _model_column(content: Content, rows: pd.DataFrame) -> Column:
     means = content.means(**filters)
     column = build_column(content, means[means["method"].isin(rows["method"])])
     column.label = content.shown(filters["model"])
-    verdicts_on_ours = content.rows("ours", **filters).set_index("against")["verdict"]
+    tests_of_ours = content.rows("ours", **filters).set_index("against")
     for method, cell in column.cells.items():
         # The alternatives' letters differ between data sets, so one letter stands for all. With `ours` there is none,
         # since the symbols are then about that method, and the marks about the controls.
         is_unsteady = cell.mark and cell.mark.letters and cell.verdict in ("beats", "worse") and not content.study.ours
         cell.mark = replace(cell.mark, letters=_UNSTEADY) if cell.mark and is_unsteady else None
         if content.study.ours and cell.verdict != NO_VERDICT:
-            cell.verdict = {"better": BEHIND_OURS, "worse": AHEAD_OF_OURS}.get(verdicts_on_ours.get(method), "")
+            cell.verdict = {"better": BEHIND_OURS, "worse": AHEAD_OF_OURS}.get(tests_of_ours["verdict"].get(method), "")
+            cell.holds_for = tests_of_ours["holds_for"].get(method, cell.holds_for)
     return column
 
 

@@ -9,7 +9,7 @@ from statistics import median
 import pandas as pd
 
 from attriflow.analysis.standing import DEPENDS
-from attriflow.analysis.tables import ROUNDING, SIGNS
+from attriflow.analysis.tables import ROUNDING
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.content import MINUS, Content
@@ -132,6 +132,7 @@ def build_column(content: Content, means: pd.DataFrame) -> Column:
     verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]
     verdict_marks = marks_by_method(content, dataset, model, metric, "verdict")
     winner_marks = marks_by_method(content, dataset, model, metric, "winner")
+    means = content.best_first(means, direction)
     cells = {
         row.method: Cell(
             mean=row.mean,
@@ -143,13 +144,15 @@ def build_column(content: Content, means: pd.DataFrame) -> Column:
             mark=verdict_marks.get(row.method),
             holds_for=row.holds_for,
         )
-        for row in means.sort_values("mean", ascending=SIGNS.get(direction, 1) < 0, kind="stable").itertuples()
+        for row in means.itertuples()
     }
     # Where no method gets a verdict, none is the best, and neither is a control.
     unflagged = [cell for cell in cells.values() if cell.verdict != NO_VERDICT]
     if any(cell.verdict for cell in unflagged):
-        for cell in unflagged:
-            cell.is_best = abs(cell.mean - unflagged[0].mean) <= ROUNDING
+        on_all_seeds = [cells[method] for method in means[~means["has_fewer_seeds"]]["method"]]
+        ranked = [cell for cell in on_all_seeds if cell.verdict != NO_VERDICT]
+        for cell in ranked:
+            cell.is_best = abs(cell.mean - ranked[0].mean) <= ROUNDING
     # Of winners that tie, the least steady one speaks for the bold number.
     best_mark = max(
         winner_marks.values(), key=lambda mark: (mark.robustness == DEPENDS, len(mark.letters)), default=None

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attriflow.analysis.power import MOST_GROWTH
-from attriflow.analysis.tables import SIGNS, TOO_FEW
+from attriflow.analysis.tables import TOO_FEW
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import robustness
-from attriflow.report.content import MINUS, Content, listed, number
+from attriflow.report.content import MINUS, Content, listed, number, plural
 from attriflow.report.symbols import legend, symbol_of
 
 NOTHING_JUDGED = (
@@ -143,14 +143,14 @@ def _ranking_line(content: Content, dataset: str, model: str, metric: str) -> st
     Those without a value come last.
     """
     filters = {"dataset": dataset, "model": model}
-    sign = SIGNS[content.metrics[dataset][metric].direction]
-    means = content.means(**filters, metric=metric)
+    means = content.best_first(content.means(**filters, metric=metric), content.metrics[dataset][metric].direction)
     verdicts = content.rows("verdicts", **filters, metric=metric)
     symbols = {row.method: symbol_of(row.verdict, row.holds_for) for row in verdicts.itertuples()}
     suffixes = {method: symbol.terminal for method, symbol in symbols.items() if symbol}
     ranked = [
         f"{row.method} {number(row.mean).replace(MINUS, '-')}{suffixes.get(row.method, '')}"
-        for row in means.sort_values("mean", ascending=sign < 0, kind="stable").itertuples()
+        + (f" (not ranked: {row.n_seeds} {plural('seed', row.n_seeds)})" if row.has_fewer_seeds else "")
+        for row in means.itertuples()
     ]
     skipped = set(content.rows("skipped", **filters)["method"])
     ran = dict.fromkeys(job.provenance.method for job in content.finished.select("explain", **filters))

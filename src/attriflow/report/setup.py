@@ -138,12 +138,14 @@ def _method_sentences(content: Content) -> Iterator[str]:
         facts = []
         if options := {key: value for key, value in spec["options"].items() if value is not None}:
             facts.append(listed_options(options))
+        if seeds := content.method_seeds.get(name):
+            facts.append(f"under the {plural('seed', len(seeds))} {listed(_distinct(seeds))} only")
         if spec["repeats"] > 1:
             facts.append(f"{spec['repeats']} repeats")
         facts += [f"variant {variant}: {listed_options(changes)}" for variant, changes in spec["variants"].items()]
         if content.finished.select("calibrate", method=name):
             facts.append("calibrated on validation texts")
-        methods.append(f"{content.shown(name)} ({'; '.join(facts)})" if facts else content.shown(name))
+        methods.append(f"{content.study.shown(name)} ({'; '.join(facts)})" if facts else content.shown(name))
     if methods:
         yield f"We explain with {listed(methods)}."
     for dataset in content.datasets():

@@ -241,7 +241,9 @@ def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
     study = settings.study
     on_any_dataset = {"datasets": None}
     methods = [
-        choice for choice in study.methods if choice.runs_on(place.dataset) and place.method in ("", choice.label)
+        choice
+        for choice in study.methods
+        if choice.runs_on(place.dataset) and place.seed in study.seeds_of(choice) and place.method in ("", choice.label)
     ]
     single_run = {
         "seeds": [place.seed],

@@ -140,7 +140,8 @@ def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
         lines = [f"Today's rules would change {len(changes):,} of its verdicts:", *(f"  {line}" for line in changes)]
     else:
         lines = ["Today's rules would change none of its verdicts."]
-    if models := list(today["verdicts"].query("holds_for == @THESE_MODELS_ONLY")["model"].unique()):
+    on_all_seeds = today["verdicts"][~today["verdicts"]["method"].isin(archived.design.method_seeds)]
+    if models := list(on_all_seeds.query("holds_for == @THESE_MODELS_ONLY")["model"].unique()):
         reach = f"they hold for {THESE_MODELS_ONLY}"
         lines.append(f"With fewer than three seeds, wins on {listed(models)} would get no star: {reach}.")
     if not knows_clusters:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attriflow.analysis.ranks import with_ties
+from attriflow.analysis.seeds import have_fewer_seeds
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.declarations.metric import headlines
@@ -41,8 +42,8 @@ def leader_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> 
 def _leaders(study: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
     """The methods with the best mean, by (data set, model, metric), for the metrics that get a figure in the report.
 
-    A method whose result is flagged as unfit for a verdict is left out, so a list can be empty. A control, such as
-    random scores, can be the best.
+    A method whose result is flagged as unfit for a verdict is left out, as is one with fewer seeds, so a list can be
+    empty. A control, such as random scores, can be the best.
     """
     means = (
         study.means.query("variant == 'main'").dropna(subset="mean").merge(study.verdicts, "left", [*_TABLE, "method"])
@@ -53,6 +54,7 @@ def _leaders(study: ComparedStudy) -> dict[tuple[str, str, str], list[str]]:
         if metric in headlines(declared) and declared[metric].direction in SIGNS:
             are_all_flagged = set(rows["verdict"].dropna()) == {NO_VERDICT}
             unflagged = rows[(rows["verdict"] != NO_VERDICT) & (not are_all_flagged)]
+            unflagged = unflagged[~have_fewer_seeds(rows, study.method_seeds)[unflagged.index]]
             merits = with_ties(
                 dict(zip(unflagged["method"], SIGNS[declared[metric].direction] * unflagged["mean"], strict=True))
             )
@@ -69,10 +71,12 @@ def verdict_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) ->
     """
     place = [*_TABLE, "method"]
     rows = _changed_rows(matches.renamed(a.verdicts), b.verdicts, place)
-    reach = b.table("verdicts", [*_TABLE, "holds_for"])
-    with_few_seeds = set(reach[reach["holds_for"] == THESE_MODELS_ONLY][_TABLE].itertuples(index=False, name=None))
+    reach = b.table("verdicts", [*place, "holds_for"])
+    with_few_seeds = set(reach[reach["holds_for"] == THESE_MODELS_ONLY][place].itertuples(index=False, name=None))
     for row in sorted(rows.itertuples(), key=lambda row: prominence(b, row.dataset, row.metric)):
-        caveat = f" (for {THESE_MODELS_ONLY})" if (row.dataset, row.model, row.metric) in with_few_seeds else ""
+        caveat = (
+            f" (for {THESE_MODELS_ONLY})" if (row.dataset, row.model, row.metric, row.method) in with_few_seeds else ""
+        )
         yield f"{row.dataset}, {row.model}, {row.metric}, {row.method}: {row.verdict_a} -> {row.verdict_b}{caveat}"
 
 

@@ -32,10 +32,18 @@ class ComparedStudy:
         self.verdicts = self.table("verdicts", ["dataset", "model", "metric", "method", "verdict"])
 
     @cached_property
+    def _study(self) -> Study:
+        return validate(Study, without_ignored_keys(self.origins.config), f"The config of {self._stored._place}")
+
+    @cached_property
     def config(self) -> Spec:
         """The study's config, with today's defaults for the keys that its release lacked. No plug-in is loaded."""
-        study = validate(Study, without_ignored_keys(self.origins.config), f"The config of {self._stored._place}")
-        return study.model_dump(mode="json", context=lambda path: Path(path).name)
+        return self._study.model_dump(mode="json", context=lambda path: Path(path).name)
+
+    @cached_property
+    def method_seeds(self) -> dict[str, list[int]]:
+        """The seeds of each method that ran under only some of the study's seeds."""
+        return self._study.methods_on_fewer_seeds()
 
     def table(self, name: str, columns: list[str]) -> pd.DataFrame:
         """These columns of one of the study's CSV tables. The frame is empty if its release had no such table."""
@@ -60,7 +68,8 @@ class ComparedStudy:
         values = pq.read_table(self._stored._tables_folder() / "metrics.parquet", filters=filters)
         frame = values.to_pandas(strings_to_categorical=True)
         declared = {name: self.metric(dataset, name) for name in frame["metric"].unique()}
-        return {table.metric: table for table in split_tables(frame, declared, self._clusters(dataset))}
+        tables = split_tables(frame, declared, self._clusters(dataset), self.method_seeds)
+        return {table.metric: table for table in tables}
 
     def _clusters(self, dataset: str) -> dict[str, int]:
         """The number of each example's cluster, by the example's id. A cluster is a set of related examples.

@@ -44,6 +44,7 @@ def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesig
         ours=study.our_method,
         clusters={job.provenance.dataset: read_clusters(job) for job in finished.select("prepare", split="test")},
         finetuned=[name for name, model in study.models.items() if model.finetune],
+        method_seeds=study.methods_on_fewer_seeds(),
     )
 
 

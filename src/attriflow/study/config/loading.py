@@ -73,6 +73,8 @@ def _add_controls(study: Study) -> None:
     for choice in study.methods:
         if choice.label in CONTROLS and choice.method != choice.label:
             raise AttriflowError(f"'{choice.label}' is the name of a control. Give the method another 'name'.")
+        if choice.label in CONTROLS and choice.max_seeds:
+            raise AttriflowError(f"'{choice.label}' is a control, and runs under every seed. Remove its 'max_seeds'.")
     study.methods = [choice for choice in study.methods if choice.label not in CONTROLS]
     has_structure = any(dataset.has_structure for dataset in study.datasets.values())
     inputs = {dataset.inputs for dataset in study.datasets.values()}

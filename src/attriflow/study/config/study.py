@@ -45,6 +45,9 @@ class MethodChoice(Choice):
     repeats: int = Field(default=1, ge=1, le=limits.REPEATS)
     """How many times to explain each example, with other random draws each time. See [seed
     studies](../docs/seeds.md)."""
+    max_seeds: PositiveInt | None = None
+    """Run a costly method under only this many of the study's `seeds`, from the first on. It is then tested against the
+    others on those seeds, and is not ranked. See [seed studies](../docs/seeds.md#a-method-on-fewer-seeds)."""
     swept: Swept | None = None
     """attriflow fills this in for each method of a [sweep](../docs/sweeps.md). Do not set it."""
 
@@ -159,6 +162,16 @@ class Study(Settings):
             if self.ours == choice.label or (choice.swept and self.ours == choice.swept.of):
                 return choice.label
         return None
+
+    def seeds_of(self, choice: MethodChoice) -> list[int]:
+        """The seeds under which this method explains a fine-tuned model."""
+        return self.seeds[: choice.max_seeds]
+
+    def methods_on_fewer_seeds(self) -> dict[str, list[int]]:
+        """The seeds of each method whose `max_seeds` leaves out some of the study's trained models, by its name."""
+        if not any(model.finetune for model in self.models.values()):
+            return {}
+        return {choice.label: seeds for choice in self.methods if (seeds := self.seeds_of(choice)) != self.seeds}
 
     def idle_seeds(self) -> list[str]:
         """A list with one warning if the study has several seeds and a model that is not fine-tuned. Empty otherwise.

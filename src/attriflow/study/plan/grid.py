@@ -56,9 +56,12 @@ def _fewest_jobs(plan: Plan) -> int:
     for model in study.models.values():
         for name in set(model.datasets or study.datasets) - plan.left_out.keys():
             dataset = study.datasets[name]
-            methods = [METHODS.get(choice.method) for choice in study.methods if choice.runs_on(name)]
-            fitting = sum(not (method.why_not(dataset.kind) or method.needs_structure) for method in methods)
-            fewest += (len(study.seeds) if model.finetune else 1) * (1 + fitting)
+            seeds = len(study.seeds) if model.finetune else 1
+            fewest += seeds
+            for choice in study.methods:
+                method = METHODS.get(choice.method)
+                if choice.runs_on(name) and not (method.why_not(dataset.kind) or method.needs_structure):
+                    fewest += min(seeds, choice.max_seeds or seeds)
     return fewest
 
 

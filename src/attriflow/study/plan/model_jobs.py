@@ -59,7 +59,7 @@ class ModelJobs:
         """For each group of methods that is evaluated together, a list for each method with the keys of its explain
         jobs."""
         for choice in self.study.methods:
-            if choice.runs_on(self.at.dataset) and self._fits(choice):
+            if choice.runs_on(self.at.dataset) and self.at.seed in self.study.seeds_of(choice) and self._fits(choice):
                 # A plug-in is evaluated apart, so that editing it reruns nothing of the other methods.
                 group = f"plugin-{choice.label}" if METHODS.get(choice.method).plugin else _BUILT_IN
                 explain_keys.setdefault(group, []).append(self._explain(choice, group, predictions))
