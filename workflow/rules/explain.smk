@@ -60,7 +60,8 @@ use rule _job as explain_without_model with:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
     wildcard_constraints:
         method=study.without_model("explain"),
-    priority: study.priority(0)
+    # Before the other methods, so that evaluating can follow them while their model is still loaded.
+    priority: study.priority(1)
     group:
         study.group(EXPLANATIONS)
     resources:
