@@ -83,6 +83,15 @@ def test_a_copy_of_an_image_model_explains_as_the_model_does(keeper, models, kin
     np.testing.assert_array_equal(copied.scores, loaded.scores)
 
 
+def test_a_copy_of_a_language_model_explains_as_the_model_does(keeper, models):
+    def load():
+        return attriflow.load_language_model(tiny.text_folder(models, "llama"), device="cpu")
+
+    both = (keeper.get("key", load), load())
+    copied, loaded = (attriflow.explain(model, tiny.TEXTS[:1], response=" phone")[0] for model in both)
+    np.testing.assert_array_equal(copied.scores, loaded.scores)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can forget a peak")
 def test_a_jobs_peak_memory_counts_the_loading_and_no_earlier_job(monkeypatch):
     monkeypatch.setattr(peak_memory, "_floor_mb", None)
