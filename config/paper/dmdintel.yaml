@@ -32,7 +32,7 @@ datasets:
     epochs: 2
     balanced: false # There are fewer than 5,000 hateful posts to train on.
     validation: 500
-    test: 1000 # The test split has fewer hateful posts than this; the study says how many it explains.
+    test: 1000 # As in the paper, but equal length buckets leave only about 350 hateful posts.
     length_buckets: &short {edges: [15, 40, 70], tokenizer: *tokenizer}
     scored_classes: [hateful]
     k: [10]
@@ -50,6 +50,7 @@ datasets:
     epochs: 2
     validation: 500
     test: 1000
+    # Few titles have 40 tokens, so the buckets give about 170 texts, against the paper's 1,000.
     length_buckets: *short
     scored_classes: [fake]
     k: [10]

@@ -122,6 +122,9 @@ def _set_up_torch(threads: int) -> str:
 
     # cuBLAS reads this at its first call, and repeats its results only with it.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # oneDNN and torch each keep the code for 1,024 shapes of matrices, which takes 500 MB. A pass has a few dozen.
+    for cache_capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache_capacity, "128")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     torch.set_num_threads(threads)
     threadpool_limits(1, "blas")  # NumPy's share of the work is small, and its threads would fight torch's.

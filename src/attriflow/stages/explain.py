@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import pyarrow.parquet as pq
 
@@ -66,6 +67,8 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
         with model.ready():
             if records:
                 ensure_logits([examples.of(records[0])])  # Warm the model up before any time is measured.
+            logits = inputs.predictions.entries("logits.json", [record.id for record in records])
+            examples.logits = cast(dict[str, list[float]], logits)
             result_files.join_chunks(in_chunks(job, len(records), step_size, write_chunk), job.out)
     except UnsupportedError as error:
         reason_to_skip = str(error)

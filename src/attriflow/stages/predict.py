@@ -7,6 +7,7 @@ also writes an "outline" of each example, an explanation with zero scores, for m
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
@@ -46,6 +47,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     if n_left_out := len(records) - len(examples.predicted):
         job.warn(f"{n_left_out} of the {len(records)} responses are {reason}, and are left out.")
     write_json(job.out / "predictions.json", examples.predicted)
+    write_json(job.out / "logits.json", examples.logits)
     write_json(job.out / "responses.json", RESPONSES.dump_python(examples.responses))
 
 
@@ -59,9 +61,11 @@ def _predict(
     """
     task = task_for(examples.model.kind)
     size = CHUNK_SIZE[examples.model.inputs]
-    for start in range(0, len(records), size):
+    shard_size = settings.shard_size or len(records) + 1
+    starts = [row for row in range(len(records)) if row % shard_size % size == 0]
+    for start, stop in pairwise([*starts, len(records)]):
         chunk = []
-        for row, record in enumerate(records[start : start + size], start):
+        for row, record in enumerate(records[start:stop], start):
             job.progress(row, len(records))
             source = examples.source(record)
             try:
@@ -75,6 +79,8 @@ def _predict(
             chunk.append((row, record, examples.of(record)))
         ensure_logits([example for _, _, example in chunk])
         examples.predicted |= {record.id: task.judge(example, record) for _, record, example in chunk}
+        if settings.shard_size:
+            examples.logits |= {record.id: example.values.tolist() for _, record, example in chunk}
         yield from chunk
 
 

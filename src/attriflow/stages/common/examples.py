@@ -6,6 +6,7 @@ An `Example` ties one input to a model and to the class or response that is expl
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from attriflow.cache.finished import FinishedJob
@@ -43,6 +44,8 @@ class Examples:
     predicted: dict[str, int] = field(default_factory=dict)
     """Each example's predicted class, by its id. One with nothing to explain (an empty response) is absent."""
     responses: dict[str, Response] = field(default_factory=dict)
+    logits: dict[str, list[float]] = field(default_factory=dict)
+    """A text classifier's logits for each example, by its id. With them, a method need not run the model to its end."""
     settled_by: FinishedJob | None = None
     """The finished predict job, from which each response is read when it is first needed. None in that job itself."""
 
@@ -66,4 +69,6 @@ class Examples:
             ranked = ScoredUnits(self.units.unit, self.units.fields)
             example = task_for(self.model.kind).example(self.model, source, prediction, ranked)
         example.id = record.id
+        if record.id in self.logits:
+            example.logits = np.array(self.logits[record.id])
         return example

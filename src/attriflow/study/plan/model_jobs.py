@@ -8,6 +8,7 @@ from typing import TypeVar
 from attriflow.cache.code_hashes import CodeHash, hash_code, plugin_files, plugin_hash
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import Coordinates
+from attriflow.declarations.task import CLASSIFY
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS, Method
 from attriflow.metrics.registry import METRICS, MetricFamily
@@ -133,6 +134,7 @@ class ModelJobs:
             stages.PredictSettings,
             max_new_tokens=self.dataset.response_limit,
             answers_anew=self.dataset.response == "generated",
+            shard_size=self.study.shard_size if self.dataset.kind is CLASSIFY else None,
             planned_code=code,
             code=code.digest,
         )

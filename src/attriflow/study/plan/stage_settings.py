@@ -286,6 +286,9 @@ class PredictSettings(ModelJobSettings):
     """The most tokens in a response, for a language model that writes its own responses."""
     answers_anew: bool = False
     """Whether the model writes a new response even for a chat that already ends with the assistant's turn."""
+    shard_size: int | None = None
+    """For a text classifier, whose logits are stored, the number of test examples in a shard. No batch spans two
+    shards, so that the rounding of a shard's logits does not depend on any other example."""
     code: str
 
 
