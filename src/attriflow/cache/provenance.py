@@ -66,6 +66,7 @@ class Observations(BaseModel):
     compute_seconds: float = 0.0
     """The time spent in models, methods and metrics, without loading and bookkeeping."""
     training_seconds: float = 0.0
+    """The part of `compute_seconds` that went into the steps of training, without their set-up."""
     drawable: int = 0
     """For a job that draws a split, how many examples the data set has available for that split."""
     deterministic: bool = True

@@ -57,10 +57,9 @@ def run(settings: CalibrateSettings, inputs: CalibrateInputs, job: RunningJob) -
 
     criterion = comprehensiveness if settings.choose_variant else None
     try:
-        with job.computing(), job.passing_on_warnings(), classifier.ready():
-            calibration = method.load().calibrate(
-                classifier, [example.input for example in examples], settings.options, criterion
-            )
+        calibrate = method.load().calibrate  # Importing and getting ready are fixed costs, and so are not timed.
+        with job.passing_on_warnings(), classifier.ready(), job.computing():
+            calibration = calibrate(classifier, [example.input for example in examples], settings.options, criterion)
     except UnsupportedError:
         calibration = {"options": {}}  # The explain job records why.
     write_json(job.out / "calibration.json", calibration)

@@ -1,20 +1,20 @@
 """The stage that fine-tunes one model on one data set with one seed."""
 
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from attriflow.cache.finished import FinishedJob
+from attriflow.cache.training_checkpoint import checkpoint_path
 from attriflow.data.records import Record
 from attriflow.errors import AttriflowError, NotRepeatableWarning
-from attriflow.files import sha256_json, write_json
+from attriflow.files import write_json
 from attriflow.models.loading.adapters import Card
 from attriflow.models.training.loop import warn_of_divergence
 from attriflow.seeding import derive_seed, seeded_globals
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
+from attriflow.stages.common.step_timer import StepTimer
 from attriflow.study.plan.stage_settings import FinetuneSettings
 from attriflow.tasks.protocol import trainer_for
 
@@ -35,31 +35,30 @@ def run(settings: FinetuneSettings, inputs: FinetuneInputs, job: RunningJob) -> 
         model = load_model(settings, ModelInputs(weights=inputs.weights), inputs.train, job, for_training=True)
     trainer = trainer_for(model.kind)
     train, validation = inputs.train.examples(), inputs.validation.examples()
-    checkpoint = _checkpoint_path(settings, inputs, job.root)
+    checkpoint = checkpoint_path(job.root, settings, inputs.weights, inputs.train, inputs.validation)
     if checkpoint.exists():
         job.say("resuming from its checkpoint")
-    with job.computing(), job.passing_on_warnings() as warning_classes:
+    timer = StepTimer()
+
+    def progress(done: int, total: int) -> None:
+        timer.note(done)
+        job.progress(done, total)
+
+    with job.passing_on_warnings() as warning_classes:
         before = _accuracy(trainer.predicted_classes(model, validation), validation)
-        started = time.perf_counter()
-        losses = trainer.train(model, train, settings.finetune, settings.seed, checkpoint, job.progress)
-        job.facts.training_seconds = time.perf_counter() - started
+        losses = trainer.train(model, train, settings.finetune, settings.seed, checkpoint, progress)
         warn_of_divergence(losses, len(inputs.train.read("split.json")["labels"]))
-        after = _accuracy(trainer.predicted_classes(model, validation), validation)
+        with job.computing():
+            after = _accuracy(trainer.predicted_classes(model, validation), validation)
+    # The first validation also warms the model up, so the time of the second stands for both.
+    job.facts.compute_seconds = 2 * job.facts.compute_seconds + timer.seconds
+    job.facts.training_seconds = timer.seconds
     job.facts.deterministic = NotRepeatableWarning not in warning_classes
     trainer.save(model, settings.finetune, _card(settings, job), job.out, job.root / job.key)
     result = {"accuracy_before": before, "accuracy_after": after, "n_validation": len(validation), "losses": losses}
     write_json(job.out / "training.json", result)
     job.say(f"validation accuracy {before:.2f} before fine-tuning, {after:.2f} after")
     checkpoint.unlink(missing_ok=True)
-
-
-def _checkpoint_path(settings: FinetuneSettings, inputs: FinetuneInputs, root: Path) -> Path:
-    """The file in which a training saves its checkpoint.
-
-    Its name is a hash of the training's settings and inputs, so that no other training resumes from it.
-    """
-    made_from = [result.provenance.outputs for result in (inputs.weights, inputs.train, inputs.validation)]
-    return root / "checkpoints" / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"
 
 
 def _card(settings: FinetuneSettings, job: RunningJob) -> Card:

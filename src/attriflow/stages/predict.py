@@ -34,7 +34,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
         model = load_model(settings, inputs, inputs.test, job)
     records = inputs.test.examples()
     examples = Examples(model, settings.units)
-    with job.computing(), job.passing_on_warnings(), model.ready():
+    with job.passing_on_warnings(), model.ready(), job.computing():  # Getting ready is a fixed cost, and not timed.
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
         predictions = _predict(records, examples, settings, job)
         _write_outlines(predictions, examples, class_names(model, inputs.test), job)

@@ -5,17 +5,19 @@ import pandas as pd
 from attriflow.analysis.intervals import t_interval
 from attriflow.methods.slalom.synthetic import EXPERIMENTS, range_of
 from attriflow.stages.common.running_job import NoInputs, RunningJob
+from attriflow.stages.common.step_timer import StepTimer
 from attriflow.study.plan.stage_settings import SyntheticSettings
 
 
 def run(settings: SyntheticSettings, inputs: NoInputs, job: RunningJob) -> None:
     experiment = EXPERIMENTS[settings.at.experiment]
     seeds = settings.seeds
-    rows = []
+    rows, timer = [], StepTimer()
     with job.computing():
         for done, seed in enumerate(seeds, 1):
-            rows += [(seed, *result) for result in experiment(seed, settings.steps)]
+            rows += [(seed, *result) for result in experiment(seed, settings.steps, timer.note)]
             job.progress(done, len(seeds))
+    job.facts.training_seconds = timer.seconds
     values = pd.DataFrame(rows, columns=["seed", "model", "metric", "value"])
     values.to_csv(job.out / "values.csv", index=False)
     summary = []

@@ -15,6 +15,8 @@ Texts = list[np.ndarray]
 """Generated texts, each as an array of word indices."""
 Result = tuple[str, str, float]
 """One result of an experiment: the model's name, the metric's name, and the value."""
+AfterStep = Callable[[int], None]
+"""A function that is called after each step of a training, with the number of steps done."""
 # The frequency and the log-odds of each word in the additive experiment. The words are:
 # the, we, movie, watch, best, perfect, good, worst, poor, ok
 FREQUENCIES = np.array([0.2, 0.2, 0.2, 0.2, 0.06, 0.06, 0.08, 0.06, 0.06, 0.08])
@@ -67,6 +69,7 @@ def _train(
     draw: Callable[[int], Texts],
     steps: int,
     seed: int,
+    after_step: AfterStep,
 ) -> Callable[[Texts], np.ndarray]:
     """Train a small network on labels drawn with the log-odds `truth`, and return its function from texts to log-odds.
 
@@ -77,13 +80,14 @@ def _train(
         network = _Network(family, size).eval()
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps, anneal_strategy="linear")
-    for _ in range(steps):
+    for step in range(steps):
         texts = draw(_BATCH_SIZE)
         labels = rng.random(len(texts)) < expit(truth(count_rows(texts, size)))
         torch.nn.functional.binary_cross_entropy_with_logits(network(texts), torch.tensor(labels).float()).backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
+        after_step(step + 1)
     network.requires_grad_(False)
 
     def log_odds(texts: Texts) -> np.ndarray:
@@ -97,7 +101,7 @@ def _rmse(estimate: np.ndarray, truth: np.ndarray) -> float:
     return float(np.sqrt(np.mean((estimate - truth) ** 2)))
 
 
-def additive(seed: int, steps: int) -> Iterator[Result]:
+def additive(seed: int, steps: int, after_step: AfterStep = lambda done: None) -> Iterator[Result]:
     """The experiment that trains four models on labels whose log-odds are a sum of word scores.
 
     The results say whether each model adds up the repeats of a word, and whether a linear surrogate or a SLALOM
@@ -111,7 +115,7 @@ def additive(seed: int, steps: int) -> Iterator[Result]:
         return np.split(rng.choice(size, lengths.sum(), p=FREQUENCIES / FREQUENCIES.sum()), lengths.cumsum()[:-1])
 
     for family in ("bert", "distilbert", "gpt2", "bag_of_words"):
-        model = _train(family, lambda counts: counts @ COEFFICIENTS, size, draw, steps, seed)
+        model = _train(family, lambda counts: counts @ COEFFICIENTS, size, draw, steps, seed, after_step)
         once, often = model([np.full(repeats, _PERFECT) for repeats in (1, _MAX_WORDS)])
         yield family, "log_odds_once", once
         yield family, "log_odds_30_times", often
@@ -130,7 +134,7 @@ def additive(seed: int, steps: int) -> Iterator[Result]:
         yield family, "accuracy", float(np.mean((answers > 0) == (counts @ COEFFICIENTS > 0)))
 
 
-def recovery(seed: int, steps: int, size: int = 16) -> Iterator[Result]:
+def recovery(seed: int, steps: int, after_step: AfterStep = lambda done: None, size: int = 16) -> Iterator[Result]:
     """The experiment that trains a transformer on labels from a known SLALOM, and then fits a SLALOM to the
     transformer.
 
@@ -145,7 +149,7 @@ def recovery(seed: int, steps: int, size: int = 16) -> Iterator[Result]:
     def draw(count: int, longest: int = _MAX_WORDS) -> Texts:
         return [rng.integers(size, size=length) for length in rng.integers(1, longest + 1, count)]
 
-    model = _train("distilbert", planted.predict, size, draw, 6 * steps, seed)
+    model = _train("distilbert", planted.predict, size, draw, 6 * steps, seed, after_step)
     short, test = draw(5000, 8), draw(1000)
     fitted = fit_slalom(count_rows(short, size), model(short))
     truth = planted.predict(count_rows(test, size))
@@ -165,4 +169,4 @@ def range_of(metric: str) -> tuple[float | None, float | None]:
     return ranges.get(metric.rpartition("_")[2], (None, None))
 
 
-EXPERIMENTS: dict[str, Callable[[int, int], Iterator[Result]]] = {"additive": additive, "recovery": recovery}
+EXPERIMENTS: dict[str, Callable[[int, int, AfterStep], Iterator[Result]]] = {"additive": additive, "recovery": recovery}

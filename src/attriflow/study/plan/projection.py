@@ -1,6 +1,6 @@
 """Estimating a study's memory, hours and disk space from its rehearsal, a trial run on a handful of examples.
 
-The estimate keeps each job's measured loading time, and scales its computing time and files by the number of examples.
+The estimate counts each job's loading and set-up once, and scales its computing and files by the number of examples.
 It is rough: a handful of examples does not fill a batch, and the full study's longest texts need more memory.
 """
 
@@ -125,13 +125,13 @@ def _split_size(job: Job, split: str, plan: Plan, rehearsed: Plan) -> int:
 
 
 def _examples(job: Job, plan: Plan, rehearsed: Plan) -> int:
-    """How many examples a job works through, not counting training examples. For generated data, the training steps.
+    """How many examples a job works through, not counting training examples. For generated data, the seeds.
 
     A job whose work is not scaled, such as a download, gives 1.
     """
     match settings := job.settings:
         case stages.SyntheticSettings():
-            return settings.steps * len(settings.seeds)
+            return len(settings.seeds)
         case stages.FinetuneSettings():
             return _split_size(job, "validation", plan, rehearsed)
         case stages.CalibrateSettings():
@@ -144,9 +144,13 @@ def _examples(job: Job, plan: Plan, rehearsed: Plan) -> int:
 
 
 def _examples_trained(job: Job, plan: Plan, rehearsed: Plan) -> int:
-    if not isinstance(job.settings, stages.FinetuneSettings):
-        return 1
-    return _split_size(job, "train", plan, rehearsed) * job.settings.finetune.epochs
+    """How many examples a job trains on, in all its epochs. For generated data, the steps. 1 if it trains nothing."""
+    match settings := job.settings:
+        case stages.SyntheticSettings():
+            return settings.steps * len(settings.seeds)
+        case stages.FinetuneSettings():
+            return _split_size(job, "train", plan, rehearsed) * settings.finetune.epochs
+    return 1
 
 
 def _figure(value: float) -> str:
