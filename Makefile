@@ -30,7 +30,7 @@ rehearse: $(INSTALLED)
 	@$(BIN)/attriflow launch $(or $(CONFIG),$(PAPERS)) --rehearse $(ARGS)
 
 # Many images forbid bytecode files. Each of the tests' processes would then compile attriflow again.
-test test-quick: export PYTHONDONTWRITEBYTECODE :=
+test test-quick test-cluster: export PYTHONDONTWRITEBYTECODE :=
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)

@@ -39,6 +39,11 @@ def run(command, cwd=None, env=None, timeout=None):
         return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
 
 
+def run_instead_of_this_process():
+    """Have the server run the command line of this newly started interpreter, and exit with its status."""
+    os._exit(_request([sys.executable, *sys.orig_argv[1:]], None, None, [1, 2]))
+
+
 class Server:
     """The process that commands fork from. It ends when the process that started it does."""
 

@@ -2,8 +2,10 @@
 
 import re
 import subprocess
+import time
 
-POLL_OFTEN = "--slurm-init-seconds-before-status-checks 2 --seconds-between-status-checks 2"
+POLL_OFTEN = "--slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1"
+ON_SLURM = ("--workflow-profile", "slurm", *POLL_OFTEN.split())
 
 
 def slurm_jobs():
@@ -12,6 +14,20 @@ def slurm_jobs():
     ).stdout
     jobs = [dict(re.findall(r"(?:^| )([\w:/]+)=(\S*)", line)) for line in listing.splitlines() if "JobId" in line]
     return sorted(jobs, key=lambda job: int(job["JobId"]))
+
+
+def wait_until(condition, process=None):
+    """Wait until `condition()` is true, and return its value. Fails if `process` ends first."""
+    deadline = time.monotonic() + 600
+    while not (value := condition()):
+        assert time.monotonic() < deadline and (process is None or process.poll() is None)
+        time.sleep(0.3)
+    return value
+
+
+def running(kind):
+    """The id of a running job of this kind, or None."""
+    return next((job["JobId"] for job in slurm_jobs() if (job["JobState"], kind_of(job)) == ("RUNNING", kind)), None)
 
 
 ON_GPU = ("rank", "finetune", "settle", "explain", "evaluate")

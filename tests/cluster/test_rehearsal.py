@@ -8,17 +8,28 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import mocks
 import pandas as pd
 import papers
+import preloading
 import pytest
 from slurm import ON_GPU, POLL_OFTEN, gpus_of, kind_of, slurm_jobs
 from studies import ROOT
 
+from attriflow.run import fork_server
+
 pytestmark = pytest.mark.cluster
 MAKE = ["make", "-f", ROOT / "Makefile", f"BIN={Path(sys.executable).parent}", "INSTALLED="]
+
+
+def job_server(environment):
+    """A server for jobs to fork from. The Hub's client reads its address on import, so each address needs its own."""
+    with mock.patch.dict(os.environ, environment):
+        return closing(preloading.job_server())
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +40,13 @@ def site(tmp_path_factory):
     with (
         mocks.serving(mocks.Hub(papers.repositories(stand_ins), papers.GATED)) as hub,
         mocks.serving(mocks.BatchApi()) as api,
+        job_server(on_login := hub.environment(folder / "cache")) as login_server,
+        job_server(on_login | {"HF_ENDPOINT": f"{hub.url}/from-node"}) as node_server,
     ):
+        servers = {fork_server.ADDRESS: str(login_server.address), "NODE_WARM_SOCKET": str(node_server.address)}
 
         def rehearse(configs=configs, **changes):
-            environment = os.environ | hub.environment(folder / "cache") | api.environment() | {"HF_TOKEN": "hf_x"}
+            environment = os.environ | on_login | servers | api.environment() | {"HF_TOKEN": "hf_x"}
             command = [*MAKE, "rehearse", f"PAPERS={configs}", f"ARGS={POLL_OFTEN} --max-threads 1"]
             with (folder / "output.txt").open("w") as log:
                 done = subprocess.run(command, cwd=folder, env=environment | changes, stdout=log, stderr=log)

@@ -1,14 +1,18 @@
 import os
 import subprocess
 
+import forks
 import pandas as pd
 import pytest
-from slurm import ON_GPU, POLL_OFTEN, gpus_of, kind_of, slurm_jobs
+from slurm import ON_GPU, ON_SLURM, gpus_of, kind_of, running, slurm_jobs, wait_until
 from studies import Study
 
 from attriflow.cache.provenance import read_provenance
+from attriflow.run import fork_server
 
 pytestmark = pytest.mark.cluster
+COLD_NODE = {forks.ADDRESS: "", fork_server.ADDRESS: ""}
+"""With these variables, each Snakemake and each job starts as it does on a real node, from no server of the tests."""
 
 
 def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_path_factory, models):
@@ -16,17 +20,9 @@ def test_a_study_on_slurm_survives_a_cancelled_job_and_matches_a_local_run(tmp_p
     cluster, local = (Study.small(tmp_path_factory.mktemp(name), models, **settings) for name in ("cluster", "local"))
     (cluster.folder / "cluster.yaml").write_text("gpu_partition: gpu\ngpu_model: a100-80gb")
     before = len(slurm_jobs())
-    command = cluster.command("run", "study.yaml", "--workflow-profile", "slurm", *POLL_OFTEN.split())
-    # A node has no warm server.
-    with subprocess.Popen(command, cwd=cluster.folder, env=os.environ | {"ATTRIFLOW_WARM_SOCKET": ""}) as process:
-        cancelled = None
-        while cancelled is None:
-            with pytest.raises(subprocess.TimeoutExpired):
-                process.wait(0.5)
-            cancelled = next(
-                (j for j in slurm_jobs() if "finetune" in j["Comment"] and j["JobState"] == "RUNNING"), None
-            )
-        subprocess.run(["scancel", cancelled["JobId"]], check=True)
+    command = cluster.command("run", "study.yaml", *ON_SLURM)
+    with subprocess.Popen(command, cwd=cluster.folder, env=os.environ | COLD_NODE) as process:
+        subprocess.run(["scancel", wait_until(lambda: running("finetune"), process)], check=True)
         assert process.wait(1200) == 0
 
     jobs = [(kind_of(job), job) for job in slurm_jobs()[before:]]
@@ -56,9 +52,8 @@ def test_a_renamed_model_and_a_corrected_rationale_ask_for_no_gpu(tmp_path, mode
     (study.folder / "cluster.yaml").write_text("gpu_partition: gpu")
 
     def kinds_submitted():
-        before, options = len(slurm_jobs()), ["--workflow-profile", "slurm", *POLL_OFTEN.split()]
-        command = study.command("run", "study.yaml", *options, "--", "results/study/aggregate")
-        subprocess.run(command, cwd=study.folder, env=os.environ | {"ATTRIFLOW_WARM_SOCKET": ""}, check=True)
+        before = len(slurm_jobs())
+        study.attriflow("run", "study.yaml", *ON_SLURM, "--", "results/study/aggregate")
         assert study.metrics()["value"].tolist() == values
         return sorted(map(kind_of, slurm_jobs()[before:]))
 

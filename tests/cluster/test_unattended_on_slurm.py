@@ -5,11 +5,10 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 
 import pandas as pd
 import pytest
-from slurm import POLL_OFTEN, kind_of, slurm_jobs
+from slurm import POLL_OFTEN, kind_of, slurm_jobs, wait_until
 from studies import Study
 
 from attriflow.cache.provenance import read_provenance
@@ -18,12 +17,6 @@ pytestmark = pytest.mark.cluster
 LAUNCH = ("launch", "study.yaml", *POLL_OFTEN.split())
 SETTINGS = {"seeds": [0, 1, 2]}
 """Three trainings for two GPUs, so one has to queue."""
-
-
-@pytest.fixture(autouse=True)
-def no_warm_server(monkeypatch):
-    """A node has none."""
-    monkeypatch.setenv("ATTRIFLOW_WARM_SOCKET", "")
 
 
 @pytest.fixture(scope="module")
@@ -43,25 +36,40 @@ def study(tmp_path, models):
     study.attriflow("cancel")
 
 
-def wait_for_running_and_queued(before, kind):
-    deadline = time.monotonic() + 900
-    while not {"RUNNING", "PENDING"} <= {job["JobState"] for job in slurm_jobs()[before:] if kind_of(job) == kind}:
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
+@pytest.fixture
+def hold(study):
+    """The file that keeps the jobs with a GPU running until it is deleted."""
+    (file := study.folder / "hold-gpu-jobs").touch()
+    return file
+
+
+def wait_for_two_trainings_and_one_queued(before):
+    def states():
+        return sorted(job["JobState"] for job in slurm_jobs()[before:] if kind_of(job) == "finetune")
+
+    wait_until(lambda: states() == ["PENDING", "RUNNING", "RUNNING"])
 
 
 @pytest.mark.parametrize(
     ("end", "number"), [(os.killpg, signal.SIGHUP), (os.kill, signal.SIGKILL)], ids=["hang-up", "killed"]
 )
-def test_the_next_launch_takes_over_and_runs_nothing_twice(study, clean, end, number):
+def test_the_next_launch_takes_over_and_runs_nothing_twice(study, hold, clean, end, number):
     before = len(slurm_jobs())
     with subprocess.Popen(study.command(*LAUNCH), cwd=study.folder, start_new_session=True) as launcher:
-        wait_for_running_and_queued(before, "finetune")
+        wait_for_two_trainings_and_one_queued(before)
         end(launcher.pid, number)
     left = slurm_jobs()[before:]
     assert {"RUNNING", "PENDING"} <= {job["JobState"] for job in left}
-    output = study.attriflow(*LAUNCH)
-    assert "Waiting for the jobs of an earlier run" in output
+    log = study.folder / "second-launch.log"
+    with (
+        log.open("w") as stream,
+        subprocess.Popen(study.command(*LAUNCH), cwd=study.folder, stdout=stream, stderr=stream) as launcher,
+    ):
+        try:
+            wait_until(lambda: "Waiting for the jobs of an earlier run" in log.read_text(), launcher)
+        finally:
+            hold.unlink()
+    assert launcher.returncode == 0 and "Traceback" not in log.read_text(), log.read_text()
     jobs = slurm_jobs()[before:]
     ran = [job["Comment"] for job in jobs if job["JobState"] == "COMPLETED" and kind_of(job) == "finetune"]
     assert len(ran) == len(set(ran)) == 3
@@ -71,10 +79,10 @@ def test_the_next_launch_takes_over_and_runs_nothing_twice(study, clean, end, nu
     pd.testing.assert_frame_equal(study.metrics(), clean.metrics(), check_exact=True)
 
 
-def test_a_detached_study_shows_its_queue_and_cancel_empties_it(study):
+def test_a_detached_study_shows_its_queue_and_cancel_empties_it(study, hold):
     before = len(slurm_jobs())
     assert "in the background" in study.attriflow(*LAUNCH, "--detach")
-    wait_for_running_and_queued(before, "finetune")
+    wait_for_two_trainings_and_one_queued(before)
     running, queued = re.search(r"finetune +- +(\S) +(\d)", study.attriflow("status")).groups()
     assert int(running.replace("-", "0")) + int(queued) == 3
     assert "Stopped results/study" in study.attriflow("cancel")

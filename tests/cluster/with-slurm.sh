@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command against a real one-node SLURM with two stand-in GPUs, then removes it.
+# Runs a command against a real one-node SLURM, then removes it. It has two stand-in GPUs, and demands a time limit.
 # Needs root and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 set -euo pipefail
 
@@ -56,11 +56,12 @@ MinJobAge=36000
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 GresTypes=gpu
-NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=200000 Gres=gpu:a100-80gb:2
+NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=200000 Gres=gpu:a100-80gb:2 Features=ampere
 TaskProlog=$work/prolog
 PartitionName=cpu Nodes=ALL Default=YES MaxMemPerNode=40000 State=UP
 PartitionName=gpu Nodes=ALL MaxTime=10:00:00 State=UP
 EnforcePartLimits=ALL
+JobSubmitPlugins=require_timelimit
 CONF
 # Jobs share this loopback with the tests' stand-in services, so they get addresses at which those refuse.
 cat >"$work/prolog" <<'PROLOG'

@@ -21,6 +21,8 @@ _DETACHED = "ATTRIFLOW_DETACHED"
 """The environment variable that marks the background process of `--detach`, whose checks have been made already."""
 _UNDER_WAY = (WAITING, "Running the jobs")
 """Phrases that show, once one appears in the log of `launch --detach`, that the first study has started."""
+_PROBE_MINUTES = 10
+"""The time limit of the requests that test the partitions. Some clusters refuse any job that has none."""
 _STATUS_HINT = "`attriflow status` shows its progress, and `attriflow cancel` stops it."
 
 
@@ -63,7 +65,11 @@ def _refuse_running(configs: list[Path], rehearse: bool) -> None:
 def _check_partitions() -> int:
     """Print why SLURM would refuse a job with or without a GPU, and return the number of such problems."""
     settings = read_cluster()
-    requests = [slurm_cli.Request(gpu=gpu, **settings.resources(bool(gpu))) for gpu in (0, 1)]  # type: ignore[arg-type]
+    minutes = min(_PROBE_MINUTES, settings.max_runtime or _PROBE_MINUTES)
+    requests = [
+        slurm_cli.Request(gpu=gpu, runtime=minutes, **settings.resources(bool(gpu)))  # type: ignore[arg-type]
+        for gpu in (0, 1)
+    ]
     problems = [problem for request in requests if (problem := slurm_cli.refusal(request))]
     for problem in problems:
         print(f"Missing: {problem}", flush=True)

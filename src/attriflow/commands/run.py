@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attriflow.limits import require_file
 from attriflow.run import cancelling, workflow_folder
-from attriflow.run.slurm.settings import with_changed_resources
+from attriflow.run.slurm.settings import job_limit_options, with_changed_resources
 from attriflow.run.slurm.slurm_cli import has_accounting, has_slurm
 from attriflow.run.stopping import LAUNCHER
 
@@ -79,9 +79,11 @@ def snakemake_command(config: Path, options: list[str], rehearse: bool = False, 
     as `--configfile`, so that attriflow reads the file and words any error about it.
     """
     options = _with_packaged_profiles(options)
-    if "--workflow-profile" in options[:-1]:
-        options = with_changed_resources(options, Path(options[options.index("--workflow-profile") + 1]))
     our_options = ["--snakefile", str(workflow_folder() / "Snakefile")]
+    if "--workflow-profile" in options[:-1]:
+        profile = Path(options[options.index("--workflow-profile") + 1])
+        options = with_changed_resources(options, profile)
+        our_options += job_limit_options(profile)  # A `--jobs` of the user's comes later, and so overrides it.
     on_slurm = any(Path(option.rpartition("=")[2]).name == "slurm" for option in options)
     if on_slurm and has_slurm() and not has_option(options, "--slurm-status-command") and not has_accounting():
         our_options += ["--slurm-status-command", "squeue"]

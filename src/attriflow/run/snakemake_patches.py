@@ -98,7 +98,9 @@ def keep_one_timer() -> None:
 
         require(scheduler, "_open_jobs")
         if is_set.acquire(blocking=False):
-            threading.Timer(delay, wake).start()
+            timer = threading.Timer(delay, wake)
+            timer.daemon = True  # Or else each Snakemake, and a node starts two, would wait for it before it ends.
+            timer.start()
 
     patch(JobScheduler, "_schedule_reevalutation", wake_later)
 

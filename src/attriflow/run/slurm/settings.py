@@ -1,4 +1,4 @@
-"""The user's `cluster.yaml`: the SLURM account, the partitions, and the time and memory of each rule."""
+"""The user's `cluster.yaml`: the SLURM account, the partitions, their limits, and the time and memory of each rule."""
 
 import re
 from pathlib import Path
@@ -48,7 +48,13 @@ class Cluster(Settings):
     cpu_partition: str | None = None
     gpu_partition: str | None = None
     gpu_model: str | None = None
+    constraint: str | None = None
+    """The features that the node of a job with a GPU must have, as for `sbatch --constraint`."""
     qos: str | None = None
+    jobs: PositiveInt | None = None
+    """The most SLURM jobs that a run has in the queue at once, waiting or running."""
+    max_runtime: PositiveInt | None = None
+    """The most minutes that one SLURM job may ask for, where a QOS or an account allows fewer than the partition."""
     rules: dict[_SubmittedRule, Limits] = {}
     """For each rule, the memory and time that replace those of our Snakemake profile."""
 
@@ -58,6 +64,7 @@ class Cluster(Settings):
             "slurm_account": self.account,
             "slurm_partition": self.gpu_partition if gpu else self.cpu_partition,
             "gpu_model": self.gpu_model if gpu else None,
+            "constraint": self.constraint if gpu else None,
             "qos": self.qos,
         }
         return {name: value for name, value in resources.items() if value}
@@ -65,6 +72,12 @@ class Cluster(Settings):
 
 def read_cluster() -> Cluster:
     return validate(Cluster, read_yaml(FILE, may_be_empty=True), str(FILE)) if FILE.exists() else Cluster()
+
+
+def job_limit_options(profile: Path) -> list[str]:
+    """Snakemake's options for the key `jobs` of `cluster.yaml`, if it is set and this profile submits to SLURM."""
+    jobs, file = read_cluster().jobs, profile / "config.yaml"
+    return ["--jobs", str(jobs)] if jobs and file.exists() and read_yaml(file).get("executor") == "slurm" else []
 
 
 def with_changed_resources(options: list[str], profile: Path) -> list[str]:

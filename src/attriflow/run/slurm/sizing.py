@@ -7,6 +7,8 @@ The first of these that applies is used. The margins are our own choice.
 - If such jobs were rehearsed with today's settings and code, they get that time plus twice their projected time. They
   get twice their peak memory, or 8 GB above the peak if that is more.
 - Otherwise, the guess in our Snakemake profile is used.
+
+All but the first are cut to the partition's limits, and to `max_runtime` in `cluster.yaml`.
 """
 
 import math
@@ -17,7 +19,7 @@ from snakemake.common.tbdstring import TBDString
 from snakemake.jobs import GroupJob, Job
 
 from attriflow.run.slurm import slurm_cli
-from attriflow.run.slurm.settings import MAY_FIT
+from attriflow.run.slurm.settings import MAY_FIT, read_cluster
 from attriflow.run.slurm.slurm_cli import Request
 from attriflow.study.plan.projection import measured_costs
 from attriflow.study.plan.study_plan import Plan
@@ -36,6 +38,7 @@ class Sizing:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self._costs = plan, measured_costs(plan)
+        self._max_runtime = read_cluster().max_runtime
 
     def keys(self, allocation: Allocation) -> list[str]:
         """The keys of the study's jobs that run in this SLURM job.
@@ -50,7 +53,7 @@ class Sizing:
         """What this SLURM job asks for.
 
         A time or memory that is only our guess is replaced by a trial run's measurement if there is one, and is capped
-        at the partition's limit.
+        at the partition's limit and at `max_runtime`.
         """
         request_fields = {field.name for field in fields(Request)} - {"threads"}
         resources = {name: value for name, value in allocation.resources.items() if not isinstance(value, TBDString)}
@@ -60,7 +63,7 @@ class Sizing:
         keys = self.keys(allocation)
         measured = {"runtime": self._minutes(keys), "mem_mb": self._megabytes(keys)}
         sizes = {}
-        for name, limit in asdict(slurm_cli.ceiling(request.slurm_partition)).items():
+        for name, limit in asdict(slurm_cli.ceiling(request.slurm_partition).within(self._max_runtime)).items():
             is_guess = all(job.resources.get(MAY_FIT.format(name)) for job in _members(allocation))
             size, measured_size = getattr(request, name), measured[name]
             if size and is_guess and measured_size:

@@ -1,5 +1,6 @@
 """Calling SLURM's commands: to test a request, read a partition's limits, and list or cancel the study's jobs."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from attriflow.errors import AttriflowError
-from attriflow.run.slurm.settings import FILE
+from attriflow.run.slurm import reasons
+from attriflow.run.slurm.settings import FILE, read_cluster
 
 _DURATION = re.compile(r"(?:(\d+)-)?(\d+):(\d+):\d+")
 
@@ -27,10 +29,13 @@ class Request:
     gpu_model: str | None = None
     gres: str | None = None
     qos: str | None = None
+    constraint: str | None = None
 
     def options(self) -> list[str]:
         """The whole request, as options of `sbatch`."""
-        place = _options(account=self.slurm_account, partition=self.slurm_partition, qos=self.qos)
+        place = _options(
+            account=self.slurm_account, partition=self.slurm_partition, qos=self.qos, constraint=self.constraint
+        )
         return [*place, *self.size_options(), f"--cpus-per-task={self.threads}"]
 
     def size_options(self) -> list[str]:
@@ -46,6 +51,20 @@ class Ceiling:
     runtime: int | None = None
     mem_mb: int | None = None
 
+    def within(self, minutes: int | None) -> "Ceiling":
+        """These limits, with a time of at most `minutes`."""
+        return replace(self, runtime=_lowest([self.runtime, minutes]))
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A SLURM job that waits in the queue."""
+
+    slurm_id: str
+    partitions: str
+    """The partitions in which it may run, separated by commas."""
+    reason: str
+
 
 def _options(**values: str | int | None) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value]
@@ -59,7 +78,9 @@ def _call(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def _cause(failed: subprocess.CompletedProcess[str]) -> str:
-    return (failed.stderr.strip().splitlines() or ["no reason given"])[-1].removeprefix("sbatch: ").rstrip(".")
+    """All that a command said of its failure, on one line. `sbatch` names a limit before its last, general line."""
+    lines = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in failed.stderr.splitlines()]
+    return "; ".join(line.rstrip(". ") for line in lines if line.strip()) or "no reason given"
 
 
 def has_slurm() -> bool:
@@ -84,15 +105,27 @@ def largest(requests: Iterable[Request]) -> set[Request]:
 
 
 def refusal(request: Request) -> str | None:
-    """Why SLURM would refuse this request, with the remedy, or None if it would accept it. Nothing is submitted."""
+    """Why SLURM would refuse this request, with the remedy, or None if it would accept it. Nothing is submitted.
+
+    SLURM's test does not apply the limits of a QOS or an account. Of those, only `max_runtime` is known beforehand.
+    """
+    kind, key = ("GPU", "gpu_partition") if request.gpu else ("CPU", "cpu_partition")
+    max_runtime = read_cluster().max_runtime
+    if request.runtime and max_runtime and request.runtime > max_runtime:
+        return (
+            f"A {kind} job asks for {request.runtime} minutes, but 'max_runtime' in {FILE.resolve()} is {max_runtime}. "
+            "Lower its time under 'rules' there. The times of jobs that share one SLURM job add up."
+        )
     trial = _call("sbatch", "--test-only", *request.options(), "--wrap=true")
     if trial.returncode == 0:
         return None
+    refused = f"SLURM refuses a {kind} job with {' '.join(request.options())} ({_cause(trial)})."
+    if remedy := reasons.remedy(trial.stderr):
+        return f"{refused} {remedy}"
     listed = [line.split(maxsplit=1) for line in _call("sinfo", "--noheader", "--format=%R %G").stdout.splitlines()]
     fitting = sorted({name for name, devices in listed if "gpu" in devices or not request.gpu})
-    kind, key = ("GPU", "gpu_partition") if request.gpu else ("CPU", "cpu_partition")
     return (
-        f"SLURM refuses a {kind} job with {' '.join(request.options())} ({_cause(trial)}). Set '{key}' and 'account' "
+        f"{refused} Set '{key}' and 'account' "
         f"in {FILE.resolve()}; the partitions for such jobs are: {', '.join(fitting) or 'none'}. "
         "If it asks for too much, lower that under 'rules' there, or lower the study's 'threads'."
     )
@@ -135,6 +168,23 @@ def queue(name: str) -> set[str]:
     if listing.returncode:
         raise AttriflowError(f"SLURM cannot be asked about the study's jobs ({_cause(listing)}).")
     return set(listing.stdout.split())
+
+
+def pending(name: str) -> list[Pending]:
+    """The jobs of this name that wait in the queue. Empty if SLURM does not answer."""
+    listing = _call("squeue", "--noheader", "--all", "--states=PENDING", f"--name={name}", "--format=%i|%P|%r")
+    return [Pending(*line.split("|", 2)) for line in listing.stdout.splitlines() if line.count("|") >= 2]
+
+
+def user_has_no_jobs() -> bool:
+    """Whether SLURM answers that it holds no job of this user, from any run or program."""
+    listing = _call("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i")
+    return listing.returncode == 0 and not listing.stdout.strip()
+
+
+def withdraw(slurm_id: str) -> bool:
+    """Cancel one SLURM job, and return whether SLURM took the order."""
+    return _call("scancel", slurm_id).returncode == 0
 
 
 def cancel(name: str, only_waiting: bool = False) -> None:
