@@ -58,7 +58,7 @@ def test_a_full_queue_costs_no_retry_and_jobs_avoids_it(study, run_with):
     assert len(jobs) == 3 and "QOS" not in output
 
 
-def test_a_queue_that_takes_no_job_stops_the_run(run_with):
+def test_a_queue_that_stops_taking_jobs_after_the_check_stops_the_run(run_with):
     output, _ = run_with("", "--", SPLITS[0], max_submit=0, succeeds=False)
     (error,) = (line for line in output.splitlines() if line.startswith("Error in data/d/train"))
     assert "QOSMaxSubmitJobPerUserLimit" in error and "check 'account'" in error

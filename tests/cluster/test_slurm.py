@@ -8,6 +8,7 @@ from slurm import ON_GPU, ON_SLURM, gpus_of, kind_of, running, slurm_jobs, wait_
 from studies import Study
 
 from attriflow.cache.provenance import read_provenance
+from attriflow.files import read_json
 from attriflow.run import fork_server
 
 pytestmark = pytest.mark.cluster
@@ -62,3 +63,53 @@ def test_a_renamed_model_and_a_corrected_rationale_ask_for_no_gpu(tmp_path, mode
     rows = pd.read_csv(study.folder / "data.csv")
     rows.assign(why=rows["text"].str.split().str[-1]).to_csv(study.folder / "data.csv", index=False)
     assert kinds_submitted() == ["aggregate", *["prepare"] * 3]
+
+
+STALLING_METHOD = """
+import itertools
+import os
+import time
+
+import attriflow
+
+calls = itertools.count(1)
+
+
+@attriflow.register_method("stalling", inputs="text")
+def stalling(clf, example, *, rng):
+    if next(calls) > 8 and "SLURM_JOB_ID" in os.environ:
+        time.sleep(600)  # Each SLURM job explains eight examples, and then waits to be killed.
+    return example.output * rng.random(len(example.words))
+"""
+
+
+def test_an_explain_job_that_is_killed_and_then_meets_its_time_limit_resumes_twice(tmp_path_factory, models):
+    settings = {"plugins": ["stalling.py"], "methods": ["stalling"], "datasets": {"d": {"test": 24}}}
+    local = Study.small(tmp_path_factory.mktemp("local"), models, **settings)
+    (local.folder / "stalling.py").write_text(STALLING_METHOD)
+    local.run("--", "results/study/runs/d/llama/seed-0/predict")
+    cluster = local.copied(tmp_path_factory.mktemp("cluster") / "project")
+    (cluster.folder / "cluster.yaml").write_text("gpu_partition: gpu")
+    local.run("--", "results/study/aggregate")
+
+    def has_saved(count):
+        chunks = map(read_json, cluster.results.glob("checkpoints/chunks-*/*/chunk.json"))
+        return any((chunk["provenance"].get("method"), chunk["stop"]) == ("stalling", count) for chunk in chunks)
+
+    before, key = len(slurm_jobs()), "runs/d/llama/seed-0/explain/stalling/0"
+    # The kill uses up the only retry, so the time limit must cost none.
+    command = cluster.command("run", "study.yaml", *ON_SLURM, "--retries", "1", "--", "results/study/aggregate")
+    environment = os.environ | COLD_NODE | {"ATTRIFLOW_CHUNK_SECONDS": "0"}
+    with subprocess.Popen(command, cwd=cluster.folder, env=environment) as process:
+        wait_until(lambda: has_saved(8), process)
+        subprocess.run(["scancel", running("explain")], check=True)
+        wait_until(lambda: has_saved(16), process)
+        subprocess.run(["scontrol", "update", f"JobId={running('explain')}", "TimeLimit=0:01"], check=True)
+        assert process.wait(600) == 0
+
+    states = [job["JobState"] for job in slurm_jobs()[before:] if kind_of(job) == "explain"]
+    assert states == ["CANCELLED", "TIMEOUT", "COMPLETED"]
+    assert "resuming after 16 of 24 examples" in (cluster.results / f"logs/{key}.log").read_text()
+    resumed, whole = ((study.results / key / "attributions.parquet").read_bytes() for study in (cluster, local))
+    assert resumed == whole
+    pd.testing.assert_frame_equal(cluster.metrics(), local.metrics(), check_exact=True)

@@ -3,7 +3,9 @@
 import io
 import time
 
+from peft import PeftModel
 from studies import Study
+from torch.optim import AdamW
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.provenance import read_provenance
@@ -29,16 +31,21 @@ def test_setting_a_model_up_is_not_timed_as_computing(tmp_path, models, monkeypa
     monkeypatch.chdir(tmp_path)
     plan = build_plan(load_config(tmp_path / "study.yaml"))
     study.run("--", *(plan.root / key for key, job in plan.jobs.items() if job.stage in ("prepare", "download_model")))
-    hours_lost, clock, settle, settled = [], time.perf_counter, TextModel.settle_shortcuts, []
+    hours_lost, clock, seen = [], time.perf_counter, []
 
-    def settle_slowly(model):
-        """Take an hour at a model's first use, and again once PEFT has wrapped it for training."""
-        if not any(model.model is earlier for earlier in settled):
-            settled.append(model.model)
-            hours_lost.append(3600)
-        return settle(model)
+    def slow_at_first(method):
+        """The method, which now takes an hour at its first call on each object."""
 
-    monkeypatch.setattr(TextModel, "settle_shortcuts", settle_slowly)
+        def slowed(self, *arguments, **options):
+            if not any(self is earlier for earlier in seen):
+                seen.append(self)
+                hours_lost.append(3600)
+            return method(self, *arguments, **options)
+
+        return slowed
+
+    for owner, name in ((TextModel, "settle_shortcuts"), (PeftModel, "__init__"), (AdamW, "step")):
+        monkeypatch.setattr(owner, name, slow_at_first(getattr(owner, name)))
     for module in (time, step_timer):
         monkeypatch.setattr(module, "perf_counter", lambda: clock() + sum(hours_lost))
     for name, stage in {"finetune": finetune, "predict": predict, "calibrate": calibrate}.items():

@@ -33,12 +33,17 @@ class FakeJob(SimpleNamespace):
 
 @pytest.fixture(autouse=True)
 def slurm(tmp_path, monkeypatch):
-    """A SLURM that demands a time limit. `queue` is what `squeue` prints, and `cancelled` what `scancel` was given."""
-    state = SimpleNamespace(queue="", cancelled=[])
+    """A SLURM that demands a time limit. `queue` is what `squeue` prints, and `cancelled` what `scancel` was given.
+
+    `refusal` is what `sbatch` says of any job that has a time limit.
+    """
+    state = SimpleNamespace(queue="", refusal="", cancelled=[])
 
     def call(program, *options):
         if program == "sbatch" and not any(option.startswith("--time=") for option in options):
             return subprocess.CompletedProcess(program, 1, "", "allocation failure: Time limit specification required")
+        if program == "sbatch" and state.refusal:
+            return subprocess.CompletedProcess(program, 1, "", state.refusal)
         state.cancelled += options if program == "scancel" else ()
         return subprocess.CompletedProcess(program, 0, state.queue if program == "squeue" else "", "")
 
@@ -68,6 +73,13 @@ def test_only_limits_on_one_job_never_clear():
 
 def test_the_partitions_are_tested_with_a_time_limit(tmp_path):
     (tmp_path / "cluster.yaml").write_text("max_runtime: 5")
+    assert launch._check_partitions() == 0
+
+
+def test_a_queue_that_the_users_other_jobs_have_filled_does_not_keep_a_study_from_starting(slurm, capsys):
+    slurm.refusal = "sbatch: error: QOSMaxSubmitJobPerUserLimit\nallocation failure: Job violates accounting/QOS policy"
+    assert launch._check_partitions() == 2 and "(QOSMaxSubmitJobPerUserLimit; allocation" in capsys.readouterr().out
+    slurm.queue = "17\n"
     assert launch._check_partitions() == 0
 
 
@@ -111,6 +123,7 @@ def test_a_time_limit_costs_a_training_no_retry_only_while_it_saves_checkpoints(
             checkpoint.touch()
             os.utime(checkpoint, (saved_at, saved_at))
         policy.after_time_limit(job)
+        policy.set_attempt(job)
         return job.attempt == 0  # Snakemake adds 1.
 
     assert [is_free(saved_at) for saved_at in (None, 1, None, 2)] == [False, True, False, True]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from attriflow.cache.chunks import CHECKPOINTS
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.job import StageSettings
 from attriflow.files import sha256_json
@@ -15,4 +16,4 @@ def checkpoint_path(
     Its name is a hash of the training's settings and inputs, so that no other training resumes from it.
     """
     made_from = [result.provenance.outputs for result in (weights, train, validation)]
-    return root / "checkpoints" / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"
+    return root / CHECKPOINTS / f"{sha256_json([settings.spec(), made_from])[:16]}.safetensors"

@@ -41,13 +41,15 @@ class _History:
 class LimitPolicy:
     """Chooses each allocation's request, and decides what follows when SLURM refuses, holds or ends it.
 
-    Snakemake retries a failed job while its `attempt` is within its retries, so the decisions are made by setting that
-    number just before the failure is reported.
+    Snakemake retries a failed job while its `attempt` is within its retries, so `set_attempt` carries out the
+    decisions by changing that number.
     """
 
     def __init__(self, sizing: Sizing, activity: Activity) -> None:
         self._sizing, self._activity = sizing, activity
         self._histories: dict[Allocation, _History] = {}
+        self._attempts_used: dict[Allocation, int] = {}
+        """For each failed allocation that is an exception, how many attempts it is to count as having used."""
         self._held: list[Allocation] = []
         self._said: set[str] = set()
         self._alone: Allocation | None = None
@@ -57,7 +59,7 @@ class LimitPolicy:
         """What to ask SLURM for in the submission that is about to be made."""
         request, saved = self._sizing.request(job), saved_work(self._sizing.plan, self._sizing.keys(job))
         history = self._histories.setdefault(job, _History(request, request, saved))
-        if not history.time_may_grow:
+        if not history.time_may_grow or (request != history.first_request and slurm_cli.refusal(request)):
             request = replace(request, runtime=history.first_request.runtime)
         if request != history.first_request and (not history.may_grow or slurm_cli.refusal(request)):
             request = history.first_request
@@ -107,11 +109,11 @@ class LimitPolicy:
                 history.time_may_grow = False
             else:
                 history.may_grow = False
-            job.attempt -= 1
+            self._attempts_used[job] = job.attempt - 1
             say(f"{self._name(job)}: its retry asked for too much, and is submitted again with less. {cause}")
             return cause
         if history and (reasons.never_clears(cause) or reasons.is_full_queue(cause)):
-            job.attempt = job.restart_times + 1
+            self._attempts_used[job] = job.restart_times + 1
             cause += f" It asked for {' '.join(history.request.options())}."
         message = " ".join(filter(None, [cause, reasons.remedy(cause)]))
         for key in keys:
@@ -126,8 +128,13 @@ class LimitPolicy:
             return
         if saved_work(self._sizing.plan, self._sizing.keys(job)) - history.saved:
             history.extensions += 1
-            job.attempt -= 1
+            self._attempts_used[job] = job.attempt - 1
             say(f"{self._name(job)}: it met its time limit after making progress, and goes on in a new SLURM job.")
+
+    def set_attempt(self, job: Allocation) -> None:
+        """Call this in Snakemake's main thread, just before it decides whether to retry a failed allocation."""
+        if job in self._attempts_used:
+            job.attempt = self._attempts_used.pop(job)
 
     def _name(self, job: Allocation) -> str:
         return next(iter(self._sizing.keys(job)), job.name)

@@ -107,7 +107,8 @@ def largest(requests: Iterable[Request]) -> set[Request]:
 def refusal(request: Request) -> str | None:
     """Why SLURM would refuse this request, with the remedy, or None if it would accept it. Nothing is submitted.
 
-    SLURM's test does not apply the limits of a QOS or an account. Of those, only `max_runtime` is known beforehand.
+    SLURM's test passes a job that it would accept and then never start, so `max_runtime` is checked here too. A queue
+    that the user's other jobs have filled is no reason, since the run waits for room.
     """
     kind, key = ("GPU", "gpu_partition") if request.gpu else ("CPU", "cpu_partition")
     max_runtime = read_cluster().max_runtime
@@ -117,7 +118,7 @@ def refusal(request: Request) -> str | None:
             "Lower its time under 'rules' there. The times of jobs that share one SLURM job add up."
         )
     trial = _call("sbatch", "--test-only", *request.options(), "--wrap=true")
-    if trial.returncode == 0:
+    if trial.returncode == 0 or (reasons.is_full_queue(trial.stderr) and not user_has_no_jobs()):
         return None
     refused = f"SLURM refuses a {kind} job with {' '.join(request.options())} ({_cause(trial)})."
     if remedy := reasons.remedy(trial.stderr):

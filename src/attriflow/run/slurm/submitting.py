@@ -33,10 +33,11 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     """
     executor = plugin.Executor
     require(executor, "run_job", "_report_job_submission_threadsafe", "_report_job_error_threadsafe")
-    require(executor, "check_active_jobs", "report_job_error")
+    require(executor, "check_active_jobs", "report_job_error", "handle_job_error")
     submit, check, report_failure = executor.run_job, executor.check_active_jobs, executor.report_job_error
     report_submission = executor._report_job_submission_threadsafe
     report_refusal = executor._report_job_error_threadsafe
+    handle_error = executor.handle_job_error
     policy = LimitPolicy(sizing, activity)
 
     def size_options(job: Allocation) -> str:
@@ -75,6 +76,10 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
             policy.after_time_limit(info.job)
         report_failure(self, info, msg, **details)
 
+    def before_retry(self: plugin.Executor, job: Allocation) -> None:
+        handle_error(self, job)
+        policy.set_attempt(job)
+
     async def check_active_jobs(
         self: plugin.Executor, active: list[SubmittedJobInfo]
     ) -> AsyncIterator[SubmittedJobInfo]:
@@ -94,6 +99,7 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     patch(executor, "run_job", run_job)
     patch(executor, "check_active_jobs", check_active_jobs)
     patch(executor, "report_job_error", on_failure)
+    patch(executor, "handle_job_error", before_retry)
     patch(executor, "_report_job_submission_threadsafe", on_submission)
     patch(executor, "_report_job_error_threadsafe", on_refusal)
     snakemake_patches.silence(lambda record: str(record.msg).startswith("Exception in run_job"))
