@@ -101,7 +101,7 @@ def test_a_group_that_cannot_be_submitted_is_named_at_once(study, tmp_path):
     for name in ("sacctmgr", "sshare"):
         (tmp_path / "bin" / name).symlink_to(shutil.which("false"))
     output = study.attriflow(*LAUNCH, succeeds=False, PATH=f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    assert re.search("Error in runs/d/llama/seed-0/predict: it could not be submitted.*sacctmgr", output)
+    assert re.search("Error in runs/d/llama/seed-0/predict: It could not be submitted.*sacctmgr", output)
     assert re.search("Failed: runs/d/llama/seed-0/predict: It could not be submitted", study.attriflow("status"))
 
 
