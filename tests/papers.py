@@ -24,7 +24,7 @@ TEXT_MODELS = {
 GATED = ("meta-llama/Llama-3.2-3B-Instruct", "datasets/ILSVRC/imagenet-1k")
 _BIRD_MODELS = {
     "birds_vit_b16": "timm:test_vit",
-    "birds_vgg16": "torchvision:vgg11",
+    "birds_vgg16": "torchvision:alexnet",  # It has the same kinds of layers, and a tenth of the smallest VGG's work.
     "birds_resnet50": "torchvision:resnet18",
 }
 

@@ -4,6 +4,7 @@ import subprocess
 import forks
 import pandas as pd
 import pytest
+import tiny
 from slurm import ON_GPU, ON_SLURM, gpus_of, kind_of, running, slurm_jobs, wait_until
 from studies import Study
 
@@ -86,6 +87,7 @@ def stalling(clf, example, *, rng):
 def test_an_explain_job_that_is_killed_and_then_meets_its_time_limit_resumes_twice(tmp_path_factory, models):
     settings = {"plugins": ["stalling.py"], "methods": ["stalling"], "datasets": {"d": {"test": 24}}}
     local = Study.small(tmp_path_factory.mktemp("local"), models, **settings)
+    pd.DataFrame(tiny.reviews(150)).to_csv(local.folder / "data.csv", index=False)
     (local.folder / "stalling.py").write_text(STALLING_METHOD)
     local.run("--", "results/study/runs/d/llama/seed-0/predict")
     cluster = local.copied(tmp_path_factory.mktemp("cluster") / "project")
@@ -98,7 +100,7 @@ def test_an_explain_job_that_is_killed_and_then_meets_its_time_limit_resumes_twi
 
     before, key = len(slurm_jobs()), "runs/d/llama/seed-0/explain/stalling/0"
     # The kill uses up the only retry, so the time limit must cost none.
-    command = cluster.command("run", "study.yaml", *ON_SLURM, "--retries", "1", "--", "results/study/aggregate")
+    command = cluster.command("run", "study.yaml", *ON_SLURM, "--retries", "1", "--", f"results/study/{key}")
     environment = os.environ | COLD_NODE | {"ATTRIFLOW_CHUNK_SECONDS": "0"}
     with subprocess.Popen(command, cwd=cluster.folder, env=environment) as process:
         wait_until(lambda: has_saved(8), process)
@@ -112,4 +114,5 @@ def test_an_explain_job_that_is_killed_and_then_meets_its_time_limit_resumes_twi
     assert "resuming after 16 of 24 examples" in (cluster.results / f"logs/{key}.log").read_text()
     resumed, whole = ((study.results / key / "attributions.parquet").read_bytes() for study in (cluster, local))
     assert resumed == whole
+    assert key not in cluster.run("--", "results/study/aggregate")[0]
     pd.testing.assert_frame_equal(cluster.metrics(), local.metrics(), check_exact=True)
