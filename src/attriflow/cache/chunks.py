@@ -26,6 +26,11 @@ CHECKPOINTS = "checkpoints"
 _RECORD_FILE = "chunk.json"
 
 
+def chunks_folder(root: Path, key: str) -> Path:
+    """The folder in which the job with this key, of the study at `root`, saves its chunks."""
+    return root / CHECKPOINTS / f"chunks-{sha256_json(key)[:16]}"
+
+
 class _ChunkRecord(BaseModel):
     """The content of a chunk's `chunk.json`."""
 
@@ -55,7 +60,7 @@ class SavedChunks:
 
     @property
     def _home(self) -> Path:
-        return self.root / CHECKPOINTS / f"chunks-{sha256_json(self.key)[:16]}"
+        return chunks_folder(self.root, self.key)
 
     def resume(self) -> str | None:
         """Take up the chunks of earlier attempts, as far as they are whole. If they are out of date, delete them all

@@ -41,11 +41,14 @@ def _import_quantus() -> ModuleType:
     return quantus
 
 
+_quantus = _import_quantus()  # With this module, which a job imports before it measures any time.
+
+
 def build_metric(metric: str, arguments: Mapping[str, object]) -> "Scorer":
     """Construct the Quantus metric whose class has this name. Raises an error if it, or an option, cannot work here."""
     offered_metric(metric)
     # ModelParameterRandomisation is MPRT's old name. Its class hides its arguments, and prints a notice when made.
-    metric_class = getattr(_import_quantus(), "MPRT" if metric == "ModelParameterRandomisation" else metric)
+    metric_class = getattr(_quantus, "MPRT" if metric == "ModelParameterRandomisation" else metric)
     defaults = {
         name: parameter.default
         for name, parameter in inspect.signature(metric_class).parameters.items()

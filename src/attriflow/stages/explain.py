@@ -43,6 +43,8 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     method = METHODS.get(settings.method)
+    if not method.plugin:
+        method.load()  # Its imports take seconds, which must not count as the time of its first examples.
     model = load_model(settings, inputs, inputs.test, job)
     examples = Examples.settled(model, settings.units, inputs.predictions)
     records = [record for record in inputs.test.examples(*settings.rows) if record.id in examples.predicted]

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from attriflow.cache.chunks import chunks_folder
 from attriflow.cache.finished import FinishedJob, JobInputs
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import find_provenance, read_provenance
 from attriflow.cache.reuse import reuse_if_possible
 from attriflow.cache.training_checkpoint import checkpoint_path
-from attriflow.files import sha256_json
 from attriflow.run.stopping import say
 from attriflow.study.plan.stage_settings import FinetuneSettings
 from attriflow.study.plan.study_plan import Plan
@@ -44,7 +44,7 @@ def saved_work(plan: Plan, keys: list[str]) -> set[tuple[str, float]]:
             inputs = {name: results[0] for name, results in _inputs(plan, job).items()}
             path = checkpoint_path(plan.root, job.settings, **inputs)
         else:
-            path = plan.root / "checkpoints" / f"chunks-{sha256_json(key)[:16]}"
+            path = chunks_folder(plan.root, key)
         with suppress(OSError):
             saved.add((key, path.stat().st_mtime))
     return saved

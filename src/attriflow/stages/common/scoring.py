@@ -102,6 +102,7 @@ def score(
     `add_example` can attach to each `Case` (one input with all its explanations) the `Example` that runs the model.
     """
     family, name = METRICS.get(settings.metric), settings.at.metric
+    family.load()  # Its imports take seconds, which a rehearsal must not multiply by the number of examples.
     # A built-in metric family under another name marks its metrics with that name.
     suffix = "" if family.plugin or name == family.name else f"/{name}"
     files = [result_files.VALUES, *map(result_files.ALTERNATIVE_VALUES.format, range(len(settings.alternatives)))]
