@@ -1,22 +1,20 @@
 """Drawing the report's common figures, and saving any figure as PDF and PNG."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from fontTools import subset
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
 from attriflow.declarations.metric import Metric
-from attriflow.files import atomic_path, sha256_file, sha256_json
 from attriflow.methods.registry import CONTROLS
 from attriflow.views.display import data_uri
 
@@ -24,17 +22,13 @@ BLUE, GREY, ORANGE = "#1f5fa8", "#7a7f87", "#c8641b"
 _NAME_THAT_FITS = 20
 """The most characters of a name that fit a figure's fixed margins."""
 _NOTE_INCHES = 0.15
-_LATIN_FONT = "attriflow Latin"
-_DEFAULT_FONTS = list(matplotlib.rcParams["font.family"])
-_COMMON_CHARACTERS = "".join(map(chr, range(0x20, 0x7F))) + "\u00b1\u00d7\u2013\u2020\u2026\u2212"
+_FONT_LAYOUT_TABLES = ["GSUB", "GPOS", "GDEF", "MATH"]
 STYLE = {
-    "font.family": [_LATIN_FONT, *_DEFAULT_FONTS],
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
     "axes.titlelocation": "left",
-    "axes.titley": 1.0,  # Otherwise each drawing measures all the ticks to place the title.
     "axes.grid": True,
     "grid.color": "#e6e8eb",
     "axes.axisbelow": True,
@@ -65,7 +59,6 @@ class Figures:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         folder.mkdir()
-        _add_latin_font()
 
     def save(self, axes: Axes, *name: str, note: str = "") -> Picture:
         """Save the figure that holds `axes`, under a file name that is made of the parts in `name`.
@@ -84,30 +77,26 @@ class Figures:
             left, bottom = np.array([box.x0 + 0.05, box.y0]) / figure.get_size_inches()
             figure.text(left, bottom, note, size=7, color=GREY, verticalalignment="top", in_layout=False)
             box = Bbox.from_extents(box.x0, box.y0 - _NOTE_INCHES, box.x1, box.y1)
-        figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
+        with _without_font_layout_tables():
+            figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
         figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
         return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
 
 
-@cache
-def _add_latin_font() -> None:
-    """Give Matplotlib a copy of its default font that has only the common characters, named `_LATIN_FONT`.
+@contextmanager
+def _without_font_layout_tables() -> Iterator[None]:
+    """Leave the tables of kerning and ligatures out of the fonts that Matplotlib embeds in a PDF.
 
-    Each PDF embeds its own glyphs, and cutting those out of the whole font would take a third of the report's time.
-    Other characters still come from the whole font. The copy is kept in Matplotlib's cache.
+    A PDF places each glyph itself, so no viewer reads them, and yet cutting them down to the figure's glyphs takes
+    a large part of the time. Matplotlib has no setting for this, so we extend a private default of fontTools.
     """
-    source = font_manager.findfont(font_manager.FontProperties(family=_DEFAULT_FONTS))
-    name = sha256_json([sha256_file(Path(source)), _COMMON_CHARACTERS])[:16]
-    path = Path(matplotlib.get_cachedir(), f"attriflow-{name}.ttf")
-    if not path.exists():
-        options = subset.Options(font_number=0, notdef_outline=True, legacy_kern=True, layout_features=["kern", "liga"])
-        options.drop_tables += ["FFTM", "MATH"]
-        subsetter = subset.Subsetter(options)
-        subsetter.populate(text=_COMMON_CHARACTERS)
-        with subset.load_font(source, options) as font, atomic_path(path) as scratch:
-            subsetter.subset(font)
-            font.save(scratch)
-    font_manager.fontManager.ttflist.append(font_manager.FontEntry(fname=str(path), name=_LATIN_FONT, size="scalable"))
+    dropped_tables = getattr(subset.Options, "_drop_tables_default", [])
+    original = list(dropped_tables)
+    dropped_tables += _FONT_LAYOUT_TABLES
+    try:
+        yield
+    finally:
+        dropped_tables[:] = original
 
 
 def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
