@@ -30,7 +30,7 @@ FAMILIES = {
     "mistral": _LLAMA,
     "phi3": {"intermediate_size": 32, "pad_token_id": 0},
     "gpt2": {},
-    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "gpt_neo": {},
     "gpt_neox": {"intermediate_size": 32},
     "bert": {"intermediate_size": 32},
     "distilbert": {"hidden_dim": 32},
@@ -134,6 +134,8 @@ def text_model(family, head=False, seed=0, classes=2, **changes):
     settings = (
         _SIZES | FAMILIES[family] | {"vocab_size": 420, "initializer_range": 0.2, "num_labels": classes} | changes
     )
+    if family == "gpt_neo":
+        settings["attention_types"] = [[["global", "local"], settings["num_hidden_layers"] // 2]]
     config = transformers.AutoConfig.for_model(family, **settings, bos_token_id=1, eos_token_id=2)
     has_head = head or family in ENCODERS
     kind = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModelForCausalLM

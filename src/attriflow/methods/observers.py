@@ -10,12 +10,12 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
+from attriflow.models.running.linear import LinearAwareMode
 from attriflow.models.running.runtime import Arguments, Keywords, Operation, hooked, unwrapped
 
 
-class Observer(TorchFunctionMode, ABC):
+class Observer(LinearAwareMode, ABC):
     """A context in which every call of a torch function goes through `observe`, even within multi-head attention."""
 
     def __torch_function__(

@@ -61,7 +61,8 @@ def test_text_families_are_exact_in_float64_under_both_attentions(two_layers, fa
     for method in ("omenn", "omenn_layers"):
         by_attention = []
         for attention in ("sdpa", "eager"):
-            clf.model.set_attn_implementation(attention)
+            if family != "gpt_neo":  # It has only eager attention.
+                clf.model.set_attn_implementation(attention)
             explanations = attriflow.explain(clf, tiny.TEXTS, method=method, target=1)
             sums = [e.scores.sum() + e.rest for e in explanations]
             np.testing.assert_allclose(sums, logits[:, 1] - logits[:, 0], atol=1e-5, err_msg=f"{method}, {attention}")

@@ -99,6 +99,18 @@ def test_plugins_can_use_torchs_other_ways_to_differentiate(kernel):
         torch.testing.assert_close(forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent, jacobian @ x)
 
 
+def test_a_plugins_own_function_mode_sees_torchs_linear(kernel):
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            return 2 * result if func is functional.linear else result
+
+    x, weight = torch.randn(3, 6), torch.randn(4, 6)
+    with Doubling():
+        result = linear(x, weight)
+    torch.testing.assert_close(result, 2 * x @ weight.T)
+
+
 def adapted(load, family, dtype):
     clf = load(family, dtype=dtype)
     add_lora(clf, Finetune(), seed=0)

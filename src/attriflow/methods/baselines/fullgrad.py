@@ -15,6 +15,7 @@ from attriflow.methods.baselines.attention_maps import patch_grid
 from attriflow.methods.examples import ImageExample, Model, as_array
 from attriflow.methods.explanation import Scores
 from attriflow.methods.observers import Observer
+from attriflow.models.running.linear import linear
 from attriflow.models.running.runtime import Arguments, Keywords, Operation
 
 
@@ -32,7 +33,7 @@ class _BiasObserver(Observer):
         bias = _bias(func, args, kwargs)
         if bias is None or not result.requires_grad:
             return result
-        axis = -1 if func in (functional.linear, functional.layer_norm) else 1
+        axis = -1 if func in (linear, functional.linear, functional.layer_norm) else 1
         result.register_hook(lambda gradient: self._record(gradient.movedim(axis, -1) * bias.detach()))
         return result.clone()  # An in-place activation must not touch the hooked tensor.
 
@@ -54,7 +55,7 @@ def _bias(func: Operation, args: Arguments, kwargs: Keywords) -> Tensor | None:
     def tensor(index: int, name: str) -> Tensor | None:
         return cast(Tensor | None, args[index] if index < len(args) else kwargs.get(name))
 
-    if func in (functional.conv2d, functional.linear):
+    if func in (functional.conv2d, functional.linear, linear):
         return tensor(2, "bias")
     if func in (functional.layer_norm, functional.group_norm):
         return tensor(3, "bias")

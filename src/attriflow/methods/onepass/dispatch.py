@@ -8,7 +8,6 @@ from typing import cast
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from attriflow.errors import AttriflowError, UnsupportedError
 from attriflow.methods.onepass import blocks, rules_attention, rules_layers, rules_shape  # noqa: F401 (they fill RULES)
@@ -28,7 +27,7 @@ from attriflow.methods.onepass.trace import (
     tensors_in,
 )
 from attriflow.methods.onepass.widening import widened
-from attriflow.models.running.linear import linear
+from attriflow.models.running.linear import LinearAwareMode, linear
 from attriflow.models.running.runtime import Arguments, Keywords, Operation, unwrapped
 
 
@@ -81,7 +80,7 @@ def no_rule_error(cause: str, trace: Trace) -> UnsupportedError:
     )
 
 
-class RuleDispatch(TorchFunctionMode):
+class RuleDispatch(LinearAwareMode):
     """While this mode is active, each torch operation gets the modified gradient that `trace.rules` prescribes.
 
     With a `dtype`, all that depends on the input is computed in that precision, whatever the weights' own is.

@@ -11,11 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional
-from torch.overrides import handle_torch_function, has_torch_function_variadic
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_variadic
 
 from attriflow.models.running.products import add_product, product, takes_onednn
 
 _PLAIN_TENSORS = (Tensor, nn.Parameter)
+
+
+class LinearAwareMode(TorchFunctionMode):
+    """A torch function mode that knows our `linear`. Any other, such as a plug-in's, sees torch's own operations."""
 
 
 def linear(
@@ -31,9 +35,10 @@ def linear(
     """x Wᵀ + b + scale · x Aᵀ Bᵀ, where A (`down`) and B (`up`) are the matrices of a LoRA adapter, if there is one.
 
     It computes in the wider of the precisions of x and W, and returns that of x. `is_transposed` says that `weight`
-    holds Wᵀ. A `TorchFunctionMode` sees this function as one operation, with the same name as torch's own.
+    holds Wᵀ. A `LinearAwareMode` sees this function as one operation, with the same name as torch's own.
     """
-    if has_torch_function_variadic(x):
+    is_intercepted = has_torch_function_variadic(x)
+    if is_intercepted and isinstance(torch.overrides._get_current_function_mode(), LinearAwareMode):
         return handle_torch_function(
             linear, (x,), x, weight, bias, is_transposed=is_transposed, down=down, up=up, scale=scale
         )
@@ -42,7 +47,7 @@ def linear(
         # Such as a float32 head on a half-precision model.
         return linear(x.to(weight.dtype), weight, bias, down=down, up=up, scale=scale).to(x.dtype)
     is_faster = down is not None or weight.dtype != x.dtype or takes_onednn(x, weight)
-    if is_faster and not _needs_torchs_own(x, weight):
+    if is_faster and not is_intercepted and not _needs_torchs_own(x, weight):
         compute = FusedLinear.apply if torch.is_grad_enabled() else _fused
         return compute(x, weight, bias, down, up, scale)
     result = functional.linear(x, weight.to(x.dtype), bias if bias is None else bias.to(x.dtype))

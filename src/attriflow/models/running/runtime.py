@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from attriflow.errors import AttriflowError, NotFiniteError, suggest
 from attriflow.models.running.fast_layers import fast_layers
-from attriflow.models.running.linear import linear
+from attriflow.models.running.linear import LinearAwareMode, linear
 
 Operation = Callable[..., Tensor]
 """A torch function, as a `TorchFunctionMode` receives it. A few return several tensors, or a shape."""
@@ -150,7 +150,7 @@ def unwrapped(func: FunctionType) -> FunctionType:
     return FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
 
 
-class ComputeIn(torch.overrides.TorchFunctionMode):
+class ComputeIn(LinearAwareMode):
     """A torch function mode in which a model whose weights have the dtype `narrow`, such as bfloat16, computes in the
     more precise dtype `wide`.
 

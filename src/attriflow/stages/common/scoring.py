@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.references.rationales import Rationale
 from attriflow.declarations.metric import find_declaration
@@ -20,6 +22,8 @@ from attriflow.stages.common.chunking import Steps, in_chunks
 from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import EvaluateSettings
+
+_RATIONALES = TypeAdapter(dict[str, Rationale])
 
 
 @dataclass(kw_only=True)
@@ -40,9 +44,7 @@ def make_context(settings: EvaluateSettings, inputs: ScoringInputs) -> Context:
     """
     example_ids = [record.id for record in inputs.test.examples(*settings.rows)] if inputs.references else []
     references = {
-        result.provenance.reference: {
-            example_id: Rationale(**fields) for example_id, fields in result.rationales(example_ids).items()
-        }
+        result.provenance.reference: _RATIONALES.validate_python(result.rationales(example_ids))
         for result in inputs.references
     }
     source = inputs.source.folder if inputs.source else Path(settings.path or ".")
