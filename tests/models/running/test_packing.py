@@ -39,6 +39,20 @@ def test_trees_spell_every_prompt_within_the_limit(seed):
     assert len(whole.ids) == len({tuple(ids[: end + 1]) for ids in prompts for end in range(len(ids))})
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_packed_rows_hold_every_prompt_and_need_no_more_padding(seed):
+    rng = random.Random(seed)
+    prompts = [rng.choices(range(3), k=rng.randint(1, 6)) for _ in range(rng.randint(2, 60))]
+    trees, greedy = packing.pack(prompts, 60), packing.grow_trees(prompts, 30)
+    spelled = {index: [tree.ids[at] for at in path] for tree in trees for index, path in tree.paths.items()}
+    assert spelled == dict(enumerate(prompts)) and len(trees) <= len(greedy)
+    assert max(len(tree.ids) for tree in trees) <= max(len(tree.ids) for tree in greedy)
+
+
+def test_a_few_rows_are_equally_long():
+    assert [len(tree.ids) for tree in packing.pack([[token, 0] for token in range(18)], 60)] == [18, 18]
+
+
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("family", packing.FAMILIES)
 def test_shared_beginnings_give_each_prompts_own_logits_from_fewer_tokens(load, family, attention):

@@ -4,6 +4,7 @@ Perturbations of one text agree up to the first changed word. Each token attends
 position that it has in its own prompt.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 FAMILIES = ("gpt2", "gpt_neo", "gpt_neox", "llama", "mistral", "qwen3")
 """The `model_type`s of the decoders that are known to take the order of their tokens only from `position_ids` and the
 attention mask, so that several prompts can share a row."""
+_MOST_ROWS_TO_BALANCE = 8
 
 
 @dataclass
@@ -41,6 +43,22 @@ def row_limit(config: "PreTrainedConfig", prefix: int) -> int:
     window_key = "window_size" if config.model_type == "gpt_neo" else "sliding_window"
     window = getattr(config, window_key, None) or config.max_position_embeddings
     return min(max(config.hidden_size // 3, 64), window - prefix)
+
+
+def pack(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
+    """Pack the prompts into rows that are cheap to run, each with at most `limit` tokens. No prompt may be longer.
+
+    Attention's cost rises with a row's length, so short prompts get rows of half that size. A few rows are also made
+    about equally long, so that they run in one batch with little padding.
+    """
+    longest = max(map(len, prompts))
+    limit = min(limit, max(limit // 2, 4 * longest))
+    trees = grow_trees(prompts, limit)
+    if not 1 < len(trees) <= _MOST_ROWS_TO_BALANCE:
+        return trees
+    sizes = range(longest, limit + 1)
+    least = bisect_left(sizes[:-1], True, key=lambda size: len(grow_trees(prompts, size)) <= len(trees))
+    return grow_trees(prompts, sizes[least])
 
 
 def grow_trees(prompts: Sequence[Sequence[int]], limit: int) -> list[Tree]:
@@ -83,5 +101,5 @@ def model_inputs(trees: Sequence[Tree], prefix: int, dtype: torch.dtype, device:
     queries = positions[:, None]
     is_hidden = (queries < positions) | (queries > last_there[:, None])  # (rows, queries, keys)
     mask = torch.zeros(len(trees), 1, size, prefix + size, dtype=dtype, device=device)
-    mask[:, 0, :, prefix:].masked_fill_(is_hidden, torch.finfo(dtype).min)
+    mask[:, 0, :, prefix:].masked_fill_(is_hidden, -torch.inf)
     return {"input_ids": ids_there, "position_ids": prefix + depths_there, "attention_mask": mask}

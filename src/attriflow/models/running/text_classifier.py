@@ -137,7 +137,7 @@ class TextClassifier(TextModel):
         shared = self.shared_prefix_length(encoded)
         prompts = [row.ids[shared:] for row in encoded]
         limit = packing.row_limit(self.model.config, shared)
-        trees = packing.grow_trees(prompts, limit) if max(map(len, prompts)) <= limit else []
+        trees = packing.pack(prompts, limit) if max(map(len, prompts)) <= limit else []
         return trees if sum(len(tree.ids) for tree in trees) < 0.9 * sum(map(len, prompts)) else []
 
     def _run_trees(self, trees: list[packing.Tree], shared: int) -> list[np.ndarray]:
@@ -158,7 +158,8 @@ class TextClassifier(TextModel):
             logits = iter(checked_logits(self._logits_at(arguments, positions[:, None], rows, self.label_ids)[:, 0]))
             return [{index: next(logits) for index in tree.paths} for tree in batch]
 
-        by_tree = self.batcher.map(run, trees, [len(tree.ids) for tree in trees], self.tokens_a_batch)
+        # These passes keep nothing for a gradient, and so have room for more tokens.
+        by_tree = self.batcher.map(run, trees, [len(tree.ids) for tree in trees], 2 * self.tokens_a_batch)
         by_prompt = {index: logits for tree_logits in by_tree for index, logits in tree_logits.items()}
         return [by_prompt[index] for index in range(len(by_prompt))]
 
