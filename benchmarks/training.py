@@ -16,6 +16,9 @@ from attriflow.models.training import loop, lora
 from benchmarks.inputs import LARGE_SMOLLM2, plain_batch, sentences, smollm2
 from benchmarks.timing import Pair
 
+_TRAINERS_BATCH = 8
+"""On a CPU the Trainer is fastest if it accumulates an update over small batches, which need less padding."""
+
 
 def pairs() -> Iterator[Pair]:
     """Train the small model with our defaults, and the large one with the prompt and settings of DMDIntel's study."""
@@ -35,6 +38,7 @@ def pairs() -> Iterator[Pair]:
 
 def _pair(title: str, clf: TextClassifier, records: list[Record], settings: Finetune, is_long: bool = False) -> Pair:
     texts, labels = [record.text or "" for record in records], [record.label for record in records]
+    clf.logits(texts[:1])  # This reads the weights from the disk, which neither side should pay for.
 
     def ours() -> list[float]:
         losses = lora.finetune(clf, texts, labels, settings, seed=0)
@@ -82,7 +86,8 @@ def _train_with_trainer(clf: TextClassifier, texts: list[str], labels: list[int]
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            per_device_train_batch_size=settings.batch_size,
+            per_device_train_batch_size=_TRAINERS_BATCH,
+            gradient_accumulation_steps=settings.batch_size // _TRAINERS_BATCH,
             num_train_epochs=1,
             train_sampling_strategy="sequential",
             bf16=clf.dtype == torch.bfloat16,
@@ -95,4 +100,4 @@ def _train_with_trainer(clf: TextClassifier, texts: list[str], labels: list[int]
         trainer = LastPositionTrainer(clf.model, arguments, collate, in_order, optimizers=(optimizer, schedule))
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-    return losses
+    return np.reshape(losses, (len(updates), -1)).mean(1).tolist()

@@ -62,6 +62,11 @@ def test_values_and_gradients_equal_the_formula_in_float64(kernel, shape, weight
         torch.testing.assert_close(gradient.double(), exact_gradient, rtol=tolerance, atol=2e-4)
 
 
+def test_rows_with_gaps_take_one_product_and_no_copy_of_the_weight(kernel):
+    x, weight = torch.randn(4, 9, 70).bfloat16()[:, 3:], torch.randn(70, 8).bfloat16().T
+    assert "aten::bmm" not in [event.name for event in operations_of(lambda: products.product(x, weight))]
+
+
 def test_the_chosen_kernel_runs_forwards_and_backwards(kernel):
     x, weight = torch.randn(5, 70, requires_grad=True), torch.randn(8, 70)
     names = [event.name for event in operations_of(lambda: linear(x, weight).sum().backward())]

@@ -8,7 +8,7 @@ import torch
 import attriflow
 from attriflow.models.config import Finetune
 from attriflow.models.loading import adapters
-from attriflow.models.training import whole
+from attriflow.models.training import text_loss, whole
 from attriflow.models.training.image import multi_target_loss
 from attriflow.models.training.lora import finetune
 
@@ -59,7 +59,22 @@ def test_checkpointing_keeps_less_and_changes_no_loss_even_with_dropout_and_a_sh
     losses, widths, saved = run(True)
     np.testing.assert_allclose(losses, plain_losses, atol=1e-2 if dtype == "bfloat16" else 1e-5)
     assert widths == plain_widths and saved < plain_saved / 2
-    assert (widths[-2][0] == 1) == (family != "bert")  # The prefix runs once, as a single row.
+    # The prefix runs once for each of the two updates, as a single row.
+    assert widths.count((1, len(load(family).prompter.prefix))) >= (0 if family == "bert" else 2)
+
+
+def test_a_batch_of_unequal_texts_trains_in_groups_with_the_same_losses(load, monkeypatch):
+    def run():
+        clf, sizes = load(dtype="float64", layers=2), []
+        clf.lookup.register_forward_pre_hook(lambda _, ids: sizes.append(ids[0].numel()))
+        texts = [text * (1 + 3 * (number % 3 == 0)) for number, text in enumerate(DATA[0])]
+        return finetune(clf, texts, DATA[1], Finetune(batch_size=48, epochs=3, learning_rate=1e-2), seed=0), sum(sizes)
+
+    losses, tokens = run()
+    monkeypatch.setattr(text_loss, "plan_batches", lambda costs, budget: [list(range(len(costs)))])
+    whole_losses, whole_tokens = run()
+    np.testing.assert_allclose(losses, whole_losses, atol=1e-5)
+    assert tokens < 0.7 * whole_tokens
 
 
 def test_a_short_prefix_gets_no_pass_of_its_own_unless_that_would_change_the_dropout(load):

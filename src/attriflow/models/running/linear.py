@@ -112,6 +112,7 @@ class FusedLinear(torch.autograd.Function):
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, down, up = ctx.saved_tensors
         needs_x, needs_weight, needs_bias, needs_down, needs_up, _ = ctx.needs_input_grad
+        gradient = gradient.contiguous()  # It enters up to three products, each of which would copy it.
         x_gradient = linear(gradient, weight.T) if needs_x else None
         down_gradient = up_gradient = None
         if down is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_WEIGHTS_PER_TILE = 2**20
+_WEIGHTS_PER_TILE = 2**22
 """On a CPU, a half-precision matrix is widened this many entries at a time. Such a tile stays in the processor's cache,
 whereas a copy of the whole matrix would come fresh from the operating system, page by page."""
 _FEWEST_MULTIPLICATIONS = 2**18
@@ -64,4 +64,5 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         # The public route, `to_mkldnn`, copies the rows and the result, and a transposed weight too.
         dense_bias = None if bias is None else bias.contiguous()
         return torch.ops.mkldnn._linear_pointwise.default(rows, weight, dense_bias, "none", [], "")
-    return functional.linear(rows, weight, bias)
+    # Given rows with gaps and a third axis, torch would copy the weight for each index of the first.
+    return functional.linear(rows.contiguous() if rows.ndim > 2 else rows, weight, bias)

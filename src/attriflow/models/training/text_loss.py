@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 
+import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -12,6 +13,7 @@ from attriflow.data.text.parts import Input
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.encoded import Encoded
 from attriflow.models.inputs.prompting import warn_of_cuts
+from attriflow.models.running.batching import plan_batches
 from attriflow.models.running.runtime import replaced
 from attriflow.models.running.shortcuts import has_active_dropout
 from attriflow.models.running.text_classifier import TextClassifier
@@ -35,28 +37,34 @@ def label_loss(
     clf.settle_shortcuts()
 
     def summed_loss(indices: list[int]) -> torch.Tensor:
-        batch = [encoded[index] for index in indices]
-        # The prefix's own pass costs about an eighth of a full batch. With dropout it is taken all the same, since
-        # leaving it out would change the draws, and a seed would no longer give the model that it has given.
-        pays = (len(batch) - 1) * clf.shared_prefix_length(batch) > clf.tokens_a_batch / 8
-        shares = clf.share_prefix and (pays or has_active_dropout(clf.model))
-        with replaced(clf, "share_prefix", shares):
-            return loss_of(batch, [labels[index] for index in indices])
-
-    def loss_of(batch: list[Encoded], classes: list[int]) -> torch.Tensor:
-        prefix_length = clf.shared_prefix_length(batch)
         with torch.autocast(clf.device.type, torch.bfloat16) if mixed_precision else nullcontext():
-            # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
-            prefix = clf.compute_prefix(batch[0].ids[:prefix_length]) if prefix_length else None
-            with _recomputing(recomputed_blocks):
-                logits = clf.forward(batch, prefix=prefix)
-        targets = torch.tensor(classes, device=clf.device)
+            logits = _logits(clf, [encoded[index] for index in indices], recomputed_blocks)
+        targets = torch.tensor([labels[index] for index in indices], device=clf.device)
         return torch.nn.functional.cross_entropy(logits.double(), targets, reduction="sum")
 
     try:
         yield summed_loss, [len(prompt.ids) for prompt in encoded]
     finally:
         clf.forget()
+
+
+def _logits(clf: TextClassifier, batch: list[Encoded], recomputed_blocks: list[torch.nn.Module]) -> torch.Tensor:
+    """The batch's class logits with their gradient, from as few tokens as it can be done with.
+
+    The batch runs in groups of similar length, and its shared prefix once, if that saves more than its pass costs. With
+    dropout it always runs whole after that prefix, since the batch's shape decides which numbers a seed draws.
+    """
+    prefix_length = clf.shared_prefix_length(batch)
+    groups = [list(range(len(batch)))]
+    if not has_active_dropout(clf.model):
+        if (len(batch) - 1) * prefix_length < clf.tokens_a_batch / 8:
+            prefix_length = 0
+        groups = plan_batches([len(row.ids) - prefix_length for row in batch], 2 * clf.tokens_a_batch)
+    # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
+    prefix = clf.compute_prefix(batch[0].ids[:prefix_length]) if prefix_length else None
+    with replaced(clf, "share_prefix", bool(prefix)), _recomputing(recomputed_blocks):
+        logits = torch.cat([clf.forward([batch[row] for row in group], prefix=prefix) for group in groups])
+    return logits[np.argsort(np.concatenate(groups)).tolist()]
 
 
 def _blocks_to_recompute(model: torch.nn.Module) -> list[torch.nn.Module]:
