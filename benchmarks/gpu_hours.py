@@ -27,8 +27,9 @@ LAUNCH_SECONDS = 1e-3
 """Assumed: the time to launch one layer's kernels in one direction, which no batch is too small to take."""
 LOAD_SECONDS = 30
 """Assumed: starting an allocation's process, importing the libraries and loading the model."""
-CPU_SECONDS = {"token": 4e-6, "dmd_fit": 5e-3, "surrogate_fit": 2.0, "quantus_run": 3e-3}
-"""Assumed: to build and tokenize one token of a perturbed text, and for one fit or one of Quantus's perturbations."""
+CPU_SECONDS = {"token": 4e-6, "dmd_fit": 5e-3, "surrogate_fit": 2.0, "quantus_run": 3.5e-4}
+"""Measured: to build and tokenize one token of a perturbed text, and for one of Quantus's runs on one map. Assumed: the
+two fits."""
 MODELS = {
     # Billions of weights outside the embeddings, and layers.
     **{"llama": (2.82, 28), "qwen": (3.63, 36), "mistral": (6.98, 32), "ranker": (13.6, 40)},
@@ -53,8 +54,9 @@ ADAPTIVE_GRADIENTS = 100
 """Assumed for integrated gradients with a `tolerance`. `findings/small_llms` has means of 18 to 180."""
 ONE_PASS_OVERHEAD = 1.5
 """Assumed: the arithmetic of OMENN and the other one-pass methods, over that of a plain float32 gradient."""
-DEPTH_READ = 0.6
-"""Assumed: the share of the layers up to the one that DMDIntel and PCA read. They run no later layer."""
+DEPTH_READ = 0.9
+"""Assumed: the share of the layers up to the one that DMDIntel and PCA read. They run no later layer. On
+SmolLM2-1.7B, the layer is number 23 of 24."""
 FAITHFULNESS_TEXTS = {"amazon": 384, "hatexplain": 240, "fakeddit": 240}
 """Counted on a tiny Llama: distinct perturbed texts an example, over all methods, variants and alternatives. Yelp's
 reviews stood in for Amazon's, and HateXplain's posts for Fakeddit's titles."""

@@ -81,10 +81,10 @@ def test_a_short_prefix_gets_no_pass_of_its_own_unless_that_would_change_the_dro
     def rows_of_last_two_passes(family):
         clf, rows = load(family), []
         clf.lookup.register_forward_pre_hook(lambda _, ids: rows.append(len(ids[0])))
-        finetune(clf, *DATA, Finetune(batch_size=4), seed=0)
+        finetune(clf, *DATA, Finetune(batch_size=2), seed=0)
         return rows[-2:]
 
-    assert rows_of_last_two_passes("llama") == [4, 4] and rows_of_last_two_passes("gpt2") == [1, 4]
+    assert rows_of_last_two_passes("llama") == [2, 2] and rows_of_last_two_passes("gpt2") == [1, 2]
 
 
 def test_training_resumes_exactly_after_pre_emption(load, tmp_path):

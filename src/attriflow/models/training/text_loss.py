@@ -57,7 +57,7 @@ def _logits(clf: TextClassifier, batch: list[Encoded], recomputed_blocks: list[t
     prefix_length = clf.shared_prefix_length(batch)
     groups = [list(range(len(batch)))]
     if not has_active_dropout(clf.model):
-        if (len(batch) - 1) * prefix_length < clf.tokens_a_batch / 8:
+        if (len(batch) - 1) * prefix_length < clf.tokens_a_batch / 16:  # About what a pass of its own costs.
             prefix_length = 0
         groups = plan_batches([len(row.ids) - prefix_length for row in batch], 2 * clf.tokens_a_batch)
     # The prefix depends on the weights, so it is computed anew, with its gradient, once a batch.
