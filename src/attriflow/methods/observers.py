@@ -11,20 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attriflow.models.running.linear import LinearAwareMode
-from attriflow.models.running.runtime import Arguments, Keywords, Operation, hooked, unwrapped
+from attriflow.models.running.function_modes import Arguments, FunctionMode, Keywords, Operation
+from attriflow.models.running.runtime import hooked, unwrapped
 
 
-class Observer(LinearAwareMode, ABC):
+class Observer(FunctionMode, ABC):
     """A context in which every call of a torch function goes through `observe`, even within multi-head attention."""
 
-    def __torch_function__(
-        self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> Tensor:
+    def intercept(self, func: Operation, args: Arguments, kwargs: Keywords) -> Tensor:
         if func.__name__ == "multi_head_attention_forward":
             with self:
-                return unwrapped(cast(FunctionType, func))(*args, **(kwargs or {}))
-        return self.observe(func, args, kwargs or {})
+                return unwrapped(cast(FunctionType, func))(*args, **kwargs)
+        return self.observe(func, args, kwargs)
 
     @abstractmethod
     def observe(self, func: Operation, args: Arguments, kwargs: Keywords) -> Tensor:

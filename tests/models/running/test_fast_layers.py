@@ -11,6 +11,7 @@ import tiny
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.nn.modules.module import register_module_forward_hook
 from transformers.activations import NewGELUActivation
 
 import attriflow
@@ -227,6 +228,37 @@ def test_the_model_and_the_rest_of_the_process_compute_as_before(load, kernel):
     assert torch.equal(meanwhile[0], before) and torch.equal(functional.linear(x, other.weight, other.bias), before)
     assert not any("forward" in vars(module) for module in clf.model.modules())
     torch.testing.assert_close(dict(clf.model.state_dict()), weights, rtol=0, atol=0)
+
+
+def test_a_hook_on_all_modules_reaches_the_layer_below_an_adapter(load):
+    clf = adapted(load, "llama", "float32")
+    ablated = clf.model.get_base_model().model.layers[-1].mlp.up_proj.base_layer
+    ids, before = torch.tensor([clf.encode(tiny.TEXTS[0]).ids]), clf.logits(tiny.TEXTS[:1])
+    with register_module_forward_hook(lambda module, inputs, output: output * 0 if module is ablated else None):
+        ours, expected = clf.logits(tiny.TEXTS[:1]), clf.model(ids).logits[:, -1, clf.label_ids].detach()
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    assert np.abs(ours - before).max() > 1e-2
+
+
+def test_a_copy_that_outlives_the_call_computes_as_peft_does(load):
+    clf = adapted(load, "llama", "bfloat16")
+    ids = torch.tensor([clf.encode(tiny.TEXTS[0]).ids])
+    with fast_layers(clf.model):
+        twin = copy.deepcopy(clf.model)
+    assert torch.equal(twin(ids).logits, clf.model(ids).logits)
+
+
+def test_a_mode_that_an_interrupt_puts_back_on_torchs_stack_does_nothing():
+    half = torch.ones(2, dtype=torch.bfloat16)
+    with pytest.raises(KeyboardInterrupt), ComputeIn(torch.float32, half.dtype):
+        taken_off = torch.overrides._pop_mode_temporarily()
+        taken_off.__enter__()
+        raise KeyboardInterrupt
+    del taken_off
+    try:
+        assert (half + half).dtype == half.dtype
+    finally:
+        assert isinstance(torch.overrides._pop_mode(), ComputeIn)
 
 
 def test_a_wider_pass_widens_each_weight_once_and_the_embedding_table_never(load):

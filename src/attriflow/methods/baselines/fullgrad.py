@@ -15,8 +15,8 @@ from attriflow.methods.baselines.attention_maps import patch_grid
 from attriflow.methods.examples import ImageExample, Model, as_array
 from attriflow.methods.explanation import Scores
 from attriflow.methods.observers import Observer
+from attriflow.models.running.function_modes import Arguments, Keywords, Operation
 from attriflow.models.running.linear import linear
-from attriflow.models.running.runtime import Arguments, Keywords, Operation
 
 
 class _BiasObserver(Observer):

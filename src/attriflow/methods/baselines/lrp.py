@@ -19,8 +19,8 @@ from zennit.rules import Epsilon, Norm
 from attriflow.errors import UnsupportedError
 from attriflow.methods.examples import ImageExample, as_array
 from attriflow.methods.observers import Observer
+from attriflow.models.running.function_modes import Arguments, Keywords, Operation
 from attriflow.models.running.image_classifier import ImageClassifier
-from attriflow.models.running.runtime import Arguments, Keywords, Operation
 
 _NO_RULE = {
     "layer_norm",

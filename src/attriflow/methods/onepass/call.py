@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from attriflow.methods.onepass.trace import Role, Trace, cells_of, is_signal, map_tensors, mark, note_of, tensors_in
-from attriflow.models.running.runtime import Arguments, Keywords, Operation
+from attriflow.models.running.function_modes import Arguments, Keywords, Operation
 
 T = TypeVar("T")
 

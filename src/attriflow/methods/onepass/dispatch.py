@@ -27,8 +27,9 @@ from attriflow.methods.onepass.trace import (
     tensors_in,
 )
 from attriflow.methods.onepass.widening import widened
-from attriflow.models.running.linear import LinearAwareMode, linear
-from attriflow.models.running.runtime import Arguments, Keywords, Operation, unwrapped
+from attriflow.models.running.function_modes import Arguments, FunctionMode, Keywords, Operation
+from attriflow.models.running.linear import linear
+from attriflow.models.running.runtime import unwrapped
 
 
 def _names(text: str) -> frozenset[str]:
@@ -80,7 +81,7 @@ def no_rule_error(cause: str, trace: Trace) -> UnsupportedError:
     )
 
 
-class RuleDispatch(LinearAwareMode):
+class RuleDispatch(FunctionMode):
     """While this mode is active, each torch operation gets the modified gradient that `trace.rules` prescribes.
 
     With a `dtype`, all that depends on the input is computed in that precision, whatever the weights' own is.
@@ -103,11 +104,8 @@ class RuleDispatch(LinearAwareMode):
             for counter, before in reversed(self.counters):
                 counter.copy_(before)
 
-    def __torch_function__(
-        self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> object:
+    def intercept(self, func: Operation, args: Arguments, kwargs: Keywords) -> object:
         # This runs thousands of times a pass, which on a short text is much of the time.
-        kwargs = kwargs or {}
         torch_name = func.__name__
         spelling = _spelling(_property_name(func) if torch_name == "__get__" else torch_name)
         name = spelling.name

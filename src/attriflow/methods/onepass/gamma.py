@@ -16,8 +16,8 @@ from attriflow.methods.onepass.call import MULTIPLIES, Call
 from attriflow.methods.onepass.graph import nearest
 from attriflow.methods.onepass.rule_sets import Gammas
 from attriflow.methods.onepass.trace import CustomGradient, cells_of, is_signal, mark, note_of, role_of
+from attriflow.models.running.function_modes import Operation
 from attriflow.models.running.linear import linear, whole_weight
-from attriflow.models.running.runtime import Operation
 
 _STABILISER = 1e-6
 """What is added to the size of each denominator, so that none is zero. The value is Zennit's default."""

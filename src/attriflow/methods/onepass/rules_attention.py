@@ -11,7 +11,7 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, wrap_torch_function
+from torch.overrides import wrap_torch_function
 
 from attriflow.methods.onepass.call import Call, rule
 from attriflow.methods.onepass.rules_elementwise import tempered
@@ -26,7 +26,8 @@ from attriflow.methods.onepass.trace import (
     role_of,
     tensors_in,
 )
-from attriflow.models.running.runtime import Arguments, Keywords, Operation, replaced
+from attriflow.models.running.function_modes import Arguments, FunctionMode, Keywords, Operation
+from attriflow.models.running.runtime import replaced
 
 _QUERIES_PER_BLOCK = 128
 """How many queries' attention weights are computed at a time: few enough to stay in a CPU's cache."""
@@ -200,13 +201,11 @@ def linear_in_values(call: Call) -> Tensor | tuple[Tensor, ...]:
     return result
 
 
-class _StayInFloat64(TorchFunctionMode):
+class _StayInFloat64(FunctionMode):
     """Turns casts to float32 into casts to float64.
 
     Delta attention casts to float32, and that rounding would fail the check that a float64 decomposition is exact.
     """
 
-    def __torch_function__(
-        self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> Tensor:
-        return func(*(torch.float64 if arg is torch.float32 else arg for arg in args), **(kwargs or {}))
+    def intercept(self, func: Operation, args: Arguments, kwargs: Keywords) -> Tensor:
+        return func(*(torch.float64 if arg is torch.float32 else arg for arg in args), **kwargs)

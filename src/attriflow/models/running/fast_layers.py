@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
@@ -22,6 +22,29 @@ if TYPE_CHECKING:
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
+@dataclass
+class _Block:
+    """One `with fast_layers(...)` block. A copy of the model that is made within it belongs to the same block."""
+
+    is_open: bool = True
+
+    def __deepcopy__(self, memo: object) -> "_Block":
+        return self
+
+
+@dataclass(eq=False)
+class _Forward:
+    """A layer's replaced `forward`. If it outlives its block, in a copy or after a Ctrl-C, it runs the class's own."""
+
+    block: _Block
+    function: Callable[..., Tensor]
+    layer: nn.Module = field(repr=False)
+
+    def __call__(self, *args: object, **kwargs: object) -> Tensor:
+        function = self.function if self.block.is_open else type(self.layer).forward
+        return function(self.layer, *args, **kwargs)
+
+
 @contextmanager
 def fast_layers(model: nn.Module) -> Iterator[None]:
     """Within the block, the model's linear layers and their LoRA adapters compute with our `linear`, and a GELU that
@@ -30,15 +53,21 @@ def fast_layers(model: nn.Module) -> Iterator[None]:
     No weight is changed or copied, and no other model is affected. A subclass, or a layer whose `forward` someone has
     replaced, may compute something else, and stays as it is.
     """
-    forwards = _forwards_by_class()
-    layers = [module for module in model.modules() if type(module) in forwards and "forward" not in vars(module)]
-    for layer in layers:
-        vars(layer)["forward"] = partial(forwards[type(layer)], layer)
+    forwards, block = _forwards_by_class(), _Block()
+    layers = [module for module in model.modules() if type(module) in forwards and _runs_as_its_class(module)]
     try:
+        for layer in layers:
+            vars(layer)["forward"] = _Forward(block, forwards[type(layer)], layer)
         yield
     finally:
+        block.is_open = False
         for layer in layers:
-            del layer.forward
+            vars(layer).pop("forward", None)
+
+
+def _runs_as_its_class(layer: nn.Module) -> bool:
+    forward = vars(layer).get("forward")
+    return forward is None or (isinstance(forward, _Forward) and not forward.block.is_open)
 
 
 def _forwards_by_class() -> dict[type, Callable[..., Tensor]]:
@@ -94,10 +123,11 @@ def _adapted_forward(layer: "LoraLinear", x: Tensor, *args: object, **kwargs: ob
 
 def is_fast(layer: nn.Module) -> bool:
     """Whether this is a plain linear layer that computes with `linear` at the moment."""
-    return getattr(vars(layer).get("forward"), "func", None) is _plain_forward
+    forward = vars(layer).get("forward")
+    return isinstance(forward, _Forward) and forward.block.is_open and forward.function is _plain_forward
 
 
 def _may_be_skipped(layer: nn.Module) -> bool:
     """Whether calling this layer would do nothing but `linear`, so that its weights may be used without a call."""
     is_hooked = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
-    return not is_hooked and is_fast(layer)
+    return not is_hooked and not nn.modules.module._has_any_global_hook() and is_fast(layer)

@@ -11,15 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_variadic
+from torch.overrides import handle_torch_function, has_torch_function_variadic
 
+from attriflow.models.running.function_modes import is_next_mode_ours
 from attriflow.models.running.products import add_product, product, takes_onednn
 
 _PLAIN_TENSORS = (Tensor, nn.Parameter)
-
-
-class LinearAwareMode(TorchFunctionMode):
-    """A torch function mode that knows our `linear`. Any other, such as a plug-in's, sees torch's own operations."""
 
 
 def linear(
@@ -35,10 +32,11 @@ def linear(
     """x Wᵀ + b + scale · x Aᵀ Bᵀ, where A (`down`) and B (`up`) are the matrices of a LoRA adapter, if there is one.
 
     It computes in the wider of the precisions of x and W, and returns that of x. `is_transposed` says that `weight`
-    holds Wᵀ. A `LinearAwareMode` sees this function as one operation, with the same name as torch's own.
+    holds Wᵀ. Our `FunctionMode`s see this function as one operation, with the same name as torch's own. Any other
+    mode sees torch's own operations.
     """
     is_intercepted = has_torch_function_variadic(x)
-    if is_intercepted and isinstance(torch.overrides._get_current_function_mode(), LinearAwareMode):
+    if is_intercepted and is_next_mode_ours():
         return handle_torch_function(
             linear, (x,), x, weight, bias, is_transposed=is_transposed, down=down, up=up, scale=scale
         )

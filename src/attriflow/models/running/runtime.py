@@ -1,6 +1,6 @@
 """Tools for running a torch model: temporary modes, attributes, hooks and precision, for texts and images alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from inspect import signature
 from types import FunctionType
@@ -9,18 +9,14 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch.utils.hooks import RemovableHandle
 
 from attriflow.errors import AttriflowError, NotFiniteError, suggest
 from attriflow.models.running.fast_layers import fast_layers
-from attriflow.models.running.linear import LinearAwareMode, linear
+from attriflow.models.running.function_modes import Arguments, FunctionMode, Keywords, Operation
+from attriflow.models.running.linear import linear
 
-Operation = Callable[..., Tensor]
-"""A torch function, as a `TorchFunctionMode` receives it. A few return several tensors, or a shape."""
-Arguments = tuple[object, ...]
-"""The positional arguments of a call of a torch function."""
-Keywords = dict[str, object]
-"""The keyword arguments of a call of a torch function."""
 DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "bfloat16", "float16")}
 
 
@@ -106,8 +102,12 @@ def hooked(handles: Sequence[RemovableHandle]) -> Iterator[None]:
 
 
 def has_foreign_hooks(module: torch.nn.Module) -> bool:
-    """Whether this module has a forward hook or pre-hook that comes from neither transformers nor PEFT."""
-    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    """Whether a forward hook or pre-hook that comes from neither transformers nor PEFT runs on this module."""
+    on_all_modules = (
+        *torch.nn.modules.module._global_forward_hooks.values(),
+        *torch.nn.modules.module._global_forward_pre_hooks.values(),
+    )
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values(), *on_all_modules)
     return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)
 
 
@@ -150,7 +150,7 @@ def unwrapped(func: FunctionType) -> FunctionType:
     return FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
 
 
-class ComputeIn(LinearAwareMode):
+class ComputeIn(FunctionMode):
     """A torch function mode in which a model whose weights have the dtype `narrow`, such as bfloat16, computes in the
     more precise dtype `wide`.
 
@@ -162,22 +162,20 @@ class ComputeIn(LinearAwareMode):
         self.for_linear_layers = wide
         """The dtype that linear layers compute in. Set it to `narrow` once the model's own precision is enough."""
 
-    def __torch_function__(
-        self, func: Operation, types: object, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> object:
+    def intercept(self, func: Operation, args: Arguments, kwargs: Keywords) -> object:
         name = func.__name__
         if self.wide == self.narrow or name.endswith("_"):
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
         if name == "embedding":  # Only the rows that are looked up, and not the whole table.
-            return self._widen(func(*args, **(kwargs or {})))
+            return self._widen(func(*args, **kwargs))
         if func is linear:  # It widens its weights by itself, a tile at a time.
             x = cast(Tensor, args[0])
             x = x.to(self.for_linear_layers) if x.itemsize <= self.wide.itemsize else x
-            return self._widen(func(x, *args[1:], **(kwargs or {})))
+            return self._widen(func(x, *args[1:], **kwargs))
         if name in ("__get__", "size", "dim", "numel", "is_floating_point"):  # A weight's shape needs no wide copy.
-            result = func(*args, **(kwargs or {}))
+            result = func(*args, **kwargs)
             return self.wide if result is self.narrow else self._widen(result)
-        wide_args, wide_kwargs = torch.utils._pytree.tree_map(self._widen, (args, kwargs or {}))
+        wide_args, wide_kwargs = torch.utils._pytree.tree_map(self._widen, (args, kwargs))
         return self._widen(func(*wide_args, **wide_kwargs))
 
     def _widen(self, value: object) -> object:
