@@ -85,9 +85,7 @@ def _write_study(texts: list[str], folder: Path) -> Path:
         "name": "timed",
         "device": "cpu",
         "threads": torch.get_num_threads(),
-        "datasets": {
-            "reviews": {"path": "texts.csv", "prompt": _PROMPT, "train": 0, "validation": 0, "test": len(texts)}
-        },
+        "datasets": {"reviews": {"path": "texts.csv", "prompt": _PROMPT, "test": len(texts)}},
         "models": {"smollm2": {"id": UNTUNED_MODEL, "chat_template": False}},
         "methods": ["omenn"],
         "metrics": ["faithfulness"],

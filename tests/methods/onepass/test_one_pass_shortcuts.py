@@ -161,3 +161,11 @@ def test_positions_that_depend_on_the_length_are_those_of_each_input_alone(famil
     for method in ("omenn", "gradient_x_input", "dmdintel"):
         outputs = [found.output for found in attriflow.explain(clf, texts, method=method, target=1)]
         np.testing.assert_allclose(outputs, expected @ [-1, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [(6, 8), (7, 8)])
+def test_a_convolution_over_patches_has_the_true_gradient(size):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 5, (3, 2), (3, 2)), torch.nn.Flatten(), torch.nn.Linear(40, 2))
+    x = torch.randn(2, 3, *size, requires_grad=True)
+    (gradient,) = torch.autograd.grad(model(x)[:, 1].sum(), x)
+    torch.testing.assert_close(attriflow.decompose(model, x.detach(), 1).weight, gradient * x.detach())

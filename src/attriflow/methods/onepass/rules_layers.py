@@ -11,6 +11,7 @@ from attriflow.methods.onepass.call import Call, rule
 from attriflow.methods.onepass.cells import aligned
 from attriflow.methods.onepass.rules_elementwise import broadcast_affine, product
 from attriflow.methods.onepass.trace import CustomGradient, Pullback, Role, cells_of, is_signal, mark, note_of
+from attriflow.models.running.linear import linear as fast_linear
 
 
 def _layer_result(call: Call, result: Tensor, bias: Tensor | None, cells: Tensor | None) -> Tensor:
@@ -71,7 +72,23 @@ def _transposed_convolution(call: Call) -> Pullback:
     """
     shape = call.input.shape
     layout = call.get(3, "stride", 1), call.get(4, "padding", 0), call.get(5, "dilation", 1), call.get(6, "groups", 1)
+    kernel = call.tensor(1, "weight").shape[2:]
+    is_whole_patches = shape[2] % kernel[0] == shape[3] % kernel[1] == 0
+    if layout == (kernel, (0, 0), (1, 1), 1) and is_whole_patches and min(kernel) > 1:
+        return _patches_gradient
     return lambda gradient, weight: conv2d_input(shape, weight, gradient, *layout)
+
+
+def _patches_gradient(gradient: Tensor, weight: Tensor) -> Tensor:
+    """The input's gradient for a convolution over patches that tile the picture, as a ViT's first layer is.
+
+    That is one matrix product, and many times as fast as torch's general routine.
+    """
+    rows, _, down, across = gradient.shape
+    _, channels, height, width = weight.shape
+    patches = fast_linear(gradient.movedim(1, -1).contiguous(), weight.flatten(1).T)
+    by_patch = patches.view(rows, down, across, channels, height, width)
+    return by_patch.permute(0, 3, 1, 4, 2, 5).reshape(rows, channels, down * height, across * width)
 
 
 @rule("matmul mm bmm", multiplies=True)

@@ -103,10 +103,7 @@ def hooked(handles: Sequence[RemovableHandle]) -> Iterator[None]:
 
 def has_foreign_hooks(module: torch.nn.Module) -> bool:
     """Whether a forward hook or pre-hook that comes from neither transformers nor PEFT runs on this module."""
-    on_all_modules = (
-        *torch.nn.modules.module._global_forward_hooks.values(),
-        *torch.nn.modules.module._global_forward_pre_hooks.values(),
-    )
+    on_all_modules = (*_global_forward_hooks.values(), *_global_forward_pre_hooks.values())
     hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values(), *on_all_modules)
     return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)
 

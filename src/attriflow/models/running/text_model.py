@@ -203,14 +203,14 @@ class TextModel(ABC):
     def _watched_token_budget(self) -> int:
         """The most tokens in one batch when an attribution method intercepts each torch operation.
 
-        On a GPU it is the usual number. On a CPU it is up to six times that, as far as the activations stay within
-        about 2 GB.
+        On a GPU it is the usual number. On a CPU it is up to three times that, as far as the activations stay within
+        about 2 GB. Larger batches are slower, since they leave the processor's cache.
         """
         config = self.model.config.get_text_config()
         states = getattr(config, "num_hidden_layers", 32) * getattr(config, "hidden_size", 4096)
         if self.device.type != "cpu":
             return self.tokens_a_batch
-        return int(np.clip(_STATES_PER_BATCH // states, self.tokens_a_batch, 6 * self.tokens_a_batch))
+        return int(np.clip(_STATES_PER_BATCH // states, self.tokens_a_batch, 3 * self.tokens_a_batch))
 
     def cost(self, encoded: Encoded) -> int:
         """The number of tokens that `forward` computes for this prompt."""
