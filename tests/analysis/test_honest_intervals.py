@@ -107,3 +107,8 @@ def test_three_seeds_that_agree_by_luck_do_not_make_a_small_p_value():
         np.mean([p(cells) < 0.005 for cells in trials]) for p in (lambda c: estimate(c).p_value, pooled_p_value)
     )
     assert ours <= 0.01 and pooled > 0.02
+
+
+def test_two_seeds_that_always_disagree_get_an_interval_with_a_width():
+    interval = estimate(np.array([[0.0] * 24, [1.0] * 24]), ends=(-1, 1))
+    assert interval.low < 0.45 and interval.high > 0.55

@@ -30,6 +30,7 @@ def test_the_report_mlflow_and_a_comparison_know_that_the_method_has_fewer_seeds
     (row,) = (line for line in table.splitlines() if "(1 seed)" in line and "&" in line)
     assert "textbf" not in row and "textbf" in table
     for text in (table, output, study.pages()):
+        assert "easier to pass" in text
         assert "ran under only 1 of the 3 seeds" in text and "With fewer than three seeds" not in text
     assert "Occlusion (under the seed 4 only)" in (study.results / "tables/setup.tex").read_text()
 

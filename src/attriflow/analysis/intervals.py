@@ -265,7 +265,8 @@ def estimate(
     if math.isnan(plain.error):
         return plain
     values = by_cluster.means[~np.isnan(by_cluster.means)]
-    if _are_mostly_tied(values, ends):
+    # Two seeds that always disagree give unequal values, and yet every example has the same mean.
+    if _are_mostly_tied(values, ends) or plain.error == 0:
         low, high = unseen or ends
         padding = _padding(plain, values.min() if low is None else low, values.max() if high is None else high)
         return replace(plain, padding=padding)

@@ -127,9 +127,13 @@ class Content:
             seeds = self.method_seeds[method]
             sentences.append(
                 f"{self.study.shown(method)} ran under only {len(seeds)} of the {len(self.study.seeds)} seeds, so its "
-                "mean is not ranked with the others. Its tests use those seeds on both sides"
-                + (f", and hold for {THESE_MODELS_ONLY}." if len(seeds) < MIN_SEEDS else ".")
+                "mean is not ranked with the others. Its tests use those seeds on both sides, and so may not follow "
+                "the means that are shown."
             )
+            if len(seeds) < MIN_SEEDS:
+                sentences.append(f"They hold for {THESE_MODELS_ONLY}.")
+            if len(seeds) < MIN_SEEDS <= len(self.study.seeds):
+                sentences.append("They are easier to pass than the others' tests, which allow for another training.")
         return " ".join(sentences)
 
     def figure_note(self, dataset: str, model: str | None = None) -> str:

@@ -101,12 +101,13 @@ def _caption_note(content: Content, rows: pd.DataFrame) -> str:
     if seeds[0] >= MIN_SEEDS:
         over = "seeds and examples"
     elif seeds[-1] >= MIN_SEEDS:
-        over = f"examples, and over seeds too where there are {MIN_SEEDS}"
+        over = f"examples, and also over seeds for a mean of at least {MIN_SEEDS} seeds"
     else:
         over = "examples"
     measured = rows[["dataset", "metric"]].to_numpy()
     note = "".join(dict.fromkeys(_metric_definition(content, dataset, metric) for dataset, metric in measured))
-    note += f"Intervals are over {over} ({' or '.join(map(str, seeds))} {plural('seed', seeds[-1])}), "
+    counts = f"{' or '.join(map(str, seeds))} {plural('seed', seeds[-1])}"
+    note += f"Intervals are over {over} ({'here ' * (seeds[0] < MIN_SEEDS <= seeds[-1])}{counts}), "
     note += "and are widened where most values are equal or skewed. "
     if ours := content.study.our_method:
         note += f"{content.shown(ours)} is tested against each other row, and an unmarked one is not shown to differ. "

@@ -48,10 +48,12 @@ def report_failures(
     ids_by_method: dict[tuple[object, object], dict[object, None]] = defaultdict(dict)
     for row in failures:
         ids_by_method[row["method"], row["variant"]][row["example_id"]] = None
-    for (_, variant), ids in ids_by_method.items():
+    for (method, variant), ids in ids_by_method.items():
         shown = ", ".join(map(repr, list(ids)[:_IDS_SHOWN])) + (", ..." if len(ids) > _IDS_SHOWN else "")
         of_variant = "" if variant == "main" else f", in the variant '{variant}'"
-        counted = f"{fault} for {len(ids)} of {total} examples ({shown}) under seed {settings.seed}{of_variant}."
+        of_method = "" if settings.at.method else f", on the scores of '{method}'"
+        where = f"under seed {settings.seed}{of_method}{of_variant}"
+        counted = f"{fault} for {len(ids)} of {total} examples ({shown}) {where}."
         if 2 * len(ids) > max(total, min(in_study, _FEWEST_EXAMPLES)):
             raise AttriflowError(f"{counted} Try dtype float32, or correct the plug-in. The job's log has each cause.")
         job.warn(f"{counted} Such examples count as undefined in summary.csv, and the others are scored.")

@@ -45,7 +45,7 @@ class MethodChoice(Choice):
     repeats: int = Field(default=1, ge=1, le=limits.REPEATS)
     """How many times to explain each example, with other random draws each time. See [seed
     studies](../docs/seeds.md)."""
-    max_seeds: PositiveInt | None = None
+    max_seeds: int | None = Field(default=None, ge=1, strict=True)
     """Run a costly method under only this many of the study's `seeds`, from the first on. It is then tested against the
     others on those seeds, and is not ranked. See [seed studies](../docs/seeds.md#a-method-on-fewer-seeds)."""
     swept: Swept | None = None
