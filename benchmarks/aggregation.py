@@ -23,10 +23,10 @@ _AGGREGATE = """
 import sys
 from pathlib import Path
 from attriflow.stages.aggregate import write_tables
-from attriflow.study.records.finished import Finished, Result
+from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.study.plan.stage_settings import SummarySettings
 root = Path(sys.argv[1])
-finished = Finished(Result.checked(root, record.parent) for record in sorted(root.rglob("provenance.json")))
+finished = FinishedJobs(FinishedJob.checked(root, record.parent) for record in sorted(root.rglob("provenance.json")))
 write_tables(SummarySettings.model_validate_json(sys.stdin.read()), finished, root, {})
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """

@@ -85,7 +85,9 @@ def _write_study(texts: list[str], folder: Path) -> Path:
         "name": "timed",
         "device": "cpu",
         "threads": torch.get_num_threads(),
-        "datasets": {"reviews": {"path": "texts.csv", "prompt": _PROMPT, "test": len(texts)}},
+        "datasets": {
+            "reviews": {"path": "texts.csv", "labels": ["negative", "positive"], "prompt": _PROMPT, "test": len(texts)}
+        },
         "models": {"smollm2": {"id": UNTUNED_MODEL, "chat_template": False}},
         "methods": ["omenn"],
         "metrics": ["faithfulness"],
