@@ -96,7 +96,7 @@ def _omenn_pair(clf: TextClassifier, tokens: int, count: int) -> Pair:
         partial(attriflow.explain, clf, texts, target=1),
         partial(plain_gradient, clf, texts),
         lambda ours, theirs: same_outputs(ours, theirs[0]),
-        by_processor(0.65, 0.95) if count > 1 else None,
+        by_processor(0.65, 0.95) if count > 1 else 0.95,
     )
 
 
