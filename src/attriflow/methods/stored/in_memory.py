@@ -48,7 +48,13 @@ def as_method(name: str, given: object, example_ids: Sequence[str]) -> Method:
         return scores.of(example)
 
     return Method(
-        name=name, label=name, inputs=INPUTS, summary="Scores made elsewhere", signed=scores.signed, plugin=look_up
+        name=name,
+        label=name,
+        inputs=INPUTS,
+        summary="Scores made elsewhere",
+        signed=scores.signed,
+        plugin=look_up,
+        made_elsewhere=True,
     )
 
 
@@ -114,11 +120,11 @@ def _shap_rows(explanation: _ShapExplanation, source: str) -> list[Stored]:
 
 
 def _from_shap(values: object, data: object, names: object, place: str) -> Stored:
-    """One input's SHAP values. They have the shape of `data`, its tokens or pixels, and may have a column per output."""
+    """One input's SHAP values. They are shaped like `data`, its tokens or pixels, with a last axis for outputs."""
     scores, inputs = checked_scores(values, place), np.asarray(data)
     if data is None or scores.shape[: inputs.ndim] != inputs.shape or scores.ndim > inputs.ndim + 1:
         raise AttriflowError(
-            f"{place}: SHAP's values of the shape {scores.shape} do not fit its 'data'. Pass what the explainer returned."
+            f"{place}: SHAP's values of the shape {scores.shape} do not fit its 'data'. Pass the explainer's result."
         )
     pieces = list(map(str, inputs)) if inputs.ndim == 1 else None
     outputs = [] if names is None else [_shap_output(str(name)) for name in np.ravel(np.asarray(names))]
@@ -128,7 +134,7 @@ def _from_shap(values: object, data: object, names: object, place: str) -> Store
         return Stored(place, scores[..., 0], pieces, signed=True)
     if outputs and len(outputs) != scores.shape[-1]:
         raise AttriflowError(
-            f"{place}: SHAP names {len(outputs)} outputs for {scores.shape[-1]} columns. Pass what the explainer returned."
+            f"{place}: SHAP names {len(outputs)} outputs for {scores.shape[-1]} columns. Pass the explainer's result."
         )
     return Stored(place, scores, pieces, columns=outputs or list(range(scores.shape[-1])), signed=True)
 

@@ -1,13 +1,14 @@
 """The method `stored`, which looks each example's scores up by its id in place of computing them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from attriflow.errors import AttriflowError, at_place
+from attriflow.files import portable
 from attriflow.methods.examples import Example, ImageExample, Model, TextExample, ensure_logits
 from attriflow.methods.explanation import Scores
 from attriflow.methods.stored.maps import Upsampling, pixel_scores
@@ -51,6 +52,10 @@ class StoredScores:
             return pixel_scores(stored, cast(ImageExample, example), upsampling)
 
 
+_ALREADY_READ: WeakKeyDictionary[Model, dict[tuple[str, bool | None], StoredScores]] = WeakKeyDictionary()
+"""The scores by their path and their option `signed`. Each job has its own model, and so reads a file only once."""
+
+
 def explain_batch(
     clf: Model,
     examples: Sequence[Example],
@@ -61,13 +66,8 @@ def explain_batch(
     upsampling: Upsampling,
 ) -> list[Scores]:
     ensure_logits(examples)
-    source = Path(path).expanduser()
-    # A file can be long, and is read once for all batches. A folder's maps are read one by one anyway.
-    scores = _read(source, signed, source.stat().st_ctime_ns if source.exists() else None)
+    read = _ALREADY_READ.setdefault(clf, {})
+    if (path, signed) not in read:
+        read[path, signed] = StoredScores(portable(path), read_path(Path(path).expanduser()), signed)
+    scores = read[path, signed]
     return [Scores(scores.of(example, upsampling), signed=scores.signed) for example in examples]
-
-
-@lru_cache(maxsize=4)
-def _read(path: Path, signed: bool | None, changed: int | None) -> StoredScores:
-    """The scores at `path`. `changed` is the time of its last change, so that an edited file is read again."""
-    return StoredScores(str(path), read_path(path), signed)

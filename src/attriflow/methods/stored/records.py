@@ -159,11 +159,11 @@ class _MapFolder(Mapping[str, list[Stored]]):
 
     def __init__(self, folder: Path) -> None:
         # Like a folder's hash, `glob` follows links and leaves hidden files out.
-        names = sorted(map(Path, glob("**/*.npy", root_dir=folder, recursive=True)))
+        names = sorted(map(Path, glob("**/*.npy", root_dir=folder, recursive=True)))  # noqa: PTH207
         self._files = {name.as_posix().removesuffix(".npy"): folder / name for name in names}
         if not self._files:
             raise AttriflowError(
-                f"{folder} holds no .npy file. Save each picture's map as <id>.npy, or for texts name a file of records."
+                f"{folder} holds no .npy file. Save each picture's map as <id>.npy. For texts, name a file."
             )
         self._targets: dict[str, Target | None] = {}
         for place, values in json_lines(folder / TARGETS) if (folder / TARGETS).exists() else ():

@@ -22,6 +22,8 @@ _UNKNOWN = re.compile(r"\[UNK\]|<unk>", re.IGNORECASE)
 _BROKEN = "\ufffd"
 """What a tool writes for a token that holds only some bytes of a character."""
 _LONGEST_UNKNOWN = 200
+_DROPPED = ("Mn", "Cc", "Cf")
+"""The Unicode categories that tokenizers drop: accents, control characters, and invisible ones such as joiners."""
 _PRINTABLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): bytes([byte]) for byte in _PRINTABLE_BYTES} | {
     chr(256 + number): bytes([byte]) for number, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE_BYTES)))
@@ -56,10 +58,6 @@ def _letters_of(character: str) -> str:
         for letter in decomposed
         if not letter.isspace() and letter not in ("▁", _BROKEN) and unicodedata.category(letter) not in _DROPPED
     )
-
-
-_DROPPED = ("Mn", "Cc", "Cf")
-"""The Unicode categories that tokenizers drop: accents, control characters, and invisible ones such as joiners."""
 
 
 def letters(text: str) -> str:
@@ -117,10 +115,13 @@ class _Input:
         """Each range of letters for which the fragment can stand, if the letters before `position` are spelt."""
         if fragment.letters and self.letters.startswith(fragment.letters, position):
             yield position, position + len(fragment.letters)
-        elif fragment.letters and position and not fragment.letters[0].isascii():
+        elif position and not fragment.letters[:1].isascii():
             # A tool that cuts the text at its tokens' offsets repeats a character for each token with a byte of it.
-            if self.letters.startswith(fragment.letters, position - 1):
-                yield position - 1, position - 1 + len(fragment.letters)
+            start = position - 1
+            while start and self.origins[start] is not None and self.origins[start - 1] == self.origins[start]:
+                start -= 1
+            if self.letters.startswith(fragment.letters, start):
+                yield start, start + len(fragment.letters)
         if fragment.kind in ("unknown", "broken"):
             for last in range(position, min(position + _LONGEST_UNKNOWN, len(self.letters))):
                 yield position, last + 1
@@ -143,7 +144,7 @@ def locate(tokens: Sequence[str], stretches: Sequence[Stretch], specials: Collec
         ranges, reached = _spell(fragments, model_input)
         if ranges is not None:
             return _spans([read(token) for token in tokens], fragments, ranges, model_input)
-        faults.append((fragments[reached].tokens[0] if reached < len(fragments) else len(tokens)))
+        faults.append(fragments[reached].tokens[0] if reached < len(fragments) else len(tokens))
     index = max(faults)
     before = " ".join(tokens[max(index - 4, 0) : index])
     if index == len(tokens):

@@ -41,7 +41,7 @@ def unit_scores(stored: Stored, example: TextExample, takes_largest: bool) -> np
 
 
 class _JoinedTexts:
-    """An example's whole texts joined by line breaks, as a study's results show them, and where its units lie in that."""
+    """An example's whole texts joined by line breaks, as a study's results show them, and its units' spans there."""
 
     def __init__(self, example: TextExample) -> None:
         self.example = example
@@ -108,7 +108,7 @@ def _checked_spans(stored: Stored, spans: list[Span], texts: _JoinedTexts) -> li
     is_joined_text = stored.text == texts.text and sorted(spans) == spans and spans[-1][1] > max(texts.starts.values())
     if fields is None and len(texts.starts) > 1 and spans != texts.units and not is_joined_text:
         raise AttriflowError(
-            f"the input has several texts ({', '.join(texts.starts)}). Add 'fields', with the text's name for each span."
+            f"the input has several texts ({', '.join(texts.starts)}). Add 'fields', to name each span's text."
         )
     lengths = dict(zip(texts.starts, map(len, example.whole_texts), strict=True))
     for field in set(fields or ()) - lengths.keys():

@@ -11,9 +11,11 @@ from pathlib import Path
 from attriflow.cache.finished import FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
+from attriflow.methods.stored.paths import PLACEHOLDER, filled
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.plugins import imported_user_modules
 from attriflow.results.unpacking import CRATE, RECORDED
+from attriflow.study.config.stored_scores import runs_of
 from attriflow.study.config.study import Study
 
 CONFIG = "study.yaml"
@@ -70,6 +72,16 @@ class ArchiveLayout:
         moved = [file for file in read if self.places[str(file)].startswith("inputs/")]
         self.moved = [file for file in moved if str(file) not in config]
         """The files that plug-ins read, and that lie elsewhere in the archive than where the plug-ins look for them."""
+        self._place_stored_scores(study)
+
+    def _place_stored_scores(self, study: Study) -> None:
+        """Place each path of stored scores that holds `{model}` or the like, and the files that it stands for."""
+        for number, (template, runs) in enumerate(_stored_scores(study).items(), 1):
+            if placeholder := PLACEHOLDER.search(template):
+                place = self._choose_place(Path(template))
+                if place.startswith("inputs/"):
+                    place = f"inputs/scores-{number}/{template[template.rindex(os.sep, 0, placeholder.start()) + 1 :]}"
+                self.places |= {template: place} | {filled(template, *run): filled(place, *run) for run in runs}
 
     def _is_code(self, file: Path) -> bool:
         """Whether a file that a plug-in reads is Python code, which goes into the archive unasked.
@@ -129,18 +141,29 @@ def _local_bases(models: list[Path], study: Study) -> dict[Path, Path]:
 def _data_paths(study: Study) -> list[Path]:
     paths = [dataset.path for dataset in study.datasets.values()]
     paths += [reference.path for dataset in study.datasets.values() for reference in dataset.references.values()]
+    # Stored scores count as data, since they spell out the texts.
+    paths += [filled(template, *run) for template, runs in _stored_scores(study).items() for run in runs]
     return list(dict.fromkeys(Path(path) for path in paths if path))
 
 
+def _stored_scores(study: Study) -> dict[str, list[tuple[str, str, int]]]:
+    """Each `path` of stored scores as the config has it, with the data sets, models and seeds that it is read for."""
+    runs: dict[str, list[tuple[str, str, int]]] = {}
+    for choice in study.methods:
+        for template in choice.paths().values():
+            runs.setdefault(template, []).extend(runs_of(study, choice))
+    return runs
+
+
 def _local_paths(study: Study) -> list[Path]:
-    """Every local path that a config names. Dumping a config passes each such path to the `context` function."""
+    """A config's local paths, but for stored scores. Dumping a config passes each path to the `context` function."""
     paths: dict[Path, None] = {}
 
     def note(path: str) -> str:
         paths[Path(path)] = None
         return path
 
-    study.model_dump(context=note)
+    study.model_dump(context=note, exclude={"methods"})
     return list(paths)
 
 
