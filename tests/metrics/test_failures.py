@@ -9,8 +9,9 @@ from attriflow.methods.examples import TextExample
 from attriflow.methods.running import blank_explanation
 from attriflow.metrics.alternatives import Alternative
 from attriflow.metrics.cases import Case, Context
-from attriflow.metrics.judging import NOT_FINITE, judge
+from attriflow.metrics.judging import judge
 from attriflow.metrics.registry import METRICS, Evaluation
+from attriflow.metrics.values import NOT_FINITE
 
 TEXTS = ["great phone and screen", "poor camera was really awful", "lovely battery today"]
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from attriflow.methods.explanation import Explanation
+from attriflow.metrics.values import value_rows
 from attriflow.stages.common import result_files
 
 
@@ -30,7 +31,7 @@ def test_joined_chunks_have_the_bytes_of_files_that_were_written_at_once(tmp_pat
                 picture = np.full((8, 8, 3), number, np.uint8)
                 explanation = Explanation(method="m", signed=True, scores=maps[number], picture=picture, **blank)
                 writer.add(str(number), 0, [("main", explanation), ("other", explanation)])
-        rows = [row for n in numbers for row in result_files.value_rows(("m", "main"), str(n), "a", "b", {"x": n})]
+        rows = [row for n in numbers for row in value_rows(("m", "main"), str(n), "a", "b", {"x": n})]
         result_files.write_values(folder, rows)
         return folder
 

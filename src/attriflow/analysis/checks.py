@@ -26,6 +26,8 @@ MAX_RELATIVE_RESIDUAL = 0.05
 relative to max(1, |output|). Sundararajan et al. (2017) then advise more steps for integrated gradients."""
 _SAME_OUTPUT = 1e-4
 """A model's outputs count as all the same if their range is at most this, relative to max(1, their largest size)."""
+MAPS_COMPARED = 10
+"""How many pictures' maps are compared, to find a method that gives every picture the same map."""
 _SAME_MAP = 0.9
 """A method's maps of different pictures count as one map if their mean rank correlation exceeds this."""
 Row = tuple[str, str, str | None, str | None, str | None, str, str]

@@ -3,7 +3,7 @@
 `contracts.py` says which functions a method's module defines.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -326,6 +326,12 @@ METHODS = Registry("method", [
 # fmt: on
 CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)
 """The names of the controls: the methods that never run the model, such as random scores."""
+
+
+def controls_for(inputs: Collection[str], has_structure: bool) -> list[Method]:
+    """The controls for these kinds of input. `has_structure` says that some input is more than one text to classify."""
+    controls = (method for method in METHODS.built_in if method.is_control and set(inputs) & set(method.inputs))
+    return [control for control in controls if has_structure or not control.needs_structure]
 
 
 def register_method(name: str, *, inputs: str | Iterable[str] = "text", signed: bool = True) -> Callable[[F], F]:

@@ -1,6 +1,7 @@
 """Running a method on examples, and turning its scores into explanations."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
 from attriflow.methods.examples import Example, ImageExample, TextExample, as_array, ensure_logits
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
-from attriflow.methods.timing import untimed
+from attriflow.methods.timing import timed, untimed
 from attriflow.registry import Options, blaming
 from attriflow.seeding import derive_rng
 from attriflow.views import progress
@@ -50,6 +51,22 @@ def run_method(method: Method, examples: Sequence[Example], options: Options, se
     return explanations
 
 
+def run_despite_failures(
+    method: Method, examples: Sequence[Example], options: Options, seed: int
+) -> list[tuple[Explanation, float]]:
+    """Each example's explanation, and the seconds that it took. Its scores are NaN if they came out as not finite."""
+    try:
+        with timed() as watch:
+            explanations = run_method(method, examples, options, seed)
+        return [(explanation, watch.seconds / len(examples)) for explanation in explanations]
+    except NotFiniteError as error:
+        if len(examples) == 1:
+            print(f"Example {examples[0].id}: {error}")
+            return [(_failed_explanation(method, examples[0]), math.nan)]
+    # Only running each example alone shows which of them fail.
+    return [outcome for example in examples for outcome in run_despite_failures(method, [example], options, seed)]
+
+
 def _share_logits(examples: Sequence[Example]) -> None:
     """Compute the missing logits. The parts of a split response, such as its sentences, get those of the whole."""
     ensure_logits(examples)
@@ -71,8 +88,8 @@ def blank_explanation(example: Example) -> Explanation:
     return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
 
 
-def failed_explanation(method: Method, example: Example) -> Explanation:
-    """What a study stores for an example on which the method has failed: an explanation whose scores are all NaN."""
+def _failed_explanation(method: Method, example: Example) -> Explanation:
+    """What stands for an example on which the method has failed: an explanation whose scores are all NaN."""
     return replace(
         blank_explanation(example), method=method.name, signed=method.signed, scores=np.full(example.shape, np.nan)
     )

@@ -1,7 +1,7 @@
 """What the `evaluate` of a metric's module receives (a `Case` for each example, and a `Context`) and yields."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from attriflow.data.references.rationales import Rationale
 from attriflow.data.text.parts import Input
 from attriflow.methods.explanation import Explanation
 from attriflow.metrics.registry import Evaluation
+from attriflow.metrics.values import has_failed
 from attriflow.seeding import derive_rng
 
 Key = tuple[str, str]
@@ -37,11 +38,24 @@ class Case:
     None where a metric needs no model."""
     answers: dict[Hashable, np.ndarray] = field(default_factory=dict)
     """A cache of the model's outputs for perturbed inputs, shared by all methods and all evaluation settings."""
+    failed: set[Key] = field(default_factory=set)
+    """The methods that have failed on this example."""
     _perturbed: dict[tuple[frozenset[int], str | None], Input] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def correct(self) -> bool:
         return self.predicted == self.record.label
+
+    def add(self, key: Key, explanation: Explanation) -> None:
+        """Add a method's explanation. That of the predicted class must come before those of any other classes.
+
+        Where the method has failed, its scores become zeros, which every metric takes.
+        """
+        if has_failed(explanation.scores):
+            self.failed.add(key)
+            explanation = replace(explanation, scores=np.zeros_like(explanation.scores))
+        self.explanations.setdefault(key, explanation)
+        self.by_target.setdefault(key, {})[explanation.target] = explanation
 
     def keeping(self, positions: Iterable[int], replacement: str | None) -> Input:
         """The example's text with only these words, as from `example.keeping`.

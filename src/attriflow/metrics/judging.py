@@ -8,11 +8,32 @@ from functools import partial
 from attriflow.errors import NotFiniteError
 from attriflow.metrics.alternatives import Alternative
 from attriflow.metrics.cases import Case, Context, Key, Results, Values
+from attriflow.metrics.choices import metric_suffix
 from attriflow.metrics.registry import MetricFamily
+from attriflow.metrics.values import NOT_FINITE, ValueRow, value_rows
 from attriflow.registry import Options
 
-NOT_FINITE = "(not finite)"
-"""Stands in place of a metric's name, for an example on which a method or a metric gave NaN or infinity."""
+
+def judged_rows(
+    family: MetricFamily,
+    name: str,
+    options: Options,
+    alternatives: Sequence[Alternative],
+    cases: Iterable[Case],
+    context: Context,
+    class_names: Sequence[str],
+) -> list[list[ValueRow]]:
+    """The values of `judge` as rows of the results: one list for the study's settings, and one for each alternative.
+
+    A method's values are undefined on an example where it has failed.
+    """
+    suffix = metric_suffix(family, name)
+    rows: list[list[ValueRow]] = [[] for _ in range(1 + len(alternatives))]
+    for number, case, key, values in judge(family, name, options, alternatives, cases, context):
+        named = values if NOT_FINITE in values else {metric + suffix: value for metric, value in values.items()}
+        classes = class_names[case.record.label], class_names[case.predicted]
+        rows[number] += value_rows(key, case.record.id, *classes, dict.fromkeys(named) if key in case.failed else named)
+    return rows
 
 
 def judge(

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis import robustness
 from attriflow.analysis.statistics import Statistics
+from attriflow.analysis.value_table import METRICS_SCHEMA
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import SECONDS, Metric
@@ -17,7 +18,7 @@ from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.registry import METRICS
 from attriflow.report.csv_files import write_csv
 from attriflow.stages.collecting.design import read_design
-from attriflow.stages.collecting.measurements import METRICS_SCHEMA, read_measurements
+from attriflow.stages.collecting.measurements import read_measurements
 from attriflow.stages.collecting.references import REFERENCE_COLUMNS, reference_rows
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import SummarySettings

@@ -12,7 +12,7 @@ from attriflow.methods.running import run_method
 from attriflow.metrics.cases import Case, Key
 from attriflow.plugins import load_plugin
 from attriflow.seeding import seed_of_draw
-from attriflow.stages.common.examples import Examples, class_names
+from attriflow.stages.common.examples import StoredPredictions, class_names
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.common.scoring import ScoringInputs, make_context, score
@@ -28,13 +28,13 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: RunningJob) -> 
     for plugin in settings.plugins:
         load_plugin(Path(plugin))
     model = load_model(settings, inputs, inputs.test, job)
-    examples = Examples.settled(model, settings.units, inputs.predictions)
+    predictions = StoredPredictions(model, settings.units, inputs.predictions)
     notes = {result.provenance.method: result.read("notes.json") for result in inputs.explanations}
     repeats = {result.provenance.method: result.provenance.spec.get("repeats", 1) for result in inputs.explanations}
     code = {result.provenance.method: result.provenance.spec["code"] for result in inputs.explanations}
 
     def with_example(case: Case) -> Case:
-        case.example = examples.of(case.record)
+        case.example = predictions.example(case.record)
         return case
 
     def explain_again(key: Key, example: Example) -> np.ndarray:

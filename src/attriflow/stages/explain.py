@@ -1,6 +1,5 @@
 """The stage that explains one shard of the test examples with one method, under each of its sets of options."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -9,21 +8,19 @@ import pyarrow.parquet as pq
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
-from attriflow.declarations.metric import SECONDS
-from attriflow.errors import NotFiniteError, UnsupportedError
+from attriflow.errors import UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.running import CHUNK_SIZE, failed_explanation, run_method
-from attriflow.methods.timing import timed
-from attriflow.metrics.judging import NOT_FINITE
+from attriflow.methods.running import CHUNK_SIZE, run_despite_failures
+from attriflow.metrics.values import ValueRow, diagnostics_of, has_failed, value_rows
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
 from attriflow.seeding import repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
 from attriflow.stages.common.chunking import Steps, in_chunks
-from attriflow.stages.common.examples import Examples, class_names
+from attriflow.stages.common.examples import StoredPredictions, class_names
 from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
@@ -46,11 +43,11 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
     if not method.plugin:
         method.load()  # Its imports take seconds, which must not count as the time of its first examples.
     model = load_model(settings, inputs, inputs.test, job)
-    examples = Examples.settled(model, settings.units, inputs.predictions)
-    records = [record for record in inputs.test.examples(*settings.rows) if record.id in examples.predicted]
+    predictions = StoredPredictions(model, settings.units, inputs.predictions)
+    records = [record for record in inputs.test.examples(*settings.rows) if record.id in predictions.predicted]
     with job.passing_on_warnings():
         variants = _options_by_variant(settings, method, inputs.calibration)
-    explainer = _Explainer(settings, examples, class_names(model, inputs.test), method, variants)
+    explainer = _Explainer(settings, predictions, class_names(model, inputs.test), method, variants)
     # Methods that run one input at a time take small steps, so that their progress shows and is saved.
     step_size = CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_STEP
 
@@ -61,16 +58,16 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
                 with job.computing():
                     explained = explainer.explain(records[step])
                 for record, explanations in zip(records[step], explained, strict=True):
-                    writer.add(record.id, examples.predicted[record.id], explanations)
+                    writer.add(record.id, predictions.predicted[record.id], explanations)
         result_files.write_values(folder, explainer.values)
 
     reason_to_skip = None
     try:
         with model.ready():
             if records:
-                ensure_logits([examples.of(records[0])])  # Warm the model up before any time is measured.
+                ensure_logits([predictions.example(records[0])])  # Warm the model up before any time is measured.
             logits = inputs.predictions.entries("logits.json", [record.id for record in records])
-            examples.logits = cast(dict[str, list[float]], logits)
+            predictions.logits = cast(dict[str, list[float]], logits)
             result_files.join_chunks(in_chunks(job, len(records), step_size, write_chunk), job.out)
     except UnsupportedError as error:
         reason_to_skip = str(error)
@@ -79,7 +76,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
         job.say(f"skipped. {reason_to_skip}")
     failures = take_failures(job.out / result_files.VALUES, as_undefined=False)
     fault = f"The method '{method.name}' gave scores that are not finite"
-    report_failures(job, settings, failures, len(records), len(examples.predicted), fault)
+    report_failures(job, settings, failures, len(records), len(predictions.predicted), fault)
     write_json(
         job.out / "notes.json", {"skipped": reason_to_skip, "method": method.name, "variants": explainer.variants}
     )
@@ -106,61 +103,42 @@ class _Explainer:
     """Runs one method on a data set's rows with each set of options in `variants`, and notes times and residuals."""
 
     settings: ExplainSettings
-    examples: Examples
+    predictions: StoredPredictions
     labels: list[str]
     method: Method
     variants: dict[str, Options]
-    values: list[result_files.ValueRow] = field(default_factory=list)
+    values: list[ValueRow] = field(default_factory=list)
     """The diagnostics of the present chunk's explanations, such as their time and their residual."""
 
     def explain(self, records: list[Record]) -> list[result_files.Explained]:
         """For each of the data set's rows in `records`, a list of (name of the set of options, explanation)."""
-        examples = [self.examples.of(record) for record in records]
+        examples = [self.predictions.example(record) for record in records]
         explained: list[result_files.Explained] = [[] for _ in records]
         for variant, options in self.variants.items():
             seed = seed_of_draw(self.settings.seed, variant, self.settings.repeats)
-            outcomes = self._run(examples, options, seed)
+            outcomes = run_despite_failures(self.method, examples, options, seed)
             for record, example, (explanation, seconds), rows in zip(
                 records, examples, outcomes, explained, strict=True
             ):
                 by_target = [explanation, *self._for_further_targets(record, example, options, seed)]
-                has_failed = any(result_files.has_failed(of_target.scores) for of_target in by_target)
-                self._note_diagnostics(record, variant, explanation, seconds, has_failed)
+                is_failure = any(has_failed(of_target.scores) for of_target in by_target)
+                self._note_diagnostics(record, variant, explanation, seconds, is_failure)
                 rows += [(variant, of_target) for of_target in by_target]
         return explained
-
-    def _run(self, examples: list[Example], options: Options, seed: int) -> list[tuple[Explanation, float]]:
-        """Each example's explanation, and the seconds that it took. Its scores are NaN if the method fails on it."""
-        try:
-            with timed() as watch:
-                explanations = run_method(self.method, examples, options, seed)
-            return [(explanation, watch.seconds / len(examples)) for explanation in explanations]
-        except NotFiniteError as error:
-            if len(examples) == 1:
-                print(f"Example {examples[0].id}: {error}")
-                return [(failed_explanation(self.method, examples[0]), math.nan)]
-        # Only running each example alone shows which of them fail.
-        return [outcome for example in examples for outcome in self._run([example], options, seed)]
 
     def _for_further_targets(self, record: Record, example: Example, options: Options, seed: int) -> list[Explanation]:
         """The explanations of any classes besides `example.target` that the data set asks for, as FunnyBirds does."""
         targets = result_files.further_targets(record, example.target)
-        others = [self.examples.of(record, target) for target in targets]
+        others = [self.predictions.example(record, target) for target in targets]
         for other in others:
             other.logits = example.logits
-        return [explanation for explanation, _ in self._run(others, options, seed)] if others else []
+        outcomes = run_despite_failures(self.method, others, options, seed) if others else []
+        return [explanation for explanation, _ in outcomes]
 
     def _note_diagnostics(
-        self, record: Record, variant: str, explanation: Explanation, seconds: float, has_failed: bool
+        self, record: Record, variant: str, explanation: Explanation, seconds: float, is_failure: bool
     ) -> None:
         # Later variants reuse the first one's forward pass, so their time would mislead.
-        diagnostics = explanation.diagnostics | ({SECONDS.name: seconds} if variant == "main" else {})
-        if has_failed:
-            diagnostics[NOT_FINITE] = 1
-        if explanation.residual is not None:
-            diagnostics["completeness_error"] = abs(explanation.residual)
-            diagnostics["relative_completeness_error"] = abs(explanation.residual) / max(1, abs(explanation.output))
-        label, predicted = self.labels[record.label], self.labels[self.examples.predicted[record.id]]
-        self.values += result_files.value_rows(
-            (self.settings.at.method, variant), record.id, label, predicted, diagnostics
-        )
+        diagnostics = diagnostics_of(explanation, seconds if variant == "main" else None, is_failure)
+        label, predicted = self.labels[record.label], self.labels[self.predictions.predicted[record.id]]
+        self.values += value_rows((self.settings.at.method, variant), record.id, label, predicted, diagnostics)

@@ -17,6 +17,7 @@ from attriflow.declarations.metric import SECONDS
 from attriflow.files import write_json
 from attriflow.methods.explanation import Explanation, Outline
 from attriflow.methods.registry import METHODS, Method
+from attriflow.metrics.values import value_rows
 from attriflow.registry import Options
 from attriflow.seeding import derive_rng, repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
@@ -50,9 +51,7 @@ def run(settings: ExplainSettings, inputs: OutlineInputs, job: RunningJob) -> No
                 for _, _, blank in rows
             ]
             timing = {SECONDS.name: (time.perf_counter() - started) / len(explained)}
-            values += result_files.value_rows(
-                (settings.at.method, "main"), example_id, notes["label"], notes["predicted"], timing
-            )
+            values += value_rows((settings.at.method, "main"), example_id, notes["label"], notes["predicted"], timing)
             writer.add(example_id, predicted, explained)
     shard_outlines.unlink()
     result_files.write_values(job.out, values)

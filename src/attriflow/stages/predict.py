@@ -1,7 +1,7 @@
 """The stage that settles each test example's predicted class, or its response, once for all methods and metrics.
 
-Near a tie, another batch or precision gives another class, and methods would then explain different things. The job
-also writes an "outline" of each example, an explanation with zero scores, for methods that need no model to fill in.
+The job also writes an "outline" of each example: an explanation with zero scores, for methods that need no model to
+fill in.
 """
 
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.errors import AttriflowError
 from attriflow.files import write_json
-from attriflow.methods.examples import Example, ensure_logits
+from attriflow.methods.examples import Example
 from attriflow.methods.running import CHUNK_SIZE, blank_explanation, sampling_key
-from attriflow.models.inputs.response import EmptyResponseError
 from attriflow.stages.common import result_files
-from attriflow.stages.common.examples import RESPONSES, Examples, class_names
+from attriflow.stages.common.examples import RESPONSES, class_names, scored_units
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PredictSettings
-from attriflow.tasks.protocol import Request, task_for
+from attriflow.tasks.predictions import Predictions
+from attriflow.tasks.protocol import Request
 
 
 @dataclass
@@ -34,54 +34,42 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     with nullcontext() if inputs.trained else job.passing_on_warnings():
         model = load_model(settings, inputs, inputs.test, job)
     records = inputs.test.examples()
-    examples = Examples(model, settings.units)
+    predictions = Predictions(model, scored_units(settings.units))
     with job.passing_on_warnings(), model.ready(), job.computing():  # Getting ready is a fixed cost, and not timed.
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
-        predictions = _predict(records, examples, settings, job)
-        _write_outlines(predictions, examples, class_names(model, inputs.test), job)
+        examples = _predict(records, predictions, settings, job)
+        _write_outlines(examples, predictions, class_names(model, inputs.test), job)
     reason = "empty" if model.kind.takes_prompt else "not in their context"
     if any("foil" in record.extra for record in records):
         reason += " or differ from their foil in no token"
-    if not examples.predicted:
+    if not predictions.predicted:
         raise AttriflowError(f"All the responses are {reason}. Change the prompt or the data.")
-    if n_left_out := len(records) - len(examples.predicted):
+    if n_left_out := len(records) - len(predictions.predicted):
         job.warn(f"{n_left_out} of the {len(records)} responses are {reason}, and are left out.")
-    write_json(job.out / "predictions.json", examples.predicted)
-    write_json(job.out / "logits.json", examples.logits)
-    write_json(job.out / "responses.json", RESPONSES.dump_python(examples.responses))
+    write_json(job.out / "predictions.json", predictions.predicted)
+    write_json(job.out / "logits.json", predictions.logits)
+    write_json(job.out / "responses.json", RESPONSES.dump_python(predictions.responses))
 
 
 def _predict(
-    records: list[Record], examples: Examples, settings: PredictSettings, job: RunningJob
+    records: list[Record], predictions: Predictions, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
-    """Run the model on each of the split's `records`, and note its predicted class and response in `examples`.
+    """Run the model on each of the split's `records`, and note its predicted class and response in `predictions`.
 
     Yields (index in the split, record, example). A record with nothing to explain, as for an empty response, is
     skipped.
     """
-    task = task_for(examples.model.kind)
-    size = CHUNK_SIZE[examples.model.inputs]
+    size = CHUNK_SIZE[predictions.model.inputs]
     shard_size = settings.shard_size or len(records) + 1
     starts = [row for row in range(len(records)) if row % shard_size % size == 0]
     for start, stop in pairwise([*starts, len(records)]):
-        chunk = []
-        for row, record in enumerate(records[start:stop], start):
-            job.progress(row, len(records))
-            source = examples.source(record)
-            try:
-                prediction = task.predict(examples.model, source, _request(record, settings))
-            except EmptyResponseError:
-                continue
-            except AttriflowError as error:
-                raise AttriflowError(f"Example {record.id}: {error} 'max_words' leaves long inputs out.") from None
-            if prediction.response:
-                examples.responses[record.id] = prediction.response
-            chunk.append((row, record, examples.of(record)))
-        ensure_logits([example for _, _, example in chunk])
-        examples.predicted |= {record.id: task.judge(example, record) for _, record, example in chunk}
+        job.progress(start, len(records))
+        requests = [(record, _request(record, settings)) for record in records[start:stop]]
+        examples = predictions.settle(requests, "'max_words' leaves long inputs out.")
         if settings.shard_size:
-            examples.logits |= {record.id: example.values.tolist() for _, record, example in chunk}
-        yield from chunk
+            predictions.logits |= {name: example.values.tolist() for name, example in examples.items()}
+        numbered = enumerate(records[start:stop], start)
+        yield from ((row, record, examples[record.id]) for row, record in numbered if record.id in examples)
 
 
 def _request(record: Record, settings: PredictSettings) -> Request:
@@ -96,7 +84,7 @@ def _request(record: Record, settings: PredictSettings) -> Request:
 
 
 def _write_outlines(
-    predictions: Iterator[tuple[int, Record, Example]], examples: Examples, labels: list[str], job: RunningJob
+    examples: Iterator[tuple[int, Record, Example]], predictions: Predictions, labels: list[str], job: RunningJob
 ) -> None:
     """Write an explanation with zero scores for each example, for methods that need no model to fill in.
 
@@ -104,9 +92,9 @@ def _write_outlines(
     """
     n_cut = n_windowed = 0
     with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
-        for row, record, example in predictions:
-            predicted = examples.predicted[record.id]
-            others = [examples.of(record, target) for target in result_files.further_targets(record, predicted)]
+        for row, record, example in examples:
+            predicted = predictions.predicted[record.id]
+            others = [predictions.example(record, target) for target in result_files.further_targets(record, predicted)]
             notes = {"row": row, "sampling_key": sampling_key(example)}
             notes |= {"label": labels[record.label], "predicted": labels[predicted]}
             blanks = []
@@ -120,10 +108,10 @@ def _write_outlines(
             n_windowed += "window" in example.details
     if n_windowed:
         job.warn(
-            f"{n_windowed} of the {len(examples.predicted)} contexts do not fit the model. They are searched in "
+            f"{n_windowed} of the {len(predictions.predicted)} contexts do not fit the model. They are searched in "
             "overlapping windows, and only the window with the answer is explained."
         )
     if n_cut:
         job.warn(
-            f"{n_cut} of the {len(examples.predicted)} inputs do not fit the model, and lose words from their end."
+            f"{n_cut} of the {len(predictions.predicted)} inputs do not fit the model, and lose words from their end."
         )

@@ -10,6 +10,7 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.declarations.metric import Metric
 from attriflow.files import write_json, write_text
+from attriflow.metrics.values import has_failed
 from attriflow.report.content import Content, Sample
 from attriflow.report.csv_files import read_csv
 from attriflow.report.pages import write_report
@@ -71,7 +72,7 @@ def read_samples(finished: FinishedJobs, study: Study) -> list[Sample]:
             key = dataset, model, example_id
             sample = samples.setdefault(key, Sample(*key, label, rationales, explanations={}))
             _, _, explanation = rows[0]
-            if not result_files.has_failed(explanation.scores):
+            if not has_failed(explanation.scores):
                 sample.explanations[job.provenance.method] = explanation
     return list(samples.values())
 

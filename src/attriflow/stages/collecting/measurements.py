@@ -9,33 +9,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attriflow.analysis import checks
 from attriflow.analysis.measured import Measurements, ModelSetup
 from attriflow.analysis.stability import EXAMPLE_COLUMNS, Draw, similarities
-from attriflow.analysis.tables import METRIC_COLUMNS
+from attriflow.analysis.value_table import TEXT_COLUMNS, placed, sorted_values
 from attriflow.cache.finished import FinishedJob, FinishedJobs
-from attriflow.declarations.metric import Metric, diagnostic, find_declaration, with_main_metric
-from attriflow.errors import AttriflowError
+from attriflow.declarations.metric import Metric
 from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.alternatives import Alternative
-from attriflow.registry import Options
+from attriflow.metrics.choices import FamilyRun, combined_choices, describe_metrics
 from attriflow.seeding import repeat_names
 from attriflow.stages.collecting.design import read_answers
 from attriflow.stages.common import result_files
-from attriflow.study.config.choices import combined_choices
 from attriflow.study.config.study import Study
 from attriflow.study.plan.stage_settings import SummarySettings
 
-_TEXT = pa.dictionary(pa.int32(), pa.string())
-METRICS_SCHEMA = pa.schema(
-    {name: {"seed": pa.int64(), "value": pa.float64()}.get(name, _TEXT) for name in METRIC_COLUMNS}
-)
-"""The columns of a study's `metrics.parquet`, which has a row for each value of a metric."""
-_MAPS_COMPARED = 10
-"""How many pictures' maps are compared, to find a method that gives every picture the same map."""
 _THINNING = 8
 """Two heat maps are compared on every eighth row and column only, which is enough to correlate their ranks."""
 _TOP_SHARE_OF_PIXELS = 0.1
@@ -66,7 +56,8 @@ def _read_measured(
     study = settings.study
     evaluate_jobs = [job for job in jobs if job.provenance.stage == "evaluate"]
     values = _read_values((job, job.folder / result_files.VALUES) for job in jobs)
-    declared = _declarations(values["metric"].unique().to_pylist(), settings.metrics[dataset], evaluate_jobs)
+    names, runs = values["metric"].unique().to_pylist(), list(map(_family_run, evaluate_jobs))
+    declared, choices = describe_metrics(names, settings.metrics[dataset], runs, study.evaluation.lead)
     alternatives: dict[str, Alternative] = {}
     alternative_files: dict[str, list[tuple[FinishedJob, Path]]] = defaultdict(list)
     for job in evaluate_jobs:
@@ -77,14 +68,10 @@ def _read_measured(
             )
     answers = read_answers(finished, dataset, model) if study.datasets[dataset].kind.has_classes else []
     explain_jobs = [job for job in jobs if job.provenance.stage == "explain"]
-    choices = _choices_by_metric(evaluate_jobs, declared)
-    for name, metric_choices in choices.items():
-        if metric_choices.get("official_quirks"):
-            declared[name] = declared[name].model_copy(update={"skips_undefined": True})
     setting = ModelSetup(
         dataset=dataset,
         model=model,
-        declared=with_main_metric(declared, study.evaluation.lead),
+        declared=declared,
         choices=choices,
         alternatives=list(alternatives.values()),
         fault=checks.model_fault(answers),
@@ -98,70 +85,28 @@ def _read_measured(
 def _fixed_maps(explain_jobs: list[FinishedJob]) -> list[str]:
     """The names of the methods whose heat map hardly depends on the picture. Controls are not examined.
 
-    A method's first `_MAPS_COMPARED` maps are compared, starting with those of the lowest seed.
+    A method's first `checks.MAPS_COMPARED` maps are compared, starting with those of the lowest seed.
     """
     maps: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for job in sorted(explain_jobs, key=lambda job: (job.provenance.seed, job.provenance.spec["rows"])):
         by_picture = maps[job.provenance.method]
-        maps_needed = 0 if job.provenance.method in CONTROLS else _MAPS_COMPARED - len(by_picture)
+        maps_needed = 0 if job.provenance.method in CONTROLS else checks.MAPS_COMPARED - len(by_picture)
         for picture, _, _, scores in islice(result_files.read_scores(job.folder, ["main"]), maps_needed):
             by_picture.setdefault(picture, scores)
     return [method for method, by_picture in maps.items() if checks.are_one_map(list(by_picture.values()))]
 
 
-def _declarations(names: list[str], declared: list[Metric], evaluate_jobs: list[FinishedJob]) -> dict[str, Metric]:
-    """Map each metric in `names` to its description, such as its direction, from `declared` or from the jobs' notes.
-
-    An undescribed name is taken for a diagnostic, such as the run time. Raises an error if two entries of the config's
-    `metrics` yield the same name, since the values of one would pass for the other's.
-    """
-    owners: dict[str, str] = {}
-    for job in evaluate_jobs:
-        notes = job.read("notes.json")
-        declared = [*declared, *map(Metric.model_validate, notes["described"])]
-        for name in notes["metrics"]:
-            if owners.setdefault(name, job.provenance.metric) != job.provenance.metric:
-                both = f"'{owners[name]}' and '{job.provenance.metric}'"
-                raise AttriflowError(f"The metrics {both} both yield '{name}'. Give one of them another 'name'.")
-    return {name: find_declaration(name, declared) or diagnostic(name, name, "") for name in names}
-
-
-def _choices_by_metric(evaluate_jobs: list[FinishedJob], declared: dict[str, Metric]) -> dict[str, Options]:
-    """For each metric, the evaluation settings and options under which its values were computed."""
-    by_metric = {}
-    for job in evaluate_jobs:
-        choices = combined_choices(*(job.provenance.spec[name] for name in ("metric", "evaluation", "options")))
-        for metric in sorted(declared.keys() & job.read("notes.json")["metrics"]):
-            # Of the study's list of k, a metric has at most one.
-            by_metric[metric] = choices | {"k": declared[metric].k_in(metric) or None}
-    return by_metric
+def _family_run(evaluate_job: FinishedJob) -> FamilyRun:
+    notes, spec = evaluate_job.read("notes.json"), evaluate_job.provenance.spec
+    described = list(map(Metric.model_validate, notes["described"]))
+    choices = combined_choices(spec["metric"], spec["evaluation"], spec["options"])
+    return FamilyRun(evaluate_job.provenance.metric, notes["metrics"], described, choices)
 
 
 def _read_values(files: Iterable[tuple[FinishedJob, Path]]) -> pa.Table:
-    """The values in these jobs' files as one table, sorted by seed, method, variant, example and metric.
-
-    Text columns stay dictionary-encoded throughout, which is several times faster than strings.
-    """
-    text_columns = [field.name for field in METRICS_SCHEMA if field.type == _TEXT]
-    tables = []
-    for job, file in files:
-        values = pq.read_table(file, read_dictionary=text_columns)
-        for name in ("dataset", "model", "seed"):
-            constant = pa.array([getattr(job.provenance, name)], METRICS_SCHEMA.field(name).type)
-            values = values.append_column(name, constant.take(np.zeros(len(values), np.int32)))
-        tables.append(values.select(METRIC_COLUMNS))
-    values = pa.concat_tables(tables).combine_chunks()
-    columns = {name: values[name].combine_chunks() for name in METRIC_COLUMNS}
-    columns |= {name: _with_sorted_dictionary(columns[name]) for name in text_columns}
-    keys = [columns[name].indices.to_numpy() for name in ("metric", "example_id", "variant", "method")]
-    keys = [key.astype(np.min_scalar_type(key.max(initial=0))) for key in (*keys, columns["seed"].to_numpy())]
-    return pa.table(columns, schema=METRICS_SCHEMA).take(np.lexsort(keys))
-
-
-def _with_sorted_dictionary(column: pa.DictionaryArray) -> pa.DictionaryArray:
-    """`column` encoded anew, so that its codes sort in the order of its strings."""
-    names = column.dictionary.sort()
-    return pa.DictionaryArray.from_arrays(pc.index_in(column.dictionary, names).take(column.indices), names)
+    """The values in these jobs' files as one sorted table."""
+    tables = [(job.provenance, pq.read_table(file, read_dictionary=TEXT_COLUMNS)) for job, file in files]
+    return sorted_values([placed(values, at.dataset, at.model, at.seed) for at, values in tables])
 
 
 def _similarity_rows(explain_jobs: list[FinishedJob], study: Study) -> pd.DataFrame:

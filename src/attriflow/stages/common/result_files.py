@@ -2,8 +2,7 @@
 
 import io
 import json
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +15,7 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.files import plain, read_json
 from attriflow.methods.explanation import Explanation
+from attriflow.metrics.values import ValueRow, has_failed
 
 ATTRIBUTIONS = "attributions.parquet"
 """The file of an explain job's explanations."""
@@ -36,8 +36,6 @@ _PICTURES_KEPT = 6
 _SCORES_PER_ROW_GROUP = 2**20
 _STORED_UNCHANGED = ("method", "signed", "words", "target", "output", "rest", "residual")
 """The attributes of an `Explanation` that are stored without conversion, each in a column of the same name."""
-ValueRow = dict[str, str | float | None]
-"""One value of one metric for one explanation, as a row with the columns of `VALUE_SCHEMA`."""
 Explained = list[tuple[str, Explanation]]
 """One example's explanations as (variant, explanation). A variant, such as `main`, is a set of method options."""
 ATTRIBUTION_SCHEMA = pa.schema(
@@ -168,11 +166,6 @@ def read_attributions(
         yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
 
 
-def has_failed(scores: np.ndarray) -> bool:
-    """Whether these stored scores stand for a method's failure on the example. They are then all NaN."""
-    return bool(scores.size and np.isnan(scores.flat[0]))
-
-
 def count_explained(folder: Path) -> int:
     """The number of examples that an explain job has explained."""
     return len(pq.ParquetFile(folder / ATTRIBUTIONS).read(["example_id"])["example_id"].unique())
@@ -228,27 +221,6 @@ def read_rationales(folder: Path) -> dict[str, Rationale]:
     """Each example's rationale (the words that should matter) by the example's id, from a `rationales` job's folder."""
     stored = read_json(folder / "reference.json")["rationales"]
     return {example_id: Rationale(**fields) for example_id, fields in stored.items()}
-
-
-def value_rows(
-    key: tuple[str, str], example_id: str, label: str, predicted: str, values: Mapping[str, float | None]
-) -> list[ValueRow]:
-    """A row for each metric in `values`, for one explanation.
-
-    `key` is (method, variant), such as `("omenn", "main")`. An undefined value is stored as null, and never as zero or
-    NaN.
-    """
-    shared: ValueRow = {
-        "method": key[0],
-        "variant": key[1],
-        "example_id": example_id,
-        "label": label,
-        "predicted": predicted,
-    }
-    return [
-        shared | {"metric": metric, "value": float(value) if value is not None and math.isfinite(value) else None}
-        for metric, value in values.items()
-    ]
 
 
 def write_values(folder: Path, rows: Iterable[ValueRow], name: str = VALUES) -> None:

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.references.rationales import Rationale
-from attriflow.declarations.metric import find_declaration
 from attriflow.files import canonical_json, write_json
-from attriflow.metrics.cases import Case, Context, Key
-from attriflow.metrics.judging import NOT_FINITE, judge
+from attriflow.metrics.cases import Case, Context
+from attriflow.metrics.choices import described_by_family
+from attriflow.metrics.judging import judged_rows
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.stages.common import result_files
 from attriflow.stages.common.chunking import Steps, in_chunks
@@ -65,12 +65,8 @@ def _shards_by_method(explanations: list[FinishedJob]) -> dict[str, list[Finishe
     return {method: shards[method] for method in methods}
 
 
-def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs, failed: set[tuple[str, Key]]) -> Iterator[Case]:
-    """Yield one example at a time with every method's explanations of it, reading the methods' files side by side.
-
-    Where a method has failed, its scores become zeros, which every metric takes, and (example id, method) is added to
-    `failed`.
-    """
+def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs) -> Iterator[Case]:
+    """Yield one example at a time with every method's explanations of it, reading the methods' files side by side."""
     readers = {
         method: chain.from_iterable(result_files.read_attributions(shard.folder) for shard in shards)
         for method, shards in _shards_by_method(inputs.explanations).items()
@@ -81,12 +77,8 @@ def _read_cases(settings: EvaluateSettings, inputs: ScoringInputs, failed: set[t
         for method, (example_id, rows) in zip(readers, rows_by_method, strict=True):
             assert example_id == case.record.id, "explain jobs keep the split's order"
             for variant, predicted, explanation in rows:
-                if result_files.has_failed(explanation.scores):
-                    failed.add((example_id, (method, variant)))
-                    explanation.scores[...] = 0
                 case.predicted = predicted
-                case.explanations.setdefault((method, variant), explanation)
-                case.by_target.setdefault((method, variant), {})[explanation.target] = explanation
+                case.add((method, variant), explanation)
         yield case
 
 
@@ -105,42 +97,28 @@ def score(
     """
     family, name = METRICS.get(settings.metric), settings.at.metric
     family.load()  # Its imports take seconds, which a rehearsal must not multiply by the number of examples.
-    # A built-in metric family under another name marks its metrics with that name.
-    suffix = "" if family.plugin or name == family.name else f"/{name}"
     files = [result_files.VALUES, *map(result_files.ALTERNATIVE_VALUES.format, range(len(settings.alternatives)))]
     # An example with nothing to explain, such as an empty response, is in no method's file.
     first_method_shards = next(iter(_shards_by_method(inputs.explanations).values()), [])
     total = sum(result_files.count_explained(shard.folder) for shard in first_method_shards)
-    unexplained: set[tuple[str, Key]] = set()
-    numbered_cases = enumerate(_read_cases(settings, inputs, unexplained))
+    numbered_cases = enumerate(_read_cases(settings, inputs))
 
     def cases_at(step: slice) -> Iterator[Case]:
         not_yet_saved = (case for position, case in numbered_cases if position >= step.start)
         return islice(not_yet_saved, step.stop - step.start)
 
     def write_chunk(folder: Path, steps: Steps) -> None:
-        rows_by_file: list[list[result_files.ValueRow]] = [[] for _ in files]
         cases = (add_example(case) for step in steps for case in cases_at(step))
-        judged = judge(family, name, settings.options, settings.alternatives, cases, context)
         with job.computing():
-            for number, case, key, values in judged:
-                named = values if NOT_FINITE in values else {metric + suffix: value for metric, value in values.items()}
-                if (case.record.id, key) in unexplained:
-                    named = dict.fromkeys(named)
-                classes = labels[case.record.label], labels[case.predicted]
-                rows_by_file[number] += result_files.value_rows(key, case.record.id, *classes, named)
+            rows_by_file = judged_rows(family, name, settings.options, settings.alternatives, cases, context, labels)
         for file, rows in zip(files, rows_by_file, strict=True):
             result_files.write_values(folder, rows, file)
 
     # A metric family that must see all the examples at once takes them in one step.
     result_files.join_chunks(in_chunks(job, total, 1 if family.sharded else total, write_chunk), job.out)
     failures = [row for file in files for row in take_failures(job.out / file, as_undefined=True)]
-    # The explain job has already counted a method's own failures, which have no value here.
-    failures = [row for row in failures if row["value"]]
     fault = f"The metric '{family.name}' is not finite"
     report_failures(job, settings, failures, total, inputs.test.read("split.json")["examples"], fault)
-    metrics = {metric.removesuffix(suffix) for file in files for metric in result_files.metric_names(job.out / file)}
-    undeclared = [metric for metric in sorted(metrics) if not find_declaration(metric, family.metrics_named(name))]
-    described = [family.load().describe(metric).model_dump() for metric in undeclared]
-    yielded = sorted(metric + suffix for metric in metrics)
+    yielded = sorted({metric for file in files for metric in result_files.metric_names(job.out / file)})
+    described = [metric.model_dump() for metric in described_by_family(family, name, yielded)]
     write_json(job.out / "notes.json", {"metrics": yielded, "described": described, **context.notes})

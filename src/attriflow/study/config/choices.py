@@ -1,13 +1,9 @@
-"""The settings under which a metric family judges a data set, and the "alternatives" that test their influence.
-
-A choice is a key of the config's `evaluation`, such as `rank_by`, or an option of the metric family. An alternative
-repeats the evaluation with one choice changed, to show whether a conclusion depends on that choice.
-"""
+"""The settings under which a study's metric families judge each data set, and the alternatives to those settings."""
 
 from collections.abc import Iterable
 
-from attriflow.metrics.alternatives import Alternative, baseline_name
-from attriflow.metrics.quantus_catalogue import takes_baseline
+from attriflow.metrics.alternatives import Alternative
+from attriflow.metrics.choices import alternatives_to_run, applicable_alternatives, combined_choices
 from attriflow.metrics.registry import METRICS
 from attriflow.registry import Options
 from attriflow.study.config.study import MetricChoice, Study
@@ -20,17 +16,6 @@ def evaluation_of(study: Study, dataset: str, names: Iterable[str]) -> Options:
     return {name: evaluation[name] for name in names}
 
 
-def combined_choices(family: str, evaluation: Options, options: Options) -> Options:
-    """Merge a metric family's `evaluation` settings and its options into one mapping.
-
-    Quantus's `perturb_baseline` gets the name that an `Alternative` uses for that baseline, so the two can be compared.
-    """
-    if family == "quantus" and takes_baseline(options["metric"]):
-        # Only a stored job from when zero was the default names no baseline.
-        return evaluation | options | {"perturb_baseline": baseline_name(options.get("perturb_baseline", "zero"))}
-    return evaluation | options
-
-
 def _configured_choices(study: Study, dataset: str, choice: MetricChoice) -> Options:
     family = METRICS.get(choice.metric)
     options = family.resolve_options(choice.options, choice.label)
@@ -38,26 +23,24 @@ def _configured_choices(study: Study, dataset: str, choice: MetricChoice) -> Opt
 
 
 def alternatives_of(study: Study, dataset: str, choice: MetricChoice) -> list[Alternative]:
-    """The alternative settings, such as another `rank_by`, under which this metric family judges the data set again.
-
-    An alternative whose value is the configured one is left out.
-    """
-    configured = _configured_choices(study, dataset, choice)
-    return [
-        alternative
-        for alternative in _applicable_alternatives(study, dataset, choice)
-        if alternative.value != configured[alternative.setting]
-    ]
+    """The alternative settings, such as another `rank_by`, under which this metric family judges the data set again."""
+    inputs = study.datasets[dataset].inputs
+    asked_for = study.evaluation.alternatives.for_inputs(inputs)
+    return alternatives_to_run(
+        METRICS.get(choice.metric), _configured_choices(study, dataset, choice), asked_for, inputs
+    )
 
 
 def skipped_alternatives(study: Study, dataset: str) -> list[str]:
     """For each of the config's `evaluation.alternatives` that does not apply to the data set, a sentence on why."""
     inputs = study.datasets[dataset].inputs
+    asked_for = study.evaluation.alternatives.for_inputs(inputs)
     applicable = []
     for choice in study.metrics_for(dataset):
-        applicable += _applicable_alternatives(study, dataset, choice)
+        configured = _configured_choices(study, dataset, choice)
+        applicable += applicable_alternatives(METRICS.get(choice.metric), configured, asked_for, inputs)
     sentences = []
-    for alternative in study.evaluation.alternatives.for_inputs(inputs):
+    for alternative in asked_for:
         if alternative in applicable:
             continue
         if alternative.fits(inputs):
@@ -66,22 +49,3 @@ def skipped_alternatives(study: Study, dataset: str) -> list[str]:
             reason = f"it is not for {inputs} data"
         sentences.append(f"The alternative '{alternative.name}' does not apply, since {reason}.")
     return sentences
-
-
-def _applicable_alternatives(study: Study, dataset: str, choice: MetricChoice) -> list[Alternative]:
-    """Those of the config's `evaluation.alternatives` that concern a setting which this metric family has.
-
-    They include an alternative whose value is the configured one.
-    """
-    family = METRICS.get(choice.metric)
-    inputs = study.datasets[dataset].inputs
-    if family.plugin or not family.takes_alternatives:
-        return []
-    configured = _configured_choices(study, dataset, choice)
-    fitting = [
-        alternative
-        for alternative in study.evaluation.alternatives.for_inputs(inputs)
-        if alternative.fits(inputs) and alternative.setting in configured
-    ]
-    # Quantus sets pixels to a number, and has no blur.
-    return [alternative for alternative in fitting if (family.name, alternative.value) != ("quantus", "blur")]

@@ -9,7 +9,8 @@ from typing import Any
 from attriflow.data.names import LocalPath
 from attriflow.declarations.metric import find_declaration, matches_main_metric
 from attriflow.errors import AttriflowError, at_place, suggest
-from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.methods.registry import CONTROLS, METHODS, controls_for
+from attriflow.metrics.choices import metric_suffix
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
 from attriflow.seeding import repeat_names
@@ -78,11 +79,9 @@ def _add_controls(study: Study) -> None:
     study.methods = [choice for choice in study.methods if choice.label not in CONTROLS]
     has_structure = any(dataset.has_structure for dataset in study.datasets.values())
     inputs = {dataset.inputs for dataset in study.datasets.values()}
-    for name in CONTROLS:
-        control = METHODS.get(name)
-        if inputs & set(control.inputs) and (has_structure or not control.needs_structure):
-            # The random control is repeated too, since it shows how alike two draws are by chance.
-            study.methods.append(MethodChoice(method=name, repeats=most_repeats if name == "random" else 1))
+    for control in controls_for(inputs, has_structure):
+        # The random control is repeated too, since it shows how alike two draws are by chance.
+        study.methods.append(MethodChoice(method=control.name, repeats=most_repeats if control.name == "random" else 1))
 
 
 def _check_method(choice: MethodChoice, path: Path) -> None:
@@ -159,7 +158,7 @@ def _possible_main_metrics(study: Study) -> set[str]:
     for name, dataset in study.datasets.items():
         for choice in study.metrics_for(name):
             family = METRICS.get(choice.metric)
-            ending = "" if family.plugin or choice.label == family.name else f"/{choice.label}"
+            ending = metric_suffix(family, choice.label)
             metrics = [metric for metric in family.metrics_named(choice.label) if metric.can_lead]
             for metric, k, reference in product(metrics, dataset.k or study.evaluation.k, dataset.references or [""]):
                 names.add(metric.name.format(k=k, reference=reference, kind="*") + ending)
