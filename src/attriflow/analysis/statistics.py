@@ -1,7 +1,8 @@
 """Computing all of a study's statistical result files, such as `summary.csv`, from its per-example values."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import pandas as pd
 
@@ -30,6 +31,7 @@ class Statistics:
         self.tables: list[Table] = []
         self._flags: list[checks.Row] = []
         self._similarities: list[pd.DataFrame] = []
+        self._computed: _Computed | None = None
         for measurements in measured:
             self.add(measurements)
 
@@ -47,6 +49,7 @@ class Statistics:
         if tables:
             self._flags += checks.flag_tables(tables, setting.fault, design.remedies, setting.fixed_maps)
         self.tables += tables
+        self._computed = None
         if len(measured.similarities):
             self._similarities.append(measured.similarities)
 
@@ -56,49 +59,99 @@ class Statistics:
 
     def frames(self) -> dict[str, pd.DataFrame]:
         """Compute every result table. The keys are the files' names without `.csv`."""
-        design, tables = self.design, self.tables
-        main_model_tables = [table for table in tables if not table.is_ablation]
-        ranks.mark_main_metric(tables)
-        summary = summarise(tables)
-        summary = summary[(summary["class"] == "all") | ~summary["dataset"].isin(design.without_classes)]
-        method_ranks, metric_agreement = ranks.between_metrics(tables, CONTROLS)
-        judged_claims = self._claims()
-        standings, alternative_ranks = robustness.judge_again(tables, CONTROLS, judged_claims)
-        stability_rows = stability.summarise(self.similarities(), design.clusters)
-        on_all_seeds = summary[~summary["method"].isin(design.method_seeds)]
-        frames = {
-            "flags": pd.DataFrame(self._flags, columns=checks.COLUMNS),
-            "verdicts": verdicts.against_controls(tables, CONTROLS),
-            "method_ranks": method_ranks,
-            "metric_agreement": metric_agreement,
-            "sweeps": sweeps.compare_values(tables, design.swept_models, design.swept_methods),
-            "summary": summary,
-            # Its rows cannot say that a mean is of fewer trained models than the mean of random scores beside it.
-            "published": published.beside_ours(on_all_seeds, design.subjects, design.labels, tables),
-            "comparisons": compare(tables),
-            "claims": judged_claims,
-            "robustness": standings,
-            "alternatives": alternative_ranks,
-            "seed_variance": seeds.seed_variance(tables, stability_rows),
-            "stability": stability_rows.astype({"k": "Int64"}),
-            "rank_stability": ranks.rank_stability(tables, CONTROLS),
-            "main_table": ranks.main_table(main_model_tables, design.illustrations),
-            "ours": verdicts.against_rivals(tables, CONTROLS),
-            "clusters": pd.DataFrame(
-                [(dataset, *member) for dataset, clusters in design.clusters.items() for member in clusters.items()],
-                columns=["dataset", "example_id", "cluster"],
-            ),
-        }
-        holds_for, narrow = _holds_for_by_place(tables), _methods_with_too_few_seeds(tables)
-        return frames | {name: _with_holds_for(frames[name], holds_for, narrow) for name in _FILES_WITH_HOLDS_FOR}
+        return {name: self.frame(name) for name in _RECIPES}
 
-    def _claims(self) -> pd.DataFrame:
+    def frame(self, name: str) -> pd.DataFrame:
+        """Compute one result table, such as "verdicts", and only what that needs. Asking again costs nothing."""
+        if self._computed is None:
+            ranks.mark_main_metric(self.tables)
+            self._computed = _Computed(self.design, self.tables, self._flags, self.similarities)
+        return self._computed.frame(name)
+
+
+@dataclass
+class _Computed:
+    """The result tables that have been asked for so far, and the steps that several of them share."""
+
+    design: StudyDesign
+    tables: list[Table]
+    flags: list[checks.Row]
+    similarities: Callable[[], pd.DataFrame]
+    _frames: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def frame(self, name: str) -> pd.DataFrame:
+        if name not in self._frames:
+            rows = _RECIPES[name](self)
+            self._frames[name] = _with_holds_for(rows, *self._reach) if name in _FILES_WITH_HOLDS_FOR else rows
+        return self._frames[name]
+
+    @cached_property
+    def _reach(self) -> tuple[dict[tuple[str, ...], str], set[tuple[str, str, str]]]:
+        return _holds_for_by_place(self.tables), _methods_with_too_few_seeds(self.tables)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        rows = summarise(self.tables)
+        return rows[(rows["class"] == "all") | ~rows["dataset"].isin(self.design.without_classes)]
+
+    @cached_property
+    def between_metrics(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return ranks.between_metrics(self.tables, CONTROLS)
+
+    @cached_property
+    def under_alternatives(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return robustness.judge_again(self.tables, CONTROLS, self.claims)
+
+    @cached_property
+    def stability(self) -> pd.DataFrame:
+        return stability.summarise(self.similarities(), self.design.clusters)
+
+    @cached_property
+    def claims(self) -> pd.DataFrame:
         design = self.design
         if design.is_rehearsal:
             return claims.judge([], {}, design.subjects)
         evidence = [table for table in self.tables if table.dataset not in design.illustrations]
         synthetic = {name: pd.DataFrame(rows).fillna(float("nan")) for name, rows in design.synthetic.items()}
         return claims.judge(evidence, synthetic, design.subjects)
+
+    def published(self) -> pd.DataFrame:
+        design = self.design
+        # Its rows cannot say that a mean is of fewer trained models than the mean of random scores beside it.
+        on_all_seeds = self.summary[~self.summary["method"].isin(design.method_seeds)]
+        return published.beside_ours(on_all_seeds, design.subjects, design.labels, self.tables)
+
+    def sweeps(self) -> pd.DataFrame:
+        return sweeps.compare_values(self.tables, self.design.swept_models, self.design.swept_methods)
+
+    def main_table(self) -> pd.DataFrame:
+        return ranks.main_table([table for table in self.tables if not table.is_ablation], self.design.illustrations)
+
+    def clusters(self) -> pd.DataFrame:
+        rows = [(dataset, *member) for dataset, members in self.design.clusters.items() for member in members.items()]
+        return pd.DataFrame(rows, columns=["dataset", "example_id", "cluster"])
+
+
+_RECIPES: dict[str, Callable[[_Computed], pd.DataFrame]] = {
+    "flags": lambda study: pd.DataFrame(study.flags, columns=checks.COLUMNS),
+    "verdicts": lambda study: verdicts.against_controls(study.tables, CONTROLS),
+    "method_ranks": lambda study: study.between_metrics[0],
+    "metric_agreement": lambda study: study.between_metrics[1],
+    "sweeps": _Computed.sweeps,
+    "summary": lambda study: study.summary,
+    "published": _Computed.published,
+    "comparisons": lambda study: compare(study.tables),
+    "claims": lambda study: study.claims,
+    "robustness": lambda study: study.under_alternatives[0],
+    "alternatives": lambda study: study.under_alternatives[1],
+    "seed_variance": lambda study: seeds.seed_variance(study.tables, study.stability),
+    "stability": lambda study: study.stability.astype({"k": "Int64"}),
+    "rank_stability": lambda study: ranks.rank_stability(study.tables, CONTROLS),
+    "main_table": _Computed.main_table,
+    "ours": lambda study: verdicts.against_rivals(study.tables, CONTROLS),
+    "clusters": _Computed.clusters,
+}
+"""How each result table is computed, by its file's name without `.csv`."""
 
 
 def _holds_for_by_place(tables: list[Table]) -> dict[tuple[str, ...], str]:
