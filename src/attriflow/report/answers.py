@@ -69,12 +69,18 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
     """For each model, a plot of the methods' means and intervals. All the plots share one scale."""
     declared = content.metrics[dataset][metric]
     rows = content.means(dataset=dataset, metric=metric)
-    ends = rows[["mean", "ci_low", "ci_high"]]
-    limits = (ends.min().min(), ends.max().max())
     for model in content.models(dataset):
         model_rows = _with_flags(content, rows[rows["model"] == model])
-        label = content.metric_shown(dataset, metric)
-        axes = draw.plot_intervals(content.shown(model), model_rows, label, declared.direction, limits)
+        axes = draw.plot_means(
+            model_rows,
+            metric,
+            content.metric_shown(dataset, metric),
+            declared.direction,
+            title=content.shown(model),
+            shown=content.shown,
+            flagged=set(model_rows[model_rows["is_flagged"]]["method"]),
+            limits=draw.value_range(rows),
+        )
         yield figures.save(axes, dataset, model, metric, note=content.figure_note(dataset, model))
 
 

@@ -10,6 +10,8 @@ from attriflow.analysis.checks import NOT_CONVERGED
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.seeds import have_fewer_seeds
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
+from attriflow.analysis.wording import MINUS as MINUS
+from attriflow.analysis.wording import listed, number, plural
 from attriflow.cache import drift
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.finished import FinishedJobs
@@ -17,7 +19,6 @@ from attriflow.declarations.metric import Metric, Role, headlines, matches_main_
 from attriflow.methods.explanation import Explanation
 from attriflow.study.config.study import Study
 
-MINUS = "\u2212"
 CORRECTIONS = (
     "Tests are paired, with Holm's correction at 5% over all methods, data sets and models. The main table's metric "
     "is one family of tests, and each other metric is corrected by itself."
@@ -276,32 +277,6 @@ class Content:
     def model_samples(self, dataset: str, model: str) -> list[Sample]:
         """The examples that the report shows for one model on one data set."""
         return [sample for sample in self.samples if (sample.dataset, sample.model) == (dataset, model)]
-
-
-def number(value: float) -> str:
-    """A number as the report writes it: with fewer decimals the larger it is, and as a dash if it is missing."""
-    if pd.isna(value):
-        return "\u2013"
-    size = abs(value)
-    if 0 < size < 5e-4 or size >= 1e6:
-        digits = ".2g"
-    elif size < 10:
-        digits = "z.3f"
-    elif size < 1000:
-        digits = ".1f"
-    else:
-        digits = ".0f"
-    return format(value, digits).replace("-", MINUS)
-
-
-def plural(noun: str, count: int) -> str:
-    """`noun`, with an "s" unless `count` is 1."""
-    return noun if count == 1 else f"{noun}s"
-
-
-def listed(names: list[str]) -> str:
-    """Names as they stand in a sentence: "a, b and c"."""
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def with_interval(value: float, low: float, high: float) -> str:

@@ -1,7 +1,7 @@
 """Drawing the report's common figures, and saving any figure as PDF and PNG."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,25 +112,46 @@ def new_axes(title: str, xlabel: str, ylabel: str = "", rows: int = 0) -> Axes:
     return axes
 
 
-def plot_intervals(title: str, rows: pd.DataFrame, label: str, direction: str, limits: tuple[float, float]) -> Axes:
-    """Plot each method's mean and interval in a row, with the best on top.
+def plot_means(
+    summary: pd.DataFrame,
+    metric: str,
+    label: str,
+    direction: str,
+    *,
+    title: str = "",
+    shown: Callable[[str], str] = str,
+    flagged: Collection[str] = (),
+    limits: tuple[float, float] | None = None,
+) -> Axes:
+    """Plot each method's mean and interval by `metric` in a row, with the best on top.
 
-    Controls, such as random scores, are grey. A mean that is flagged as untrustworthy is hollow.
+    `summary` has the rows of `summary.csv` for one data set and model. `label` names the metric for the reader, and
+    `shown` a method. Controls, such as random scores, are grey. The means of the `flagged` methods, which cannot be
+    trusted, are hollow. `limits` sets the range of values, so that several plots can share it.
     """
+    rows = summary[(summary["metric"] == metric) & (summary["variant"] == "main") & (summary["class"] == "all")]
     rows = rows.dropna(subset="mean").sort_values("mean", ascending=direction == "higher", kind="stable")
+    limits = limits or value_range(rows)
     axes = new_axes(title, f"{label} ({direction} is better)", rows=len(rows))
     colours = [GREY if method in CONTROLS else BLUE for method in rows["method"]]
     y = np.arange(len(rows))
     axes.hlines(y, rows["ci_low"], rows["ci_high"], colors=colours, linewidth=1.6)
-    axes.scatter(rows["mean"], y, c=np.where(rows["is_flagged"], "white", colours), edgecolors=colours, s=22, zorder=3)
+    faces = np.where(rows["method"].isin(list(flagged)), "white", colours)
+    axes.scatter(rows["mean"], y, c=faces, edgecolors=colours, s=22, zorder=3)
     for mean in rows[rows["method"].isin(CONTROLS)]["mean"]:
         axes.axvline(mean, color=GREY, linewidth=0.8, linestyle=":")
-    axes.set_yticks(y, list(map(shortened, rows["name"])))
+    axes.set_yticks(y, [shortened(shown(method)) for method in rows["method"]])
     margin = 0.04 * (limits[1] - limits[0]) or 0.1
     axes.set(xlim=(limits[0] - margin, limits[1] + margin), ylim=(-0.7, max(len(rows), 1) - 0.3))
     axes.grid(axis="y", visible=False)
     axes.xaxis.label.set(x=1, horizontalalignment="right")
     return axes
+
+
+def value_range(means: pd.DataFrame) -> tuple[float, float]:
+    """The least and the greatest of the means and interval ends in rows of `summary.csv`, or (0, 1) without any."""
+    ends = means[["mean", "ci_low", "ci_high"]]
+    return (ends.min().min(), ends.max().max()) if len(means) else (0, 1)
 
 
 def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
