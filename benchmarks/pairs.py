@@ -16,7 +16,7 @@ from attriflow.metrics.cases import Case, Context
 from attriflow.metrics.registry import Evaluation
 from attriflow.models.running.runtime import replaced
 from attriflow.seeding import seeded_globals
-from benchmarks import alternatives, interfaces, one_pass, parts, slalom_fit, training
+from benchmarks import alternatives, evaluation, interfaces, one_pass, parts, slalom_fit, training
 from benchmarks.inputs import (
     pictures,
     plain_margin,
@@ -194,6 +194,7 @@ GROUPS = {
     "slalom_fit": slalom_fit.pairs,
     "quantus": quantus,
     "alternatives": alternatives.pairs,
+    "evaluate": evaluation.pairs,
     "training": training.pairs,
     "interfaces": interfaces.pairs,
     "default_study": interfaces.default_study,

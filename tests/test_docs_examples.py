@@ -4,12 +4,14 @@ The examples are found by their code fences, so a new one is covered without a c
 example has named before needs a line in `stand_ins`.
 """
 
+import ast
 import re
 import tarfile
 import textwrap
 from functools import cache
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 import tiny
@@ -69,6 +71,12 @@ def stand_ins(models, tmp_path_factory):
     }
 
 
+def with_stand_ins(code, stand_ins):
+    for name, stand_in in stand_ins.items():
+        code = code.replace(f'"{name}"', repr(str(stand_in)))
+    return code
+
+
 @pytest.fixture(scope="module")
 def run_page(stand_ins, tmp_path_factory):
     """Run a page's examples in order, as a reader would in one notebook, and return the variables that they set."""
@@ -80,8 +88,7 @@ def run_page(stand_ins, tmp_path_factory):
             patch.chdir(tmp_path_factory.mktemp("reader"))
             tiny.picture(0).save("photo.jpg")
             for line, code in PYTHON[page].items():
-                for name, stand_in in stand_ins.items():
-                    code = code.replace(f'"{name}"', repr(str(stand_in)))
+                code = with_stand_ins(code, stand_ins)
                 if code.rstrip().endswith(":"):  # A signature that is shown alone can only be checked for its syntax.
                     compile(f"{code.rstrip()} ...", page, "exec")
                 else:  # The blank lines make a traceback point at the page's own line.
@@ -180,3 +187,20 @@ def test_a_yaml_example_is_valid(place, tmp_path):
     study = load_config(path)
     if any(dataset.inputs == "text" for dataset in study.datasets.values()):
         assert "word_length" in [choice.method for choice in study.methods], "the controls are added"
+
+
+def test_the_notebook_goes_from_a_model_to_a_judged_comparison(stand_ins):
+    """Its cells run in order, and the value of a cell's last line is rendered, as a notebook would."""
+    notebook = nbformat.read(ROOT / "docs/compare-methods.ipynb", as_version=4)
+    nbformat.validate(notebook)
+    variables, shown = {}, []
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        assert not cell.outputs, "stored outputs would go stale"
+        *statements, last = ast.parse(with_stand_ins(cell.source, stand_ins)).body
+        exec(ast.unparse(statements), variables)
+        if isinstance(last, ast.Expr):
+            shown.append(eval(ast.unparse(last), variables)._repr_html_())
+        else:
+            exec(ast.unparse(last), variables)
+    assert len(shown) == 4 and "By comprehensiveness" in shown[1]
+    assert set(variables["result"].verdicts["method"]) == {"omenn", "layer_ig", "ablation", "word_alone"}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from attriflow.errors import AttriflowError
 
 if TYPE_CHECKING:
+    from attriflow.evaluation.call import evaluate
     from attriflow.methods.explanation import Explanation
     from attriflow.methods.onepass.engine import decompose
     from attriflow.methods.registry import register_method
@@ -23,6 +24,7 @@ __all__ = [
     "AttriflowError",
     "Explanation",
     "decompose",
+    "evaluate",
     "explain",
     "load_image_classifier",
     "load_language_model",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Explanation": "methods.explanation",
     "decompose": "methods.onepass.engine",
+    "evaluate": "evaluation.call",
     "explain": "tasks.explain",
     "load_image_classifier": "models.loading.image",
     "load_language_model": "tasks.loaders",

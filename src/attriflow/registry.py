@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Generic, TypeVar
 
@@ -55,7 +56,11 @@ class Entry:
     @property
     def plugin_file(self) -> str | None:
         """The path of the file that defines a plug-in's function, or None for a built-in."""
-        return inspect.unwrap(self.plugin).__code__.co_filename if self.plugin else None
+        if self.plugin is None:
+            return None
+        function = inspect.unwrap(self.plugin.func if isinstance(self.plugin, partial) else self.plugin)
+        code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+        return code.co_filename if code else None
 
     def resolve_options(self, options: Options | None, place: str) -> Options:
         """Check a user's options, and return them. A built-in's defaults are filled in, and a plug-in's are not.

@@ -37,6 +37,15 @@ def number(value: float) -> str:
     return format(value, digits).replace("-", MINUS)
 
 
+def with_interval(value: float, low: float, high: float) -> str:
+    """A number followed by its interval, as in "0.300 [0.100, 0.500]". A missing interval is left out."""
+    if pd.isna(low):
+        return number(value)
+    if high - low >= 0.01:  # Digits far below the interval's width say nothing.
+        value, low, high = round(value, 3), round(low, 3), round(high, 3)
+    return f"{number(value)} [{number(low)}, {number(high)}]"
+
+
 def plural(noun: str, count: int) -> str:
     """`noun`, with an "s" unless `count` is 1."""
     return noun if count == 1 else f"{noun}s"

@@ -18,7 +18,7 @@ from attriflow.data.registry import SOURCES, Source
 from attriflow.data.text.inputs import placeholders
 from attriflow.data.text.parts import TEXT
 from attriflow.data.text.units import Unit
-from attriflow.declarations.task import CLASSIFY_IMAGE, TASKS, TEXT_TASKS, TaskKind
+from attriflow.declarations.task import CLASSIFY_IMAGE, OUTCOMES, TASKS, TEXT_TASKS, TaskKind
 from attriflow.errors import suggest
 from attriflow.settings import Settings
 
@@ -26,9 +26,6 @@ SPLITS = ("train", "validation", "test")
 _DEFAULT_PROMPT = "Text: {text}\nLabel:"
 _FORMERLY_IGNORED = {"hatexplain": ("id", "revision"), "yelp_hat": ("id", "subset", "revision")}
 """By source, the keys that earlier releases accepted and ignored, and that a stored config may still have."""
-_OUTCOMES = ("right", "wrong")
-"""The two names that replace class names in a task without classes. They say whether the model's response contains the
-data's answer."""
 
 
 class Columns(Settings):
@@ -207,7 +204,7 @@ class Dataset(Settings):
     def class_names(self) -> list[str]:
         """The `labels`, or `right` and `wrong` for a task without classes."""
         if not self.kind.has_classes:
-            return list(_OUTCOMES)
+            return list(OUTCOMES)
         return self.labels or []
 
     @property

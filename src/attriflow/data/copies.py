@@ -11,6 +11,7 @@ from attriflow.data.config import Dataset
 from attriflow.data.readers.images import load_picture
 from attriflow.data.records import Record
 from attriflow.data.text.words import Span, match_key, word_spans
+from attriflow.declarations.task import TaskKind
 from attriflow.errors import AttriflowError
 
 Key = tuple[str, ...]
@@ -30,10 +31,17 @@ def fold_text(text: str) -> str:
 
 def input_key(record: Record, settings: Dataset) -> Key:
     """A key that is equal for examples that give the model the same input, even if their responses differ."""
+    if record.text is None and not settings.origin.may_repeat_pictures:
+        return (record.id,)
+    return content_key(record, settings.kind)
+
+
+def content_key(record: Record, task: TaskKind) -> Key:
+    """A key that is equal for examples with the same pixels, or the same texts apart from a response."""
     if record.text is None:
-        return (_pixel_hash(record) if settings.origin.may_repeat_pictures else record.id,)
+        return (_pixel_hash(record),)
     parts = record.parts
-    texts = parts.texts[:-1] if _ends_with_response(record, settings) else parts.texts
+    texts = parts.texts[:-1] if _ends_with_response(record, task) else parts.texts
     return (parts.frame, *parts.roles[: len(texts)], *map(fold_text, texts))
 
 
@@ -63,12 +71,12 @@ def response_key(record: Record, settings: Dataset) -> Key:
     """
     if settings.response == "generated":
         return ()
-    last_turn = record.parts.texts[-1:] if _ends_with_response(record, settings) else ()
+    last_turn = record.parts.texts[-1:] if _ends_with_response(record, settings.kind) else ()
     return tuple(map(fold_text, (*last_turn, *record.extra.get("answers", ())[:1], record.extra.get("foil", ""))))
 
 
-def _ends_with_response(record: Record, settings: Dataset) -> bool:
-    return settings.kind.has_response and record.parts.roles[-1:] == ("assistant",)
+def _ends_with_response(record: Record, task: TaskKind) -> bool:
+    return task.has_response and record.parts.roles[-1:] == ("assistant",)
 
 
 def _pixel_hash(record: Record) -> str:

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from attriflow.data.text.parts import TEXT, Input, Parts
+from attriflow.errors import AttriflowError
 
 
 @dataclass(slots=True)
@@ -66,6 +67,13 @@ class Record:
         """For each field, the offset at which it begins in `text`, which joins the fields with newlines."""
         parts = self.parts
         return dict(zip(parts.names, accumulate((len(text) + 1 for text in parts.texts), initial=0), strict=False))
+
+
+def require_unique_ids(records: list[Record]) -> None:
+    """Raise an error if two of the records have the same id."""
+    for name, count in Counter(record.id for record in records).most_common(1):
+        if count > 1:
+            raise AttriflowError(f"The id '{name}' occurs {count} times in the data. Give each row its own id.")
 
 
 @dataclass

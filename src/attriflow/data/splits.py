@@ -17,7 +17,7 @@ from attriflow.data.copies import (
     response_key,
     without_punctuation,
 )
-from attriflow.data.records import Corpus, Record
+from attriflow.data.records import Corpus, Record, require_unique_ids
 from attriflow.data.text.words import count_words as count_words
 from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.seeding import derive_seed
@@ -46,7 +46,7 @@ def draw_split(
     statistics are what `split.json` holds, and two more: `drawable`, the most examples that the split could have, and
     `clusters`, a number for each test example that it shares with the examples that it is not independent of.
     """
-    _require_unique_ids(corpus.records)
+    require_unique_ids(corpus.records)
     pools = _split_pools(corpus.records, settings, splits_used)
     spare = _spare_records(corpus.records, pools, splits_used) if split == "test" else []
     # Spare records come last, so that adding a model that trains changes the explained ones as little as possible.
@@ -190,12 +190,6 @@ def _text_key(record: Record) -> str:
 
 def _is_within_word_limits(record: Record, settings: Dataset) -> bool:
     return record.text is None or settings.min_words <= count_words(record.text) <= (settings.max_words or 2**31)
-
-
-def _require_unique_ids(records: list[Record]) -> None:
-    for name, count in Counter(record.id for record in records).most_common(1):
-        if count > 1:
-            raise AttriflowError(f"The id '{name}' occurs {count} times in the data. Give each row its own id.")
 
 
 def _split_pools(records: list[Record], settings: Dataset, splits_used: Collection[str]) -> dict[str, list[Record]]:

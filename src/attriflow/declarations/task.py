@@ -43,5 +43,7 @@ GENERATE = TaskKind("generate", "a response", has_response=True, takes_prompt=Tr
 ANSWER = TaskKind("answer", "an extracted answer", has_response=True, fields=("question", "context"))
 SIMILARITY = TaskKind("similarity", "the cosine of two texts", has_probability=False)
 TASKS = {kind.name: kind for kind in (CLASSIFY, CLASSIFY_IMAGE, GENERATE, ANSWER, SIMILARITY)}
+OUTCOMES = ("right", "wrong")
+"""What stands for the classes in the results of a task that has none: whether the response is right."""
 TEXT_TASKS = tuple(name for name, kind in TASKS.items() if kind.inputs == "text")
 """The task names that a user can write. `classify_image` is not among them: users write `classify` for pictures too."""

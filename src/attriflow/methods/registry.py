@@ -324,6 +324,8 @@ METHODS = Registry("method", [
            summary="Control: the picture's edges", signed=False, is_control=True),
 ])
 # fmt: on
+DEFAULT_METHODS = ("omenn", "integrated_gradients", "gradient_x_input")
+"""The methods that are compared if the user names none."""
 CONTROLS = tuple(method.name for method in METHODS.built_in if method.is_control)
 """The names of the controls: the methods that never run the model, such as random scores."""
 

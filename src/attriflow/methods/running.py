@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
-from attriflow.methods.examples import Example, ImageExample, TextExample, as_array, ensure_logits
+from attriflow.methods.examples import Example, ImageExample, Model, TextExample, as_array, ensure_logits
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
 from attriflow.methods.timing import timed, untimed
@@ -22,8 +22,14 @@ from attriflow.views import progress
 
 CHUNK_SIZE = {"text": 64, "image": 16}
 """How many texts or pictures are prepared and explained at a time. This bounds the memory that methods hold."""
+_SMALL_STEP = 8
 Result = Scores | np.ndarray
 """What a method returns for one example. A plug-in may return anything, so `_explanation` checks the result."""
+
+
+def examples_a_step(method: Method, model: Model) -> int:
+    """How many examples to give a method at a time. One that is not batched takes few, so that its progress shows."""
+    return CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_STEP
 
 
 def run_method(method: Method, examples: Sequence[Example], options: Options, seed: int) -> list[Explanation]:

@@ -6,9 +6,10 @@ the evaluation with one choice changed, to show whether a conclusion depends on 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from attriflow.declarations.metric import Metric, diagnostic, find_declaration, with_main_metric
-from attriflow.errors import AttriflowError
+from attriflow.declarations.metric import Metric, diagnostic, find_declaration, matches_main_metric, with_main_metric
+from attriflow.errors import AttriflowError, suggest
 from attriflow.metrics.alternatives import Alternative, baseline_name
 from attriflow.metrics.quantus_catalogue import takes_baseline
 from attriflow.metrics.registry import MetricFamily
@@ -62,6 +63,32 @@ def described_by_family(family: MetricFamily, name: str, yielded: Iterable[str])
     metrics = sorted(metric.removesuffix(metric_suffix(family, name)) for metric in yielded)
     undeclared = [metric for metric in metrics if not find_declaration(metric, family.metrics_named(name))]
     return [family.load().describe(metric) for metric in undeclared]
+
+
+def has_unknown_metrics(family: MetricFamily, name: str) -> bool:
+    """Whether the names of a family's metrics are known only once it has run under `name`, as Quantus's are."""
+    return bool(family.check_options) and name != family.name
+
+
+def require_main_metric(
+    key: str, main_metric: str | None, families: Sequence[tuple[MetricFamily, str, Sequence[int], Sequence[str]]]
+) -> None:
+    """Refuse a `main_metric` by which these metric families cannot rank methods. `key` is the setting that names it.
+
+    Each family comes with its name in the results, its values of k, and the names of the references.
+    """
+    if main_metric is None or any(has_unknown_metrics(family, name) for family, name, _, _ in families):
+        return
+    known = {  # A `*` stands for a part that is known only once the metric has run.
+        metric.name.format(k=k, reference=reference, kind="*") + metric_suffix(family, name)
+        for family, name, sizes, references in families
+        for metric, k, reference in product(family.metrics_named(name), sizes, references or [""])
+        if metric.can_lead
+    }
+    if not any(
+        matches_main_metric(name, main_metric) or name == f"{main_metric.partition('/')[0]}/*" for name in known
+    ):
+        raise AttriflowError(f"'{key}' is '{main_metric}', which ranks no methods here. {suggest(main_metric, known)}")
 
 
 @dataclass(frozen=True)

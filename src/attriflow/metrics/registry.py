@@ -13,8 +13,8 @@ from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric, find_declaration
-from attriflow.declarations.task import TASKS, TEXT_TASKS
-from attriflow.errors import AttriflowError
+from attriflow.declarations.task import TASKS, TEXT_TASKS, TaskKind
+from attriflow.errors import AttriflowError, at_place
 from attriflow.methods.registry import METHODS
 from attriflow.metrics import declared
 from attriflow.metrics.alternatives import (
@@ -99,10 +99,22 @@ class MetricFamily(Entry):
     """A function that raises an error for bad options, where the metric family's `Settings` cannot check them."""
 
     def fits(self, dataset: Dataset) -> bool:
-        """Whether these metrics suit the data set's input, task and `source`, and it has any annotations they need."""
-        has_references = bool(dataset.references) or not self.needs_references
-        fits_task = dataset.inputs in self.inputs and dataset.task in self.tasks
-        return fits_task and has_references and self.source in (None, dataset.source)
+        """Whether these metrics suit a study's data set."""
+        return self.suits(dataset.kind, bool(dataset.references), dataset.source)
+
+    def suits(self, task: TaskKind, has_references: bool, source: str | None = None) -> bool:
+        """Whether these metrics suit the task and the data's `source`, and there are any annotations that they need."""
+        fits_task = task.inputs in self.inputs and (task.inputs == "image" or task.name in self.tasks)
+        return fits_task and (has_references or not self.needs_references) and self.source in (None, source)
+
+    def checked_options(self, options: Options, name: str, place: str) -> Options:
+        """The options with their defaults. Refuses a wrong option, and a `name` that this family cannot take."""
+        resolved = self.resolve_options(options, place)
+        with at_place(place):
+            self.metrics_named(name)
+            if self.check_options:
+                self.check_options(resolved)
+        return resolved
 
     def metrics_named(self, label: str) -> tuple[Metric, ...]:
         """This family's metrics, for a study that calls the family `label`.

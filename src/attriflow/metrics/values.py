@@ -50,6 +50,18 @@ def has_failed(scores: np.ndarray) -> bool:
     return bool(scores.size and np.isnan(scores.flat[0]))
 
 
+def as_judged(scores: np.ndarray) -> np.ndarray:
+    """Scores as they are stored and judged: a text's unchanged, and a map's rounded to float32's 24 bits at any scale.
+
+    The rounding halves a map's size on disk, and moves its sum by about 1e-7. It can decide which of two nearly equal
+    patches is removed first, so a map that is judged in memory is rounded too.
+    """
+    if scores.ndim == 1:
+        return scores
+    fractions, exponents = np.frexp(scores)
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+
+
 def diagnostics_of(explanation: Explanation, seconds: float | None, is_failure: bool) -> Diagnostics:
     """The numbers about a method's own work on one example: its own diagnostics, its time and its residual."""
     diagnostics = explanation.diagnostics | ({} if seconds is None else {SECONDS.name: seconds})

@@ -84,7 +84,7 @@ def earlier_folder(root: Path, tables: Provenance) -> Path:
 class StoredStudy:
     """The results of a finished study, as `load_study` returns them.
 
-    The public members are `metrics`, `summary`, `table` and `explanations`.
+    The public members are `metrics`, `summary`, `verdicts`, `table` and `explanations`.
     """
 
     def __init__(self, root: Path, record: Provenance) -> None:
@@ -122,6 +122,15 @@ class StoredStudy:
             >>> study.summary.query("`class` == 'all'")[["method", "metric", "mean", "ci_low", "ci_high"]]
         """
         return self.table("summary")
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """Whether each method beats all the controls, such as random scores, by data set, model and metric.
+
+        Example:
+            >>> study.verdicts.query("verdict == 'beats'")
+        """
+        return self.table("verdicts")
 
     def table(self, name: str) -> pd.DataFrame:
         """Read one of the study's CSV files.

@@ -13,7 +13,7 @@ from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.running import CHUNK_SIZE, run_despite_failures
+from attriflow.methods.running import examples_a_step, run_despite_failures
 from attriflow.metrics.values import ValueRow, diagnostics_of, has_failed, value_rows
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
@@ -25,8 +25,6 @@ from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import ExplainSettings
-
-_SMALL_STEP = 8
 
 
 @dataclass
@@ -48,8 +46,6 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
     with job.passing_on_warnings():
         variants = _options_by_variant(settings, method, inputs.calibration)
     explainer = _Explainer(settings, predictions, class_names(model, inputs.test), method, variants)
-    # Methods that run one input at a time take small steps, so that their progress shows and is saved.
-    step_size = CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_STEP
 
     def write_chunk(folder: Path, steps: Steps) -> None:
         explainer.values = []
@@ -68,7 +64,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
                 ensure_logits([predictions.example(records[0])])  # Warm the model up before any time is measured.
             logits = inputs.predictions.entries("logits.json", [record.id for record in records])
             predictions.logits = cast(dict[str, list[float]], logits)
-            result_files.join_chunks(in_chunks(job, len(records), step_size, write_chunk), job.out)
+            result_files.join_chunks(in_chunks(job, len(records), examples_a_step(method, model), write_chunk), job.out)
     except UnsupportedError as error:
         reason_to_skip = str(error)
         pq.write_table(result_files.ATTRIBUTION_SCHEMA.empty_table(), job.out / result_files.ATTRIBUTIONS)

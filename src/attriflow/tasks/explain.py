@@ -1,13 +1,13 @@
 """The public function `explain`, which checks a user's arguments, builds the examples and runs a method on them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import cast, get_args
+from typing import get_args
 
 from attriflow.data.text.units import ResponseUnit, Unit
-from attriflow.data.text.words import Span, check_text
+from attriflow.data.text.words import Span
 from attriflow.errors import AttriflowError, UnsupportedError, at_place, require_count, require_type, suggest
-from attriflow.methods.examples import Example, Model, ScoredUnits
+from attriflow.methods.examples import Example, Model
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import METHODS
 from attriflow.methods.running import CHUNK_SIZE, run_method
@@ -15,7 +15,8 @@ from attriflow.models.inputs.prompting import warn_of_cuts
 from attriflow.models.inputs.response import MAX_NEW_TOKENS
 from attriflow.models.running.text_model import TextModel
 from attriflow.registry import Options
-from attriflow.tasks.protocol import Request, task_for
+from attriflow.tasks.arguments import checked_requests, checked_units, require_model
+from attriflow.tasks.protocol import task_for
 from attriflow.views import progress
 
 
@@ -72,51 +73,32 @@ def explain(
         >>> explanation.scores.shape
         (4,)
     """
-    if not isinstance(clf, Model):
-        raise AttriflowError(
-            "explain needs the result of load_model, or of load_text_classifier, load_language_model or "
-            "load_image_classifier."
-        )
+    require_model(clf, "explain")
     require_type("method", method, str, "the name of one method (call explain once for each)")
     require_type("options", options, Mapping | None, "a mapping of the method's options")
     require_type("seed", seed, Integral, "a whole number")
     require_type("split", split, str | None, "the name of a unit")
-    require_count("max_new_tokens", max_new_tokens)
     if batch_size is not None:
         require_count("batch_size", batch_size)
     entry = METHODS.get(method)
-    scored = _scored_units(unit, fields)
+    scored = checked_units(unit, fields)
     kind = clf.kind
     task = task_for(kind)
     resolved_options = entry.resolve_options(options, f"Options of {method}")
     if reason := entry.why_not(kind):
         raise UnsupportedError(reason)
-    if target is not None and not kind.has_classes:
-        raise AttriflowError(f"This model has no classes, and so no 'target': we explain {kind.output}. Leave it out.")
-    if not kind.has_response and any(argument is not None for argument in (response, span, foil)):
-        raise AttriflowError("'response', 'span' and 'foil' are for a model from load_language_model. Leave them out.")
     if split is not None and split not in get_args(ResponseUnit):
         raise AttriflowError(f"A response cannot be split by '{split}'. {suggest(str(split), get_args(ResponseUnit))}")
     sources = clf.checked(inputs)
     count = len(sources)
-    labels = task.class_names(clf, [])
-    targets = [_target_index(value, labels) for value in _per_input(target, _is_single(target), count, "targets")]
-    responses = _checked_texts(response, count, "response")
-    foils = _checked_texts(foil, count, "foil")
-    if split and any(foils):
+    requests = checked_requests(clf, count, target, response, span, foil, max_new_tokens)
+    if split and any(request.foil for request in requests):
         raise AttriflowError("With a foil, only one token is explained, and that has no parts. Leave 'split' out.")
-    spans = [_checked_span(value) for value in _per_input(span, _is_single_span(span), count, "spans")]
 
     def build_example(row: int) -> Example:
-        request = Request(
-            target=targets[row],
-            response=responses[row],
-            span=spans[row],
-            foil=foils[row],
-            max_new_tokens=max_new_tokens,
-        )
         with at_place(f"Row {row} (counting from 0)"):
-            example = task.example(clf, sources[row], task.predict(clf, sources[row], request), scored, batch_size)
+            prediction = task.predict(clf, sources[row], requests[row])
+            example = task.example(clf, sources[row], prediction, scored, batch_size)
             if split:
                 example.split(split)
         return example
@@ -134,82 +116,3 @@ def explain(
     if isinstance(clf, TextModel):
         warn_of_cuts(words_unread, clf.prompter.max_tokens)
     return explanations
-
-
-def _scored_units(unit: Unit, fields: Sequence[str] | None) -> ScoredUnits:
-    require_type("unit", unit, str, "the name of a unit")
-    if unit not in get_args(Unit):
-        raise AttriflowError(f"Unknown unit '{unit}'. {suggest(unit, get_args(Unit))}")
-    if fields is None:
-        return ScoredUnits(unit)
-    names = [fields] if _is_single(fields) else list(fields)
-    if not names:
-        raise AttriflowError("'fields' is empty, so nothing would get a score. Name a field.")
-    for name in names:
-        require_type("fields", name, str, "a list of names")
-    return ScoredUnits(unit, cast(list[str], names))
-
-
-def _is_single(argument: object) -> bool:
-    """Whether an argument is one value, such as a string, a number or a 0-d array, and not a list of values."""
-    return isinstance(argument, str) or not isinstance(argument, Iterable) or getattr(argument, "ndim", 1) == 0
-
-
-def _per_input(argument: object, is_single: bool, count: int, noun: str) -> list[object]:
-    """Return one value for each of `count` inputs, from an argument that is a single value or a list of them."""
-    values = [argument] * count if is_single else list(cast(Iterable[object], argument))
-    if len(values) != count:
-        raise AttriflowError(f"There are {len(values)} {noun} for {count} inputs. Give one, or one for each.")
-    return values
-
-
-def _target_index(target: object, labels: list[str]) -> int | None:
-    """Return the index of the class that a user gave as an index or a label, or `None` if they gave none."""
-    if target is None:
-        return None
-    if isinstance(target, str):
-        return _class_named(target, labels)
-    if not (isinstance(target, Integral) and 0 <= int(target) < len(labels)):
-        raise AttriflowError(f"The target {target!r} is not among the classes 0 to {len(labels) - 1}.")
-    return int(target)
-
-
-def _class_named(name: str, labels: list[str]) -> int:
-    """Return the index of the class with this label. An unknown or ambiguous label is an error.
-
-    Labels may repeat: ImageNet has a bird and a machine called 'crane'. The error then gives each such class's index
-    and the label that precedes it, so that the user can tell them apart.
-    """
-    classes = [index for index, label in enumerate(labels) if label == name]
-    if not classes:
-        raise AttriflowError(f"The target '{name}' is not a label. {suggest(name, labels)}")
-    if len(classes) > 1:
-        listed = " and ".join(f"{index} (after '{labels[index - 1]}')" if index else "0" for index in classes)
-        raise AttriflowError(f"The target '{name}' names the classes {listed}. Give the number of the one you mean.")
-    return classes[0]
-
-
-def _checked_texts(argument: object, count: int, noun: str) -> list[str | None]:
-    """Return one text, or `None`, for each of `count` inputs, from the argument `response` or `foil`."""
-    texts = _per_input(argument, _is_single(argument), count, f"{noun}s")
-    return [None if text is None else check_text(text, f"The {noun} of row {row}") for row, text in enumerate(texts)]
-
-
-def _is_single_span(argument: object) -> bool:
-    """Whether the user's `span` is one value for all inputs, such as `(0, 5)`, and not a list with one for each input,
-    such as `[(0, 5), None]`."""
-    if _is_single(argument) or not isinstance(argument, Collection):
-        return True
-    return any(item is not None and _is_single(item) for item in argument)
-
-
-def _checked_span(span: object) -> Span | None:
-    if span is None:
-        return None
-    ends = [] if _is_single(span) or not isinstance(span, Collection) else list(span)
-    if len(ends) != 2 or not all(isinstance(end, Integral) for end in ends):
-        raise AttriflowError(
-            f"A span is two whole numbers, its first character and the one after its last, not {span!r}."
-        )
-    start, end = map(int, ends)
-    return start, end

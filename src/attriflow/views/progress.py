@@ -1,4 +1,4 @@
-"""Progress bars for long work. They appear only inside a `with shown():` block, and only if stderr is a terminal."""
+"""Progress bars for long work. They appear only inside a `with shown():` block, in a terminal or a notebook."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -41,17 +41,48 @@ class _Bars:
         self._timer.join()
         self._live.stop()
 
+    @contextmanager
+    def bar(self, label: str, total: int) -> Iterator[Callable[[int], object]]:
+        row = self.rows.add_task(label, total=total)
+        try:
+            yield lambda done: self.rows.advance(row, done)
+        finally:
+            self.rows.remove_task(row)
 
-_BARS: ContextVar[_Bars | None] = ContextVar("attriflow_progress", default=None)
+
+class _NotebookBars:
+    """A notebook can redraw only its last line, so it shows just the outermost of the bars."""
+
+    _is_busy = False
+
+    def open(self) -> None:
+        pass
+
+    close = open
+
+    @contextmanager
+    def bar(self, label: str, total: int) -> Iterator[Callable[[int], object]]:
+        from tqdm import tqdm
+
+        was_busy, self._is_busy = self._is_busy, True
+        try:
+            with tqdm(desc=label, total=total, unit="", leave=False, delay=_QUIET_SECONDS, disable=was_busy) as bar:
+                yield bar.update
+        finally:
+            self._is_busy = was_busy
+
+
+_BARS: ContextVar[_Bars | _NotebookBars | None] = ContextVar("attriflow_progress", default=None)
 
 
 @contextmanager
 def shown() -> Iterator[None]:
-    """Within this block, show a progress bar for each `counter`, if stderr is a terminal."""
-    if _BARS.get() or not _is_terminal():
+    """Within this block, show a progress bar for each `counter`, in a terminal or a notebook."""
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    if _BARS.get() or not (is_notebook or _is_terminal()):
         yield
         return
-    bars = _Bars()
+    bars = _NotebookBars() if is_notebook else _Bars()
     token = _BARS.set(bars)
     bars.open()
     try:
@@ -76,7 +107,7 @@ def paused() -> Iterator[None]:
 
 
 @contextmanager
-def counter(label: str, total: int, above: int = 1) -> Iterator[Callable[[int], None]]:
+def counter(label: str, total: int, above: int = 1) -> Iterator[Callable[[int], object]]:
     """Add a progress bar for this block, and yield a function that advances it by a number of items.
 
     There is a bar only within `shown`, and only if `total` exceeds `above`.
@@ -85,12 +116,8 @@ def counter(label: str, total: int, above: int = 1) -> Iterator[Callable[[int], 
     if bars is None or total <= above:
         yield lambda done: None
         return
-    rows = bars.rows
-    row = rows.add_task(label, total=total)
-    try:
-        yield lambda done: rows.advance(row, done)
-    finally:
-        rows.remove_task(row)
+    with bars.bar(label, total) as advance:
+        yield advance
 
 
 def counted(label: str, items: Collection[T]) -> Iterator[T]:

@@ -1,7 +1,7 @@
 """Reading a user's rationales that are given as the positions of words, as spans of characters, or as words' scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,15 @@ from attriflow.data.readers.lists import parse_numbers
 from attriflow.data.readers.rankings import Rankings
 from attriflow.data.readers.tables import Row, read_rows, record_rows
 from attriflow.data.records import Record
-from attriflow.data.references.rationales import Rationale, ReferenceSet, by_record_id
-from attriflow.data.references.spans import Mark, MarkedCell, locate_marks, read_marks, visible_characters
+from attriflow.data.references.grades import Grades, field_text, rationale_from, span_grades, word_grades, word_scores
+from attriflow.data.references.rationales import ReferenceSet, by_record_id
+from attriflow.data.references.spans import Mark, MarkedCell, read_marks, visible_characters
 from attriflow.data.sources import hub
 from attriflow.data.sources.columns import known_split
 from attriflow.data.sources.table import NamedRow, file_rows, named_rows, table_files
-from attriflow.data.text.words import match_key, text_keys, word_spans
-from attriflow.errors import AttriflowError, suggest
+from attriflow.data.text.words import match_key, text_keys
 
 _MAJORITY = 0.5
-Grades = np.ndarray
-"""An annotator's score for each character of a text, with the shape (characters,). Unmarked characters have 0."""
 
 
 def from_columns(reference: Reference, dataset: Dataset, records: Sequence[Record]) -> ReferenceSet:
@@ -47,7 +45,7 @@ def from_columns(reference: Reference, dataset: Dataset, records: Sequence[Recor
         reference_set.counts["missing_examples"] += record.id not in rows
         if record.id in rows:
             grades = np.mean([_row_grades(row, reference.kind, columns, record, spans) for row in rows[record.id]], 0)
-            rationale = _rationale(grades, grades > 0 if reference.kind == "scores" else grades >= _MAJORITY)
+            rationale = rationale_from(grades, grades > 0 if reference.kind == "scores" else grades >= _MAJORITY)
             rationale.fields = list(columns)
             if not is_graded:
                 rationale.graded = None
@@ -74,11 +72,11 @@ def from_scored_words(rankings: Rankings, records: Sequence[Record]) -> Referenc
         highest: dict[str, float] = {}
         for word, score in zip(listed_words, scores[record.id], strict=True):
             highest[word] = max(highest.get(word, score), score)
-        word_scores = (
+        graded_words = (
             scores[record.id] if text_words == listed_words else [highest.get(word, 0.0) for word in text_words]
         )
-        grades = _word_grades(record.text or "", word_scores)
-        reference_set.rationales[record.id] = _rationale(grades, grades > 0)
+        grades = word_grades(record.text or "", graded_words)
+        reference_set.rationales[record.id] = rationale_from(grades, grades > 0)
         reference_set.counts["empty_rationales"] += not reference_set.rationales[record.id].marked
         reference_set.counts["invented_words"] += len(highest.keys() - set(text_words))
     return reference_set
@@ -112,13 +110,6 @@ def _data_rows(dataset: Dataset) -> Iterator[NamedRow]:
             yield from named_rows(text_rows, dataset, known_split(name))
 
 
-def _field_text(record: Record, field: str, place: str) -> str:
-    texts = dict(zip(record.parts.names, record.parts.texts, strict=True))
-    if field not in texts:
-        raise AttriflowError(f"{place}: the example has no field '{field}'. {suggest(field, texts)}")
-    return texts[field]
-
-
 def _read_span_marks(
     rows: Mapping[str, Sequence[Row]], columns: Mapping[str, str], records: Sequence[Record], dataset: Dataset
 ) -> dict[tuple[str, str], list[Mark]]:
@@ -132,7 +123,7 @@ def _read_span_marks(
     for record in records:
         for row, (field, column) in product(rows.get(record.id, ()), columns.items()):
             place = f"{row.place}, column '{column}'"
-            stored_text = _field_text(record, field, place)
+            stored_text = field_text(record, field, place)
             text_column = dataset.field_columns.get(field, "")
             # A copy of the example, under another id, may have other spaces and letter case.
             data_row = data_rows.get(row.text(dataset.columns.id or "id").strip()) or data_rows.get(record.id, row)
@@ -157,67 +148,11 @@ def _row_grades(
     starts = record.starts()
     for field, column in columns.items():
         place = f"{row.place}, column '{column}'"
-        text = _field_text(record, field, place)
+        text = field_text(record, field, place)
         if kind == "spans":
-            field_grades = _span_grades(text, spans[row.place, field])
+            field_grades = span_grades(text, spans[row.place, field])
         else:
             numbers = parse_numbers(row.cells[column], place)
-            field_grades = _word_grades(text, _word_scores(kind, numbers, len(text.split()), place))
+            field_grades = word_grades(text, word_scores(kind, numbers, len(text.split()), place))
         grades[starts[field] : starts[field] + len(text)] = field_grades
     return grades
-
-
-def _word_scores(kind: str, numbers: list[float], word_count: int, place: str) -> list[float]:
-    """A score for each word of a text, from the `numbers` in a table cell.
-
-    For the kind `scores`, the numbers are those scores, and an empty cell gives zeros. Otherwise they are the positions
-    of the marked words, which score 1 while the other words score 0.
-    """
-    if kind == "scores":
-        if numbers and len(numbers) != word_count:
-            raise AttriflowError(
-                f"{place}: there are {len(numbers)} scores for {word_count} words. "
-                "Give one for each word between spaces."
-            )
-        return numbers or [0.0] * word_count
-    for position in numbers:
-        if not position.is_integer() or not 0 <= position < word_count:
-            raise AttriflowError(
-                f"{place}: the text has the words 0 to {word_count - 1}, and no word {position:g}. Count from 0."
-            )
-    # A mask may have been made for other tokens than our words, and so be of another length.
-    if len(set(numbers)) < len(numbers) and (len(numbers) == word_count or set(numbers) <= {0, 1}):
-        raise AttriflowError(
-            f"{place}: this looks like a score for each word, such as 0 or 1. Set the reference's 'kind' to 'scores'."
-        )
-    return [float(position in numbers) for position in range(word_count)]
-
-
-def _word_grades(text: str, scores: Sequence[float]) -> Grades:
-    grades = np.zeros(len(text))
-    for (start, end), score in zip(word_spans(text), scores, strict=True):
-        grades[start:end] = score
-    return grades
-
-
-def _span_grades(text: str, marks: Sequence[Mark]) -> Grades:
-    grades = np.zeros(len(text))
-    for start, end in locate_marks(text, marks):
-        grades[start:end] = 1
-    return grades
-
-
-def _rationale(grades: Grades, is_marked: np.ndarray) -> Rationale:
-    return Rationale(marked=[(start, end) for start, end, _ in _runs(is_marked)], graded=_runs(grades))
-
-
-def _runs(values: np.ndarray) -> list[tuple[int, int, float]]:
-    """The start, the end and the value of each stretch of equal values other than zero."""
-    runs = []
-    start = 0
-    for value, group in groupby(values.tolist()):
-        end = start + len(list(group))
-        if value:
-            runs.append((start, end, float(value)))
-        start = end
-    return runs

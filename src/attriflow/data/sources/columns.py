@@ -18,12 +18,20 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_LIST_LABEL_VALUES = "If the file writes its labels another way, list them in 'label_values'."
 
 
-def label_index(value: object, labels: Sequence[str], label_values: Sequence[str] | None, place: str) -> int:
+def label_index(
+    value: object,
+    labels: Sequence[str],
+    label_values: Sequence[str] | None,
+    place: str,
+    remedy: str = _LIST_LABEL_VALUES,
+) -> int:
     """The index of the class that a label cell stands for. Raises an error at `place` if there is none.
 
-    The cell holds one of `label_values` if those are given, and else one of `labels` or an index into them.
+    The cell holds one of `label_values` if those are given, and else one of `labels` or an index into them. `remedy`
+    ends the message about an unknown label.
     """
     key = name_key(value)
     names = [name_key(name) for name in label_values or labels]
@@ -41,8 +49,7 @@ def label_index(value: object, labels: Sequence[str], label_values: Sequence[str
     if not key:
         raise AttriflowError(f"{place}: the label is empty. Fill it in or remove the row.")
     raise AttriflowError(
-        f"{place}: unknown label '{cell_text(value)[:60]}'. {suggest(key, label_values or labels)} "
-        "If the file writes its labels another way, list them in 'label_values'."
+        f"{place}: unknown label '{cell_text(value)[:60]}'. {suggest(key, label_values or labels)} {remedy}"
     )
 
 

@@ -15,7 +15,7 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.files import plain, read_json
 from attriflow.methods.explanation import Explanation
-from attriflow.metrics.values import ValueRow, has_failed
+from attriflow.metrics.values import ValueRow, as_judged, has_failed
 
 ATTRIBUTIONS = "attributions.parquet"
 """The file of an explain job's explanations."""
@@ -138,20 +138,9 @@ def _attribution_row(
         "target_label": explanation.target_label,
         "details": json.dumps(plain(details)),
         "shape": explanation.scores.shape,
-        "scores": _as_stored(explanation.scores).ravel(),
+        "scores": as_judged(explanation.scores).ravel(),
         "picture": picture.getvalue() or None,
     }
-
-
-def _as_stored(scores: np.ndarray) -> np.ndarray:
-    """Scores as the file keeps them: a text's unchanged, and a pixel map's rounded to float32's 24 bits at any scale.
-
-    The rounding halves a map's size on disk, and moves its sum by about 1e-7.
-    """
-    if scores.ndim == 1:
-        return scores
-    fractions, exponents = np.frexp(scores)
-    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
 def read_attributions(

@@ -2,15 +2,14 @@
 
 import re
 from collections import Counter
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from attriflow.data.names import LocalPath
-from attriflow.declarations.metric import find_declaration, matches_main_metric
+from attriflow.declarations.metric import find_declaration
 from attriflow.errors import AttriflowError, at_place, suggest
 from attriflow.methods.registry import CONTROLS, METHODS, controls_for
-from attriflow.metrics.choices import metric_suffix
+from attriflow.metrics.choices import has_unknown_metrics, require_main_metric
 from attriflow.metrics.registry import METRICS
 from attriflow.plugins import load_plugin
 from attriflow.seeding import repeat_names
@@ -102,11 +101,7 @@ def _check_metric(choice: MetricChoice, path: Path) -> None:
     """Refuse an unknown metric family, a wrong option, and a name that the family cannot take."""
     with at_place(str(path)):
         family = METRICS.get(choice.metric)
-    options = family.resolve_options(choice.options, f"{path}, metric '{choice.label}'")
-    with at_place(str(path)):
-        family.metrics_named(choice.label)
-        if family.check_options:
-            family.check_options(options)
+    family.checked_options(choice.options, choice.label, f"{path}, metric '{choice.label}'")
 
 
 def _check_display_names(study: Study) -> None:
@@ -117,8 +112,9 @@ def _check_display_names(study: Study) -> None:
     sweeps = [swept.of for swept in members if swept]
     known = [*study.datasets, *study.models, *(choice.label for choice in study.methods), *sweeps]
     metrics = [metric for choice in study.metrics for metric in METRICS.get(choice.metric).metrics_named(choice.label)]
+    has_unknown_names = any(has_unknown_metrics(METRICS.get(choice.metric), choice.label) for choice in study.metrics)
     for name in study.display_names:
-        if not (name in known or find_declaration(name, metrics) or _has_unknown_metric_names(study)):
+        if not (name in known or find_declaration(name, metrics) or has_unknown_names):
             nearest = suggest(name, [*known, *(metric.name for metric in metrics)])
             raise AttriflowError(f"'display_names' has '{name}', which is not in the study. {nearest}")
     methods_per_name = Counter(study.shown(choice.label) for choice in study.methods)
@@ -136,30 +132,9 @@ def _check_ours(study: Study) -> None:
 
 def _check_main_metric(study: Study) -> None:
     """Refuse an `evaluation.lead` that names no metric by which this study can rank methods."""
-    lead = study.evaluation.lead
-    if lead is None or _has_unknown_metric_names(study):
-        return
-    known = _possible_main_metrics(study)
-    if not any(matches_main_metric(name, lead) or name == f"{lead.partition('/')[0]}/*" for name in known):
-        raise AttriflowError(f"'evaluation.lead' is '{lead}', which ranks no methods here. {suggest(lead, known)}")
-
-
-def _has_unknown_metric_names(study: Study) -> bool:
-    """Whether some metrics' names are not known yet, since they follow from options that only their job can read."""
-    return any(METRICS.get(choice.metric).check_options and choice.label != choice.metric for choice in study.metrics)
-
-
-def _possible_main_metrics(study: Study) -> set[str]:
-    """The metric names that `evaluation.lead` may take.
-
-    A `*` stands for a part that is known only once the metric has run.
-    """
-    names = set()
-    for name, dataset in study.datasets.items():
-        for choice in study.metrics_for(name):
-            family = METRICS.get(choice.metric)
-            ending = metric_suffix(family, choice.label)
-            metrics = [metric for metric in family.metrics_named(choice.label) if metric.can_lead]
-            for metric, k, reference in product(metrics, dataset.k or study.evaluation.k, dataset.references or [""]):
-                names.add(metric.name.format(k=k, reference=reference, kind="*") + ending)
-    return names
+    families = [
+        (METRICS.get(choice.metric), choice.label, dataset.k or study.evaluation.k, list(dataset.references))
+        for name, dataset in study.datasets.items()
+        for choice in study.metrics_for(name)
+    ]
+    require_main_metric("evaluation.lead", study.evaluation.lead, families)

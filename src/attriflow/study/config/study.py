@@ -9,7 +9,7 @@ from attriflow import limits
 from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
-from attriflow.methods.registry import METHODS
+from attriflow.methods.registry import DEFAULT_METHODS, METHODS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
 from attriflow.settings import Settings
@@ -107,7 +107,7 @@ class Study(Settings):
     models: dict[Name, Model] = Field(min_length=1)
     """The models, each under a name that you choose."""
     methods: list[Annotated[MethodChoice, _name_or_mapping("method", MethodChoice)]] = Field(
-        default=[MethodChoice(method=name) for name in ("omenn", "integrated_gradients", "gradient_x_input")]
+        default=[MethodChoice(method=name) for name in DEFAULT_METHODS]
     )
     """The attribution methods to compare. The controls, such as random scores, are always added."""
     metrics: list[Annotated[MetricChoice, _name_or_mapping("metric", MetricChoice)]] = Field(
