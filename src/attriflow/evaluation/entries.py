@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic
+from typing import Generic, cast
 
 from attriflow.declarations.task import TaskKind
 from attriflow.errors import AttriflowError, UnsupportedError, require_type, suggest
@@ -107,7 +107,7 @@ def _parts(given: object, noun: str) -> tuple[str | None, str | Callable[..., ob
         raise AttriflowError(f"A {noun} is a name, a function, or a mapping with the key '{noun}', not {given!r:.60}.")
     require_type("name", name, str | None, "a text")
     require_type("options", options, Mapping, f"a mapping of the {noun}'s options")
-    return name, subject, dict(options)
+    return cast(str | None, name), subject, dict(cast(Options, options))
 
 
 def _registered(subject: str | Callable[..., object], registry: Registry[E]) -> E | None:

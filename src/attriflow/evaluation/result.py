@@ -109,7 +109,9 @@ class EvaluationResult:
         answer, order = "No metric can rank the methods.", list(self._explanations)
         for name in main_metrics:
             conclusion = conclude(
-                *map(frame, ("summary", "comparisons", "verdicts")),
+                frame("summary"),
+                frame("comparisons"),
+                frame("verdicts"),
                 name,
                 self._declared[name].direction,
                 alternatives=frame("alternatives"),
