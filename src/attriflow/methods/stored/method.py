@@ -1,9 +1,9 @@
 """The method `stored`, which looks each example's scores up by its id in place of computing them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class StoredScores:
         if not (candidates := self._by_id.get(example.id)):
             known = ", ".join(f"'{example_id}'" for example_id in list(self._by_id)[:3])
             raise AttriflowError(
-                f"{self._source} has no scores for the id '{example.id}'. Its ids begin with {known}. "
+                f"{self._source} has no scores for the id '{example.id}'. Its first ids are {known}. "
                 "Add scores for every test example, under its 'example_id' in the results."
             )
         stored = for_explained_output(candidates, example, self._source)
@@ -50,10 +50,6 @@ class StoredScores:
                 sign = stored.signed if self._stated_sign is None else self._stated_sign
                 return unit_scores(stored, example, takes_largest=sign is False)
             return pixel_scores(stored, cast(ImageExample, example), upsampling)
-
-
-_ALREADY_READ: WeakKeyDictionary[Model, dict[tuple[str, bool | None], StoredScores]] = WeakKeyDictionary()
-"""The scores by their path and their option `signed`. Each job has its own model, and so reads a file only once."""
 
 
 def explain_batch(
@@ -66,8 +62,18 @@ def explain_batch(
     upsampling: Upsampling,
 ) -> list[Scores]:
     ensure_logits(examples)
-    read = _ALREADY_READ.setdefault(clf, {})
-    if (path, signed) not in read:
-        read[path, signed] = StoredScores(portable(path), read_path(Path(path).expanduser()), signed)
-    scores = read[path, signed]
+    source = Path(path).expanduser()
+    scores = _read(source, signed, _last_changes(source))
     return [Scores(scores.of(example, upsampling), signed=scores.signed) for example in examples]
+
+
+def _last_changes(source: Path) -> tuple[tuple[int, int], ...]:
+    """The size and the time of the last change of a file, or of each file in a folder."""
+    stats = (file.stat() for file in (source, *source.rglob("*")) if file.exists())
+    return tuple((stat.st_size, stat.st_ctime_ns) for stat in stats)
+
+
+@lru_cache(maxsize=4)
+def _read(source: Path, signed: bool | None, last_changes: tuple[tuple[int, int], ...]) -> StoredScores:
+    """The scores at `source`, read once for all batches. With other `last_changes`, they are read again."""
+    return StoredScores(portable(str(source)), read_path(source), signed)

@@ -87,11 +87,13 @@ class _Input:
         self.origins: list[int | None] = []
         """For each letter, its character's offset in the example's joined texts, or None for a prompt's letter."""
         self.ends_word: list[bool] = []
+        self.is_ascii: list[bool] = []
         for stretch in stretches:
             for offset, character in enumerate(stretch.text):
                 count = len(_letters_of(character))
                 self.origins += [None if stretch.origin is None else stretch.origin + offset] * count
                 self.ends_word += [False] * count
+                self.is_ascii += [character.isascii()] * count
                 if self.ends_word and (character.isspace() or offset + 1 == len(stretch.text)):
                     self.ends_word[-1] = True
         spelt = [letters(stretch.text) for stretch in stretches]
@@ -115,12 +117,14 @@ class _Input:
         """Each range of letters for which the fragment can stand, if the letters before `position` are spelt."""
         if fragment.letters and self.letters.startswith(fragment.letters, position):
             yield position, position + len(fragment.letters)
-        elif position and not fragment.letters[:1].isascii():
-            # A tool that cuts the text at its tokens' offsets repeats a character for each token with a byte of it.
+        if fragment.letters and position:
             start = position - 1
             while start and self.origins[start] is not None and self.origins[start - 1] == self.origins[start]:
                 start -= 1
-            if self.letters.startswith(fragment.letters, start):
+            # A tool that cuts the text at its tokens' offsets, as SHAP does, repeats a character for each token with a
+            # byte of it. It also writes a word's first character for SentencePiece's bare mark before that word.
+            may_repeat = not self.is_ascii[start] or start == 0 or self.ends_word[start - 1]
+            if may_repeat and self.letters.startswith(fragment.letters, start):
                 yield start, start + len(fragment.letters)
         if fragment.kind in ("unknown", "broken"):
             for last in range(position, min(position + _LONGEST_UNKNOWN, len(self.letters))):
@@ -191,18 +195,19 @@ def _spell(fragments: list[_Fragment], model_input: _Input) -> tuple[list[Span] 
     """The range of the input's letters for which each fragment stands, and the number of fragments that fitted.
 
     The ranges are None if the fragments do not spell the input. All readings are followed side by side, since only
-    later tokens show how much an unknown token stands for. The one that leaves the fewest fragments unplaced wins.
+    later tokens show how much an unknown token stands for. The one that takes the fewest liberties wins, where a
+    liberty is a fragment that stands for nothing, or that repeats a character.
     """
-    # After each fragment: {position reached: (unplaced fragments so far, position before, the fragment's range)}.
+    # After each fragment: {position reached: (liberties so far, position before, the fragment's range)}.
     steps: list[dict[int, tuple[int, int, Span]]] = [{0: (0, 0, (0, 0))}]
     for count, fragment in enumerate(fragments):
         step: dict[int, tuple[int, int, Span]] = {}
-        for before, (unplaced, _, _) in steps[-1].items():
+        for before, (liberties, _, _) in steps[-1].items():
             for position in model_input.reachable(before):
                 for start, end in model_input.matches(fragment, position):
                     if start == end and position != before:
                         continue  # The next fragment can leave out the same letters.
-                    cost = unplaced + (start == end)
+                    cost = liberties + (start == end or start < position)
                     if end not in step or cost < step[end][0]:
                         step[end] = (cost, before, (start, end))
         if not step:
