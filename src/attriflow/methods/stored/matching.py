@@ -54,7 +54,7 @@ def _subject(stored: Stored, example: Example) -> list[str]:
         return [] if stored.target is None else [str(stored.target)]
     if stored.response is not None:
         return [stored.response]
-    return [name for name in stored.columns or [stored.target] if isinstance(name, str)]
+    return [name for name in (stored.target, *(stored.columns or ())) if isinstance(name, str)]
 
 
 def _explains_class(stored: Stored, example: Example) -> bool:

@@ -16,7 +16,7 @@ def with_path(method: str, options: Options, change: Callable[[str], str]) -> Op
     return options | {"path": change(path)} if method == STORED and path and isinstance(path, str) else options
 
 
-def filled(path: str, dataset: str, model: str, seed: int) -> str:
+def filled(path: str, dataset: str, model: str, seed: int | None) -> str:
     """The path of the scores for one data set, model and seed."""
     names = {"dataset": dataset, "model": model, "seed": str(seed)}
     return PLACEHOLDER.sub(lambda match: names[match[1]], path)

@@ -163,8 +163,10 @@ def _fragments(tokens: Sequence[str], read: Callable[[str], bytes], specials: Co
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     fragments: list[_Fragment] = []
     unfinished: list[int] = []  # The tokens that hold the first bytes of the next character.
+    is_broken_run = False  # Several broken tokens in a row stand together for one or more characters.
     for index, token in enumerate(tokens):
         content, bare = read(token), token.strip()
+        is_broken_run = is_broken_run and fragments[-1].kind == "broken"
         if _UNKNOWN.fullmatch(bare):
             fragments.append(_Fragment(letters(bare), [index], "unknown"))
             continue
@@ -176,12 +178,12 @@ def _fragments(tokens: Sequence[str], read: Callable[[str], bytes], specials: Co
             fragments.append(_Fragment(letters(text[0]), [*unfinished, index]))
             text, unfinished = text[1:], []
         for number, part in enumerate(text.split(_BROKEN)):
-            continues = number == 1 and text[0] == _BROKEN and fragments and fragments[-1].kind == "broken"
-            if continues:
+            if number and is_broken_run:
                 fragments[-1].tokens.append(index)
             elif number:
                 fragments.append(_Fragment("", [*unfinished, index], "broken"))
                 unfinished = []
+            is_broken_run = not part and (is_broken_run or number > 0)
             if letters(part):
                 fragments.append(_Fragment(letters(part), [index]))
         if decoder.getstate()[0]:

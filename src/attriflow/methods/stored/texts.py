@@ -56,15 +56,24 @@ class _JoinedTexts:
         return [(start + shift, end + shift) for (start, end), shift in zip(spans, shifts, strict=True)]
 
     def are(self, text: str) -> bool:
-        """Whether `text` is the joined texts, or those of them that get scores, whitespace aside."""
-        named = zip(self.starts, self.example.whole_texts, strict=True)
-        scored = [whole for name, whole in named if name in self.example.fields]
-        return text.split() in (self.text.split(), " ".join(scored).split())
+        """Whether `text` is these texts, or those of them that get scores, whitespace aside.
+
+        Several texts may come in any order, and a chat may end with its response, as in a data set's row.
+        """
+        wholes = self.example.whole_texts
+        scored = [whole for name, whole in zip(self.starts, wholes, strict=True) if name in self.example.fields]
+        written = " ".join(text.split())
+        for texts in (wholes, scored, [*wholes, self.example.response or ""]):
+            spaced = [" ".join(part.split()) for part in texts if part.strip()]
+            if len(written) == len(" ".join(spaced)) and all(part in written for part in spaced):
+                return True
+        return False
 
     def stretches(self) -> list[Stretch]:
         """The model's input in order: its texts, the prompt around them, and any response."""
         example, encoded = self.example, self.example.encoded
-        stretches, prompt_start = [], 0
+        stretches: list[Stretch] = []
+        prompt_start = 0
 
         def prompt(ids: list[int]) -> str:
             return str(example.clf.prompter.tokenizer.decode(ids, skip_special_tokens=True))
@@ -111,10 +120,8 @@ def _checked_spans(stored: Stored, spans: list[Span], texts: _JoinedTexts) -> li
             f"the input has several texts ({', '.join(texts.starts)}). Add 'fields', to name each span's text."
         )
     lengths = dict(zip(texts.starts, map(len, example.whole_texts), strict=True))
-    for field in set(fields or ()) - lengths.keys():
-        raise AttriflowError(f"'fields' names '{field}', which the input lacks. {suggest(field, lengths)}")
-    if stored.text is not None and stored.text.rstrip() not in map(str.rstrip, (texts.text, *example.whole_texts)):
-        raise AttriflowError(f"its 'text' has other whitespace than {texts.text[:60]!r}, which moves spans. {_REMEDY}.")
+    if unknown := sorted(set(fields or ()) - lengths.keys()):
+        raise AttriflowError(f"'fields' names '{unknown[0]}', which the input lacks. {suggest(unknown[0], lengths)}")
     for index, (start, end) in enumerate(spans):
         length = lengths[fields[index]] if fields else len(texts.text)
         if not start <= end <= length:
@@ -126,7 +133,8 @@ def _checked_spans(stored: Stored, spans: list[Span], texts: _JoinedTexts) -> li
     for word, (start, end) in zip(stored.pieces or (), joined, strict=False):
         if letters(word) != letters(texts.text[start:end]):
             raise AttriflowError(f"the span of {word[:60]!r} holds {texts.text[start:end][:60]!r} here. {_REMEDY}.")
-    if stored.text is None:
+    # A text with other whitespace has other offsets.
+    if not (stored.text or "").startswith(texts.text.rstrip()):
         _check_coverage(joined, texts, has_words=stored.pieces is not None)
     return [span if span[0] < span[1] else None for span in joined]
 
@@ -142,7 +150,7 @@ def _check_coverage(spans: list[Span], texts: _JoinedTexts, has_words: bool) -> 
             if text[offset : offset + 2].isalnum() and not is_unspaced(text[offset : offset + 2]):
                 raise AttriflowError(
                     f"its spans cover only a part of {text[start:end][:60]!r}, as those of another text would. "
-                    f"{_REMEDY}. If they are right, add the 'text' to the record."
+                    f"{_REMEDY}. If they are right, add the exact 'text' to the record."
                 )
     if not all(covered[start:end].any() for start, end in texts.units):
         message = "Some stored spans leave out words, which get 0. Add 'text' to each record, so that it is checked."
