@@ -1,7 +1,9 @@
 """The task of classifying a text: by a classification head, or by the label with which a decoder answers a prompt."""
 
 import os
+import warnings
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -10,11 +12,12 @@ import transformers
 from attriflow.data.records import Record
 from attriflow.data.text.parts import Input
 from attriflow.declarations.task import CLASSIFY
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.methods.examples import Example, ScoredUnits, TextExample
 from attriflow.models.config import Finetune
 from attriflow.models.inputs.class_names import class_order
-from attriflow.models.inputs.prompting import warn_of_cuts
+from attriflow.models.inputs.label_tokens import AnswerTokens, SharedTokenError, choose_answer_tokens
+from attriflow.models.inputs.prompting import Prompter, warn_of_cuts
 from attriflow.models.loading import adapters
 from attriflow.models.loading.checkpoints import Checkpoint, causal_loader, is_decoder, require_one_stack
 from attriflow.models.loading.task_detection import reads_sound_or_pictures, refuse_another_task
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 _PROMPT_KEYS = ("prompt", "chat_template", "system")
 """The keys of `attriflow.json` that describe a trained model's prompt. A model with a classification head is trained
 without a prompt, so its file omits them."""
+_ANSWER_TOKENS = "answer_tokens"
+"""The key of `attriflow.json` that gives each label's token, if a decoder was trained on labels that start alike."""
 
 
 class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
@@ -115,6 +120,8 @@ class Classify(TextTask[TextClassifier], Trainable[TextClassifier]):
 
         if model.label_ids:  # A decoder that answers a prompt with a label.
             card = card | {adapters.JOINS_LABELS: True}
+            if model.answer_tokens:
+                card[_ANSWER_TOKENS] = {label: model.answer_tokens[label] for label in model.labels}
         else:
             card = {key: value for key, value in card.items() if key not in _PROMPT_KEYS}
         card["labels"] = model.labels_in_head_order
@@ -136,8 +143,8 @@ def _build_classifier(
 ) -> TextClassifier:
     """Load a classifier from a checkpoint: with a classification head, or as a decoder that answers a prompt.
 
-    `new_head` allows an untrained head, for fine-tuning. If `prompt_heads` is false, a model with a head ignores the
-    prompt.
+    `new_head` says that the model is fine-tuned next, which allows an untrained head, or a decoder's labels that start
+    alike. If `prompt_heads` is false, a model with a head ignores the prompt.
     """
     card, name = checkpoint.card, checkpoint.name
     config = checkpoint.config(options.get("layers"))
@@ -184,7 +191,28 @@ def _build_classifier(
         if needs_stored_head and config.architectures and not checkpoint.adapter:
             refuse_another_task(checkpoint, CLASSIFY)
         raise
-    return TextClassifier(network, wording.prompter(network, tokenizer, has_head), names, not has_head, order)
+    prompter = wording.prompter(network, tokenizer, has_head)
+    if has_head:
+        return TextClassifier(network, prompter, names, False, order)
+    answer_tokens = card.get(_ANSWER_TOKENS)
+    if new_head and not set(names) <= set(answer_tokens or ()):
+        answer_tokens = _new_answer_tokens(prompter, names)
+    return TextClassifier(network, prompter, names, True, answer_tokens=answer_tokens)
+
+
+def _new_answer_tokens(prompter: Prompter, labels: list[str]) -> AnswerTokens | None:
+    """For a decoder that is about to be fine-tuned, a token for each label. None if their first tokens will do."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The classifier binds the labels again, and warns then.
+            copy(prompter).bind_labels(labels)
+    except SharedTokenError:
+        message = (
+            "Some labels start with the same token, so the model is trained to answer with a different token for each "
+            f"label. Its {adapters.CARD} lists them under '{_ANSWER_TOKENS}'."
+        )
+        warnings.warn(message, AttriflowWarning, stacklevel=2)
+        return choose_answer_tokens(prompter.tokenizer, labels)
+    return None
 
 
 def _checked_labels(labels: Sequence[str] | None) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""Turning a text input into the model's tokens, and choosing the tokens from which a decoder's labels are read."""
+"""Turning a text input into the model's tokens, within its prompt and chat template."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +12,7 @@ from attriflow.data.text.parts import PAIR, TEXT, Input, Parts
 from attriflow.data.text.words import count_words, word_spans
 from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.models.inputs.encoded import Encoded, FieldTokens
+from attriflow.models.inputs.label_tokens import AnswerTokens, answer_ids, first_tokens
 from attriflow.models.inputs.templates import Framing, Template
 from attriflow.models.inputs.tokenizing import Continuations, Token, Tokenizing, continuations, read_tokens
 
@@ -318,15 +319,18 @@ class Prompter:
         self.framing = replace(self.framing, skips_reasoning=True)
         self._templates = {}
 
-    def bind_labels(self, labels: Sequence[str]) -> list[int]:
+    def bind_labels(self, labels: Sequence[str], answer_tokens: AnswerTokens | None = None) -> list[int]:
         """Set the prompt up for a decoder to answer with these labels, and return one token id for each label.
 
         Tokens with which all the labels begin are appended to the prompt. A label's id is that of its next token, whose
-        logit stands for the label.
+        logit stands for the label. A model that is trained on `answer_tokens` is read at those instead, straight after
+        the prompt.
         """
         if not self._legacy_label_tokens:
             self.skip_reasoning()
             self.framing.warn_of_open_reasoning()
+        if answer_tokens:
+            return answer_ids(self.tokenizer, labels, answer_tokens)
         probe = self.filled(PROBE)
         spaced = [self.spaced(probe, label) for label in labels]
         answers = self.continuations(probe, spaced)
@@ -336,44 +340,7 @@ class Prompter:
                 alone = self.continuations(probe, [label])
                 pieces_by_label.append(self.tokenizing.pieces(label) if alone.replaced else alone.texts[0])
             answers = Continuations((), pieces_by_label)
-        answer_ids = [[token for token, _ in pieces] for pieces in answers.texts]
-        self._shared_label_ids, ids = _label_tokens(self.tokenizer, labels, answer_ids)
+        ids_by_label = [[token for token, _ in pieces] for pieces in answers.texts]
+        self._shared_label_ids, ids = first_tokens(self.tokenizer, labels, ids_by_label)
         self._ids_merged_into_labels = answers.replaced
         return ids
-
-
-def _label_tokens(
-    tokenizer: "PreTrainedTokenizerBase", labels: Sequence[str], answers: list[list[int]]
-) -> tuple[list[int], list[int]]:
-    """Choose the tokens from which a decoder's class logits are read. `answers` holds each label's token ids.
-
-    Returns the ids that open every label, which become part of the prompt, and for each label the next id, which tells
-    it apart. Two labels that still start alike are refused.
-    """
-    shared = 0
-    while all(len(answer) > shared + 1 and answer[shared] == answers[0][shared] for answer in answers):
-        shared += 1
-    label_of_token: dict[int, str] = {}
-    for label, answer in zip(labels, answers, strict=True):
-        if not answer or answer[shared] == tokenizer.unk_token_id != tokenizer.eos_token_id:
-            raise AttriflowError(f"The model has no token for the label '{label}'. Choose another word.")
-        if answer[shared] in label_of_token:
-            raise AttriflowError(
-                f"The labels '{label_of_token[answer[shared]]}' and '{label}' start with the same token, "
-                "so the model cannot tell them apart. Reword one of them."
-            )
-        label_of_token[answer[shared]] = label
-        _warn_of_fragment(tokenizer, label, answer[: shared + 1])
-    return answers[0][:shared], list(label_of_token)
-
-
-def _warn_of_fragment(tokenizer: "PreTrainedTokenizerBase", label: str, ids_read: list[int]) -> None:
-    """Warn if the token whose logit stands for a label ends in mid-word, such as `h` for the label `hate`."""
-    read, word = tokenizer.decode(ids_read, clean_up_tokenization_spaces=False).strip(), label.strip()
-    if word[len(read) : len(read) + 1].isalnum():
-        warnings.warn(
-            f"The label '{label}' is read from the token '{read}', which also begins other words. "
-            "Fine-tune the model on it, or choose a word that is one token.",
-            AttriflowWarning,
-            stacklevel=2,
-        )

@@ -13,6 +13,7 @@ from attriflow.data.text.parts import Input
 from attriflow.declarations.task import CLASSIFY
 from attriflow.errors import AttriflowError
 from attriflow.models.inputs.encoded import Encoded
+from attriflow.models.inputs.label_tokens import AnswerTokens
 from attriflow.models.inputs.prompting import PROBE, Prompter, warn_of_cuts
 from attriflow.models.running import packing
 from attriflow.models.running.objectives import ClassObjective
@@ -41,6 +42,7 @@ class TextClassifier(TextModel):
         labels: Sequence[str],
         prompted: bool,
         class_order: list[int] | None = None,
+        answer_tokens: AnswerTokens | None = None,
     ) -> None:
         """A `prompted` model is a decoder that answers with a label. Any other has a classification head.
 
@@ -49,7 +51,9 @@ class TextClassifier(TextModel):
         super().__init__(model, prompter, prompted)
         self.labels = list(labels)
         self._class_order = class_order or list(range(len(labels)))
-        self.label_ids = prompter.bind_labels(labels) if prompted else None
+        self.answer_tokens = answer_tokens
+        """For a decoder that is trained on labels which start alike, the token that it answers with for each label."""
+        self.label_ids = prompter.bind_labels(labels, answer_tokens) if prompted else None
         """For a prompted decoder, the id of the token whose logit stands for each label. None for a model with a
         head."""
         self.share_beginnings = prompted
