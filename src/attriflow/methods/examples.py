@@ -18,8 +18,10 @@ from attriflow.data.text.words import Span, count_words, is_unspaced, keep_words
 from attriflow.errors import AttriflowError, AttriflowWarning, suggest
 from attriflow.methods.inside import Inside, look_inside
 from attriflow.models.inputs.encoded import Encoded
+from attriflow.models.running.as_module import ExplainedOutput
 from attriflow.models.running.image_classifier import ImageClassifier
 from attriflow.models.running.objectives import Objective
+from attriflow.models.running.runtime import later_hooks_last, replaced
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.models.running.text_model import TextModel
 
@@ -46,7 +48,7 @@ class Example(ABC):
     response: str | None = None
     """The text of the response or the extracted answer, if the model gives one."""
     id: str | None = None
-    """The example's id in a study's data. Outside a study it is `None`."""
+    """The example's id in a study's data, as in the results' column `example_id`. In `explain` it is `None`."""
 
     def __init__(self, clf: Model, target: int | None, batch_size: int | None) -> None:
         self.clf = clf
@@ -102,6 +104,10 @@ class Example(ABC):
     @abstractmethod
     def forward(self, inputs: Tensor, /) -> Tensor:
         """Return the explained output (n,) for a batch of n embeddings or pictures. It is differentiable in them."""
+
+    def as_module(self) -> ExplainedOutput:
+        """Return `forward` as a torch module, whose submodule `model` is the real model. Add any hooks afterwards."""
+        return ExplainedOutput(self.clf.model, self.forward)
 
     @property
     def details(self) -> dict[str, object]:
@@ -291,10 +297,25 @@ class TextExample(Example):
 
         The embeddings of all other tokens, such as the prompt's, stay as they are.
         """
-        original = self.clf.embed([self.encoded]).expand(len(embeddings), -1, -1)
+        return self._forward_within(self.clf.embed([self.encoded]), embeddings)
+
+    def _forward_within(self, original: Tensor, embeddings: Tensor) -> Tensor:
+        """Run the model on `original`, the embeddings of all tokens, with `embeddings` for those that get scores."""
         positions = torch.from_numpy(self.computed_positions).to(original.device)
-        changed = original.index_copy(1, positions, embeddings.to(original.dtype))
+        changed = original.expand(len(embeddings), -1, -1).index_copy(1, positions, embeddings.to(original.dtype))
         return self._explained_output(self.clf.forward([self.encoded] * len(changed), changed))
+
+    def as_module(self) -> ExplainedOutput:
+        # Hooks must see one pass over all the tokens, with no extra one for the prompt's prefix or for the lookup.
+        with replaced(self.clf, "share_prefix", False):
+            original = self.clf.embed([self.encoded])
+        hooks_after_swap = later_hooks_last(self.clf.lookup)
+
+        def run(embeddings: Tensor) -> Tensor:
+            with replaced(self.clf, "share_prefix", False), hooks_after_swap():
+                return self._forward_within(original, embeddings)
+
+        return ExplainedOutput(self.clf.model, run)
 
     def inside(self) -> Inside:
         """The model's attention maps and hidden states on this input, with their gradients."""

@@ -1,6 +1,6 @@
 """An image classifier, with its own preprocessing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -73,6 +73,9 @@ class ImageClassifier:
         self.gradcam_upsampling = "bilinear"
         """The interpolation with which Grad-CAM enlarges its map: "bilinear", unless a benchmark prescribes another."""
         self.batcher = Batcher()
+        self.calibrations: dict[Hashable, object] = {}
+        """A cache in which attribution methods keep what they have found out about this model. It is cleared when a
+        `with model.ready()` block begins."""
         self._quantised: str | None = None
         """The name of a quantised layer that passes no gradient, if the model has one."""
 
@@ -131,6 +134,7 @@ class ImageClassifier:
         """The context for running or explaining the model: frozen, in evaluation mode and without autocast."""
         with ready_to_explain(self.model), without_autocast(self.model, self.dtype):
             self._quantised = quantised_layer(self.model)
+            self.calibrations.clear()
             yield
 
     def pixels(self, source: object, place: str) -> Tensor:

@@ -1,7 +1,7 @@
 """Tools for running a torch model: temporary modes, attributes, hooks and precision, for texts and images alike."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from inspect import signature
 from types import FunctionType
 from typing import cast
@@ -101,10 +101,30 @@ def hooked(handles: Sequence[RemovableHandle]) -> Iterator[None]:
             handle.remove()
 
 
+def later_hooks_last(module: torch.nn.Module) -> Callable[[], AbstractContextManager[None]]:
+    """Return a function whose context runs the forward hooks that `module` gets after this call last of all.
+
+    They then also follow a hook that is added within the context, such as ours that swaps in other embeddings.
+    """
+    present = set(module._forward_hooks)
+
+    def context() -> AbstractContextManager[None]:
+        later = [key for key in module._forward_hooks if key not in present]
+
+        def reorder(*_: object) -> None:
+            for key in later:
+                module._forward_hooks[key] = module._forward_hooks.pop(key)
+
+        return hooked([module.register_forward_pre_hook(reorder)] if later else [])
+
+    return context
+
+
 def has_foreign_hooks(module: torch.nn.Module) -> bool:
-    """Whether a forward hook or pre-hook that comes from neither transformers nor PEFT runs on this module."""
+    """Whether a forward or backward hook that comes from neither transformers nor PEFT runs on this module."""
     on_all_modules = (*_global_forward_hooks.values(), *_global_forward_pre_hooks.values())
     hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values(), *on_all_modules)
+    hooks += (*module._backward_hooks.values(), *module._backward_pre_hooks.values())
     return any(not getattr(hook, "__module__", "").startswith(("transformers.", "peft.")) for hook in hooks)
 
 
