@@ -23,6 +23,10 @@ class AttriflowWarning(UserWarning):
     """A warning about something that affects a result without making it invalid, such as a truncated input."""
 
 
+class CaveatWarning(AttriflowWarning):
+    """A warning that a method is not all that its name promises on this model. A study's report repeats it."""
+
+
 class NotRepeatableWarning(AttriflowWarning):
     """A warning that training is not deterministic here, so the same seed may give other weights next time."""
 

@@ -17,7 +17,7 @@ PROMPT = "Review: {context}\nthe {question}\nSentiment:"
 INPUT = {"context": "The phone was great. The battery was awful! Quite lovely today.", "question": "camera and screen"}
 RESPONSE = " really poor battery"
 TEXT_METHODS = [method.name for method in METHODS.built_in if "text" in method.inputs]
-CHEAP = {"budget": 15, "steps": 3, "tolerance": 0.01, "samples": 3, "masks": 8}
+CHEAP = {"budget": 15, "steps": 3, "tolerance": 0.01, "samples": 3, "masks": 8, "n_steps": 3}
 
 
 @pytest.fixture(scope="module")

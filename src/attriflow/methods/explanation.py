@@ -48,6 +48,9 @@ class Scores:
 
     Compute them within `timing.untimed()`, or they count as part of the method's time.
     """
+    signed: bool | None = None
+    """Whether a negative score counts against the output, if that depends on the options. By default the method's
+    entry in the registry says."""
 
 
 @dataclass

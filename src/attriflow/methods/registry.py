@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from attriflow.declarations.metric import Metric, diagnostic
 from attriflow.declarations.task import GENERATE, TaskKind
+from attriflow.methods.baselines.captum_options import Captum
 from attriflow.methods.contracts import MethodModule
 from attriflow.registry import Entry, Registry, input_kinds, summary_of
 from attriflow.settings import Settings
@@ -232,6 +233,9 @@ _HELD_OUT_ERROR = diagnostic(
 _RECONSTRUCTION_ERROR = diagnostic(
     "reconstruction_error/{kind}", "reconstruction error, {kind}", "How far the modes' rollout misses the states."
 )
+_DEEPLIFT_RESIDUAL = diagnostic(
+    "deeplift_residual", "DeepLift residual", "How far DeepLift misses the output's change, over max(1, |output|)."
+)
 _PATH_DIAGNOSTICS = (
     diagnostic("path_gradients", "gradients", "The gradients that integrated gradients took to converge."),
     diagnostic("path_residual", "path residual", "The sum of the relative residuals along the path, in size."),
@@ -307,6 +311,10 @@ METHODS = Registry("method", [
            summary="Attention rollout", options=Rollout, signed=False, fits="full attention"),
     Method(name="chefer", label="Chefer et al.", module="methods.baselines.chefer", inputs=_TEXT_AND_IMAGE,
            summary="Gradient-weighted attention relevance", options=Rollout, signed=False, fits="full attention"),
+    Method(name="captum", label="Captum", module="methods.baselines.captum_classes", inputs=_TEXT_AND_IMAGE,
+           summary="One of Captum's classes, such as DeepLift", options=Captum, shared_settings=("baseline",),
+           diagnostics=(_DEEPLIFT_RESIDUAL,), starts_from_blank=True,
+           if_not_converged="Raise its 'n_steps', or use integrated_gradients, which adds steps until it converges."),
     Method(name="random", label="Random", module="methods.baselines.random", inputs=_TEXT_AND_IMAGE,
            summary="Control: uniform noise", signed=False, needs_model=False, is_control=True),
     Method(name="word_length", label="Word length", module="methods.baselines.word_length", inputs=_TEXT,

@@ -119,6 +119,7 @@ def _explain_field_by_field(method: Method, sides: list[Example], options: Optio
             if result.details
         },
         diagnostics=_mean_diagnostics(scores),
+        signed=scores[0].signed,
     )
 
 
@@ -170,7 +171,7 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
     values = _checked_values(method, example, scores)
     explanation = Explanation(
         method=method.name,
-        signed=method.signed,
+        signed=method.signed if scores.signed is None else scores.signed,
         words=None,
         spans=None,
         scores=values,

@@ -51,7 +51,7 @@ class Evaluation(Settings):
     replacement: str | None = None
     """The text that is put in place of a removed word, such as `"[MASK]"`. By default the word is deleted."""
     baseline: Literal["zero", "mean"] = "zero"
-    """The baseline from which integrated gradients and GradientSHAP start: zeros, or the mean embedding."""
+    """The baseline from which integrated gradients, GradientSHAP and `captum` start: zeros, or the mean embedding."""
     faithfulness_on: Texts = "all"
     """Whether faithfulness is measured on all examples, or only on those that the model gets right."""
     agreement_on: Texts = "correct"

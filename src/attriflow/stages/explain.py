@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
 from attriflow.declarations.metric import SECONDS
-from attriflow.errors import NotFiniteError, UnsupportedError
+from attriflow.errors import CaveatWarning, NotFiniteError, UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
@@ -66,7 +66,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
 
     reason_to_skip = None
     try:
-        with model.ready():
+        with job.passing_on_warnings(CaveatWarning), model.ready():
             if records:
                 ensure_logits([examples.of(records[0])])  # Warm the model up before any time is measured.
             logits = inputs.predictions.entries("logits.json", [record.id for record in records])

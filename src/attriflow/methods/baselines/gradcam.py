@@ -59,7 +59,7 @@ class _Call:
     """How many attention layers had run when the call ended."""
 
 
-class _ActivationObserver(Observer):
+class ActivationObserver(Observer):
     """Passes each activation function's name and output to `on_activation`, whether or not a module calls it."""
 
     def __init__(self, on_activation: Callable[[str, Tensor], None]) -> None:
@@ -85,7 +85,7 @@ def explain(
     is_map = features.ndim == 4
     if not is_map:
         grids = [patch_grid(tokens[0].T) for tokens in (features, gradient)]
-    elif chosen.has_channels_first or not _has_channels_last(features, example, modules[chosen.name]):
+    elif chosen.has_channels_first or not has_channels_last(features, example, modules[chosen.name]):
         grids = [features[0], gradient[0]]
     else:
         grids = [features[0].movedim(-1, 0), gradient[0].movedim(-1, 0)]
@@ -122,7 +122,7 @@ def _features_and_gradient(example: ImageExample, chosen: _Layer, module: nn.Mod
         return output.clone()  # The next layer may work in place.
 
     hooks = [] if module is None else [module.register_forward_hook(hook)]
-    with torch.enable_grad(), hooked(hooks), nullcontext() if hooks else _ActivationObserver(keep):
+    with torch.enable_grad(), hooked(hooks), nullcontext() if hooks else ActivationObserver(keep):
         explained = example.forward(example.pixels[None].clone().requires_grad_()).sum()
     if not outputs or outputs[chosen.call].ndim not in (3, 4):
         raise _no_grid(chosen)
@@ -133,7 +133,7 @@ def _features_and_gradient(example: ImageExample, chosen: _Layer, module: nn.Mod
     return features.detach(), gradient
 
 
-def _has_channels_last(activation: Tensor, example: ImageExample, layer: nn.Module) -> bool:
+def has_channels_last(activation: Tensor, example: ImageExample, layer: nn.Module) -> bool:
     """Whether a feature map is (batch, height, width, channels), and not (batch, channels, height, width).
 
     The two axes that have the picture's proportions are taken as height and width. If both layouts fit equally well,
@@ -194,6 +194,6 @@ def _trace(example: ImageExample, modules: dict[str, nn.Module]) -> tuple[list[_
         record(name, output)
 
     hooks = [module.register_forward_hook(partial(hook, name)) for name, module in modules.items()]
-    with torch.no_grad(), hooked(hooks), attention, _ActivationObserver(record):
+    with torch.no_grad(), hooked(hooks), attention, ActivationObserver(record):
         example.clf.forward(example.pixels[None])
     return calls, attention.weights

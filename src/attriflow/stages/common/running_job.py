@@ -74,19 +74,19 @@ class RunningJob:
         self.facts.compute_seconds += time.perf_counter() - started
 
     @contextmanager
-    def passing_on_warnings(self) -> Iterator[set[type[Warning]]]:
-        """Send each `AttriflowWarning` in the block to `warn`. Yields a set that collects those warnings' classes."""
+    def passing_on_warnings(self, kind: type[Warning] = AttriflowWarning) -> Iterator[set[type[Warning]]]:
+        """Send each warning of this `kind` in the block to `warn`. Yields a set that collects their classes."""
         kinds: set[type[Warning]] = set()
         to_log = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
-            if not issubclass(category, AttriflowWarning):
+            if not issubclass(category, kind):
                 return to_log(message, category, filename, lineno)
             kinds.add(category)
             self.warn(str(message))
 
         with warnings.catch_warnings():
-            warnings.simplefilter("always", AttriflowWarning)
+            warnings.simplefilter("always", kind)
             warnings.showwarning = show  # type: ignore[assignment]
             yield kinds
 

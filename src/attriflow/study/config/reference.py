@@ -16,6 +16,7 @@ from attriflow.cache.code_hashes import PACKAGE
 from attriflow.data.config import Columns, Dataset, LengthBuckets, Reference
 from attriflow.data.names import id_or_folder, resolve_path
 from attriflow.files import write_text
+from attriflow.methods.baselines.captum_options import Captum
 from attriflow.methods.registry import METHODS, GradientShap, IntegratedGradients
 from attriflow.metrics.alternatives import Alternatives
 from attriflow.metrics.registry import METRICS, Evaluation
@@ -111,6 +112,7 @@ _DEFAULT_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "name"): "the config file's name",
     (IntegratedGradients, "baseline"): "as `evaluation.baseline`",
     (GradientShap, "baseline"): "as `evaluation.baseline`",
+    (Captum, "baseline"): "as `evaluation.baseline`",
 }
 """The config reference's column "Default" for the keys whose effective default is not their Pydantic field's."""
 

@@ -9,6 +9,7 @@ from attriflow import limits
 from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
+from attriflow.methods.baselines import captum_options
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
@@ -148,6 +149,10 @@ class Study(Settings):
         if name not in self.display_names and swept and swept.of != name:
             return f"{self.shown(swept.of)} ({swept.setting}: {swept.value})"
         titles = {method.name: method.label for method in METHODS.built_in}
+        for choice in self.methods:
+            if choice.method == captum_options.METHOD and name == (choice.swept.of if choice.swept else choice.label):
+                swept_options = choice.swept.setting if choice.swept else ""
+                titles[name] = captum_options.title_of(name, choice.options, swept_options)
         return self.display_names.get(name) or titles.get(name, name)
 
     @property

@@ -7,10 +7,11 @@ from itertools import product
 
 from attriflow import limits
 from attriflow.errors import AttriflowError
+from attriflow.methods.baselines.captum_options import SHAPE_OPTIONS, with_distinct_names
 from attriflow.methods.registry import METHODS
 from attriflow.registry import Options
 
-_TAKES_A_LIST = ("target_modules",)
+_TAKES_A_LIST = ("target_modules", *SHAPE_OPTIONS)
 """The settings whose single value is a list, so that a list there is no sweep."""
 
 
@@ -21,7 +22,7 @@ def expand_sweeps(config: Options, place: str) -> Options:
     report. Error messages start with `place`.
     """
     models, methods, seeds = config.get("models"), config.get("methods"), config.get("seeds")
-    choices = methods if isinstance(methods, list) else []
+    choices = with_distinct_names(methods) if isinstance(methods, list) else []
     model_sweeps = {
         name: _swept_settings(_mapping_under(model, "finetune"), takes_bare_lists=True)
         for name, model in _mapping_under(config, "models").items()
