@@ -62,7 +62,6 @@ def test_a_plugin_without_a_private_name_is_refused(monkeypatch, name):
 def test_a_snakemake_without_a_private_name_is_refused(monkeypatch, capsys):
     workflow = SimpleNamespace(_build_dag=lambda: pytest.fail("it went on"))
     monkeypatch.delattr(snakemake_patches.Job, "output_mintime")
-    monkeypatch.setattr(snakemake_patches, "logger", SimpleNamespace(addFilter=lambda hides: None))
     snakemake_patches.take_over_freshness(workflow, (), (), list, list)
     with pytest.raises(SystemExit):
         workflow._build_dag()

@@ -6,6 +6,8 @@ rule _job:
     """The base of every rule. It is never run itself."""
     log:
         "<study>/logs/unused.log",
+    wildcard_constraints:
+        **study.wildcard_constraints,
     conda:
         "../../envs/attriflow.yaml"
     resources:

@@ -32,7 +32,7 @@ use rule _job as evaluate_without_model with:
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
     wildcard_constraints:
-        metric=study.without_model("evaluate"),
+        **study.wildcard_constraints | {"metric": study.without_model("evaluate")},
     priority: study.priority(1)
     group:
         study.group(SCORES)

@@ -59,7 +59,7 @@ use rule _job as explain_without_model with:
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{shard}.log",
     wildcard_constraints:
-        method=study.without_model("explain"),
+        **study.wildcard_constraints | {"method": study.without_model("explain")},
     # Before the other methods, so that evaluating can follow them while their model is still loaded.
     priority: study.priority(1)
     group:

@@ -1,23 +1,22 @@
+from attriflow.run.published_outputs import published_outputs
+from attriflow.study.plan.study_plan import PAGES, TABLES
+
+
 use rule _job as aggregate with:
     """Turn the metrics' values into tables: intervals, paired comparisons, seed variance and claims."""
     input:
         results=study.needs("<study>/aggregate", "results"),
     output:
-        folder=update(directory("<study>/aggregate")),
-        tables=[update(f"<study>/{name}") for name in TABLES],
+        **published_outputs(TABLES, folder=update(directory("<study>/aggregate"))),
     log:
         "<study>/logs/aggregate.log",
 
 
 use rule _job as report with:
-    """Write the report's two pages, its figures and its LaTeX tables."""
+    """Write the report's pages, its figures and its LaTeX tables."""
     input:
         tables="<study>/aggregate",
     output:
-        folder=update(directory("<study>/report")),
-        page=update("<study>/report.html"),
-        details=update("<study>/details.html"),
-        figures=update(directory("<study>/figures")),
-        tables=update(directory("<study>/tables")),
+        **published_outputs(PAGES, folder=update(directory("<study>/report"))),
     log:
         "<study>/logs/report.log",

@@ -10,3 +10,7 @@ JOB_PROGRAM = Path(__file__).with_name("job_client.py")
 def workflow_folder() -> Path:
     """The folder that holds the Snakefile: inside an installed package, or at the top of a checkout."""
     return _PACKAGE / "_workflow" if (_PACKAGE / "_workflow" / "Snakefile").exists() else _PACKAGE.parents[1]
+
+
+SNAKEFILE = str(workflow_folder() / "workflow" / "Snakefile")
+"""The installed workflow, for the `snakefile` of a Snakemake `module`."""

@@ -16,14 +16,13 @@ from attriflow.cache.provenance import find_provenance
 from attriflow.cache.reuse import take_over
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
-from attriflow.registry import Options
-from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches
+from attriflow.run import JOB_PROGRAM, fork_server, leftovers, snakemake_patches, users_rules
 from attriflow.run.first_report import FirstReport
-from attriflow.run.job_command import SAFE_PATH
-from attriflow.run.planning import assess_study
+from attriflow.run.planning import assess_study, require_local_files
 from attriflow.run.slurm import slurm_cli
 from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_errors
 from attriflow.run.study_folder import StudyFolder
+from attriflow.run.study_source import StudySource
 from attriflow.study.config import store_address
 from attriflow.study.plan.preflight import missing_access, missing_device
 from attriflow.study.plan.stage_settings import SummarySettings
@@ -38,19 +37,22 @@ class LifeCycle:
     user can switch off, so all that the results depend on happens in the first two.
     """
 
-    def __init__(self, workflow: Workflow, plan: Plan, config_files: list[Path], overrides: Options) -> None:
-        self.workflow, self.plan = workflow, plan
-        self._config_files, self._overrides = [Path(portable(str(file))) for file in config_files], overrides
+    def __init__(self, workflow: Workflow, plan: Plan, source: StudySource, outputs: set[str]) -> None:
+        """`outputs` has the paths of all the study's Snakemake outputs, by which its jobs are told from a user's."""
+        self.workflow, self.plan, self._source, self._outputs = workflow, plan, source, outputs
+        self._config_files = [Path(portable(str(file))) for file in source.files]
+        self._writes_snakemake_report = False
         self.uri = store_address.tracking_uri(plan.study, plan.root.parent)
         self.state = Freshness()
         self._scheduled: list[Job] = []
         self._earlier: Path | None = None
         """The folder with a copy of the result tables from before this run, for comparison. None if it replaces no
         tables."""
-        self._first_report = FirstReport(plan, config_files)
-        self._folder, self._interruption = StudyFolder(plan), Interruption(config_files)
+        self._first_report = FirstReport(plan, source.files)
+        self._folder, self._interruption = StudyFolder(plan), Interruption(source.files)
         if workflow.is_main_process:
             self._interruption.listen()
+        snakemake_patches.before_report(workflow, self._note_snakemake_report)
 
     def stale_outputs(self) -> list[str]:
         """Find out which jobs must run, and return their output folders. A real run first locks the study's folder."""
@@ -67,30 +69,44 @@ class LifeCycle:
 
     def begin(self, forced_outputs: set[str]) -> None:
         """Check that the scheduled jobs can run, prepare the study's folder, and put the reused results in place."""
+        if not self._is_needed():
+            self._folder.close()
+            self._interruption.stop_listening()
+            return
+        if self._writes_snakemake_report:
+            self._require_current_results()
+            return
+        replaced = {self._output(key) for key, reuse in self.state.reusable.items() if reuse.needs_copy}
+        snakemake_patches.schedule_readers(self.workflow, self._outputs, replaced)
+        users_rules.refuse_writers_of_inputs(self.workflow, self._outputs, self.plan.study)
+        require_local_files(self.plan, self._source)
         if self.workflow.executor_plugin is None:
             return  # Snakemake only describes the workflow.
         outputs = snakemake_patches.scheduled_outputs(self.workflow)
+        users_rules.require_requested_files(self.workflow, self._outputs, pending=outputs | replaced)
         self._scheduled = [job for key, job in self.plan.jobs.items() if self._output(key) in outputs]
         for line in self.state.changes():
             say(line)
         if not snakemake_patches.executes(self.workflow):
             return
-        if self.workflow.local_exec:
-            os.environ.pop(SAFE_PATH, None)  # No further Snakemake starts, and a user's script imports its neighbours.
         self._require_all()
         self._folder.take_over()
         outdates_tables = "aggregate" not in self.state.current or self._output("aggregate") in outputs
         if (self._scheduled or self.state.reusable) and outdates_tables and not self.plan.rehearses:
             self._earlier = self._folder.keep_tables()
         self._folder.open(self.state, self.uri)
-        self._folder.activity.begin(self._config_files, self._overrides, self._forced_jobs(forced_outputs))
+        self._folder.activity.begin(self._config_files, self._source.overrides, self._forced_jobs(forced_outputs))
         self._take_over_results()
         if self.state.has_partial_hashes:
             say("Note: this study's large local files had been hashed only in part. They are taken to be unchanged.")
+        has_users_jobs = bool(snakemake_patches.users_jobs(self.workflow, self._outputs))
+        self._interruption.has_jobs = bool(self._scheduled) or has_users_jobs
+        self._interruption.has_users_jobs = has_users_jobs
+        if self._scheduled or self._has_checkpoints():
+            snakemake_patches.add_hooks(self.workflow, self.start, self.succeed, self.fail)
         if not self._scheduled:
             self._project()
             return
-        self._interruption.has_jobs = True
         atexit.register(self._settle)
         # A scheduler hands out the GPUs itself.
         shares_gpus = self.workflow.local_exec and self.plan.study.device in ("auto", "cuda")
@@ -139,6 +155,7 @@ class LifeCycle:
 
             say(f"\n{compare_with_earlier(self._earlier, self.plan.root)}")
         self._project()
+        users_rules.require_requested_files(self.workflow, self._outputs, pending=())
 
     def fail(self) -> None:
         """After a failure, log the finished jobs to MLflow and report on them in `partial/`.
@@ -159,6 +176,25 @@ class LifeCycle:
         salvage(self.plan, self.state)
         if (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
+
+    def _is_needed(self) -> bool:
+        """Whether this call's targets need the study. If they need only the user's own rules, it is left alone."""
+        has_our_jobs = any(snakemake_patches.is_ours(job, self._outputs) for job in self.workflow.dag.jobs)
+        return has_our_jobs or self._has_checkpoints()
+
+    def _has_checkpoints(self) -> bool:
+        """Whether a user's Snakemake checkpoint will run, after which the targets may need more of the study's jobs."""
+        return bool(self.workflow.dag.checkpoint_jobs)
+
+    def _note_snakemake_report(self) -> None:
+        self._writes_snakemake_report = True
+
+    def _require_current_results(self) -> None:
+        """Refuse `snakemake --report` on missing or outdated results, since it would show them as today's."""
+        needed = {str(output) for job in self.workflow.dag.jobs for output in job.output}
+        if any(self._output(key) in needed and key not in self.state.current for key in ("aggregate", "report")):
+            advice = f"The study '{self.plan.study.name}' is unfinished or out of date. Run it, and then use --report."
+            raise AttriflowError("\n".join([advice, *self.state.changes()]))
 
     def _forced_jobs(self, forced_outputs: set[str]) -> set[str]:
         """The keys of the jobs with these outputs, which must compute even if they could reuse a result.
@@ -209,7 +245,7 @@ class LifeCycle:
         later = {job.key for job in self._scheduled if job.at.seed is not None and job.at.run != first_run}
         first_is_done = all(job.at.run != first_run for job in self._scheduled)
         take_over_submission(sizing, self._folder.activity, set() if first_is_done else later)
-        requests = {sizing.request(allocation) for allocation in snakemake_patches.allocations(self.workflow)}
+        requests = set(map(sizing.request, filter(sizing.keys, snakemake_patches.allocations(self.workflow))))
         refusals = {}
         for request in slurm_cli.largest(requests):
             if refusal := slurm_cli.refusal(request):

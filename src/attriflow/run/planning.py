@@ -1,17 +1,14 @@
 """Building a study's plan from Snakemake's command-line options, and finding which of its jobs are left to do."""
 
 from pathlib import Path
-from urllib.parse import unquote
 
 from attriflow.cache.freshness import Freshness, assess
 from attriflow.cache.job import Job
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json
 from attriflow.registry import Options
-from attriflow.run import workflow_folder
+from attriflow.run.study_source import StudySource, path_from
 from attriflow.study.config import store_address
-from attriflow.study.config.loading import load_config, merged
-from attriflow.study.config.yamlfile import read_yaml
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.preflight import missing_files
 from attriflow.study.plan.rehearsal import rehearsal_plan
@@ -20,37 +17,26 @@ from attriflow.study.plan.study_plan import SPLITS_USED, Plan
 from attriflow.tracking import database
 
 
-def study_files(config_files: list[Path], overrides: Options) -> tuple[list[Path], Options]:
-    """Split Snakemake's `--configfile` and `--config` values into config files and overrides of single keys.
-
-    If they name no file, the default study's config is used.
-    """
-    files, overrides = list(config_files), dict(overrides)
-    if "study_file" in overrides:
-        files.insert(0, _path(overrides.pop("study_file")))
-    return files or [workflow_folder() / "config" / "config.yaml"], overrides
-
-
-def _path(value: object) -> Path:
-    """Read a path from a `--config` value. Our commands pass a file URI, since YAML would cut a path at `#`."""
-    text = str(value)
-    return Path(unquote(text.removeprefix("file://")) if text.startswith("file://") else text)
-
-
 def plan_from(config_files: list[Path], overrides: Options) -> Plan:
     """Plan the jobs of a study. Later config files override the first, and `overrides` override them all."""
-    (first, *others), overrides = study_files(config_files, overrides)
-    restored, rehearse = overrides.pop("restore_from", None), overrides.pop("rehearse", False)
-    changes: Options = {}
-    for file in others:
-        changes = merged(changes, read_yaml(file))
-    study = load_config(first, merged(changes, overrides))
-    plan = rehearsal_plan(study) if rehearse else build_plan(study)
-    if restored:
-        _restore(plan, _path(restored))
-    if problems := missing_files(plan):
-        raise AttriflowError("\n".join(f"{first}: {problem}" for problem in problems))
+    source = StudySource(config_files, overrides)
+    plan = plan_of(source)
+    require_local_files(plan, source)
     return plan
+
+
+def plan_of(source: StudySource) -> Plan:
+    """Plan the jobs of a study, whether or not the local files that its config names exist yet."""
+    study = source.load()
+    plan = rehearsal_plan(study) if source.overrides.get("rehearse") else build_plan(study)
+    if restored := source.overrides.get("restore_from"):
+        _restore(plan, path_from(restored))
+    return plan
+
+
+def require_local_files(plan: Plan, source: StudySource) -> None:
+    if problems := missing_files(plan):
+        raise AttriflowError("\n".join(f"{source.place}: {problem}" for problem in problems))
 
 
 def _restore(plan: Plan, tracked: Path) -> None:

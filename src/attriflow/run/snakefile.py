@@ -16,13 +16,14 @@ from attriflow.cache.job import Job
 from attriflow.cache.reads.variables import note_launch
 from attriflow.errors import AttriflowError
 from attriflow.files import sha256_json
-from attriflow.run import JOB_PROGRAM, snakemake_patches
+from attriflow.run import JOB_PROGRAM, snakemake_patches, users_workflow, workflow_folder
 from attriflow.run.activity import Process
 from attriflow.run.job_command import RUN_PROCESS, SAFE_PATH, TURN_LOCK, WORKERS
 from attriflow.run.life_cycle import LifeCycle
-from attriflow.run.planning import plan_from, study_files
+from attriflow.run.planning import plan_of
 from attriflow.run.slurm.settings import read_cluster
-from attriflow.run.stopping import stopping_on_errors
+from attriflow.run.stopping import say, stopping_on_errors
+from attriflow.run.study_source import StudySource, users_keys
 from attriflow.study.plan.stage_settings import RestoreSettings
 from attriflow.study.plan.study_plan import PAGES, TABLES
 
@@ -33,23 +34,46 @@ _NOTHING = "(?!)"
 """A regular expression that matches no name."""
 
 
+@stopping_on_errors()
+def study_of(workflow: Workflow) -> "StudyWorkflow":
+    """The study that the Snakefile is given. It is planned once, though each `use rule` reads a module again."""
+    source = users_workflow.study_source(workflow)
+    if not hasattr(workflow, "attriflow_study"):
+        workflow.attriflow_study = StudyWorkflow(workflow, source)
+    elif workflow.attriflow_study.source != source:
+        # Two studies would write to one MLflow store at once, and each would patch Snakemake for itself.
+        raise AttriflowError(
+            f"This workflow has the study '{workflow.attriflow_study.plan.study.name}' already, and one call of "
+            "Snakemake runs only one. Keep one attriflow module, and call Snakemake once for each config. Or list all "
+            "the data sets and models in one study."
+        )
+    return workflow.attriflow_study
+
+
 class StudyWorkflow:
     """The object that the Snakefile calls `study`. Creating it plans the study and installs our Snakemake patches."""
 
-    def __init__(self, workflow: Workflow) -> None:
-        options = workflow.config_settings
-        with stopping_on_errors():
-            if not os.access(".", os.W_OK):
-                raise AttriflowError(
-                    f"{Path.cwd()} is read-only, and even a dry run of Snakemake writes there. "
-                    "`attriflow check` shows what would run without writing."
-                )
-            files, overrides = study_files([Path(file) for file in options.configfiles], dict(options.config))
-            self.plan = plan_from(files, overrides)
-            self.cluster = read_cluster()
+    wildcard_constraints = dict.fromkeys(
+        "dataset model seed split reference experiment method metric group shard".split(), "[^/]+"
+    )
+    """Each rule declares these itself, since global constraints would also bind the wildcards of a user's rules."""
+
+    def __init__(self, workflow: Workflow, source: StudySource) -> None:
+        if not os.access(".", os.W_OK):
+            raise AttriflowError(
+                f"{Path.cwd()} is read-only, and even a dry run of Snakemake writes there. "
+                "`attriflow check` shows what would run without writing."
+            )
+        self.source, self.plan, self.cluster = source, plan_of(source), read_cluster()
         self.root, self.threads = self.plan.root.as_posix(), self.plan.study.threads
+        self.is_whole_workflow = users_workflow.is_whole_workflow(workflow)
+        users_workflow.require_plain_import(workflow, self.root)
+        users_workflow.size_renamed_rules(workflow)
+        if workflow.is_main_process and (other_keys := users_keys(users_workflow.given_config(workflow))):
+            say(f"Note: the study ignores these keys of the config: {', '.join(other_keys)}.")
         self._python = "python" if snakemake_patches.uses_conda(workflow) else sys.executable
-        os.environ["ATTRIFLOW_LOCK"] = str(Path(workflow.basedir, "envs", "requirements.lock"))
+        os.environ["ATTRIFLOW_LOCK"] = str(workflow_folder() / "envs" / "requirements.lock")
+        # This is for the Snakemake that a cluster's node starts. A user's script must still import its neighbours.
         os.environ[SAFE_PATH] = "1"
         if workflow.remote_exec:
             # Snakemake sizes an allocation for one job at a time, but then starts all the jobs of its group at once.
@@ -63,14 +87,14 @@ class StudyWorkflow:
         shares_gpus = not workflow.remote_exec and self.plan.study.device != "cpu" and gpus.visible()
         self._early_runs = self.plan.runs() if shares_gpus else self.plan.runs()[:1]
         """The (data set, model, seed) whose jobs get a higher priority than the rest, from the highest down."""
-        self.life_cycle = LifeCycle(workflow, self.plan, files, overrides)
         outputs = {f"{self.root}/{name}" for name in (*self.plan.jobs, *TABLES, *PAGES)}
         groups = {job.group for job in self.plan.jobs.values() if job.group}
-        with stopping_on_errors():
-            snakemake_patches.take_over_freshness(
-                workflow, outputs, groups, self.life_cycle.stale_outputs, self.life_cycle.begin
-            )
-            snakemake_patches.keep_one_timer()
+        self.life_cycle = LifeCycle(workflow, self.plan, source, outputs)
+        snakemake_patches.take_over_freshness(
+            workflow, outputs, groups, self.life_cycle.stale_outputs, self.life_cycle.begin
+        )
+        snakemake_patches.keep_one_timer()
+        snakemake_patches.before_local_jobs(workflow, lambda: os.environ.pop(SAFE_PATH, None))
 
     def program(self, wildcards: Wildcards, input: InputFiles, output: OutputFiles) -> str:
         """The start of each job's shell command: Python, our script, the stage, and the rule's named inputs as JSON."""

@@ -1,4 +1,4 @@
-"""Our uses of Snakemake's private API. Those of its SLURM plug-in are in `slurm/submitting.py`.
+"""Our changes to Snakemake's private API. Those to its SLURM plug-in are in `slurm/submitting.py`.
 
 Snakemake judges results by their files' times and by its metadata in `.snakemake/`, and neither survives a copy of the
 study. It has no public way to be told what is out of date, so we tell it here.
@@ -8,8 +8,9 @@ import logging
 import math
 import threading
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from snakemake.exceptions import MissingRuleException
 from snakemake.jobs import GroupJob, Job
 from snakemake.logging import logger
 from snakemake.scheduling.job_scheduler import JobScheduler
@@ -62,25 +63,105 @@ def take_over_freshness(
     def build_with_our_verdict() -> None:
         _ignore_times_and_notes(workflow, outputs)
         _leave_outputs_alone(workflow, outputs)
+        _make_files_in_folders(workflow, outputs)
         if workflow.non_local_exec_or_dryrun:
             workflow.register_resource(TURN, 1)
             components = _WholeGroups(workflow.group_settings.group_components, groups)
             patch(workflow.group_settings, "group_components", components)
         if not workflow.is_main_process:  # On a cluster's node, Snakemake is told which jobs to run.
             build_dag()
+            _hide_noise(workflow, outputs)
             return
         dag = workflow.dag
         require(dag, "forcefiles", "forcerules")
+        dag.forcefiles.update({output_with(file, outputs) or file for file in dag.forcefiles})
         forced_files, stale = set(dag.forcefiles), set(stale_outputs())
         dag.forcefiles.update(stale)
-        _count_as_present(lambda output: output in outputs and output not in stale)
+        _count_as_present(lambda file: (output := output_with(file, outputs)) is not None and output not in stale)
         build_dag()
+        _hide_noise(workflow, outputs)
         forced = [job for job in dag.jobs if job.rule in dag.forcerules or not forced_files.isdisjoint(job.output)]
         after_planning({str(output) for job in forced for output in job.output})
 
     patch(workflow, "_build_dag", build_with_our_verdict)
-    logger.addFilter(lambda record: not str(record.msg).startswith(_NOISE))
-    logger.addFilter(lambda record: "provenance/metadata" not in str(record.msg))  # Its own notes do not count here.
+
+
+def output_with(path: str, outputs: Container[str]) -> str | None:
+    """The one of `outputs` that is this path, or is a folder that holds it. None if there is none."""
+    if path in outputs:
+        return str(path)
+    return next((folder for folder in map(str, PurePosixPath(path).parents) if folder in outputs), None)
+
+
+def is_ours(job: Job, outputs: Container[str]) -> bool:
+    """Whether a job is the study's, which has these `outputs`."""
+    return any(str(output) in outputs for output in job.output)
+
+
+def users_jobs(workflow: Workflow, outputs: Container[str]) -> list[Job]:
+    """The jobs of the user's own rules that Snakemake will run. A rule that only lists targets does not count."""
+    return [job for job in workflow.dag.needrun_jobs() if not job.rule.norun and not is_ours(job, outputs)]
+
+
+def requested_files(workflow: Workflow, outputs: Container[str]) -> set[str]:
+    """The paths that are named as targets, or as inputs of the user's own rules."""
+    inputs = (file for job in workflow.dag.jobs if not is_ours(job, outputs) for file in job.input)
+    return set(map(str, [*workflow.dag.targetfiles, *inputs]))
+
+
+def schedule_readers(workflow: Workflow, outputs: Container[str], replaced: Container[str]) -> None:
+    """Schedule the user's jobs that read the outputs `replaced`, which will change although no job writes them."""
+    jobs = [job for job in workflow.dag.jobs if not is_ours(job, outputs)]
+    if readers := [job for job in jobs if any(output_with(file, replaced) for file in job.input)]:
+        workflow.dag.forcefiles.update(output for job in readers for output in job.output)
+        workflow.async_run(workflow.dag.update_needrun())
+
+
+def add_hooks(
+    workflow: Workflow, start: Callable[[], None], succeed: Callable[[], None], fail: Callable[[], None]
+) -> None:
+    """Have Snakemake call these before the user's own `onstart`, `onsuccess` and `onerror`.
+
+    It keeps only one handler of each kind, and none of a module's.
+    """
+
+    def add(name: str, our_hook: Callable[[], None]) -> None:
+        require(workflow, name)
+        users_hook = getattr(workflow, name)
+
+        def both_hooks(log: object) -> None:
+            try:
+                with stopping_on_errors():
+                    our_hook()
+            finally:
+                users_hook(log)
+
+        patch(workflow, name, both_hooks)
+
+    add("_onstart", start)
+    add("_onsuccess", succeed)
+    add("_onerror", fail)
+
+
+def before_report(workflow: Workflow, callback: Callable[[], None]) -> None:
+    """Call `callback` when `snakemake --report` starts, which is before it looks for the jobs."""
+    _call_before(workflow, "create_report", callback)
+
+
+def before_local_jobs(workflow: Workflow, callback: Callable[[], object]) -> None:
+    """Call `callback` if this process will run the jobs itself, and will not hand them to another Snakemake."""
+    _call_before(workflow, "_build_dag", lambda: workflow.local_exec and callback())
+
+
+def _call_before(workflow: Workflow, method_name: str, callback: Callable[[], object]) -> None:
+    require(workflow, method_name)
+    method = getattr(workflow, method_name)
+
+    def with_callback(*arguments: object, **keywords: object) -> object:
+        callback()
+        return method(*arguments, **keywords)
+
+    patch(workflow, method_name, with_callback)
 
 
 def keep_one_timer() -> None:
@@ -105,6 +186,34 @@ def keep_one_timer() -> None:
     patch(JobScheduler, "_schedule_reevalutation", wake_later)
 
 
+def _hide_noise(workflow: Workflow, outputs: Container[str]) -> None:
+    """Drop the lines of Snakemake's log that say nothing about the study's jobs, unless the user's jobs run too."""
+    for job in workflow.dag.jobs:
+        if is_ours(job, outputs):
+            patch(workflow.dag.reason(job), "no_metadata", False)  # Snakemake's own notes do not count here.
+    if not users_jobs(workflow, outputs):
+        silence(lambda record: str(record.msg).startswith(_NOISE))
+
+
+def _make_files_in_folders(workflow: Workflow, outputs: Container[str]) -> None:
+    """Let a file in one of the study's output folders, such as a figure, be made by the job that makes the folder.
+
+    Such files' names follow from the results, so no rule can list them. Snakemake would take them for source files.
+    """
+    require(workflow.dag, "file2jobs")
+    find_producers = workflow.dag.file2jobs
+
+    async def file2jobs(file: str, wildcards_dict: Mapping[str, str] | None = None) -> list[Job]:
+        try:
+            return await find_producers(file, wildcards_dict)
+        except MissingRuleException:
+            if folder := output_with(file, outputs):
+                return await find_producers(folder)
+            raise
+
+    patch(workflow.dag, "file2jobs", file2jobs)
+
+
 def _count_as_present(is_present: Callable[[str], bool]) -> None:
     """Keep Snakemake from scheduling a job whose folder is still missing, but will be copied before any job starts."""
     require(Job, "missing_output")
@@ -125,23 +234,20 @@ def _ignore_times_and_notes(workflow: Workflow, outputs: Container[str]) -> None
     oldest_output, check_times = Job.output_mintime.fget, dag.check_output_mtime
     has_notes, incomplete_outputs = notes.has_metadata, notes.incomplete
 
-    def is_ours(job: Job) -> bool:
-        return any(str(output) in outputs for output in job.output)
-
     async def output_mintime(job: Job) -> float | None:
         # Given no time, Snakemake would take that of a later job, which may be the user's.
-        return math.inf if is_ours(job) else await oldest_output(job)
+        return math.inf if is_ours(job, outputs) else await oldest_output(job)
 
     async def check_output_mtime(job: Job, written: list[str]) -> None:
-        if not is_ours(job):
+        if not is_ours(job, outputs):
             await check_times(job, written)
 
     async def incomplete(job: Job) -> list[str]:
-        return [] if is_ours(job) else await incomplete_outputs(job)
+        return [] if is_ours(job, outputs) else await incomplete_outputs(job)
 
     patch(Job, "output_mintime", property(output_mintime))
     patch(dag, "check_output_mtime", check_output_mtime)
-    patch(notes, "has_metadata", lambda job: not is_ours(job) and has_notes(job))
+    patch(notes, "has_metadata", lambda job: not is_ours(job, outputs) and has_notes(job))
     patch(notes, "incomplete", incomplete)
 
 

@@ -1,7 +1,8 @@
 """Our changes to Snakemake's SLURM plug-in, which all rest on its private API.
 
 They set each SLURM job's time and memory, note each submission, and hand SLURM's refusals to `limit_policy.py`. They
-also skip a submission if all its jobs can reuse stored results.
+also skip a submission if all its jobs can reuse stored results. A job of a user's own rule, which has no keys in the
+study's plan, is requested, retried and reported as the plug-in does it.
 """
 
 import shlex
@@ -37,7 +38,8 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     submit, check, report_failure = executor.run_job, executor.check_active_jobs, executor.report_job_error
     report_submission = executor._report_job_submission_threadsafe
     report_refusal = executor._report_job_error_threadsafe
-    handle_error = executor.handle_job_error
+    require(plugin, "set_gres_string")
+    handle_error, plugins_gpu_options = executor.handle_job_error, plugin.set_gres_string
     policy = LimitPolicy(sizing, activity)
 
     def size_options(job: Allocation) -> str:
@@ -48,7 +50,9 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
         while a partition's limits hold for a whole group of jobs.
         """
         keys = sizing.keys(job)
-        nice = [f"--nice={_NICE}"] if keys and later.issuperset(keys) else []
+        if not keys:
+            return plugins_gpu_options(job)
+        nice = [f"--nice={_NICE}"] if later.issuperset(keys) else []
         return f" {shlex.join([*policy.request(job).size_options(), *nice])}"
 
     def run_job(self: plugin.Executor, job: Allocation) -> None:
@@ -67,6 +71,9 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
         activity.note_submission(Submission(slurm_id=str(info.external_jobid), keys=sizing.keys(info.job)))
 
     def on_refusal(self: plugin.Executor, info: SubmittedJobInfo, message: str) -> None:
+        if not sizing.keys(info.job):
+            report_refusal(self, info, message)
+            return
         cause = " ".join(message.partition("sbatch call:")[0].split())
         if not policy.hold_back(info.job, cause):
             report_refusal(self, info, policy.after_refusal(info.job, f"It could not be submitted. {cause}"))
@@ -85,7 +92,8 @@ def take_over_submission(sizing: Sizing, activity: Activity, later: set[str]) ->
     ) -> AsyncIterator[SubmittedJobInfo]:
         """Yield the jobs that still wait or run, as the plug-in does, less those that SLURM will never start."""
         unfinished = {str(info.external_jobid): info async for info in check(self, active)}
-        hopeless = policy.withdraw_hopeless(self.run_uuid, unfinished) if unfinished else {}
+        our_ids = {slurm_id for slurm_id, info in unfinished.items() if sizing.keys(info.job)}
+        hopeless = policy.withdraw_hopeless(self.run_uuid, our_ids) if our_ids else {}
         for slurm_id, info in unfinished.items():
             if slurm_id in hopeless:
                 report_failure(self, info, policy.after_refusal(info.job, hopeless[slurm_id]))
