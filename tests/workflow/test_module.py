@@ -132,6 +132,7 @@ def test_a_rule_may_write_the_studys_data_but_not_in_the_same_call(tmp_path):
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(config))
     rule = 'rule data:\n    output: "{dataset}/data.csv"\n    shell: "echo text,label > {output}"\n'
     (tmp_path / "Snakefile").write_text(f'configfile: "study.yaml"\ninclude: "{ROOT}/Snakefile"\n{rule}')
+    assert "raw/new/data.csv, which does not exist" in snakemake(tmp_path, "all", succeeds=False)
     assert "The rule 'data' writes" in snakemake(tmp_path, "all", "raw/new/data.csv", succeeds=False)
     snakemake(tmp_path, "raw/new/data.csv")  # Our own wildcard `dataset` takes no slash.
     assert (tmp_path / "raw/new/data.csv").exists() and not (tmp_path / "results").exists()

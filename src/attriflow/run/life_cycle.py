@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,17 +70,20 @@ class LifeCycle:
 
     def begin(self, forced_outputs: set[str]) -> None:
         """Check that the scheduled jobs can run, prepare the study's folder, and put the reused results in place."""
-        if not self._is_needed():
+        needed = {job.key: job for job in self._needed_jobs()}
+        if not needed and not self._has_checkpoints():  # The targets need only the user's own rules.
             self._folder.close()
             self._interruption.stop_listening()
             return
         if self._writes_snakemake_report:
-            self._require_current_results()
+            self._require_current_results(needed)
             return
         replaced = {self._output(key) for key, reuse in self.state.reusable.items() if reuse.needs_copy}
         snakemake_patches.schedule_readers(self.workflow, self._outputs, replaced)
-        users_rules.refuse_writers_of_inputs(self.workflow, self._outputs, self.plan.study)
-        require_local_files(self.plan, self._source)
+        read_paths = {Path(path) for job in needed.values() for path in job.files.values()}
+        users_rules.refuse_writers_of_inputs(self.workflow, self._outputs, read_paths)
+        if not all(path.exists() for path in read_paths):
+            require_local_files(self.plan, self._source)
         if self.workflow.executor_plugin is None:
             return  # Snakemake only describes the workflow.
         outputs = snakemake_patches.scheduled_outputs(self.workflow)
@@ -177,10 +181,10 @@ class LifeCycle:
         if (self.plan.root / OUT_OF_DATE).exists():
             say(f"The tables and the report in {self.plan.root} itself are from an earlier run.")
 
-    def _is_needed(self) -> bool:
-        """Whether this call's targets need the study. If they need only the user's own rules, it is left alone."""
-        has_our_jobs = any(snakemake_patches.is_ours(job, self._outputs) for job in self.workflow.dag.jobs)
-        return has_our_jobs or self._has_checkpoints()
+    def _needed_jobs(self) -> list[Job]:
+        """The study's jobs that this call's targets need, whether or not they must run."""
+        outputs = {str(output) for job in self.workflow.dag.jobs for output in job.output}
+        return self.plan.upstream(*(key for key in self.plan.jobs if self._output(key) in outputs))
 
     def _has_checkpoints(self) -> bool:
         """Whether a user's Snakemake checkpoint will run, after which the targets may need more of the study's jobs."""
@@ -189,10 +193,9 @@ class LifeCycle:
     def _note_snakemake_report(self) -> None:
         self._writes_snakemake_report = True
 
-    def _require_current_results(self) -> None:
+    def _require_current_results(self, needed: Container[str]) -> None:
         """Refuse `snakemake --report` on missing or outdated results, since it would show them as today's."""
-        needed = {str(output) for job in self.workflow.dag.jobs for output in job.output}
-        if any(self._output(key) in needed and key not in self.state.current for key in ("aggregate", "report")):
+        if any(key in needed and key not in self.state.current for key in ("aggregate", "report")):
             advice = f"The study '{self.plan.study.name}' is unfinished or out of date. Run it, and then use --report."
             raise AttriflowError("\n".join([advice, *self.state.changes()]))
 

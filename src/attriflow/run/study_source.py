@@ -95,7 +95,8 @@ def find_source(config: Options, loaded_files: dict[Path, Options], allows_users
     candidates = []
     for section in [()] if named_files else _sections(list(loaded_files.values())):
         parts = {file: _study_values(_part(content, section)) for file, content in loaded_files.items()}
-        stored = {key: value for key, value in reduce(merged, parts.values(), {}).items() if key not in _RUN_KEYS}
+        combined: Options = reduce(merged, parts.values(), {})
+        stored = {key: value for key, value in combined.items() if key not in _RUN_KEYS}
         if (named_files or holds_study(stored) or not allows_users_keys) and _has_all_keys(values, stored):
             files = [file for file, part in parts.items() if set(part) - set(_RUN_KEYS) or not allows_users_keys]
             candidates.append((files, section, _changes(values, stored)))
