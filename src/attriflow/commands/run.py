@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from attriflow.limits import require_file
-from attriflow.run import cancelling, workflow_folder
+from attriflow.run import cancelling, study_source, workflow_folder
 from attriflow.run.slurm.settings import job_limit_options, with_changed_resources
 from attriflow.run.slurm.slurm_cli import has_accounting, has_slurm
 from attriflow.run.stopping import LAUNCHER
@@ -24,8 +24,8 @@ def main(arguments: Namespace) -> int:
 
 
 def default_config() -> Path:
-    """The config to use if none is named: `study.yaml` in the working directory, else attriflow's `config.yaml`."""
-    return Path("study.yaml") if Path("study.yaml").exists() else workflow_folder() / "config" / "config.yaml"
+    """The config to use if none is named: `study.yaml` in the working directory, else `config/config.yaml`."""
+    return Path("study.yaml") if Path("study.yaml").exists() else study_source.default_config(workflow_folder())
 
 
 def run_study(config: Path, options: list[str], rehearse: bool) -> int:

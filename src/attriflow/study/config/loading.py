@@ -40,8 +40,13 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     This also imports the plug-ins, expands each list of values to try into one model or method for each value, and adds
     the control methods, such as random scores.
     """
+    return study_from(merged(read_yaml(path), overrides or {}), path)
+
+
+def study_from(values: dict[str, Any], path: Path) -> Study:
+    """Do the work of `load_config` on values that are read already, as if they were the content of the file `path`."""
     default_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"
-    values = merged({"name": default_name} | read_yaml(path), overrides or {})
+    values = {"name": default_name} | values
     context = {"folder": path.resolve().parent}
     for plugin in validate(_Plugins, {"plugins": values.get("plugins", [])}, str(path), context).plugins:
         load_plugin(Path(plugin))

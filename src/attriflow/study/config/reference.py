@@ -39,7 +39,8 @@ models:
 ```
 
 - A config is one YAML file, which stands alone. It inherits nothing from the default study.
-- An unknown key or a wrong value stops the run before any job.
+- An unknown key or a wrong value stops the run before any job. A
+  [Snakemake module](../docs/snakemake.md) leaves room for top-level keys of your own.
 - A relative path starts at the config's folder. If nothing is there, the working directory is tried.
 - A name that you choose, written `<name>` below, may hold ASCII letters, digits, `_`, `-` and `.`.
 - A list in place of one value, under `finetune` or a method's `options`, is a [sweep](../docs/sweeps.md).
