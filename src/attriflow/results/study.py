@@ -1,6 +1,7 @@
 """A finished study's results as data frames. Nothing here imports torch."""
 
 import warnings
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from os import PathLike
@@ -8,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.provenance import (
@@ -17,11 +19,15 @@ from attriflow.cache.provenance import (
     require_known_format,
     verified_provenance,
 )
+from attriflow.data.records import Record
+from attriflow.data.references.rationales import Rationale
+from attriflow.data.text.parts import Parts
 from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
 from attriflow.report.csv_files import read_csv
+from attriflow.results.explanations import with_marks, with_metrics
 from attriflow.results.origins import ORIGINS, Origins, damaged
 from attriflow.results.unpacking import CRATE, RECORDED, check_hashes, unpack
-from attriflow.stages.common.result_files import read_attributions
+from attriflow.stages.common.result_files import read_attributions, read_rationales
 from attriflow.study.plan.study_plan import OUT_OF_DATE
 
 TEXTS = "texts.parquet"
@@ -149,7 +155,7 @@ class StoredStudy:
         seed: int | None = None,
         variant: str | None = "main",
     ) -> pd.DataFrame:
-        """Read the stored explanations, with the text and the label of each example.
+        """Read the stored explanations, with each example's text, label, metric values and reference marks.
 
         An archive has them only if it was exported `--with-texts`, and a folder in `earlier/` never has.
 
@@ -164,10 +170,12 @@ class StoredStudy:
             A data frame with one row for each explanation. Its columns are `dataset`, `model`, `seed`, `method`,
             `variant`, `example_id`, `text`, `label` and `predicted`; the explanation's `target`, `output`, `rest`,
             `residual`, `words`, `fields`, `spans`, `scores` and `response`; and the object itself as `explanation`.
+            For each reference, `marks/<name>` says which of `words` it marks. Each metric has a column too, with the
+            prefix `metric:` if one of those columns has its name.
 
         Example:
             >>> rows = study.explanations(model="smollm2", method="omenn")
-            >>> rows[["seed", "text", "label", "predicted", "words", "scores"]]
+            >>> rows.nsmallest(10, "comprehensiveness")[["text", "label", "predicted", "words", "scores"]]
         """
         jobs = self._explain_jobs()
         for name, selected in zip(_COORDINATES, (dataset, model, seed, method), strict=True):
@@ -176,18 +184,22 @@ class StoredStudy:
                 suggestion = suggest(str(selected), map(str, known))
                 raise AttriflowError(f"{self._place} has no explanations for the {name} {selected!r}. {suggestion}")
             jobs = {key: record for key, record in jobs.items() if selected in (None, getattr(record, name))}
-        rows = []
+        frames = []
         for name in dict.fromkeys(record.dataset for record in jobs.values()):
-            texts = self._texts(name)
-            for key, record in jobs.items():
-                if record.dataset == name:
-                    rows += _explanation_rows(self._job(key), texts)
-        frame = pd.DataFrame(rows, columns=_COLUMNS)
-        if variant is None or frame.empty:
-            return frame
-        if variant not in (known := set(frame["variant"])):
-            raise AttriflowError(f"These explanations have no variant '{variant}'. {suggest(variant, known)}")
-        return frame[frame["variant"] == variant].reset_index(drop=True)
+            records = self._test_examples(name)
+            keys = [key for key, record in jobs.items() if record.dataset == name]
+            rows = [row for key in keys for row in _explanation_rows(self._job(key), records)]
+            frames.append(with_marks(pd.DataFrame(rows, columns=_COLUMNS), records, self._references(name)))
+        frames = [frame for frame in frames if len(frame)]
+        if not frames:
+            return pd.DataFrame(columns=_COLUMNS)
+        frame = pd.concat(frames, ignore_index=True)
+        if variant is not None:
+            if variant not in (known := set(frame["variant"])):
+                raise AttriflowError(f"These explanations have no variant '{variant}'. {suggest(variant, known)}")
+            frame = frame[frame["variant"] == variant].reset_index(drop=True)
+        filters = [(name, "in", frame[name].unique().tolist()) for name in (*_COORDINATES, "variant")]
+        return with_metrics(frame, pd.read_parquet(self._tables_folder() / "metrics.parquet", filters=filters))
 
     def _explain_jobs(self) -> dict[str, Provenance]:
         """The provenance of each of the study's explain jobs, by the job's folder within the study's folder."""
@@ -195,9 +207,17 @@ class StoredStudy:
             key: read_provenance(self._root / key) for key in self._record.inputs if "explain" in key.split("/")[4:5]
         }
 
-    def _texts(self, dataset: str) -> dict[str, str | None]:
-        """The text of each test example of a data set, by the example's id."""
-        return {record.id: record.text for record in self._job(f"data/{dataset}/test").examples()}
+    def _test_examples(self, dataset: str) -> dict[str, Record]:
+        """A data set's test examples, by their ids."""
+        return {record.id: record for record in self._job(f"data/{dataset}/test").examples()}
+
+    def _reference_jobs(self, dataset: str) -> list[str]:
+        """The folders of the jobs that read a data set's references, within the study's folder."""
+        return [key for key in self._record.inputs if key.startswith(f"references/{dataset}/")]
+
+    def _references(self, dataset: str) -> dict[str, dict[str, Rationale]]:
+        """The rationales of each of a data set's references, by the reference's name and then by the example's id."""
+        return {key.rpartition("/")[2]: read_rationales(self._job(key).folder) for key in self._reference_jobs(dataset)}
 
     def _tables_folder(self) -> Path:
         """The folder with the tables, after checking that no run has replaced them since the study was opened."""
@@ -230,9 +250,20 @@ class _StudyWithoutJobs(StoredStudy):
             )
         return {key: record for key, record in self._origins.jobs.items() if record.stage == "explain"}
 
-    def _texts(self, dataset: str) -> dict[str, str | None]:
-        rows = pd.read_parquet(self._root / TEXTS, filters=[("dataset", "=", dataset), ("split", "=", "test")])
-        return dict(zip(rows["id"], rows["text"].replace({float("nan"): None}), strict=True))
+    def _test_examples(self, dataset: str) -> dict[str, Record]:
+        stored = pq.read_table(self._root / TEXTS, filters=[("dataset", "=", dataset), ("split", "=", "test")])
+        records = {}
+        for row in stored.to_pylist():
+            record = Record(row["id"], 0, row["text"])
+            if names := row.get("field_names"):
+                record = Record.of(record.id, 0, Parts("fields", tuple(names), tuple(row["field_texts"])))
+            records[record.id] = replace(record, text=row["text"])
+        return records
+
+    def _reference_jobs(self, dataset: str) -> list[str]:
+        # An archive of an earlier release holds no references.
+        keys = [key for key, record in self._origins.jobs.items() if record.is_at(stage="rationales", dataset=dataset)]
+        return [key for key in keys if (self._root / key).is_dir()]
 
     def _tables_folder(self) -> Path:
         return self._root
@@ -244,14 +275,15 @@ class _StudyWithoutJobs(StoredStudy):
         return FinishedJob(key, folder, self._origins.jobs[key])
 
 
-def _explanation_rows(job: FinishedJob, texts: dict[str, str | None]) -> list[tuple[object, ...]]:
+def _explanation_rows(job: FinishedJob, records: dict[str, Record]) -> list[tuple[object, ...]]:
     """The explanations of one explain job, each as a tuple of values in the order of `_COLUMNS`."""
     coordinates = [getattr(job.provenance, name) for name in _COORDINATES]
-    classes = pd.read_parquet(job.folder / "values.parquet").groupby("example_id")[["label", "predicted"]].first()
+    values = pq.read_table(job.folder / "values.parquet", columns=["example_id", "label", "predicted"])
+    classes = {example_id: names for example_id, *names in zip(*values.to_pydict().values(), strict=True)}
     rows = []
     for example_id, explanations in read_attributions(job.folder):
         for variant, _, explanation in explanations:
-            example = [example_id, texts[example_id], *classes.loc[example_id]]
+            example = [example_id, records[example_id].text, *classes[example_id]]
             fields = [getattr(explanation, name) for name in _EXPLANATION_FIELDS]
             rows.append((*coordinates, variant, *example, *fields, explanation))
     return rows
