@@ -8,14 +8,14 @@ A method is flagged if it has not converged, gives one map for all pictures, or 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.stats import binom, rankdata
 
 from attriflow.analysis.intervals import LEVEL, estimate
-from attriflow.analysis.tables import MIN_EXAMPLES, TOO_FEW, Table
+from attriflow.analysis.tables import MIN_EXAMPLES, TOO_FEW, Key, Table
 from attriflow.declarations.metric import RELATIVE_RESIDUAL
 
 COLUMNS = ["dataset", "model", "method", "variant", "metric", "flag", "message"]
@@ -140,11 +140,7 @@ def flag_tables(
     give nearly the same heat map for all pictures.
     """
     dataset, model = tables[0].dataset, tables[0].model
-    unconverged = {}
-    for table in tables:
-        if table.metric == RELATIVE_RESIDUAL.name:
-            residuals = {key: table.mean(key).mean for key in table.cells if key[0] in remedies}
-            unconverged = {key: mean for key, mean in residuals.items() if mean > MAX_RELATIVE_RESIDUAL}
+    unconverged = unconverged_methods(tables, remedies)
     if fault:
         yield dataset, model, None, None, None, *fault
     for key, mean in unconverged.items():
@@ -160,6 +156,18 @@ def flag_tables(
             version.flags = dict.fromkeys(version.cells, fault[0]) if fault else method_flags
         if table.is_judged:
             yield from _too_few_rows(table)
+
+
+def unconverged_methods(tables: Sequence[Table], must_converge: Collection[str]) -> dict[Key, float]:
+    """Those of the methods in `must_converge` whose scores miss one model's output, each with its mean residual."""
+    residuals = {
+        key: table.mean(key).mean
+        for table in tables
+        if table.metric == RELATIVE_RESIDUAL.name
+        for key in table.cells
+        if key[0] in must_converge
+    }
+    return {key: mean for key, mean in residuals.items() if mean > MAX_RELATIVE_RESIDUAL}
 
 
 def _too_few_rows(table: Table) -> Iterator[Row]:

@@ -248,20 +248,22 @@ def estimate(
     ends: Range = (None, None),
     unseen: tuple[float, float] | None = None,
     clusters: np.ndarray | None = None,
+    may_be_sparse: bool = False,
 ) -> Estimate:
     """The mean of the values `cells` (seeds, examples) with its 95% interval and p-value. NaN is a missing value.
 
     `ends` is the range in which the values lie. `clusters` gives related examples, such as the questions on one
     passage, the same number. Without it, all examples are independent. `unseen` holds the lowest and the highest value
     to expect from one more cluster, for widening the interval. By default those are the `ends`, and where there are
-    none the values' own extremes.
+    none the values' own extremes. `may_be_sparse` is for values that the seeds may have on different examples, as
+    among the wrong predictions. The interval then covers the seeds even if they share too few examples to be crossed.
     """
     is_missing = np.isnan(cells)
     if is_missing.any():
         clusters = None if clusters is None else clusters[~is_missing.all(axis=0)]
         cells = observed(cells)
     by_cluster = ByCluster.of(cells, clusters)
-    plain = _plain_estimate(cells, by_cluster).within(ends)
+    plain = _plain_estimate(cells, by_cluster, may_be_sparse).within(ends)
     if math.isnan(plain.error):
         return plain
     values = by_cluster.means[~np.isnan(by_cluster.means)]
@@ -331,7 +333,7 @@ def _column_sums(cells: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(cells), 0, cells).sum(axis=0)
 
 
-def _plain_estimate(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
+def _plain_estimate(values: np.ndarray, by_cluster: ByCluster, may_be_sparse: bool = False) -> Estimate:
     """The mean of `values` (seeds, examples) with a t interval that is not yet widened for ties or skewness.
 
     With three seeds or more, the degrees of freedom are Satterthwaite's.
@@ -360,6 +362,10 @@ def _plain_estimate(values: np.ndarray, by_cluster: ByCluster) -> Estimate:
     if parts is None:
         variance = (_column_sums(cells - mean) ** 2).sum() / total**2 * clusters / (clusters - 1)
         variance *= by_cluster.inflation
+        if may_be_sparse and seeds >= MIN_SEEDS:
+            # Each seed has examples of its own, so the spread of the seeds' means covers both.
+            by_seeds = (_column_sums((cells - mean).T) ** 2).sum() / total**2 * seeds / (seeds - 1)
+            return make_estimate(error=math.sqrt(max(variance, by_seeds)), df=min(seeds - 1, by_cluster.df))
         return make_estimate(error=math.sqrt(variance), df=by_cluster.df, variances=(0, variance, 0))
     parts = Components(parts.squares * [1, by_cluster.inflation, 1], parts.df, parts.to_variances)
     dfs = np.array([seeds - 1, by_cluster.df, parts.df[2] * by_cluster.df / (clusters - 1)])

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from attriflow.analysis.papers import Subjects
+from attriflow.analysis.slicing import Slicing
 from attriflow.declarations.metric import Metric
 from attriflow.metrics.alternatives import Alternative
 from attriflow.models.config import Swept
@@ -44,6 +45,13 @@ class StudyDesign(BaseModel):
     """The models that the study trains."""
     method_seeds: dict[str, list[int]] = {}
     """The seeds of each method that the config runs under only some of the study's seeds."""
+    slices: dict[str, list[Slicing]] = {}
+    """The ways in which each data set's examples are divided, from `slicing.choose_slices`."""
+
+    def without_column_values(self) -> "StudyDesign":
+        """A copy in which the slices by a column of the data are numbered, and not named after the column's values."""
+        slices = {name: list(map(Slicing.without_column_values, ways)) for name, ways in self.slices.items()}
+        return self.model_copy(update={"slices": slices})
 
 
 class ModelSetup(BaseModel):

@@ -10,6 +10,7 @@ from attriflow.analysis import checks, claims, published, ranks, robustness, see
 from attriflow.analysis.clusters import Clusters
 from attriflow.analysis.measured import Measurements, StudyDesign
 from attriflow.analysis.pairs import compare
+from attriflow.analysis.slices import Slice, slices_of_model, summarise_slices
 from attriflow.analysis.tables import THESE_MODELS_ONLY, MethodSeeds, Table, split_tables, summarise
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Swept
@@ -31,6 +32,7 @@ class Statistics:
         self.tables: list[Table] = []
         self._flags: list[checks.Row] = []
         self._similarities: list[pd.DataFrame] = []
+        self._slices: dict[tuple[str, str], list[Slice]] = {}
         self._computed: _Computed | None = None
         for measurements in measured:
             self.add(measurements)
@@ -49,6 +51,9 @@ class Statistics:
         if tables:
             self._flags += checks.flag_tables(tables, setting.fault, design.remedies, setting.fixed_maps)
         self.tables += tables
+        self._slices[setting.dataset, setting.model] = slices_of_model(
+            design.slices.get(setting.dataset, []), measured.values
+        )
         self._computed = None
         if len(measured.similarities):
             self._similarities.append(measured.similarities)
@@ -58,14 +63,17 @@ class Statistics:
         return pd.concat(self._similarities or [pd.DataFrame(columns=stability.EXAMPLE_COLUMNS)], ignore_index=True)
 
     def frames(self) -> dict[str, pd.DataFrame]:
-        """Compute every result table. The keys are the files' names without `.csv`."""
-        return {name: self.frame(name) for name in _RECIPES}
+        """Compute every result table. The keys are the files' names without `.csv`.
+
+        "slices" is among them only if the design has slices, so that an archive without that file can be verified.
+        """
+        return {name: self.frame(name) for name in _RECIPES if name != "slices" or self.design.slices}
 
     def frame(self, name: str) -> pd.DataFrame:
         """Compute one result table, such as "verdicts", and only what that needs. Asking again costs nothing."""
         if self._computed is None:
             ranks.mark_main_metric(self.tables)
-            self._computed = _Computed(self.design, self.tables, self._flags, self.similarities)
+            self._computed = _Computed(self.design, self.tables, self._flags, self._slices, self.similarities)
         return self._computed.frame(name)
 
 
@@ -76,6 +84,7 @@ class _Computed:
     design: StudyDesign
     tables: list[Table]
     flags: list[checks.Row]
+    slices: dict[tuple[str, str], list[Slice]]
     similarities: Callable[[], pd.DataFrame]
     _frames: dict[str, pd.DataFrame] = field(default_factory=dict)
 
@@ -150,6 +159,7 @@ _RECIPES: dict[str, Callable[[_Computed], pd.DataFrame]] = {
     "main_table": _Computed.main_table,
     "ours": lambda study: verdicts.against_rivals(study.tables, CONTROLS),
     "clusters": _Computed.clusters,
+    "slices": lambda study: summarise_slices(study.tables, study.slices, CONTROLS, study.design.remedies),
 }
 """How each result table is computed, by its file's name without `.csv`."""
 

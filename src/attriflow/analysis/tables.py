@@ -36,7 +36,8 @@ SUMMARY_COLUMNS = [
     *("dataset", "model", "method", "variant", "class", "metric", "mean", "ci_low", "ci_high"),
     *("seed_sd", "n_examples", "n_seeds", "n_undefined", "n_as_random", "n_clusters"),
 ]
-_MOST_CLASSES = 20
+MOST_CLASSES = 20
+"""The most classes, or slices of one kind, that get rows of their own."""
 SIGNS = {"higher": 1, "lower": -1}
 """By a metric's direction, the factor that makes higher values the better ones."""
 ROUNDING = 1e-6
@@ -129,6 +130,8 @@ class Table:
     values)."""
     method_seeds: MethodSeeds = field(default_factory=dict)
     """The seeds of each method that was not meant to run under all of them. Its other seeds are not failures."""
+    is_slice: bool = False
+    """Whether the table holds only a slice of the values, in which each seed may have other examples."""
     _differences: dict[tuple[Key, Key], Estimate] = field(default_factory=dict, init=False)
     _evidence: dict[Key, int] = field(default_factory=dict, init=False)
 
@@ -238,6 +241,23 @@ class Table:
             alternatives={name: table.of_class(label) for name, table in self.alternatives.items()},
         )
 
+    def within(self, is_member: np.ndarray) -> "Table":
+        """This table with only the methods in `mains`, and their values in the mask `is_member` (seeds, examples)."""
+        chosen = np.flatnonzero(is_member.any(axis=0))
+        is_kept = is_member[:, chosen]
+        return replace(
+            self,
+            cells={key: np.where(is_kept, self.cells[key][:, chosen], np.nan) for key in self.mains},
+            scored={key: is_kept & self.scored[key][:, chosen] for key in self.mains},
+            as_random={key: is_kept & mask[:, chosen] for key, mask in self.as_random.items()},
+            labels=self.labels[chosen],
+            examples=self.examples[chosen],
+            clusters=self.clusters_of(chosen),
+            repeats={},
+            alternatives={},
+            is_slice=True,
+        )
+
     def clusters_of(self, chosen: np.ndarray) -> np.ndarray | None:
         """The clusters of the examples that a mask or an index selects, or None if every example stands alone."""
         return None if self.clusters is None else self.clusters[chosen]
@@ -247,13 +267,13 @@ class Table:
         it.
         """
         if (first, second) not in self._differences:
-            difference = paired(self.cells[first], self.cells[second], self.declared, self.clusters)
+            difference = paired(self.cells[first], self.cells[second], self.declared, self.clusters, self.is_slice)
             self._differences[first, second] = difference
         return self._differences[first, second]
 
     def mean(self, key: Key) -> Estimate:
         """A method's mean over the seeds and examples, with its interval."""
-        return estimate(self.cells[key], self.declared.range, clusters=self.clusters)
+        return estimate(self.cells[key], self.declared.range, clusters=self.clusters, may_be_sparse=self.is_slice)
 
     def evidence(self, key: Key) -> int:
         """The number of independent examples, or clusters of related ones, on which a method has a value of its own.
@@ -288,7 +308,13 @@ def _grown(count: int, growth: float) -> int:
     return grown if grown == count else math.ceil(grown / step) * step
 
 
-def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.ndarray | None = None) -> Estimate:
+def paired(
+    first: np.ndarray,
+    second: np.ndarray,
+    metric: Metric,
+    clusters: np.ndarray | None = None,
+    may_be_sparse: bool = False,
+) -> Estimate:
     """The mean of `first` minus `second`, both (seeds, examples), with its interval and p-value.
 
     A mean so small that rounding could have made it becomes zero, however steady it is.
@@ -299,7 +325,7 @@ def paired(first: np.ndarray, second: np.ndarray, metric: Metric, clusters: np.n
     ends = (None, None) if span is None else (-span, span)
     # A further example may go either way by as much as any has so far.
     reach = float(np.abs(differences).max(initial=0, where=~np.isnan(differences))) or span or 0
-    gap = estimate(differences, ends, (-reach, reach), clusters)
+    gap = estimate(differences, ends, (-reach, reach), clusters, may_be_sparse)
     sizes = np.abs(first[~np.isnan(first)])
     if gap.n_examples and abs(gap.mean) <= ROUNDING * max(1, float(sizes.sum() / len(sizes))):
         return replace(gap, mean=0.0)
@@ -378,7 +404,7 @@ def summarise(tables: list[Table]) -> pd.DataFrame:
         names = sorted(set(table.labels))
         classes = [("all", np.ones(len(table.labels), bool))]
         # With few examples a class, as in ImageNet, rows by class would say nothing.
-        if len(names) <= min(_MOST_CLASSES, len(table.labels) / 2):
+        if len(names) <= min(MOST_CLASSES, len(table.labels) / 2):
             classes += [(f"{name} (label)" if name == "all" else name, table.labels == name) for name in names]
         for key, cells in table.cells.items():
             for name, chosen in classes:

@@ -56,6 +56,17 @@ class ControlTest:
         least = min(lead.p_value if lead.mean < 0 else 1.0 for lead in self.leads.values())
         return np.nan if self.flag else min(1.0, len(self.leads) * least)
 
+    def deciding_lead(self) -> tuple[str, Estimate, float]:
+        """The control that the verdict rests on, the method's lead over it, and the test's p-value.
+
+        That is the control with the best mean. If the verdict is "worse", it is the one that the method loses to most
+        significantly, which need not be by the most.
+        """
+        if self.verdict == "worse":
+            losses = {name: lead for name, lead in self.leads.items() if lead.mean < 0}
+            return *min(losses.items(), key=lambda item: item[1].p_value), self.p_behind_any
+        return *min(self.leads.items(), key=lambda item: item[1].mean), self.p_ahead_of_all
+
     def size_needed(self, n_tests: int) -> StudySize | None:
         """How large a study would make an unclear result significant, when `n_tests` tests are corrected together.
 
@@ -157,19 +168,9 @@ def needed_cells(size: StudySize | None) -> tuple[int | None, ...]:
 
 
 def _verdict_row(test: ControlTest, n_tests: int) -> tuple[object, ...]:
-    """A test's row of `verdicts.csv`, which shows the difference from one control.
-
-    That is the control with the best mean, or, if the verdict is "worse", the one that the method loses to most
-    significantly.
-    """
+    """A test's row of `verdicts.csv`, which shows the difference from one control."""
     table = test.table
-    control, shown_lead = min(test.leads.items(), key=lambda item: item[1].mean)
-    p_value = test.p_ahead_of_all
-    if test.verdict == "worse":
-        # The row shows the loss that the verdict rests on, which need not be the largest.
-        losses = {name: lead for name, lead in test.leads.items() if lead.mean < 0}
-        control, shown_lead = min(losses.items(), key=lambda item: item[1].p_value)
-        p_value = test.p_behind_any
+    control, shown_lead, p_value = test.deciding_lead()
     return (
         *(table.dataset, table.model, table.metric, test.method, control),
         *(shown_lead.mean, shown_lead.low, shown_lead.high, p_value, test.p_adjusted),

@@ -7,7 +7,7 @@ settings that all methods are judged by.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
@@ -35,6 +35,13 @@ F = TypeVar("F", bound=Callable[..., object])
 _TASKS_WITHOUT_CLASSES = tuple(name for name in TEXT_TASKS if not TASKS[name].has_classes)
 _USUAL_QUANTUS_DEFAULTS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black"}
 """The options of Quantus's FaithfulnessCorrelation that are most often set, with Quantus's defaults for them."""
+BUILT_IN_SLICES = ("length", "correct", "class")
+"""The entries of `evaluation.slices` that name no column. A column of such a name is written as in `column:length`."""
+
+
+def slice_column(entry: str) -> str | None:
+    """The column of the data that an entry of `evaluation.slices` names, or None for one of `BUILT_IN_SLICES`."""
+    return None if entry in BUILT_IN_SLICES else entry.removeprefix("column:")
 
 
 class Evaluation(Settings):
@@ -64,6 +71,14 @@ class Evaluation(Settings):
     alternatives: WrittenAlternatives = Alternatives()
     """Other values for the evaluation's settings, under which the same explanations are judged again. See
     [alternatives](../docs/alternatives.md)."""
+    slices: list[Annotated[str, Field(pattern=r"\S", coerce_numbers_to_str=True)]] = []
+    """Report the results also within [slices](../docs/slices.md) of the test examples: by `length`, by whether the
+    prediction is `correct`, by the true `class`, or by any column of the data."""
+
+    @property
+    def slice_columns(self) -> list[str]:
+        """The columns of the data that `slices` names."""
+        return list(dict.fromkeys(column for column in map(slice_column, self.slices) if column is not None))
 
 
 @dataclass(frozen=True, kw_only=True)

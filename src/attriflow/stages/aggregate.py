@@ -65,7 +65,14 @@ def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path
             models += _model_rows(finished, measured.values.to_pandas(), study.datasets[dataset])
     skipped = [*_skipped_rows(finished), *(row.model_dump() for row in settings.skipped)]
     skipped += robustness.idle_alternatives(statistics.tables)
+    skipped += [
+        {"dataset": dataset, "model": "all", "method": "all", "reason": slicing.skipped}
+        for dataset, slicings in statistics.design.slices.items()
+        for slicing in slicings
+        if slicing.skipped
+    ]
     frames = statistics.frames() | {
+        "slices": statistics.frame("slices"),
         "models": pd.DataFrame(models, columns=_MODEL_COLUMNS),
         "references": pd.DataFrame(reference_rows(finished, study.evaluation), columns=REFERENCE_COLUMNS),
         "skipped": pd.DataFrame(skipped, columns=["dataset", "model", "method", "reason"]).drop_duplicates(),

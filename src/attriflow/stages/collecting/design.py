@@ -15,6 +15,7 @@ from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.data.config import Dataset
 from attriflow.data.registry import LINGUISTIC
 from attriflow.methods.registry import METHODS
+from attriflow.stages.collecting.slices import read_slices
 from attriflow.stages.common import result_files
 from attriflow.study.config.study import Study
 from attriflow.study.plan.stage_settings import SummarySettings
@@ -45,6 +46,7 @@ def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesig
         clusters={job.provenance.dataset: read_clusters(job) for job in finished.select("prepare", split="test")},
         finetuned=[name for name, model in study.models.items() if model.finetune],
         method_seeds=study.methods_on_fewer_seeds(),
+        slices=read_slices(study, finished),
     )
 
 
