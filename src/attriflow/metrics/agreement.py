@@ -54,7 +54,7 @@ def _agreement(explanation: Explanation, rationale: Rationale, case: Case, conte
             return values
         reference_words = [word for word, marked in zip(words, is_marked, strict=True) if marked]
     else:
-        reference_words = [match for word in rationale.ranked or [] for match in _matching_words(word, words)]
+        reference_words = [match for word in rationale.ranked or [] for match in matching_words(word, words)]
     best_first = [words[position] for position in context.order(explanation.scores, case) if is_annotated[position]]
     settings = context.settings
     ranking = distinct_words(best_first, settings.drop_stop_words)
@@ -75,7 +75,7 @@ def _agreement(explanation: Explanation, rationale: Rationale, case: Case, conte
     return values
 
 
-def _matching_words(reference_word: str, text_words: list[str]) -> list[str]:
+def matching_words(reference_word: str, text_words: list[str]) -> list[str]:
     """The words of the text that match a word from a reference ranking. Usually that is `[reference_word]` itself.
 
     In scripts without spaces, the reference's word may cover several of the text's words, or a part of one.

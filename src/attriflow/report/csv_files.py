@@ -10,7 +10,7 @@ from attriflow.views.spreadsheet import guarded, unguarded
 _TEXT_COLUMNS = (
     "dataset model method variant class metric method_a variant_a method_b variant_b reference against job "
     "control metric_a metric_b setting alternative depends_on weakened_by instead robustness judged_under "
-    "seed_ranks example_id"
+    "seed_ranks example_id by slice"
 )
 """The columns that are read as text even where they look like numbers, as a model named 1 does."""
 

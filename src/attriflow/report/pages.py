@@ -9,7 +9,7 @@ import matplotlib
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.tables import ROUNDING
 from attriflow.methods.registry import CONTROLS, METHODS
-from attriflow.report import ablations, main_table, published, robustness, seed_study, setup
+from attriflow.report import ablations, main_table, published, robustness, seed_study, setup, slices
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening
 from attriflow.report.blocks import Grid, Panel, View, dataset_grid
@@ -94,6 +94,7 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
         "robustness": robustness.section(content, dataset, figures),
         "published": published.linguistic_panel(content, dataset),
         "sweeps": list(ablations.sweep_panels(content, dataset, figures)),
+        "slices": slices.panels(content, dataset, figures, tables),
         "answers": [answer(content, dataset, metric, figures) for metric in content.headline_metrics(dataset)],
         "curves": list(_curve_plots(content, dataset, figures)),
         "grids": [

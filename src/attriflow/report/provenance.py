@@ -25,7 +25,7 @@ def provenance_grids(content: Content) -> Iterator[Grid]:
 def _evaluation_grid(content: Content) -> Grid:
     rows = []
     for name, value in content.study.evaluation:
-        if name in ("alternatives", "lead"):
+        if name in ("alternatives", "lead", "slices"):
             continue
         # As the setting `replacement`, None and a space would say nothing to a reader.
         if value is None:

@@ -27,7 +27,13 @@ from attriflow.metrics.registry import METRICS
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.study.plan.study_plan import PAGES, PLAN_FILE, TABLES
 
-_WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
+_WHOLE_STUDY_KEYS = {
+    "synthetic": True,
+    "tracking": True,
+    "display_names": True,
+    "ours": True,
+    "evaluation": {"lead", "slices"},
+}
 """The config keys that concern the study as a whole, and are left out of a single run's config."""
 _UNDECLARED_METRIC = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
 

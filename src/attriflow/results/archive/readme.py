@@ -49,7 +49,7 @@ On other hardware, training does not repeat exactly. `compare` then says which n
 | `*.csv`, `tables/`, `figures/` | The statistics, as tables, as LaTeX and as figures |
 | `origins.json` | Each job's settings, hashes and versions, and a hash of each test example |
 {further}"""
-_TEXTS_ROW = "| `texts.parquet`, `runs/**/explain/` | The data sets' texts, and their explanations |\n"
+_TEXTS_ROW = "| `texts.parquet`, `runs/**/explain/`, `references/` | The texts, their explanations and rationales |\n"
 _WEIGHTS_ROW = "| `runs/**/model/` | The trained weights |\n"
 
 

@@ -17,7 +17,7 @@ from attriflow.cache.copies import UNNAMED_SOURCE
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.cache.provenance import Provenance
 from attriflow.cache.reads.plugin_files import WITHHELD
-from attriflow.files import sha256_file, write_text
+from attriflow.files import sha256_file, write_json, write_text
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.report.content import Content, Sample
@@ -74,6 +74,9 @@ class ResultsWriter:
         if self.options.with_texts:
             self._write_texts()
             self._write_explanations()
+            for job in self.finished.select("rationales"):
+                stored = {"rationales": job.read("reference.json")["rationales"]}
+                write_json(self.folder / self.scrubber.text(job.key) / "reference.json", stored)
         if self.options.with_weights:
             for job in self.finished.select("finetune"):
                 self._copy_weights(job)
@@ -88,6 +91,8 @@ class ResultsWriter:
         The other CSV tables, such as `models.csv`, are copied with private paths, names and secrets replaced.
         """
         design = read_design(self.settings, self.finished)
+        if not self.options.with_texts:
+            design = design.without_column_values()
         write_values(self.folder, design, read_measurements(self.settings, self.finished), self.scrubber)
         computed = compute_statistics(self.folder).frames()
         for name in tables.provenance.published:
@@ -107,6 +112,7 @@ class ResultsWriter:
             for record in job.examples():
                 require_no_name(f"{record.id} {record.text}", f"The example '{record.id}'", self.scrubber)
                 example = {"id": record.id, "label": labels[record.label], "text": record.text}
+                example |= {"field_names": record.parts.names, "field_texts": record.parts.texts}
                 rows.append({"dataset": dataset, "split": split} | example)
         pq.write_table(pa.Table.from_pylist(rows), self.folder / TEXTS, compression="zstd")
 

@@ -104,6 +104,8 @@ def _add_closing_jobs(data: DataJobs) -> None:
         key = data.add(Job(f"synthetic/{experiment}", settings))
         if experiment in study.synthetic.experiments:
             results.append(key)
+    sliced = {job.at.dataset: study.datasets[job.at.dataset].path for job in plan.select("prepare", split="test")}
+    sliced = sliced if study.evaluation.slice_columns else {}
     summary = stages.SummarySettings(
         stage="aggregate",
         study=study,
@@ -111,10 +113,11 @@ def _add_closing_jobs(data: DataJobs) -> None:
         skipped=plan.skipped,
         left_out=list(plan.left_out),
         is_rehearsal=plan.rehearses is not None,
+        sliced_data={name: data.content_hash(path) for name, path in sliced.items()},
         planned_code=_statistics_code(),
         code=statistics_code(),
     )
-    data.add(Job("aggregate", summary, {"results": results}))
+    data.add(Job("aggregate", summary, {"results": results}), *sliced.values())
     data.add(Job("report", _report_settings(summary), {"tables": "aggregate"}))
     tracking = stages.TrackSettings(
         study=study,

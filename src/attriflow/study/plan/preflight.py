@@ -14,6 +14,7 @@ from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
+from attriflow.study.plan.slice_columns import missing_columns
 from attriflow.study.plan.stage_settings import DownloadModelSettings, DownloadTokenizerSettings
 from attriflow.study.plan.study_plan import Plan
 
@@ -39,8 +40,10 @@ def missing_files(plan: Plan) -> list[str]:
 
 
 def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[str]:
-    """A sentence for each API key, Hub repository or model file that these jobs need and lack. This asks the Hub."""
+    """A sentence for each API key, Hub repository, model file or column that these jobs lack. This asks the Hub."""
     problems: list[str | None] = [*incomplete_models(plan, jobs)]
+    if any(job.stage == "aggregate" for job in jobs):
+        problems += missing_columns(plan, state)
     repositories: list[tuple[str | None, str, str | None]] = []
     for job in jobs:
         match settings := job.settings:

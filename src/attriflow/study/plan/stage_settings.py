@@ -384,6 +384,8 @@ class SummarySettings(StageSettings):
     skipped: list[Skipped]
     left_out: list[str]
     is_rehearsal: bool
+    sliced_data: dict[str, str | None] = {}
+    """If the results are sliced by a column, which no split keeps: the hash of each local data set's files."""
     code: str
     package: str | None = None
     """Once a run has written the report, the hash of the templates and code as the report's job found them."""
