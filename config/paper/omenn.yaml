@@ -35,7 +35,7 @@ methods:
   - gradcam
   - lrp
   - {method: rollout, options: {start_layer: 1}}
-  - {method: chefer, options: {start_layer: 1}}
+  - {method: chefer_lrp, options: {start_layer: 1}}
   # These rivals are ours to add. The paper does not have them, and its claims are judged without them.
   - omenn_layers
   - attnlrp

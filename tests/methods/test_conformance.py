@@ -18,7 +18,14 @@ CLASSIFYING = [name for name in TEXT if not METHODS.get(name).needs_response]
 CHEAP = {"budget": 16, "steps": 3, "samples": 3, "masks": 8, "n_steps": 3}
 TEXTS = tiny.TEXTS[1:4]
 """A single word, a long text, and a word that repeats."""
-UNFIT = {("dmdintel", "bert"), ("pca", "bert"), ("lrp", "vit"), ("rollout", "resnet"), ("chefer", "resnet")}
+UNFIT = {
+    ("dmdintel", "bert"),
+    ("pca", "bert"),
+    ("lrp", "vit"),
+    ("rollout", "resnet"),
+    ("chefer", "resnet"),
+    ("chefer_lrp", "resnet"),
+}
 
 
 @pytest.fixture(scope="module")

@@ -18,16 +18,16 @@ from attriflow.methods.examples import ImageExample, Model, TextExample
 def explain(clf: Model, example: ImageExample | TextExample, *, rng: object, start_layer: int) -> np.ndarray:
     if isinstance(example, TextExample):
         inside = example.inside()
-        relevance = _relevance(
+        relevance = rolled_out(
             layers_from(start_layer, inside.attention), layers_from(start_layer, inside.attention_gradients)
         )
         # Relevance starts from the identity. Left in, that would rank first the word at which the output is read.
         return readout_scores((relevance - torch.eye(len(relevance), device=clf.device)).clamp(min=0), inside, example)
     output, layers = attention_pass(example, "chefer", start_layer)
-    return readout_map(_relevance(layers, torch.autograd.grad(output, layers)), example)
+    return readout_map(rolled_out(layers, torch.autograd.grad(output, layers)), example)
 
 
-def _relevance(layers: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
+def rolled_out(layers: Iterable[Tensor], gradients: Iterable[Tensor]) -> Tensor:
     """From R = I, each layer adds A R, with A the mean over heads of relu(gradient x attention): (tokens, tokens)."""
     pairs = zip(layers, gradients, strict=True)
     means = [(gradient * weights.detach()).clamp(min=0).flatten(0, -3).float().mean(0) for weights, gradient in pairs]
