@@ -83,7 +83,7 @@ class _PlainLoop:
         return target, {
             "gradient_x_input": in_word @ (gradient * embeddings).sum(-1)[0].numpy(),
             "gradient_norm": (in_word * gradient.abs().sum(-1).numpy()).max(1),
-            "attention": (in_word * attention.numpy()).max(1),
+            "attention": in_word @ attention.numpy(),
             "occlusion": ((logits.detach() - without_each) @ margin).numpy(),
             "integrated_gradients": in_word @ (path_gradients.sum(0) * embeddings[0]).sum(-1).numpy(),
             "random": derive_rng(0, "random", text).random(len(words)),

@@ -78,6 +78,27 @@ def test_it_shows_the_answer_as_text_and_as_html(result):
     assert "<b>backwards" in text and "<b>backwards" not in html and "&lt;b&gt;backwards" in html
 
 
+def test_slices_and_failure_cases_are_made_of_the_same_values(clf):
+    topics = ["phones"] * 20 + ["cameras"] * 4
+    marks = {"people": [[why] for why in REVIEWS["why"]]}
+    result = attriflow.evaluate(clf, TEXTS, methods=[knows], references=marks, slices=["length", {"topic": topics}])
+    rows = result.explanations(method="knows")
+    assert rows["text"].tolist() == TEXTS
+    assert [np.array(row.words)[row["marks/people"]].item() for _, row in rows.iterrows()] == REVIEWS["why"].tolist()
+    by_topic = result.table("slices").query("by == 'topic' and about == 'mean' and metric == 'sufficiency'")
+    by_topic = by_topic.query("method == 'knows'").set_index("slice")
+    assert by_topic["mean"].to_dict() == pytest.approx(rows.groupby(np.array(topics))["sufficiency"].mean().to_dict())
+    assert by_topic["verdict"].to_dict() == {"phones": "beats", "cameras": "no verdict"}
+
+
+def test_captums_classes_get_names_of_their_own_and_their_caveats_are_shown(clf):
+    methods = [{"method": "captum", "options": {"algorithm": name}} for name in ("DeepLift", "Saliency")]
+    with pytest.warns(AttriflowWarning, match="DeepLift"):
+        result = attriflow.evaluate(clf, TEXTS[:2], methods=methods)
+    assert set(result.verdicts["method"]) == {"captum.DeepLift", "captum.Saliency"}
+    assert "\n\ncaptum.DeepLift: " in repr(result)
+
+
 def test_without_true_labels_nothing_is_said_of_accuracy(clf, result):
     nearly_one_class = [*TEXTS[::2], TEXTS[1]]
     unlabelled = attriflow.evaluate(clf, nearly_one_class, methods=[knows], alternatives="standard")
@@ -182,6 +203,9 @@ def test_a_method_that_cannot_explain_the_model_is_skipped(load):
         ({"metrics": [knows]}, "register_metric"),
         ({"metrics": ["faithfulness"], "references": [[0], [0]]}, "None of the 'metrics' reads"),
         ({"lead": "suficiency"}, "Did you mean 'sufficiency'"),
+        ({"slices": ["topic"]}, "'slices' has 'topic'. Write"),
+        ({"slices": ["correct"]}, "need the 'true_labels'"),
+        ({"slices": {"topic": ["a", "a"]}}, "would lie in one slice"),
         ({"ours": "mine"}, "not among the methods"),
         ({"faithfulness_on": "correct"}, "needs the 'true_labels'"),
         ({"true_labels": [0]}, "'true_labels' has 1 entries for 2 inputs"),

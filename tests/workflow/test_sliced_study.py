@@ -10,7 +10,7 @@ from studies import Study, compile_at_acl_width, doc_example
 
 import attriflow
 from attriflow import cli
-from attriflow.results.explanations import with_metrics
+from attriflow.evaluation.explanation_table import with_metrics
 
 CLOSING = {"aggregate", "report", "tracking"}
 GENRES = ["=sci_fi & <b>50%", "007", "privatevalue"]

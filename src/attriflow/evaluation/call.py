@@ -5,13 +5,14 @@ from numbers import Integral
 
 from attriflow.analysis.measured import StudyDesign
 from attriflow.analysis.papers import Subjects
+from attriflow.analysis.slicing import Slicing
 from attriflow.analysis.statistics import Statistics
 from attriflow.data.text.units import Unit
 from attriflow.data.text.words import Span
 from attriflow.declarations.task import CLASSIFY, CLASSIFY_IMAGE
 from attriflow.errors import AttriflowError, require_type, suggest
 from attriflow.evaluation.entries import Given, chosen_methods, chosen_metrics
-from attriflow.evaluation.inputs import find_clusters, make_records, read_references
+from attriflow.evaluation.inputs import find_clusters, make_records, read_references, read_slices
 from attriflow.evaluation.measuring import DATASET, MODEL, Measuring
 from attriflow.evaluation.result import EvaluationResult
 from attriflow.methods.examples import Model
@@ -35,6 +36,7 @@ def evaluate(
     references: Mapping[str, Iterable[object]] | Iterable[object] | None = None,
     ids: Iterable[object] | None = None,
     groups: Iterable[object] | None = None,
+    slices: Sequence[str | Mapping[str, Iterable[object]]] = (),
     ours: str | None = None,
     response: str | Sequence[str | None] | None = None,
     span: Span | Sequence[Span | None] | None = None,
@@ -65,6 +67,8 @@ def evaluate(
             word positions, character spans, a number for each word, or None.
         ids: Each input's id in the results, which also seeds the metrics' random draws. By default 1, 2, 3 and so on.
         groups: Each input's group, such as its author. The intervals count a group as one observation.
+        slices: Ways to divide the inputs, for `result.table("slices")`: `"length"`, `"correct"`, `"class"`, or a
+            mapping such as `{"topic": topics}` with a value for each input.
         ours: The name of the method to test against each of the others, in `result.table("ours")`.
         response: As for `explain`.
         span: As for `explain`.
@@ -89,6 +93,7 @@ def evaluate(
     records = make_records(model, inputs, ids, true_labels, groups)
     requests = checked_requests(model, len(records), None, response, span, foil, max_new_tokens)
     rationales = read_references(references, records)
+    slicings = read_slices(slices, model, records, true_labels is not None)
     has_structure = kind not in (CLASSIFY, CLASSIFY_IMAGE) or any(
         record.parts.roles or len(record.parts.names) > 1 for record in records
     )
@@ -112,13 +117,13 @@ def evaluate(
             measuring.score(metric)
     clusters = find_clusters(model, measuring.records, scored)
     measurements = measuring.measurements(clusters)
-    return EvaluationResult(measuring, measurements, Statistics(_design(measuring, clusters, ours), [measurements]))
+    design = _design(measuring, clusters, slicings, ours)
+    return EvaluationResult(measuring, measurements, Statistics(design, [measurements]))
 
 
 def _checked_settings(evaluation: Mapping[str, object], has_true_labels: bool) -> Evaluation:
-    arguments = [name for name in evaluate.__kwdefaults__ or () if name != "evaluation"]
     if unknown := [name for name in evaluation if name not in Evaluation.model_fields]:
-        nearest = suggest(unknown[0], [*arguments, *Evaluation.model_fields])
+        nearest = suggest(unknown[0], [*(evaluate.__kwdefaults__ or ()), *Evaluation.model_fields])
         raise AttriflowError(f"evaluate has no argument '{unknown[0]}'. {nearest}")
     settings = validate(Evaluation, evaluation, "evaluate")
     for name in ("faithfulness_on", "agreement_on"):
@@ -127,7 +132,7 @@ def _checked_settings(evaluation: Mapping[str, object], has_true_labels: bool) -
     return settings
 
 
-def _design(measuring: Measuring, clusters: dict[str, int], ours: str | None) -> StudyDesign:
+def _design(measuring: Measuring, clusters: dict[str, int], slicings: list[Slicing], ours: str | None) -> StudyDesign:
     """What the statistics need to know: that this is a study of one model, one seed and no sweeps."""
     methods = {name: method.entry for name, method in measuring.methods.items()}
     return StudyDesign(
@@ -144,4 +149,5 @@ def _design(measuring: Measuring, clusters: dict[str, int], ours: str | None) ->
         remedies={name: method.if_not_converged for name, method in methods.items() if method.if_not_converged},
         ours=ours,
         clusters={DATASET: clusters},
+        slices={DATASET: slicings},
     )

@@ -8,6 +8,7 @@ from typing import Generic, cast
 
 from attriflow.declarations.task import TaskKind
 from attriflow.errors import AttriflowError, UnsupportedError, require_type, suggest
+from attriflow.methods.baselines.captum_options import with_distinct_names
 from attriflow.methods.registry import CONTROLS, DEFAULT_METHODS, METHODS, Method, controls_for
 from attriflow.methods.stored.in_memory import as_method
 from attriflow.metrics.registry import METRICS, Evaluation, MetricFamily
@@ -46,7 +47,7 @@ def chosen_methods(
     ]
     if methods is None:
         methods = [] if explanations else DEFAULT_METHODS
-    for given in _listed("methods", methods):
+    for given in with_distinct_names(cast(list[Options], _listed("methods", methods))):
         name, subject, options = _parts(given, "method")
         method = _registered(subject, METHODS) or _unregistered_method(subject, name, kind)
         name = name or method.name

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
+from attriflow.analysis.slicing import ExampleFacts, Slicing, choose_slices
 from attriflow.data.cells import cell_text
 from attriflow.data.clusters import cluster_numbers, find_links
 from attriflow.data.copies import content_key, fingerprint, without_punctuation
@@ -11,9 +12,11 @@ from attriflow.data.references.given import read_given
 from attriflow.data.references.rationales import Rationale
 from attriflow.data.sources.columns import label_index
 from attriflow.data.text.parts import Input
+from attriflow.data.text.words import count_words
 from attriflow.errors import AttriflowError
 from attriflow.files import plain
 from attriflow.methods.examples import Model, ScoredUnits
+from attriflow.metrics.registry import BUILT_IN_SLICES
 from attriflow.tasks.protocol import task_for
 
 _UNNAMED_REFERENCE = "reference"
@@ -81,6 +84,34 @@ def read_references(references: object, records: Sequence[Record]) -> dict[str, 
         name: read_given(name, one_for_each(f"references[{name!r}]", entries, len(records)), records)
         for name, entries in by_name.items()
     }
+
+
+def read_slices(slices: object, model: Model, records: Sequence[Record], has_true_labels: bool) -> list[Slicing]:
+    """The ways in which `slices` divides the records. A way that does not fit them is refused.
+
+    An entry is "length", "correct" or "class", or a mapping from a name to a value for each record.
+    """
+    names: list[str] = []
+    columns: dict[str, list[object]] = {}
+    for entry in [slices] if isinstance(slices, str | Mapping) or not isinstance(slices, Iterable) else slices:
+        if isinstance(entry, Mapping):
+            for name, values in entry.items():
+                columns[str(name)] = one_for_each(f"slices[{name!r}]", values, len(records))
+                names.append(f"column:{name}" if name in BUILT_IN_SLICES else str(name))
+        elif isinstance(entry, str) and entry in BUILT_IN_SLICES:
+            names.append(entry)
+        else:
+            raise AttriflowError(
+                f"'slices' has {entry!r:.60}. Write 'length', 'correct', 'class', or {{'topic': each input's topic}}."
+            )
+    if not has_true_labels and {"correct", "class"} & set(names):
+        raise AttriflowError("Slices by 'correct' and by 'class' need the 'true_labels'. Give them.")
+    lengths = [count_words(record.text or "") for record in records] if model.inputs == "text" else None
+    facts = ExampleFacts([record.id for record in records], lengths, columns, model.kind.has_classes, has_true_labels)
+    slicings = choose_slices(names, facts)
+    if reasons := [slicing.skipped for slicing in slicings if slicing.skipped]:
+        raise AttriflowError(f"{reasons[0]} Remove it from 'slices'.")
+    return slicings
 
 
 def find_clusters(model: Model, records: Sequence[Record], scored: ScoredUnits) -> dict[str, int]:

@@ -11,13 +11,14 @@ from attriflow.analysis.value_table import TEXT_COLUMNS
 from attriflow.analysis.wording import with_interval
 from attriflow.declarations.metric import headlines
 from attriflow.errors import AttriflowError, suggest
-from attriflow.evaluation.measuring import Measuring
+from attriflow.evaluation.explanation_table import COLUMNS, explanation_row, with_marks, with_metrics
+from attriflow.evaluation.measuring import DATASET, MODEL, Measuring
 from attriflow.methods.registry import CONTROLS
 from attriflow.views.display import templates
 
 _TABLES = (
     *("summary", "verdicts", "comparisons", "flags", "ours", "main_table", "method_ranks", "metric_agreement"),
-    *("alternatives", "robustness", "clusters"),
+    *("alternatives", "robustness", "slices", "clusters"),
 )
 """Those of a study's tables that say something about a single model."""
 _VERDICTS_IN_WORDS = {"beats": "beats the controls", "unclear": "not shown to beat them", "worse": "loses to a control"}
@@ -37,8 +38,8 @@ class EvaluationResult:
         # It keeps no reference to the model, which can therefore be freed.
         self._values, self._declared, self._statistics = measurements.values, measurements.setting.declared, statistics
         self._explanations = measuring.explanations
-        self._examples = [(record, *measuring.classes_of(record)) for record in measuring.records]
-        self._references, self._skipped = measuring.references, measuring.skipped
+        self._examples = [(record, measuring.classes_of(record)) for record in measuring.records]
+        self._references, self._skipped, self._seed = measuring.references, measuring.skipped, measuring.seed
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -86,6 +87,28 @@ class EvaluationResult:
         frame = self._statistics.frame(name)
         return frame.mask(frame.eq("").fillna(False)).reset_index(drop=True)  # As a study's empty cells are read.
 
+    def explanations(self, method: str | None = None) -> pd.DataFrame:
+        """The explanations, with each example's text, label, metric values and reference marks.
+
+        Args:
+            method: Give only this method's explanations, by its name in the results. By default, those of all.
+
+        Returns:
+            A data frame with one row for each explanation, and the columns of a study's `explanations`.
+
+        Example:
+            >>> result.explanations(method="omenn").nsmallest(5, "comprehensiveness")[["text", "words", "scores"]]
+        """
+        if method is not None and method not in self._explanations:
+            raise AttriflowError(f"This result has no method '{method}'. {suggest(method, self._explanations)}")
+        rows = [
+            explanation_row((DATASET, MODEL, self._seed, name, "main"), record, classes, explanation)
+            for name in ([method] if method else self._explanations)
+            for (record, classes), explanation in zip(self._examples, self._explanations[name], strict=True)
+        ]
+        records = {record.id: record for record, _ in self._examples}
+        return with_metrics(with_marks(pd.DataFrame(rows, columns=COLUMNS), records, self._references), self.metrics)
+
     @cached_property
     def _account(self) -> tuple[str, pd.DataFrame, list[str]]:
         """A paragraph on which method is best, a table of methods by their main metrics, and any warnings."""
@@ -127,6 +150,9 @@ class EvaluationResult:
 
     def _warnings(self) -> list[str]:
         warnings = [f"{method} is skipped. {reason}" for method, reason in self._skipped.items()]
+        for method, explanations in self._explanations.items():
+            caveats = dict.fromkeys(explanation.details.get("caveat") for explanation in explanations)
+            warnings += [f"{method}: {caveat}" for caveat in caveats if caveat]
         for flag in self.table("flags").drop_duplicates(["method", "flag"]).itertuples():
             subject = ", ".join(name for name in (flag.method, flag.metric) if isinstance(name, str))
             warnings.append(f"{subject}: {flag.message}" if subject else flag.message)

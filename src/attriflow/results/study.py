@@ -23,8 +23,8 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.data.text.parts import Parts
 from attriflow.errors import AttriflowError, AttriflowWarning, require_type, suggest
+from attriflow.evaluation.explanation_table import COLUMNS, explanation_row, with_marks, with_metrics
 from attriflow.report.csv_files import read_csv
-from attriflow.results.explanations import with_marks, with_metrics
 from attriflow.results.origins import ORIGINS, Origins, damaged
 from attriflow.results.unpacking import CRATE, RECORDED, check_hashes, unpack
 from attriflow.stages.common.result_files import read_attributions, read_rationales
@@ -33,8 +33,6 @@ from attriflow.study.plan.study_plan import OUT_OF_DATE
 TEXTS = "texts.parquet"
 """The file in an archive that holds the data sets' texts, if it was exported with them."""
 _COORDINATES = ("dataset", "model", "seed", "method")
-_EXPLANATION_FIELDS = ("target", "output", "rest", "residual", "words", "fields", "spans", "scores", "response")
-_COLUMNS = [*_COORDINATES, "variant", "example_id", "text", "label", "predicted", *_EXPLANATION_FIELDS, "explanation"]
 
 
 def load_study(folder: str | Path) -> "StoredStudy":
@@ -198,10 +196,10 @@ class StoredStudy:
             records = self._test_examples(name)
             keys = [key for key, record in jobs.items() if record.dataset == name]
             rows = [row for key in keys for row in _explanation_rows(self._job(key), records)]
-            frames.append(with_marks(pd.DataFrame(rows, columns=_COLUMNS), records, self._references(name)))
+            frames.append(with_marks(pd.DataFrame(rows, columns=COLUMNS), records, self._references(name)))
         frames = [frame for frame in frames if len(frame)]
         if not frames:
-            return pd.DataFrame(columns=_COLUMNS)
+            return pd.DataFrame(columns=COLUMNS)
         frame = pd.concat(frames, ignore_index=True)
         if variant is not None:
             if variant not in (known := set(frame["variant"])):
@@ -285,14 +283,12 @@ class _StudyWithoutJobs(StoredStudy):
 
 
 def _explanation_rows(job: FinishedJob, records: dict[str, Record]) -> list[tuple[object, ...]]:
-    """The explanations of one explain job, each as a tuple of values in the order of `_COLUMNS`."""
+    """The explanations of one explain job, each as a tuple of values in the order of `COLUMNS`."""
     coordinates = [getattr(job.provenance, name) for name in _COORDINATES]
     values = pq.read_table(job.folder / "values.parquet", columns=["example_id", "label", "predicted"])
     classes = {example_id: names for example_id, *names in zip(*values.to_pydict().values(), strict=True)}
-    rows = []
-    for example_id, explanations in read_attributions(job.folder):
-        for variant, _, explanation in explanations:
-            example = [example_id, records[example_id].text, *classes[example_id]]
-            fields = [getattr(explanation, name) for name in _EXPLANATION_FIELDS]
-            rows.append((*coordinates, variant, *example, *fields, explanation))
-    return rows
+    return [
+        explanation_row((*coordinates, variant), records[example_id], classes[example_id], explanation)
+        for example_id, explanations in read_attributions(job.folder)
+        for variant, _, explanation in explanations
+    ]

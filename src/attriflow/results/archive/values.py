@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from attriflow.analysis.measured import Measurements, ModelSetup, StudyDesign
 from attriflow.analysis.stability import EXAMPLE_COLUMNS
 from attriflow.analysis.statistics import Statistics
+from attriflow.analysis.value_table import METRICS_SCHEMA
 from attriflow.results.archive.scrubbing import Scrubber
-from attriflow.stages.collecting.measurements import METRICS_SCHEMA
 
 _DESIGN = "design.json"
 _MAIN = "metrics.parquet"

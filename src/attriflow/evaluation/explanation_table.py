@@ -1,6 +1,6 @@
-"""The columns that `StoredStudy.explanations` adds to the explanations: metric values, and the references' marks."""
+"""The data frame that `explanations()` returns: a row for each explanation, with its metric values and marks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,19 @@ from attriflow.metrics.agreement import matching_words
 from attriflow.metrics.marked_units import marked_units
 
 _KEYS = ["dataset", "model", "seed", "method", "variant", "example_id"]
+_EXPLANATION_FIELDS = ("target", "output", "rest", "residual", "words", "fields", "spans", "scores", "response")
+COLUMNS = [*_KEYS, "text", "label", "predicted", *_EXPLANATION_FIELDS, "explanation"]
+
+
+def explanation_row(
+    place: Sequence[object], record: Record, classes: Sequence[str], explanation: Explanation
+) -> tuple[object, ...]:
+    """An explanation's values in the order of `COLUMNS`.
+
+    `place` is its data set, model, seed, method and variant. `classes` names its true and its predicted class.
+    """
+    fields = (getattr(explanation, name) for name in _EXPLANATION_FIELDS)
+    return (*place, record.id, record.text, *classes, *fields, explanation)
 
 
 def with_marks(
