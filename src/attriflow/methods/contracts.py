@@ -1,6 +1,6 @@
 """The functions that a built-in method's module defines. The method's entry in the registry says which it has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NotRequired, Protocol, TypedDict, overload
 
 from attriflow.registry import Options
@@ -13,26 +13,31 @@ if TYPE_CHECKING:  # The registry imports this file, and must not import torch.
     from attriflow.methods.explanation import Outline, Scores
     from attriflow.models.running.text_classifier import TextClassifier
 
-Quality = Callable[[list[Options]], list[float]]
-"""A function that rates sets of options: for each set, how good its explanations of the validation texts are."""
+
+class Trial(TypedDict):
+    """How one candidate, which is one combination of the values that tuning tries, did on the validation examples."""
+
+    options: Options
+    value: float | None
+    """The metric's mean, or None if the candidate has a value on no example."""
+    n_examples: int
+    n_as_random: int
+    """On how many of the examples the candidate's value was undefined, so that the random control's counted."""
+    chosen: bool
 
 
 class Calibration(TypedDict):
-    """The result of choosing a method's settings on validation texts. A study stores it as calibration.json."""
+    """The result of choosing a method's options on validation examples. A study stores it as calibration.json."""
 
     options: Options
     """The option values that calibration chose, such as the layer."""
     cosines: NotRequired[dict[int, float]]
     """For each layer, the mean cosine between the texts' hidden states and the state that is due to the prompt."""
     variants: NotRequired[dict[str, Options]]
-    """The sets of options that calibration chooses among, by name, such as DMDIntel's "dmd_amplitude"."""
-    chosen: NotRequired[str]
-    """The name of the set of options, among `variants`, that did best on the validation texts."""
-    validation_scores: NotRequired[dict[str, float]]
-    """For each named set of options in `variants`, how good its explanations of the validation texts were.
-
-    Higher is better.
-    """
+    """Further sets of options that the study reports, by name, such as DMDIntel's "dmd_amplitude"."""
+    metric: NotRequired[str]
+    """For a tuned method, the name of the metric by which the candidates were compared."""
+    trials: NotRequired[list[Trial]]
 
 
 class ExplainsOne(Protocol):
@@ -67,13 +72,8 @@ class ExplainsBatch(Protocol):
 class Calibrates(Protocol):
     """The functions of a method that chooses options on validation texts. Its registry entry sets `calibrated`."""
 
-    def calibrate(
-        self, clf: "TextClassifier", texts: "Sequence[Input]", options: Options, quality: Quality | None
-    ) -> Calibration:
-        """Choose some of the method's options, such as its layer, on validation texts.
-
-        Given `quality`, which rates sets of options, also choose the best of the sets that the method offers.
-        """
+    def calibrate(self, clf: "TextClassifier", texts: "Sequence[Input]", options: Options) -> Calibration:
+        """Derive some of the method's options, such as its layer, from validation texts by the method's own rule."""
 
     def recalibrate(self, stored: Mapping[str, object], changes: Options) -> Options:
         """Return `changes` to the method's options, plus any that follow from them and the `stored` calibration.

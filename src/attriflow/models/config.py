@@ -1,13 +1,19 @@
 """The settings of a model and of its fine-tuning."""
 
+import glob
+from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from pydantic.config import JsonDict
 
 from attriflow.data.names import IdOrFolder, LocalPath
 from attriflow.declarations.task import TaskKind
 from attriflow.settings import Settings
+
+SEED = "{seed}"
+"""What stands for the seed in the keys that name a model's weights."""
+_KEYS_OF_WEIGHTS = ("id", "revision", "adapter", "checkpoint", "checkpoint_url")
 
 
 def _allow_sweeps(schema: JsonDict) -> None:
@@ -74,7 +80,8 @@ class Swept(Settings):
 class Model(Settings):
     id: IdOrFolder
     """The model's Hub id or folder. With `checkpoint`, it names an architecture instead: `timm:NAME` or
-    `torchvision:NAME`."""
+    `torchvision:NAME`. With `{seed}` here, or in `revision`, `adapter`, `checkpoint` or `checkpoint_url`, each of the
+    study's seeds has [a checkpoint of its own](../docs/seeds.md#checkpoints-trained-elsewhere)."""
     revision: str | None = None
     """The model's commit or tag on the Hub. The commit that was used is always recorded."""
     adapter: IdOrFolder | None = None
@@ -87,7 +94,7 @@ class Model(Settings):
     """For text models, keep only this many of the model's first layers."""
     finetune: Finetune | None = None
     """How to fine-tune the model, once for each of the study's seeds. `{}` takes the defaults. Without this key the
-    model is not trained, and runs with only the first seed."""
+    model is not trained."""
     datasets: list[str] | None = None
     """The names of the data sets that this model runs on; all by default."""
     chat_template: bool = True
@@ -98,6 +105,32 @@ class Model(Settings):
     """Allow the code that ships with the model to run."""
     swept: Swept | None = None
     """attriflow fills this in for each model of a [sweep](../docs/sweeps.md). Do not set it."""
+
+    @field_validator("id", "adapter", "checkpoint", mode="before")
+    @classmethod
+    def _find_seeds_files(cls, value: object, info: ValidationInfo) -> object:
+        """Make a path with `{seed}` absolute if it exists for some seed, or `run-{seed}` would pass for a Hub id."""
+        if isinstance(value, str) and SEED in value:
+            pattern = "[0-9]*".join(map(glob.escape, value.split(SEED)))
+            for folder in ((info.context or {}).get("folder", Path.cwd()), Path.cwd()):
+                if glob.glob(pattern, root_dir=folder):  # noqa: PTH207  # Path.glob takes no absolute pattern.
+                    return str((folder / value).resolve())
+        return value
+
+    @property
+    def has_checkpoint_per_seed(self) -> bool:
+        """Whether the config names other weights for each seed, by `{seed}`."""
+        return any(SEED in (getattr(self, key) or "") for key in _KEYS_OF_WEIGHTS)
+
+    @property
+    def varies_by_seed(self) -> bool:
+        """Whether each seed gives another trained model: the study fine-tunes it, or has a checkpoint for each seed."""
+        return bool(self.finetune) or self.has_checkpoint_per_seed
+
+    def for_seed(self, seed: int) -> Self:
+        """These settings with `seed` in place of each `{seed}`."""
+        names = {key: name for key in _KEYS_OF_WEIGHTS if (name := getattr(self, key))}
+        return self.model_copy(update={key: name.replace(SEED, str(seed)) for key, name in names.items()})
 
     def check_for(self, tasks: list[TaskKind]) -> None:
         """Raise a ValueError if these settings do not fit the tasks of the model's data sets.

@@ -11,6 +11,7 @@ from attriflow.analysis import linguistic
 from attriflow.cache.finished import FinishedJob
 from attriflow.methods.dmdintel.layer_rule import published_layer, stored_cosines
 from attriflow.methods.explanation import Explanation
+from attriflow.registry import Options
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, listed, number, with_interval
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
@@ -59,7 +60,7 @@ def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
     """
     fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in content.finished.select("calibrate", dataset=dataset):
-        options = job.provenance.spec["options"]
+        options = _options_before_layer_rule(job)
         calibration = job.read("calibration.json")
         is_by_rule = "cosines" in calibration and options["layer"] is None
         if is_by_rule and published_layer(stored_cosines(calibration), options["threshold"]) is None:
@@ -68,6 +69,13 @@ def fallback_sentences(content: Content, dataset: str) -> Iterator[str]:
     for (model, method), layers in fallbacks.items():
         chosen = f"falls back to the lowest cosine: {listed(layers)}"
         yield f"On {model}, the paper's rule gives no layer, so {method} {chosen}."
+
+
+def _options_before_layer_rule(job: FinishedJob) -> Options:
+    """The options for which a calibrate job chose the layer: those of the config, with any values that tuning chose."""
+    trials = job.read("calibration.json").get("trials", ())
+    tuned = {name: value for trial in trials if trial["chosen"] for name, value in trial["options"].items()}
+    return {**job.provenance.spec["options"], **tuned}
 
 
 def _plot_cosines(model: str, calibrations: list[FinishedJob]) -> Axes:
@@ -82,7 +90,7 @@ def _plot_cosines(model: str, calibrations: list[FinishedJob]) -> Axes:
         (line,) = axes.plot(list(cosines), list(cosines.values()), label=f"seed {job.provenance.seed}", linewidth=1.2)
         if (chosen := calibration["options"]["layer"]) in cosines:
             axes.scatter(chosen, cosines[chosen], color=line.get_color(), s=24, zorder=3)
-    threshold = calibrations[0].provenance.spec["options"]["threshold"]
+    threshold = _options_before_layer_rule(calibrations[0])["threshold"]
     axes.axhline(threshold, color=GREY, linewidth=0.8, linestyle=":", label="threshold")
     axes.locator_params(axis="x", integer=True)
     axes.legend(ncols=2)

@@ -7,6 +7,7 @@ from pathlib import Path
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Finetune
+from attriflow.report import tuning
 from attriflow.report.content import Content, listed, plural
 from attriflow.report.dmdintel import fallback_sentences
 from attriflow.report.provenance import listed_options
@@ -91,18 +92,22 @@ def left_out_sentence(content: Content, dataset: str) -> str:
 def _model_sentences(content: Content) -> Iterator[str]:
     by_training: dict[str, list[str]] = {}
     for name, model in content.study.models.items():
-        for job in content.finished.select("download_model", model=name):
-            weights = job.read("model.json")
-            is_local = weights["id"].startswith(("/", "./"))
-            facts = [f"the local model {Path(weights['id']).name}" if is_local else weights["id"]]
-            if weights["revision"]:
-                facts.append(f"revision {weights['revision'][:7]}")
-            if model.layers:
-                facts.append(f"first {model.layers} layers")
-            if model.adapter:
-                facts.append("with an adapter")
-            described = f"{content.shown(name)} ({', '.join([*facts, model.dtype])})"
-            by_training.setdefault(_training_phrase(content, name), []).append(described)
+        checkpoints = [job.read("model.json") for job in content.finished.select("download_model", model=name)]
+        if not checkpoints:
+            continue
+        ids = _distinct(weights["id"] for weights in checkpoints)
+        local_names = [Path(model_id).name for model_id in ids if model_id.startswith(("/", "./"))]
+        facts = [
+            f"the local {plural('model', len(ids))} {listed(_distinct(local_names))}" if local_names else listed(ids)
+        ]
+        if revisions := _distinct(weights["revision"] and weights["revision"][:7] for weights in checkpoints):
+            facts.append(f"{plural('revision', len(revisions))} {listed(revisions)}")
+        if model.layers:
+            facts.append(f"first {model.layers} layers")
+        if model.adapter:
+            facts.append("with an adapter")
+        described = f"{content.shown(name)} ({', '.join([*facts, model.dtype])})"
+        by_training.setdefault(_training_phrase(content, name), []).append(described)
     for training, models in by_training.items():
         yield f"{listed(models)} {'is' if len(models) == 1 else 'are'} {training}."
 
@@ -110,6 +115,9 @@ def _model_sentences(content: Content) -> Iterator[str]:
 def _training_phrase(content: Content, model: str) -> str:
     """How a model was trained, as a phrase that follows "The model is", such as "not fine-tuned"."""
     records = [job.provenance for job in content.finished.select("finetune", model=model)]
+    if not records and content.study.models[model].has_checkpoint_per_seed:
+        seeds = _distinct(content.study.seeds)
+        return f"trained elsewhere, under the {plural('seed', len(seeds))} {listed(seeds)}"
     if not records:
         return "not fine-tuned"
     training = Finetune(**records[0].spec["finetune"])
@@ -144,13 +152,14 @@ def _method_sentences(content: Content) -> Iterator[str]:
             facts.append(f"{spec['repeats']} repeats")
         facts += [f"variant {variant}: {listed_options(changes)}" for variant, changes in spec["variants"].items()]
         if content.finished.select("calibrate", method=name):
-            facts.append("calibrated on validation texts")
+            facts.append("calibrated on validation examples")
         methods.append(f"{content.study.shown(name)} ({'; '.join(facts)})" if facts else content.shown(name))
     if methods:
         yield f"We explain with {listed(methods)}."
     for dataset in content.datasets():
         place = f"{content.shown(dataset)}: " if len(content.datasets()) > 1 else ""
         yield from (place + sentence for sentence in fallback_sentences(content, dataset))
+        yield from (place + sentence for sentence in tuning.sentences(content, dataset))
     if controls := [content.shown(name) for name in specs if name in CONTROLS]:
         yield f"The controls, which never read the model, are {listed(controls)}."
 

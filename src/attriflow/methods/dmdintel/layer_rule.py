@@ -43,8 +43,8 @@ def stored_cosines(calibration: Mapping[str, object]) -> dict[int, float]:
 def recalibrate(stored: Mapping[str, object], changes: Options) -> Options:
     """Return `changes` to the options. If they set `threshold` but not `layer`, add the layer that it implies.
 
-    That layer is chosen from the cosines in the `stored` calibration.
+    That layer is chosen from the cosines in the `stored` calibration, which has none for an unsupported model.
     """
-    if "threshold" not in changes or "layer" in changes:
+    if "threshold" not in changes or "layer" in changes or "cosines" not in stored:
         return changes
     return changes | {"layer": choose_layer(stored_cosines(stored), changes["threshold"])}

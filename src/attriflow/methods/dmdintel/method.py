@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from attriflow.data.text.parts import Input
-from attriflow.methods.contracts import Calibration, Quality
+from attriflow.methods.contracts import Calibration
 from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.dmdintel.layer_rule import recalibrate as recalibrate
 from attriflow.methods.dmdintel.modes import Modes, auto_delay, fit_modes, project_steps, reconstruction_errors
@@ -106,17 +106,8 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options, quality: Quality | None) -> Calibration:
-    """Choose the layer on validation texts, unless the options name one.
-
-    Given `quality`, which rates sets of options, also choose the best `delay` and `ranking` among `VARIANTS`.
-    """
+def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options) -> Calibration:
+    """Choose the layer on validation texts, unless the options name one, and have a study report all `VARIANTS`."""
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]
-    result: Calibration = {"options": {"layer": layer}, "cosines": cosines, "variants": VARIANTS}
-    if quality:
-        candidates = [options | {"layer": layer} | variant for variant in VARIANTS.values()]
-        scores = dict(zip(VARIANTS, quality(candidates), strict=True))
-        best = max(scores, key=scores.__getitem__)
-        result |= {"options": {"layer": layer, **VARIANTS[best]}, "chosen": best, "validation_scores": scores}
-    return result
+    return {"options": {"layer": layer}, "cosines": cosines, "variants": VARIANTS}

@@ -1,6 +1,8 @@
 """The keys of a study's config, as Pydantic models. The fields' docstrings are the text of the config reference."""
 
+import math
 from collections import Counter
+from itertools import product
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -9,14 +11,17 @@ from attriflow import limits
 from attriflow.data.config import Dataset
 from attriflow.data.names import LocalPath, Name
 from attriflow.errors import suggest
-from attriflow.methods.registry import METHODS
+from attriflow.files import canonical_json
+from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
+from attriflow.registry import Options
 from attriflow.settings import Settings
 
 Experiment = Literal["additive", "recovery"]
 EXPERIMENTS: tuple[str, ...] = get_args(Experiment)
 """The names of SLALOM's experiments on generated data."""
+_MOST_CANDIDATES = 1000
 
 
 class Choice(Settings):
@@ -39,6 +44,9 @@ class MethodChoice(Choice):
 
     method: str
     """The name of a built-in method, or of one that a plug-in registers. `attriflow list` shows them."""
+    tune: dict[str, list[object]] = {}
+    """The values to try for some options, as in `{gamma: [0, 0.5, 2]}`. For each trained model, the study takes the
+    combination that does best on validation examples by the main metric. See [tuning](../docs/tuning.md)."""
     variants: dict[Name, dict[str, Any]] = {}
     """Other options to try, as for an ablation, each set under a name that you choose. A variant's options apply on top
     of `options`, and its name fills the results' column `variant`."""
@@ -55,6 +63,29 @@ class MethodChoice(Choice):
     def label(self) -> str:
         """The method's name in the results."""
         return self.name or self.method
+
+    def candidates(self) -> list[Options]:
+        """Each combination of the values to try on validation examples. Empty if the method is not tuned.
+
+        A method may bring values of its own to try, which apply unless the config names one of their options.
+        """
+        built_in = METHODS.get(self.method).tuned_by_default
+        values = (dict(built_in) if built_in.keys().isdisjoint([*self.options, *self.tune]) else {}) | self.tune
+        combinations = product(*values.values()) if values else ()
+        return [dict(zip(values, combination, strict=True)) for combination in combinations]
+
+    @model_validator(mode="after")
+    def _check_tune(self) -> Self:
+        if self.tune and self.method in CONTROLS:
+            raise ValueError(f"'{self.method}' is a control, and is not tuned. Remove its 'tune'.")
+        for name, values in self.tune.items():
+            if name in self.options:
+                raise ValueError(f"'{name}' is in both 'options' and 'tune'. Keep one.")
+            if not values or len(set(map(canonical_json, values))) < len(values):
+                raise ValueError(f"'tune.{name}' lists no value, or one twice. List each value once.")
+        if math.prod(map(len, self.tune.values())) > _MOST_CANDIDATES:
+            raise ValueError(f"'tune' has more than {_MOST_CANDIDATES:,} combinations, which is the limit. List fewer.")
+        return self
 
 
 class MetricChoice(Choice):
@@ -101,7 +132,8 @@ class Study(Settings):
     name: Name = "default"
     """The study's name. It names the folder `results/<name>/` and the MLflow experiment."""
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
-    """Each fine-tuned model is trained and explained once for each of these seeds. Other models take only the first."""
+    """A model with `finetune`, or with `{seed}` in its `id`, is explained once for each of these seeds. Other models
+    take only the first."""
     datasets: dict[Name, Dataset] = Field(min_length=1)
     """The data sets, each under a name that you choose."""
     models: dict[Name, Model] = Field(min_length=1)
@@ -124,7 +156,7 @@ class Study(Settings):
     plugins: list[LocalPath] = []
     """Python files of yours that register methods or metrics."""
     calibration_texts: PositiveInt = 32
-    """The number of validation texts on which a calibrated method, such as DMDIntel, chooses its layer and variant."""
+    """The number of validation examples on which methods are tuned, and on which DMDIntel chooses its layer."""
     shard_size: PositiveInt = 250
     """The number of examples in a shard, which is the part of the test split that one job explains or evaluates."""
     threads: PositiveInt = 1
@@ -163,18 +195,22 @@ class Study(Settings):
                 return choice.label
         return None
 
+    def seeds_of_model(self, name: str) -> list[int]:
+        """The seeds under which the named model runs: all if each gives another trained model, and else the first."""
+        return self.seeds if self.models[name].varies_by_seed else self.seeds[:1]
+
     def seeds_of(self, choice: MethodChoice) -> list[int]:
-        """The seeds under which this method explains a fine-tuned model."""
+        """The seeds under which this method explains a model that varies by seed."""
         return self.seeds[: choice.max_seeds]
 
     def methods_on_fewer_seeds(self) -> dict[str, list[int]]:
         """The seeds of each method whose `max_seeds` leaves out some of the study's trained models, by its name."""
-        if not any(model.finetune for model in self.models.values()):
+        if not any(model.varies_by_seed for model in self.models.values()):
             return {}
         return {choice.label: seeds for choice in self.methods if (seeds := self.seeds_of(choice)) != self.seeds}
 
     def idle_seeds(self) -> list[str]:
-        """A list with one warning if the study has several seeds and a model that is not fine-tuned. Empty otherwise.
+        """A list with one warning if the study has several seeds and a model that they do not change, else empty.
 
         Such a model uses only the first seed. Models that run only on data sets marked `illustration` do not count.
         """
@@ -182,12 +218,13 @@ class Study(Settings):
         untrained = [
             f"'{name}'"
             for name, model in self.models.items()
-            if not model.finetune and judged_datasets & set(model.datasets or judged_datasets)
+            if not model.varies_by_seed and judged_datasets & set(model.datasets or judged_datasets)
         ]
         if len(self.seeds) == 1 or not untrained:
             return []
         return [
             f"Without 'finetune', only the first of the {len(self.seeds)} seeds runs for {', '.join(untrained)}. "
+            "For checkpoints trained elsewhere, put {seed} into the model's 'id'. "
             "To see how much a method's own sampling matters, give it 'repeats', as in {method: lime, repeats: 3}."
         ]
 

@@ -17,7 +17,9 @@ from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.study.config.study import Study
 from attriflow.study.plan import stage_settings as stages
+from attriflow.study.plan.checkpoints import weights_key
 from attriflow.study.plan.study_plan import Plan
+from attriflow.study.plan.tuning import is_tuned
 
 
 class DataJobs:
@@ -61,6 +63,8 @@ class DataJobs:
             **dataset.model_dump(include={"source", "id", "subset", "revision", "labels", "columns", "task"})
         )
         used = splits_used(self.study, name)
+        if "validation" not in used and is_tuned(self.study, name):
+            used = ["validation", *used]
         splits = used if dataset.origin.download == "by_split" and "train" not in used else None
         settings = stages.DownloadDataSettings(dataset=download, splits=splits)
         return {"source": self.add(Job(f"downloads/data/{name}", settings))}
@@ -86,6 +90,8 @@ class DataJobs:
             splits_used=splits_used(self.study, name),
         )
         needs = self.source(name)
+        if split not in settings.splits_used:
+            needs["test"] = self.split(name, "test")
         buckets = dataset.length_buckets if split == "test" else None
         if tokenizer := dataset.origin.tokenizer or (buckets and buckets.tokenizer):
             needs["tokenizer"] = self._tokenizer(name, tokenizer)
@@ -147,25 +153,26 @@ class DataJobs:
         ranker = Model(id=reference.model, revision=reference.revision)
         files = local_files({f"datasets.{at.dataset}.references.{at.reference}.model": ranker.id})
         needs = {"test": self.split(at.dataset, "test")}
-        needs["weights"] = self._download_model(f"_{at.dataset}--{at.reference}", ranker, at, files)
+        needs["weights"] = self._download_model(f"downloads/models/_{at.dataset}--{at.reference}", ranker, at, files)
         settings = stages.RankSettings(
             at=at, machine=self.machine(ranker), max_words=reference.max_words, dtype=reference.dtype
         )
         return self.add(Job(f"ranking/{at.dataset}/{at.reference}", settings, needs), settings.machine.folder)
 
-    def weights(self, name: str) -> str:
-        """Add the job that downloads the named model, or hashes it if it is local, and return the job's key."""
-        model = self.study.models[name]
+    def weights(self, name: str, seed: int) -> str:
+        """Add the job that downloads the named model for a seed, or hashes it if it is local, and return its key."""
+        model = self.study.models[name].for_seed(seed)
         files = local_files({f"models.{name}.{key}": path for key, path in _parts(model).items()})
-        return self._download_model(name, model, Coordinates(model=name), files)
+        key = weights_key(name, self.study.models[name], seed)
+        return self._download_model(key, model, Coordinates(model=name), files)
 
-    def _download_model(self, name: str, model: Model, at: Coordinates, files: dict[str, str]) -> str:
+    def _download_model(self, key: str, model: Model, at: Coordinates, files: dict[str, str]) -> str:
         parts = local_files(_parts(model) | {"base": _base_of_adapter(model)})
-        contents = {key: self.content_hash(path) for key, path in parts.items()}
+        contents = {part: self.content_hash(path) for part, path in parts.items()}
         settings = stages.DownloadModelSettings(
             at=at, model=model, contents=contents, version=3 if model.adapter or _base_of_adapter(model) else 1
         )
-        return self.add(Job(f"downloads/models/{name}", settings, files=files), *parts.values())
+        return self.add(Job(key, settings, files=files), *parts.values())
 
     def machine(self, model: Model) -> stages.Machine:
         """The device and the local paths with which this model runs here."""
@@ -175,10 +182,10 @@ class DataJobs:
 
 
 def splits_used(study: Study, name: str) -> list[str]:
-    """The splits of the named data set that the study needs.
+    """The splits of the named data set for which the study holds rows back.
 
     Fine-tuning needs all three, and so do reference rationales from naive Bayes. A method that calibrates itself needs
-    `validation` besides `test`.
+    `validation` besides `test`. A method's `tune` holds none back, so that adding it changes no test example.
     """
     dataset = study.datasets[name]
     counts_words = any(reference.kind == "naive_bayes" for reference in dataset.references.values())

@@ -42,7 +42,7 @@ def build_plan(
                 continue
             for reason in skipped_alternatives(study, name):
                 plan.skipped.append(stages.Skipped(dataset=name, model=model_name, method="all", reason=reason))
-            for seed in study.seeds if model.finetune else study.seeds[:1]:
+            for seed in study.seeds_of_model(model_name):
                 ModelJobs(data, name, model_name, seed).add_all()
     if not plan.jobs:
         raise AttriflowError(" ".join(plan.left_out.values()))
@@ -53,10 +53,10 @@ def build_plan(
 def _fewest_jobs(plan: Plan) -> int:
     """A lower bound on the number of jobs, so that a huge study is refused before its plan is built."""
     study, fewest = plan.study, 0
-    for model in study.models.values():
+    for model_name, model in study.models.items():
         for name in set(model.datasets or study.datasets) - plan.left_out.keys():
             dataset = study.datasets[name]
-            seeds = len(study.seeds) if model.finetune else 1
+            seeds = len(study.seeds_of_model(model_name))
             fewest += seeds
             for choice in study.methods:
                 method = METHODS.get(choice.method)

@@ -17,6 +17,7 @@ from attriflow.study.config.choices import alternatives_of, evaluation_of
 from attriflow.study.config.study import MethodChoice, MetricChoice
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs, local_files
+from attriflow.study.plan.tuning import plan_tuning
 
 _BUILT_IN = "built-in"
 """The name of the group in which all the built-in methods are evaluated together."""
@@ -33,7 +34,7 @@ class ModelJobs:
         self.data = data
         self.study = data.study
         self.dataset = self.study.datasets[dataset]
-        self.model = self.study.models[model]
+        self.model = self.study.models[model].for_seed(seed)
         self.at = Coordinates(dataset=dataset, model=model, seed=seed)
         self.folder = f"runs/{dataset}/{model}/seed-{seed}"
         self.machine = data.machine(self.model)
@@ -44,7 +45,7 @@ class ModelJobs:
             task=self.dataset.kind.name,
         )
         self.units = stages.UnitSettings(unit=self.dataset.unit, fields=self.dataset.explained_fields)
-        self.model_inputs = {"weights": data.weights(model)}
+        self.model_inputs = {"weights": data.weights(model, seed)}
         """The keys of the jobs that a model is loaded from: its download, and its fine-tuning if it has one."""
         size = self.study.shard_size
         count = math.ceil((self.dataset.test or 1) / size)
@@ -106,16 +107,16 @@ class ModelJobs:
         """The name for jobs that share one SLURM job: the parts of `name`, then the data set, model and seed."""
         return "--".join(map(str, (*name, *self.at.run)))
 
-    def _code(self, rule: str, entry: Entry | None = None) -> CodeHash:
+    def _code(self, rule: str, *entries: Entry) -> CodeHash:
         """The hash of attriflow's code for a job of this Snakemake rule.
 
-        `entry` is the method or metric family that it runs.
+        `entries` are the methods and metric families that it runs.
         """
-        modules = [f"stages.{rule}", entry.module if entry else None]
+        modules: list[str | None] = [f"stages.{rule}", *(entry.module for entry in entries)]
         if not rule.endswith("_without_model"):
             modules += [self.dataset.kind.module, self.classifier.hook]
         # A plug-in may call any built-in method.
-        folders = ("methods", "tasks") if entry and entry.plugin else ()
+        folders = ("methods", "tasks") if any(entry.plugin for entry in entries) else ()
         return hash_code(*filter(None, modules), folders=folders)
 
     def _evaluation(self, keys: tuple[str, ...]) -> Options:
@@ -141,35 +142,46 @@ class ModelJobs:
         needs = self.model_inputs | {"test": self._split("test")}
         return self._add(Job(f"{self.folder}/predict", settings, needs, group=self._allocation("settle")))
 
-    def _calibrate(self, choice: MethodChoice, method: Method, options: Options) -> str:
-        code = self._code("calibrate", method)
+    def _calibrate(self, choice: MethodChoice, method: Method, options: Options, tuning: stages.Tuning | None) -> str:
+        entries: list[Entry] = [method]
+        plugin_code = ""
+        if tuning:
+            family = METRICS.get(tuning.family)
+            entries += [METHODS.get("random"), family]
+            plugin_code = _hash_of_plugin(method, options, *tuning.candidates) + _hash_of_plugin(family, tuning.options)
+        code = self._code("calibrate", *entries)
         settings = self._settings(
             stages.CalibrateSettings,
             {"method": choice.label},
             method=method.name,
             options=options,
             texts=self.study.calibration_texts,
-            # A variant that the config fixes in advance is not chosen again.
-            choose_variant=not set(method.chosen_options) & set(choice.options),
-            evaluation=self._evaluation(("fractions", "rank_by", "replacement")),
+            tuning=tuning,
+            max_new_tokens=self.dataset.response_limit,
+            answers_anew=self.dataset.response == "generated",
+            plugins=_files_to_load(*entries),
             planned_code=code,
-            code=code.digest,
+            code=code.digest + plugin_code,
         )
         needs = self.model_inputs | {"validation": self._split("validation")}
-        key = f"{self.folder}/calibrate/{choice.label}"
-        return self._add(Job(key, settings, needs, group=self._allocation("settle")), runs=[method])
+        job = Job(f"{self.folder}/calibrate/{choice.label}", settings, needs, group=self._allocation("settle"))
+        return self._add(job, *(file for entry in entries for file in plugin_files(entry)), runs=entries)
 
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
         """Add one explain job for each shard (part) of the test examples, and return the jobs' keys."""
         method = METHODS.get(choice.method)
-        options = method.resolve_options(self._evaluation(method.shared_settings) | choice.options, choice.label)
+        tuning = plan_tuning(self.study, self.at.dataset, choice)
+        tuned = tuning.candidates[0] if tuning else {}  # A method may need some value for them to accept the others.
+        configured = choice.options | tuned
+        options = method.resolve_options(self._evaluation(method.shared_settings) | configured, choice.label)
+        options = {name: value for name, value in options.items() if name not in tuned}
         needs = {"predictions": predictions}
         if method.needs_model:
             needs |= self.model_inputs | {"test": self._split("test")}
-        if method.calibrated:
-            needs["calibration"] = self._calibrate(choice, method, options)
+        if method.calibrated or tuning:
+            needs["calibration"] = self._calibrate(choice, method, options, tuning)
         variants = {
-            variant: {key: method.resolve_options(choice.options | changes, choice.label)[key] for key in changes}
+            variant: {key: method.resolve_options(configured | changes, choice.label)[key] for key in changes}
             for variant, changes in choice.variants.items()
         }
         rule = "explain" if method.needs_model else "explain_without_model"

@@ -14,8 +14,10 @@ from attriflow.models.config import Model
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.models.loading.hub import BUILT_LOCALLY
 from attriflow.study.plan import stage_settings as stages
+from attriflow.study.plan.checkpoints import unfit_checkpoints
 from attriflow.study.plan.stage_settings import DownloadModelSettings, DownloadTokenizerSettings
 from attriflow.study.plan.study_plan import Plan
+from attriflow.study.plan.tuning import is_tuned, lacking_validation
 
 _TRY_DEVICE = """
 import sys
@@ -30,17 +32,21 @@ except AttriflowError as error:
 
 def missing_files(plan: Plan) -> list[str]:
     """A sentence for each path in the config that does not exist."""
-    files = {key: path for job in plan.upstream("report") for key, path in job.files.items()}
+    files = dict.fromkeys(item for job in plan.upstream("report") for item in job.files.items())
     return [
         f"'{key}' names {path}, which does not exist. Correct the path."
-        for key, path in files.items()
+        for key, path in files
         if not Path(path).exists()
     ]
 
 
 def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[str]:
-    """A sentence for each API key, Hub repository or model file that these jobs need and lack. This asks the Hub."""
-    problems: list[str | None] = [*incomplete_models(plan, jobs)]
+    """A sentence for each API key, Hub repository, model file or validation split that these jobs need and lack.
+
+    This asks the Hub.
+    """
+    problems: list[str | None] = [*incomplete_models(plan, jobs), *_unfit_seeds(plan, jobs)]
+    full_study = (plan.rehearses or plan).study
     repositories: list[tuple[str | None, str, str | None]] = []
     for job in jobs:
         match settings := job.settings:
@@ -51,12 +57,22 @@ def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[st
                 repositories += [(model.id, "model", model.revision), (model.adapter, "model", None)]
             case stages.DownloadTokenizerSettings():
                 repositories.append((settings.model, "model", None))
+            case stages.PrepareSettings() if job.at.split == "validation" and is_tuned(full_study, job.at.dataset):
+                dataset = full_study.datasets[job.at.dataset]
+                problems.append(lacking_validation(job.at.dataset, dataset, settings.splits_used))
             case stages.LabelSettings() if settings.is_paid and requests_left(plan, state, job) != 0:
                 problems.append(replies.open_study_replies(plan.root, settings.reference).missing_key())
     for name, kind, revision in dict.fromkeys(repositories):
         if name and not Path(name).is_absolute() and not name.startswith(BUILT_LOCALLY):
             problems.append(_hub_access(name, kind, revision))
     return list(dict.fromkeys(problem for problem in problems if problem))
+
+
+def _unfit_seeds(plan: Plan, jobs: Sequence[Job]) -> Iterator[str]:
+    """A sentence for each model of these jobs whose checkpoints, one for each seed, are copies or differ in labels."""
+    downloaded = {job.at.model for job in jobs if job.stage == "download_model"}
+    for name in dict.fromkeys(job.at.model for job in jobs if job.at.model):
+        yield from unfit_checkpoints((plan.rehearses or plan).study, name, plan.hashes, asks_hub=name in downloaded)
 
 
 def requests_left(plan: Plan, state: Freshness, job: Job) -> int | None:

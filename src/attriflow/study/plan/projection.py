@@ -107,6 +107,8 @@ def _growing_bytes(file: Path) -> int:
 
 def _rehearsed_key(job: Job, seed: int) -> str:
     """The key of this job's counterpart in the trial run: the same work, for `seed` and the first test examples."""
+    if isinstance(job.settings, stages.DownloadModelSettings):
+        return re.sub(r"@seed-\d+$", f"@seed-{seed}", job.key)
     if job.at.seed is None:
         return job.key
     runs, dataset, model, _, rest = job.key.split("/", 4)

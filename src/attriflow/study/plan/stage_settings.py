@@ -76,7 +76,7 @@ class PrepareSettings(StageSettings):
     """The hash of the data set's local file or folder, if it has one."""
     splits_used: list[str] = list(SPLITS)
     """The splits that the study draws, which must not overlap. Rows that would go to an unused split may be used for
-    testing."""
+    testing. A validation split that is not listed here is drawn from the rows that the test split leaves over."""
     version: int = 2
 
     def spec(self) -> Spec:
@@ -239,7 +239,7 @@ class ModelJobSettings(StageSettings):
     def stage_module(self) -> str:
         return self.stage if self.needs_model else f"{self.stage}_without_model"
 
-    def example_rows(self) -> tuple[int, int | None]:
+    def example_rows(self) -> tuple[int, int | None] | None:
         return 0, None
 
     def plugin_files(self) -> list[str]:
@@ -292,17 +292,36 @@ class PredictSettings(ModelJobSettings):
     code: str
 
 
-class CalibrateSettings(ModelJobSettings):
-    """The settings of a job that chooses a method's own options, such as DMDIntel's layer, on validation texts."""
+class Tuning(Settings):
+    """The candidates among which a method's options are chosen, and the metric family that judges them."""
+
+    candidates: list[Options]
+    """Each combination of values to try, with only the options that are tuned."""
+    family: str
+    label: str
+    """The metric family's name in the results."""
+    options: Options = {}
+    evaluation: Options
+    """The values from the config's `evaluation` that the metric family reads."""
+    lead: str | None = None
+    """The family's metric that decides. By default its headline metric with the highest priority."""
+    references: dict[str, str] = {}
+    """The kind of each reference that the metric compares explanations with, by the reference's name."""
+
+
+class CalibrateSettings(PredictSettings):
+    """The settings of a job that predicts some validation examples, and settles a method's options on them."""
 
     stage: str = "calibrate"
     method: str
     options: Options
+    """The method's options, without those that are tuned."""
     texts: int
-    choose_variant: bool
-    evaluation: Options
-    """The values from the config's `evaluation`, such as `fractions`, with which the candidate options are compared."""
-    code: str
+    tuning: Tuning | None
+
+    def example_rows(self) -> tuple[int, int | None] | None:
+        # The hash of a job's examples leaves their rationales out, so a job that reads them depends on the whole split.
+        return None if self.tuning and self.tuning.references else super().example_rows()
 
 
 class ShardSettings(ModelJobSettings):

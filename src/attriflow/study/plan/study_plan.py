@@ -42,6 +42,7 @@ TABLES = (
     "main_table.csv",
     "ours.csv",
     "clusters.csv",
+    "tuning.csv",
 )
 """The files that the `aggregate` job puts at the top of the study's folder."""
 PAGES = ("report.html", "details.html", "tables", "figures")

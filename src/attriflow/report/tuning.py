@@ -1,0 +1,69 @@
+"""What tuning tried on validation examples, and what it chose: `tuning.csv`, its panels, and the set-up's sentences."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from attriflow.cache.finished import FinishedJobs
+from attriflow.methods.contracts import Calibration
+from attriflow.report.blocks import Grid, Panel
+from attriflow.report.content import Content, listed, number, plural
+from attriflow.report.provenance import listed_options
+
+_COLUMNS = ["dataset", "model", "seed", "method", "options", "metric", "value", "n_examples", "n_as_random", "chosen"]
+_NOTE = (
+    "Each candidate's mean on validation examples, by which one was chosen for each model and seed. No test example "
+    "had a say. Where a candidate's value is undefined, that of random scores counts in its place."
+)
+
+
+def tuning_table(finished: FinishedJobs) -> pd.DataFrame:
+    """The rows of `tuning.csv`: one for each data set, model, seed, tuned method and candidate."""
+    rows = []
+    for job in finished.select("calibrate"):
+        calibration: Calibration = job.read("calibration.json")
+        place = job.provenance.model_dump(include={"dataset", "model", "seed", "method"})
+        for trial in calibration.get("trials", ()):
+            rows.append(place | trial | {"options": listed_options(trial["options"]), "metric": calibration["metric"]})
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def panels(content: Content, dataset: str) -> Iterator[Panel]:
+    """Yield a panel for each method that was tuned on this data set, with every candidate's mean."""
+    for method, metric, rows in _by_method(content, dataset):
+        body = [
+            [
+                *(content.shown(row.model), str(row.seed), row.options, number(row.value)),
+                *(str(row.n_examples), str(row.n_as_random), "chosen" if row.chosen else ""),
+            ]
+            for row in rows.itertuples()
+        ]
+        header = ["model", "seed", "candidate", metric, "examples", "as random", ""]
+        yield Panel(f"Tuning of {method}", _NOTE, table=Grid("", header, body))
+
+
+def sentences(content: Content, dataset: str) -> Iterator[str]:
+    """Yield a sentence for each method that was tuned on this data set, on what was tried and what was chosen."""
+    for method, metric, rows in _by_method(content, dataset):
+        winners, choices = rows[rows["chosen"]], []
+        for (model, options), runs in winners.groupby(["model", "options"], sort=False):
+            seeds = [str(seed) for seed in runs["seed"]]
+            is_for_every_seed = len(runs) == (winners["model"] == model).sum()
+            under = "" if is_for_every_seed else f" under the {plural('seed', len(seeds))} {listed(seeds)}"
+            choices.append(f"({options}) on {content.shown(model)}{under}")
+        tried = listed([f"({options})" for options in rows["options"].unique()])
+        counts = " to ".join(map(str, sorted({winners["n_examples"].min(), winners["n_examples"].max()})))
+        yield (
+            f"For {method} we try {tried}, and choose by {metric} on {counts} validation examples, for each trained "
+            f"model. That gives {listed(choices)}."
+        )
+
+
+def _by_method(content: Content, dataset: str) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """Each tuned method's display name, the name of the metric that it was tuned by, and its rows of `tuning.csv`."""
+    if "tuning" not in content.tables:  # An earlier release made the tables.
+        return
+    for (method, metric), rows in content.rows("tuning", dataset=dataset).groupby(["method", "metric"], sort=False):
+        declared = content.metrics[dataset].get(metric)
+        label = content.study.display_names.get(metric) or (declared.label_of(metric) if declared else metric)
+        yield content.study.shown(method), label, rows
