@@ -6,11 +6,11 @@ from pathlib import Path
 
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
-from attriflow.models.config import Finetune
+from attriflow.models.config import SEED, Finetune
 from attriflow.report import tuning
 from attriflow.report.content import Content, listed, plural
 from attriflow.report.dmdintel import fallback_sentences
-from attriflow.report.provenance import listed_options
+from attriflow.secret_names import listed_options
 from attriflow.views.latex import breakable, escaped, with_needs
 
 _LONGEST_WORD = 45
@@ -96,10 +96,10 @@ def _model_sentences(content: Content) -> Iterator[str]:
         if not checkpoints:
             continue
         ids = _distinct(weights["id"] for weights in checkpoints)
-        local_names = [Path(model_id).name for model_id in ids if model_id.startswith(("/", "./"))]
-        facts = [
-            f"the local {plural('model', len(ids))} {listed(_distinct(local_names))}" if local_names else listed(ids)
-        ]
+        facts = [listed(ids)]
+        if ids[0].startswith(("/", "./")):
+            with_seed = [part for part in Path(model.id).parts if SEED in part]
+            facts = [f"the local model {with_seed[0] if with_seed else Path(ids[0]).name}"]
         if revisions := _distinct(weights["revision"] and weights["revision"][:7] for weights in checkpoints):
             facts.append(f"{plural('revision', len(revisions))} {listed(revisions)}")
         if model.layers:

@@ -1,31 +1,16 @@
-"""What tuning tried on validation examples, and what it chose: `tuning.csv`, its panels, and the set-up's sentences."""
+"""What tuning tried on validation examples, and what it chose: the report's panels, and the set-up's sentences."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from attriflow.cache.finished import FinishedJobs
-from attriflow.methods.contracts import Calibration
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, listed, number, plural
-from attriflow.report.provenance import listed_options
 
-_COLUMNS = ["dataset", "model", "seed", "method", "options", "metric", "value", "n_examples", "n_as_random", "chosen"]
 _NOTE = (
     "Each candidate's mean on validation examples, by which one was chosen for each model and seed. No test example "
     "had a say. Where a candidate's value is undefined, that of random scores counts in its place."
 )
-
-
-def tuning_table(finished: FinishedJobs) -> pd.DataFrame:
-    """The rows of `tuning.csv`: one for each data set, model, seed, tuned method and candidate."""
-    rows = []
-    for job in finished.select("calibrate"):
-        calibration: Calibration = job.read("calibration.json")
-        place = job.provenance.model_dump(include={"dataset", "model", "seed", "method"})
-        for trial in calibration.get("trials", ()):
-            rows.append(place | trial | {"options": listed_options(trial["options"]), "metric": calibration["metric"]})
-    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def panels(content: Content, dataset: str) -> Iterator[Panel]:
@@ -54,8 +39,8 @@ def sentences(content: Content, dataset: str) -> Iterator[str]:
         tried = listed([f"({options})" for options in rows["options"].unique()])
         counts = " to ".join(map(str, sorted({winners["n_examples"].min(), winners["n_examples"].max()})))
         yield (
-            f"For {method} we try {tried}, and choose by {metric} on {counts} validation examples, for each trained "
-            f"model. That gives {listed(choices)}."
+            f"For {method} we try {tried}, and choose by {metric} on {counts} validation examples. "
+            f"That gives {listed(choices)}."
         )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import cast
 
@@ -35,7 +36,6 @@ from attriflow.stages.common.examples import Examples
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.predict import predict_examples
-from attriflow.stages.rationales import from_own_rows
 from attriflow.study.plan.stage_settings import CalibrateSettings, Tuning
 
 _RANDOM = ("random", "main")
@@ -120,10 +120,11 @@ class _Tuner:
     def _values(self, records: list[Record]) -> Iterator[_Value]:
         """Explain the examples with each candidate and with random scores, and yield the metric family's values."""
         tuning, model = self.tuning, self.examples.model
-        references = {
-            name: from_own_rows(kind, records, self.settings.classifier.plain_text).rationales
-            for name, kind in tuning.references.items()
-        }
+        references = {}
+        for name, kind in tuning.references.items():
+            # Imported by name, or every calibrate job would run again after an edit to the readers of tables.
+            from_own_rows = import_module("attriflow.stages.rationales").from_own_rows
+            references[name] = from_own_rows(kind, records, self.settings.classifier.plain_text).rationales
         evaluation, unit = Evaluation(**tuning.evaluation), self.settings.units.unit
         context = Context(model, evaluation, self.settings.seed, references, explainer=self._scores, unit=unit)
         ending = "" if self.family.plugin or tuning.label == self.family.name else f"/{tuning.label}"

@@ -107,12 +107,14 @@ class ModelJobs:
         """The name for jobs that share one SLURM job: the parts of `name`, then the data set, model and seed."""
         return "--".join(map(str, (*name, *self.at.run)))
 
-    def _code(self, rule: str, *entries: Entry) -> CodeHash:
+    def _code(self, rule: str, *entries: Entry, reads_references: bool = False) -> CodeHash:
         """The hash of attriflow's code for a job of this Snakemake rule.
 
         `entries` are the methods and metric families that it runs.
         """
         modules: list[str | None] = [f"stages.{rule}", *(entry.module for entry in entries)]
+        if reads_references:
+            modules.append("stages.rationales")
         if not rule.endswith("_without_model"):
             modules += [self.dataset.kind.module, self.classifier.hook]
         # A plug-in may call any built-in method.
@@ -149,7 +151,7 @@ class ModelJobs:
             family = METRICS.get(tuning.family)
             entries += [METHODS.get("random"), family]
             plugin_code = _hash_of_plugin(method, options, *tuning.candidates) + _hash_of_plugin(family, tuning.options)
-        code = self._code("calibrate", *entries)
+        code = self._code("calibrate", *entries, reads_references=bool(tuning and tuning.references))
         settings = self._settings(
             stages.CalibrateSettings,
             {"method": choice.label},

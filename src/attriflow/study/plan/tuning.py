@@ -91,7 +91,8 @@ def _main_family(study: Study, dataset: str, refusal: str) -> tuple[MetricChoice
         for owner, name, metric in metrics
         if owner is choice and (not lead or matches_main_metric(name, lead))
     }
-    kinds = {name: reference.kind for name, reference in study.datasets[dataset].references.items() if name in needed}
+    references = study.datasets[dataset].references
+    kinds: dict[str, str] = {name: reference.kind for name, reference in references.items() if name in needed}
     for name, kind in kinds.items():
         if kind not in _KINDS_IN_EVERY_ROW:
             raise AttriflowError(
