@@ -191,6 +191,13 @@ def test_dmdintel_tries_its_four_variants_unless_the_config_names_their_options(
     assert candidates(tune={"modes": [3]}) == ("agreement", [variant | {"modes": 3} for variant in variants])
 
 
+def test_a_tuned_method_that_cannot_explain_the_model_is_skipped(study, models):
+    encoder = {"llama": {"id": str(tiny.text_folder(models, "bert", head=True))}}
+    entry = {"method": "dmdintel", "tune": {"modes": [2, 3]}, "variants": {"strict": {"threshold": 0.1}}}
+    plan = planned(study, methods=[entry], models=encoder)
+    assert computed(plan, f"{RUN}/explain/dmdintel/0").read("notes.json")["skipped"]
+
+
 @pytest.mark.parametrize("splits", [("test",), ()])
 def test_tuning_without_validation_data_is_refused_before_any_job(study, splits):
     if splits:

@@ -35,8 +35,17 @@ def unfit_checkpoints(study: Study, name: str, hashes: FileHashes, asks_hub: boo
     labels: dict[int, list[str]] = {}
     for seed in study.seeds:
         checkpoint = model.for_seed(seed)
-        parts = [(checkpoint.id, checkpoint.revision), (checkpoint.adapter, None), (checkpoint.checkpoint, None)]
-        sources = [(source, revision) for source, revision in parts if source and not source.startswith(BUILT_LOCALLY)]
+        parts = {
+            (checkpoint.id, checkpoint.revision): (model.id, model.revision),
+            (checkpoint.adapter, None): (model.adapter, None),
+            (checkpoint.checkpoint, None): (model.checkpoint, None),
+        }
+        # A part that is the same for all seeds, such as the adapters' base model, need not be hashed.
+        sources = [
+            (source, revision)
+            for (source, revision), written in parts.items()
+            if source and (source, revision) != written
+        ]
         digests = tuple(_weight_hashes(source, revision, hashes, asks_hub) for source, revision in sources)
         if digests and all(digests) and not checkpoint.checkpoint_url:
             weights[seed] = digests
@@ -82,7 +91,7 @@ def _weight_hashes(source: str, revision: str | None, hashes: FileHashes, asks_h
     """The SHA-256 of each file of weights at a local path or in a Hub repository. Empty if they cannot be found."""
     if (path := Path(source)).is_absolute():
         return frozenset(map(hashes.of_file, filter(Path.is_file, [path, *path.glob("*.safetensors")])))
-    if asks_hub:
+    if asks_hub and not source.startswith(BUILT_LOCALLY):
         from huggingface_hub import model_info
 
         with suppress(Exception):  # Another check reports a repository that cannot be reached.
