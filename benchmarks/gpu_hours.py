@@ -151,8 +151,8 @@ def work_of(job: Job, plan: Plan) -> Iterator[tuple[float, Passes]]:
         yield examples, Passes(2.5 * settings.max_words, 1, calls=2.5 * settings.max_words)
     elif isinstance(settings, stages.CalibrateSettings):
         yield settings.texts, Passes(1, tokens, in_float32=True)
-        if settings.method == "dmdintel":  # Four variants, at three fractions.
-            yield settings.texts, queries(12, tokens, 4 * CPU_SECONDS["dmd_fit"])
+        if settings.method == "dmdintel":  # Four variants, each without and with only its top words.
+            yield settings.texts, queries(32, tokens, 4 * CPU_SECONDS["dmd_fit"])
     elif isinstance(settings, stages.ExplainSettings):
         classes = 3 if job.at.dataset == "funnybirds" else 1  # Its protocols need maps of two further classes.
         yield from ((examples * classes, passes) for passes in explaining(settings, tokens))

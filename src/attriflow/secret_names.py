@@ -1,6 +1,7 @@
 """Recognising an API key or a password by the name of the option or the environment variable that holds it."""
 
 import re
+from collections.abc import Mapping
 
 _SECRET = re.compile(
     r"\b(\w*pass(word|wd|phrase)s?|secrets?|credentials?|authorization|bearer|cookies?"
@@ -39,3 +40,20 @@ def is_distinctive(text: str) -> bool:
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def listed_options(options: Mapping[str, object]) -> str:
+    """Options as the text "name=value, name=value", with secrets withheld."""
+    return ", ".join(f"{name}={_without_secrets(name, value)}" for name, value in options.items())
+
+
+def _without_secrets(name: str, value: object) -> object:
+    """The value of the option `name`, with each secret in it, such as an API key, replaced by "withheld".
+
+    A report is passed around, and its set-up paragraph goes into a paper.
+    """
+    if is_secret(name, value) and not isinstance(value, bool | None):
+        return "withheld"
+    if isinstance(value, dict):
+        return {key: _without_secrets(str(key), item) for key, item in value.items()}
+    return [_without_secrets(name, item) for item in value] if isinstance(value, list) else value

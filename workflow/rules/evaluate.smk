@@ -4,7 +4,7 @@ SCORES = "<study>/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{
 use rule _model_job as evaluate with:
     """Score one shard of a group of methods with one metric family."""
     input:
-        weights="<study>/downloads/models/{model}",
+        weights=study.needs(SCORES, "weights"),
         trained=study.if_planned(TRAINED),
         predictions=PREDICTIONS,
         test="<study>/data/{dataset}/test",

@@ -6,7 +6,7 @@ EXPLANATIONS = "<study>/runs/{dataset}/{model}/seed-{seed}/explain/{method}/{sha
 use rule _model_job as predict with:
     """Fix each test example's predicted class, for all methods and metrics."""
     input:
-        weights="<study>/downloads/models/{model}",
+        weights=study.needs(PREDICTIONS, "weights"),
         trained=study.if_planned(TRAINED),
         test="<study>/data/{dataset}/test",
     output:
@@ -19,9 +19,9 @@ use rule _model_job as predict with:
 
 
 use rule _model_job as calibrate with:
-    """Choose a method's layer and variant on validation texts."""
+    """Choose a method's options on validation examples."""
     input:
-        weights="<study>/downloads/models/{model}",
+        weights=study.needs(CALIBRATION, "weights"),
         trained=study.if_planned(TRAINED),
         validation="<study>/data/{dataset}/validation",
     output:
@@ -36,7 +36,7 @@ use rule _model_job as calibrate with:
 use rule _model_job as explain with:
     """Explain one shard of the test examples with one method."""
     input:
-        weights="<study>/downloads/models/{model}",
+        weights=study.needs(EXPLANATIONS, "weights"),
         trained=study.if_planned(TRAINED),
         test="<study>/data/{dataset}/test",
         predictions=PREDICTIONS,

@@ -6,6 +6,7 @@ use rule _job as prepare with:
     input:
         source=study.needs(SPLIT, "source"),
         tokenizer=study.needs(SPLIT, "tokenizer"),
+        test=study.needs(SPLIT, "test"),
     output:
         folder=update(directory(SPLIT)),
     log:

@@ -41,7 +41,7 @@ class StudyDesign(BaseModel):
     """The number that identifies each example's cluster (such as the questions on one passage), by data set and then by
     the example's id. A data set's mapping is empty where all examples are independent."""
     finetuned: list[str] = []
-    """The models that the study trains."""
+    """The models that vary by seed: the study trains them, or has a checkpoint for each seed."""
     method_seeds: dict[str, list[int]] = {}
     """The seeds of each method that the config runs under only some of the study's seeds."""
 

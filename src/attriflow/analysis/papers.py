@@ -83,7 +83,7 @@ class Conditions(Settings):
             ours, theirs = subjects.options.get(label, {}), self.options.get(subjects.methods[label], {})
             phrases += [f"{label} with {name}" for name in _differing(ours, theirs)]
             for name, least in self.least_options.get(subjects.methods[label], {}).items():
-                if ours.get(name, least) < least:
+                if (ours.get(name, least) or 0) < least:
                     phrases.append(f"{label} with a {name} of at least {least:,}")
         return phrases
 

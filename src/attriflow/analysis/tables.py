@@ -104,7 +104,7 @@ class Table:
     n_explained_clusters: int | None = None
     """How many clusters all the explained examples lie in, if there are clusters."""
     is_finetuned: bool = False
-    """Whether the study trained the model, so that another seed would give another model."""
+    """Whether the model varies by seed: the study trained it, or has a checkpoint for each seed."""
     ours: str | None = None
     """The method that the config names as `ours`, which is tested against each other method. None if it names none."""
     is_main_metric: bool = False

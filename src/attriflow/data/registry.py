@@ -32,6 +32,8 @@ class Source:
     """The config key that must say where the data is, if any must. A `path` can always replace an `id`."""
     has_marks: bool = False
     """Whether the data comes with annotations of which words matter. `defaults` then lists those under `references`."""
+    is_test_only: bool = False
+    """Whether every example of this source is test data, so that no method can be tuned on it."""
     may_repeat_pictures: bool = True
     """Whether pictures must be compared to find copies. False if each is rendered from its own random scene, where
     comparing would take minutes and find none."""
@@ -139,21 +141,21 @@ SOURCES = {source.name: source for source in (
     Source("yelp_hat", "yelp_hat", labels=_SENTIMENT, defaults=_YELP_HAT, has_marks=True, download="pinned",
            part="three of Yelp-HAT's seven files, without its longest reviews"),
     Source("squad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="by_split",
-           hub_id="rajpurkar/squad"),
-    Source("xquad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="pinned"),
+           hub_id="rajpurkar/squad", is_test_only=True),
+    Source("xquad", "squad", defaults=_SQUAD, has_answers=True, has_marks=True, download="pinned", is_test_only=True),
     Source("hotpotqa_sample", "table", defaults=_HOTPOTQA, reads_tables=True, download="pinned",
            part="the first 50 questions of HotpotQA's distractor development set"),
     Source("esnli", "table", defaults=_ESNLI, reads_tables=True, document_in_id="#", download="pinned",
            part="the part of e-SNLI that the LiTEx data set holds"),
     *(Source(name, "linguistic", defaults=LINGUISTIC, has_answers=True, has_marks=True, download="pinned",
-             tokenizer=_GPT2) for name in ("blimp", "ioi")),
-    Source("imagenet_sample", "imagenet_sample", "image", download="pinned",
+             tokenizer=_GPT2, is_test_only=True) for name in ("blimp", "ioi")),
+    Source("imagenet_sample", "imagenet_sample", "image", download="pinned", is_test_only=True,
            part="one photo of every tenth ImageNet class, and not ImageNet's validation set"),
     Source("image_folder", "image_folder", "image", needs="path", download=None),
     Source("image_hub", "hub", "image", needs="id", download="by_split"),
     Source("funnybirds", "funnybirds", "image", download="by_split", may_repeat_pictures=False,
            classifier_hook="models.funnybirds"),
-    Source("skimage", "photos", "image", download=None),
+    Source("skimage", "photos", "image", download=None, is_test_only=True),
 )}
 # fmt: on
 LEXICON = SOURCES["vader_amazon"]

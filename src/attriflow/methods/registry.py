@@ -54,11 +54,9 @@ class Method(Entry):
     """For an iterative method, the advice that is shown if its scores add up to something far from the output."""
     calibrated: bool = False
     """Whether a study chooses some of the method's options on validation texts. See `contracts.Calibrates`."""
-    chosen_options: tuple[str, ...] = ()
-    """The options that a study picks together, by comprehensiveness on validation texts, such as DMDIntel's `delay` and
-    `ranking`. If the config sets any of them, that search is skipped. Other calibration, such as choosing a layer,
-    still runs.
-    """
+    tuned_by_default: Mapping[str, list[object]] = field(default_factory=dict)
+    """The values that a study tries for some options without being asked to, as if they stood under the config's
+    `tune`. It tries none of them if the config names one of these options."""
     diagnostics: tuple[Metric, ...] = ()
     """The declarations of the numbers that the method gives about its own fit."""
     report: str | None = None
@@ -257,7 +255,8 @@ METHODS = Registry("method", [
            summary="AttnLRP with a gamma rule at residual sums", options=Reslrp, is_batched=True),
     Method(name="dmdintel", label="DMDIntel", module="methods.dmdintel.method", inputs=_TEXT,
            summary="Dynamic modes of hidden states", options=Dmdintel, signed=False, fits="decoders", calibrated=True,
-           chosen_options=("delay", "ranking"), diagnostics=(_RECONSTRUCTION_ERROR,), report="report.dmdintel",
+           tuned_by_default={"delay": [1, "auto"], "ranking": ["amplitude", "time_averaged"]},
+           diagnostics=(_RECONSTRUCTION_ERROR,), report="report.dmdintel",
            needs_classes=_READS_THE_PROMPT, former_options=_FORMER_STATE_OPTIONS | {"mode_kind": "exact"},
            is_batched=True),
     Method(name="slalom_eff", label="SLALOM-eff", module="methods.slalom.efficient", inputs=_TEXT,

@@ -246,8 +246,10 @@ class Content:
         if name not in self.method_seeds:
             return self.study.shown(name)
         count = len(self.method_seeds[name])
-        # A model that is not fine-tuned has one seed.
-        at_most = "up to " if count > 1 and not all(model.finetune for model in self.study.models.values()) else ""
+        # A model that does not vary by seed has only one.
+        at_most = (
+            "up to " if count > 1 and not all(model.varies_by_seed for model in self.study.models.values()) else ""
+        )
         return f"{self.study.shown(name)} ({at_most}{count} {plural('seed', count)})"
 
     def metric_shown(self, dataset: str, name: str) -> str:

@@ -9,7 +9,7 @@ import matplotlib
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.tables import ROUNDING
 from attriflow.methods.registry import CONTROLS, METHODS
-from attriflow.report import ablations, main_table, published, robustness, seed_study, setup
+from attriflow.report import ablations, main_table, published, robustness, seed_study, setup, tuning
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening
 from attriflow.report.blocks import Grid, Panel, View, dataset_grid
@@ -101,7 +101,7 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
             *(_metric_grid(content, dataset, name) for name in content.metrics_in_roles(dataset, "diagnostic")),
         ],
         "samples": {model: content.model_samples(dataset, model) for model in models},
-        "panels": list(_method_panels(content, dataset, figures)),
+        "panels": [*tuning.panels(content, dataset), *_method_panels(content, dataset, figures)],
         "accuracy": dataset_grid(content, "models", dataset),
         "losses": list(_loss_plots(content, dataset, figures)),
         "seed_study": seed_study.section(content, dataset, figures, tables),

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.provenance import Provenance
-from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
-from attriflow.secret_names import is_secret
+from attriflow.secret_names import listed_options
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:
@@ -50,10 +49,10 @@ def _calibration_grid(content: Content) -> Grid:
     for job in content.finished.select("calibrate"):
         record = job.provenance
         calibration = job.read("calibration.json")
-        if calibration["options"]:
+        if calibration.keys() != {"options"}:  # Otherwise the method cannot explain this model.
             names = map(content.shown, (record.dataset, record.model, str(record.seed), record.method))
-            rows.append([*names, listed_options(calibration["options"]), calibration.get("chosen", "")])
-    return Grid("Chosen on validation texts", ["dataset", "model", "seed", "method", "options", "variant"], rows)
+            rows.append([*names, listed_options(calibration["options"])])
+    return Grid("Chosen on validation examples", ["dataset", "model", "seed", "method", "options"], rows)
 
 
 def _data_grid(content: Content) -> Grid:
@@ -81,20 +80,3 @@ def _software_grid(records: list[Provenance]) -> Grid:
             versions_by_name.setdefault(name, set()).add(version or "unknown")
     rows = [[name, ", ".join(sorted(versions))] for name, versions in versions_by_name.items()]
     return Grid("Software", ["name", "version"], rows)
-
-
-def listed_options(options: Options) -> str:
-    """Options as the text "name=value, name=value", with secrets withheld."""
-    return ", ".join(f"{name}={_without_secrets(name, value)}" for name, value in options.items())
-
-
-def _without_secrets(name: str, value: object) -> object:
-    """The value of the option `name`, with each secret in it, such as an API key, replaced by "withheld".
-
-    A report is passed around, and its set-up paragraph goes into a paper.
-    """
-    if is_secret(name, value) and not isinstance(value, bool | None):
-        return "withheld"
-    if isinstance(value, dict):
-        return {key: _without_secrets(str(key), item) for key, item in value.items()}
-    return [_without_secrets(name, item) for item in value] if isinstance(value, list) else value

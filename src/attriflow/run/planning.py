@@ -76,7 +76,7 @@ def _draw_as_the_whole_study(plan: Plan, splits_used: list[str]) -> None:
         if isinstance(job.settings, PrepareSettings):
             job.settings.splits_used = splits_used
         elif isinstance(job.settings, DownloadDataSettings) and job.settings.splits:
-            job.settings.splits = None if "train" in splits_used else splits_used
+            job.settings.splits = None if "train" in splits_used else max(splits_used, job.settings.splits, key=len)
 
 
 def assess_study(plan: Plan) -> Freshness:

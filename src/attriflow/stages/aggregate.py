@@ -19,7 +19,9 @@ from attriflow.report.csv_files import write_csv
 from attriflow.stages.collecting.design import read_design
 from attriflow.stages.collecting.measurements import METRICS_SCHEMA, read_measurements
 from attriflow.stages.collecting.references import REFERENCE_COLUMNS, reference_rows
+from attriflow.stages.collecting.tuning import tuning_table
 from attriflow.stages.common.running_job import RunningJob
+from attriflow.study.plan.checkpoints import refuse_equal_outputs
 from attriflow.study.plan.stage_settings import SummarySettings
 
 Catalogue = dict[str, dict[str, Metric]]
@@ -53,6 +55,7 @@ def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path
     `missing` gives the reason for each job that has no result, if the study is incomplete.
     """
     study = settings.study
+    refuse_equal_outputs(study, finished)
     statistics = Statistics(read_design(settings, finished))
     catalogue: Catalogue = {}
     models: list[dict[str, object]] = []
@@ -70,6 +73,7 @@ def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path
         "references": pd.DataFrame(reference_rows(finished, study.evaluation), columns=REFERENCE_COLUMNS),
         "skipped": pd.DataFrame(skipped, columns=["dataset", "model", "method", "reason"]).drop_duplicates(),
         "missing": pd.DataFrame(missing.items(), columns=["job", "reason"]),
+        "tuning": tuning_table(finished),
     }
     for name, table in frames.items():
         write_csv(table, folder / f"{name}.csv")

@@ -97,7 +97,7 @@ def _options_by_variant(
     main = settings.options | calibration["options"]
     variants = {"main": main} | {name: main | changes for name, changes in calibration.get("variants", {}).items()}
     for name, changes in settings.variants.items():
-        variants[name] = main | (method.load().recalibrate(calibration, changes) if calibration["options"] else changes)
+        variants[name] = main | (method.load().recalibrate(calibration, changes) if method.calibrated else changes)
     return variants | dict.fromkeys(repeat_names(settings.repeats), main)
 
 

@@ -37,7 +37,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     examples = Examples(model, settings.units)
     with job.passing_on_warnings(), model.ready(), job.computing():  # Getting ready is a fixed cost, and not timed.
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
-        predictions = _predict(records, examples, settings, job)
+        predictions = predict_examples(records, examples, settings, job)
         _write_outlines(predictions, examples, class_names(model, inputs.test), job)
     reason = "empty" if model.kind.takes_prompt else "not in their context"
     if any("foil" in record.extra for record in records):
@@ -51,7 +51,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     write_json(job.out / "responses.json", RESPONSES.dump_python(examples.responses))
 
 
-def _predict(
+def predict_examples(
     records: list[Record], examples: Examples, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
     """Run the model on each of the split's `records`, and note its predicted class and response in `examples`.

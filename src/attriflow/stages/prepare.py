@@ -10,6 +10,7 @@ from attriflow.data.plain import make_plain
 from attriflow.data.splits import Length, draw_split
 from attriflow.data.stored_splits import save_split
 from attriflow.data.text.words import count_words
+from attriflow.data.untested import draw_untested
 from attriflow.files import write_json
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import PrepareSettings
@@ -24,6 +25,8 @@ class PrepareInputs:
     """The job that downloaded the data, or None if the data is a local file."""
     tokenizer: FinishedJob | None
     """The job that downloaded the data set's tokenizer, or None if the data set needs none."""
+    test: FinishedJob | None = None
+    """For a validation split that is drawn from the rows that the test split leaves over, the test split's job."""
 
 
 def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> None:
@@ -38,7 +41,10 @@ def run(settings: PrepareSettings, inputs: PrepareInputs, job: RunningJob) -> No
             job.warn(f"'columns.group' has no effect, since this data has no groups in '{dataset.columns.group}'.")
         if dataset.plain_text:
             make_plain(corpus)
-        records, statistics = draw_split(corpus, dataset, split, _length_function(tokenizer), settings.splits_used)
+        if inputs.test and split not in settings.splits_used:  # A rerun takes `splits_used` from the whole study.
+            records, statistics = draw_untested(corpus, dataset, inputs.test.examples())
+        else:
+            records, statistics = draw_split(corpus, dataset, split, _length_function(tokenizer), settings.splits_used)
     clusters = statistics.pop("clusters")
     if len(set(clusters.values())) < len(clusters):
         write_json(job.out / "clusters.json", clusters)

@@ -39,8 +39,8 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
     if kind == "lexicon":
         lexicon = inputs.source.folder if inputs.source else Path(settings.path or ".")
         reference = rationales.from_lexicon(read_lexicon(lexicon), records)
-    elif kind == "marked":
-        reference = rationales.from_marks(records)
+    elif kind == "marked" or (kind == "column" and not settings.path):
+        reference = from_own_rows(kind, records, settings.dataset.plain_text)
     elif settings.reference.reads_columns:
         dataset = settings.dataset
         path = inputs.source.folder if inputs.source else dataset.path
@@ -50,7 +50,7 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
     elif inputs.train:
         reference = rationales.from_naive_bayes(inputs.train.examples(), records, len(settings.dataset.class_names))
     else:
-        rankings = _read_rankings(settings, inputs.label, records, job)
+        rankings = _read_rankings(settings, inputs.label, job)
         _take_from_copies(rankings, records)
         reference = _from_words(rankings, records, settings.dataset.plain_text)
     if settings.reference.path and not reference.rationales:
@@ -61,6 +61,15 @@ def run(settings: RationalesSettings, inputs: RationalesInputs, job: RunningJob)
     write_json(job.out / "reference.json", {"rationales": by_example, "counts": reference.counts})
     if faults := {name: count for name, count in reference.counts.items() if count and name != "unused_ids"}:
         job.say(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in faults.items()))
+
+
+def from_own_rows(kind: str, records: list[Record], plain_text: bool) -> rationales.ReferenceSet:
+    """The rationales that the examples carry with them: marks for the kind `marked`, and else a column's words."""
+    if kind == "marked":
+        return rationales.from_marks([record for record in records if record.extra.keys() & {"marked", "marked_spans"}])
+    words = {record.id: record.extra.get("ranked", (record.text or "").split()) for record in records}
+    scores = {record.id: record.extra["scores"] for record in records if "scores" in record.extra}
+    return _from_words(Rankings(words, scores=scores), records, plain_text)
 
 
 def _take_from_copies(rankings: Rankings, records: list[Record]) -> None:
@@ -102,20 +111,14 @@ def _from_words(rankings: Rankings, records: list[Record], plain_text: bool) -> 
     return reference
 
 
-def _read_rankings(
-    settings: RationalesSettings, label: FinishedJob | None, records: list[Record], job: RunningJob
-) -> Rankings:
-    """Each example's ranked words, from the user's file, from the data's own column, or from a language model.
+def _read_rankings(settings: RationalesSettings, label: FinishedJob | None, job: RunningJob) -> Rankings:
+    """Each example's ranked words, from the user's file or from a language model.
 
     The result is empty if the language model has not been asked yet.
     """
     if settings.path:
         return read_rankings(Path(settings.path))
-    if label is None:
-        words = {record.id: record.extra.get("ranked", (record.text or "").split()) for record in records}
-        return Rankings(
-            words, scores={record.id: record.extra["scores"] for record in records if "scores" in record.extra}
-        )
+    assert label is not None
     if "rankings.json" in label.provenance.outputs:
         stored = label.read("rankings.json")
         return Rankings(stored["words"], Counter(stored["failures"]))

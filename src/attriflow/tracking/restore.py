@@ -18,6 +18,7 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Entry, Options
 from attriflow.settings import validate
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
+from attriflow.study.plan.checkpoints import weights_key
 from attriflow.study.plan.stage_settings import PrepareSettings
 from attriflow.study.plan.study_plan import SPLITS_USED
 from attriflow.tracking.fetch import FetchedRun, evaluation_records
@@ -34,8 +35,8 @@ def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: 
     ((name, model),) = study.models.items()
     if model.trust_remote_code and not trust_code:
         raise AttriflowError(f"This run executes code that ships with '{model.id}'. Add --trust-code to allow that.")
-    weights = read_json(tracked.jobs[f"downloads/models/{name}"] / "model.json")
-    if weights["id"] == model.id:
+    weights = read_json(tracked.jobs[weights_key(name, model, study.seeds[0])] / "model.json")
+    if weights["id"] == model.for_seed(study.seeds[0]).id:
         model.revision = weights["revision"]
     study.plugins = [
         str(_plugin_file(tracked, path, project, folder / "plugins" / str(number), trust_code))
@@ -97,7 +98,9 @@ def as_it_ran(choice: MethodChoice, tracked: FetchedRun) -> MethodChoice:
     for record in map(tracked.record, tracked.jobs):
         if method and record.stage == "explain" and record.method == choice.label:
             recorded = record.spec["options"]
-            lacking = {name: value for name, value in method.former_options.items() if name not in recorded}
+            lacking = {
+                name: value for name, value in method.former_options.items() if name not in recorded | choice.tune
+            }
             options = lacking | _non_default_options(method, recorded) | choice.options
             return choice.model_copy(update={"options": options})
     return choice

@@ -24,8 +24,10 @@ from attriflow.cache.provenance import FORMAT_VERSION, Coordinates, Spec
 from attriflow.declarations.metric import Metric, find_declaration
 from attriflow.files import portable, sha256_json
 from attriflow.metrics.registry import METRICS
+from attriflow.study.plan.checkpoints import weights_key
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.study.plan.study_plan import PAGES, PLAN_FILE, TABLES
+from attriflow.study.plan.tuning import lead_on
 
 _WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 """The config keys that concern the study as a whole, and are left out of a single run's config."""
@@ -97,7 +99,7 @@ def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinat
         if job.provenance.seed is None and job.provenance.stage != "download_data"
     ]
     splits = [job for job in shared if job.provenance.stage == "prepare"]
-    (weights,) = finished.select("download_model", model=place.model)
+    weights = finished.by_key[weights_key(place.model, settings.study.models[place.model], place.seed)]
     model = weights.read("model.json")
     spec = run_jobs[0].provenance.spec
     params = coordinates | {"model_id": model["id"], "model_revision": model["revision"] or "local"}
@@ -174,7 +176,7 @@ def _method_run(
     params = {
         "method": place.method,
         "implementation": spec["method"],
-        "options": spec["options"],
+        "options": explained[0].read("notes.json")["variants"]["main"],  # With those chosen on validation examples.
         "code": spec["code"],
     }
     params["evaluation"] = {
@@ -258,9 +260,12 @@ def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
         portable(plugin): {Path(file).relative_to(Path(plugin).parent).as_posix(): source_text(file) for file in files}
         for plugin, files in settings.plugin_modules.items()
     }
+    config = study.model_copy(update=single_run).model_dump(context=portable, exclude=_WHOLE_STUDY_KEYS)  # type: ignore[arg-type]
+    if any(choice.tune for choice in study.methods):  # The main metric then decides a method's options.
+        config["evaluation"]["lead"] = lead_on(study, place.dataset)
     return {
         "format_version": FORMAT_VERSION,
-        "config": study.model_copy(update=single_run).model_dump(context=portable, exclude=_WHOLE_STUDY_KEYS),  # type: ignore[arg-type]
+        "config": config,
         "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
         "plugin_modules": modules,
     }

@@ -6,7 +6,7 @@ from typing import Unpack
 import numpy as np
 
 from attriflow.data.text.parts import Input
-from attriflow.methods.contracts import Calibration, Quality
+from attriflow.methods.contracts import Calibration
 from attriflow.methods.dmdintel.layer_rule import choose_layer
 from attriflow.methods.dmdintel.layer_rule import recalibrate as recalibrate
 from attriflow.methods.dmdintel.states import StateOptions, Trajectory, layer_cosines, trajectories
@@ -42,7 +42,7 @@ def _score(example: TextExample, trajectory: Trajectory, count: int) -> Scores:
     return Scores(example.pool(scores, signed=False), details=details)
 
 
-def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options, quality: Quality | None) -> Calibration:
+def calibrate(clf: TextClassifier, texts: Sequence[Input], options: Options) -> Calibration:
     """Choose the layer on validation texts by DMDIntel's rule, unless the options name one."""
     cosines = layer_cosines(clf, texts, options["bias"], options["precision"])
     layer = choose_layer(cosines, options["threshold"]) if options["layer"] is None else options["layer"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from attriflow.cache.finished import FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
+from attriflow.models.config import SEED
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.plugins import imported_user_modules
 from attriflow.results.unpacking import CRATE, RECORDED
@@ -44,6 +45,8 @@ class ArchiveLayout:
         self._plugin_folders = [plugin.parent for plugin in plugins]
         self.data = _data_paths(study)
         self.models = [path for path in _local_paths(study) if path not in (*self.data, *plugins)]
+        templates = [path for path in self.models if SEED in str(path)]
+        self.models = [Path(str(path).replace(SEED, str(seed))) for path in self.models for seed in study.seeds]
         self.bases = _local_bases(self.models, study)
         """Maps each local PEFT adapter's folder to its base model's local folder, if only the adapter names that."""
         self.models = list(dict.fromkeys([*self.models, *self.bases.values()]))
@@ -64,8 +67,13 @@ class ArchiveLayout:
         """The files that the plug-ins read and that stay out of the archive, since they may hold keys or texts."""
         self.places: dict[str, str] = {}
         """The path within the archive of each local file or folder, by its path on this machine."""
+        for template in templates:
+            place = self._choose_place(template)
+            place += "" if SEED in place else f"-{SEED}"
+            for seed in (SEED, *map(str, study.seeds)):
+                self.places[str(template).replace(SEED, seed)] = place.replace(SEED, seed)
         for path in (*self.data, *self.models, *self.code, *self.withheld):
-            self.places[str(path)] = self._choose_place(path)
+            self.places.setdefault(str(path), self._choose_place(path))
         config = study.model_dump_json()  # A path that stands in an option is rewritten, so its file is found.
         moved = [file for file in read if self.places[str(file)].startswith("inputs/")]
         self.moved = [file for file in moved if str(file) not in config]
@@ -120,7 +128,8 @@ def _local_bases(models: list[Path], study: Study) -> dict[Path, Path]:
 
     An adapter is left out if its base model is not local, or if the config names the base model itself.
     """
-    with_named_base = {Path(model.adapter) for model in study.models.values() if model.adapter}
+    checkpoints = [model.for_seed(seed) for model in study.models.values() for seed in study.seeds]
+    with_named_base = {Path(model.adapter) for model in checkpoints if model.adapter}
     adapters = [folder for folder in models if folder not in with_named_base and is_adapter_alone(folder)]
     bases = {adapter: read_card(adapter)["base"] for adapter in adapters}
     return {adapter: Path(base).resolve() for adapter, base in bases.items() if base and Path(base).is_dir()}

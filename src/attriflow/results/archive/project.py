@@ -13,6 +13,7 @@ from attriflow.cache.provenance import Spec
 from attriflow.errors import AttriflowError
 from attriflow.files import portable, write_text
 from attriflow.methods.registry import CONTROLS
+from attriflow.models.config import SEED
 from attriflow.results.archive.layout import CONFIG, ArchiveLayout, ExportOptions
 from attriflow.results.archive.scrubbing import Scrubber
 from attriflow.results.unpacking import require_within_limits
@@ -89,7 +90,12 @@ class ProjectWriter:
         for job in finished.select("download_model"):
             model = config["models"].get(job.provenance.model)
             weights = job.read("model.json")
-            if model and weights["revision"] and weights["id"] == model["id"]:
+            if (
+                model
+                and weights["revision"]
+                and weights["id"] == model["id"]
+                and SEED not in (model.get("revision") or "")
+            ):
                 model["revision"] = weights["revision"]
         for job in finished.select("label"):
             reference = config["datasets"][job.provenance.dataset]["references"][job.provenance.reference]

@@ -174,6 +174,8 @@ class ResultsWriter:
             name: digest for name, digest in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
         }
         has_altered_code = any(name.endswith(".py") for name in altered)
+        if record.stage == "calibrate" and record.has_plugins and has_altered_code:
+            record.spec.pop("code")
         if record.stage in ("explain", "evaluate") and self._runs_a_plugin(record) and has_altered_code:
             record.spec.pop("code")
 

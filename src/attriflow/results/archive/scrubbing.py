@@ -45,6 +45,7 @@ def secret_options(study: Study) -> list[SecretOption]:
     A method's variants, which are further sets of options for it, are searched too.
     """
     mappings = [(choice.label, choice.options) for choice in study.methods]
+    mappings += [(choice.label, choice.tune) for choice in study.methods]
     mappings += [(choice.label, changes) for choice in study.methods for changes in choice.variants.values()]
     mappings += [(choice.label, choice.options) for choice in study.metrics]
     return [secret for label, options in mappings for secret in _secrets_in(options, label, ())]

@@ -129,7 +129,8 @@ def _under_todays_rules(folder: Path, origins: Origins) -> list[str]:
     """
     archived = ArchivedDesign.read(folder)
     knows_clusters = "clusters" in archived.design.model_fields_set
-    archived.design.finetuned = sorted({job.model for job in origins.jobs.values() if job.stage == "finetune"})
+    if "finetuned" not in archived.design.model_fields_set:
+        archived.design.finetuned = sorted({job.model for job in origins.jobs.values() if job.stage == "finetune"})
     for setting in archived.settings:
         setting.declared = {name: _with_todays_role(name, metric) for name, metric in setting.declared.items()}
     today = compute_statistics(folder, archived).frames()

@@ -113,7 +113,7 @@ def data_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> It
         yield from _dataset_differences(a, b, old_name, new_name)
     for old_name, new_name in matches.models.items():
         old_files, new_files = _base_weights(a, old_name), _base_weights(b, new_name)
-        if old_files and new_files and old_files != new_files:
+        if any(old != new for old, new in zip(old_files, new_files, strict=False)):  # One study may have more seeds.
             yield f"{new_name}: the model's files or revision differ."
         old_trainings, new_trainings = _trainings(a, old_name, matches.datasets), _trainings(b, new_name, {})
         pairs = [(record, new_trainings[run]) for run, record in old_trainings.items() if run in new_trainings]

@@ -43,7 +43,7 @@ def read_design(settings: SummarySettings, finished: FinishedJobs) -> StudyDesig
         remedies={name: remedy for name, method in subjects.methods.items() if (remedy := remedies.get(method))},
         ours=study.our_method,
         clusters={job.provenance.dataset: read_clusters(job) for job in finished.select("prepare", split="test")},
-        finetuned=[name for name, model in study.models.items() if model.finetune],
+        finetuned=[name for name, model in study.models.items() if model.varies_by_seed],
         method_seeds=study.methods_on_fewer_seeds(),
     )
 
@@ -58,6 +58,7 @@ def _read_subjects(study: Study, finished: FinishedJobs) -> Subjects:
     outline_files = {job.provenance.dataset: job.folder / result_files.OUTLINES for job in finished.select("predict")}
     texts = {name: pq.read_table(path, columns=["words"])["words"] for name, path in outline_files.items()}
     word_counts = {name: pc.list_value_length(word_lists).drop_null().to_numpy() for name, word_lists in texts.items()}
+    tuned = {choice.label: choice.tune for choice in study.methods}  # A tuned option has no one value, and gets None.
     return Subjects(
         model_ids=model_ids,
         sources={name: dataset.source for name, dataset in study.datasets.items()},
@@ -66,7 +67,7 @@ def _read_subjects(study: Study, finished: FinishedJobs) -> Subjects:
         whole_and_tuned=[
             name for name, model in study.models.items() if (model.finetune or model.adapter) and not model.layers
         ],
-        options={name: spec["options"] for name, spec in specs.items()},
+        options={name: spec["options"] | dict.fromkeys(tuned.get(name, ())) for name, spec in specs.items()},
         words={name: float(np.median(lengths)) for name, lengths in word_counts.items() if len(lengths)},
         reference_kinds={
             name: {label: reference.kind for label, reference in dataset.references.items()}

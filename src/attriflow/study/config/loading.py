@@ -95,8 +95,8 @@ def _check_method(choice: MethodChoice, path: Path) -> None:
     for name in repeat_names(choice.repeats):
         if name in choice.variants:
             raise AttriflowError(f"{place}: '{name}' is the name of one of its repeats. Choose another.")
-    for changes in ({}, *choice.variants.values()):
-        method.resolve_options(choice.options | changes, place)
+    for candidate, changes in product(choice.candidates() or [{}], ({}, *choice.variants.values())):
+        method.resolve_options(choice.options | candidate | changes, place)
 
 
 def _check_metric(choice: MetricChoice, path: Path) -> None:

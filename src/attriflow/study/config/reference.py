@@ -100,6 +100,7 @@ _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
 }
 """For each settings class, the keys that the config reference lists in a second table, under "Rarely needed"."""
 _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
+    (MethodChoice, "tune"): "{option: list of values}",
     (Study, "device"): "`auto`, `cpu`, `cuda` or `cuda:N`",
     (Study, "methods"): "list of names or [mappings](#methods)",
     (Study, "metrics"): "list of names or [mappings](#metrics)",
