@@ -43,6 +43,7 @@ TABLES = (
     "ours.csv",
     "clusters.csv",
     "slices.csv",
+    "tuning.csv",
 )
 """The files that the `aggregate` job puts at the top of the study's folder."""
 PAGES = ("report.html", "details.html", "tables", "figures")
