@@ -51,7 +51,7 @@ def test_a_large_lead_is_beyond_noise_in_either_direction(direction, sign):
     conclusion = concluded(values({"b": 2 * sign, "a": 3 * sign, "c": sign, "random": 0}), direction)
     assert conclusion.result is Result.CLEAR
     assert conclusion.text(str.upper).replace("\u2212", "") == (
-        "A is best (3.000), and its lead over the next, B (2.000), is beyond noise. It beats the controls."
+        "A is best (3.000), and its lead over the next, B (2.000), is beyond noise. A beats the controls."
     )
 
 
@@ -66,6 +66,11 @@ def test_a_lead_that_only_an_uncorrected_test_would_accept_is_within_noise():
 def test_beating_the_next_is_not_enough_if_a_noisy_method_further_down_may_be_better():
     conclusion = concluded(values({"a": 3, "b": 2.8, "noisy": 2.7, "random": 0}, {"noisy": 4}))
     assert conclusion.rivals == {"b": "better", "noisy": "unclear"} and conclusion.result is Result.CLOSE
+
+
+def test_the_first_sentence_names_the_closest_method_and_the_next_names_the_others():
+    conclusion = concluded(values({"a": 1.002, "b": 1.001, "c": 1, "d": 0.5, "random": 0}))
+    assert "over b (1.001) is within noise. The tests cannot rule out c either. a beats" in conclusion.text()
 
 
 def test_the_best_method_is_no_winner_if_it_does_not_beat_the_controls():
@@ -86,7 +91,7 @@ def test_a_flagged_method_is_not_named_best_but_is_not_hidden():
     conclusion = concluded(values({"a": 3, "b": 2, "random": 0}), flags={("a", "main"): "not converged"})
     assert conclusion.result is Result.ONLY_METHOD
     assert conclusion.text() == (
-        "b (2.000) is the only method that can be judged. It beats the controls. "
+        "b (2.000) is the only method that can be judged. b beats the controls. "
         "a (3.000) is left out, since the scores have not converged."
     )
 
@@ -125,7 +130,7 @@ def test_it_names_the_choices_that_change_the_best_method_or_blur_its_lead():
         "b would come first when ranking by the size of the scores.",
         "The lead would not be beyond noise when taking the top 50% of the input.",
     ]
-    assert "stays the same under the one other" in concluded(cells, alternatives={"patch: 8": cells}).text()
+    assert "No other method comes first" in concluded(cells, alternatives={"patch: 8": cells}).text()
 
 
 def test_every_alternative_has_words_of_its_own():

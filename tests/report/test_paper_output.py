@@ -74,7 +74,9 @@ def test_flags_stand_beside_the_answer_and_stop_its_verdicts(study):
     assert set(study.stored.table("comparisons").query("model == 'collapsed'")["better"]) == {"undecided"}
     opening = (study.results / "report.html").read_text()
     for text in (study.output, opening):
-        assert "gives the same output for every example" in text and "Not converged (integrated_gradients" in text
+        assert "gives the same output for every example" in text
+    assert "Not converged (integrated_gradients" in study.output and "Not converged (IG (steps: 2))" in opening
+    assert "No method can be named best, since the model gives the same answer to everything." in opening
     assert "flat (no value)" in study.output and re.search(r"1.000 \[0.\d+, 1.000] fails", opening)
 
 
@@ -117,10 +119,11 @@ def test_a_verdict_that_flips_with_a_choice_says_so_wherever_it_stands(study):
     assert rows.loc["occlusion", ["finding", "robustness"]].tolist() == ["beats", "holds"]
     told = "depends on rank_by: magnitude (then loses to a control)"
     page = (study.results / "details.html").read_text()
-    assert re.search("for flipping, .*rank_by: magnitude", study.output) and f'title="This {told}' in page
+    in_words = "changes when ranking by the size of the scores (then it loses to a control)"
+    assert re.search(r"flipping \w+ .* That .* by the size of the scores", study.output) and f'"This {in_words}' in page
     assert "'patch: 8' does not apply" in study.output and "<b>%" not in page and "&lt;b&gt;%" in page
     latex = (study.results / "tables/d--llama.epochs-2--overview.tex").read_text()
-    letter = re.search(r"\((\w)\)~rank\\_by", latex)[1].upper()
+    letter = re.search(r"\((\w)\)~ranking by", latex)[1].upper()
     assert re.search(rf"{{flipping}} &.*\+\\ddagger\\mathrm{{[a-z,]*{letter}", latex)
     assert (study.results / "figures/d--comprehensiveness--alternatives.pdf").exists()
     (tags,) = (run.data.tags for run in study.tracked()[1] if run.info.run_name == "study")

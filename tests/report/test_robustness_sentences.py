@@ -14,8 +14,8 @@ def lines(**counts):
 
 
 def test_a_verdict_is_not_said_to_hold_under_an_alternative_that_gave_it_none():
-    assert lines(a=8, b=8) == ["Each verdict holds under all 8 alternatives."]
+    assert lines(a=8, b=8) == ["Each verdict against the controls holds under all 8 other evaluation choices."]
     assert lines(b=7, a=8) == [
-        "The open verdict, for b, holds under 7 of the 8 alternatives; the rest give no verdict.",
-        "Each other verdict holds under all 8 alternatives.",
+        "b is within noise of a control. That holds under 7 of the 8 other choices; the rest give no verdict.",
+        "Each other verdict against the controls holds under all 8 other evaluation choices.",
     ]

@@ -108,12 +108,14 @@ class Conclusion:
         return f"{self._about_lead(shown)}, {conjunction} it {_AGAINST_CONTROLS[self.verdicts[self.best[0]]]}."
 
     def remarks(self, shown: DisplayName = str) -> list[str]:
-        """Sentences on whether the best method beats the controls, on flagged methods, and on the alternatives."""
+        """Sentences on further close methods, the controls, flagged methods, and other evaluation choices."""
         if not self.best:
             return []
-        sentences = [self._about_controls(shown)]
-        if len(self.best) > 1 and (close := [method for method in self.within_noise if method not in self.best]):
-            sentences.append(f"Their lead over {self._with_means(close, shown)} is within noise.")
+        sentences = []
+        named = [*self.best, *(_with_outcome(self.rivals, "worse") or self.within_noise[:1])]
+        if others := [shown(method) for method in self.within_noise if method not in named]:
+            sentences.append(f"The tests cannot rule out {listed(others, 'or')} either.")
+        sentences.append(self._about_controls(shown))
         order = list(self.means)
         sentences += [
             f"{self._with_means([method], shown)} is left out, since {_flag_in_words(flag)}."
@@ -152,8 +154,8 @@ class Conclusion:
         if ahead := _with_outcome(self.rivals, "worse"):
             names = listed([shown(method) for method in ahead])
             return f"{best} has the best mean ({mean}), but is worse than {names} on the seeds and examples they share"
-        close = self._with_means(self.within_noise, shown)
-        return f"{best} has the best mean ({mean}), but its lead over {close} is within noise"
+        closest = self._with_means(self.within_noise[:1], shown)
+        return f"{best} has the best mean ({mean}), but its lead over {closest} is within noise"
 
     def _with_means(self, methods: list[str], shown: DisplayName) -> str:
         """Names with their means. A mean of fewer seeds may look better than the best, and is then not given."""
@@ -176,7 +178,7 @@ class Conclusion:
         sentences = []
         if self.result is not Result.NOT_ABOVE_CONTROLS and self.best != [self.ours]:  # Else that has been said.
             if len(verdicts) == len(self.best) and len(set(verdicts.values())) == 1:
-                subject = "Each" if len(self.best) > 1 else "It"
+                subject = "Each" if len(self.best) > 1 else shown(self.best[0])
                 sentences.append(f"{subject} {_AGAINST_CONTROLS[verdicts[self.best[0]]]}.")
             else:
                 sentences += [f"{shown(name)} {_AGAINST_CONTROLS[verdict]}." for name, verdict in verdicts.items()]
@@ -198,8 +200,8 @@ class Conclusion:
         if sentences:
             return sentences
         count = self.n_alternatives
-        tried = f"all {count} other evaluation choices" if count > 1 else "the one other evaluation choice"
-        return [f"First place stays the same under {tried} that the study tried."]
+        tried = f"any of the {count} other evaluation choices" if count > 1 else "the one other evaluation choice"
+        return [f"No other method comes first under {tried} that the study tried."]
 
 
 def conclude(
@@ -228,10 +230,12 @@ def conclude(
     means = dict(zip(rows["method"], rows["mean"], strict=True))
     judged = _by_metric(verdicts, metric)
     judged = judged[judged["method"].isin(means)].set_index("method")
-    conclusion = Conclusion(
-        means, judged["flag"][judged["verdict"] == NO_VERDICT].to_dict(), judged["verdict"].to_dict(), ours=ours
-    )
-    outcomes = _pair_outcomes(_by_metric(comparisons, metric))
+    pairs = _by_metric(comparisons, metric)
+    pairs = pairs[pairs["variant_b"] == "main"]
+    flags = {method: _flag_of(method, judged, pairs) for method in means if method not in CONTROLS}
+    flags = {method: flag for method, flag in flags.items() if flag}
+    conclusion = Conclusion(means, flags, judged["verdict"].to_dict(), ours=ours)
+    outcomes = _pair_outcomes(pairs)
     if tests_of_ours is not None:
         # That method was named beforehand, and the report's main table shows these tests for it.
         for test in _by_metric(tests_of_ours, metric).itertuples():
@@ -267,6 +271,15 @@ def _with_outcome(outcomes: Mapping[str, str], wanted: str) -> list[str]:
     return [method for method, outcome in outcomes.items() if outcome == wanted]
 
 
+def _flag_of(method: str, verdicts: pd.DataFrame, comparisons: pd.DataFrame) -> str:
+    """Why a method gets no verdict, or "" if it gets one. `verdicts` is indexed by the methods' names."""
+    if method in verdicts.index:
+        return verdicts["flag"].fillna("")[method]
+    # Where no control has a value, only the method's paired tests show its flag.
+    flags = comparisons[(comparisons["method_a"] == method) | (comparisons["method_b"] == method)]["flag"].fillna("")
+    return flags.iloc[0] if len(flags) and (flags != "").all() else ""
+
+
 def _flag_in_words(flag: str) -> str:
     return _FLAGS_IN_WORDS.get(flag, f"the results are flagged as {flag}")
 
@@ -280,7 +293,7 @@ def _first(means: dict[str, float], sign: int) -> list[str]:
 def _pair_outcomes(comparisons: pd.DataFrame) -> dict[tuple[str, str], str]:
     """For each pair of methods, in both orders, whether the first is "better" or "worse", or that is "unclear"."""
     outcomes = {}
-    for test in comparisons[comparisons["variant_b"] == "main"].itertuples():
+    for test in comparisons.itertuples():
         outcome = {"a": "better", "b": "worse"}.get(test.better, "unclear")
         outcomes[test.method_a, test.method_b] = outcome
         outcomes[test.method_b, test.method_a] = _OPPOSITE.get(outcome, outcome)

@@ -18,6 +18,7 @@ from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid, Panel
 from attriflow.report.content import Content, number, with_interval
 from attriflow.report.figures import Figures, file_name, new_axes, shortened
+from attriflow.report.paper_tables import latex_path
 from attriflow.views.latex import breakable
 
 _HEADER = ["Model", "Method", "Setting", "Mean", "Difference", "Verdict"]
@@ -49,7 +50,10 @@ def section(content: Content, dataset: str, tables: Path) -> Grid | None:
         "better. Each setting less the first of its group, paired, with a 95% interval. Verdicts have Holm's "
         f"correction within a sweep, or over all variants in the main table's metric.{content.caveats(dataset)}"
     )
-    grid = Grid(caption, _HEADER, rows)
+    has_sweeps = len(content.rows("sweeps", dataset=dataset)) > 0
+    grid = Grid(
+        caption, _HEADER, rows, "sweeps.csv" if has_sweeps else "comparisons.csv", latex_path(dataset, "ablations")
+    )
     latex = tex.plain_table(grid, breakable(caption), tex.table_label(dataset, "ablations"))
     (tables / f"{file_name(dataset, 'ablations')}.tex").write_text(latex, "utf-8")
     return grid
@@ -126,4 +130,4 @@ def _sweep_grid(rows: pd.DataFrame, line_column: str) -> Grid:
         verdict=rows["verdict"].fillna(""),
         flag=rows["flag"].fillna(rows["why_no_verdict"]).fillna(""),
     )
-    return Grid.from_frame(table)
+    return Grid.from_frame(table, csv="sweeps.csv")

@@ -1,13 +1,16 @@
-"""The start of a data set's section of the report: which methods beat the controls, and at what cost in time.
+"""A data set's answers: which method is best, which methods beat the controls, and at what cost in time.
 
 The controls are methods that never read the model, such as random scores.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
+from attriflow.analysis.conclusions import Conclusion, Result
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import listed
 from attriflow.declarations.metric import SECONDS
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import figures as draw
@@ -15,9 +18,8 @@ from attriflow.report.blocks import Grid, View, dataset_grid
 from attriflow.report.content import Content, with_interval
 from attriflow.report.figures import Figures, Picture
 from attriflow.report.overview import Overview
-from attriflow.report.robustness import marks_by_method
-from attriflow.report.sentences import answer_sentence, flag_lines, size_to_settle
-from attriflow.report.symbols import symbol_of
+from attriflow.report.paper_tables import latex_path
+from attriflow.report.sentences import controls_sentence, flag_lines, size_to_settle
 
 
 def opening(content: Content, dataset: str, overviews: list[Overview], figures: Figures) -> View:
@@ -29,7 +31,11 @@ def opening(content: Content, dataset: str, overviews: list[Overview], figures: 
     by_model = {table.model: table for table in overviews}
     return {
         "models": [
-            {"name": content.shown(model), "table": by_model.get(model), "flags": flag_lines(content, dataset, model)}
+            {
+                "name": content.shown(model),
+                "table": by_model.get(model),
+                "flags": flag_lines(content, dataset, model, for_page=True),
+            }
             for model in content.models(dataset)
         ],
         "costs": list(_cost_plots(content, dataset, figures)),
@@ -40,29 +46,63 @@ def opening(content: Content, dataset: str, overviews: list[Overview], figures: 
 
 
 def answer(content: Content, dataset: str, metric: str, figures: Figures) -> View:
-    """The HTML template's values for one metric: who beats the controls (such as random scores), and by how much.
+    """The HTML template's values for one metric: which method is best, and which beat the controls by how much.
 
-    They are a sentence, each method's difference from the controls on each model, and the plots.
+    They are each model's conclusion, each method's difference from the controls on each model, and the plots.
     """
     verdicts = content.rows("verdicts", dataset=dataset, metric=metric)
     models = content.models(dataset)
-    leads: dict[str, dict[str, View]] = {}
-    marks = {model: marks_by_method(content, dataset, model, metric, "verdict") for model in models}
+    leads: dict[str, dict[str, str]] = {}
     for _, row in verdicts.sort_values("lead", ascending=False, kind="stable").iterrows():
-        note = {"unclear": f"to settle: {size_to_settle(row)}", NO_VERDICT: f"no verdict: {row['flag']}"}.get(
-            row["verdict"]
-        )
         lead = with_interval(row["lead"], row["ci_low"], row["ci_high"])
-        cell = {"lead": lead, "verdict": row["verdict"], "note": note, "mark": marks[row["model"]].get(row["method"])}
-        cell["symbol"] = symbol_of(row["verdict"], row["holds_for"])
-        leads.setdefault(row["method"], {})[row["model"]] = cell
+        leads.setdefault(row["method"], {})[row["model"]] = f"{lead}: {_verdict_in_words(row)}"
     return {
         "metric": content.metric_shown(dataset, metric),
         "description": content.metrics[dataset][metric].description,
-        "sentence": answer_sentence(content, dataset, metric),
-        "rows": [(content.shown(method), [cells.get(model) for model in models]) for method, cells in leads.items()],
+        "direction": content.metrics[dataset][metric].direction,
+        "conclusions": {model: content.conclusion(dataset, model, metric) for model in models},
+        "sentence": controls_sentence(content, dataset, metric),
+        "grid": Grid(
+            f"{content.shown(dataset)}: each method's lead over the stronger control, by "
+            f"{content.metric_shown(dataset, metric)}, with a 95% interval",
+            ["method", *map(content.shown, models)],
+            [
+                [content.shown(method), *(cells.get(model, "\u2013") for model in models)]
+                for method, cells in leads.items()
+            ],
+            "verdicts.csv",
+        ),
         "pictures": list(_interval_plots(content, dataset, metric, figures)),
     }
+
+
+def other_metrics_table(content: Content, dataset: str) -> Grid:
+    """The best method on each model, and how sure that is, by each metric that gets a figure, but for the main one."""
+    models = content.models(dataset)
+    rows = []
+    for metric in content.headline_metrics(dataset)[1:]:
+        cells = [_in_brief(content, content.conclusion(dataset, model, metric)) for model in models]
+        rows.append([content.metric_shown(dataset, metric), *cells])
+    header = ["Metric", *map(content.shown, models)]
+    return Grid(f"{content.shown(dataset)}: the method with the best mean by each other metric", header, rows)
+
+
+def _in_brief(content: Content, conclusion: Conclusion) -> str:
+    if not conclusion.best:
+        return conclusion.result
+    outcome = (
+        "no win over the controls" if conclusion.result is Result.NOT_ABOVE_CONTROLS else conclusion.result.lower()
+    )
+    return f"{listed([content.shown(method) for method in conclusion.best])} ({outcome})"
+
+
+def _verdict_in_words(row: pd.Series) -> str:
+    """What a row of `verdicts.csv` says of a method's lead over the controls."""
+    if row["verdict"] == NO_VERDICT:
+        return f"no verdict ({row['flag']})"
+    if row["verdict"] == "unclear":
+        return f"within noise; to settle: {size_to_settle(row)}"
+    return "beats the controls" if row["verdict"] == "beats" else "loses to a control"
 
 
 def _interval_plots(content: Content, dataset: str, metric: str, figures: Figures) -> Iterator[Picture]:
@@ -81,7 +121,8 @@ def _interval_plots(content: Content, dataset: str, metric: str, figures: Figure
             flagged=set(model_rows[model_rows["is_flagged"]]["method"]),
             limits=draw.value_range(rows),
         )
-        yield figures.save(axes, dataset, model, metric, note=content.figure_note(dataset, model))
+        picture = figures.save(axes, dataset, model, metric, note=content.figure_note(dataset, model))
+        yield replace(picture, alt=f"Each method's mean and 95% interval on {content.shown(model)}")
 
 
 def _with_flags(content: Content, means: pd.DataFrame) -> pd.DataFrame:
@@ -126,5 +167,5 @@ def _check_table(content: Content, dataset: str, metric: str) -> View:
     return {
         "name": declared.label,
         "description": description,
-        "grid": Grid("", ["method", *map(content.shown, models)], rows),
+        "grid": Grid("", ["method", *map(content.shown, models)], rows, "summary.csv", latex_path(dataset, metric)),
     }

@@ -1,12 +1,13 @@
 """The results that a report is made from, and how their numbers are written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from attriflow.analysis.checks import NOT_CONVERGED
+from attriflow.analysis.conclusions import Conclusion, conclude
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.seeds import have_fewer_seeds
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
@@ -57,6 +58,34 @@ class Content:
     left_out: list[str]
     """The data sets that were left out, because they need a manual download."""
     is_rehearsal: bool
+    _conclusions: dict[tuple[str, str, str], Conclusion] = field(default_factory=dict, init=False, repr=False)
+
+    def conclusion(self, dataset: str, model: str, metric: str) -> Conclusion:
+        """Which method is best by this metric, and how sure that is. All pages, tables and the terminal ask here."""
+        if (dataset, model, metric) not in self._conclusions:
+            place = {"dataset": dataset, "model": model, "metric": metric}
+            means = self.rows("summary", **place)
+            self._conclusions[dataset, model, metric] = conclude(
+                means[~means["method"].isin(self.later_sweep_values)],
+                self.rows("comparisons", **place),
+                self.rows("verdicts", **place),
+                metric,
+                self.metrics[dataset][metric].direction,
+                alternatives=self.rows("alternatives", **place),
+                robustness=self.rows("robustness", **place),
+                ours=self.study.our_method,
+                tests_of_ours=self.rows("ours", **place),
+                on_fewer_seeds=self.method_seeds,
+            )
+        return self._conclusions[dataset, model, metric]
+
+    @cached_property
+    def later_sweep_values(self) -> list[str]:
+        """The methods that take any but the first value of a sweep (an option for which the config lists several).
+
+        They cannot be named best, since that would tune the option on the test examples.
+        """
+        return [choice.label for choice in self.study.methods if choice.swept and choice.swept.position]
 
     def summary(self, dataset: str, model: str | None = None) -> pd.DataFrame:
         """The rows of `summary.csv` for one data set, and for one model if that is named."""

@@ -46,6 +46,8 @@ class Picture:
 
     uri: str
     alt: str
+    inches: float
+    """The figure's width, from which a page knows how far it may shrink and stay readable."""
 
 
 def file_name(*parts: str) -> str:
@@ -80,7 +82,7 @@ class Figures:
         with _without_font_layout_tables():
             figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
         figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
-        return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
+        return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name), (box or figure.bbox_inches).width)
 
 
 @contextmanager

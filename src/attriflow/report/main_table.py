@@ -15,7 +15,7 @@ from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.content import Content, listed, plural
-from attriflow.report.overview import Column, build_column, symbols_in
+from attriflow.report.overview import BOLD, Column, build_column, symbols_in
 from attriflow.report.symbols import AHEAD_OF_OURS, BEHIND_OURS, Symbol
 from attriflow.views.latex import breakable, escaped, with_needs
 
@@ -35,6 +35,8 @@ class MainTable:
     mean_ranks: dict[str, str]
     symbols: list[Symbol]
     """The verdicts' symbols that occur in the table, for its legend."""
+    letter_note: str
+    """The sentence that explains the letter beside some verdicts, or "" if none has it."""
     note: str
 
     @property
@@ -45,15 +47,14 @@ class MainTable:
 def section(content: Content, tables: Path) -> MainTable | None:
     """Write the table of all methods, data sets and models as `main.tex` in the folder `tables`, and return it.
 
-    If no method has a mean, it writes nothing and returns None. It writes the file but returns None where the HTML page
-    would only repeat another table: with one model on one data set, and no method named as `ours`.
+    If no method has a mean, it writes nothing and returns None.
     """
     rows = content.tables["main_table"].dropna(subset="mean")
     if rows.empty:
         return None
     table = _build_table(content, rows)
     (tables / "main.tex").write_text(_latex(table), "utf-8")
-    return table if len(table.columns) > 1 or content.study.ours else None
+    return table
 
 
 def _build_table(content: Content, rows: pd.DataFrame) -> MainTable:
@@ -71,10 +72,10 @@ def _build_table(content: Content, rows: pd.DataFrame) -> MainTable:
     columns = [column for group in groups.values() for column in group]
     ours = content.shown(content.study.our_method or "")
     symbols = [replace(symbol, meaning=symbol.meaning.format(ours=ours)) for symbol in symbols_in(columns)]
-    note = _caption_note(content, rows)
+    letter_note = ""
     if any(cell.mark for column in columns for cell in column.cells.values()):
-        note = f"A verdict with {_UNSTEADY} does not hold under every alternative evaluation. {note}"
-    return MainTable(groups, methods, mean_ranks, symbols, note)
+        letter_note = f"A mark with {_UNSTEADY} does not hold under every other evaluation choice that was tried."
+    return MainTable(groups, methods, mean_ranks, symbols, letter_note, _caption_note(content, rows))
 
 
 def _model_column(content: Content, rows: pd.DataFrame) -> Column:
@@ -136,7 +137,7 @@ def _latex(table: MainTable) -> str:
     marks = "".join(f" ${symbol.latex}$~{breakable(symbol.meaning)}." for symbol in table.symbols)
     if any(cell.as_random for column in table.columns for cell in column.cells.values()):
         marks += r" $\ddagger$~lacks some values, and takes the random control's there."
-    caption = rf"Means with 95\% intervals, from $n$ examples, and the best in bold.{marks} "
+    caption = rf"Means with 95\% intervals, from $n$ examples. {BOLD}{marks} {table.letter_note} "
     return with_needs(
         tex.table_float(tabulars, caption + breakable(table.note), "tab:main", is_wide), "booktabs", "graphicx"
     )
@@ -166,3 +167,4 @@ def _latex_rows(table: MainTable, columns: list[Column]) -> Iterator[list[str] |
             yield [name, *cells, escaped(table.mean_ranks[method])]
     yield None
     yield ["$n$", *(escaped(column.examples) for column in columns), ""]
+    yield [*tex.result_row(columns), ""]

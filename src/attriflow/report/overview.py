@@ -1,4 +1,4 @@
-"""A model's overview: a table of all methods by the principal metrics, which opens the report and goes into a paper.
+"""A model's overview: a table of all methods by the principal metrics, for the report and for a paper.
 
 `main_table.py` builds its table from the same `Cell` and `Column`.
 """
@@ -8,13 +8,15 @@ from statistics import median
 
 import pandas as pd
 
-from attriflow.analysis.standing import DEPENDS
+from attriflow.analysis.conclusions import Conclusion
 from attriflow.analysis.tables import ROUNDING
-from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.content import MINUS, Content
-from attriflow.report.robustness import Mark, alternative_letters, marks_by_method
+from attriflow.report.robustness import Mark, alternative_letters, first_place_mark, verdict_marks
 from attriflow.report.symbols import Symbol, legend, symbol_of
+
+BOLD = "Bold marks the best mean, and any method within noise of it that beats the controls."
+"""The sentence that explains the bold numbers, for the notes under the tables."""
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Cell:
     holds_for: str
     """How widely the verdict holds: for "this model", "these trained models only" or "any training seed"."""
     is_best: bool = False
+    """Whether the mean is printed in bold, as `BOLD` explains."""
 
     @property
     def symbol(self) -> Symbol | None:
@@ -52,6 +55,8 @@ class Column:
     best_mark: Mark | None
     """Whether the method with the best mean stays the best when one evaluation setting changes, or None if that was not
     tested."""
+    result: str = ""
+    """How the comparison of the methods ends, such as "Too close to call"."""
 
     @property
     def examples(self) -> str:
@@ -130,8 +135,9 @@ def build_column(content: Content, means: pd.DataFrame) -> Column:
     dataset, model, metric = means[["dataset", "model", "metric"]].iloc[0]
     direction = content.metrics[dataset][metric].direction
     verdicts = content.rows("verdicts", dataset=dataset, model=model, metric=metric).set_index("method")["verdict"]
-    verdict_marks = marks_by_method(content, dataset, model, metric, "verdict")
-    winner_marks = marks_by_method(content, dataset, model, metric, "winner")
+    marks = verdict_marks(content, dataset, model, metric)
+    conclusion = content.conclusion(dataset, model, metric)
+    bold = _at_the_top(conclusion)
     means = content.best_first(means, direction)
     cells = {
         row.method: Cell(
@@ -141,20 +147,18 @@ def build_column(content: Content, means: pd.DataFrame) -> Column:
             verdict=verdicts.get(row.method, ""),
             examples=row.n_examples,
             as_random=row.n_as_random,
-            mark=verdict_marks.get(row.method),
+            mark=marks.get(row.method),
             holds_for=row.holds_for,
+            is_best=row.method in bold and not row.has_fewer_seeds,
         )
         for row in means.itertuples()
     }
-    # Where no method gets a verdict, none is the best, and neither is a control.
-    unflagged = [cell for cell in cells.values() if cell.verdict != NO_VERDICT]
-    if any(cell.verdict for cell in unflagged):
-        on_all_seeds = [cells[method] for method in means[~means["has_fewer_seeds"]]["method"]]
-        ranked = [cell for cell in on_all_seeds if cell.verdict != NO_VERDICT]
-        for cell in ranked:
-            cell.is_best = abs(cell.mean - ranked[0].mean) <= ROUNDING
-    # Of winners that tie, the least steady one speaks for the bold number.
-    best_mark = max(
-        winner_marks.values(), key=lambda mark: (mark.robustness == DEPENDS, len(mark.letters)), default=None
-    )
-    return Column(content.metric_shown(dataset, metric), direction, cells, best_mark)
+    best_mark = first_place_mark(conclusion, alternative_letters(content, dataset))
+    return Column(content.metric_shown(dataset, metric), direction, cells, best_mark, conclusion.result)
+
+
+def _at_the_top(conclusion: Conclusion) -> list[str]:
+    """The method or control with the best mean, and the methods within noise of it that beat the controls."""
+    if conclusion.control_on_top:
+        return [conclusion.control_on_top]
+    return [*conclusion.best, *(name for name in conclusion.within_noise if conclusion.verdicts.get(name) == "beats")]

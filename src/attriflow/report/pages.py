@@ -1,6 +1,7 @@
 """Laying out `report.html` and `details.html`, which also writes the report's figures and LaTeX tables."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from attriflow.analysis.tables import ROUNDING
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.report import ablations, main_table, published, robustness, seed_study, setup
 from attriflow.report import figures as draw
-from attriflow.report.answers import answer, opening
-from attriflow.report.blocks import Grid, Panel, View, dataset_grid
+from attriflow.report.answers import answer, opening, other_metrics_table
+from attriflow.report.blocks import PROSE_CHARACTERS, Grid, Panel, View, dataset_grid
 from attriflow.report.content import CORRECTIONS, Content, with_interval
 from attriflow.report.csv_files import read_csv
+from attriflow.report.downloads import table_links
 from attriflow.report.figures import Figures, Picture
-from attriflow.report.overview import build_overview, symbols_in
-from attriflow.report.paper_tables import write_latex
+from attriflow.report.overview import BOLD, build_overview, symbols_in
+from attriflow.report.paper_tables import latex_path, write_latex
 from attriflow.report.provenance import provenance_grids
 from attriflow.report.sentences import NOTHING_JUDGED
 from attriflow.views.display import templates
@@ -44,6 +46,12 @@ def write_report(content: Content, folder: Path) -> None:
         "setup": setup.section(content, folder / "tables"),
         "sections": sections,
         "corrections": CORRECTIONS,
+        "bold": BOLD,
+        "prose_characters": PROSE_CHARACTERS,
+        "table_links": partial(table_links, caveats=content.caveats()),
+        "latex_path": latex_path,
+        "has_examples": bool(content.samples),
+        "has_sweep_values": bool(content.later_sweep_values),
         "nothing_judged": NOTHING_JUDGED,
         "controls": [name for name in CONTROLS if name in set(content.tables["summary"]["method"])],
         "is_rehearsal": content.is_rehearsal,
@@ -61,8 +69,8 @@ def write_report(content: Content, folder: Path) -> None:
             )
             for job in content.finished.select("synthetic")
         ],
-        "skipped": Grid.from_frame(skipped.reset_index()),
-        "missing": Grid.from_frame(content.tables["missing"]),
+        "skipped": Grid.from_frame(skipped.reset_index(), csv="skipped.csv"),
+        "missing": Grid.from_frame(content.tables["missing"], csv="missing.csv"),
         "provenance": list(provenance_grids(content)),
     }
     for page in ("report.html", "details.html"):
@@ -92,16 +100,21 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
         "title": content.shown(dataset),
         "opening": opening(content, dataset, overviews, figures),
         "robustness": robustness.section(content, dataset, figures),
-        "published": published.linguistic_panel(content, dataset),
-        "sweeps": list(ablations.sweep_panels(content, dataset, figures)),
+        "report_panels": [
+            *filter(None, [published.linguistic_panel(content, dataset)]),
+            *ablations.sweep_panels(content, dataset, figures),
+        ],
+        "details_panels": [
+            *_method_panels(content, dataset, figures),
+        ],
         "answers": [answer(content, dataset, metric, figures) for metric in content.headline_metrics(dataset)],
+        "other_metrics": other_metrics_table(content, dataset),
         "curves": list(_curve_plots(content, dataset, figures)),
         "grids": [
             *grids.values(),
             *(_metric_grid(content, dataset, name) for name in content.metrics_in_roles(dataset, "diagnostic")),
         ],
-        "samples": {model: content.model_samples(dataset, model) for model in models},
-        "panels": list(_method_panels(content, dataset, figures)),
+        "samples": [sample for sample in content.samples if sample.dataset == dataset and sample.explanations][:1],
         "accuracy": dataset_grid(content, "models", dataset),
         "losses": list(_loss_plots(content, dataset, figures)),
         "seed_study": seed_study.section(content, dataset, figures, tables),
@@ -172,7 +185,8 @@ def _metric_grid(content: Content, dataset: str, metric: str) -> Grid:
         caption += f" ({declared.direction} is better)"
     if declared.role == "property":
         caption += ". It does not measure whether an explanation is true, so it gives no verdict"
-    return Grid(caption, ["class", "method", "variant", *map(content.shown, models)], body)
+    latex = latex_path(dataset, metric) if is_score else ""
+    return Grid(caption, ["class", "method", "variant", *map(content.shown, models)], body, "summary.csv", latex)
 
 
 def _row_order(key: tuple[str, str, str]) -> tuple[bool, str, bool, str, bool]:

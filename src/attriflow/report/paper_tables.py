@@ -5,14 +5,20 @@ from itertools import groupby
 from pathlib import Path
 
 from attriflow.analysis.intervals import MIN_SEEDS
+from attriflow.analysis.wording import choice_in_words
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid
 from attriflow.report.content import CORRECTIONS, Content, Sample, plural
 from attriflow.report.figures import file_name
-from attriflow.report.overview import Column, Overview, symbols_in
+from attriflow.report.overview import BOLD, Column, Overview, symbols_in
 from attriflow.report.typesetting import ARROWS, HEADER_CHARACTERS, NAME_CHARACTERS
 from attriflow.views.latex import breakable, coloured_text, escaped, paragraph, with_needs
+
+
+def latex_path(*name: str) -> str:
+    """The path, from the report's page, of the LaTeX table whose file name is made of the parts in `name`."""
+    return f"tables/{file_name(*name)}.tex"
 
 
 def write_latex(
@@ -50,7 +56,7 @@ def _overview_table(overview: Overview, title: str, caveats: str) -> str:
     caption = rf"{title} Means with 95\% intervals over {over}, "
     caption += f"from $n$ examples and {overview.seeds} {plural('seed', overview.seeds)}."
     if any(cell.is_best for cell in cells):
-        caption += " The best mean is bold."
+        caption += f" {BOLD}"
     if marks:
         caption += f" A method marked {'; '.join(marks)}."
     if any(cell.verdict in ("beats", "worse") for cell in cells):
@@ -76,7 +82,7 @@ def _alternatives_sentence(overview: Overview) -> str:
     """The caption's key to the letters that show which changed evaluation settings alter a result, or ""."""
     if not overview.has_marks:
         return ""
-    names = "; ".join(f"({letter})~{breakable(name)}" for name, letter in overview.letters.items())
+    names = "; ".join(f"({letter})~{breakable(choice_in_words(name))}" for name, letter in overview.letters.items())
     return (
         " A verdict holds under the alternatives, but weakens under one whose letter it has, and depends on one whose"
         f" capital it has: {names}. The last row says the same of the best mean, where any alternative applies."
@@ -94,6 +100,7 @@ def _overview_rows(overview: Overview, columns: list[Column]) -> Iterator[list[s
             yield [tex.stacked(overview.methods[method], NAME_CHARACTERS, "l"), *cells]
     yield None
     yield ["$n$", *(escaped(column.examples) for column in columns)]
+    yield tex.result_row(columns)
     if overview.has_marks:
         marks = [column.best_mark for column in columns]
         cells = [rf"{mark.robustness}$^{{\mathrm{{{mark.letters}}}}}$" if mark else "--" for mark in marks]

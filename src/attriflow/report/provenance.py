@@ -32,7 +32,7 @@ def _evaluation_grid(content: Content) -> Grid:
             rows.append([name, "delete the word"])
         else:
             rows.append([name, "whitespace" if value == " " else str(value)])
-    return Grid("Choices that could pick the winner, the same for all methods", ["setting", "value"], rows)
+    return Grid("Choices that could pick the winner, the same for all methods", ["key in the config", "value"], rows)
 
 
 def _options_grid(content: Content, records: list[Provenance]) -> Grid:

@@ -8,8 +8,10 @@ from attriflow.analysis.claims import ELSEWHERE
 from attriflow.analysis.linguistic import QUANTITY
 from attriflow.analysis.papers import published
 from attriflow.analysis.published import PUBLISHED_EXAMPLES
+from attriflow.analysis.robustness import MAIN
 from attriflow.analysis.standing import DEPENDS, WEAKENS
 from attriflow.analysis.tables import THESE_MODELS_ONLY
+from attriflow.analysis.wording import choice_in_words
 from attriflow.report.blocks import Grid, Panel, View
 from attriflow.report.content import Content, number, with_interval
 from attriflow.report.robustness import robustness_phrase
@@ -35,7 +37,7 @@ def linguistic_panel(content: Content, dataset: str) -> Panel | None:
     return Panel(
         f"{content.shown(dataset)} beside the published table",
         f"{_LINGUISTIC_NOTE} {sample_sentence(content, dataset)}",
-        table=Grid.from_frame(pd.DataFrame(columns)),
+        table=Grid.from_frame(pd.DataFrame(columns), csv="published.csv"),
     )
 
 
@@ -82,7 +84,7 @@ def _claim_grid(content: Content, rows: pd.DataFrame) -> Grid:
         metric=list(map(content.metric_shown, rows["dataset"], rows["metric"])),
         ours=list(map(with_interval, rows["ours"], rows["ci_low"], rows["ci_high"])),
         verdict=rows["verdict"],
-        judged_under=rows["judged_under"].fillna(""),
+        judged_when=["" if name in ("", MAIN) else choice_in_words(name) for name in rows["judged_under"].fillna("")],
         robustness=[robustness_phrase(row) if pd.notna(row["robustness"]) else "" for _, row in rows.iterrows()],
         holds_for=rows["holds_for"].fillna(""),
         flag=rows["flag"].fillna(""),
@@ -92,7 +94,7 @@ def _claim_grid(content: Content, rows: pd.DataFrame) -> Grid:
         ],
         caveat=rows["caveat"].fillna(""),
     )
-    return Grid.from_frame(table.loc[:, (table != "").any()])
+    return Grid.from_frame(table.loc[:, (table != "").any()], csv="claims.csv")
 
 
 def _verdict_tally(rows: pd.DataFrame) -> list[tuple[int, str, str]]:
@@ -103,7 +105,10 @@ def _verdict_tally(rows: pd.DataFrame) -> list[tuple[int, str, str]]:
     is_outside = rows["caveat"].fillna("").str.startswith("Outside")
     verdicts = rows["verdict"].where(~is_outside, rows["verdict"] + ", outside the paper's conditions")
     verdicts += rows["holds_for"].map({THESE_MODELS_ONLY: f", for {THESE_MODELS_ONLY}"}).fillna("")
-    qualifications = {WEAKENS: ", weakened by a choice", DEPENDS: ", depending on a choice"}
+    qualifications = {
+        WEAKENS: ", unclear under another evaluation choice",
+        DEPENDS: ", changed by another evaluation choice",
+    }
     verdicts += rows["robustness"].map(qualifications).fillna("")
     # What is contradicted only under other settings is not coloured as contradicted.
     return [

@@ -16,19 +16,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from attriflow.analysis.conclusions import Conclusion
 from attriflow.analysis.robustness import MAIN
-from attriflow.analysis.standing import DEPENDS, HOLDS, SEPARATOR, WEAKENS, choices_in
+from attriflow.analysis.standing import DEPENDS, HOLDS, WEAKENS, choices_in
 from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import choice_in_words, under_choices
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.blocks import View
 from attriflow.report.content import Content, listed
 from attriflow.report.figures import GREY, Figures, shortened
 
-_FINDINGS = {"beats": "Beating the controls", "worse": "Losing to a control", "unclear": "The open verdict"}
-"""The words that name each verdict as the subject of a sentence."""
-_INSTEAD = {"beats": "beats the controls", "worse": "loses to a control"}
-"""The words for a method's new verdict, where a changed evaluation setting gives another one."""
+_VERDICTS = {"beats": "beats the controls", "worse": "loses to a control", "unclear": "is within noise of a control"}
+"""What each verdict says of a method."""
 
 
 @dataclass(frozen=True)
@@ -54,54 +54,65 @@ def alternative_letters(content: Content, dataset: str) -> dict[str, str]:
     return {name: ascii_lowercase[index % 26] * (index // 26 + 1) for index, name in enumerate(names)}
 
 
-def marks_by_method(content: Content, dataset: str, model: str, metric: str, about: str) -> dict[str, Mark]:
-    """For each method, whether a finding about it survives changes to the evaluation settings.
-
-    `about` chooses the finding: "verdict" for the test against the controls, or "winner" for having the best mean.
-    """
+def verdict_marks(content: Content, dataset: str, model: str, metric: str) -> dict[str, Mark]:
+    """For each method, whether its verdict against the controls survives changes to the evaluation settings."""
     letters = alternative_letters(content, dataset)
-    by_method = {}
-    rows = content.rows("robustness", dataset=dataset, model=model, metric=metric, about=about)
-    for method, (_, row) in zip(rows["method"], _with_display_names(content, rows).iterrows(), strict=True):
-        row_letters = [letters[name].upper() for name in choices_in(row["depends_on"])]
-        row_letters += [letters[name] for name in choices_in(row["weakened_by"])]
-        by_method[method] = Mark(
-            row["robustness"], ",".join(sorted(row_letters, key=str.lower)), robustness_phrase(row)
+    rows = content.rows("robustness", dataset=dataset, model=model, metric=metric, about="verdict")
+    return {
+        row["method"]: Mark(
+            row["robustness"],
+            _joined_letters(letters, choices_in(row["depends_on"]), choices_in(row["weakened_by"])),
+            f"This {robustness_phrase(row)}.",
         )
-    return by_method
+        for _, row in rows.iterrows()
+    }
+
+
+def first_place_mark(conclusion: Conclusion, letters: dict[str, str]) -> Mark | None:
+    """Whether the best method keeps its place and its lead when an evaluation setting changes. None if not tested."""
+    if not conclusion.n_alternatives or not conclusion.rivals:
+        return None
+    deciding, weakening = list(conclusion.best_instead), conclusion.lead_unclear_under
+    joined = _joined_letters(letters, deciding, weakening)
+    if deciding:
+        return Mark(DEPENDS, joined, f"Another method comes first {under_choices(deciding)}.")
+    if weakening:
+        return Mark(WEAKENS, joined, f"The lead is not beyond noise {under_choices(weakening)}.")
+    return Mark(HOLDS, "", "")
+
+
+def _joined_letters(letters: dict[str, str], deciding: list[str], weakening: list[str]) -> str:
+    marked = [*(letters[name].upper() for name in deciding), *(letters[name] for name in weakening)]
+    return ",".join(sorted(marked, key=str.lower))
 
 
 def robustness_phrase(row: pd.Series) -> str:
-    """A phrase on whether a finding survives changed evaluation settings, as in "holds under all 8 alternatives".
+    """What becomes of a verdict under changed evaluation settings, as in "is no longer clear when counting stop words".
 
     `row` is from `robustness.csv` or `claims.csv`.
     """
     if row["robustness"] == HOLDS:
         count = int(row["n_alternatives"])
-        return "holds under " + (f"all {count} alternatives" if count > 1 else "the one alternative")
-    outcome_format = "{} is best" if row.get("about") == "winner" else "{}"
-    pairs = zip(choices_in(row["depends_on"]), choices_in(row["instead"]), strict=True)
-    deciding = [f"{name} (then {outcome_format.format(_INSTEAD.get(outcome, outcome))})" for name, outcome in pairs]
-    parts = {"depends on": deciding, "weakens under": choices_in(row["weakened_by"])}
-    return ", and ".join(f"{verb} {listed(names)}" for verb, names in parts.items() if names)
+        return "holds under " + (f"all {count} other evaluation choices" if count > 1 else "the one other choice")
+    clauses = []
+    if pairs := list(zip(choices_in(row["depends_on"]), choices_in(row["instead"]), strict=True)):
+        changes = [f"when {choice_in_words(name)} (then {_instead(outcome)})" for name, outcome in pairs]
+        clauses.append(f"changes {listed(changes, 'or')}")
+    if weakening := choices_in(row["weakened_by"]):
+        clauses.append(f"is no longer clear {under_choices(weakening)}")
+    return ", and ".join(clauses)
+
+
+def _instead(outcome: str) -> str:
+    return f"it {_VERDICTS.get(outcome, f'is {outcome}')}"
 
 
 def model_lines(content: Content, dataset: str, model: str, metric: str, for_page: bool = False) -> list[str]:
-    """Sentences on whether one model's best method and verdicts stay the same when an evaluation setting changes.
+    """Sentences on whether one model's verdicts against the controls stay the same when an evaluation setting changes.
 
     Methods that fare alike share a sentence. With `for_page`, methods go by their display names.
     """
-    rows = content.rows("robustness", dataset=dataset, model=model, metric=metric)
-    if for_page:
-        rows = _with_display_names(content, rows)
-    winners: dict[str, list[str]] = defaultdict(list)
-    for _, row in rows.query("about == 'winner'").iterrows():
-        winners[robustness_phrase(row)].append(row["method"])
-    lines = [
-        f"That {listed(tied)} {'have' if len(tied) > 1 else 'has'} the best mean {phrase}."
-        for phrase, tied in winners.items()
-    ]
-    verdicts = rows.query("about == 'verdict'")
+    verdicts = content.rows("robustness", dataset=dataset, model=model, metric=metric, about="verdict")
     groups: dict[tuple[str, str], list[str]] = {}
     n_alternatives = verdicts["n_alternatives"].max()
     phrase_of_steady = None
@@ -112,44 +123,27 @@ def model_lines(content: Content, dataset: str, model: str, metric: str, for_pag
             phrase_of_steady = phrase
             continue
         if row["robustness"] == HOLDS:
-            phrase = f"holds under {count:.0f} of the {n_alternatives:.0f} alternatives; the rest give no verdict"
-        groups.setdefault((row["finding"], phrase), []).append(row["method"])
-    lines += [
-        f"{_FINDINGS[finding]}, for {listed(methods)}, {phrase}." for (finding, phrase), methods in groups.items()
+            phrase = f"holds under {count:.0f} of the {n_alternatives:.0f} other choices; the rest give no verdict"
+        name = content.shown(row["method"]) if for_page else row["method"]
+        groups.setdefault((row["finding"], phrase), []).append(name)
+    lines = [
+        f"{'Each of ' * (len(methods) > 1)}{listed(methods)} {_VERDICTS[finding]}. That {phrase}."
+        for (finding, phrase), methods in groups.items()
     ]
     if phrase_of_steady:
-        lines.append(f"Each {'other ' if groups else ''}verdict {phrase_of_steady}.")
+        lines.append(f"Each {'other ' if groups else ''}verdict against the controls {phrase_of_steady}.")
     return lines
 
 
-def _with_display_names(content: Content, rows: pd.DataFrame) -> pd.DataFrame:
-    """Rows of `robustness.csv` with the methods' display names in the columns `method` and `instead`.
-
-    In a row about the best method, `instead` names those that are best under other evaluation settings.
-    """
-    instead = [
-        SEPARATOR.join(", ".join(map(content.shown, names.split(", "))) for names in choices_in(cell))
-        for cell in rows["instead"]
-    ]
-    return rows.assign(method=rows["method"].map(content.shown), instead=instead)
-
-
 def wins_sentence(content: Content, dataset: str, metric: str) -> str:
-    """A sentence on how many wins over the controls hold, weaken or reverse when an evaluation setting changes.
+    """A sentence on how many wins over the controls, on all models, survive every change of an evaluation setting.
 
-    It counts over all models. It starts with a space, and is "" if no win was tested under other settings.
+    It starts with a space, and is "" if no win was tested under other settings.
     """
     wins = content.rows("robustness", dataset=dataset, metric=metric, about="verdict", finding="beats")["robustness"]
-    verbs = {
-        HOLDS: ("holds", "hold"),
-        WEAKENS: ("weakens", "weaken"),
-        DEPENDS: ("depends on a choice", "depend on a choice"),
-    }
-    parts = []
-    for robustness, (singular, plural) in verbs.items():
-        if count := int((wins == robustness).sum()):
-            parts.append(f"{count} {singular if count == 1 else plural}")
-    return f" Of those wins, under the alternatives, {listed(parts)}." if parts else ""
+    if wins.empty:
+        return ""
+    return f" Wins that hold under every other evaluation choice: {(wins == HOLDS).sum()} of {len(wins)}."
 
 
 def claim_lines(content: Content) -> Iterator[str]:
@@ -160,10 +154,10 @@ def claim_lines(content: Content) -> Iterator[str]:
     for claim, rows in content.tables["claims"].dropna(subset="robustness").groupby("claim", sort=False):
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in rows["verdict"].value_counts().items())
         clauses = []
-        for verb, column in (("depends on", "depends_on"), ("weakens under", "weakened_by")):
+        for verb, column in (("changes", "depends_on"), ("is no longer clear", "weakened_by")):
             if names := sorted({name for cell in rows[column] for name in choices_in(cell)}):
-                clauses.append(f"{verb} {listed(names)}")
-        yield f"{claim}: {verdicts}. That {', and '.join(clauses) or 'holds under the alternatives'}."
+                clauses.append(f"{verb} {under_choices(names)}")
+        yield f"{claim}: {verdicts}. That {', and '.join(clauses) or 'holds under the other evaluation choices'}."
 
 
 def finding_tags(content: Content) -> dict[str, str]:
@@ -176,7 +170,7 @@ def finding_tags(content: Content) -> dict[str, str]:
     tags = {}
     for _, row in content.tables["robustness"].query("about != 'pair'").iterrows():
         place = "/".join(row[["dataset", "model", "metric", "method"]])
-        text = f"{row['finding']}; {robustness_phrase(row)}"
+        text = f"{row['finding']}; {_tag_phrase(row)}"
         if row["holds_for"] == THESE_MODELS_ONLY:
             text += f"; for {THESE_MODELS_ONLY}"
         if row["about"] == "claim":
@@ -184,6 +178,18 @@ def finding_tags(content: Content) -> dict[str, str]:
         elif row["metric"] in headlines[row["dataset"]]:
             tags[f"{row['about']}/{place}"] = text
     return tags
+
+
+def _tag_phrase(row: pd.Series) -> str:
+    """Like `robustness_phrase`, but with the states and the settings as the result files name them, for searching."""
+    if row["robustness"] == HOLDS:
+        count = int(row["n_alternatives"])
+        return "holds under " + (f"all {count} alternatives" if count > 1 else "the one alternative")
+    outcome_format = "{} is best" if row["about"] == "winner" else "{}"
+    pairs = zip(choices_in(row["depends_on"]), choices_in(row["instead"]), strict=True)
+    deciding = [f"{name} (then {outcome_format.format(_VERDICTS.get(outcome, outcome))})" for name, outcome in pairs]
+    parts = {"depends on": deciding, "weakens under": choices_in(row["weakened_by"])}
+    return ", and ".join(f"{verb} {listed(names)}" for verb, names in parts.items() if names)
 
 
 def skipped_lines(content: Content, dataset: str) -> list[str]:
@@ -214,7 +220,8 @@ def section(content: Content, dataset: str, figures: Figures) -> View:
     ranks = content.rows("alternatives", dataset=dataset)
     letters = alternative_letters(content, dataset)
     metric = next((name for name in content.headline_metrics(dataset) if name in set(ranks["metric"])), None)
-    view: View = {"letters": letters, "skipped": skipped_lines(content, dataset), "metric": None}
+    key = {letter: choice_in_words(name) for name, letter in letters.items()}
+    view: View = {"letters": key, "skipped": skipped_lines(content, dataset), "metric": None}
     if metric:
         ranks = ranks[ranks["metric"] == metric]
         models = [model for model in content.models(dataset) if model in set(ranks["model"])]
@@ -232,7 +239,11 @@ def _plot_ranks(content: Content, by_model: dict[str, pd.DataFrame], letters: di
     across, down = min(len(by_model), 3), math.ceil(len(by_model) / 3)
     n_methods = max(rows["method"].nunique() for rows in by_model.values())
     n_choices = max(rows["alternative"].nunique() for rows in by_model.values())
-    figure = Figure((across * (1.9 + 0.32 * n_choices), down * (1.7 + 0.21 * n_methods)), layout="constrained")
+    tried = set().union(*(rows["alternative"] for rows in by_model.values()))
+    key = [f"{letter}: {shortened(choice_in_words(name), 60)}" for name, letter in letters.items() if name in tried]
+    height = down * (0.9 + 0.21 * n_methods) + 0.14 * len(key)
+    figure = Figure((max(across * (1.6 + 0.32 * n_choices), 4), height), layout="constrained")
+    figure.supxlabel("\n".join(key), x=0.01, ha="left", size=8)
     for position, (model, rows) in enumerate(by_model.items(), 1):
         axes = figure.add_subplot(down, across, position, title=shortened(content.shown(model), 30))
         _draw_ranks(axes, content, rows, letters)
@@ -246,8 +257,7 @@ def _draw_ranks(axes: Axes, content: Content, rows: pd.DataFrame, letters: dict[
     for (row, column), rank in np.ndenumerate(ranks.to_numpy(float)):
         colour = "white" if rank <= 0.4 * len(ranks) else "black"
         axes.text(column, row, "" if np.isnan(rank) else f"{rank:.0f}", ha="center", va="center", color=colour, size=8)
-    names = ["as configured", *(f"{letters[name]}) {shortened(name, 26)}" for name in ranks.columns[1:])]
-    axes.set_xticks(range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor", size=8)
+    axes.set_xticks(range(ranks.shape[1]), ["as\nrun", *(letters[name] for name in ranks.columns[1:])], size=8)
     flagged = set(rows[(rows["alternative"] == MAIN) & (rows["verdict"] == NO_VERDICT)]["method"])
     labels = [shortened(content.shown(method)) + (" \u2020" if method in flagged else "") for method in ranks.index]
     axes.set_yticks(range(len(ranks)), labels)

@@ -15,6 +15,7 @@ from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid, View
 from attriflow.report.content import MINUS, Content, listed, number
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, file_name, shortened
+from attriflow.report.paper_tables import latex_path
 from attriflow.views.latex import breakable
 
 _SOURCES = {
@@ -52,6 +53,7 @@ def section(content: Content, dataset: str, figures: Figures, tables: Path) -> V
         seeds = int(rows["n_seeds"].fillna(1).max())
         most_seeds = max(most_seeds, seeds)
         grid = _grid(rows)
+        grid.latex = latex_path(dataset, model, "seeds")
         sentences = _sentences(content, dataset, model, metric, rows)
         title = f"{content.shown(model)} on {content.shown(dataset)}."
         caption = breakable(f"{title} {sentences} {_note(seeds)}{content.caveats(dataset, model)}")

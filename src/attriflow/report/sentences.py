@@ -1,7 +1,7 @@
 """The findings in words, for the HTML pages and the terminal.
 
 They say which methods beat the controls (such as random scores), which results cannot be trusted, and which need a
-larger study.
+larger study. The sentences on the best method are in `analysis/conclusions.py`.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ NOTHING_JUDGED = (
 """What the report says for a data set on which no metric that could rank the methods has a value."""
 
 
-def answer_sentence(content: Content, dataset: str, metric: str) -> str:
+def controls_sentence(content: Content, dataset: str, metric: str) -> str:
     """The sentences that say which methods beat the controls by this metric, and on which models."""
     models = content.models(dataset)
     verdicts = content.rows("verdicts", dataset=dataset, metric=metric)
@@ -52,16 +52,18 @@ def answer_sentence(content: Content, dataset: str, metric: str) -> str:
     return sentence
 
 
-def flag_lines(content: Content, dataset: str, model: str) -> list[str]:
+def flag_lines(content: Content, dataset: str, model: str, for_page: bool = False) -> list[str]:
     """The report's warning lines about one model, each with a reason why a verdict is withheld.
 
     If the whole model is flagged, only those flags are given. Flags of controls, of variants, and of metrics that are
-    neither plotted nor pass-or-fail are left out. `flags.csv` has them all.
+    neither plotted nor pass-or-fail are left out. `flags.csv` has them all. With `for_page`, methods and metrics go by
+    their display names.
     """
     rows = content.rows("flags", dataset=dataset, model=model)
     metrics = [*content.metrics_in_roles(dataset, "check"), *content.headline_metrics(dataset)]
     rows = rows[(rows["metric"].isna() | rows["metric"].isin(metrics)) & rows["variant"].fillna("main").eq("main")]
-    rows = rows[~rows["method"].isin(CONTROLS)].fillna("")
+    rows = rows[~rows["method"].isin(CONTROLS)]
+    rows = (content.with_display_names(rows, dataset) if for_page else rows).fillna("")
     # A fault of the whole model makes the others moot.
     model_flags = rows[(rows["method"] == "") & (rows["metric"] == "")]
     if len(model_flags):
@@ -91,7 +93,7 @@ def size_to_settle(row: pd.Series) -> str:
 
 
 def closing_text(content: Content) -> str:
-    """The summary that the terminal shows after a study: the methods' ranking on each model, claims and warnings."""
+    """The summary that the terminal shows after a study: the best method on each model, claims and warnings."""
     lines = []
     if content.is_rehearsal:
         lines.append("A rehearsal: these numbers show that the study runs, and nothing else.")
@@ -111,7 +113,7 @@ def closing_text(content: Content) -> str:
 
 
 def _dataset_lines(content: Content, dataset: str) -> Iterator[str]:
-    """The terminal's lines on one data set: for each model, the methods' ranking by the main metric, and remarks."""
+    """The terminal's lines on one data set: for each model, the report's answer, the ranking, and remarks."""
     metric = content.main_metric(dataset)
     if metric:
         illustration = ", an illustration" if content.study.datasets[dataset].illustration else ""
@@ -120,7 +122,9 @@ def _dataset_lines(content: Content, dataset: str) -> Iterator[str]:
         yield f"{dataset}: {NOTHING_JUDGED}"
     for model in content.models(dataset):
         if metric:
-            yield f"  {model}: {_ranking_line(content, dataset, model, metric)}"
+            conclusion = content.conclusion(dataset, model, metric)
+            yield f"  {model}: {conclusion.result}. {conclusion.text()}"
+            yield f"    Means: {_ranking_line(content, dataset, model, metric)}"
         yield from (f"    ! {line}" for line in flag_lines(content, dataset, model))
         if metric:
             for remarks in (_as_random_lines, robustness.model_lines, _open_verdict_lines):
@@ -134,6 +138,8 @@ def _legend_lines(content: Content) -> list[str]:
     wins = legend(symbol_of("beats", holds_for) for holds_for in scopes)
     correction = "with Holm's correction at 5% over all data sets and models"
     lines = [f"{symbol.terminal} {symbol.meaning}, {correction}" for symbol in wins]
+    if len(scopes):
+        lines.append("A lead is within noise if chance could explain it. Controls are scores that ignore the model.")
     return lines + [sentence for sentence in (content.clusters_sentence(), content.few_seeds_sentence()) if sentence]
 
 

@@ -60,6 +60,11 @@ def _extra_marks_length(cell: Cell) -> int:
     return n_letters + 1 if cell.as_random else n_letters
 
 
+def result_row(columns: list[Column]) -> list[str]:
+    """The cells of the row that says, for each column, whether its best method is a clear winner."""
+    return ["Result", *(stacked(column.result.lower(), HEADER_CHARACTERS, "r") for column in columns)]
+
+
 def split_columns(names: list[str], columns: list[Column]) -> tuple[list[list[Column]], bool]:
     """Split a table's columns into parts that each fit the page, beside a first column that holds `names`.
 
