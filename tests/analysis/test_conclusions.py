@@ -110,6 +110,7 @@ def test_a_method_on_fewer_seeds_counts_by_its_paired_test_and_not_by_its_mean(p
     main = {"method_seeds": {"costly": [0]}, "cells": {(name, "main"): rows for name, rows in cells.items()}}
     conclusion = concluded(cells, **main, as_random={})
     assert conclusion.best == ["a"] and said in conclusion.answer()
+    assert conclusion.result is (Result.CLEAR if paired_lead < 0 else Result.MIXED)
 
 
 def test_the_users_own_method_comes_first():

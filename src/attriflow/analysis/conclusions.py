@@ -43,6 +43,7 @@ class Result(StrEnum):
 
     CLEAR = "Clear winner"
     CLOSE = "Too close to call"
+    MIXED = "No clear winner"
     NOT_ABOVE_CONTROLS = "No winner"
     ONLY_METHOD = "Only one method"
     UNDECIDED = "No verdict"
@@ -90,6 +91,8 @@ class Conclusion:
             return Result.NOT_ABOVE_CONTROLS
         if not self.rivals:
             return Result.ONLY_METHOD
+        if "worse" in self.rivals.values():
+            return Result.MIXED
         return Result.CLOSE if self.within_noise else Result.CLEAR
 
     def text(self, shown: DisplayName = str) -> str:
@@ -253,7 +256,7 @@ def conclude(
     if not conclusion.best:
         return conclusion
     conclusion.rivals = rivals_of(conclusion.best[0]) | dict.fromkeys(conclusion.best[1:], "unclear")
-    conclusion.rivals_of_ours = rivals_of(ours) if ours in methods else {}
+    conclusion.rivals_of_ours = rivals_of(ours) if ours and ours in methods else {}
     with_controls = {name: mean for name, mean in means.items() if name in CONTROLS or name in conclusion.best}
     conclusion.control_on_top = next((name for name in _first(with_controls, sign) if name in CONTROLS), None)
     if alternatives is not None:

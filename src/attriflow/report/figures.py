@@ -171,6 +171,9 @@ def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
     faces = np.where(methods["is_flagged"], "white", BLUE)
     axes.scatter(methods["seconds"], methods["mean"], c=faces, edgecolors=BLUE, s=22, zorder=3)
     axes.set_xscale("log")
+    shortest, longest = axes.get_xlim()
+    if longest < 10 * shortest:  # Within a narrower range, Matplotlib would set ticks whose labels overlap.
+        axes.set_xlim(shortest / 3.2, longest * 3.2)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     rows = rows.sort_values("mean")
     for row, height in zip(rows.itertuples(), np.linspace(0.03, 0.97, len(rows)), strict=True):

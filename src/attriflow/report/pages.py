@@ -1,6 +1,7 @@
 """Laying out `report.html` and `details.html`, which also writes the report's figures and LaTeX tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +15,7 @@ from attriflow.report import ablations, main_table, published, robustness, seed_
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening, other_metrics_table
 from attriflow.report.blocks import PROSE_CHARACTERS, Grid, Panel, View, dataset_grid
-from attriflow.report.content import CORRECTIONS, Content, with_interval
+from attriflow.report.content import CORRECTIONS, Content, Sample, with_interval
 from attriflow.report.csv_files import read_csv
 from attriflow.report.downloads import table_links
 from attriflow.report.figures import Figures, Picture
@@ -23,6 +24,8 @@ from attriflow.report.paper_tables import latex_path, write_latex
 from attriflow.report.provenance import provenance_grids
 from attriflow.report.sentences import NOTHING_JUDGED
 from attriflow.views.display import templates
+
+_METHODS_IN_EXAMPLE = 3
 
 
 def write_report(content: Content, folder: Path) -> None:
@@ -114,7 +117,7 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
             *grids.values(),
             *(_metric_grid(content, dataset, name) for name in content.metrics_in_roles(dataset, "diagnostic")),
         ],
-        "samples": [sample for sample in content.samples if sample.dataset == dataset and sample.explanations][:1],
+        "samples": _first_example(content, dataset),
         "accuracy": dataset_grid(content, "models", dataset),
         "losses": list(_loss_plots(content, dataset, figures)),
         "seed_study": seed_study.section(content, dataset, figures, tables),
@@ -122,6 +125,18 @@ def _dataset_section(content: Content, dataset: str, figures: Figures, tables: P
         "references": dataset_grid(content, "references", dataset),
         "left_out": setup.left_out_sentence(content, dataset),
     }
+
+
+def _first_example(content: Content, dataset: str) -> list[Sample]:
+    """The data set's first explained example, with the explanations of the best few methods. [] if there is none."""
+    sample = next((sample for sample in content.samples if sample.dataset == dataset and sample.explanations), None)
+    if sample is None:
+        return []
+    metric = content.main_metric(dataset)
+    best_first = content.conclusion(dataset, sample.model, metric).means if metric else {}
+    methods = [name for name in dict.fromkeys([*best_first, *sample.explanations]) if name in sample.explanations]
+    methods = sorted(methods, key=lambda name: name in CONTROLS)[:_METHODS_IN_EXAMPLE]
+    return [replace(sample, explanations={name: sample.explanations[name] for name in methods})]
 
 
 def _method_panels(content: Content, dataset: str, figures: Figures) -> Iterator[Panel]:

@@ -21,6 +21,8 @@ NOTHING_JUDGED = (
     "Checks, and properties such as sparseness, give no verdict; their values are in details.html."
 )
 """What the report says for a data set on which no metric that could rank the methods has a value."""
+_PLAIN_SIGNS = str.maketrans(f"{MINUS}\u201c\u201d", '-""')
+"""Not every terminal has the typographic minus and quotes."""
 
 
 def controls_sentence(content: Content, dataset: str, metric: str) -> str:
@@ -109,7 +111,7 @@ def closing_text(content: Content) -> str:
         subject = f"{model} on {dataset}" if model else dataset
         lines.append(f"Warning for {subject}: {text}")
     lines += [f"Note: {sentence}" for sentence in content.drift()]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).translate(_PLAIN_SIGNS) + "\n"
 
 
 def _dataset_lines(content: Content, dataset: str) -> Iterator[str]:
@@ -154,7 +156,7 @@ def _ranking_line(content: Content, dataset: str, model: str, metric: str) -> st
     symbols = {row.method: symbol_of(row.verdict, row.holds_for) for row in verdicts.itertuples()}
     suffixes = {method: symbol.terminal for method, symbol in symbols.items() if symbol}
     ranked = [
-        f"{row.method} {number(row.mean).replace(MINUS, '-')}{suffixes.get(row.method, '')}"
+        f"{row.method} {number(row.mean)}{suffixes.get(row.method, '')}"
         + (f" (not ranked: {row.n_seeds} {plural('seed', row.n_seeds)})" if row.has_fewer_seeds else "")
         for row in means.itertuples()
     ]
