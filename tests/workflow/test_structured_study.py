@@ -118,7 +118,7 @@ def test_marks_in_one_field_of_a_pair_judge_that_field_alone(study):
 
 def test_the_report_shows_responses_and_judges_only_generated_ones(study):
     page = study.pages()
-    assert "<u>poor</u>" in page and "and not <i>awful</i>" in page and "was &lt;b&gt;." in page
+    assert "<u>phone</u>" in page and "and not <i>awful</i>" in page and "was &lt;b&gt;." in page
     accuracy = pd.read_csv(study.results / "models.csv").set_index("dataset")["test_accuracy"].drop("long")
     assert accuracy.isna().to_dict() == {"chats": False, "foils": True, "pairs": False, "squad": True}
     assert "squad: log_probability_drop_at_1" in study.output

@@ -13,6 +13,7 @@ from attriflow import __version__
 from attriflow.cache.code_hashes import PACKAGE
 from attriflow.cache.file_hashes import HashFile
 from attriflow.cache.packages import installed_packages
+from attriflow.cache.page_notice import differs_only_by_notice
 from attriflow.errors import AttriflowError
 from attriflow.files import read_json, sha256_file, sha256_json, write_json
 
@@ -152,7 +153,7 @@ class Provenance(Observations, Coordinates):
         for path, sha256 in expected.items():
             if not path.is_file():
                 return f"{path} is missing"
-            if hash_file(path) != sha256:
+            if hash_file(path) != sha256 and not differs_only_by_notice(path, sha256):
                 return f"{path} differs from what its job wrote"
         return None
 

@@ -21,6 +21,7 @@ from pathlib import Path
 from attriflow.cache.file_hashes import HashFile
 from attriflow.cache.finished import FinishedJob, JobInputs, digests_by_key
 from attriflow.cache.job import StageSettings
+from attriflow.cache.page_notice import set_notice
 from attriflow.cache.portions import VALUES_PATTERN, explanation_hashes, portion_of, taken_whole
 from attriflow.cache.provenance import Portion, Provenance, find_provenance
 from attriflow.cache.scratch import replace_output, scratch_folder
@@ -241,6 +242,7 @@ def take_over(reuses: Sequence[Reuse], root: Path) -> list[FinishedJob]:
                 replace_output(copy, job.folder)
             else:
                 job.provenance.save(job.folder)
+                set_notice((root / name for name in job.provenance.published), is_out_of_date=False)
     return finished
 
 

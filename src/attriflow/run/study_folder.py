@@ -6,12 +6,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from attriflow.cache.freshness import Freshness
+from attriflow.cache.page_notice import set_notice
 from attriflow.cache.scratch import SCRATCH
 from attriflow.errors import AttriflowError
 from attriflow.files import write_text
 from attriflow.run import leftovers
 from attriflow.run.activity import LOCK, Activity
-from attriflow.study.plan.study_plan import OUT_OF_DATE, PARTIAL, Plan
+from attriflow.study.plan.study_plan import OUT_OF_DATE, PAGES, PARTIAL, Plan
 from attriflow.tracking import database
 
 _OUT_OF_DATE_TEXT = (
@@ -72,8 +73,10 @@ class StudyFolder:
         self.mark(state)
 
     def mark(self, state: Freshness) -> None:
-        """Write OUT_OF_DATE.txt if the folder's tables or report are out of date, and remove that file otherwise."""
-        if any(key not in state.current and (self.root / key).exists() for key in ("aggregate", "report")):
+        """Say in OUT_OF_DATE.txt and on the report's pages if the tables or the report are out of date, or unsay it."""
+        is_out_of_date = any(key not in state.current and (self.root / key).exists() for key in ("aggregate", "report"))
+        set_notice((self.root / name for name in PAGES), is_out_of_date)
+        if is_out_of_date:
             write_text(self.root / OUT_OF_DATE, "\n".join([_OUT_OF_DATE_TEXT, *state.changes(), ""]))
         else:
             (self.root / OUT_OF_DATE).unlink(missing_ok=True)
