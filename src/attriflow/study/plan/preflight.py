@@ -42,7 +42,7 @@ def missing_files(plan: Plan) -> list[str]:
 
 
 def missing_access(plan: Plan, state: Freshness, jobs: Sequence[Job]) -> list[str]:
-    """A sentence for each API key, Hub repository, model file, column or validation split that these jobs need and lack.
+    """A sentence for each API key, Hub repository, model file, column or validation split that these jobs lack.
 
     This asks the Hub.
     """
