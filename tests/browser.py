@@ -1,4 +1,4 @@
-"""Headless Chromium, driven over its DevTools pipe: real keys and clicks, no socket and no further package."""
+"""Headless Chromium, driven over its DevTools pipe: real keys and clicks, and no socket."""
 
 import base64
 import json
@@ -8,9 +8,14 @@ import shutil
 import subprocess
 from itertools import count
 
+import pytest
+from PIL import Image
+
 PROGRAM = next(filter(None, map(shutil.which, ("chromium", "google-chrome", "google-chrome-stable"))), None)
-_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39}
+_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36, "c": 67}
+_KEY_CODES |= {"ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
 _PATIENCE = 60
+needs_pdftoppm = pytest.mark.skipif(not shutil.which("pdftoppm"), reason="Poppler's pdftoppm is not installed")
 
 
 class Browser:
@@ -56,9 +61,16 @@ class Browser:
         return message["result"]
 
     def open(self, path, width=1200, height=800):
+        self.call("Emulation.setEmulatedMedia", media="")
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self._load("Page.navigate", url=path.as_uri())
+
+    def reload(self):
+        self._load("Page.reload")
+
+    def _load(self, method, **params):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call(method, **params)
         while not self.seen("Page.loadEventFired"):
             self.events.append(self._receive())
 
@@ -66,7 +78,7 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") in methods]
 
     def value(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -74,18 +86,54 @@ class Browser:
         """The expression's value for each element `e` that matches."""
         return self.value(f"[...document.querySelectorAll({json.dumps(selector)})].map(e => {expression})")
 
-    def press(self, *keys):
+    def press(self, *keys, control=False):
         for key in keys:
-            for kind in ("rawKeyDown", "keyUp"):
-                self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=_KEY_CODES[key])
+            event = {"key": key, "windowsVirtualKeyCode": _KEY_CODES[key], "modifiers": 2 * control}
+            # Only with its character does Enter press a button or open a <details>.
+            self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" if key == "Enter" else "", **event)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+            self.wait_until_drawn()
+
+    def wait_until_drawn(self):
+        """Wait for the next frame, before which the page handles events such as `toggle` and `scroll`."""
+        self.value("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+    def type(self, text):
+        self.call("Input.insertText", text=text)
+
+    def choose(self, name, value):
+        """Choose an option of the menu with this name. A headless browser draws no menu that could be clicked."""
+        menu = f"document.querySelector('select[name={name}]')"
+        assert self.value(f"{menu}.value = {json.dumps(value)}; {menu}.checkVisibility() && {menu}.selectedIndex >= 0")
+        self.value(f"{menu}.dispatchEvent(new Event('input', {{bubbles: true}}))")
 
     def click(self, selector, number=0):
+        place = self._middle_of(selector, number)
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+        self.wait_until_drawn()
+
+    def tap(self, selector, number=0):
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[self._middle_of(selector, number)])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self.wait_until_drawn()
+
+    def _middle_of(self, selector, number):
         element = f"document.querySelectorAll({json.dumps(selector)})[{number}]"
         self.value(f"{element}.scrollIntoView({{block: 'nearest'}})")
         box = self.value(f"{element}.getClientRects()[0].toJSON()")
-        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
-        for kind in ("mousePressed", "mouseReleased"):
-            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+        return {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+
+    def printed_colours(self, folder):
+        """The colours, as (red, green, blue), on the paper that the page prints on."""
+        self.print_to(folder / "printed.pdf")
+        subprocess.run(["pdftoppm", "-r", "40", folder / "printed.pdf", folder / "printed"], check=True)
+        sheets = [Image.open(file) for file in folder.glob("printed-*.ppm")]
+        return {colour for sheet in sheets for _, colour in sheet.getcolors(2**24)}
+
+    def print_to(self, path):
+        """Print the page as a PDF with the browser's defaults, which leave backgrounds out."""
+        path.write_bytes(base64.b64decode(self.call("Page.printToPDF")["data"]))
 
     def screenshot(self, path):
         path.write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

@@ -47,3 +47,9 @@ def retrieval():
     """An explanation of a response in two parts, by three passages and a question."""
     texts = {"context": "Paris is in France.\n\nRome is in Italy.\n\nOslo is cold.", "question": "Which two?"}
     return in_parts(texts, {"Paris first.": [4, -1, 0, 2], "Then Rome.": [0, 8, -8, 1]}, PASSAGES)
+
+
+def of_picture(scores, signed=True):
+    """An explanation of a white picture, with these scores (height, width)."""
+    white = np.full((*scores.shape, 3), 255, np.uint8)
+    return Explanation("m", signed, None, None, scores, 0, float(scores.sum()), target_label="cat", picture=white)

@@ -1,8 +1,10 @@
 import json
 import re
 
+import numpy as np
 import pytest
-from made_explanations import PASSAGES, explanation, in_parts, retrieval
+from browser import needs_pdftoppm
+from made_explanations import PASSAGES, explanation, in_parts, of_picture, retrieval
 
 from attriflow.views.display import page_html
 
@@ -126,3 +128,47 @@ def test_hebrew_runs_from_the_right_with_its_english_in_order(browser, show):
     assert last < new < york < first
     browser.press("Tab", "ArrowLeft")
     assert selected(browser) == ["אחת."]
+
+
+def test_after_a_jump_to_a_source_the_keys_work_and_a_button_leads_back(browser, show):
+    show(page_html("model", [retrieval()]), width=340, height=300)
+    browser.value("addEventListener('keydown', e => { if (e.defaultPrevented) window.blocked = e.key })")
+    assert browser.each(".af-back", "e.checkVisibility()") == [False]
+    browser.tap("li", 2)
+    assert browser.each(".af-unit:focus", "e.textContent") == ["Which two?"]
+    browser.press("c", control=True)
+    assert browser.each(".af-back", "e.getBoundingClientRect().bottom <= innerHeight && e.checkVisibility()") == [True]
+    browser.press("Tab")
+    assert browser.value("window.blocked") is None
+    assert browser.value("document.activeElement.textContent") == "Back to the sources"
+    browser.tap(".af-back")
+    assert browser.each("li:focus div", "e.textContent") == ["Which two?"]
+
+
+def test_a_tap_or_the_arrow_keys_give_a_words_score(browser, show):
+    def readout():
+        return browser.each("[role=status]", "e.textContent")
+
+    show(page_html("model", [in_parts({"text": "a b c"}, {"x": [1, -2, 3], "y": [10, 20, 30]})]))
+    browser.tap(".af-unit", 1)
+    assert readout() == ["b +18"]
+    browser.press("ArrowRight", "ArrowRight")
+    assert readout() == ["c +33"]
+    browser.click(".af-response .af-part")
+    assert readout() == ["c +3"]
+
+
+def test_a_pictures_card_shows_regions_and_a_colour_bar_and_pixels_on_request(browser, show):
+    def shown():
+        return browser.each("figure", "e.checkVisibility() ? e.innerText.split(/\\s+/).join(' ') : null")
+
+    show(notebook(of_picture(np.ones((28, 28)))))
+    assert shown() == ["The model's input", "Regions -4 0 +4", None, None]
+    browser.click("summary")
+    assert shown()[3] == "Pixels -1 0 +1"
+
+
+@needs_pdftoppm
+def test_a_printed_card_keeps_its_colours(browser, show, tmp_path):
+    show(page_html("model", [explanation({"text": "strong faint"}, [2, -1])]))
+    assert (162, 198, 242) in browser.printed_colours(tmp_path)  # Half-way from white to blue.

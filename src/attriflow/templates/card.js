@@ -1,29 +1,78 @@
-// Selecting a part of a response recolours its card. No text of a user's passes through here as HTML.
+// A card shows the score of the word that the reader chooses, and selecting a part of a response recolours it. No text
+// of a user's passes through here as HTML.
 (() => {
   const findAll = (root, selector) => [...root.querySelectorAll(selector)];
   const isPress = (event) => event.key === "Enter" || event.key === " ";
+  const isShortcut = (event) => event.altKey || event.ctrlKey || event.metaKey;
 
-  function linkSources(card, units) {
+  function addElement(parent, tag, className, text = "") {
+    return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+  }
+
+  // A tap or the arrow keys choose a word or passage, and a line under the input gives its score. That line also has
+  // the button that leads back to the list of sources. Returns the function that shows the chosen score anew.
+  function linkUnits(card, units) {
+    const readout = addElement(card.querySelector(".af-input"), "div", "af-readout");
+    const score = addElement(readout, "span", "af-note", "Tap the text, or use the \u2190 \u2192 keys, to read a score.");
+    const back = addElement(readout, "button", "af-back", "Back to the sources");
+    score.setAttribute("role", "status");
+    back.hidden = true;
+    let [chosen, cameFrom] = [null, null];
+
+    function showScore() {
+      if (!chosen) return;
+      const characters = [...chosen.textContent];
+      score.textContent = "";
+      addElement(score, "bdi", "", characters.slice(0, 40).join("") + (characters.length > 40 ? "\u2026" : ""));
+      addElement(score, "b", "", ` ${chosen.title}`);
+    }
+
+    function goBack() {
+      // If another part of the response has been selected since, the source that was followed is hidden.
+      (cameFrom.closest("[hidden]") ? card.querySelector(".af-choice:not([hidden]) li") : cameFrom).focus();
+      back.hidden = true;
+    }
+
+    back.onclick = goBack;
+    units.forEach((unit, index) => {
+      unit.tabIndex = index ? -1 : 0;
+      unit.onfocus = () => {
+        (chosen ?? units[0]).tabIndex = -1;
+        chosen = unit;
+        unit.tabIndex = 0;
+        showScore();
+      };
+      unit.onclick = () => unit.focus();
+      unit.onkeydown = (event) => {
+        if (event.key === "Escape" && !back.hidden) goBack();
+        const right = getComputedStyle(unit).direction === "rtl" ? -1 : 1;
+        const step = { ArrowRight: right, ArrowLeft: -right }[event.key];
+        if (!step || isShortcut(event) || event.shiftKey) return;
+        event.preventDefault();
+        event.stopPropagation();
+        units[index + step]?.focus();
+      };
+    });
+
     for (const source of findAll(card, "li[data-unit]")) {
-      const show = () => {
-        const unit = units[source.dataset.unit];
-        unit.tabIndex = -1;
-        unit.focus();
-        // Escape leads back to the list.
-        unit.onkeydown = (event) => event.key === "Escape" && source.focus();
+      const follow = () => {
+        cameFrom = source;
+        back.hidden = false;
+        units[source.dataset.unit].focus();
       };
       source.tabIndex = 0;
       source.setAttribute("role", "link");
-      source.onclick = show;
+      source.onclick = follow;
       source.onkeydown = (event) => {
         if (!isPress(event)) return;
         event.preventDefault();
-        show();
+        follow();
       };
     }
+    return showScore;
   }
 
-  function linkParts(card, units) {
+  function linkParts(card, units, showScore) {
     const [parts, choices] = [findAll(card, ".af-part"), findAll(card, ".af-choice")];
     if (!parts.length) return;
 
@@ -38,6 +87,7 @@
         }
       });
       findAll(card, ".af-scale").forEach((scale, index) => (scale.textContent = scales[index]));
+      showScore();
       choices.forEach((choice, index) => (choice.hidden = index !== number));
       parts.forEach((part, index) => {
         part.setAttribute("aria-checked", index === number);
@@ -57,7 +107,7 @@
       part.onclick = () => select(number);
       part.onkeydown = (event) => {
         const next = numberAfter(event.key, number);
-        if (next === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
+        if (next === undefined || isShortcut(event)) return;
         event.preventDefault();
         event.stopPropagation(); // Or the notebook would move to another cell.
         select(next);
@@ -78,7 +128,6 @@
     if (card.isLinked) continue;
     card.isLinked = true;
     const units = findAll(card, ".af-unit");
-    linkSources(card, units);
-    linkParts(card, units);
+    if (units.length) linkParts(card, units, linkUnits(card, units));
   }
 })();

@@ -42,6 +42,7 @@ class Card:
         self.choices = [self._selection(part) for part in (explanation, *explanation.parts)] if self.fields else []
         """What the reader can select: the whole explained output, and then each part of a response."""
         self.lists_sources = explanation.response is not None or any(field.has_passages for field in self.fields)
+        self.prediction = _prediction_line(explanation)
         self._answer = details_of(explanation).get("in_context")
 
     def around_answer(self, field: Field, unit: Unit) -> tuple[str, str, str]:
@@ -75,6 +76,25 @@ def output_summary(explanation: Explained) -> str:
     if explanation.residual is None:
         return text
     return f"{text}, rest {explanation.rest:.3f}, residual {explanation.residual:.1e}"
+
+
+def _prediction_line(explanation: Explained) -> str:
+    """The words that follow the explained class: whether the model predicts it, and with which probability.
+
+    Empty for a model that chooses no class.
+    """
+    details = details_of(explanation)
+    if "predicted_label" not in details:
+        return ""
+    probability = f"with probability {percentage(details['predicted_probability'])}"
+    if details["predicted_label"] == explanation.target_label:
+        return f"is predicted, {probability}"
+    return f"is explained, but the model predicts \u201c{details['predicted_label']}\u201d, {probability}"
+
+
+def percentage(probability: float) -> str:
+    """A probability such as `97.3%`. Rounding never makes it read as certain."""
+    return "over 99.9%" if probability > 0.999 else f"{probability:.1%}"
 
 
 def _scale_caption(explanation: Explained, field: Field) -> str:

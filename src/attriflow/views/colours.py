@@ -1,5 +1,7 @@
 """Scores as colours: blue, through white, to orange."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from attriflow.views.explained import Explained
@@ -8,50 +10,62 @@ from attriflow.views.layout import Field
 _TOWARD, _AGAINST = np.array([240, 140, 50]), np.array([70, 140, 230])
 
 
+@dataclass(frozen=True)
+class ColourScale:
+    """Turns scores into *strengths*, which run from -1 (blue) through 0 (white) to 1 (orange)."""
+
+    zero: float
+    """The score that is white."""
+    extent: float
+    """How far from `zero` a score must lie to get the full colour."""
+
+    @classmethod
+    def of(cls, scores: np.ndarray, signed: bool) -> "ColourScale":
+        """The scale that just holds these scores. Unsigned scores have no natural zero, so their lowest is white."""
+        zero = 0.0 if signed or np.ptp(scores) == 0 else float(scores.min())
+        return cls(zero, float(np.abs(scores - zero).max()) or 1.0)
+
+    def strengths(self, scores: np.ndarray) -> np.ndarray:
+        return ((scores - self.zero) / self.extent).clip(-1, 1)
+
+
 def on_one_scale(explanation: Explained) -> list[str]:
     """Each score's colour as `#rrggbb`, on one scale for the whole input.
 
     This suits views that cannot give each of the input's texts a caption with its own scale.
     """
-    return _colours(_strengths(explanation.scores, explanation.signed))
+    return hex_colours(ColourScale.of(explanation.scores, explanation.signed).strengths(explanation.scores))
+
+
+def field_scale(scores: np.ndarray, signed: bool, field: Field) -> ColourScale:
+    """The scale for one of the input's texts. `scores` are those of the whole input.
+
+    On one scale, a question's large scores would leave its context nearly white. A text with a single score, such as a
+    chat's message, would always get the full colour, and so keeps the whole input's scale.
+    """
+    return ColourScale.of(scores[field.indices] if len(field.units) > 1 else scores, signed)
 
 
 def within_fields(explanation: Explained, fields: list[Field]) -> list[str]:
-    """Each score's colour as `#rrggbb`, with a separate scale for each of the input's texts, its `fields`.
-
-    On one scale, a question's large scores would leave its context nearly white. A field with a single score keeps the
-    whole input's scale.
-    """
-    strengths = _strengths(explanation.scores, explanation.signed)
+    """Each score's colour as `#rrggbb`, with a separate scale for each of the input's texts, its `fields`."""
+    strengths = np.zeros(len(explanation.scores))
     for field in fields:
-        if len(field.units) > 1:  # A lone unit, such as a chat's message, would always be at full strength.
-            strengths[field.indices] = _strengths(explanation.scores[field.indices], explanation.signed)
-    return _colours(strengths)
+        scale = field_scale(explanation.scores, explanation.signed, field)
+        strengths[field.indices] = scale.strengths(explanation.scores[field.indices])
+    return hex_colours(strengths)
 
 
-def heat_pixels(explanation: Explained) -> np.ndarray:
-    """An image's attribution map as RGB pixels of shape (height, width, 3), over a faint grey copy of the image.
-
-    Colours saturate at the 99th percentile of the absolute scores, and nothing is smoothed.
-    """
-    scores = explanation.scores if explanation.signed else explanation.scores - explanation.scores.min()
-    full_strength = np.quantile(np.abs(scores), 0.99) or np.abs(scores).max() or 1
-    tints = _tints((scores / full_strength).clip(-1, 1))
-    grey = 1.0 if explanation.picture is None else explanation.picture.mean(-1, keepdims=True) / 255
-    return (tints * (0.7 + 0.3 * grey)).astype(np.uint8)
-
-
-def _strengths(scores: np.ndarray, signed: bool) -> np.ndarray:
-    """Scale scores to lie from -1 to 1. Unsigned scores have no natural zero, so their lowest becomes 0, for white."""
-    shifted = scores if signed or np.ptp(scores) == 0 else scores - scores.min()
-    return shifted / (np.abs(shifted).max() or 1)
-
-
-def _tints(strengths: np.ndarray) -> np.ndarray:
+def tints(strengths: np.ndarray) -> np.ndarray:
     """The RGB colour of each value from -1 (blue) through 0 (white) to 1 (orange), along a new last axis."""
     hue = np.where(strengths[..., None] >= 0, _TOWARD, _AGAINST)
     return (255 + np.abs(strengths)[..., None] * (hue - 255)).round().astype(np.uint8)
 
 
-def _colours(strengths: np.ndarray) -> list[str]:
-    return [f"#{bytes(tint).hex()}" for tint in _tints(strengths)]
+def hex_colours(strengths: np.ndarray) -> list[str]:
+    """The colour of each value from -1 to 1, as `#rrggbb`."""
+    return [f"#{bytes(tint).hex()}" for tint in tints(strengths)]
+
+
+def palette(steps: int) -> list[str]:
+    """This many colours as `#rrggbb`, evenly spaced from full blue to full orange."""
+    return hex_colours(np.linspace(-1, 1, steps))

@@ -68,6 +68,8 @@ class Details(TypedDict, total=False):
     fixed: dict[str, str]
     truncated: dict[str, int]
     window: WindowDetails
+    predicted_label: str
+    predicted_probability: float
 
 
 def details_of(explanation: Explained) -> Details:

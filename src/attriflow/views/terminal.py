@@ -6,8 +6,9 @@ import unicodedata
 
 from rich.text import Text
 
-from attriflow.views.colours import heat_pixels, on_one_scale
+from attriflow.views.colours import on_one_scale
 from attriflow.views.explained import Explained, details_of
+from attriflow.views.heat_maps import HeatMap, shown_size
 from attriflow.views.layout import Field, around_explained, best_sources, explained_text, fields_of
 
 _PICTURE_COLUMNS = 56
@@ -90,12 +91,19 @@ def _sources(explanation: Explained, fields: list[Field]) -> Text:
 
 
 def _picture(explanation: Explained) -> Text:
-    """An image's attribution map in coloured half blocks. Each character shows two pixels, one above the other."""
+    """An image's heat map of regions in coloured half blocks, and a line with its scale.
+
+    Each character shows two pixels, one above the other.
+    """
     text = Text()
-    pixels = heat_pixels(explanation)
-    step = max(1, pixels.shape[1] // _PICTURE_COLUMNS)
-    for top, bottom in zip(pixels[:: 2 * step, ::step], pixels[step :: 2 * step, ::step], strict=False):
+    heat_map = HeatMap.of_regions(explanation.scores, explanation.signed)
+    pixels = heat_map.drawn(shown_size(explanation.scores.shape, _PICTURE_COLUMNS), explanation.picture)
+    for top, bottom in zip(pixels[::2], pixels[1::2], strict=False):
         for upper, lower in zip(top, bottom, strict=True):
             text.append("\u2580", style=f"#{bytes(upper).hex()} on #{bytes(lower).hex()}")
         text.append("\n")
-    return text
+    lowest, _, highest = heat_map.bar_labels
+    text.append(f"{lowest} ")
+    for colour in heat_map.bar()[0, ::4]:
+        text.append(" ", style=f"on #{bytes(colour).hex()}")
+    return text.append(f" {highest} (sums over regions)\n")
