@@ -1,4 +1,4 @@
-"""The stage that writes the report, its figures and LaTeX tables, and the summary for the terminal."""
+"""The stage that writes the report's pages, its figures and LaTeX tables, and the summary for the terminal."""
 
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,10 +12,12 @@ from attriflow.declarations.metric import Metric
 from attriflow.files import write_json, write_text
 from attriflow.report.content import Content, Sample
 from attriflow.report.csv_files import read_csv
+from attriflow.report.example_page import write_example_page
 from attriflow.report.pages import write_report
 from attriflow.report.robustness import finding_tags
 from attriflow.report.sentences import closing_text
 from attriflow.stages.aggregate import Catalogue, aggregated_jobs
+from attriflow.stages.collecting.example_runs import read_example_runs
 from attriflow.stages.common import result_files
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.config.study import Study
@@ -37,6 +39,7 @@ def run(settings: SummarySettings, inputs: ReportInputs, job: RunningJob) -> Non
     }
     content = gather_content(settings, aggregated_jobs(job.root, inputs.tables), job.root, catalogue)
     write_report(content, job.published)
+    write_examples(content, job.root, job.published)
     write_text(job.out / "closing.txt", closing_text(content))
     write_json(job.out / "findings.json", finding_tags(content))
 
@@ -52,6 +55,17 @@ def gather_content(settings: SummarySettings, finished: FinishedJobs, folder: Pa
         left_out=settings.left_out,
         is_rehearsal=settings.is_rehearsal,
     )
+
+
+def write_examples(content: Content, tables: Path, folder: Path) -> None:
+    """Write the example page into `folder`. `tables` is the folder that holds the study's `metrics.parquet`."""
+    notices = []
+    if content.is_rehearsal:
+        notices.append("This is a rehearsal, on a handful of examples and barely trained models.")
+    if len(content.tables["missing"]):
+        notices.append("This study is incomplete, so some examples, methods or metrics are missing.")
+    runs = list(read_example_runs(content, tables / "metrics.parquet"))
+    write_example_page(folder, content.study.name, runs, content.study.evaluation.rank_by == "magnitude", notices)
 
 
 def read_samples(finished: FinishedJobs, study: Study) -> list[Sample]:

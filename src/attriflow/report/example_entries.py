@@ -1,0 +1,229 @@
+"""One test example with all methods' scores, in the compact form that the script of `examples.html` reads."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NotRequired, TypedDict
+
+import numpy as np
+from scipy.stats import rankdata
+
+from attriflow.data.records import Record
+from attriflow.data.references.rationales import Rationale
+from attriflow.data.text.words import is_unspaced, match_key
+from attriflow.methods.explanation import Explanation
+from attriflow.metrics.marked_units import marked_units, unit_grades
+from attriflow.views.card import percentage
+from attriflow.views.colours import ColourScale, field_scale
+from attriflow.views.display import photo, pixel_map
+from attriflow.views.explained import FieldText, details_of
+from attriflow.views.heat_maps import HeatMap, pooled
+from attriflow.views.layout import Field, fields_of
+
+STRENGTH_FACTOR = 2**15
+"""Strengths are multiplied by this before they become float16, so that the tiny ones keep their digits too."""
+PackedScores = tuple[float, float, str]
+"""The scores of one text or map: their colour scale's zero and extent, and their strengths as float16 in base64."""
+
+
+@dataclass(frozen=True)
+class MethodScores:
+    """One method's scores for one example."""
+
+    values: np.ndarray
+    signed: bool
+
+
+@dataclass(frozen=True)
+class ExplainedExample:
+    """One test example under one trained model, with all that the example page shows of it."""
+
+    id: str
+    label: str
+    predicted: str
+    outline: Explanation
+    """An explanation with zero scores, which holds the example's units, response and picture."""
+    record: Record | None
+    """The data set's row, which has a text's whole input. A picture has None."""
+    rationales: dict[str, Rationale]
+    """The words that matter in this example according to each reference, by the reference's name."""
+    scores: list[MethodScores | None]
+    """Each method's scores, or None if it has failed on this example or has not run yet."""
+    metric_values: np.ndarray
+    """The values (metrics, methods), with NaN where there is none."""
+
+
+class FieldEntry(TypedDict):
+    """One of an input's texts, in full."""
+
+    name: str
+    text: str
+    cuts: list[int]
+    """For each scored unit in turn, the number of characters in the gap before it, and the number in it."""
+
+
+class MethodEntry(TypedDict):
+    """One method's scores: for each text that has units, or for the regions of a picture."""
+
+    scores: list[PackedScores]
+    bar: NotRequired[tuple[float, list[str]]]
+    """The strength at which the regions' colour bar starts, and the bar's labels."""
+    pixels: NotRequired[tuple[str, list[str]]]
+    """The map of single pixels as a data URI, and its colour bar's labels."""
+
+
+class ReferenceEntry(TypedDict):
+    """What one reference, such as people's highlights, says about a text's units."""
+
+    name: str
+    scores: list[PackedScores]
+    is_marks: bool
+    """Whether the scores only say which units are marked, with 1 and 0."""
+    ranked: list[str]
+    """The reference's words, best first, if it ranks them."""
+
+
+class Entry(TypedDict):
+    """One example, as the page's script reads it."""
+
+    id: str
+    label: str
+    predicted: str
+    probability: str | None
+    response: str | None
+    answers: list[str]
+    is_cut: bool
+    """Whether some of the input did not fit the model."""
+    fields: list[FieldEntry]
+    references: list[ReferenceEntry]
+    methods: list[MethodEntry | None]
+    correlations: list[float | None]
+    """The rank correlation of each pair of methods, in the order (0, 1), (0, 2), ..., (1, 2), ..."""
+    values: list[list[float | None] | None]
+    """For each metric, each method's value. A metric without any value is None."""
+    photo: NotRequired[str | None]
+    regions: NotRequired[tuple[int, ...]]
+    """The number of rows and of columns in a picture's grid of regions."""
+    aspect_ratio: NotRequired[float]
+
+
+def entry_of(example: ExplainedExample, by_magnitude: bool) -> Entry:
+    """The page's data for one example, without maps of single pixels.
+
+    With `by_magnitude`, methods are compared by how they rank the scores' absolute values.
+    """
+    outline, details = example.outline, details_of(example.outline)
+    is_picture = outline.words is None
+    fields = _whole_fields(example)
+    compared = [
+        scores and (pooled(scores.values).ravel() if is_picture else scores.values) for scores in example.scores
+    ]
+    entry = Entry(
+        id=example.id,
+        label=example.label,
+        predicted=example.predicted,
+        probability=percentage(details["predicted_probability"]) if "predicted_probability" in details else None,
+        response=outline.response,
+        answers=example.record.extra.get("answers", []) if example.record else [],
+        is_cut="truncated" in details or "window" in details,
+        fields=[FieldEntry(name=field.name, text=field.text, cuts=_cuts(field)) for field in fields],
+        references=list(_references(example, fields)),
+        methods=[
+            scores and (_region_entry(scores) if is_picture else _text_entry(scores, fields))
+            for scores in example.scores
+        ],
+        correlations=_rounded(_rank_correlations(compared, by_magnitude), 3),
+        values=[None if np.isnan(row).all() else _rounded(row, 4) for row in example.metric_values],
+    )
+    if is_picture:
+        entry["photo"], entry["regions"] = photo(outline), pooled(outline.scores).shape
+        entry["aspect_ratio"] = outline.scores.shape[1] / outline.scores.shape[0]
+    return entry
+
+
+def add_pixel_maps(entry: Entry, example: ExplainedExample) -> None:
+    """Add each method's map of single pixels to a picture's entry."""
+    for method_entry, scores in zip(entry["methods"], example.scores, strict=True):
+        if method_entry and scores:
+            drawn = pixel_map(replace(example.outline, scores=scores.values, signed=scores.signed))
+            method_entry["pixels"] = drawn.uri, drawn.bar_labels
+
+
+def _whole_fields(example: ExplainedExample) -> list[Field]:
+    """The input's texts as the data has them, with the line breaks and the unread parts that an explanation lacks."""
+    if example.record is None:
+        return []
+    parts = example.record.parts
+    texts = [FieldText(name, text, len(text)) for name, text in zip(parts.names, parts.texts, strict=True)]
+    # A task may give the texts other names than the data does. They are then rebuilt from the units.
+    has_the_same_names = set(example.outline.fields or ()) <= set(parts.names)
+    return fields_of(replace(example.outline, field_texts=texts if has_the_same_names else []))
+
+
+def _cuts(field: Field) -> list[int]:
+    edges = [edge for unit in field.units for edge in (unit.start, unit.start + len(unit.text))]
+    return np.diff([0, *edges]).tolist()
+
+
+def _text_entry(scores: MethodScores, fields: list[Field]) -> MethodEntry:
+    return MethodEntry(
+        scores=[
+            _packed(scores.values[field.indices], field_scale(scores.values, scores.signed, field))
+            for field in fields
+            if field.units
+        ]
+    )
+
+
+def _region_entry(scores: MethodScores) -> MethodEntry:
+    heat_map = HeatMap.of_regions(scores.values, scores.signed)
+    bar_start, _ = heat_map.bar_ends
+    return MethodEntry(scores=[_packed(heat_map.scores, heat_map.scale)], bar=(bar_start, heat_map.bar_labels))
+
+
+def _packed(scores: np.ndarray, scale: ColourScale) -> PackedScores:
+    strengths = (scale.strengths(scores) * STRENGTH_FACTOR).astype("<f2")
+    return float(f"{scale.zero:.6g}"), float(f"{scale.extent:.6g}"), base64.b64encode(strengths.tobytes()).decode()
+
+
+def _references(example: ExplainedExample, fields: list[Field]) -> Iterator[ReferenceEntry]:
+    if example.record is None:
+        return
+    for name, rationale in example.rationales.items():
+        values = _reference_scores(rationale, example.outline, example.record)
+        yield ReferenceEntry(
+            name=name,
+            scores=_text_entry(MethodScores(values.astype(float), signed=True), fields)["scores"],
+            is_marks=values.dtype == bool,
+            ranked=rationale.ranked or [],
+        )
+
+
+def _reference_scores(rationale: Rationale, outline: Explanation, record: Record) -> np.ndarray:
+    """For each unit, the reference's grade or weight, or as a boolean whether the reference picks it."""
+    if rationale.graded is not None:
+        return unit_grades(rationale.graded, outline, record)
+    if rationale.marked is not None:
+        return marked_units(rationale.marked, outline, record)
+    keys = [match_key(word) for word in outline.words or []]
+    if rationale.weights is not None:
+        return np.array([rationale.weights[key][outline.target] if key in rationale.weights else 0.0 for key in keys])
+    ranked = rationale.ranked or []
+    # In a script without spaces, a ranked word may cover several units, or a part of one.
+    unspaced = [word for word in ranked if is_unspaced(word) and word not in keys]
+    return np.array([key in ranked or any(key and (key in word or word in key) for word in unspaced) for key in keys])
+
+
+def _rank_correlations(scores: list[np.ndarray | None], by_magnitude: bool) -> np.ndarray:
+    """Spearman's correlation for each pair of methods. It is NaN if either has no scores, or only equal ones."""
+    size = max(len(values) for values in scores if values is not None)
+    matrix = np.array([np.zeros(size) if values is None else values for values in scores])
+    ranks = rankdata(np.abs(matrix) if by_magnitude else matrix, axis=1) - (size + 1) / 2
+    norms = np.linalg.norm(ranks, axis=1, keepdims=True)
+    unit_ranks = ranks / np.where(norms > 0, norms, np.nan)
+    return (unit_ranks @ unit_ranks.T)[np.triu_indices(len(scores), 1)]
+
+
+def _rounded(values: np.ndarray, digits: int) -> list[float | None]:
+    """The values with this many significant digits, and with None for NaN, which JSON lacks."""
+    return [float(f"{value:.{digits}g}") if np.isfinite(value) else None for value in values.tolist()]
