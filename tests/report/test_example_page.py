@@ -193,6 +193,17 @@ def test_passages_are_shown_once_with_every_methods_score(browser, show):
     assert browser.each(".chip .score", "e.textContent")[5:] == ["marked", "+2", "\u22124", "no score", "+6"]
 
 
+def test_the_unread_end_of_a_text_can_be_searched_for_whatever_the_prompt_calls_the_text(browser, show):
+    text = "good\nphone but a hidden flaw"
+    outline = explanation({"review": text}, [0, 0], read={"review": 10}, details={"truncated": {"words_cut": 4}})
+    shown = example("cut", "a b", people=Rationale(marked=[(5, 10)]))
+    show(run([example("other", "a b"), replace(shown, outline=outline, record=Record("cut", 0, text))]))
+    browser.click("[name=search]")
+    browser.type("flaw")
+    assert listed(browser) == ["cut"] and browser.each(".unit.marked", "e.textContent") == ["phone"]
+    assert browser.each(".view .text", "e.textContent") == ["good\nphone"] * 5 + [text]
+
+
 def test_a_photo_has_regions_with_their_sums_and_pixels_on_request(browser, show):
     shown = photo_example("cat")
     show(run([shown]))

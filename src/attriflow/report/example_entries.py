@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
+from attriflow.data.text.parts import TEXT
 from attriflow.data.text.words import is_unspaced, match_key
 from attriflow.methods.explanation import Explanation
 from attriflow.metrics.marked_units import marked_units, unit_grades
@@ -91,6 +92,8 @@ class Entry(TypedDict):
     predicted: str
     probability: str | None
     response: str | None
+    foil: str | None
+    """The other response with which the explained one is contrasted."""
     answers: list[str]
     is_cut: bool
     """Whether some of the input did not fit the model."""
@@ -112,30 +115,25 @@ def entry_of(example: ExplainedExample, by_magnitude: bool) -> Entry:
 
     With `by_magnitude`, methods are compared by how they rank the scores' absolute values.
     """
-    outline, details = example.outline, details_of(example.outline)
-    is_picture = outline.words is None
-    fields = _whole_fields(example)
-    compared = [
-        scores and (pooled(scores.values).ravel() if is_picture else scores.values) for scores in example.scores
-    ]
+    outline = _with_whole_texts(example.outline, example.record)
+    details = details_of(outline)
+    fields = fields_of(outline)
     entry = Entry(
         id=example.id,
         label=example.label,
         predicted=example.predicted,
         probability=percentage(details["predicted_probability"]) if "predicted_probability" in details else None,
         response=outline.response,
+        foil=details.get("foil"),
         answers=example.record.extra.get("answers", []) if example.record else [],
         is_cut="truncated" in details or "window" in details,
         fields=[FieldEntry(name=field.name, text=field.text, cuts=_cuts(field)) for field in fields],
-        references=list(_references(example, fields)),
-        methods=[
-            scores and (_region_entry(scores) if is_picture else _text_entry(scores, fields))
-            for scores in example.scores
-        ],
-        correlations=_rounded(_rank_correlations(compared, by_magnitude), 3),
+        references=list(_references(example, outline, fields)),
+        methods=[_method_entry(scores, fields) if scores else None for scores in example.scores],
+        correlations=_rounded(_rank_correlations(example.scores, by_magnitude), 3),
         values=[None if np.isnan(row).all() else _rounded(row, 4) for row in example.metric_values],
     )
-    if is_picture:
+    if outline.words is None:
         entry["photo"], entry["regions"] = photo(outline), pooled(outline.scores).shape
         entry["aspect_ratio"] = outline.scores.shape[1] / outline.scores.shape[0]
     return entry
@@ -149,15 +147,18 @@ def add_pixel_maps(entry: Entry, example: ExplainedExample) -> None:
             method_entry["pixels"] = drawn.uri, drawn.bar_labels
 
 
-def _whole_fields(example: ExplainedExample) -> list[Field]:
-    """The input's texts as the data has them, with the line breaks and the unread parts that an explanation lacks."""
-    if example.record is None:
-        return []
-    parts = example.record.parts
+def _with_whole_texts(outline: Explanation, record: Record | None) -> Explanation:
+    """The outline with the data's texts, which have the line breaks and the unread parts that a stored one lacks.
+
+    It stays as it is for a picture, or if the model gives the texts other names than the data does.
+    """
+    if record is None:
+        return outline
+    parts = record.parts
     texts = [FieldText(name, text, len(text)) for name, text in zip(parts.names, parts.texts, strict=True)]
-    # A task may give the texts other names than the data does. They are then rebuilt from the units.
-    has_the_same_names = set(example.outline.fields or ()) <= set(parts.names)
-    return fields_of(replace(example.outline, field_texts=texts if has_the_same_names else []))
+    if parts.names == (TEXT,):  # The prompt may have given a plain text another name.
+        return replace(outline, fields=None, field_texts=texts)
+    return replace(outline, field_texts=texts) if set(outline.fields or ()) <= set(parts.names) else outline
 
 
 def _cuts(field: Field) -> list[int]:
@@ -165,20 +166,20 @@ def _cuts(field: Field) -> list[int]:
     return np.diff([0, *edges]).tolist()
 
 
-def _text_entry(scores: MethodScores, fields: list[Field]) -> MethodEntry:
-    return MethodEntry(
-        scores=[
-            _packed(scores.values[field.indices], field_scale(scores.values, scores.signed, field))
-            for field in fields
-            if field.units
-        ]
-    )
-
-
-def _region_entry(scores: MethodScores) -> MethodEntry:
+def _method_entry(scores: MethodScores, fields: list[Field]) -> MethodEntry:
+    if scores.values.ndim == 1:
+        return MethodEntry(scores=_packed_by_field(scores, fields))
     heat_map = HeatMap.of_regions(scores.values, scores.signed)
     bar_start, _ = heat_map.bar_ends
     return MethodEntry(scores=[_packed(heat_map.scores, heat_map.scale)], bar=(bar_start, heat_map.bar_labels))
+
+
+def _packed_by_field(scores: MethodScores, fields: list[Field]) -> list[PackedScores]:
+    return [
+        _packed(scores.values[field.indices], field_scale(scores.values, scores.signed, field))
+        for field in fields
+        if field.units
+    ]
 
 
 def _packed(scores: np.ndarray, scale: ColourScale) -> PackedScores:
@@ -186,14 +187,14 @@ def _packed(scores: np.ndarray, scale: ColourScale) -> PackedScores:
     return float(f"{scale.zero:.6g}"), float(f"{scale.extent:.6g}"), base64.b64encode(strengths.tobytes()).decode()
 
 
-def _references(example: ExplainedExample, fields: list[Field]) -> Iterator[ReferenceEntry]:
-    if example.record is None:
+def _references(example: ExplainedExample, outline: Explanation, fields: list[Field]) -> Iterator[ReferenceEntry]:
+    if example.record is None or not outline.field_texts:  # A reference's offsets are those of the data's texts.
         return
     for name, rationale in example.rationales.items():
-        values = _reference_scores(rationale, example.outline, example.record)
+        values = _reference_scores(rationale, outline, example.record)
         yield ReferenceEntry(
             name=name,
-            scores=_text_entry(MethodScores(values.astype(float), signed=True), fields)["scores"],
+            scores=_packed_by_field(MethodScores(values.astype(float), signed=True), fields),
             is_marks=values.dtype == bool,
             ranked=rationale.ranked or [],
         )
@@ -214,10 +215,18 @@ def _reference_scores(rationale: Rationale, outline: Explanation, record: Record
     return np.array([key in ranked or any(key and (key in word or word in key) for word in unspaced) for key in keys])
 
 
-def _rank_correlations(scores: list[np.ndarray | None], by_magnitude: bool) -> np.ndarray:
-    """Spearman's correlation for each pair of methods. It is NaN if either has no scores, or only equal ones."""
-    size = max(len(values) for values in scores if values is not None)
-    matrix = np.array([np.zeros(size) if values is None else values for values in scores])
+def _rank_correlations(scores: list[MethodScores | None], by_magnitude: bool) -> np.ndarray:
+    """Spearman's correlation for each pair of methods, over a text's units or a picture's regions.
+
+    It is NaN if either method has no scores, or only equal ones.
+    """
+    rows = {
+        number: method.values if method.values.ndim == 1 else pooled(method.values).ravel()
+        for number, method in enumerate(scores)
+        if method
+    }
+    size = max(map(len, rows.values()))
+    matrix = np.array([rows.get(number, np.zeros(size)) for number in range(len(scores))])
     ranks = rankdata(np.abs(matrix) if by_magnitude else matrix, axis=1) - (size + 1) / 2
     norms = np.linalg.norm(ranks, axis=1, keepdims=True)
     unit_ranks = ranks / np.where(norms > 0, norms, np.nan)

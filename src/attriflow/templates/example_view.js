@@ -249,6 +249,7 @@ function exampleView(example, compared) {
     "div.view",
     entry.fields.map(({ name, text, cuts }) => !cuts.length && context(`${name} (not scored)`, text)),
     context("Response", entry.response),
+    context("Contrasted with", entry.foil),
     context("The data's answer", run.is_judged && entry.answers.join(" | ")),
     comparison,
     entry.is_cut && element("details", cutNotice, scoredFields.map(({ name, text }) => context(name, text))),

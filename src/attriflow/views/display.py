@@ -22,7 +22,7 @@ def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("attriflow"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.globals |= {
+    functions: dict[str, object] = {
         "Card": card.Card,
         "numbers_of": card.output_summary,
         "fields_of": layout.fields_of,
@@ -34,6 +34,7 @@ def templates() -> Environment:
         "pixel_map": pixel_map,
         "photo": photo,
     }
+    environment.globals |= functions
     return environment
 
 

@@ -145,7 +145,7 @@ class _DatasetReader:
                 yield example_id, MethodScores(scores, signs[0].as_py())
 
     def _metric_values(self, predict_job: FinishedJob, methods: list[str]) -> tuple[dict[str, int], np.ndarray]:
-        """Each example's row, and the values (examples + 1, metrics, methods). The last row is for examples with none."""
+        """Each example's row, and the values (examples + 1, metrics, methods). The last row has only NaN."""
         place = predict_job.provenance.model_dump(include={"dataset", "model", "seed"}) | {"variant": "main"}
         conditions = [(name, "=", value) for name, value in place.items()]
         conditions += [("method", "in", methods), ("metric", "in", self._metrics)]
