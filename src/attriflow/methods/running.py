@@ -1,6 +1,7 @@
 """Running a method on examples, and turning its scores into explanations."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,18 +12,24 @@ import numpy as np
 import torch
 
 from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
-from attriflow.methods.examples import Example, ImageExample, TextExample, as_array, ensure_logits
+from attriflow.methods.examples import Example, ImageExample, Model, TextExample, as_array, ensure_logits
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
-from attriflow.methods.timing import untimed
+from attriflow.methods.timing import timed, untimed
 from attriflow.registry import Options, blaming
 from attriflow.seeding import derive_rng
 from attriflow.views import progress
 
 CHUNK_SIZE = {"text": 64, "image": 16}
 """How many texts or pictures are prepared and explained at a time. This bounds the memory that methods hold."""
+_SMALL_STEP = 8
 Result = Scores | np.ndarray
 """What a method returns for one example. A plug-in may return anything, so `_explanation` checks the result."""
+
+
+def examples_a_step(method: Method, model: Model) -> int:
+    """How many examples to give a method at a time. One that is not batched takes few, so that its progress shows."""
+    return CHUNK_SIZE[model.inputs] if method.is_batched else _SMALL_STEP
 
 
 def run_method(method: Method, examples: Sequence[Example], options: Options, seed: int) -> list[Explanation]:
@@ -50,6 +57,22 @@ def run_method(method: Method, examples: Sequence[Example], options: Options, se
     return explanations
 
 
+def run_despite_failures(
+    method: Method, examples: Sequence[Example], options: Options, seed: int
+) -> list[tuple[Explanation, float]]:
+    """Each example's explanation, and the seconds that it took. Its scores are NaN if they came out as not finite."""
+    try:
+        with timed() as watch:
+            explanations = run_method(method, examples, options, seed)
+        return [(explanation, watch.seconds / len(examples)) for explanation in explanations]
+    except NotFiniteError as error:
+        if len(examples) == 1:
+            print(f"Example {examples[0].id}: {error}")
+            return [(_failed_explanation(method, examples[0]), math.nan)]
+    # Only running each example alone shows which of them fail.
+    return [outcome for example in examples for outcome in run_despite_failures(method, [example], options, seed)]
+
+
 def _share_logits(examples: Sequence[Example]) -> None:
     """Compute the missing logits. The parts of a split response, such as its sentences, get those of the whole."""
     ensure_logits(examples)
@@ -71,8 +94,8 @@ def blank_explanation(example: Example) -> Explanation:
     return _explanation(Method(name="", label="", inputs=(), summary=""), example, np.zeros(example.shape))
 
 
-def failed_explanation(method: Method, example: Example) -> Explanation:
-    """What a study stores for an example on which the method has failed: an explanation whose scores are all NaN."""
+def _failed_explanation(method: Method, example: Example) -> Explanation:
+    """What stands for an example on which the method has failed: an explanation whose scores are all NaN."""
     return replace(
         blank_explanation(example), method=method.name, signed=method.signed, scores=np.full(example.shape, np.nan)
     )
@@ -119,6 +142,7 @@ def _explain_field_by_field(method: Method, sides: list[Example], options: Optio
             if result.details
         },
         diagnostics=_mean_diagnostics(scores),
+        signed=scores[0].signed,
     )
 
 
@@ -170,7 +194,7 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
     values = _checked_values(method, example, scores)
     explanation = Explanation(
         method=method.name,
-        signed=method.signed,
+        signed=method.signed if scores.signed is None else scores.signed,
         words=None,
         spans=None,
         scores=values,

@@ -7,14 +7,14 @@ settings that all methods are judged by.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import COMMON_DIAGNOSTICS, Metric, find_declaration
-from attriflow.declarations.task import TASKS, TEXT_TASKS
-from attriflow.errors import AttriflowError
+from attriflow.declarations.task import TASKS, TEXT_TASKS, TaskKind
+from attriflow.errors import AttriflowError, at_place
 from attriflow.methods.registry import METHODS
 from attriflow.metrics import declared
 from attriflow.metrics.alternatives import (
@@ -35,6 +35,13 @@ F = TypeVar("F", bound=Callable[..., object])
 _TASKS_WITHOUT_CLASSES = tuple(name for name in TEXT_TASKS if not TASKS[name].has_classes)
 _USUAL_QUANTUS_DEFAULTS = {"nr_runs": 100, "subset_size": 224, "perturb_baseline": "black"}
 """The options of Quantus's FaithfulnessCorrelation that are most often set, with Quantus's defaults for them."""
+BUILT_IN_SLICES = ("length", "correct", "class")
+"""The entries of `evaluation.slices` that name no column. A column of such a name is written as in `column:length`."""
+
+
+def slice_column(entry: str) -> str | None:
+    """The column of the data that an entry of `evaluation.slices` names, or None for one of `BUILT_IN_SLICES`."""
+    return None if entry in BUILT_IN_SLICES else entry.removeprefix("column:")
 
 
 class Evaluation(Settings):
@@ -51,7 +58,7 @@ class Evaluation(Settings):
     replacement: str | None = None
     """The text that is put in place of a removed word, such as `"[MASK]"`. By default the word is deleted."""
     baseline: Literal["zero", "mean"] = "zero"
-    """The baseline from which integrated gradients and GradientSHAP start: zeros, or the mean embedding."""
+    """The baseline from which integrated gradients, GradientSHAP and `captum` start: zeros, or the mean embedding."""
     faithfulness_on: Texts = "all"
     """Whether faithfulness is measured on all examples, or only on those that the model gets right."""
     agreement_on: Texts = "correct"
@@ -64,6 +71,14 @@ class Evaluation(Settings):
     alternatives: WrittenAlternatives = Alternatives()
     """Other values for the evaluation's settings, under which the same explanations are judged again. See
     [alternatives](../docs/alternatives.md)."""
+    slices: list[Annotated[str, Field(pattern=r"\S", coerce_numbers_to_str=True)]] = []
+    """Report the results also within [slices](../docs/slices.md) of the test examples: by `length`, by whether the
+    prediction is `correct`, by the true `class`, or by any column of the data."""
+
+    @property
+    def slice_columns(self) -> list[str]:
+        """The columns of the data that `slices` names."""
+        return list(dict.fromkeys(column for column in map(slice_column, self.slices) if column is not None))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,10 +114,22 @@ class MetricFamily(Entry):
     """A function that raises an error for bad options, where the metric family's `Settings` cannot check them."""
 
     def fits(self, dataset: Dataset) -> bool:
-        """Whether these metrics suit the data set's input, task and `source`, and it has any annotations they need."""
-        has_references = bool(dataset.references) or not self.needs_references
-        fits_task = dataset.inputs in self.inputs and dataset.task in self.tasks
-        return fits_task and has_references and self.source in (None, dataset.source)
+        """Whether these metrics suit a study's data set."""
+        return self.suits(dataset.kind, bool(dataset.references), dataset.source)
+
+    def suits(self, task: TaskKind, has_references: bool, source: str | None = None) -> bool:
+        """Whether these metrics suit the task and the data's `source`, and there are any annotations that they need."""
+        fits_task = task.inputs in self.inputs and (task.inputs == "image" or task.name in self.tasks)
+        return fits_task and (has_references or not self.needs_references) and self.source in (None, source)
+
+    def checked_options(self, options: Options, name: str, place: str) -> Options:
+        """The options with their defaults. Refuses a wrong option, and a `name` that this family cannot take."""
+        resolved = self.resolve_options(options, place)
+        with at_place(place):
+            self.metrics_named(name)
+            if self.check_options:
+                self.check_options(resolved)
+        return resolved
 
     def metrics_named(self, label: str) -> tuple[Metric, ...]:
         """This family's metrics, for a study that calls the family `label`.

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from attriflow.analysis import robustness
 from attriflow.analysis.statistics import Statistics
+from attriflow.analysis.value_table import METRICS_SCHEMA
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.data.config import Dataset
 from attriflow.declarations.metric import SECONDS, Metric
@@ -17,7 +18,7 @@ from attriflow.methods.registry import CONTROLS
 from attriflow.metrics.registry import METRICS
 from attriflow.report.csv_files import write_csv
 from attriflow.stages.collecting.design import read_design
-from attriflow.stages.collecting.measurements import METRICS_SCHEMA, read_measurements
+from attriflow.stages.collecting.measurements import read_measurements
 from attriflow.stages.collecting.references import REFERENCE_COLUMNS, reference_rows
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.study.plan.stage_settings import SummarySettings
@@ -65,7 +66,14 @@ def write_tables(settings: SummarySettings, finished: FinishedJobs, folder: Path
             models += _model_rows(finished, measured.values.to_pandas(), study.datasets[dataset])
     skipped = [*_skipped_rows(finished), *(row.model_dump() for row in settings.skipped)]
     skipped += robustness.idle_alternatives(statistics.tables)
+    skipped += [
+        {"dataset": dataset, "model": "all", "method": "all", "reason": slicing.skipped}
+        for dataset, slicings in statistics.design.slices.items()
+        for slicing in slicings
+        if slicing.skipped
+    ]
     frames = statistics.frames() | {
+        "slices": statistics.frame("slices"),
         "models": pd.DataFrame(models, columns=_MODEL_COLUMNS),
         "references": pd.DataFrame(reference_rows(finished, study.evaluation), columns=REFERENCE_COLUMNS),
         "skipped": pd.DataFrame(skipped, columns=["dataset", "model", "method", "reason"]).drop_duplicates(),

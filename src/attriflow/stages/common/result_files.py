@@ -2,8 +2,7 @@
 
 import io
 import json
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +15,7 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.files import plain, read_json
 from attriflow.methods.explanation import Explanation
+from attriflow.metrics.values import ValueRow, as_judged, has_failed
 
 ATTRIBUTIONS = "attributions.parquet"
 """The file of an explain job's explanations."""
@@ -36,8 +36,6 @@ _PICTURES_KEPT = 6
 _SCORES_PER_ROW_GROUP = 2**20
 _STORED_UNCHANGED = ("method", "signed", "words", "target", "output", "rest", "residual")
 """The attributes of an `Explanation` that are stored without conversion, each in a column of the same name."""
-ValueRow = dict[str, str | float | None]
-"""One value of one metric for one explanation, as a row with the columns of `VALUE_SCHEMA`."""
 Explained = list[tuple[str, Explanation]]
 """One example's explanations as (variant, explanation). A variant, such as `main`, is a set of method options."""
 ATTRIBUTION_SCHEMA = pa.schema(
@@ -140,20 +138,9 @@ def _attribution_row(
         "target_label": explanation.target_label,
         "details": json.dumps(plain(details)),
         "shape": explanation.scores.shape,
-        "scores": _as_stored(explanation.scores).ravel(),
+        "scores": as_judged(explanation.scores).ravel(),
         "picture": picture.getvalue() or None,
     }
-
-
-def _as_stored(scores: np.ndarray) -> np.ndarray:
-    """Scores as the file keeps them: a text's unchanged, and a pixel map's rounded to float32's 24 bits at any scale.
-
-    The rounding halves a map's size on disk, and moves its sum by about 1e-7.
-    """
-    if scores.ndim == 1:
-        return scores
-    fractions, exponents = np.frexp(scores)
-    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
 def read_attributions(
@@ -166,11 +153,6 @@ def read_attributions(
     """
     for example_id, rows in groupby(_read_rows(folder / name), key=lambda row: row["example_id"]):
         yield example_id, [(row["variant"], row["predicted"], _explanation_from_row(row)) for row in rows]
-
-
-def has_failed(scores: np.ndarray) -> bool:
-    """Whether these stored scores stand for a method's failure on the example. They are then all NaN."""
-    return bool(scores.size and np.isnan(scores.flat[0]))
 
 
 def count_explained(folder: Path) -> int:
@@ -228,27 +210,6 @@ def read_rationales(folder: Path) -> dict[str, Rationale]:
     """Each example's rationale (the words that should matter) by the example's id, from a `rationales` job's folder."""
     stored = read_json(folder / "reference.json")["rationales"]
     return {example_id: Rationale(**fields) for example_id, fields in stored.items()}
-
-
-def value_rows(
-    key: tuple[str, str], example_id: str, label: str, predicted: str, values: Mapping[str, float | None]
-) -> list[ValueRow]:
-    """A row for each metric in `values`, for one explanation.
-
-    `key` is (method, variant), such as `("omenn", "main")`. An undefined value is stored as null, and never as zero or
-    NaN.
-    """
-    shared: ValueRow = {
-        "method": key[0],
-        "variant": key[1],
-        "example_id": example_id,
-        "label": label,
-        "predicted": predicted,
-    }
-    return [
-        shared | {"metric": metric, "value": float(value) if value is not None and math.isfinite(value) else None}
-        for metric, value in values.items()
-    ]
 
 
 def write_values(folder: Path, rows: Iterable[ValueRow], name: str = VALUES) -> None:
