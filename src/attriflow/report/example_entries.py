@@ -11,8 +11,9 @@ from scipy.stats import rankdata
 from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.data.text.parts import TEXT
-from attriflow.data.text.words import is_unspaced, match_key
+from attriflow.data.text.words import match_key
 from attriflow.methods.explanation import Explanation
+from attriflow.metrics.agreement import matching_words
 from attriflow.metrics.marked_units import marked_units, unit_grades
 from attriflow.views.card import percentage
 from attriflow.views.colours import ColourScale, field_scale
@@ -209,10 +210,8 @@ def _reference_scores(rationale: Rationale, outline: Explanation, record: Record
     keys = [match_key(word) for word in outline.words or []]
     if rationale.weights is not None:
         return np.array([rationale.weights[key][outline.target] if key in rationale.weights else 0.0 for key in keys])
-    ranked = rationale.ranked or []
-    # In a script without spaces, a ranked word may cover several units, or a part of one.
-    unspaced = [word for word in ranked if is_unspaced(word) and word not in keys]
-    return np.array([key in ranked or any(key and (key in word or word in key) for word in unspaced) for key in keys])
+    picked = {match for word in rationale.ranked or () for match in matching_words(word, keys)}
+    return np.array([key in picked for key in keys])
 
 
 def _rank_correlations(scores: list[MethodScores | None], by_magnitude: bool) -> np.ndarray:

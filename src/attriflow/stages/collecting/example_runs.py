@@ -14,6 +14,7 @@ from attriflow.data.records import Record
 from attriflow.data.references.rationales import Rationale
 from attriflow.declarations.metric import Role
 from attriflow.methods.registry import CONTROLS
+from attriflow.metrics.values import has_failed
 from attriflow.report.content import Content
 from attriflow.report.example_entries import ExplainedExample, MethodScores
 from attriflow.report.example_page import ExampleRun, MethodHeading, MetricHeading, RunHeading
@@ -135,14 +136,15 @@ class _DatasetReader:
         """Yield (example id, scores) from one method's jobs, with its own options. Failures are left out."""
         for job in jobs:
             if self._is_pictures:  # `read_scores` is quicker on words, but would hold hundreds of maps at once.
-                for example_id, rows in result_files.read_attributions(job.folder):
-                    explanation = next(explanation for variant, _, explanation in rows if variant == "main")
-                    if not result_files.has_failed(explanation.scores):
+                for example_id, explained in result_files.read_attributions(job.folder):
+                    explanation = next(explanation for variant, _, explanation in explained if variant == "main")
+                    if not has_failed(explanation.scores):
                         yield example_id, MethodScores(explanation.scores, explanation.signed)
                 continue
-            signs = pq.ParquetFile(job.folder / result_files.ATTRIBUTIONS).read(["signed"])["signed"]
+            rows = pq.read_table(job.folder / result_files.ATTRIBUTIONS, columns=["example_id", "variant", "signed"])
+            is_signed = {row["example_id"]: row["signed"] for row in rows.to_pylist() if row["variant"] == "main"}
             for example_id, _, _, scores in result_files.read_scores(job.folder, ["main"]):
-                yield example_id, MethodScores(scores, signs[0].as_py())
+                yield example_id, MethodScores(scores, is_signed[example_id])
 
     def _metric_values(self, predict_job: FinishedJob, methods: list[str]) -> tuple[dict[str, int], np.ndarray]:
         """Each example's row, and the values (examples + 1, metrics, methods). The last row has only NaN."""
