@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import aggregation, evaluation, growth, large_study, one_pass
+from benchmarks import aggregation, evaluation, example_page, growth, large_study, one_pass
 from benchmarks.pairs import GROUPS
 from benchmarks.timing import measure
 
 parser = argparse.ArgumentParser(description=__doc__)
-benchmark_names = [*GROUPS, "memory", "growth", "evaluate_growth", "aggregation", "large_study"]
+benchmark_names = [*GROUPS, "memory", "growth", "evaluate_growth", "aggregation", "example_page", "large_study"]
 parser.add_argument("--only", nargs="+", choices=benchmark_names, default=benchmark_names)
 parser.add_argument("--repeats", type=int, default=3, help="0 times only the pass that checks the results")
 parser.add_argument("--threads", type=int, default=2)
@@ -34,6 +34,8 @@ if "evaluate_growth" in arguments.only:
     print("", *evaluation.with_texts(), sep="\n")
 if "aggregation" in arguments.only:
     print("", *map(aggregation.at_the_papers_size, (None, "standard")), sep="\n")
+if "example_page" in arguments.only:
+    print("", *example_page.measure(), sep="\n")
 if "large_study" in arguments.only:
     print("", *large_study.measure(), sep="\n")
 print(f"\n{growth.study_overhead(Path('results/default'))}")

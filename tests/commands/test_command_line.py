@@ -92,7 +92,7 @@ def test_explain_gives_images_heat_maps(models, tmp_path):
     tiny.picture(0).save(tmp_path / "a.png")
     arguments = ["--image", str(tmp_path / "a.png"), "--html", str(tmp_path / "a.html")]
     assert main(["explain", "--model", str(tiny.image_folder(models, "vit")), *arguments]) == 0
-    assert (tmp_path / "a.html").read_text().count("data:image/jpeg") == 2
+    assert (tmp_path / "a.html").read_text().count('alt="Heat map') == 2  # Of regions, and of single pixels.
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,33 @@ def test_an_archive_is_an_ro_crate_with_the_studys_tables_and_no_text_weights_or
         opened.explanations()
 
 
+def test_the_example_page_holds_the_studys_numbers_and_is_tracked_but_not_exported_unasked(study, archive):
+    blocks = re.findall('class="run">(.*?)</script>', (study.results / "examples.html").read_text())
+    runs = {(heading["model"], heading["seed"]): (heading, entries) for heading, entries in map(json.loads, blocks)}
+    assert {key: len(entries) for key, (_, entries) in runs.items()} == dict.fromkeys(
+        [("llama", 0), ("llama", 1), (f"{USER}-base", 0)], 14
+    )
+    heading, entries = runs["llama", 1]
+    assert [method["name"] for method in heading["methods"]][:2] == ["Occlusion", "Ours & co"]
+    metric = [metric["name"] for metric in heading["metrics"]].index("sufficiency")
+    values = study.stored.metrics.query("seed == 1 and method == 'noisy' and variant == 'main'")
+    values = values.query("metric == 'sufficiency'").set_index("example_id")
+    first, second = (
+        study.stored.explanations(model="llama", method=name).query("seed == 1").set_index("example_id")["scores"]
+        for name in ("occlusion", "noisy")
+    )
+    for entry in entries:
+        row = values.loc[entry["id"]]
+        assert (entry["label"], entry["predicted"]) == (row["label"], row["predicted"])
+        assert entry["values"][metric][1] == pytest.approx(row["value"], rel=1e-3)
+        correlation = stats.spearmanr(first[entry["id"]], second[entry["id"]])[0]
+        assert entry["correlations"][0] == pytest.approx(correlation, abs=1e-3)
+    client, tracked = study.tracked()
+    (whole,) = (run for run in tracked if run.info.run_name == "study")
+    assert "examples.html" in [file.path for file in client.list_artifacts(whole.info.run_id)]
+    assert "recorded/examples.html" not in contents(archive)
+
+
 def test_verify_needs_no_torch_and_runs_no_plugin(archive, tmp_path):
     code = f"""
 import sys
@@ -181,7 +208,7 @@ def test_an_anonymous_archive_has_no_name_in_any_byte(study, tmp_path, capsys):
         (name, one) for name, raw in files.items() for one in secrets if one.encode() in name.encode() + raw.lower()
     ]
     assert cli.main(["verify", str(archive)]) == cli.main(["compare", str(study.results), str(archive)]) == 0
-    assert "my code/telling.txt" not in files
+    assert "my code/telling.txt" not in files and b'"model":"anonymous' in files["recorded/examples.html"]
     assert "The numbers are equal" in capsys.readouterr().out
     rows, own = (
         one.explanations(model="llama", method="noisy") for one in (attriflow.load_study(archive), study.stored)

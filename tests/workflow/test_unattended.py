@@ -68,6 +68,7 @@ def test_a_detached_study_is_watched_cancelled_and_taken_over_after_a_kill(study
     assert "running already" in study.attriflow("launch", "study.yaml", *LOCAL, succeeds=False)
     assert "Report so far" in study.attriflow("report", "study.yaml")
     assert "This study is incomplete" in (study.results / "partial/report.html").read_text()
+    assert 'class="run"' in (study.results / "partial/examples.html").read_text()
     so_far = pd.read_parquet(study.results / "partial/metrics.parquet").query("metric != 'seconds'")
     assert set(so_far["method"]) == {"gradient_x_input", "random", "word_length"}
 

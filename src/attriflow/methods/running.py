@@ -16,9 +16,12 @@ from attriflow.methods.examples import Example, ImageExample, Model, TextExample
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
 from attriflow.methods.timing import timed, untimed
+from attriflow.models.running.objectives import ClassObjective
+from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.registry import Options, blaming
 from attriflow.seeding import derive_rng
 from attriflow.views import progress
+from attriflow.views.explained import Details
 
 CHUNK_SIZE = {"text": 64, "image": 16}
 """How many texts or pictures are prepared and explained at a time. This bounds the memory that methods hold."""
@@ -202,7 +205,7 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
         output=example.output,
         rest=scores.rest,
         residual=None if scores.rest is None else float(example.output - values.sum() - scores.rest),
-        details={**scores.details, **scores.diagnostics, **example.details},
+        details={**scores.details, **scores.diagnostics, **example.details, **_prediction(example)},
         response=example.response,
         target_label=example.label,
         diagnostics=scores.diagnostics,
@@ -215,6 +218,16 @@ def _explanation(method: Method, example: Example, result: Result) -> Explanatio
     elif isinstance(example, ImageExample):
         explanation.picture = example.clf.picture(example.pixels)
     return explanation
+
+
+def _prediction(example: Example) -> Details:
+    """The predicted class with its probability, for `details`. Empty unless the model's classes exclude each other."""
+    objective = example.objective
+    if not isinstance(objective, ClassObjective) or objective.kind == "independent":
+        return {}
+    labels = cast(TextClassifier, example.clf).labels
+    probability = float(objective.probabilities(example.values)[example.predicted])
+    return {"predicted_label": labels[example.predicted], "predicted_probability": probability}
 
 
 def _field_texts(example: TextExample) -> list[FieldText]:

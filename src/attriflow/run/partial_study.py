@@ -12,7 +12,7 @@ from attriflow.errors import AttriflowError, first_line
 from attriflow.report.pages import write_report
 from attriflow.run.stopping import say
 from attriflow.stages.aggregate import write_tables
-from attriflow.stages.report import gather_content
+from attriflow.stages.report import gather_content, write_examples
 from attriflow.study.plan.stage_settings import SummarySettings, TrackSettings
 from attriflow.study.plan.study_plan import PARTIAL, PLAN_FILE, Plan
 from attriflow.tracking.sync import sync
@@ -44,7 +44,9 @@ class PartialStudy:
             folder.mkdir()
             catalogue = write_tables(settings, self.finished, folder, self.missing)
             if self.finished.select("explain"):
-                write_report(gather_content(settings, self.finished, folder, catalogue), folder)
+                content = gather_content(settings, self.finished, folder, catalogue)
+                write_report(content, folder)
+                write_examples(content, folder, folder)
             with suppress(FileNotFoundError):
                 destination.rename(scratch / "replaced")
             return folder.rename(destination)

@@ -91,7 +91,7 @@ def _write_outlines(
     Also warn of inputs that are too long for the model.
     """
     n_cut = n_windowed = 0
-    with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
+    with result_files.AttributionWriter(job.out / result_files.OUTLINES, keeps_every_picture=True) as outlines:
         for row, record, example in examples:
             predicted = predictions.predicted[record.id]
             others = [predictions.example(record, target) for target in result_files.further_targets(record, predicted)]

@@ -32,7 +32,7 @@ from attriflow.results.study import TEXTS
 from attriflow.stages.collecting.design import read_design
 from attriflow.stages.collecting.measurements import read_measurements
 from attriflow.stages.common import result_files
-from attriflow.stages.report import read_samples
+from attriflow.stages.report import read_samples, write_examples
 from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
 
@@ -204,6 +204,8 @@ class ResultsWriter:
             is_rehearsal=self.settings.is_rehearsal,
         )
         write_report(content, self.folder)
+        if self.options.with_texts:
+            write_examples(content, self.folder, self.folder)
         for picture in self.folder.glob("figures/*.png"):
             picture.unlink()  # The page has them, and the PDFs stay.
 

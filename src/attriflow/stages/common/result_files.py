@@ -68,8 +68,12 @@ def further_targets(record: Record, explained: int) -> list[int]:
 class AttributionWriter:
     """Writes explanations to a Parquet file example by example, since a job's heat maps would fill the memory."""
 
-    def __init__(self, path: Path, examples_before: int = 0) -> None:
-        """`examples_before` counts the job's examples that earlier files hold, if this file is a later chunk's."""
+    def __init__(self, path: Path, examples_before: int = 0, *, keeps_every_picture: bool = False) -> None:
+        """`examples_before` counts the job's examples that earlier files hold, if this file is a later chunk's.
+
+        The first examples keep their pictures exactly. With `keeps_every_picture`, the others keep theirs as JPEG.
+        """
+        self._later_format = "JPEG" if keeps_every_picture else None
         # Scores seldom repeat, but their leading bytes do, and a float32's last ones are zero.
         self._writer = pq.ParquetWriter(
             path,
@@ -84,10 +88,10 @@ class AttributionWriter:
 
     def add(self, example_id: str, predicted: int, explained: Explained) -> None:
         """Add all the explanations of one example, whose predicted class is `predicted`."""
-        with_picture = self._examples_added < _PICTURES_KEPT
+        picture_format = "PNG" if self._examples_added < _PICTURES_KEPT else self._later_format
         self._add_rows(
             [
-                _attribution_row(example_id, variant, predicted, explanation, with_picture)
+                _attribution_row(example_id, variant, predicted, explanation, picture_format)
                 for variant, explanation in explained
             ]
         )
@@ -118,15 +122,15 @@ class AttributionWriter:
 
 
 def _attribution_row(
-    example_id: str, variant: str, predicted: int, explanation: Explanation, with_picture: bool
+    example_id: str, variant: str, predicted: int, explanation: Explanation, picture_format: str | None
 ) -> dict[str, Any]:
     # A pixel map's parts would triple the file, so only their sums are kept.
     details = {key: value.sum() if np.ndim(value) > 1 else value for key, value in explanation.details.items()}
     picture = io.BytesIO()
-    if with_picture and explanation.picture is not None:
+    if picture_format and explanation.picture is not None:
         from PIL import Image
 
-        Image.fromarray(explanation.picture).save(picture, "PNG")
+        Image.fromarray(explanation.picture).save(picture, picture_format)
     return {
         **{name: getattr(explanation, name) for name in _STORED_UNCHANGED},
         "example_id": example_id,

@@ -45,7 +45,7 @@ TABLES = (
     "slices.csv",
 )
 """The files that the `aggregate` job puts at the top of the study's folder."""
-PAGES = ("report.html", "details.html", "tables", "figures")
+PAGES = ("report.html", "details.html", "examples.html", "tables", "figures")
 """The files and folders that the `report` job puts at the top of the study's folder."""
 S = TypeVar("S", bound=StageSettings)
 
