@@ -4,7 +4,7 @@ SCORES = "<study>/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{
 use rule _model_job as evaluate with:
     """Score one shard of a group of methods with one metric family."""
     input:
-        weights="<study>/downloads/models/{model}",
+        weights=study.needs(SCORES, "weights"),
         trained=study.if_planned(TRAINED),
         predictions=PREDICTIONS,
         test="<study>/data/{dataset}/test",
@@ -32,7 +32,7 @@ use rule _job as evaluate_without_model with:
     log:
         "<study>/logs/runs/{dataset}/{model}/seed-{seed}/evaluate/{metric}/{group}/{shard}.log",
     wildcard_constraints:
-        metric=study.without_model("evaluate"),
+        **study.wildcard_constraints | {"metric": study.without_model("evaluate")},
     priority: study.priority(1)
     group:
         study.group(SCORES)

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from attriflow.declarations.metric import Metric, diagnostic
 from attriflow.declarations.task import GENERATE, TaskKind
+from attriflow.methods.baselines.captum_options import Captum
 from attriflow.methods.contracts import MethodModule
 from attriflow.registry import Entry, Registry, input_kinds, summary_of
 from attriflow.settings import Settings
@@ -54,11 +55,9 @@ class Method(Entry):
     """For an iterative method, the advice that is shown if its scores add up to something far from the output."""
     calibrated: bool = False
     """Whether a study chooses some of the method's options on validation texts. See `contracts.Calibrates`."""
-    chosen_options: tuple[str, ...] = ()
-    """The options that a study picks together, by comprehensiveness on validation texts, such as DMDIntel's `delay` and
-    `ranking`. If the config sets any of them, that search is skipped. Other calibration, such as choosing a layer,
-    still runs.
-    """
+    tuned_by_default: Mapping[str, list[object]] = field(default_factory=dict)
+    """The values that a study tries for some options without being asked to, as if they stood under the config's
+    `tune`. It tries none of them if the config names one of these options."""
     diagnostics: tuple[Metric, ...] = ()
     """The declarations of the numbers that the method gives about its own fit."""
     report: str | None = None
@@ -232,6 +231,9 @@ _HELD_OUT_ERROR = diagnostic(
 _RECONSTRUCTION_ERROR = diagnostic(
     "reconstruction_error/{kind}", "reconstruction error, {kind}", "How far the modes' rollout misses the states."
 )
+_DEEPLIFT_RESIDUAL = diagnostic(
+    "deeplift_residual", "DeepLift residual", "How far DeepLift misses the output's change, over max(1, |output|)."
+)
 _PATH_DIAGNOSTICS = (
     diagnostic("path_gradients", "gradients", "The gradients that integrated gradients took to converge."),
     diagnostic("path_residual", "path residual", "The sum of the relative residuals along the path, in size."),
@@ -257,7 +259,8 @@ METHODS = Registry("method", [
            summary="AttnLRP with a gamma rule at residual sums", options=Reslrp, is_batched=True),
     Method(name="dmdintel", label="DMDIntel", module="methods.dmdintel.method", inputs=_TEXT,
            summary="Dynamic modes of hidden states", options=Dmdintel, signed=False, fits="decoders", calibrated=True,
-           chosen_options=("delay", "ranking"), diagnostics=(_RECONSTRUCTION_ERROR,), report="report.dmdintel",
+           tuned_by_default={"delay": [1, "auto"], "ranking": ["amplitude", "time_averaged"]},
+           diagnostics=(_RECONSTRUCTION_ERROR,), report="report.dmdintel",
            needs_classes=_READS_THE_PROMPT, former_options=_FORMER_STATE_OPTIONS | {"mode_kind": "exact"},
            is_batched=True),
     Method(name="slalom_eff", label="SLALOM-eff", module="methods.slalom.efficient", inputs=_TEXT,
@@ -307,6 +310,13 @@ METHODS = Registry("method", [
            summary="Attention rollout", options=Rollout, signed=False, fits="full attention"),
     Method(name="chefer", label="Chefer et al.", module="methods.baselines.chefer", inputs=_TEXT_AND_IMAGE,
            summary="Gradient-weighted attention relevance", options=Rollout, signed=False, fits="full attention"),
+    Method(name="captum", label="Captum", module="methods.baselines.captum_classes", inputs=_TEXT_AND_IMAGE,
+           summary="One of Captum's classes, such as DeepLift", options=Captum, shared_settings=("baseline",),
+           diagnostics=(_DEEPLIFT_RESIDUAL,), starts_from_blank=True,
+           if_not_converged="Raise its 'n_steps', or use integrated_gradients, which adds steps until it converges."),
+    Method(name="chefer_lrp", label="Chefer et al., LRP", module="methods.baselines.chefer_lrp", inputs=_IMAGE,
+           summary="Attention's LRP relevance, weighted by its gradient", options=Rollout, signed=False,
+           fits="plain ViTs"),
     Method(name="random", label="Random", module="methods.baselines.random", inputs=_TEXT_AND_IMAGE,
            summary="Control: uniform noise", signed=False, needs_model=False, is_control=True),
     Method(name="word_length", label="Word length", module="methods.baselines.word_length", inputs=_TEXT,

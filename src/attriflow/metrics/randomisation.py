@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from attriflow.methods.examples import Model
 from attriflow.metrics.cases import Case, Context, Results, spearman
 from attriflow.models.running.text_model import TextModel
 from attriflow.seeding import derive_seed
@@ -21,9 +22,7 @@ from attriflow.seeding import derive_seed
 def evaluate(cases: Iterable[Case], context: Context) -> Results:
     """Yield the rank correlation of each explanation with the same method's explanation under redrawn weights."""
     assert context.explainer is not None
-    with _redrawn(context.clf.model, derive_seed(context.seed, "randomisation")):
-        if isinstance(context.clf, TextModel):
-            context.clf.forget()
+    with _redrawn(context.clf.model, derive_seed(context.seed, "randomisation")), _forgetting(context.clf):
         for case in cases:
             for key, explanation in case.explanations.items():
                 original = context.ranked_scores(explanation.scores).ravel()
@@ -32,6 +31,17 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
                 # Scores that only change their sign have survived too, and signs would cancel between classes.
                 size = None if correlation is None else abs(correlation)
                 yield case, key, {"randomisation": correlation, "randomisation_size": size}
+
+
+@contextmanager
+def _forgetting(clf: Model) -> Iterator[None]:
+    """Drop what a text model has computed from its weights, before this block and after it."""
+    forget = clf.forget if isinstance(clf, TextModel) else lambda: None
+    forget()
+    try:
+        yield
+    finally:
+        forget()
 
 
 @contextmanager

@@ -46,6 +46,8 @@ class Picture:
 
     uri: str
     alt: str
+    inches: float
+    """The figure's width, from which a page knows how far it may shrink and stay readable."""
 
 
 def file_name(*parts: str) -> str:
@@ -80,7 +82,7 @@ class Figures:
         with _without_font_layout_tables():
             figure.savefig(f"{path}.pdf", metadata={"CreationDate": None}, bbox_inches=box)
         figure.savefig(f"{path}.png", dpi=170, bbox_inches=box)
-        return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name))
+        return Picture(data_uri(Path(f"{path}.png").read_bytes()), ", ".join(name), (box or figure.bbox_inches).width)
 
 
 @contextmanager
@@ -169,6 +171,9 @@ def plot_quality_and_cost(title: str, rows: pd.DataFrame, label: str) -> Axes:
     faces = np.where(methods["is_flagged"], "white", BLUE)
     axes.scatter(methods["seconds"], methods["mean"], c=faces, edgecolors=BLUE, s=22, zorder=3)
     axes.set_xscale("log")
+    shortest, longest = axes.get_xlim()
+    if longest < 10 * shortest:  # Within a narrower range, Matplotlib would set ticks whose labels overlap.
+        axes.set_xlim(shortest / 3.2, longest * 3.2)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     rows = rows.sort_values("mean")
     for row, height in zip(rows.itertuples(), np.linspace(0.03, 0.97, len(rows)), strict=True):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from attriflow.cache.finished import FinishedJob
 from attriflow.data.records import Record
-from attriflow.errors import UnsupportedError
+from attriflow.errors import CaveatWarning, UnsupportedError
 from attriflow.files import write_json
 from attriflow.methods.examples import Example, ensure_logits
 from attriflow.methods.explanation import Explanation
@@ -59,7 +59,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
 
     reason_to_skip = None
     try:
-        with model.ready():
+        with job.passing_on_warnings(CaveatWarning), model.ready():
             if records:
                 ensure_logits([predictions.example(records[0])])  # Warm the model up before any time is measured.
             logits = inputs.predictions.entries("logits.json", [record.id for record in records])
@@ -90,7 +90,7 @@ def _options_by_variant(
     main = settings.options | calibration["options"]
     variants = {"main": main} | {name: main | changes for name, changes in calibration.get("variants", {}).items()}
     for name, changes in settings.variants.items():
-        variants[name] = main | (method.load().recalibrate(calibration, changes) if calibration["options"] else changes)
+        variants[name] = main | (method.load().recalibrate(calibration, changes) if method.calibrated else changes)
     return variants | dict.fromkeys(repeat_names(settings.repeats), main)
 
 

@@ -37,7 +37,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     predictions = Predictions(model, scored_units(settings.units))
     with job.passing_on_warnings(), model.ready(), job.computing():  # Getting ready is a fixed cost, and not timed.
         model.checked([record.content for record in records])  # Some faults show only in the inputs as a whole.
-        examples = _predict(records, predictions, settings, job)
+        examples = predict_examples(records, predictions, settings, job)
         _write_outlines(examples, predictions, class_names(model, inputs.test), job)
     reason = "empty" if model.kind.takes_prompt else "not in their context"
     if any("foil" in record.extra for record in records):
@@ -51,7 +51,7 @@ def run(settings: PredictSettings, inputs: PredictInputs, job: RunningJob) -> No
     write_json(job.out / "responses.json", RESPONSES.dump_python(predictions.responses))
 
 
-def _predict(
+def predict_examples(
     records: list[Record], predictions: Predictions, settings: PredictSettings, job: RunningJob
 ) -> Iterator[tuple[int, Record, Example]]:
     """Run the model on each of the split's `records`, and note its predicted class and response in `predictions`.
@@ -91,7 +91,7 @@ def _write_outlines(
     Also warn of inputs that are too long for the model.
     """
     n_cut = n_windowed = 0
-    with result_files.AttributionWriter(job.out / result_files.OUTLINES) as outlines:
+    with result_files.AttributionWriter(job.out / result_files.OUTLINES, keeps_every_picture=True) as outlines:
         for row, record, example in examples:
             predicted = predictions.predicted[record.id]
             others = [predictions.example(record, target) for target in result_files.further_targets(record, predicted)]

@@ -17,7 +17,7 @@ from attriflow.cache.copies import UNNAMED_SOURCE
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.cache.provenance import Provenance
 from attriflow.cache.reads.plugin_files import WITHHELD
-from attriflow.files import sha256_file, write_text
+from attriflow.files import sha256_file, write_json, write_text
 from attriflow.methods.registry import METHODS
 from attriflow.metrics.registry import METRICS
 from attriflow.report.content import Content, Sample
@@ -32,7 +32,7 @@ from attriflow.results.study import TEXTS
 from attriflow.stages.collecting.design import read_design
 from attriflow.stages.collecting.measurements import read_measurements
 from attriflow.stages.common import result_files
-from attriflow.stages.report import read_samples
+from attriflow.stages.report import read_samples, write_examples
 from attriflow.study.config.study import Tracking
 from attriflow.study.plan.stage_settings import SummarySettings
 
@@ -74,6 +74,9 @@ class ResultsWriter:
         if self.options.with_texts:
             self._write_texts()
             self._write_explanations()
+            for job in self.finished.select("rationales"):
+                stored = {"rationales": job.read("reference.json")["rationales"]}
+                write_json(self.folder / self.scrubber.text(job.key) / "reference.json", stored)
         if self.options.with_weights:
             for job in self.finished.select("finetune"):
                 self._copy_weights(job)
@@ -88,6 +91,8 @@ class ResultsWriter:
         The other CSV tables, such as `models.csv`, are copied with private paths, names and secrets replaced.
         """
         design = read_design(self.settings, self.finished)
+        if not self.options.with_texts:
+            design = design.without_column_values()
         write_values(self.folder, design, read_measurements(self.settings, self.finished), self.scrubber)
         computed = compute_statistics(self.folder).frames()
         for name in tables.provenance.published:
@@ -107,6 +112,7 @@ class ResultsWriter:
             for record in job.examples():
                 require_no_name(f"{record.id} {record.text}", f"The example '{record.id}'", self.scrubber)
                 example = {"id": record.id, "label": labels[record.label], "text": record.text}
+                example |= {"field_names": record.parts.names, "field_texts": record.parts.texts}
                 rows.append({"dataset": dataset, "split": split} | example)
         pq.write_table(pa.Table.from_pylist(rows), self.folder / TEXTS, compression="zstd")
 
@@ -174,6 +180,8 @@ class ResultsWriter:
             name: digest for name, digest in record.opened.items() if self.scrubber.text(Path(name).name) not in altered
         }
         has_altered_code = any(name.endswith(".py") for name in altered)
+        if record.stage == "calibrate" and record.has_plugins and has_altered_code:
+            record.spec.pop("code")
         if record.stage in ("explain", "evaluate") and self._runs_a_plugin(record) and has_altered_code:
             record.spec.pop("code")
 
@@ -198,6 +206,8 @@ class ResultsWriter:
             is_rehearsal=self.settings.is_rehearsal,
         )
         write_report(content, self.folder)
+        if self.options.with_texts:
+            write_examples(content, self.folder, self.folder)
         for picture in self.folder.glob("figures/*.png"):
             picture.unlink()  # The page has them, and the PDFs stay.
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,13 @@ def load_config(path: Path, overrides: dict[str, Any] | None = None) -> Study:
     This also imports the plug-ins, expands each list of values to try into one model or method for each value, and adds
     the control methods, such as random scores.
     """
+    return study_from(merged(read_yaml(path), overrides or {}), path)
+
+
+def study_from(values: dict[str, Any], path: Path) -> Study:
+    """Do the work of `load_config` on values that are read already, as if they were the content of the file `path`."""
     default_name = re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("-_.") or "study"
-    values = merged({"name": default_name} | read_yaml(path), overrides or {})
+    values = {"name": default_name} | values
     context = {"folder": path.resolve().parent}
     for plugin in validate(_Plugins, {"plugins": values.get("plugins", [])}, str(path), context).plugins:
         load_plugin(Path(plugin))
@@ -93,8 +99,8 @@ def _check_method(choice: MethodChoice, path: Path) -> None:
     for name in repeat_names(choice.repeats):
         if name in choice.variants:
             raise AttriflowError(f"{place}: '{name}' is the name of one of its repeats. Choose another.")
-    for changes in ({}, *choice.variants.values()):
-        method.resolve_options(choice.options | changes, place)
+    for candidate, changes in product(choice.candidates() or [{}], ({}, *choice.variants.values())):
+        method.resolve_options(choice.options | candidate | changes, place)
 
 
 def _check_metric(choice: MetricChoice, path: Path) -> None:

@@ -16,6 +16,7 @@ from attriflow.cache.code_hashes import PACKAGE
 from attriflow.data.config import Columns, Dataset, LengthBuckets, Reference
 from attriflow.data.names import id_or_folder, resolve_path
 from attriflow.files import write_text
+from attriflow.methods.baselines.captum_options import Captum
 from attriflow.methods.registry import METHODS, GradientShap, IntegratedGradients
 from attriflow.metrics.alternatives import Alternatives
 from attriflow.metrics.registry import METRICS, Evaluation
@@ -39,7 +40,8 @@ models:
 ```
 
 - A config is one YAML file, which stands alone. It inherits nothing from the default study.
-- An unknown key or a wrong value stops the run before any job.
+- An unknown key or a wrong value stops the run before any job. A
+  [Snakemake module](../docs/snakemake.md) leaves room for top-level keys of your own.
 - A relative path starts at the config's folder. If nothing is there, the working directory is tried.
 - A name that you choose, written `<name>` below, may hold ASCII letters, digits, `_`, `-` and `.`.
 - A list in place of one value, under `finetune` or a method's `options`, is a [sweep](../docs/sweeps.md).
@@ -100,6 +102,7 @@ _RARELY_NEEDED: dict[type[BaseModel], tuple[str, ...]] = {
 }
 """For each settings class, the keys that the config reference lists in a second table, under "Rarely needed"."""
 _SYNTAX_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
+    (MethodChoice, "tune"): "{option: list of values}",
     (Study, "device"): "`auto`, `cpu`, `cuda` or `cuda:N`",
     (Study, "methods"): "list of names or [mappings](#methods)",
     (Study, "metrics"): "list of names or [mappings](#metrics)",
@@ -111,6 +114,7 @@ _DEFAULT_BY_KEY: dict[tuple[type[BaseModel], str], str] = {
     (Study, "name"): "the config file's name",
     (IntegratedGradients, "baseline"): "as `evaluation.baseline`",
     (GradientShap, "baseline"): "as `evaluation.baseline`",
+    (Captum, "baseline"): "as `evaluation.baseline`",
 }
 """The config reference's column "Default" for the keys whose effective default is not their Pydantic field's."""
 

@@ -42,7 +42,7 @@ def build_plan(
                 continue
             for reason in skipped_alternatives(study, name):
                 plan.skipped.append(stages.Skipped(dataset=name, model=model_name, method="all", reason=reason))
-            for seed in study.seeds if model.finetune else study.seeds[:1]:
+            for seed in study.seeds_of_model(model_name):
                 ModelJobs(data, name, model_name, seed).add_all()
     if not plan.jobs:
         raise AttriflowError(" ".join(plan.left_out.values()))
@@ -53,10 +53,10 @@ def build_plan(
 def _fewest_jobs(plan: Plan) -> int:
     """A lower bound on the number of jobs, so that a huge study is refused before its plan is built."""
     study, fewest = plan.study, 0
-    for model in study.models.values():
+    for model_name, model in study.models.items():
         for name in set(model.datasets or study.datasets) - plan.left_out.keys():
             dataset = study.datasets[name]
-            seeds = len(study.seeds) if model.finetune else 1
+            seeds = len(study.seeds_of_model(model_name))
             fewest += seeds
             for choice in study.methods:
                 method = METHODS.get(choice.method)
@@ -104,6 +104,8 @@ def _add_closing_jobs(data: DataJobs) -> None:
         key = data.add(Job(f"synthetic/{experiment}", settings))
         if experiment in study.synthetic.experiments:
             results.append(key)
+    sliced = {job.at.dataset: study.datasets[job.at.dataset].path for job in plan.select("prepare", split="test")}
+    sliced = sliced if study.evaluation.slice_columns else {}
     summary = stages.SummarySettings(
         stage="aggregate",
         study=study,
@@ -111,10 +113,11 @@ def _add_closing_jobs(data: DataJobs) -> None:
         skipped=plan.skipped,
         left_out=list(plan.left_out),
         is_rehearsal=plan.rehearses is not None,
+        sliced_data={name: data.content_hash(path) for name, path in sliced.items()},
         planned_code=_statistics_code(),
         code=statistics_code(),
     )
-    data.add(Job("aggregate", summary, {"results": results}))
+    data.add(Job("aggregate", summary, {"results": results}), *sliced.values())
     data.add(Job("report", _report_settings(summary), {"tables": "aggregate"}))
     tracking = stages.TrackSettings(
         study=study,
