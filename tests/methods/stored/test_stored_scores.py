@@ -101,7 +101,7 @@ def test_a_real_tokenizers_tokens_go_to_the_words_that_its_offsets_show(bert, ma
         ("## C# x", ["#", "#", "c", "#", "x"], [3, 12, 16]),
         ("lower it", ["low@@", "er</w>", "it</w>"], [3, 4]),
         ("aaron aa", ["a", "a", "aron ", "a", "a"], [7, 24]),
-        ("ผม ชอบ", ["\ufffd", "\ufffd", " ", "\ufffd"], [3, 12]),
+        ("юг жук", ["\ufffd", "\ufffd", " ", "\ufffd"], [3, 12]),
         ("a  b", ["▁", "a", "▁", "▁b"], [3, 12]),
         ("very good phone", ["very good", "phone"], [0.5, 0.5, 2]),
     ],

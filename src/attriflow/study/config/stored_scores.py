@@ -10,7 +10,7 @@ def runs_of(study: Study, choice: MethodChoice) -> Iterator[tuple[str, str, int]
     """Each data set, model and seed on which the config asks for this method."""
     for name, model in study.models.items():
         for dataset in filter(choice.runs_on, model.datasets or study.datasets):
-            for seed in study.seeds_of(choice) if model.finetune else study.seeds[:1]:
+            for seed in study.seeds_of_model(name)[: choice.max_seeds]:
                 yield dataset, name, seed
 
 
