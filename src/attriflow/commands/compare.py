@@ -3,10 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
+from attriflow.analysis.wording import listed
 from attriflow.data.readers.tables import TABLE_SUFFIXES
 from attriflow.errors import AttriflowError
 from attriflow.files import atomic_path
-from attriflow.report.content import listed
 from attriflow.report.csv_files import write_csv
 from attriflow.results.comparing import causes, table
 from attriflow.results.comparing.comparison import Comparison, section_lines

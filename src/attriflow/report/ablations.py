@@ -13,10 +13,11 @@ from matplotlib.axes import Axes
 
 from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import number, with_interval
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid, Panel
-from attriflow.report.content import Content, number, with_interval
+from attriflow.report.content import Content
 from attriflow.report.figures import Figures, file_name, new_axes, shortened
 from attriflow.report.paper_tables import latex_path
 from attriflow.views.latex import breakable

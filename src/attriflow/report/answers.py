@@ -10,12 +10,12 @@ import pandas as pd
 
 from attriflow.analysis.conclusions import Conclusion, Result
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.analysis.wording import listed
+from attriflow.analysis.wording import listed, with_interval
 from attriflow.declarations.metric import SECONDS
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import figures as draw
 from attriflow.report.blocks import Grid, View, dataset_grid
-from attriflow.report.content import Content, with_interval
+from attriflow.report.content import Content
 from attriflow.report.figures import Figures, Picture
 from attriflow.report.overview import Overview
 from attriflow.report.paper_tables import latex_path

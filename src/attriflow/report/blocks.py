@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from attriflow.report.content import MINUS, Content, number
+from attriflow.analysis.wording import MINUS, number
+from attriflow.report.content import Content
 from attriflow.report.figures import Picture
 
 View = dict[str, object]

@@ -11,8 +11,7 @@ from attriflow.analysis.conclusions import Conclusion, conclude
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.seeds import have_fewer_seeds
 from attriflow.analysis.tables import SIGNS, THESE_MODELS_ONLY
-from attriflow.analysis.wording import MINUS as MINUS
-from attriflow.analysis.wording import listed, number, plural
+from attriflow.analysis.wording import listed, plural
 from attriflow.cache import drift
 from attriflow.cache.copies import describe_copies
 from attriflow.cache.finished import FinishedJobs

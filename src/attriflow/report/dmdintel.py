@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from attriflow.analysis import linguistic
+from attriflow.analysis.wording import listed, number, with_interval
 from attriflow.cache.finished import FinishedJob
 from attriflow.methods.dmdintel.layer_rule import published_layer, stored_cosines
 from attriflow.methods.explanation import Explanation
 from attriflow.registry import Options
 from attriflow.report.blocks import Grid, Panel
-from attriflow.report.content import Content, listed, number, with_interval
+from attriflow.report.content import Content
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, new_axes
 from attriflow.report.published import sample_sentence
 

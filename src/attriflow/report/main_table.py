@@ -12,9 +12,10 @@ import pandas as pd
 
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import listed, plural
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
-from attriflow.report.content import Content, listed, plural
+from attriflow.report.content import Content
 from attriflow.report.overview import BOLD, Column, build_column, symbols_in
 from attriflow.report.symbols import AHEAD_OF_OURS, BEHIND_OURS, Symbol
 from attriflow.views.latex import breakable, escaped, with_needs

@@ -10,8 +10,9 @@ import pandas as pd
 
 from attriflow.analysis.conclusions import Conclusion
 from attriflow.analysis.tables import ROUNDING
+from attriflow.analysis.wording import MINUS
 from attriflow.methods.registry import CONTROLS
-from attriflow.report.content import MINUS, Content
+from attriflow.report.content import Content
 from attriflow.report.robustness import Mark, alternative_letters, first_place_mark, verdict_marks
 from attriflow.report.symbols import Symbol, legend, symbol_of
 

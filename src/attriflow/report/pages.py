@@ -10,12 +10,13 @@ import matplotlib
 
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.tables import ROUNDING
+from attriflow.analysis.wording import with_interval
 from attriflow.methods.registry import CONTROLS, METHODS
 from attriflow.report import ablations, main_table, published, robustness, seed_study, setup, slices, tuning
 from attriflow.report import figures as draw
 from attriflow.report.answers import answer, opening, other_metrics_table
 from attriflow.report.blocks import PROSE_CHARACTERS, Grid, Panel, View, dataset_grid
-from attriflow.report.content import CORRECTIONS, Content, Sample, with_interval
+from attriflow.report.content import CORRECTIONS, Content, Sample
 from attriflow.report.csv_files import read_csv
 from attriflow.report.downloads import table_links
 from attriflow.report.figures import Figures, Picture

@@ -5,11 +5,11 @@ from itertools import groupby
 from pathlib import Path
 
 from attriflow.analysis.intervals import MIN_SEEDS
-from attriflow.analysis.wording import choice_in_words
+from attriflow.analysis.wording import choice_in_words, plural
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid
-from attriflow.report.content import CORRECTIONS, Content, Sample, plural
+from attriflow.report.content import CORRECTIONS, Content, Sample
 from attriflow.report.figures import file_name
 from attriflow.report.overview import BOLD, Column, Overview, symbols_in
 from attriflow.report.typesetting import ARROWS, HEADER_CHARACTERS, NAME_CHARACTERS

@@ -11,9 +11,9 @@ from attriflow.analysis.published import PUBLISHED_EXAMPLES
 from attriflow.analysis.robustness import MAIN
 from attriflow.analysis.standing import DEPENDS, WEAKENS
 from attriflow.analysis.tables import THESE_MODELS_ONLY
-from attriflow.analysis.wording import choice_in_words
+from attriflow.analysis.wording import choice_in_words, number, with_interval
 from attriflow.report.blocks import Grid, Panel, View
-from attriflow.report.content import Content, number, with_interval
+from attriflow.report.content import Content
 from attriflow.report.robustness import robustness_phrase
 from attriflow.report.sentences import size_to_settle
 

@@ -21,10 +21,10 @@ from attriflow.analysis.robustness import MAIN
 from attriflow.analysis.standing import DEPENDS, HOLDS, WEAKENS, choices_in
 from attriflow.analysis.tables import THESE_MODELS_ONLY
 from attriflow.analysis.verdicts import NO_VERDICT
-from attriflow.analysis.wording import choice_in_words, under_choices
+from attriflow.analysis.wording import choice_in_words, listed, under_choices
 from attriflow.methods.registry import CONTROLS
 from attriflow.report.blocks import View
-from attriflow.report.content import Content, listed
+from attriflow.report.content import Content
 from attriflow.report.figures import GREY, Figures, shortened
 
 _VERDICTS = {"beats": "beats the controls", "worse": "loses to a control", "unclear": "is within noise of a control"}

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from attriflow.analysis.wording import MINUS, listed, number
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid, View
-from attriflow.report.content import MINUS, Content, listed, number
+from attriflow.report.content import Content
 from attriflow.report.figures import BLUE, GREY, ORANGE, Figures, file_name, shortened
 from attriflow.report.paper_tables import latex_path
 from attriflow.views.latex import breakable

@@ -11,9 +11,10 @@ import pandas as pd
 from attriflow.analysis.power import MOST_GROWTH
 from attriflow.analysis.tables import TOO_FEW
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import MINUS, listed, number, plural
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import robustness
-from attriflow.report.content import MINUS, Content, listed, number, plural
+from attriflow.report.content import Content
 from attriflow.report.symbols import legend, symbol_of
 
 NOTHING_JUDGED = (

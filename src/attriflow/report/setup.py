@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
+from attriflow.analysis.wording import listed, plural
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import SEED, Finetune
 from attriflow.report import tuning
-from attriflow.report.content import Content, listed, plural
+from attriflow.report.content import Content
 from attriflow.report.dmdintel import fallback_sentences
 from attriflow.secret_names import listed_options
 from attriflow.views.latex import breakable, escaped, with_needs

@@ -15,10 +15,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from attriflow.analysis.intervals import MIN_SEEDS
 from attriflow.analysis.tables import MIN_EXAMPLES, ROUNDING
 from attriflow.analysis.verdicts import NO_VERDICT
+from attriflow.analysis.wording import with_interval
 from attriflow.methods.registry import CONTROLS
 from attriflow.report import typesetting as tex
 from attriflow.report.blocks import Grid, Panel
-from attriflow.report.content import Content, with_interval
+from attriflow.report.content import Content
 from attriflow.report.figures import GREY, Figures, file_name, shortened
 from attriflow.report.symbols import AHEAD_OF_OURS, BEHIND_OURS, Symbol, legend, symbol_of
 from attriflow.views.latex import breakable, escaped, with_needs

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from attriflow.analysis.wording import listed, number, plural
 from attriflow.report.blocks import Grid, Panel
-from attriflow.report.content import Content, listed, number, plural
+from attriflow.report.content import Content
 
 _NOTE = (
     "Each candidate's mean on validation examples, by which one was chosen for each model and seed. No test example "

@@ -14,11 +14,11 @@ import pandas as pd
 import pyarrow as pa
 
 from attriflow.analysis.tables import JUDGED_ROLES, THESE_MODELS_ONLY
+from attriflow.analysis.wording import listed
 from attriflow.declarations.metric import Metric, find_declaration
 from attriflow.errors import AttriflowError, first_line
 from attriflow.metrics import quantus_catalogue
 from attriflow.metrics.registry import METRICS
-from attriflow.report.content import listed
 from attriflow.report.csv_files import read_csv, write_csv
 from attriflow.results.archive.values import ArchivedDesign, compute_statistics
 from attriflow.results.origins import Origins, damaged

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from attriflow.report.content import MINUS, listed, number, with_interval
+from attriflow.analysis.wording import MINUS, listed, number, with_interval
 from attriflow.results.comparing import causes, findings
 from attriflow.results.comparing.matching import ComparedStudy, Matches
 from attriflow.results.comparing.means import (

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from attriflow.analysis.wording import MINUS, listed, with_interval
 from attriflow.data.readers.tables import Row, read_rows
 from attriflow.errors import AttriflowError
 from attriflow.files import sha256_json
-from attriflow.report.content import MINUS, listed, with_interval
 from attriflow.results.comparing.matching import ComparedStudy
 from attriflow.results.study import StoredStudy
 from attriflow.views.spreadsheet import unguarded
