@@ -88,7 +88,8 @@ def run_page(stand_ins, tmp_path_factory):
             patch.chdir(tmp_path_factory.mktemp("reader"))
             tiny.picture(0).save("photo.jpg")
             for line, code in PYTHON[page].items():
-                code = with_stand_ins(code, stand_ins)
+                # The stored study lacks the tutorial's method. tests/workflow/test_tutorial.py runs the real one.
+                code = with_stand_ins(code, stand_ins).replace('method="gradient_size"', 'method="omenn"')
                 if code.rstrip().endswith(":"):  # A signature that is shown alone can only be checked for its syntax.
                     compile(f"{code.rstrip()} ...", page, "exec")
                 else:  # The blank lines make a traceback point at the page's own line.
