@@ -159,7 +159,7 @@ class _Fetcher:
     def _download(self, run: "Run", name: str) -> Path:
         """Copy a run's artifacts into the subfolder `name`, and return that folder."""
         # Local artifacts are copied directly, since a read-only store still has the addresses from before it moved.
-        local_folder = database.artifact_folder(self.file, run.info.artifact_uri) if self.file else None
+        local_folder = database.artifact_folder(self.file, run.info.artifact_uri)
         if local_folder is None:
             (self.folder / name).mkdir(parents=True)
             self.client.download_artifacts(run.info.run_id, "", str(self.folder / name))

@@ -22,6 +22,7 @@ from attriflow.study.plan.stage_settings import PrepareSettings
 from attriflow.study.plan.study_plan import SPLITS_USED
 from attriflow.tracking.fetch import FetchedRun, evaluation_records
 from attriflow.tracking.runs import source_text
+from attriflow.tracking.secret_options import fill_in_secrets
 
 
 def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: bool) -> Study:
@@ -43,6 +44,7 @@ def rebuild_study(tracked: FetchedRun, project: Path, folder: Path, trust_code: 
     ]
     study.methods = [as_it_ran(choice, tracked) for choice in study.methods]
     study.metrics = [as_it_was_scored(choice, tracked) for choice in study.metrics]
+    fill_in_secrets(study)
     # The order of additions, and so the last digits, depend on the threads that the jobs really had.
     study.threads = max(tracked.record(key).threads for key in tracked.jobs)
     return study

@@ -8,7 +8,9 @@ run, are replaced within an existing run. Each method's run keeps the rationales
 import hashlib
 import io
 import json
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,14 +24,18 @@ from attriflow.analysis.tables import split_tables
 from attriflow.cache.finished import FinishedJob, FinishedJobs
 from attriflow.cache.provenance import FORMAT_VERSION, Coordinates, Spec
 from attriflow.declarations.metric import Metric, find_declaration
-from attriflow.files import portable, sha256_json
+from attriflow.files import canonical_json, portable, read_json, sha256_json
 from attriflow.metrics.registry import METRICS
+from attriflow.registry import Options
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.study.plan.study_plan import PAGES, PLAN_FILE, TABLES
+from attriflow.tracking.model_description import ModelDescription
+from attriflow.tracking.secret_options import withheld_in
 
 _WHOLE_STUDY_KEYS = {"synthetic": True, "tracking": True, "display_names": True, "ours": True, "evaluation": {"lead"}}
 """The config keys that concern the study as a whole, and are left out of a single run's config."""
 _UNDECLARED_METRIC = Metric(name="", label="", direction="higher", description="A plug-in's, or one of Quantus's.")
+_PARAM_CHARACTERS = 6000
 
 
 class MetricPoint(NamedTuple):
@@ -39,6 +45,13 @@ class MetricPoint(NamedTuple):
     value: float
     step: int
     time: float
+
+
+class TrainedModel(NamedTuple):
+    """A fine-tuning job, and what else it takes to load the model that it trained."""
+
+    job: FinishedJob
+    description: ModelDescription
 
 
 @dataclass(kw_only=True)
@@ -57,6 +70,10 @@ class TrackedRun:
     """The finished jobs whose output folders are stored as the MLflow run's artifacts."""
     splits: list[FinishedJob] = field(default_factory=list)
     """The jobs that drew the data splits, which are logged as the MLflow run's input data sets."""
+    work: list[FinishedJob]
+    """The jobs whose running time is the MLflow run's duration."""
+    trained: TrainedModel | None = None
+    """The model that this run has fine-tuned, if any. It is stored as a logged model."""
     state: Spec
     """The content of the run's artifact `run.json`."""
     files: dict[str, bytes | Path] = field(default_factory=dict)
@@ -64,12 +81,53 @@ class TrackedRun:
     children: list["TrackedRun"] = field(default_factory=list)
 
     @property
+    def flat_params(self) -> dict[str, str]:
+        return flattened(self.params)
+
+    @property
+    def started(self) -> float:
+        """When the run's work began, in seconds since the epoch."""
+        return min(job.provenance.started for job in self.work)
+
+    @property
+    def seconds(self) -> float:
+        """For how long at least one of the run's jobs was at work. Waiting for a core or in a queue does not count."""
+        total, busy_until = 0.0, 0.0
+        for start, seconds in sorted((job.provenance.started, job.provenance.seconds) for job in self.work):
+            total += max(0.0, start + seconds - max(start, busy_until))
+            busy_until = max(busy_until, start + seconds)
+        return total
+
+    @cached_property
     def content(self) -> str:
-        """A hash of `run.json` and the jobs' outputs, which tells whether the run's artifacts must be logged again.
+        """A hash of `run.json`, the jobs' outputs and the duration, which tells whether they must be logged again.
 
         They can change while `key` stays the same.
         """
-        return sha256_json([self.state, {job.key: job.provenance.digest for job in self.jobs}])
+        return sha256_json([self.state, {job.key: job.provenance.digest for job in self.jobs}, self.seconds])
+
+
+def run_name(params: Spec) -> str:
+    """The name of the MLflow run with these params: a model's run, or a method's if they name one."""
+    model, seed = f"{params['dataset']}/{params['model']}", f"seed-{params['seed']}"
+    # MLflow's tables and charts show only a name's start, so what differs most between methods' runs comes first.
+    return f"{params['method']} {seed} {model}" if "method" in params else f"{model}/{seed}"
+
+
+def metric_name(name: str) -> str:
+    """Turn a name into one that MLflow allows, since one illegal name would make it reject the whole batch."""
+    return re.sub(r"\.{2,}|/{2,}|[^\w\-. /]", "_", name).strip("./")[:250]
+
+
+def flattened(value: object, prefix: str = "") -> dict[str, str]:
+    """Turn nested settings into MLflow's flat parameters, whose names are the keys joined by dots."""
+    if not isinstance(value, dict):
+        text = value if isinstance(value, str) else canonical_json(value)
+        return {metric_name(prefix): text[:_PARAM_CHARACTERS]}
+    flat: dict[str, str] = {}
+    for key, item in value.items():
+        flat |= flattened(item, f"{prefix}.{key}".lstrip("."))
+    return flat
 
 
 def tracked_runs(settings: TrackSettings, finished: FinishedJobs, root: Path) -> list[TrackedRun]:
@@ -104,16 +162,21 @@ def _model_run(settings: TrackSettings, finished: FinishedJobs, place: Coordinat
     params |= {"classifier": spec["classifier"], "finetune": spec.get("finetune", {})}
     params["data"] = {key: value for job in splits for key, value in job.provenance.spec["dataset"].items()}
     all_splits = [job.provenance.first_spec for job in finished.select("prepare", dataset=place.dataset)]
+    predicted = finished.select("predict", **coordinates)
     run = TrackedRun(
-        name=f"{place.dataset}/{place.model}/seed-{place.seed}",
+        name=run_name(params),
         key=sha256_json([params, weights.provenance.first_spec, _digests(splits + trained)]),
         former_key=sha256_json([params | {"data": None}, all_splits, weights.provenance.first_spec, _digests(trained)]),
         params=params,
         points=[point for job in trained for point in _training_points(job)],
-        jobs=[*shared, *trained, *finished.select("predict", **coordinates)],
+        jobs=[*shared, *trained, *predicted],
+        work=[*trained, *predicted] or run_jobs,  # In a failed study, only a calibration may have finished.
         splits=splits,
         state=_run_state(settings, place),
     )
+    if trained:
+        (train_split,) = (job for job in splits if job.provenance.split == "train")
+        run.trained = TrainedModel(trained[0], ModelDescription.of(settings.study, trained[0], weights, train_split))
     methods = dict.fromkeys(job.provenance.method for job in run_jobs if job.provenance.stage == "explain")
     common_means = _means_on_common_examples(finished.select("evaluate", **coordinates))
     run.children = [
@@ -185,23 +248,44 @@ def _method_run(
     # The parent holds only the newest references, and a rerun needs those that these values were scored against.
     input_keys = {key for job in evaluated for key in job.provenance.inputs}
     jobs = [job for job in finished.select("rationales") if job.key in input_keys]
-    jobs += [*finished.select("calibrate", **coordinates), *explained]
+    work = [*finished.select("calibrate", **coordinates), *explained]
+    jobs += work
     values_file = io.BytesIO()
     pq.write_table(values, values_file)
-    evaluations = {job.key: job.provenance.model_dump(exclude_unset=True) for job in evaluated}
+    evaluations = {job.key: withheld_in(job.provenance.model_dump(exclude_unset=True)) for job in evaluated}
     values_hash = hashlib.sha256(pd.util.hash_pandas_object(values.to_pandas(), index=False).to_numpy()).hexdigest()
     return TrackedRun(
-        name=place.method,
+        name=run_name(params),
         key=sha256_json(
             [parent.key, params, spec["variants"], _digests(jobs), values_hash, *map(str, common_means.items())]
         ),
-        params=params,
+        params=_as_shown(params, settings, evaluated),
         points=_mean_points(values, common_means, max(job.provenance.started for job in explained + evaluated)),
         jobs=jobs,
+        work=work,
         splits=[job for job in parent.splits if job.provenance.split == "test"],
         state=_run_state(settings, place) | {"evaluated": [job.provenance.inputs for job in evaluated]},
         files={"values.parquet": values_file.getvalue(), "evaluation.json": json.dumps(evaluations, indent=1).encode()},
     )
+
+
+def _as_shown(params: Spec, settings: TrackSettings, evaluated: list[FinishedJob]) -> Spec:
+    """The params of a method's run, with each plug-in's default options added and its secrets withheld.
+
+    The run's key is a hash of the params before this change, so that it is the same as in earlier releases.
+    """
+
+    def shown(kind: str, name: str, defaults: dict[str, Options], options: Options) -> object:
+        return withheld_in({kind: name, "options": defaults.get(name, {}) | options})["options"]
+
+    families = {job.provenance.metric: job.provenance.spec["metric"] for job in evaluated}
+    return params | {
+        "options": shown("method", params["implementation"], settings.method_defaults, params["options"]),
+        "metrics": {
+            label: shown("metric", families[label], settings.metric_defaults, options)
+            for label, options in params["metrics"].items()
+        },
+    }
 
 
 def _mean_points(values: pa.Table, common_means: dict[str, float], time: float) -> list[MetricPoint]:
@@ -219,18 +303,36 @@ def _point_name(variant: str, metric: str) -> str:
 
 
 def _study_run(settings: TrackSettings, finished: FinishedJobs, root: Path) -> TrackedRun:
-    """The MLflow run of the study as a whole, with its tables and report as artifacts and its findings as tags."""
+    """The MLflow run of the study as a whole, with its means as metrics, its findings as tags, and its report."""
     tables, report = finished.by_key["aggregate"], finished.by_key["report"]
     results = [tables.provenance.published, report.provenance.published]
+    plan = json.dumps(withheld_in(read_json(root / PLAN_FILE)), indent=1).encode()
     return TrackedRun(
         name="study",
         key=sha256_json(["study", report.provenance.spec["study"], results]),
         params=settings.study.model_dump(include={"seeds", "evaluation"}),
+        points=_means_over_seeds(root / "summary.csv", tables.provenance.started),
         tags=report.read("findings.json"),
         jobs=[*finished.select("synthetic"), tables],
+        work=finished.select(),
         state={"results": results},
-        files={name: root / name for name in (*TABLES, *PAGES, PLAN_FILE)},
+        files={PLAN_FILE: plan, **{name: root / name for name in (*TABLES, *PAGES)}},
     )
+
+
+def _means_over_seeds(summary_file: Path, time: float) -> list[MetricPoint]:
+    """The means in `summary.csv` over all classes, as MLflow metrics named `DATASET/MODEL/METHOD/METRIC`.
+
+    As in a method's run, a variant's name stands before the metric's.
+    """
+    summary = pd.read_csv(summary_file, dtype=str, keep_default_na=False)
+    rows = summary[(summary["class"] == "all") & (summary["mean"] != "")].itertuples()
+    return [
+        MetricPoint(
+            f"{row.dataset}/{row.model}/{row.method}/{_point_name(row.variant, row.metric)}", float(row.mean), 0, time
+        )
+        for row in rows
+    ]
 
 
 def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
@@ -258,9 +360,10 @@ def _run_state(settings: TrackSettings, place: Coordinates) -> Spec:
         portable(plugin): {Path(file).relative_to(Path(plugin).parent).as_posix(): source_text(file) for file in files}
         for plugin, files in settings.plugin_modules.items()
     }
+    config = study.model_copy(update=single_run).model_dump(context=portable, exclude=_WHOLE_STUDY_KEYS)  # type: ignore[arg-type]
     return {
         "format_version": FORMAT_VERSION,
-        "config": study.model_copy(update=single_run).model_dump(context=portable, exclude=_WHOLE_STUDY_KEYS),  # type: ignore[arg-type]
+        "config": withheld_in(config),
         "plugins": {portable(plugin): source_text(plugin) for plugin in study.plugins},
         "plugin_modules": modules,
     }

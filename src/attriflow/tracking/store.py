@@ -4,10 +4,11 @@ import os
 import shlex
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import quote, urlsplit
 
 from attriflow.errors import AttriflowError
 from attriflow.study.config.store_address import SQLITE, embedded_uri, without_password
@@ -16,13 +17,16 @@ from attriflow.tracking import database
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+    from mlflow.store.entities import PagedList
 
+T = TypeVar("T")
 _MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # Or MLflow copies the working directory's uv project into each logged model.
 }
 
 
@@ -83,13 +87,29 @@ def client(uri: str) -> "MlflowClient":
 
 
 def all_runs(client: "MlflowClient", experiment_id: str, condition: str = "") -> Iterator["Run"]:
-    """Yield the active runs of an MLflow experiment that meet a search condition, page after page."""
+    """The active runs of an MLflow experiment that meet a search condition."""
+    return all_pages(partial(client.search_runs, [experiment_id], condition, max_results=1000))
+
+
+def all_pages(search: "Callable[..., PagedList[T]]") -> Iterator[T]:
+    """Yield all the results of one of MLflow's searches, which takes the keyword `page_token`."""
     token = None
     while True:
-        page = client.search_runs([experiment_id], condition, max_results=1000, page_token=token)
+        page = search(page_token=token)
         yield from page
         if not (token := page.token):
             return
+
+
+def links_to_studies(uri: str, ui_address: str) -> list[str]:
+    """For each study in an SQLite store, a line with a link to its current runs in MLflow's UI at `ui_address`.
+
+    Without such a link, the UI opens a study on a page for chat traces, which is empty.
+    """
+    file = database.sqlite_path(uri)
+    view = "workflowType=machine_learning&searchFilter=" + quote("tags.current = 'true'")
+    studies = database.studies_in(file) if file else {}
+    return [f"The study '{name}': {ui_address}/#/experiments/{number}/runs?{view}" for name, number in studies.items()]
 
 
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:

@@ -6,33 +6,29 @@ copy leaves no incomplete or superseded run that looks current.
 """
 
 import json
-import re
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from attriflow.cache.finished import FinishedJob, FinishedJobs
-from attriflow.cache.provenance import FORMAT_VERSION, PROVENANCE_FILE
+from attriflow.cache.provenance import FORMAT_VERSION
 from attriflow.errors import AttriflowError, first_line
-from attriflow.files import canonical_json, write_json
 from attriflow.study.config.store_address import SQLITE, tracking_uri, without_password
 from attriflow.study.plan.stage_settings import TrackSettings
 from attriflow.tracking import database, store
-from attriflow.tracking.runs import TrackedRun, tracked_runs
+from attriflow.tracking.artifacts import is_too_large, log_artifacts
+from attriflow.tracking.logged_models import LoggedModels
+from attriflow.tracking.runs import MetricPoint, TrackedRun, flattened, metric_name, run_name, tracked_runs
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Run
+    from mlflow.entities import Dataset, Run
 
-_LARGEST_SPLIT_BYTES = 200 * 2**20
-_LARGEST_COPY_BYTES = 128 * 2**10
-_PARAM_CHARACTERS = 6000
 Progress = Callable[[int, int], None]
 """A function that is told how many runs are synced so far, and how many there are."""
 
@@ -89,22 +85,6 @@ def _without_waiting_for_the_disk() -> Iterator[None]:
         event.remove(pool.Pool, "connect", turn_off_flushing)
 
 
-def metric_name(name: str) -> str:
-    """Turn a name into one that MLflow allows, since one illegal name would make it reject the whole batch."""
-    return re.sub(r"\.{2,}|/{2,}|[^\w\-. /]", "_", name).strip("./")[:250]
-
-
-def _flattened(value: object, prefix: str) -> dict[str, str]:
-    """Turn nested settings into MLflow's flat parameters, whose names are the keys joined by dots."""
-    if not isinstance(value, dict):
-        text = value if isinstance(value, str) else canonical_json(value)
-        return {metric_name(prefix): text[:_PARAM_CHARACTERS]}
-    flat: dict[str, str] = {}
-    for key, item in value.items():
-        flat |= _flattened(item, f"{prefix}.{key}".lstrip("."))
-    return flat
-
-
 class _Experiment:
     """A study's MLflow experiment, which is created if the store lacks it, and restored if it was deleted."""
 
@@ -118,17 +98,22 @@ class _Experiment:
         self.experiment = experiment.experiment_id if experiment else client.create_experiment(name, artifacts)
         self.stored = [run for run in store.all_runs(client, self.experiment) if "attriflow.key" in run.data.tags]
         self.by_key = {run.data.tags["attriflow.key"]: run for run in self.stored}
+        self.models = LoggedModels(client, self.experiment, file)
+        self.datasets: dict[str, Dataset] = {}
+        """The MLflow data set of each split that has been synced so far, by the key of the split's job."""
 
     def _stored_run(self, tracked: TrackedRun) -> "Run | None":
         return self.by_key.get(tracked.key) or self.by_key.get(tracked.former_key)
 
     def sync(self, runs: list[TrackedRun], progress: Progress) -> list[str]:
-        """Log these runs and their children, return their ids, and tag all other runs as not current."""
+        """Log these runs and their children, return their ids, and mark all other runs as replaced."""
         every_run = [run for parent in runs for run in (parent, *parent.children)]
         kept = {run.info.run_id for run in map(self._stored_run, every_run) if run}
+        self.models.mark_replaced(kept)
         for stored in self.stored:
             if stored.info.run_id not in kept:
                 self._set_tags(stored, {"current": "false"})
+            self._rename(stored, is_replaced=stored.info.run_id not in kept)
         run_ids = []
         for done, tracked in enumerate(runs, 1):
             parent = self._sync_run(tracked, {})
@@ -137,12 +122,25 @@ class _Experiment:
                 self._set_tags(parent, {"attriflow.children": " ".join(child.info.run_id for child in children)})
             run_ids += [run.info.run_id for run in (parent, *children)]
             progress(done, len(runs))
+        if self.file:
+            database.update_datasets(self.file, self.experiment, self.datasets.values())
         return run_ids
 
     def _set_tags(self, run: "Run", tags: dict[str, str]) -> None:
         for name, value in tags.items():
             if run.data.tags.get(name) != value:
                 self.client.set_tag(run.info.run_id, name, value)
+
+    def _rename(self, run: "Run", is_replaced: bool) -> None:
+        """Let a stored run's name say whether it is replaced. The rest of a name that the user has chosen stays."""
+        mark = f"(replaced {run.info.run_id[:6]}) "  # It goes first, since MLflow's tables cut long names.
+        name = run.info.run_name.removeprefix(mark)
+        if name == run.data.params.get("method") and "seed" in run.data.params:
+            name = run_name(run.data.params)  # Earlier releases named a method's run after the method alone.
+        if is_replaced:
+            name = mark + name
+        if name != run.info.run_name:
+            self.client.update_run(run.info.run_id, name=name)
 
     def _sync_run(self, tracked: TrackedRun, tags: dict[str, str]) -> "Run":
         """Find or create a run in the store, log whatever it lacks, and tag it as current."""
@@ -151,77 +149,63 @@ class _Experiment:
         tags = tags | identity | {"current": "false", "attriflow.version": last_job.attriflow}
         tags["mlflow.source.git.commit"] = last_job.commit or "unknown"
         run = self._stored_run(tracked) or self.client.create_run(
-            self.experiment, int(1000 * last_job.started), tags, tracked.name
+            self.experiment, int(1000 * tracked.started), tags, tracked.name
         )
+        run_id, artifact_uri = run.info.run_id, run.info.artifact_uri
+        self.datasets |= {job.key: _dataset(job, run_id) for job in tracked.splits if job.key not in self.datasets}
         if "attriflow.synced" not in run.data.tags:
-            self._log_values(run.info.run_id, tracked)
-        has_files = self.file is None or database.has_artifacts(self.file, run.info.artifact_uri)
-        if run.data.tags.get("attriflow.synced") != tracked.content or not has_files:
-            self._log_artifacts(run, tracked)
-            self.client.set_terminated(run.info.run_id, end_time=int(1000 * (last_job.started + last_job.seconds)))
-        self._set_tags(run, identity | {"attriflow.synced": tracked.content, "current": "true"})
+            self._log_values(run, tracked)
+        elif run.data.tags["attriflow.synced"] != tracked.content:
+            self._log_newer_values(run, tracked)
+        if run.data.tags.get("attriflow.synced") != tracked.content or not database.has_artifacts(
+            self.file, artifact_uri
+        ):
+            log_artifacts(self.client, run_id, database.artifact_folder(self.file, artifact_uri), tracked)
+            self.client.set_terminated(run_id, end_time=run.info.start_time + round(1000 * tracked.seconds))
+        model_tags = self.models.sync(run, tracked, tracked.trained) if tracked.trained else {}
+        self._set_tags(run, identity | model_tags | {"attriflow.synced": tracked.content, "current": "true"})
         return run
 
-    def _log_values(self, run_id: str, tracked: TrackedRun) -> None:
-        from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+    def _log_values(self, run: "Run", tracked: TrackedRun) -> None:
+        """Log a new run's metrics, params, tags and data sets."""
+        from mlflow.entities import DatasetInput, InputTag
 
-        metrics = [
-            Metric(metric_name(name), value, int(1000 * time), step) for name, value, step, time in tracked.points
-        ]
-        params = [Param(*pair) for pair in _flattened(tracked.params, "").items()]
-        self.client.log_batch(run_id, metrics, params, [RunTag(*pair) for pair in _flattened(tracked.tags, "").items()])
+        self._log_batch(run, tracked.points, tracked.flat_params, flattened(tracked.tags))
         inputs = [
-            DatasetInput(
-                Dataset(job.key, job.provenance.digest, "local", json.dumps({"uri": job.folder.as_posix()})),
-                [InputTag("mlflow.data.context", job.provenance.split)],
-            )
+            DatasetInput(self.datasets[job.key], [InputTag("mlflow.data.context", job.provenance.split)])
             for job in tracked.splits
         ]
         if inputs:
-            self.client.log_inputs(run_id, inputs)
+            self.client.log_inputs(run.info.run_id, inputs)
 
-    def _log_artifacts(self, run: "Run", tracked: TrackedRun) -> None:
-        run_id = run.info.run_id
-        local_folder = database.artifact_folder(self.file, run.info.artifact_uri) if self.file else None
-        for job in tracked.jobs:
-            if _is_too_large(job):
-                self.client.log_artifact(run_id, str(job.folder / PROVENANCE_FILE), f"jobs/{job.key}")
-            elif local_folder and job.provenance.stage == "explain":
-                shutil.copytree(
-                    job.folder, local_folder / "jobs" / job.key, copy_function=_link_or_copy, dirs_exist_ok=True
-                )
-            else:
-                self.client.log_artifacts(run_id, str(job.folder), f"jobs/{job.key}")
-        with tempfile.TemporaryDirectory() as scratch:
-            write_json(Path(scratch, "run.json"), tracked.state)
-            for name, content in tracked.files.items():
-                if isinstance(content, bytes):
-                    Path(scratch, name).write_bytes(content)
-                elif content.is_dir():
-                    shutil.copytree(content, Path(scratch, name))
-                else:
-                    shutil.copyfile(content, Path(scratch, name))
-            self.client.log_artifacts(run_id, scratch)
+    def _log_newer_values(self, run: "Run", tracked: TrackedRun) -> None:
+        """Add what earlier releases did not log to one of their runs: the study's means, and a plug-in's defaults."""
+        points = [point for point in tracked.points if metric_name(point.name) not in run.data.metrics]
+        params = tracked.flat_params
+        options = {name: params[name] for name in params if name.startswith(("options.", "metrics."))}
+        self._log_batch(run, points, options, {})
+
+    def _log_batch(self, run: "Run", points: list[MetricPoint], params: dict[str, str], tags: dict[str, str]) -> None:
+        """Log these values. A param that the run has is left out, since MLflow refuses to change one."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        self.client.log_batch(
+            run.info.run_id,
+            [Metric(metric_name(name), value, int(1000 * time), step) for name, value, step, time in points],
+            [Param(name, value) for name, value in params.items() if name not in run.data.params],
+            [RunTag(name, value) for name, value in tags.items()],
+        )
 
 
-def _link_or_copy(source: str, target: str) -> None:
-    """Put the file `source` into MLflow's artifacts: a large file as a read-only hard link if possible, else a copy.
+def _dataset(split: FinishedJob, run_id: str) -> "Dataset":
+    """The MLflow data set of a split that is among the artifacts of the run `run_id`.
 
-    A link takes no room, and keeps its content when the study deletes or replaces its own file.
+    A `runs:/` address works from any folder, and after the store has moved. A split that is too large for the store is
+    named by its place in the study's folder.
     """
-    Path(target).unlink(missing_ok=True)  # Writing into an earlier link would change both files.
-    if Path(source).stat().st_size > _LARGEST_COPY_BYTES:
-        with suppress(OSError):  # The store may lie on another disk.
-            Path(target).hardlink_to(source)
-            Path(target).chmod(Path(target).stat().st_mode & ~0o222)
-    if not Path(target).exists():
-        shutil.copyfile(source, target)
+    from mlflow.entities import Dataset
 
-
-def _is_too_large(job: FinishedJob) -> bool:
-    """Whether `job` holds a data split that is too large to copy into MLflow. Only its provenance is then stored.
-
-    A rerun draws such a split again, and checks it against the hashes in that provenance.
-    """
-    size = sum((job.folder / name).stat().st_size for name in job.provenance.outputs)
-    return job.provenance.stage == "prepare" and size > _LARGEST_SPLIT_BYTES
+    uri = str(split.folder.resolve()) if is_too_large(split) else f"runs:/{run_id}/jobs/{split.key}"
+    facts = split.read("split.json")
+    profile = json.dumps({"num_rows": facts["examples"], "labels": facts["labels"]})
+    return Dataset(split.key, split.digest, "local", json.dumps({"uri": f"{uri}/examples"}), profile=profile)
