@@ -40,7 +40,7 @@ class LoggedModels:
         self._client, self._experiment_id, self._file = client, experiment_id, file
         self._is_supported = True
         try:
-            models = list(store.all_pages(partial(client.search_logged_models, [experiment_id])))
+            models: list[LoggedModel] = list(store.all_pages(partial(client.search_logged_models, [experiment_id])))
         except MlflowException as error:
             if error.error_code != "ENDPOINT_NOT_FOUND":
                 raise
