@@ -38,6 +38,7 @@ def blocks(page, language):
 
 
 PYTHON = {page: examples for page in PAGES if (examples := blocks(page, "python|py"))}
+del PYTHON["docs/tracking.md"]  # It needs a study's store, and workflow/test_mlflow_store.py runs it.
 YAML = {f"{page}:{line}": text for page in PAGES for line, text in blocks(page, "yaml|yml").items()}
 PLUGINS = "\n".join(code for examples in PYTHON.values() for code in examples.values() if "@attriflow.register" in code)
 

@@ -2,10 +2,11 @@
 
 import importlib
 import inspect
+import json
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoints, entry_points
@@ -57,6 +58,15 @@ class Entry:
         """The path of the file that defines a plug-in's function, or None for a built-in."""
         return inspect.unwrap(self.plugin).__code__.co_filename if self.plugin else None
 
+    def plugin_defaults(self) -> Options:
+        """The defaults of a plug-in's options, as JSON. Empty for a built-in."""
+        parameters = list(inspect.signature(self.plugin).parameters.values())[2:] if self.plugin else []
+        return {
+            parameter.name: _as_json(parameter.default)
+            for parameter in parameters
+            if parameter.default is not parameter.empty and parameter.name != "rng"
+        }
+
     def resolve_options(self, options: Options | None, place: str) -> Options:
         """Check a user's options, and return them. A built-in's defaults are filled in, and a plug-in's are not.
 
@@ -72,6 +82,13 @@ class Entry:
                 if name not in known:
                     raise AttriflowError(f"{place}: unknown key '{name}'. {suggest(name, known)}")
         return dict(options)
+
+
+def _as_json(value: object) -> object:
+    """The value as JSON. What JSON cannot hold, such as a function or infinity, becomes its name or its `repr`."""
+    with suppress(TypeError, ValueError):
+        return json.loads(json.dumps(value, allow_nan=False))
+    return getattr(value, "__qualname__", repr(value))
 
 
 E = TypeVar("E", bound=Entry)

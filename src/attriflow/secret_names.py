@@ -1,6 +1,7 @@
 """Recognising an API key or a password by the name of the option or the environment variable that holds it."""
 
 import re
+from collections.abc import Callable
 
 _SECRET = re.compile(
     r"\b(\w*pass(word|wd|phrase)s?|secrets?|credentials?|authorization|bearer|cookies?"
@@ -30,6 +31,23 @@ def is_secret(name: str, value: object) -> bool:
     words = _words(name)
     is_one_word = isinstance(value, str) and re.fullmatch(r"[\w.:+/=-]+", value, re.ASCII) is not None
     return bool(words) and words[-1] in _AMBIGUOUS and is_one_word and is_distinctive(str(value))
+
+
+def with_secrets_replaced(
+    value: object, replacement: Callable[[tuple[str, ...], object], object], path: tuple[str, ...] = ()
+) -> object:
+    """A copy of nested options in which each secret is `replacement(the keys that lead to it, the secret)`."""
+    if path and is_secret(path[-1], value) and value != "" and not isinstance(value, bool | None):
+        return replacement(path, value)
+    if isinstance(value, dict):
+        return {key: with_secrets_replaced(item, replacement, (*path, str(key))) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    # An item of a list is judged by the list's name, so that name stays last.
+    return [
+        with_secrets_replaced(item, replacement, (*path[:-1], str(index), *path[-1:]))
+        for index, item in enumerate(value)
+    ]
 
 
 def is_distinctive(text: str) -> bool:

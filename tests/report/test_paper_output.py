@@ -133,7 +133,7 @@ def test_where_a_method_fails_it_has_the_random_controls_value_in_the_tables_and
     failures, expected = values["flipping"].isna().sum(), values["flipping"].fillna(values["random"]).mean()
     row = study.stored.summary.query(f"{at} and method == 'flipping' and `class` == 'all'").iloc[0]
     assert failures and (row["n_as_random"], row["mean"]) == (failures, pytest.approx(expected))
-    runs = (run for run in study.tracked()[1] if run.info.run_name == "flipping")
+    runs = (run for run in study.tracked()[1] if run.data.params.get("method") == "flipping")
     (tracked,) = (run.data.metrics for run in runs if run.data.params["model"] == "llama.epochs-2")
     assert tracked["comprehensiveness"] == pytest.approx(expected) and f"flipping lacks {failures} of" in study.output
 

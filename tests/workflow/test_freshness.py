@@ -287,7 +287,7 @@ def test_a_renamed_project_keeps_its_artifacts_its_model_and_its_reruns(original
     try:
         assert study.run()[0] == set()
         client, runs = study.tracked()
-        run = next(run for run in runs if run.info.run_name == "omenn")
+        run = next(run for run in runs if run.data.params.get("method") == "omenn")
         assert "values.parquet" in [file.path for file in client.list_artifacts(run.info.run_id)]
         output = study.attriflow("rerun", run.info.run_id)
         # The rerun scores OMENN in the same batches as before, beside occlusion's tracked explanations.

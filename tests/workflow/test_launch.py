@@ -168,7 +168,7 @@ def test_check_counts_the_jobs_that_a_change_reruns(study, monkeypatch, capsys):
 def test_a_model_that_was_cut_and_trained_whole_reruns_from_the_store(study, services):
     client = store.client(embedded_uri(study.folder / "results"))
     runs = client.search_runs([client.get_experiment_by_name("study-rehearsal").experiment_id])
-    run = next(run for run in runs if run.info.run_name == "dmdintel")
+    run = next(run for run in runs if run.data.params.get("method") == "dmdintel")
     output = study.attriflow("rerun", run.info.run_id, **services[1] | {"OPENAI_API_KEY": ""})
     assert "Reproduced" in output and re.search(r"matches +\S+/whole/model.safetensors", output)
 

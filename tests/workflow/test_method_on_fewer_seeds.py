@@ -34,7 +34,7 @@ def test_the_report_mlflow_and_a_comparison_know_that_the_method_has_fewer_seeds
         assert "ran under only 1 of the 3 seeds" in text and "With fewer than three seeds" not in text
     assert "Occlusion (under the seed 4 only)" in (study.results / "tables/setup.tex").read_text()
 
-    names = [run.info.run_name for run in study.tracked()[1]]
+    names = [run.data.params.get("method") for run in study.tracked()[1]]
     assert (names.count("occlusion"), names.count("gradient_norm")) == (1, 3)
 
     study.config["methods"][0]["max_seeds"] = 2

@@ -42,5 +42,13 @@ def test_it_opens_retrains_nothing_keeps_its_runs_and_reruns_from_an_old_id(tmp_
         "false",
     ]
 
+    old_id = old_runs["omenn"].info.run_id
+    name = "omenn" if version == "1" else "omenn seed-0 d/llama"  # At first, a method's run had no param `seed`.
+    assert kept[old_id].info.run_name == f"(replaced {old_id[:6]}) {name}"
+    parent = client.get_run(old_runs["d/llama/seed-0"].info.run_id)
+    (model,) = client.search_logged_models([parent.info.experiment_id])
+    assert (model.source_run_id, model.tags["current"]) == (parent.info.run_id, "true")
+    assert all("runs:/" in used.dataset.source for used in parent.inputs.dataset_inputs if "train" in used.dataset.name)
+
     output = study.attriflow("rerun", old_runs["omenn"].info.run_id, "--tracked-adapter")
     assert "Reproduced" in output and "Drift in model: none" in output

@@ -46,7 +46,7 @@ def relay(port, server_port, creations=math.inf):
                 self.end_headers()
                 self.wfile.write(reply.read())
 
-        do_POST = do_PUT = do_GET
+        do_POST = do_PUT = do_PATCH = do_GET
 
     with ThreadingHTTPServer(("127.0.0.1", port), Relay) as listener:
         threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
@@ -118,6 +118,8 @@ def test_a_failed_job_and_a_damaged_file_are_named_and_the_rest_is_kept(failed):
 
 
 def test_a_server_that_is_down_or_dies_half_way_gets_the_study_later_and_serves_reruns(failed, tmp_path):
+    import mlflow
+
     study, port = failed.copied(tmp_path / "copy"), free_port()
     uri = f"http://127.0.0.1:{port}"
     ran, output = study.run(MLFLOW_TRACKING_URI=uri)
@@ -142,7 +144,12 @@ def test_a_server_that_is_down_or_dies_half_way_gets_the_study_later_and_serves_
                 assert study.run(MLFLOW_TRACKING_URI=uri)[0] == set()
             runs = study.tracked(direct)[1]
             assert [(run.data.tags["current"], run.info.status) for run in runs] == [("true", "FINISHED")] * 11
-            child = next(run for run in runs if run.info.run_name == "flaky")
+            client = study.tracked(direct)[0]
+            logged, _ = client.search_logged_models([runs[0].info.experiment_id], "tags.current = 'true'")
+            assert len(mlflow.pyfunc.load_model(logged.model_uri, suppress_warnings=True).predict(["great"])) == 1
+            split = client.get_run(logged.source_run_id).inputs.dataset_inputs[0].dataset
+            assert (tmp_path / mlflow.data.get_source(split).load(tmp_path / "split") / "state.json").exists()
+            child = next(run for run in runs if run.data.params.get("method") == "flaky")
             options = ("--tracked-adapter", "--tracked-data")
             output = study.attriflow("rerun", child.info.run_id, *options, MLFLOW_TRACKING_URI=direct)
             assert "matches   metrics of flaky" in output and "fine-tuning" not in output
@@ -160,7 +167,9 @@ def test_mlflow_keeps_superseded_values_and_says_which_runs_are_current(failed, 
         "tags.current = 'true' and params.model = 'llama' and params.`finetune.epochs` = '3' and params.method != ''"
     )
     current = client.search_runs([before[0].info.experiment_id], query)
-    found = {(int(r.data.params["seed"]), r.info.run_name): r.data.metrics["comprehensiveness"] for r in current}
+    found = {
+        (int(r.data.params["seed"]), r.data.params["method"]): r.data.metrics["comprehensiveness"] for r in current
+    }
     expected = study.metrics().query("metric == 'comprehensiveness'").groupby(["seed", "method"])["value"].mean()
     assert len(current) == 6 and found == pytest.approx(expected.to_dict())
     assert {run.data.params["evaluation.fractions"] for run in current} == {"[0.9]"}

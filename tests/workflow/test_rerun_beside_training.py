@@ -16,6 +16,6 @@ def test_one_method_is_rerun_on_a_file_that_has_lost_rows_and_names_the_drift(tm
     study.run()
     rows = pd.read_csv(tmp_path / "data.csv")
     rows[~rows["id"].isin(study.metrics()["example_id"][:1])].to_csv(tmp_path / "data.csv", index=False)
-    (run,) = [run for run in study.tracked()[1] if run.info.run_name == "omenn"]
+    (run,) = [run for run in study.tracked()[1] if run.data.params.get("method") == "omenn"]
     output = study.attriflow("rerun", run.info.run_id, succeeds=False)
     assert "holds other examples" in output and "Metrics that differ: accuracy_drop" in output

@@ -115,5 +115,5 @@ def test_the_report_names_no_class_where_there_is_none(study):
 
 
 def test_a_run_of_extracted_answers_reruns_from_the_store(study):
-    runs = {(run.data.params.get("dataset"), run.info.run_name): run for run in study.tracked()[1]}
+    runs = {(run.data.params.get("dataset"), run.data.params.get("method")): run for run in study.tracked()[1]}
     assert "Reproduced" in study.attriflow("rerun", runs["answer", "omenn"].info.run_id, "--tracked-data")

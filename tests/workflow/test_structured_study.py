@@ -131,5 +131,5 @@ def test_evidence_that_a_cut_removes_is_counted_and_reported(study):
 
 
 def test_a_run_of_answers_reruns_from_the_store(study):
-    run = next(run for run in study.tracked()[1] if run.info.run_name == "context_cite")
+    run = next(run for run in study.tracked()[1] if run.data.params.get("method") == "context_cite")
     assert "Reproduced" in study.attriflow("rerun", run.info.run_id, "--tracked-data")

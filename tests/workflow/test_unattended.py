@@ -89,7 +89,7 @@ def test_a_detached_study_is_watched_cancelled_and_taken_over_after_a_kill(study
     assert launcher.returncode == 0 and starts(study) == 2 and GATED_JOB not in output, output
     assert "has finished" in study.attriflow("status") and not (study.results / "partial").exists()
     assert len(so_far.merge(study.metrics())) == len(so_far)
-    assert {run.info.run_name for run in study.tracked()[1]} >= {"gated", "study"}
+    assert {run.info.run_name.split()[0] for run in study.tracked()[1]} >= {"gated", "study"}
     assert [path.name for path in study.folder.parent.iterdir() if path.name.startswith("Thesis")] == [
         study.folder.name
     ]

@@ -125,7 +125,7 @@ def test_the_stored_adapter_gives_the_stored_explanations(study):
 def test_mlflow_mirrors_the_files_and_tracking_twice_adds_nothing(study):
     client, runs = study.tracked()
     (parent,) = (run for run in runs if run.info.run_name == "d/llama/seed-0")
-    children = {r.info.run_name: r for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
+    children = {r.data.params["method"]: r for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
     assert parent.data.params["seed"] == "0" and set(children) == {"omenn", "dmdintel", "random", "word_length"}
     expected = (
         study.metrics().query("model == 'llama' and method == 'omenn' and metric == 'sufficiency'")["value"].mean()

@@ -13,7 +13,10 @@ def main(arguments: Namespace) -> int:
     uri = store.open_existing(arguments.tracking_uri)
     if uri.startswith("http"):
         raise AttriflowError(f"{without_password(uri)} is a server, with a UI of its own. Open it in a browser.")
-    print(f"MLflow's UI starts at http://127.0.0.1:{arguments.port}. Ctrl-C ends it.", flush=True)
+    address = f"http://127.0.0.1:{arguments.port}"
+    print(
+        f"MLflow's UI starts at {address}. Ctrl-C ends it.", *store.links_to_studies(uri, address), sep="\n", flush=True
+    )
     options = ["--host", "127.0.0.1", "--port", str(arguments.port), "--workers", "1"]
     # The address may hold a password, which a command line would show to the machine's other users.
     quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

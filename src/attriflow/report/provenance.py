@@ -7,7 +7,7 @@ from attriflow.cache.provenance import Provenance
 from attriflow.registry import Options
 from attriflow.report.blocks import Grid
 from attriflow.report.content import Content
-from attriflow.secret_names import is_secret
+from attriflow.secret_names import with_secrets_replaced
 
 
 def provenance_grids(content: Content) -> Iterator[Grid]:
@@ -93,8 +93,4 @@ def _without_secrets(name: str, value: object) -> object:
 
     A report is passed around, and its set-up paragraph goes into a paper.
     """
-    if is_secret(name, value) and not isinstance(value, bool | None):
-        return "withheld"
-    if isinstance(value, dict):
-        return {key: _without_secrets(str(key), item) for key, item in value.items()}
-    return [_without_secrets(name, item) for item in value] if isinstance(value, list) else value
+    return with_secrets_replaced(value, lambda path, secret: "withheld", (name,))

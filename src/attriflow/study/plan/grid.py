@@ -120,6 +120,8 @@ def _add_closing_jobs(data: DataJobs) -> None:
         study=study,
         store=store_address.identity(study, plan.root.parent),
         plugin_modules={file: list(map(str, imported_user_modules(Path(file)))) for file in study.plugins},
+        method_defaults={method.name: method.plugin_defaults() for method in METHODS.loaded_plugins()},
+        metric_defaults={family.name: family.plugin_defaults() for family in METRICS.loaded_plugins()},
     )
     data.add(Job("tracking", tracking, {"tables": "aggregate", "report": "report"}))
 

@@ -410,7 +410,11 @@ class TrackSettings(StageSettings):
     """The MLflow store's address without its password, or `embedded` for the store in `results/`."""
     plugin_modules: dict[str, list[str]]
     """For each plug-in file, the paths of the user's modules that it imports."""
-    NOT_IN_SPEC = {"study", "plugin_modules"}
+    method_defaults: dict[str, Options]
+    """The defaults of each plug-in method's options, by the method's name. The job itself loads no plug-in."""
+    metric_defaults: dict[str, Options]
+    """The defaults of each plug-in metric's options, by the metric's name."""
+    NOT_IN_SPEC = {"study", "plugin_modules", "method_defaults", "metric_defaults"}
     IS_REUSABLE = False  # The MLflow store may have lost the study, which no provenance shows.
 
 
