@@ -1,7 +1,7 @@
 """Recognising an API key or a password by the name of the option or the environment variable that holds it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _SECRET = re.compile(
     r"\b(\w*pass(word|wd|phrase)s?|secrets?|credentials?|authorization|bearer|cookies?"
@@ -33,6 +33,23 @@ def is_secret(name: str, value: object) -> bool:
     return bool(words) and words[-1] in _AMBIGUOUS and is_one_word and is_distinctive(str(value))
 
 
+def with_secrets_replaced(
+    value: object, replacement: Callable[[tuple[str, ...], object], object], path: tuple[str, ...] = ()
+) -> object:
+    """A copy of nested options in which each secret is `replacement(the keys that lead to it, the secret)`."""
+    if path and is_secret(path[-1], value) and value != "" and not isinstance(value, bool | None):
+        return replacement(path, value)
+    if isinstance(value, dict):
+        return {key: with_secrets_replaced(item, replacement, (*path, str(key))) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    # An item of a list is judged by the list's name, so that name stays last.
+    return [
+        with_secrets_replaced(item, replacement, (*path[:-1], str(index), *path[-1:]))
+        for index, item in enumerate(value)
+    ]
+
+
 def is_distinctive(text: str) -> bool:
     """Whether a text is unlikely to occur by chance: it has 12 characters or more, or 6 with a letter and a digit."""
     return _RANDOM_TEXT.fullmatch(text) is not None
@@ -52,8 +69,4 @@ def _without_secrets(name: str, value: object) -> object:
 
     A report is passed around, and its set-up paragraph goes into a paper.
     """
-    if is_secret(name, value) and not isinstance(value, bool | None):
-        return "withheld"
-    if isinstance(value, dict):
-        return {key: _without_secrets(str(key), item) for key, item in value.items()}
-    return [_without_secrets(name, item) for item in value] if isinstance(value, list) else value
+    return with_secrets_replaced(value, lambda path, secret: "withheld", (name,))
