@@ -207,7 +207,7 @@ def real_network(family, dtype, layers=None):
 
 def built_in(modality):
     """The names of the built-in methods for "text" or "image" inputs."""
-    return [method.name for method in METHODS.all() if modality in method.inputs and not method.plugin]
+    return [method.name for method in METHODS.built_in if modality in method.inputs and not method.made_elsewhere]
 
 
 def cheap(method):

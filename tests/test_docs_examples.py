@@ -91,7 +91,9 @@ def run_page(stand_ins, tmp_path_factory):
             for line, code in PYTHON[page].items():
                 # The stored study lacks the tutorial's method. tests/workflow/test_tutorial.py runs the real one.
                 code = with_stand_ins(code, stand_ins).replace('method="gradient_size"', 'method="omenn"')
-                if code.rstrip().endswith(":"):  # A signature that is shown alone can only be checked for its syntax.
+                if re.search(r"^import (shap|inseq)$", code, re.MULTILINE):  # These need an environment of their own.
+                    compile(code, page, "exec")
+                elif code.rstrip().endswith(":"):  # A signature that is shown alone can only be checked for its syntax.
                     compile(f"{code.rstrip()} ...", page, "exec")
                 else:  # The blank lines make a traceback point at the page's own line.
                     exec(compile("\n" * line + code, ROOT / page, "exec"), variables)
@@ -164,7 +166,10 @@ def completed(example):
         "models": {"smollm2": model},
         "plugins": ["plugins.py"],
         # All of them, since a key such as `ours` may name a method that the example does not list.
-        "methods": [*re.findall(r'register_method\(\s*"(\w+)"', PLUGINS), *(entry.name for entry in METHODS.built_in)],
+        "methods": [
+            *re.findall(r'register_method\(\s*"(\w+)"', PLUGINS),
+            *(entry.name for entry in METHODS.built_in if not entry.made_elsewhere),
+        ],
     }
     for section, settings in ((study, Study), (dataset, Dataset), (model, Model)):
         if example.keys() <= settings.model_fields.keys():

@@ -15,6 +15,10 @@ class UnsupportedError(AttriflowError):
     """A method cannot work on this model. A study lists the combination as skipped."""
 
 
+class MadeElsewhereError(AttriflowError):
+    """A metric wants a method to run again, but its scores were made elsewhere. The metric is undefined for it."""
+
+
 class NotFiniteError(AttriflowError):
     """A model, a method or a metric gave NaN or infinity for some input. A study counts that example, and goes on."""
 

@@ -13,7 +13,8 @@ from attriflow.errors import UnsupportedError
 from attriflow.methods.registry import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore:No layer with a successor")
-TEXT, IMAGE = ([m.name for m in METHODS.all() if kind in m.inputs and not m.plugin] for kind in ("text", "image"))
+COMPUTING = [method for method in METHODS.built_in if not method.made_elsewhere]
+TEXT, IMAGE = ([m.name for m in COMPUTING if kind in m.inputs] for kind in ("text", "image"))
 CLASSIFYING = [name for name in TEXT if not METHODS.get(name).needs_response]
 CHEAP = {"budget": 16, "steps": 3, "samples": 3, "masks": 8, "n_steps": 3}
 TEXTS = tiny.TEXTS[1:4]

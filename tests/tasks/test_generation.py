@@ -16,7 +16,7 @@ from attriflow.seeding import derive_rng
 PROMPT = "Review: {context}\nthe {question}\nSentiment:"
 INPUT = {"context": "The phone was great. The battery was awful! Quite lovely today.", "question": "camera and screen"}
 RESPONSE = " really poor battery"
-TEXT_METHODS = [method.name for method in METHODS.built_in if "text" in method.inputs]
+TEXT_METHODS = [method.name for method in METHODS.built_in if "text" in method.inputs and not method.made_elsewhere]
 CHEAP = {"budget": 15, "steps": 3, "tolerance": 0.01, "samples": 3, "masks": 8, "n_steps": 3}
 
 

@@ -22,6 +22,7 @@ from attriflow.run.slurm.settings import read_cluster
 from attriflow.run.study_folder import StudyFolder
 from attriflow.study.config.loading import load_config
 from attriflow.study.config.store_address import tracking_uri
+from attriflow.study.config.stored_scores import shared_scores
 from attriflow.study.plan.data_jobs import splits_used
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.preflight import missing_access, missing_files, requests_left
@@ -69,7 +70,7 @@ def check(config: Path, rehearse: bool = False) -> int:
     for line in state.changes():
         print(line)
     _name_drift(state)
-    for warning in study.idle_seeds():
+    for warning in (*study.idle_seeds(), *shared_scores(study)):
         print(f"Warning: {warning}")
     for remedy in plan.left_out.values():
         print(f"Left out: {remedy}")

@@ -1,8 +1,9 @@
 """The work of `evaluate`: predicting, explaining and scoring, in the steps that a study gives to separate jobs."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from attriflow.evaluation.entries import Chosen
 from attriflow.methods.examples import Example, Model, ScoredUnits
 from attriflow.methods.explanation import Explanation
 from attriflow.methods.registry import CONTROLS, Method
-from attriflow.methods.running import CHUNK_SIZE, examples_a_step, run_despite_failures, run_method
+from attriflow.methods.running import CHUNK_SIZE, examples_a_step, run_again, run_despite_failures
 from attriflow.metrics.alternatives import Alternative
 from attriflow.metrics.cases import Case, Context, Key
 from attriflow.metrics.choices import (
@@ -141,10 +142,13 @@ class Measuring:
         asked_for = [other for other in self.settings.alternatives.for_inputs(inputs) if self._counts(other.setting)]
         alternatives = alternatives_to_run(family, choices, asked_for, inputs)
         context = Context(self.model, self.settings, self.seed, self.references, unit=self.scored.unit)
-        context.explainer = self._explain_again
+        cautions: list[str] = []  # They are given afterwards, since warnings are silenced while Quantus runs.
+        context.explainer = partial(self._explain_again, cautions.append)
         with self.model.ready():
             cases = self._cases(metric)
             judged = judged_rows(family, metric.name, metric.options, alternatives, cases, context, self.class_names)
+        for caution in dict.fromkeys(cautions):
+            _warn(caution)
         fault = f"The metric '{metric.name}' is not finite"
         judged = [
             [row for row in self._without_failures(rows, fault, True) if self._counts(str(row["metric"]))]
@@ -170,9 +174,9 @@ class Measuring:
                 case.add((name, "main"), explanations[row])
             yield case
 
-    def _explain_again(self, key: Key, example: Example) -> np.ndarray:
+    def _explain_again(self, warn: Callable[[str], None], key: Key, example: Example) -> np.ndarray:
         method = self.methods[key[0]]
-        return run_method(method.entry, [example], method.options, self.seed)[0].scores
+        return run_again(method.entry, method.name, example, method.options, self.seed, warn)
 
     def _without_failures(self, rows: list[ValueRow], fault: str, are_of_metric: bool) -> list[ValueRow]:
         values, failures = split_failures(rows, as_undefined=are_of_metric)

@@ -49,6 +49,9 @@ class Method(Entry):
     """
     is_batched: bool = False
     """Whether the method's module defines `explain_batch`, for several examples at once, in place of `explain`."""
+    made_elsewhere: bool = False
+    """Whether the method only looks up scores that were made elsewhere. It then has no time of its own, and a metric
+    cannot run it again on another input or with other weights."""
     shared_settings: tuple[str, ...] = ()
     """The names of the options, such as `baseline`, whose defaults come from the study's `evaluation` section."""
     if_not_converged: str | None = None
@@ -217,6 +220,17 @@ class ContextCite(Settings):
     """The penalty of the Lasso regression whose weights are the scores."""
 
 
+class StoredOptions(Settings):
+    path: str = Field(min_length=1)
+    """The file of [scores made elsewhere](../docs/stored-scores.md), or for images their folder. It may hold
+    `{dataset}`, `{model}` and `{seed}`."""
+    signed: bool | None = None
+    """Whether a negative score counts against the explained output. By default, whether any score is negative. With
+    `false`, a word gets the largest of its tokens' scores, and not their sum."""
+    upsampling: Literal["bilinear", "nearest"] = "bilinear"
+    """How a coarse map is enlarged to the picture's size."""
+
+
 _TEXT = ("text",)
 _IMAGE = ("image",)
 _TEXT_AND_IMAGE = ("text", "image")
@@ -317,6 +331,9 @@ METHODS = Registry("method", [
     Method(name="chefer_lrp", label="Chefer et al., LRP", module="methods.baselines.chefer_lrp", inputs=_IMAGE,
            summary="Attention's LRP relevance, weighted by its gradient", options=Rollout, signed=False,
            fits="plain ViTs"),
+    Method(name="stored", label="Stored scores", module="methods.stored.method", inputs=_TEXT_AND_IMAGE,
+           summary="Scores made elsewhere, such as by SHAP or Inseq", options=StoredOptions, is_batched=True,
+           made_elsewhere=True),
     Method(name="random", label="Random", module="methods.baselines.random", inputs=_TEXT_AND_IMAGE,
            summary="Control: uniform noise", signed=False, needs_model=False, is_control=True),
     Method(name="word_length", label="Word length", module="methods.baselines.word_length", inputs=_TEXT,

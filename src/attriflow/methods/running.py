@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import fmean
@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from attriflow.errors import AttriflowError, NotFiniteError, UnsupportedError
+from attriflow.errors import AttriflowError, MadeElsewhereError, NotFiniteError, UnsupportedError
 from attriflow.methods.examples import Example, ImageExample, Model, TextExample, as_array, ensure_logits
 from attriflow.methods.explanation import Diagnostics, Explanation, FieldText, Scores
 from attriflow.methods.registry import Method
@@ -67,13 +67,25 @@ def run_despite_failures(
     try:
         with timed() as watch:
             explanations = run_method(method, examples, options, seed)
-        return [(explanation, watch.seconds / len(examples)) for explanation in explanations]
+        # Looking stored scores up is not the time of the method that made them.
+        seconds = math.nan if method.made_elsewhere else watch.seconds / len(examples)
+        return [(explanation, seconds) for explanation in explanations]
     except NotFiniteError as error:
         if len(examples) == 1:
             print(f"Example {examples[0].id}: {error}")
             return [(_failed_explanation(method, examples[0]), math.nan)]
     # Only running each example alone shows which of them fail.
     return [outcome for example in examples for outcome in run_despite_failures(method, [example], options, seed)]
+
+
+def run_again(
+    method: Method, name: str, example: Example, options: Options, seed: int, warn: Callable[[str], None]
+) -> np.ndarray:
+    """A method's scores for an input or a model that a metric has changed. `name` is the method's in the results."""
+    if method.made_elsewhere:
+        warn(f"The scores of '{name}' were made elsewhere, so metrics that run a method again have no value for it.")
+        raise MadeElsewhereError
+    return run_method(method, [example], options, seed)[0].scores
 
 
 def _share_logits(examples: Sequence[Example]) -> None:

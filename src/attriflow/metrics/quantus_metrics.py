@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from attriflow.errors import AttriflowError, first_line
+from attriflow.errors import AttriflowError, MadeElsewhereError, first_line
 from attriflow.methods.examples import ImageExample
 from attriflow.metrics.cases import Case, Context, Key, Results, is_uninformative
 from attriflow.metrics.quantus_catalogue import describe, offered_metric, result_name
@@ -131,7 +131,7 @@ def score(
             result = scorer(
                 model=model, **batch, channel_first=True, device=str(pixels.device), explain_func=explain_again
             )
-        except _BlankMapError:
+        except (_BlankMapError, MadeElsewhereError):
             return None
         except (AssertionError, AttributeError, LookupError, ValueError, TypeError) as error:
             size = " x ".join(map(str, pixels.shape))

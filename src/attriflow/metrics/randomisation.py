@@ -8,11 +8,12 @@ anything must that does not read the model.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import Tensor, nn
 
+from attriflow.errors import MadeElsewhereError
 from attriflow.methods.examples import Model
 from attriflow.metrics.cases import Case, Context, Results, spearman
 from attriflow.models.running.text_model import TextModel
@@ -26,8 +27,10 @@ def evaluate(cases: Iterable[Case], context: Context) -> Results:
         for case in cases:
             for key, explanation in case.explanations.items():
                 original = context.ranked_scores(explanation.scores).ravel()
-                redrawn = context.ranked_scores(context.explainer(key, case.example)).ravel()
-                correlation = spearman(original, redrawn)
+                correlation = None
+                with suppress(MadeElsewhereError):
+                    redrawn = context.ranked_scores(context.explainer(key, case.example)).ravel()
+                    correlation = spearman(original, redrawn)
                 # Scores that only change their sign have survived too, and signs would cancel between classes.
                 size = None if correlation is None else abs(correlation)
                 yield case, key, {"randomisation": correlation, "randomisation_size": size}

@@ -144,8 +144,8 @@ def _cost_plots(content: Content, dataset: str, figures: Figures) -> Iterator[Pi
     for model in content.models(dataset):
         seconds = content.means(dataset=dataset, model=model, metric=SECONDS.name).set_index("method")["mean"]
         rows = _with_flags(content, content.means(dataset=dataset, model=model, metric=metric))
+        rows = rows.assign(seconds=rows["method"].map(seconds)).dropna(subset="seconds")  # Stored scores have no time.
         if not rows["method"].isin(CONTROLS).all():
-            rows = rows.assign(seconds=rows["method"].map(seconds))
             axes = draw.plot_quality_and_cost(content.shown(model), rows, label)
             yield figures.save(axes, dataset, model, "cost", note=content.figure_note(dataset, model))
 

@@ -17,6 +17,7 @@ from attriflow.cache.copies import describe_copies
 from attriflow.cache.finished import FinishedJobs
 from attriflow.declarations.metric import Metric, Role, headlines, matches_main_metric
 from attriflow.methods.explanation import Explanation
+from attriflow.study.config.stored_scores import shared_scores
 from attriflow.study.config.study import Study
 
 CORRECTIONS = (
@@ -122,6 +123,7 @@ class Content:
                 expected = f"The full study will likely flag {row.method} as not converged, and give it no verdict."
                 warnings.add((row.dataset, row.model, f"{expected} {row.message}"))
         warnings |= {("the study", "", text) for text in (*self.study.idle_seeds(), *self._main_metric_warning())}
+        warnings |= {("the study", "", text) for text in shared_scores(self.study)}
         return sorted(warnings)
 
     def _main_metric_warning(self) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from attriflow.analysis.wording import listed, plural
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
+from attriflow.methods.stored.paths import STORED
 from attriflow.models.config import SEED, Finetune
 from attriflow.report import tuning
 from attriflow.report.content import Content
@@ -145,7 +146,9 @@ def _method_sentences(content: Content) -> Iterator[str]:
         if name in CONTROLS:
             continue
         facts = []
-        if options := {key: value for key, value in spec["options"].items() if value is not None}:
+        if spec["method"] == STORED:
+            facts.append("scores made with another tool")
+        elif options := {key: value for key, value in spec["options"].items() if value is not None}:
             facts.append(listed_options(options))
         if seeds := content.method_seeds.get(name):
             facts.append(f"under the {plural('seed', len(seeds))} {listed(_distinct(seeds))} only")

@@ -25,6 +25,7 @@ from attriflow.run.stopping import STOPPED, Interruption, say, stopping_on_error
 from attriflow.run.study_folder import StudyFolder
 from attriflow.run.study_source import StudySource
 from attriflow.study.config import store_address
+from attriflow.study.config.stored_scores import shared_scores
 from attriflow.study.plan.preflight import missing_access, missing_device
 from attriflow.study.plan.stage_settings import SummarySettings
 from attriflow.study.plan.study_plan import OUT_OF_DATE, PARTIAL, Plan
@@ -128,7 +129,7 @@ class LifeCycle:
         One is the process that imports torch once for all local jobs. The other writes an early report on the first
         model.
         """
-        for warning in self.plan.study.idle_seeds():
+        for warning in (*self.plan.study.idle_seeds(), *shared_scores(self.plan.study)):
             say(f"Warning: {warning}")
         for remedy in self.plan.left_out.values():
             say(f"Left out: {remedy} A later run then adds it, and redoes nothing else.")

@@ -8,7 +8,7 @@ import numpy as np
 from attriflow.cache.finished import FinishedJob
 from attriflow.methods.examples import Example
 from attriflow.methods.registry import METHODS
-from attriflow.methods.running import run_method
+from attriflow.methods.running import run_again
 from attriflow.metrics.cases import Case, Key
 from attriflow.plugins import load_plugin
 from attriflow.seeding import seed_of_draw
@@ -41,7 +41,8 @@ def run(settings: EvaluateSettings, inputs: EvaluateInputs, job: RunningJob) -> 
         label, variant = key
         job.facts.method_code = sorted({*job.facts.method_code, code[label]})
         method, options = METHODS.get(notes[label]["method"]), notes[label]["variants"][variant]
-        return run_method(method, [example], options, seed_of_draw(settings.seed, variant, repeats[label]))[0].scores
+        seed = seed_of_draw(settings.seed, variant, repeats[label])
+        return run_again(method, label, example, options, seed, job.warn)
 
     context = make_context(settings, inputs)
     context.clf, context.explainer = model, explain_again

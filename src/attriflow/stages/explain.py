@@ -1,5 +1,6 @@
 """The stage that explains one shard of the test examples with one method, under each of its sets of options."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -51,7 +52,7 @@ def run(settings: ExplainSettings, inputs: ExplainInputs, job: RunningJob) -> No
         explainer.values = []
         with result_files.AttributionWriter(folder / result_files.ATTRIBUTIONS, job.saved_chunks.done) as writer:
             for step in steps:
-                with job.computing():
+                with job.computing(), job.passing_on_warnings() if method.made_elsewhere else nullcontext():
                     explained = explainer.explain(records[step])
                 for record, explanations in zip(records[step], explained, strict=True):
                     writer.add(record.id, predictions.predicted[record.id], explanations)

@@ -128,7 +128,7 @@ def as_it_was_scored(choice: MetricChoice, tracked: FetchedRun) -> MetricChoice:
 
 def _non_default_options(entry: Entry, recorded: Options) -> Options:
     """The recorded options whose values are not today's defaults."""
-    defaults = entry.options().model_dump()
+    defaults = entry.options.model_construct().model_dump()
     return {name: value for name, value in recorded.items() if defaults.get(name, value) != value}
 
 

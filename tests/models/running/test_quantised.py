@@ -100,7 +100,7 @@ def test_a_quantised_image_model_gives_its_own_logits_and_no_gradient(name):
     expected = [network(clf.pixels(picture, "")[None])[0].tolist() for picture in pictures]
     np.testing.assert_allclose(clf.logits(pictures), expected, atol=1e-5)
     for method in METHODS.built_in:
-        if "image" in method.inputs and not method.is_control and method.name != "rollout":
+        if "image" in method.inputs and not method.is_control and method.name not in ("rollout", "stored"):
             with pytest.raises(UnsupportedError, match=r"quantised|attention|ReLU"):
                 attriflow.explain(clf, pictures, method=method.name)
 

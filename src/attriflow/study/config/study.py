@@ -2,18 +2,30 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from itertools import product
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from attriflow import limits
 from attriflow.data.config import Dataset
-from attriflow.data.names import LocalPath, Name
+from attriflow.data.names import LocalPath, Name, resolve_path
 from attriflow.errors import suggest
 from attriflow.files import canonical_json
 from attriflow.methods.baselines import captum_options
 from attriflow.methods.registry import CONTROLS, DEFAULT_METHODS, METHODS
+from attriflow.methods.stored.paths import STORED, with_path
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
 from attriflow.registry import Options
@@ -79,6 +91,8 @@ class MethodChoice(Choice):
     def _check_tune(self) -> Self:
         if self.tune and self.method in CONTROLS:
             raise ValueError(f"'{self.method}' is a control, and is not tuned. Remove its 'tune'.")
+        if self.tune and self.method == STORED:
+            raise ValueError("stored scores are for test examples, and cannot be tuned. Remove its 'tune'.")
         for name, values in self.tune.items():
             if name in self.options:
                 raise ValueError(f"'{name}' is in both 'options' and 'tune'. Keep one.")
@@ -87,6 +101,30 @@ class MethodChoice(Choice):
         if math.prod(map(len, self.tune.values())) > _MOST_CANDIDATES:
             raise ValueError(f"'tune' has more than {_MOST_CANDIDATES:,} combinations, which is the limit. List fewer.")
         return self
+
+    def paths(self) -> dict[str, str]:
+        """The paths of this method's stored scores, each under its key in the config. Empty for other methods."""
+        option_sets = {"options": self.options} | {f"variants.{name}": at for name, at in self.variants.items()}
+        named = {f"methods.{self.label}.{key}.path": options.get("path") for key, options in option_sets.items()}
+        return {key: path for key, path in named.items() if path and self.method == STORED}
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        """A copy with `change` applied to each of `paths`."""
+        if not self.paths():
+            return self
+        changed = self.model_copy(deep=True)
+        for options in (changed.options, *changed.variants.values()):
+            options |= with_path(self.method, options, change)
+        return changed
+
+    @model_validator(mode="after")
+    def _resolve_paths(self, info: ValidationInfo) -> Self:
+        return self.with_paths(lambda path: resolve_path(path, info))
+
+    @model_serializer(mode="wrap")
+    def _write_paths(self, write: SerializerFunctionWrapHandler, info: SerializationInfo) -> object:
+        """`model_dump(context=function)` rewrites these paths as it does every `LocalPath`."""
+        return write(self.with_paths(info.context) if info.context else self)
 
 
 class MetricChoice(Choice):

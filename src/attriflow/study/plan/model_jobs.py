@@ -11,6 +11,7 @@ from attriflow.cache.provenance import Coordinates
 from attriflow.declarations.task import CLASSIFY
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS, Method
+from attriflow.methods.stored.paths import filled
 from attriflow.metrics.registry import METRICS, MetricFamily
 from attriflow.registry import Entry, Options
 from attriflow.study.config.choices import alternatives_of, evaluation_of
@@ -62,8 +63,9 @@ class ModelJobs:
         jobs."""
         for choice in self.study.methods:
             if choice.runs_on(self.at.dataset) and self.at.seed in self.study.seeds_of(choice) and self._fits(choice):
-                # A plug-in is evaluated apart, so that editing it reruns nothing of the other methods.
-                group = f"plugin-{choice.label}" if METHODS.get(choice.method).plugin else _BUILT_IN
+                # A plug-in or a file of scores is evaluated apart, so that editing it reruns no other method's jobs.
+                method = METHODS.get(choice.method)
+                group = f"plugin-{choice.label}" if method.plugin or method.made_elsewhere else _BUILT_IN
                 explain_keys.setdefault(group, []).append(self._explain(choice, group, predictions))
         for metric in self.study.metrics_for(self.at.dataset):
             for group, keys_by_method in explain_keys.items():
@@ -172,6 +174,7 @@ class ModelJobs:
     def _explain(self, choice: MethodChoice, group: str, predictions: str) -> list[str]:
         """Add one explain job for each shard (part) of the test examples, and return the jobs' keys."""
         method = METHODS.get(choice.method)
+        choice = choice.with_paths(lambda path: filled(path, *self.at.run))
         tuning = plan_tuning(self.study, self.at.dataset, choice)
         tuned = tuning.candidates[0] if tuning else {}  # A method may need some value for them to accept the others.
         configured = choice.options | tuned
@@ -205,8 +208,8 @@ class ModelJobs:
         keys, files = [], plugin_files(method)
         for shard, rows in enumerate(self.shards):
             key, shard_settings = f"{self.folder}/explain/{choice.label}/{shard}", settings.with_rows(rows)
-            job = Job(key, shard_settings, needs, group=self._allocation(rule, group, shard))
-            keys.append(self._add(job, *files, runs=[method]))
+            job = Job(key, shard_settings, needs, choice.paths(), self._allocation(rule, group, shard))
+            keys.append(self._add(job, *files, *job.files.values(), runs=[method]))
         return keys
 
     def _evaluate(self, choice: MetricChoice, group: str, keys_by_method: list[list[str]]) -> None:

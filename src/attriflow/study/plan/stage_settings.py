@@ -15,6 +15,7 @@ from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.text.units import Unit
 from attriflow.declarations.metric import Metric
 from attriflow.declarations.task import TASKS, TaskKind
+from attriflow.methods.stored.paths import with_path
 from attriflow.metrics.alternatives import Alternative
 from attriflow.models.config import Finetune, Model
 from attriflow.registry import Options
@@ -348,6 +349,13 @@ class ExplainSettings(ShardSettings):
     repeats: int = 1
     signed: bool
     code: str
+
+    def spec(self) -> Spec:
+        spec = super().spec()
+        for options in (spec["options"], *spec["variants"].values()):
+            # Stored scores count by their content, so that the study can move.
+            options |= with_path(self.method, options, lambda path: self.reads.get(path, "missing"))
+        return spec
 
 
 class EvaluateSettings(ShardSettings):
