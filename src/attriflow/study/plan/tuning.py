@@ -14,6 +14,7 @@ from attriflow.declarations.metric import Metric, headlines, matches_main_metric
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import METHODS
 from attriflow.metrics import quantus_catalogue
+from attriflow.metrics.choices import metric_suffix
 from attriflow.metrics.registry import METRICS
 from attriflow.registry import Options
 from attriflow.study.config.choices import evaluation_of
@@ -112,7 +113,7 @@ def _rankable_metrics(study: Study, dataset: str) -> Iterator[tuple[MetricChoice
         family = METRICS.get(choice.metric)
         options = family.resolve_options(choice.options, choice.label)
         sizes = (evaluation_of(study, dataset, ["k"]) | ({} if family.plugin else options))["k"]
-        ending = "" if family.plugin or choice.label == family.name else f"/{choice.label}"
+        ending = metric_suffix(family, choice.label)
         for metric, k, reference in product(_declared(choice, options), sizes, references):
             if metric.can_lead:
                 yield choice, metric.name.format(k=k, reference=reference, kind=kind) + ending, metric
