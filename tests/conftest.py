@@ -10,6 +10,8 @@ import tiny
 from browser import PROGRAM, Browser
 
 import attriflow
+from attriflow.methods.registry import METHODS
+from attriflow.metrics.registry import METRICS
 from attriflow.run import fork_server
 
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -91,6 +93,13 @@ def no_store_left_in_the_environment():
     """MLflow exports the address of any store that a test opens, and later studies would track into it."""
     yield
     os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(autouse=True)
+def no_plugin_left_registered(monkeypatch):
+    """A job that runs in a later test's process would take it for one of its own."""
+    for registry in (METHODS, METRICS):
+        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
 @pytest.fixture(scope="session")

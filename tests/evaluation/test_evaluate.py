@@ -16,7 +16,6 @@ import attriflow
 from attriflow import AttriflowError
 from attriflow.errors import AttriflowWarning
 from attriflow.methods.registry import METHODS
-from attriflow.metrics.registry import METRICS
 from attriflow.views import progress
 
 REVIEWS = pd.DataFrame(tiny.reviews(24))
@@ -26,12 +25,6 @@ TEXTS = REVIEWS["text"].tolist()
 @pytest.fixture(scope="module")
 def clf(models):
     return attriflow.load_text_classifier(tiny.planted_folder(models), prompt=tiny.PROMPT, labels=tiny.LABELS)
-
-
-@pytest.fixture(autouse=True)
-def no_plugins_left_registered(monkeypatch):
-    for registry in (METHODS, METRICS):
-        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
 def knows(clf, example, *, rng, sign=1):

@@ -61,9 +61,7 @@ def test_each_checkpoint_is_a_seed_with_its_own_tuning_which_reruns_and_exports(
     assert "trained elsewhere, under the seeds 3, 1 and 2" in setup and "by sufficiency on 3 validation" in setup
     assert "Tuning of Attention" in study.pages()
 
-    (run,) = (
-        run for run in study.tracked()[1] if (run.info.run_name, run.data.params.get("seed")) == ("attention", "1")
-    )
+    (run,) = (run for run in study.tracked()[1] if run.info.run_name.startswith("attention seed-1 "))
     assert f"layer={run.data.params['options.layer']}" == chosen["options"][1]
     assert "Reproduced" in study.attriflow("rerun", run.info.run_id, "--output", "again")
     assert set(attriflow.load_study(study.folder / "again/results/study").table("tuning")["metric"]) == {"sufficiency"}

@@ -7,7 +7,7 @@ from pathlib import Path
 from attriflow.analysis.wording import listed, plural
 from attriflow.data.config import Dataset
 from attriflow.methods.registry import CONTROLS
-from attriflow.methods.stored.paths import STORED
+from attriflow.methods.stored.config import STORED
 from attriflow.models.config import SEED, Finetune
 from attriflow.report import tuning
 from attriflow.report.content import Content

@@ -78,7 +78,7 @@ def test_the_gpu_check_notices_a_tensor_left_on_the_cpu(models, monkeypatch, tmp
     with stand_in_gpu() as device:
         check = gpu_check.Check(device, real_sizes=False)
         check.image_model(gpu_check.load_config(gpu_check.PAPERS / "omenn.yaml"), "test_vit")
-    assert {work for _, work in check.failures} == {"rollout", "chefer"}
+    assert {work for _, work in check.failures} == {"rollout", "chefer", "chefer_lrp"}
 
 
 @pytest.mark.parametrize(("family", "billions"), [("llama", 3.21), ("qwen3", 4.02), ("mistral", 7.25), ("phi3", 14.66)])

@@ -11,7 +11,7 @@ from pathlib import Path
 from attriflow.cache.finished import FinishedJobs
 from attriflow.errors import AttriflowError
 from attriflow.files import portable
-from attriflow.methods.stored.paths import PLACEHOLDER, filled
+from attriflow.methods.stored.config import PLACEHOLDER, filled
 from attriflow.models.config import SEED
 from attriflow.models.loading.adapters import is_adapter_alone, read_card
 from attriflow.plugins import imported_user_modules

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from attriflow.methods.stored.paths import filled
+from attriflow.methods.stored.config import filled
 from attriflow.study.config.study import MethodChoice, Study
 
 

@@ -25,7 +25,7 @@ from attriflow.errors import suggest
 from attriflow.files import canonical_json
 from attriflow.methods.baselines import captum_options
 from attriflow.methods.registry import CONTROLS, DEFAULT_METHODS, METHODS
-from attriflow.methods.stored.paths import STORED, with_path
+from attriflow.methods.stored.config import STORED, with_path
 from attriflow.metrics.registry import METRICS, Evaluation
 from attriflow.models.config import Model, Swept
 from attriflow.registry import Options

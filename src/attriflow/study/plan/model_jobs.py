@@ -11,7 +11,7 @@ from attriflow.cache.provenance import Coordinates
 from attriflow.declarations.task import CLASSIFY
 from attriflow.files import sha256_json
 from attriflow.methods.registry import METHODS, Method
-from attriflow.methods.stored.paths import filled
+from attriflow.methods.stored.config import filled
 from attriflow.metrics.registry import METRICS, MetricFamily
 from attriflow.registry import Entry, Options
 from attriflow.study.config.choices import alternatives_of, evaluation_of

@@ -15,7 +15,7 @@ from attriflow.data.config import SPLITS, Dataset, Reference
 from attriflow.data.text.units import Unit
 from attriflow.declarations.metric import Metric
 from attriflow.declarations.task import TASKS, TaskKind
-from attriflow.methods.stored.paths import with_path
+from attriflow.methods.stored.config import with_path
 from attriflow.metrics.alternatives import Alternative
 from attriflow.models.config import Finetune, Model
 from attriflow.registry import Options
