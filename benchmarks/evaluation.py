@@ -66,7 +66,8 @@ class _PlainLoop:
         words, prompt = text.split(), self.prompt(text)
         encoded = self.tokenizer(prompt, return_offsets_mapping=True, return_tensors="pt")
         starts, ends = (encoded["offset_mapping"][0].numpy() - prompt.index(text)).T
-        in_word = np.array([(starts < end) & (ends > start) for start, end in word_spans(text)])  # (words, tokens)
+        # (words, tokens). A token that is only a space belongs to the next word.
+        in_word = np.array([(starts < end) & (ends >= start) for start, end in word_spans(text)])
         embeddings = self.model.get_input_embeddings()(encoded["input_ids"]).requires_grad_()
         logits, attentions = self.forward(inputs_embeds=embeddings, output_attentions=True)
         assert attentions is not None
