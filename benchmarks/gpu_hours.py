@@ -18,6 +18,7 @@ import pandas as pd
 from attriflow.cache.job import Job
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan import stage_settings as stages
+from attriflow.study.plan.explaining_settings import CalibrateSettings, EvaluateSettings, ExplainSettings, ShardSettings
 from attriflow.study.plan.grid import build_plan
 from attriflow.study.plan.study_plan import Plan
 
@@ -85,7 +86,7 @@ def queries(rows: float, tokens: float, cpu_seconds: float = 0.0) -> Passes:
     return Passes(rows, tokens, cpu_seconds=cpu_seconds + rows * tokens * CPU_SECONDS["token"])
 
 
-def explaining(settings: stages.ExplainSettings, tokens: float) -> Iterator[Passes]:
+def explaining(settings: ExplainSettings, tokens: float) -> Iterator[Passes]:
     """The passes for one example. Those of the DMDIntel study's methods were counted on a tiny Llama."""
     method, options, variants = settings.method, settings.options, 1 + len(settings.variants)
     if method in ("dmdintel", "pca"):
@@ -112,7 +113,7 @@ def explaining(settings: stages.ExplainSettings, tokens: float) -> Iterator[Pass
         yield Passes(1, tokens, backward=1, calls=1)
 
 
-def evaluating(job: Job, settings: stages.EvaluateSettings, tokens: float) -> Iterator[Passes]:
+def evaluating(job: Job, settings: EvaluateSettings, tokens: float) -> Iterator[Passes]:
     """The passes for one example, from the metrics' code. Except in `faithfulness`, no two methods share a text."""
     maps, options = len(job.needed_as("explanations")), settings.options
     evaluations = 1 + sum(other.setting != "faithfulness_on" for other in settings.alternatives)
@@ -136,7 +137,7 @@ def work_of(job: Job, plan: Plan) -> Iterator[tuple[float, Passes]]:
     settings, dataset = job.settings, plan.study.datasets[job.at.dataset]
     training_tokens, test_tokens, ending = TOKENS[job.at.dataset]
     tokens, examples = test_tokens + ending, dataset.test
-    if isinstance(settings, stages.ShardSettings):
+    if isinstance(settings, ShardSettings):
         examples = min(settings.rows[1], examples) - settings.rows[0]
     if isinstance(settings, stages.FinetuneSettings):
         training = settings.finetune
@@ -149,14 +150,14 @@ def work_of(job: Job, plan: Plan) -> Iterator[tuple[float, Passes]]:
     elif isinstance(settings, stages.RankSettings):  # A request of about 80 tokens, then 2.5 tokens a listed word.
         yield examples, Passes(1, test_tokens + 80, calls=1)
         yield examples, Passes(2.5 * settings.max_words, 1, calls=2.5 * settings.max_words)
-    elif isinstance(settings, stages.CalibrateSettings):
+    elif isinstance(settings, CalibrateSettings):
         yield settings.texts, Passes(1, tokens, in_float32=True)
         if settings.method == "dmdintel":  # Four variants, each without and with only its top words.
             yield settings.texts, queries(32, tokens, 4 * CPU_SECONDS["dmd_fit"])
-    elif isinstance(settings, stages.ExplainSettings):
+    elif isinstance(settings, ExplainSettings):
         classes = 3 if job.at.dataset == "funnybirds" else 1  # Its protocols need maps of two further classes.
         yield from ((examples * classes, passes) for passes in explaining(settings, tokens))
-    elif isinstance(settings, stages.EvaluateSettings):
+    elif isinstance(settings, EvaluateSettings):
         yield from ((examples, passes) for passes in evaluating(job, settings, tokens))
     else:
         yield examples, Passes(1, tokens)

@@ -9,7 +9,7 @@ from attriflow.analysis import pairs, ranks, robustness, verdicts
 from attriflow.analysis.claims import judge
 from attriflow.analysis.conclusions import Result, conclude
 from attriflow.analysis.papers import Subjects
-from attriflow.analysis.tables import summarise
+from attriflow.analysis.summary import summarise
 from attriflow.analysis.wording import choice_in_words
 from attriflow.metrics.alternatives import Alternatives
 

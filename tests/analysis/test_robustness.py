@@ -9,7 +9,7 @@ from attriflow.analysis import checks, claims
 from attriflow.analysis.papers import Subjects
 from attriflow.analysis.robustness import idle_alternatives, judge_again
 from attriflow.analysis.standing import Outcome, standing
-from attriflow.analysis.tables import summarise
+from attriflow.analysis.summary import summarise
 from attriflow.analysis.verdicts import against_controls
 
 CONTROLS = ("random", "word_length")

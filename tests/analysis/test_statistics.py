@@ -11,7 +11,8 @@ from attriflow.analysis.corrections import holm
 from attriflow.analysis.intervals import components, estimate
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.references import agreement_between, jaccard_by_chance
-from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
+from attriflow.analysis.summary import summarise
+from attriflow.analysis.tables import METRIC_COLUMNS, split_tables
 from attriflow.data.references.rationales import Rationale
 
 

@@ -12,8 +12,8 @@ from attriflow.analysis.pairs import compare
 from attriflow.analysis.papers import Subjects
 from attriflow.analysis.power import advise
 from attriflow.analysis.ranks import between_metrics
+from attriflow.analysis.summary import summarise
 from attriflow.analysis.sweeps import compare_values
-from attriflow.analysis.tables import summarise
 from attriflow.analysis.verdicts import CorrectedTests, against_controls
 from attriflow.models.config import Swept
 

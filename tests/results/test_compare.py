@@ -10,7 +10,8 @@ from studies import write_record
 
 import attriflow
 from attriflow import cli
-from attriflow.analysis.tables import METRIC_COLUMNS, split_tables, summarise
+from attriflow.analysis.summary import summarise
+from attriflow.analysis.tables import METRIC_COLUMNS, split_tables
 from attriflow.analysis.verdicts import against_controls
 from attriflow.cache.provenance import hash_outputs, read_provenance
 from attriflow.declarations.metric import Metric

@@ -11,7 +11,8 @@ from attriflow.analysis.clusters import Clusters
 from attriflow.analysis.measured import Measurements, StudyDesign
 from attriflow.analysis.pairs import compare
 from attriflow.analysis.slices import Slice, slices_of_model, summarise_slices
-from attriflow.analysis.tables import THESE_MODELS_ONLY, MethodSeeds, Table, split_tables, summarise
+from attriflow.analysis.summary import summarise
+from attriflow.analysis.tables import THESE_MODELS_ONLY, MethodSeeds, Table, split_tables
 from attriflow.methods.registry import CONTROLS
 from attriflow.models.config import Swept
 

@@ -15,7 +15,7 @@ InputKeys = Mapping[str, str | list[str]]
 
 
 class StageSettings(Settings):
-    """The settings that one job is given. Each kind of job has a subclass, in `study/plan/stage_settings.py`.
+    """The settings that one job is given. Each kind of job has a subclass, in `study/plan/`.
 
     The subclass's fields make up `spec()`, which decides whether the job runs again. This base class's fields do not.
     """

@@ -36,7 +36,7 @@ from attriflow.stages.common.examples import class_names, scored_units
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.predict import predict_examples
-from attriflow.study.plan.stage_settings import CalibrateSettings, Tuning
+from attriflow.study.plan.explaining_settings import CalibrateSettings, Tuning
 from attriflow.tasks.predictions import Predictions
 
 _RANDOM = ("random", "main")

@@ -16,7 +16,7 @@ from attriflow.stages.common.examples import StoredPredictions, class_names
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.common.scoring import ScoringInputs, make_context, score
-from attriflow.study.plan.stage_settings import EvaluateSettings
+from attriflow.study.plan.explaining_settings import EvaluateSettings
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from attriflow.stages.common.running_job import RunningJob
 from attriflow.stages.common.scoring import ScoringInputs, make_context, score
-from attriflow.study.plan.stage_settings import EvaluateSettings
+from attriflow.study.plan.explaining_settings import EvaluateSettings
 
 
 def run(settings: EvaluateSettings, inputs: ScoringInputs, job: RunningJob) -> None:

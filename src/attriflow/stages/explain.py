@@ -25,7 +25,7 @@ from attriflow.stages.common.examples import StoredPredictions, class_names
 from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
-from attriflow.study.plan.stage_settings import ExplainSettings
+from attriflow.study.plan.explaining_settings import ExplainSettings
 
 
 @dataclass

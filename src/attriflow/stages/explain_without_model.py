@@ -22,7 +22,7 @@ from attriflow.registry import Options
 from attriflow.seeding import derive_rng, repeat_names, seed_of_draw
 from attriflow.stages.common import result_files
 from attriflow.stages.common.running_job import RunningJob
-from attriflow.study.plan.stage_settings import ExplainSettings
+from attriflow.study.plan.explaining_settings import ExplainSettings
 
 
 @dataclass

@@ -19,7 +19,7 @@ from attriflow.stages.common import result_files
 from attriflow.stages.common.examples import RESPONSES, class_names, scored_units
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
-from attriflow.study.plan.stage_settings import PredictSettings
+from attriflow.study.plan.explaining_settings import PredictSettings
 from attriflow.tasks.predictions import Predictions
 from attriflow.tasks.protocol import Request
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from attriflow.metrics.values import NOT_FINITE, ValueRow, failure_warnings, split_failures
 from attriflow.stages.common import result_files
 from attriflow.stages.common.running_job import RunningJob
-from attriflow.study.plan.stage_settings import ShardSettings
+from attriflow.study.plan.explaining_settings import ShardSettings
 
 
 def take_failures(path: Path, as_undefined: bool) -> list[ValueRow]:

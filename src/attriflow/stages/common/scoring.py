@@ -21,7 +21,7 @@ from attriflow.stages.common import result_files
 from attriflow.stages.common.chunking import Steps, in_chunks
 from attriflow.stages.common.failures import report_failures, take_failures
 from attriflow.stages.common.running_job import RunningJob
-from attriflow.study.plan.stage_settings import EvaluateSettings
+from attriflow.study.plan.explaining_settings import EvaluateSettings
 
 _RATIONALES = TypeAdapter(dict[str, Rationale])
 

@@ -18,6 +18,13 @@ from attriflow.study.config.choices import alternatives_of, evaluation_of
 from attriflow.study.config.study import MethodChoice, MetricChoice
 from attriflow.study.plan import stage_settings as stages
 from attriflow.study.plan.data_jobs import DataJobs, local_files
+from attriflow.study.plan.explaining_settings import (
+    CalibrateSettings,
+    EvaluateSettings,
+    ExplainSettings,
+    PredictSettings,
+    Tuning,
+)
 from attriflow.study.plan.tuning import plan_tuning
 
 _BUILT_IN = "built-in"
@@ -136,7 +143,7 @@ class ModelJobs:
     def _predict(self) -> str:
         code = self._code("predict")
         settings = self._settings(
-            stages.PredictSettings,
+            PredictSettings,
             max_new_tokens=self.dataset.response_limit,
             answers_anew=self.dataset.response == "generated",
             shard_size=self.study.shard_size if self.dataset.kind is CLASSIFY else None,
@@ -146,7 +153,7 @@ class ModelJobs:
         needs = self.model_inputs | {"test": self._split("test")}
         return self._add(Job(f"{self.folder}/predict", settings, needs, group=self._allocation("settle")))
 
-    def _calibrate(self, choice: MethodChoice, method: Method, options: Options, tuning: stages.Tuning | None) -> str:
+    def _calibrate(self, choice: MethodChoice, method: Method, options: Options, tuning: Tuning | None) -> str:
         entries: list[Entry] = [method]
         plugin_code = ""
         if tuning:
@@ -155,7 +162,7 @@ class ModelJobs:
             plugin_code = _hash_of_plugin(method, options, *tuning.candidates) + _hash_of_plugin(family, tuning.options)
         code = self._code("calibrate", *entries, reads_references=bool(tuning and tuning.references))
         settings = self._settings(
-            stages.CalibrateSettings,
+            CalibrateSettings,
             {"method": choice.label},
             method=method.name,
             options=options,
@@ -192,7 +199,7 @@ class ModelJobs:
         rule = "explain" if method.needs_model else "explain_without_model"
         code = self._code(rule, method)
         settings = self._settings(
-            stages.ExplainSettings,
+            ExplainSettings,
             {"method": choice.label},
             method=method.name,
             options=options,
@@ -222,15 +229,13 @@ class ModelJobs:
         path = self.dataset.path if family.source else None
         rule = "evaluate" if family.needs_model else "evaluate_without_model"
         # Some metrics run the method again, and so need its plug-in too.
-        methods = [
-            METHODS.get(self.data.plan.settings(keys[0], stages.ExplainSettings).method) for keys in keys_by_method
-        ]
+        methods = [METHODS.get(self.data.plan.settings(keys[0], ExplainSettings).method) for keys in keys_by_method]
         code = self._code(rule, family)
         plugin_code = _hash_of_plugin(family, choice.options)
         if family.plugin:  # A plug-in metric may call a plug-in method by its name, which its job would not notice.
             plugin_code += "".join(map(plugin_hash, methods))
         settings = self._settings(
-            stages.EvaluateSettings,
+            EvaluateSettings,
             {"metric": choice.label},
             metric=family.name,
             options=family.resolve_options(choice.options, choice.label),

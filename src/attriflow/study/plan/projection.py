@@ -17,6 +17,12 @@ from attriflow.cache.freshness import assess
 from attriflow.cache.job import Job
 from attriflow.cache.provenance import Provenance, read_provenance
 from attriflow.study.plan import stage_settings as stages
+from attriflow.study.plan.explaining_settings import (
+    CalibrateSettings,
+    EvaluateSettings,
+    ExplainSettings,
+    PredictSettings,
+)
 from attriflow.study.plan.rehearsal import rehearsal_name, rehearsal_plan
 from attriflow.study.plan.study_plan import Plan
 
@@ -112,7 +118,7 @@ def _rehearsed_key(job: Job, seed: int) -> str:
     if job.at.seed is None:
         return job.key
     runs, dataset, model, _, rest = job.key.split("/", 4)
-    if isinstance(job.settings, stages.ExplainSettings | stages.EvaluateSettings):
+    if isinstance(job.settings, ExplainSettings | EvaluateSettings):
         rest = re.sub(r"/\d+$", "/0", rest)
     return f"{runs}/{dataset}/{model}/seed-{seed}/{rest}"
 
@@ -136,11 +142,11 @@ def _examples(job: Job, plan: Plan, rehearsed: Plan) -> int:
             return len(settings.seeds)
         case stages.FinetuneSettings():
             return _split_size(job, "validation", plan, rehearsed)
-        case stages.CalibrateSettings():
+        case CalibrateSettings():
             return min(settings.texts, _split_size(job, "validation", plan, rehearsed))
-        case stages.PredictSettings() | stages.RankSettings():
+        case PredictSettings() | stages.RankSettings():
             return _split_size(job, "test", plan, rehearsed)
-        case stages.ExplainSettings() | stages.EvaluateSettings():
+        case ExplainSettings() | EvaluateSettings():
             return len(range(_split_size(job, "test", plan, rehearsed))[slice(*settings.rows)])
     return 1
 

@@ -19,7 +19,7 @@ from attriflow.metrics.registry import METRICS
 from attriflow.registry import Options
 from attriflow.study.config.choices import evaluation_of
 from attriflow.study.config.study import MethodChoice, MetricChoice, Study
-from attriflow.study.plan.stage_settings import Tuning
+from attriflow.study.plan.explaining_settings import Tuning
 
 _KINDS_IN_EVERY_ROW = ("marked", "column")
 """The kinds of reference that a data set's rows carry with them. The others are read for the test examples only."""
