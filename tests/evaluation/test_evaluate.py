@@ -225,3 +225,13 @@ def test_a_notebook_gets_one_progress_bar_at_a_time(clf, monkeypatch):
     attriflow.evaluate(clf, TEXTS[:3], methods=[knows])
     shown = stream.getvalue()
     assert "knows:" in shown and "faithfulness:" in shown and "Running the model" not in shown and "\n" not in shown
+
+
+def test_several_draws_of_a_quantus_metric_average_its_noise_away(models):
+    """A random map's correlation is noise alone, so the mean of nine independent draws has a third of its spread."""
+    clf = attriflow.load_model(tiny.image_folder(models, "vit"))
+    options = {"nr_runs": 5, "subset_size": 30}
+    metrics = [{"metric": "quantus", "name": f"of_{n}", "options": options | {"draws": n}} for n in (1, 9)]
+    result = attriflow.evaluate(clf, map(tiny.picture, range(20)), methods=["omenn"], metrics=metrics)
+    single, mean = (values(result, "random", f"faithfulness_correlation/of_{n}").std() for n in (1, 9))
+    assert 0.2 < mean / single < 0.55

@@ -154,7 +154,7 @@ claims:
     published: "error at 10 words, read from plots: fidel about 0.06, LRP 0.11, eff 0.15, gradients above 1"
     test: ahead
     method: slalom_fidel
-    rivals: [slalom_eff, lime, kernel_shap, integrated_gradients, gradient_x_input, occlusion, omenn]
+    rivals: [slalom_eff, lime, kernel_shap, integrated_gradients, gradient_x_input, occlusion, omenn, attnlrp]
     metric: removal_error
     settings: {max_words: 10}
   - <<: *surrogate

@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
+from statistics import fmean
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -84,8 +85,8 @@ class Logits(torch.nn.Module):
         return self.seen[key]
 
 
-def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **arguments: object) -> Results:
-    """Yield each map's value on the Quantus metric whose class is called `metric`."""
+def evaluate(cases: Iterable[Case], context: Context, *, metric: str, draws: int = 1, **arguments: object) -> Results:
+    """Yield each map's value on the Quantus metric whose class is called `metric`, as the mean of `draws` runs."""
     perturbs_once = metric == "FaithfulnessCorrelation"
     # Logits cannot be remembered for the other metrics, which change the weights or watch the layers at work.
     remember = offered_metric(metric).judges in ("truth", "sizes", "zeros") and not perturbs_once
@@ -93,18 +94,22 @@ def evaluate(cases: Iterable[Case], context: Context, *, metric: str, **argument
     for case in cases:
         model, pixels = Logits(context.clf, remember), case.example.pixels
         fitted = fitted_arguments(metric, set(arguments), model, pixels, len(context.clf.labels))
-        # ROAD remembers the size of its first image, so each gets a scorer of its own.
-        scorer = build_metric(metric, fitted | arguments)
-        if perturbs_once:
-            perturb_only_once(scorer)
-        seed = int(context.rng("quantus", case).integers(2**32))
-        for key, explanation in case.explanations.items():
-            explain_again = partial(_explain_again, context, key)
-            yield (
-                case,
-                key,
-                {name: score(scorer, model, pixels, case.predicted, explanation.scores, seed, explain_again)},
-            )
+        by_method: dict[Key, list[float | None]] = {key: [] for key in case.explanations}
+        rng = context.rng("quantus", case)
+        for _ in range(draws):
+            # ROAD remembers the size of its first image, so each gets a scorer of its own.
+            scorer = build_metric(metric, fitted | arguments)
+            if perturbs_once:
+                perturb_only_once(scorer)
+            seed = int(rng.integers(2**32))
+            for key, explanation in case.explanations.items():
+                explain_again = partial(_explain_again, context, key)
+                by_method[key].append(
+                    score(scorer, model, pixels, case.predicted, explanation.scores, seed, explain_again)
+                )
+        for key, values in by_method.items():
+            defined = [value for value in values if value is not None]
+            yield case, key, {name: fmean(defined) if defined else None}
 
 
 def score(

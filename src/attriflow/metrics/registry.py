@@ -191,6 +191,8 @@ class Quantus(Settings):
     metric: str = "FaithfulnessCorrelation"
     """The class name of [a Quantus metric](../docs/quantus.md). Any other option is passed to that class's
     constructor."""
+    draws: PositiveInt = 1
+    """Run the metric this many times on each picture, with other random draws, and take the mean."""
 
     @model_validator(mode="after")
     def _spell_out_baseline(self) -> Self:
@@ -222,7 +224,8 @@ class FunnyBirds(Settings):
 
 
 def _check_quantus(options: Options) -> None:
-    metric, arguments = options["metric"], {name: value for name, value in options.items() if name != "metric"}
+    metric = options["metric"]
+    arguments = {name: value for name, value in options.items() if name not in Quantus.model_fields}
     # Importing Quantus takes seconds, so the usual options are checked without it.
     if metric == "FaithfulnessCorrelation" and arguments.keys() <= _USUAL_QUANTUS_DEFAULTS.keys():
         checked_arguments(metric, arguments, _USUAL_QUANTUS_DEFAULTS)
