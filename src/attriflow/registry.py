@@ -102,8 +102,9 @@ E = TypeVar("E", bound=Entry)
 class Registry(Generic[E]):
     """All methods, or all metric families (metrics computed together), by name. `kind` is "method" or "metric"."""
 
-    def __init__(self, kind: str, built_in: Iterable[E]) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, built_in: Iterable[E], hint: Callable[[str], str | None] = lambda name: None) -> None:
+        """`hint` may say what a user means by a name that is no entry's, where the nearest name would not help."""
+        self.kind, self._hint = kind, hint
         self.built_in = tuple(built_in)
         self._entries = {entry.name: entry for entry in self.built_in}
 
@@ -126,7 +127,7 @@ class Registry(Generic[E]):
         if name not in self._entries:
             self._load_entry_points()
         if name not in self._entries:
-            raise AttriflowError(f"Unknown {self.kind} '{name}'. {suggest(name, self._entries)}")
+            raise AttriflowError(f"Unknown {self.kind} '{name}'. {self._hint(name) or suggest(name, self._entries)}")
         return self._entries[name]
 
     def all(self) -> list[E]:

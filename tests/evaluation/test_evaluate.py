@@ -57,7 +57,8 @@ def test_a_method_that_knows_the_deciding_word_beats_the_controls_and_its_opposi
 
 def test_the_values_are_those_of_deleting_words_by_hand(clf):
     scores = [np.arange(len(text.split())) for text in TEXTS]  # The last word is the best.
-    result = attriflow.evaluate(clf, TEXTS, explanations={"last": scores}, k=[2])
+    with pytest.warns(AttriflowWarning, match="does not say which class its scores explain"):
+        result = attriflow.evaluate(clf, TEXTS, explanations={"last": scores}, k=2)
     before, after = (softmax(clf.logits(texts), 1) for texts in (TEXTS, [text.rsplit(" ", 2)[0] for text in TEXTS]))
     expected = (before - after)[np.arange(len(TEXTS)), before.argmax(1)]
     np.testing.assert_allclose(values(result, "last", "confidence_drop_at_2"), expected, atol=1e-5)
@@ -135,6 +136,40 @@ def test_every_form_of_reference_marks_the_same_words(clf):
     assert np.isnan(values(result, "knows", "recall_at_1/ranked")[0])
 
 
+def test_with_several_texts_marks_and_scores_must_say_which_they_are_for(models):
+    reader = attriflow.load_model(tiny.task_folder(models, "answer"))
+    inputs = [{"context": "the phone was great", "question": "quite poor camera and screen"}] * 2
+    with pytest.raises(AttriflowError, match=r"several texts \(question, context\). Say which"):
+        attriflow.evaluate(reader, inputs, references=[[3], [3]])
+    with warnings.catch_warnings(action="ignore"), pytest.raises(AttriflowError, match="in which order"):
+        attriflow.evaluate(reader, inputs, explanations={"mine": np.ones((2, 9))})
+    squad = [{"text": ["lovely", "great"], "answer_start": [0, 14]}, "screen"]
+    result = attriflow.evaluate(
+        reader, inputs, methods=[knows], references=[{3}, {3}], fields=["context"], response="great", true_labels=squad
+    )
+    rows = result.explanations(method="knows")
+    assert rows["marks/reference"][0].tolist() == [False, False, False, True]
+    assert rows["predicted"].tolist() == ["right", "wrong"]
+
+
+def test_stored_scores_may_name_a_class_as_the_model_does_or_as_another_loader_did(load):
+    plain = load("bert")
+    explanations = attriflow.explain(plain, TEXTS[:3])
+    plain.model.config.id2label = dict(enumerate(["NEGATIVE", "POSITIVE"]))
+    turned = attriflow.load_model(plain.model, tokenizer=plain.prompter.tokenizer, labels=["pos", "neg"])
+    for explanation in explanations:
+        explanation.target_label = plain.model.config.id2label[explanation.target]
+    result = attriflow.evaluate(turned, TEXTS[:3], methods=["omenn"], explanations={"again": explanations})
+    np.testing.assert_allclose(values(result, "again", "sufficiency"), values(result, "omenn", "sufficiency"))
+
+
+def test_a_metric_without_any_right_prediction_to_judge_says_so(clf):
+    all_wrong = (REVIEWS["label"] == tiny.LABELS[0])[:4]
+    with pytest.warns(AttriflowWarning, match="judges only right predictions"):
+        result = attriflow.evaluate(clf, TEXTS[:4], methods=[knows], true_labels=all_wrong, faithfulness_on="correct")
+    assert "faithfulness is skipped" in repr(result) and "DataFrame" not in repr(result)
+
+
 def test_a_metric_that_redraws_the_weights_leaves_the_next_metric_and_the_model_alone(clf, result):
     weights = [weight.clone() for weight in clf.model.parameters()]
     both = attriflow.evaluate(clf, TEXTS, methods=["omenn"], metrics=["randomisation", "faithfulness"])
@@ -166,6 +201,7 @@ def test_an_example_on_which_a_method_fails_counts_as_random(clf):
         result = attriflow.evaluate(clf, TEXTS, methods=[fails_once])
     row = result.summary.query("method == 'fails_once' and metric == 'sufficiency' and `class` == 'all'")
     assert row[["n_examples", "n_as_random"]].values.tolist() == [[24, 1]]
+    assert "(1 as random)" in repr(result)
 
 
 def test_a_method_that_cannot_explain_the_model_is_skipped(load):
@@ -199,6 +235,14 @@ def test_a_method_that_cannot_explain_the_model_is_skipped(load):
         ({"slices": ["topic"]}, "'slices' has 'topic'. Write"),
         ({"slices": ["correct"]}, "need the 'true_labels'"),
         ({"slices": {"topic": ["a", "a"]}}, "would lie in one slice"),
+        ({"methods": ["Saliency"]}, '"method": "captum", "options": {"algorithm": "Saliency"}'),
+        ({"metrics": ["sufficiency"]}, "belongs to the metric family 'faithfulness'"),
+        ({"explanations": {"mine": "scores.jsonl"}}, "Give 'ids'"),
+        (
+            {"inputs": REVIEWS["text"][::-1], "true_labels": REVIEWS["label"]},
+            "'true_labels' has the rows of 'inputs' in",
+        ),
+        ({"inputs": REVIEWS["text"][::-1], "slices": [{"why": REVIEWS["why"]}]}, "in another order"),
         ({"ours": "mine"}, "not among the methods"),
         ({"faithfulness_on": "correct"}, "needs the 'true_labels'"),
         ({"true_labels": [0]}, "'true_labels' has 1 entries for 2 inputs"),

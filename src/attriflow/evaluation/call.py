@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from os import PathLike
 
 from attriflow.analysis.measured import StudyDesign
 from attriflow.analysis.papers import Subjects
@@ -12,7 +13,7 @@ from attriflow.data.text.words import Span
 from attriflow.declarations.task import CLASSIFY, CLASSIFY_IMAGE
 from attriflow.errors import AttriflowError, require_type, suggest
 from attriflow.evaluation.entries import Given, chosen_methods, chosen_metrics
-from attriflow.evaluation.inputs import find_clusters, make_records, read_references, read_slices
+from attriflow.evaluation.inputs import find_clusters, make_records, read_references, read_slices, require_one_order
 from attriflow.evaluation.measuring import DATASET, MODEL, Measuring
 from attriflow.evaluation.result import EvaluationResult
 from attriflow.methods.examples import Model
@@ -90,14 +91,25 @@ def evaluate(
     require_type("seed", seed, Integral, "a whole number")
     settings = _checked_settings(evaluation, true_labels is not None)
     scored, kind = checked_units(unit, fields), model.kind
+    for_each_input: dict[str, object] = {
+        "true_labels": true_labels,
+        "ids": ids,
+        "groups": groups,
+        "references": references,
+    }
+    for_each_input |= {"slices": slices, "explanations": explanations, "response": response, "span": span, "foil": foil}
+    require_one_order(inputs, for_each_input)
     records = make_records(model, inputs, ids, true_labels, groups)
     requests = checked_requests(model, len(records), None, response, span, foil, max_new_tokens)
-    rationales = read_references(references, records)
+    rationales = read_references(references, records, scored)
     slicings = read_slices(slices, model, records, true_labels is not None)
     has_structure = kind not in (CLASSIFY, CLASSIFY_IMAGE) or any(
         record.parts.roles or len(record.parts.names) > 1 for record in records
     )
     ids_in_order = [record.id for record in records]
+    given_scores = explanations.values() if isinstance(explanations, Mapping) else ()
+    if ids is None and any(isinstance(scores, str | PathLike) for scores in given_scores):
+        raise AttriflowError("Scores at a path are found by their ids. Give 'ids', with the id of each input.")
     method_choices = chosen_methods(methods, explanations, kind, ids_in_order, has_structure, settings)
     metric_choices = chosen_metrics(metrics, kind, bool(rationales))
     contenders = [method.name for method in method_choices if method.name not in CONTROLS]
@@ -125,7 +137,8 @@ def _checked_settings(evaluation: Mapping[str, object], has_true_labels: bool) -
     if unknown := [name for name in evaluation if name not in Evaluation.model_fields]:
         nearest = suggest(unknown[0], [*(evaluate.__kwdefaults__ or ()), *Evaluation.model_fields])
         raise AttriflowError(f"evaluate has no argument '{unknown[0]}'. {nearest}")
-    settings = validate(Evaluation, evaluation, "evaluate")
+    single = {name: [evaluation[name]] for name in ("k", "fractions") if isinstance(evaluation.get(name), int | float)}
+    settings = validate(Evaluation, {**evaluation, **single}, "evaluate")
     for name in ("faithfulness_on", "agreement_on"):
         if evaluation.get(name) == "correct" and not has_true_labels:
             raise AttriflowError(f"'{name}' is 'correct', which needs the 'true_labels'. Give them, or write 'all'.")

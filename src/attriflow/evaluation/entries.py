@@ -8,7 +8,7 @@ from typing import Generic, cast
 
 from attriflow.declarations.task import TaskKind
 from attriflow.errors import AttriflowError, UnsupportedError, require_type, suggest
-from attriflow.methods.baselines.captum_options import with_distinct_names
+from attriflow.methods.baselines.captum_options import captum_entry, with_distinct_names
 from attriflow.methods.registry import CONTROLS, DEFAULT_METHODS, METHODS, Method, controls_for
 from attriflow.methods.stored.in_memory import as_method
 from attriflow.metrics.registry import METRICS, Evaluation, MetricFamily
@@ -122,6 +122,8 @@ def _unregistered_method(function: str | Callable[..., object], name: str | None
     """A bare function as a method with signed scores. It is not added to the registry."""
     assert callable(function)
     function_name = _function_name(function)
+    if getattr(function, "__module__", "").startswith("captum."):
+        raise AttriflowError(f"Give Captum's classes by name. {captum_entry(function_name)}")
     if not (name or function_name.isidentifier()):
         raise AttriflowError('A lambda has no name for the results. Write {"method": lambda ..., "name": "mine"}.')
     method_name = function_name if function_name.isidentifier() else str(name)

@@ -1,12 +1,15 @@
 """Turning the lists that a user gives to `evaluate` into the records that a study would read from a data set."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import cast
 
+import pandas as pd
+
 from attriflow.analysis.slicing import ExampleFacts, Slicing, choose_slices
-from attriflow.data.cells import cell_text
+from attriflow.data.cells import cell_text, name_key
 from attriflow.data.clusters import cluster_numbers, find_links
 from attriflow.data.copies import content_key, fingerprint, without_punctuation
+from attriflow.data.readers.lists import listed_items
 from attriflow.data.records import Record, require_unique_ids
 from attriflow.data.references.given import read_given
 from attriflow.data.references.rationales import Rationale
@@ -26,11 +29,29 @@ def one_for_each(argument: str, values: object, count: int) -> list[object]:
     """A list, an array, a tensor or a column of a data frame, as a list of `count` plain values."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
         raise AttriflowError(f"'{argument}' must be a list with an entry for each input, not {values!r:.60}.")
-    # `plain` would turn the missing value of pandas into the text "<NA>".
-    listed = [None if type(value).__name__ == "NAType" else plain(value) for value in values]
+    listed = [None if value is pd.NA else plain(sorted(value) if isinstance(value, Set) else value) for value in values]
     if len(listed) != count:
         raise AttriflowError(f"'{argument}' has {len(listed)} entries for {count} inputs. Give one for each.")
     return listed
+
+
+def require_one_order(inputs: object, arguments: Mapping[str, object]) -> None:
+    """Refuse a pandas column among the `arguments` that has the same rows as `inputs`, but in another order.
+
+    Entries are matched by position. Columns within a mapping or a list of mappings are examined too.
+    """
+    if not isinstance(inputs, pd.Series | pd.DataFrame):
+        return
+    for name, values in arguments.items():
+        is_column = isinstance(values, pd.Series | pd.DataFrame)
+        rows = cast(pd.Series, values).index if is_column else inputs.index
+        if not rows.equals(inputs.index) and set(rows) == set(inputs.index):
+            raise AttriflowError(
+                f"'{name}' has the rows of 'inputs' in another order. Take both from one data frame, or pass lists."
+            )
+        for nested in values if isinstance(values, list | tuple) else [values]:
+            if isinstance(nested, Mapping):
+                require_one_order(inputs, {f"{name}[{key!r}]": value for key, value in nested.items()})
 
 
 def make_records(model: Model, inputs: object, ids: object, true_labels: object, groups: object) -> list[Record]:
@@ -63,15 +84,26 @@ def _add_labels(model: Model, records: Sequence[Record], true_labels: Sequence[o
     for record, label in zip(records, true_labels, strict=True):
         place = f"'true_labels', example {record.id}"
         if model.kind.has_classes:
+            if isinstance(label, bool) and name_key(label) not in map(name_key, class_names):
+                label = int(label)
             record.label = label_index(label, class_names, None, place, "Give the model's labels, or their indices.")
             continue
-        answers = [cell_text(answer).strip() for answer in (label if isinstance(label, list) else [label])]
+        listed = listed_items(label)  # SQuAD writes {"text": [...], "answer_start": [...]}.
+        items = [
+            item.get("text", item) if isinstance(item, dict) else item
+            for item in ([label] if listed is None else listed)
+        ]
+        if not all(isinstance(item, str | int | float | None) for item in items):
+            raise AttriflowError(f"{place}: expected the right answer as a text, or a list of them, not {label!r:.60}.")
+        answers = [cell_text(item).strip() for item in items]
         if not any(answers):
             raise AttriflowError(f"{place}: the right answer is empty. Fill it in, or remove the example.")
         record.extra["answers"] = list(filter(None, answers))
 
 
-def read_references(references: object, records: Sequence[Record]) -> dict[str, dict[str, Rationale]]:
+def read_references(
+    references: object, records: Sequence[Record], scored: ScoredUnits
+) -> dict[str, dict[str, Rationale]]:
     """Each reference's rationales by the example's id. A bare list is one reference, with the name "reference"."""
     if references is None:
         return {}
@@ -81,7 +113,9 @@ def read_references(references: object, records: Sequence[Record]) -> dict[str, 
     if unfit := [name for name in by_name if not isinstance(name, str) or not name or "/" in name]:
         raise AttriflowError(f"'references' has the name {unfit[0]!r}. Write {{'human': [an entry for each input]}}.")
     return {
-        name: read_given(name, one_for_each(f"references[{name!r}]", entries, len(records)), records)
+        name: read_given(
+            name, one_for_each(f"references[{name!r}]", entries, len(records)), records, scored.fields or ()
+        )
         for name, entries in by_name.items()
     }
 

@@ -53,6 +53,10 @@ DATASET, MODEL = "inputs", "model"
 """What stands in the results' columns `dataset` and `model`."""
 _NEEDS_TRUE_LABELS = ("accuracy_drop_at_", "faithfulness_on", "agreement_on")
 """How the names of the metrics and alternatives begin that mean nothing unless a prediction can be wrong."""
+_NO_EXAMPLE = (
+    "It judges only right predictions, and there is none. Check the 'true_labels', or set 'agreement_on' and "
+    "'faithfulness_on' to 'all'."
+)
 
 
 @dataclass
@@ -70,7 +74,7 @@ class Measuring:
     explanations: dict[str, list[Explanation]] = field(default_factory=dict)
     """Each method's explanation of each of the `records`, by the method's name in the results."""
     skipped: dict[str, str] = field(default_factory=dict)
-    """The reason why a method could not explain this model, by the method's name in the results."""
+    """The reason why a method or a metric family gave no values, by its name in the results."""
 
     def __post_init__(self) -> None:
         self.predictions = Predictions(self.model, self.scored)
@@ -154,6 +158,9 @@ class Measuring:
             [row for row in self._without_failures(rows, fault, True) if self._counts(str(row["metric"]))]
             for rows in judged
         ]
+        if not judged[0]:
+            self.skipped[metric.name] = _NO_EXAMPLE
+            _warn(f"The metric '{metric.name}' is skipped. {_NO_EXAMPLE}")
         self._rows += judged[0]
         for alternative, rows in zip(alternatives, judged[1:], strict=True):
             self._rows_by_alternative.setdefault(alternative.name, (alternative, []))[1].extend(rows)

@@ -26,6 +26,10 @@ _KEY = (
     "Each cell has the mean and its 95% confidence interval. A control is a method that never reads the model, such as "
     "random scores."
 )
+_AS_RANDOM = (
+    "Where a method has no value, as when all its scores are equal, that of random scores counts in its place. "
+    '"As random" says on how many inputs.'
+)
 
 
 class EvaluationResult:
@@ -118,10 +122,13 @@ class EvaluationResult:
         main_metrics = [table.metric for table in self._statistics.tables if table.is_main_metric]
         properties = [name for name, metric in self._declared.items() if metric.role in ("property", "check")]
         columns = {}
-        for name in dict.fromkeys([*main_metrics, *(headlines(self._declared) or properties)]):
+        shown = list(dict.fromkeys([*main_metrics, *(headlines(self._declared) or properties)]))
+        for name in shown:
             metric, cells = self._declared[name], {}
             for method, row in means.loc[name].iterrows():
                 cells[method] = [with_interval(row["mean"], row["ci_low"], row["ci_high"])]
+                if row["n_as_random"]:
+                    cells[method][0] += f" ({row['n_as_random']} as random)"
                 if (name, method) in verdicts.index:
                     test = verdicts.loc[name, method]
                     cells[method].append(_VERDICTS_IN_WORDS.get(test["verdict"], f"no verdict: {test['flag']}"))
@@ -146,23 +153,27 @@ class EvaluationResult:
             order = list(dict.fromkeys([*conclusion.means, *order]))
         table = pd.DataFrame(columns).reindex(order).fillna("")
         table.index = [f"{method} (control)" if method in CONTROLS else method for method in order]
-        return answer, table, self._warnings()
+        warnings = self._warnings(shown)
+        if means.loc[shown]["n_as_random"].any():
+            warnings.append(_AS_RANDOM)
+        return answer, table, warnings
 
-    def _warnings(self) -> list[str]:
+    def _warnings(self, shown_metrics: list[str]) -> list[str]:
         warnings = [f"{method} is skipped. {reason}" for method, reason in self._skipped.items()]
         for method, explanations in self._explanations.items():
             caveats = dict.fromkeys(explanation.details.get("caveat") for explanation in explanations)
             warnings += [f"{method}: {caveat}" for caveat in caveats if caveat]
-        for flag in self.table("flags").drop_duplicates(["method", "flag"]).itertuples():
+        flags = self.table("flags")
+        flags = flags[flags["metric"].isna() | flags["metric"].isin(shown_metrics)]
+        for flag in flags.drop_duplicates(["method", "flag"]).itertuples():
             subject = ", ".join(name for name in (flag.method, flag.metric) if isinstance(name, str))
             warnings.append(f"{subject}: {flag.message}" if subject else flag.message)
         return warnings
 
     def __repr__(self) -> str:
         answer, table, warnings = self._account
-        return "\n\n".join(
-            [answer, table.to_string(justify="left"), f"{len(self._examples)} inputs. {_KEY}", *warnings]
-        )
+        means = [table.to_string(justify="left"), f"{len(self._examples)} inputs. {_KEY}"] if table.size else []
+        return "\n\n".join([answer, *means, *warnings])
 
     def _repr_html_(self) -> str:
         answer, table, warnings = self._account

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from attriflow.declarations.metric import Metric, diagnostic
 from attriflow.declarations.task import GENERATE, TaskKind
-from attriflow.methods.baselines.captum_options import Captum
+from attriflow.methods.baselines.captum_options import ALGORITHMS, Captum, captum_entry
 from attriflow.methods.contracts import MethodModule
 from attriflow.registry import Entry, Registry, input_kinds, summary_of
 from attriflow.settings import Settings
@@ -349,7 +349,7 @@ METHODS = Registry("method", [
     # This control needs the model for its preprocessing, which crops and scales the picture.
     Method(name="edge_control", label="Edges", module="methods.baselines.edges", inputs=_IMAGE,
            summary="Control: the picture's edges", signed=False, is_control=True),
-])
+], hint=lambda name: captum_entry(name) if name in ALGORITHMS else None)
 # fmt: on
 DEFAULT_METHODS = ("omenn", "integrated_gradients", "gradient_x_input")
 """The methods that are compared if the user names none."""

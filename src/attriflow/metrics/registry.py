@@ -247,6 +247,12 @@ def _built_in(
     )
 
 
+def _family_of(name: str) -> str | None:
+    """A sentence that names the metric family which yields the metric `name`, or None if no family does."""
+    families = (family.name for family in METRICS.built_in if find_declaration(name, family.metrics))
+    return next((f"It belongs to the metric family '{family}'. Name that." for family in families), None)
+
+
 # fmt: off
 METRICS = Registry("metric", [
     _built_in("agreement", "text", "Matched words, recall, RBO, AUROC, AUPRC and Spearman against each reference",
@@ -280,7 +286,7 @@ METRICS = Registry("metric", [
               metrics=declared.PATCH_DELETION, options=PatchDeletion),
     _built_in("funnybirds", "image", "The FunnyBirds protocols", metrics=declared.FUNNYBIRDS, options=FunnyBirds,
               source="funnybirds", sharded=False, model_notes=("background_independence",)),
-])
+], hint=_family_of)
 # fmt: on
 
 

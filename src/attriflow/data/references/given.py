@@ -1,7 +1,7 @@
 """Reading rationales that a program gives as lists, with one entry for each example."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -13,17 +13,20 @@ from attriflow.data.references.spans import MarkedCell, read_marks
 from attriflow.errors import AttriflowError, AttriflowWarning
 
 _FORMS = "a list of words, of word positions, of (start, end) pairs, or of a number for each word"
-_Cells = dict[tuple[str, str | None], MarkedCell]
-"""What was marked in each text, by (example id, field). The field is None for marks on the input as a whole."""
+_Cells = dict[tuple[str, str], MarkedCell]
+"""What was marked in each text, by (example id, field)."""
 
 
-def read_given(name: str, entries: Sequence[object], records: Sequence[Record]) -> dict[str, Rationale]:
+def read_given(
+    name: str, entries: Sequence[object], records: Sequence[Record], scored_fields: Collection[str] = ()
+) -> dict[str, Rationale]:
     """The rationales of the reference `name`, by the example's id. `entries` are in JSON's types.
 
-    An entry is None if the example has no rationale. For an input of several texts, it may be a mapping from their
-    names. All entries have one form, which is told from them together: ranked words, spans, positions or scores.
+    An entry is None if the example has no rationale. For an input of several texts, it is a mapping from their names,
+    unless it ranks words or only one text gets scores (`scored_fields`). All entries have one form, which is told from
+    them together: ranked words, spans, positions or scores.
     """
-    cells = _cells(name, entries, records)
+    cells = _cells(name, entries, records, scored_fields)
     items = [item for cell in cells.values() for item in _items(cell)]
     if not items:
         raise AttriflowError(f"The reference '{name}' marks nothing. Give each input {_FORMS}.")
@@ -37,7 +40,7 @@ def read_given(name: str, entries: Sequence[object], records: Sequence[Record]) 
         grades, is_graded = _graded_words(list(cells.values()))
     else:
         raise AttriflowError(f"The reference '{name}' mixes several forms. Give each input {_FORMS}.")
-    by_example: dict[str, dict[str | None, np.ndarray]] = {}
+    by_example: dict[str, dict[str, np.ndarray]] = {}
     for (example_id, field), field_grades in zip(cells, grades, strict=True):
         by_example.setdefault(example_id, {})[field] = field_grades
     return {
@@ -45,16 +48,25 @@ def read_given(name: str, entries: Sequence[object], records: Sequence[Record]) 
     }
 
 
-def _cells(name: str, entries: Sequence[object], records: Sequence[Record]) -> _Cells:
+def _cells(name: str, entries: Sequence[object], records: Sequence[Record], scored_fields: Collection[str]) -> _Cells:
     cells: _Cells = {}
     for record, entry in zip(records, entries, strict=True):
         place = f"The reference '{name}', example {record.id}"
-        if isinstance(entry, Mapping):
-            for field, marks in entry.items():
-                cells[record.id, field] = MarkedCell(place, marks, field_text(record, field, place))
-        elif entry is not None:
-            cells[record.id, None] = MarkedCell(place, entry, record.text or "")
+        if entry is None:
+            continue
+        names = list(scored_fields or record.parts.names)
+        if not isinstance(entry, Mapping) and len(names) > 1 and not _ranks_words(entry):
+            raise AttriflowError(
+                f"{place}: the input has several texts ({', '.join(names)}). Say which is marked, as in "
+                f"{{'{names[-1]}': {entry!r:.30}}}."
+            )
+        for field, marks in (entry if isinstance(entry, Mapping) else {names[0]: entry}).items():
+            cells[record.id, field] = MarkedCell(place, marks, field_text(record, field, place))
     return cells
+
+
+def _ranks_words(entry: object) -> bool:
+    return isinstance(entry, list) and all(isinstance(item, str) for item in entry)
 
 
 def _items(cell: MarkedCell) -> list[object]:
@@ -92,13 +104,13 @@ def _graded_words(cells: Sequence[MarkedCell]) -> tuple[list[np.ndarray], bool]:
     return grades, are_scores
 
 
-def _rationale(record: Record, by_field: Mapping[str | None, np.ndarray], is_graded: bool) -> Rationale:
+def _rationale(record: Record, by_field: Mapping[str, np.ndarray], is_graded: bool) -> Rationale:
     grades = np.zeros(len(record.text or ""))
     for field, field_grades in by_field.items():
-        start = 0 if field is None else record.starts()[field]
+        start = record.starts()[field]
         grades[start : start + len(field_grades)] = field_grades
     rationale = rationale_from(grades, grades > 0)
-    rationale.fields = [field for field in by_field if field] or None
+    rationale.fields = list(by_field)
     if not is_graded:
         rationale.graded = None
     return rationale

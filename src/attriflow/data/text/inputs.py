@@ -39,9 +39,9 @@ def listed_inputs(inputs: object) -> list[GivenInput]:
         return inputs.to_dict("records")
     if isinstance(inputs, Mapping):
         raise AttriflowError("Expected a list of inputs, not a mapping. Give one mapping of fields for each: [{...}].")
-    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 1) == 0:
         raise AttriflowError("Expected a list of texts. Put a single text in brackets: [text].")
-    return list(inputs)
+    return [list(row) for row in inputs] if getattr(inputs, "ndim", 1) == 2 else list(inputs)  # An array of pairs.
 
 
 def read_input(value: object, place: str) -> Input:

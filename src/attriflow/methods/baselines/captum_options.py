@@ -156,6 +156,11 @@ class Captum(Settings):
         return self
 
 
+def captum_entry(algorithm: str) -> str:
+    """A sentence that shows how to ask for this class of Captum's, in a config or in Python."""
+    return f'Write {{"method": "{METHOD}", "options": {{"algorithm": "{algorithm}"}}}}.'
+
+
 def with_distinct_names(methods: list[Options]) -> list[Options]:
     """Copy a raw config's `methods`. If several entries of `captum` have no `name`, each is named after its class."""
     unnamed = [

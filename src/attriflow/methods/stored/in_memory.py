@@ -79,7 +79,7 @@ def _entry(entry: object, place: str) -> Stored:
     if _is_from_shap(entry):
         row = cast(_ShapExplanation, entry)
         return _from_shap(row.values, row.data, row.output_names, place)
-    return Stored(place, checked_scores(entry, place), is_bare=True)
+    return Stored(place, checked_scores(entry, place))
 
 
 def _from_explanation(explanation: Explanation, place: str) -> Stored:
@@ -92,7 +92,7 @@ def _from_explanation(explanation: Explanation, place: str) -> Stored:
         pieces=explanation.words,
         spans=explanation.spans and [(start, end) for start, end in explanation.spans],
         fields=explanation.fields,
-        target=explanation.target,
+        target=explanation.target_label or explanation.target,  # Another loader may order the classes differently.
         text="\n".join(field.text for field in explanation.field_texts) or None,
         response=response,
         picture=explanation.picture,

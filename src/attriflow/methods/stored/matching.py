@@ -26,9 +26,9 @@ def for_explained_output(candidates: list[Stored], example: Example, source: str
     if not matching:
         raise _mismatch(candidates, example)
     (stored,) = matching
-    if not stored.is_bare and not _subject(stored, example) and (has_classes or example.response is not None):
+    if not _subject(stored, example) and (has_classes or example.response is not None):
         noun, key = ("class", "target") if has_classes else ("response", "response")
-        remedy = f"Add {TARGETS} to the folder" if stored.place.endswith(".npy") else f"Add '{key}' to each record"
+        remedy = f"Add {TARGETS} to the folder" if stored.place.endswith(".npy") else f"Give records with a '{key}'"
         warnings.warn(
             f"{source} does not say which {noun} its scores explain, so they are taken to explain the model's own. "
             f"{remedy}, so that this is checked.",
@@ -58,22 +58,28 @@ def _subject(stored: Stored, example: Example) -> list[str]:
 
 
 def _explains_class(stored: Stored, example: Example) -> bool:
-    return stored.target is None or example.target in _classes_called(stored.target, _labels(example))
+    return stored.target is None or example.target in _classes_called(stored.target, example)
 
 
 def _labels(example: Example) -> list[str]:
     return cast(TextClassifier, example.clf).labels  # An image classifier has them too.
 
 
-def _classes_called(target: Target, labels: list[str]) -> list[int]:
+def _classes_called(target: Target, example: Example) -> list[int]:
     """The indices of the classes that `target` can mean. A name may repeat, as ImageNet's 'crane' does."""
-    name = str(target)
+    name, labels = str(target), _labels(example)
     if isinstance(target, str):
         for spell in (str, str.casefold):
             # A study's results write a name that repeats with its index, as in 'crane (134)'.
             spellings = ((spell(label), spell(f"{label} ({index})")) for index, label in enumerate(labels))
             if indices := [index for index, names in enumerate(spellings) if spell(name) in names]:
                 return indices
+        # Another tool knows the classes by the model's own names, which the user's labels may have replaced.
+        clf = example.clf
+        if isinstance(clf, TextClassifier) and not clf.is_prompted:
+            for position, label in enumerate(clf.labels_in_head_order):
+                if str(clf.model.config.id2label.get(position)).casefold() == name.casefold():
+                    return [labels.index(label)]
     if name.isdecimal() and int(name) < len(labels):
         return [int(name)]
     raise AttriflowError(f"the scores are for the class {target!r}, which the model lacks. {suggest(name, labels)}")
@@ -107,7 +113,7 @@ def _mismatch(candidates: list[Stored], example: Example) -> AttriflowError:
             f"model's is {_explained_text(example)[:80]!r}. Make them for that response."
         )
     labels = _labels(example)
-    indices = [_classes_called(cast(Target, stored.target), labels)[0] for stored in candidates[:5]]
+    indices = [_classes_called(cast(Target, stored.target), example)[0] for stored in candidates[:5]]
     named = ", ".join(f"'{labels[index]}' ({index})" for index in indices)
     return AttriflowError(
         f"{first.place}: the scores are for the class {named}, and the model's class to explain is "

@@ -40,8 +40,6 @@ class Stored:
     response: str | None = None
     picture: np.ndarray | None = None
     signed: bool | None = None
-    is_bare: bool = False
-    """Whether the scores were given as a plain array, which has no way to say what it explains."""
 
 
 StoredById = Mapping[str, list[Stored]]

@@ -24,12 +24,17 @@ def unit_scores(stored: Stored, example: TextExample, takes_largest: bool) -> np
             f"the scores are for the text {stored.text[:60]!r}, and the example's is {texts.text[:60]!r}. {_REMEDY}."
         )
     if stored.scores.ndim != 1 or (stored.pieces is None and stored.spans is None):
-        if stored.scores.shape != example.shape:
+        if len(names := dict.fromkeys(example.fields)) > 1:
+            raise AttriflowError(
+                f"the input has several texts ({', '.join(names)}), and an array does not say in which order it has "
+                "their scores. Give a record with 'words' or 'tokens' too."
+            )
+        if stored.scores.shape not in (example.shape, (1, *example.shape)):
             raise AttriflowError(
                 f"the scores have the shape {stored.scores.shape}, and the text {texts.text[:60]!r} has "
                 f"{len(example.words)} units. Give one score for each, or a record with 'words', 'tokens' or 'spans'."
             )
-        return stored.scores
+        return stored.scores.ravel()
     if stored.pieces == example.words and stored.spans in (None, example.spans_as_given):
         return stored.scores
     spans: Sequence[Span | None]
