@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 from importlib import import_module
 from typing import get_type_hints
 
@@ -11,11 +12,11 @@ import pytest
 import tiny
 from studies import Study
 
+from attriflow.analysis.tables import Table
 from attriflow.cache.finished import FinishedJob
 from attriflow.cache.freshness import Freshness, assess
 from attriflow.errors import AttriflowError
 from attriflow.methods.registry import METHODS
-from attriflow.metrics.registry import METRICS
 from attriflow.run.execution import run_stage
 from attriflow.study.config.loading import load_config
 from attriflow.study.plan.grid import build_plan
@@ -42,8 +43,6 @@ RUN = "runs/d/llama/seed-0"
 def study(tmp_path, models, monkeypatch):
     """A study of a model that answers by one telling word, and of a plug-in whose `style` decides if it finds it."""
     monkeypatch.chdir(tmp_path)
-    for registry in (METHODS, METRICS):
-        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
     (tmp_path / "plugin.py").write_text(PLUGIN)
     study = Study.small(tmp_path, models, plugins=["plugin.py"], calibration_texts=9)
     study.config["models"]["llama"] = {"id": str(tiny.planted_folder(tmp_path))}
@@ -99,6 +98,17 @@ def test_the_planted_best_value_is_chosen_without_a_test_example(study, capsys, 
     # Where it does not fail, "flaky" is as good as "best", and it comes first.
     assert 0 < trials["flaky"]["n_as_random"] < trials["flaky"]["n_examples"] == trials["best"]["n_examples"]
     assert trials["blank"]["value"] is None and trials["fails"]["value"] is None
+
+
+def test_a_candidate_that_cannot_run_is_named_and_rounding_does_not_choose(study, monkeypatch):
+    mean, noise = Table.mean, iter(range(100))
+    monkeypatch.setattr(Table, "mean", lambda *table: replace(mean(*table), mean=0.5 + 1e-9 * next(noise)))
+    plan = planned(study, methods=[{"method": "attention", "tune": {"layer": [7, 0, 1]}}])
+    job = computed(plan, f"{RUN}/calibrate/attention")
+    assert job.read("calibration.json")["options"] == {"layer": 0}
+    assert job.provenance.warnings == [
+        "Tuning leaves out (layer=7). The layer 7 is asked for, but the model has 2 layers."
+    ]
 
 
 def test_a_candidate_gets_the_value_that_it_would_get_on_a_test_split(study):

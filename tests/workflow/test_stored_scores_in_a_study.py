@@ -57,6 +57,7 @@ def test_only_an_edit_to_the_file_reruns_its_method(study, tmp_path):
         stream.write("\n")
     of_words = {f"{RUN}/evaluate/{metric}/plugin-words/0" for metric in ("faithfulness", "randomisation")}
     assert moved.waiting() == {f"{RUN}/explain/words/0", *of_words, "aggregate", "report", "tracking"}
+    assert "words: its stored scores for d, llama and seed 0 have other content" in moved.run()[1]
 
 
 def test_an_archive_has_the_scores_only_with_the_texts(study, tmp_path):

@@ -77,6 +77,8 @@ class Conclusion:
     lead_unclear_under: list[str] = field(default_factory=list)
     """The other alternatives under which a lead that is beyond noise is no longer so."""
     n_alternatives: int = 0
+    on_fewer_seeds: set[str] = field(default_factory=set)
+    """The methods whose mean is of only some of the seeds."""
 
     @property
     def within_noise(self) -> list[str]:
@@ -161,13 +163,10 @@ class Conclusion:
         return f"{best} has the best mean ({mean}), but its lead over {closest} is within noise"
 
     def _with_means(self, methods: list[str], shown: DisplayName) -> str:
-        """Names with their means. A mean of fewer seeds may look better than the best, and is then not given."""
-        order = list(self.means)
-        named = []
-        for method in methods:
-            is_misleading = method in self.rivals and order.index(method) < order.index(self.best[0])
-            named.append(shown(method) if is_misleading else f"{shown(method)} ({number(self.means[method])})")
-        return listed(named)
+        """Names with their means. A mean of fewer seeds cannot be set beside the others, and is not given."""
+        figures = {method: number(mean) for method, mean in self.means.items()}
+        figures |= dict.fromkeys(self.on_fewer_seeds, "run under fewer seeds")
+        return listed([f"{shown(method)} ({figures[method]})" for method in methods])
 
     def _why_none(self) -> str:
         if self.flags:
@@ -185,10 +184,13 @@ class Conclusion:
                 sentences.append(f"{subject} {_AGAINST_CONTROLS[verdicts[self.best[0]]]}.")
             else:
                 sentences += [f"{shown(name)} {_AGAINST_CONTROLS[verdict]}." for name, verdict in verdicts.items()]
+        others = [shown(name) for name in self.means if self.verdicts.get(name) == "beats" and name not in self.best]
         if self.control_on_top:
             sentences.append(f"The control {self._with_means([self.control_on_top], shown)} does at least as well.")
-        elif "beats" not in verdicts.values() and (winners := _with_outcome(self.verdicts, "beats")):
-            sentences.append(f"Only {listed([shown(method) for method in winners])} can be shown to beat the controls.")
+        elif others and "beats" not in verdicts.values():
+            sentences.append(f"Only {listed(others)} can be shown to beat the controls.")
+        elif others:
+            sentences.append(f"{listed(others)} also {'beat' if len(others) > 1 else 'beats'} the controls.")
         return " ".join(sentences)
 
     def _about_alternatives(self, shown: DisplayName) -> list[str]:
@@ -250,8 +252,8 @@ def conclude(
         tested = {rival: outcomes.get((method, rival), "unclear") for rival in methods if rival != method}
         return {rival: "unclear" if outcome == NO_VERDICT else outcome for rival, outcome in tested.items()}
 
-    unranked = set(rows[have_fewer_seeds(rows, on_fewer_seeds)]["method"])
-    ranked = [method for method in methods if method not in unranked]
+    conclusion.on_fewer_seeds = set(rows[have_fewer_seeds(rows, on_fewer_seeds)]["method"])
+    ranked = [method for method in methods if method not in conclusion.on_fewer_seeds]
     conclusion.best = _first({method: means[method] for method in ranked}, sign)
     if not conclusion.best:
         return conclusion

@@ -1,6 +1,7 @@
 """Dividing a data set's test examples into slices, such as short and long texts. `slices.py` has their statistics."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -145,8 +146,9 @@ def _as_numbers(cells: list[str]) -> np.ndarray | None:
         numbers = np.array([math.nan if cell.casefold() in _NO_NUMBER else float(cell) for cell in cells])
     except ValueError:
         return None
-    # Python reads "1_2" as 12. And identifiers of many digits would be rounded, so that different ones fall together.
-    are_codes = any("_" in cell or (cell.isdecimal() and len(cell) > 15) for cell in cells)
+    # Python reads "1_2" as 12. And identifiers of many digits would be rounded, so that different ones fall together,
+    # as would 01 and 001.
+    are_codes = any("_" in cell or re.fullmatch(r"\d{16,}|0\d+", cell) for cell in cells)
     return None if are_codes or np.isnan(numbers).all() else numbers
 
 

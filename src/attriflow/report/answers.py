@@ -60,6 +60,7 @@ def answer(content: Content, dataset: str, metric: str, figures: Figures) -> Vie
         "metric": content.metric_shown(dataset, metric),
         "description": content.metrics[dataset][metric].description,
         "direction": content.metrics[dataset][metric].direction,
+        "top_share": _top_share(content, dataset, metric),
         "conclusions": {model: content.conclusion(dataset, model, metric) for model in models},
         "sentence": controls_sentence(content, dataset, metric),
         "grid": Grid(
@@ -74,6 +75,17 @@ def answer(content: Content, dataset: str, metric: str, figures: Figures) -> Vie
         ),
         "pictures": list(_interval_plots(content, dataset, metric, figures)),
     }
+
+
+def _top_share(content: Content, dataset: str, metric: str) -> str:
+    """A sentence on how much of an input the metric takes as its top, or "" if it takes a number of units or none."""
+    jobs = content.finished.select("evaluate", dataset=dataset)
+    spec = next((job.provenance.spec for job in jobs if metric in job.read("notes.json")["metrics"]), None)
+    fractions = spec and (spec["evaluation"] | spec["options"]).get("fractions")
+    if not isinstance(fractions, list) or content.metrics[dataset][metric].k_in(metric):
+        return ""
+    shares = listed([f"{100 * share:g}%" for share in fractions])
+    return f"The top is the {shares} with the highest scores{', taken in turn' if len(fractions) > 1 else ''}."
 
 
 def other_metrics_table(content: Content, dataset: str) -> Grid:

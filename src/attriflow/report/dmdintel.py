@@ -38,7 +38,7 @@ def panels(content: Content, dataset: str, methods: list[str], figures: Figures)
         for method in methods:
             jobs = content.finished.select("calibrate", dataset=dataset, model=model, method=method)
             if calibrations := [job for job in jobs if "cosines" in job.read("calibration.json")]:
-                axes = _plot_cosines(content.shown(model), calibrations)
+                axes = _plot_cosines(f"{content.shown(model)}, {content.shown(method)}", calibrations)
                 pictures.append(figures.save(axes, dataset, model, method, "cosines"))
     for model, method, explanation in content.first_explanations(dataset, methods):
         if "eigenvalues_real" in explanation.details:

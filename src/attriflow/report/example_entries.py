@@ -68,6 +68,7 @@ class MethodEntry(TypedDict):
     """One method's scores: for each text that has units, or for the regions of a picture."""
 
     scores: list[PackedScores]
+    signed: bool
     bar: NotRequired[tuple[float, list[str]]]
     """The strength at which the regions' colour bar starts, and the bar's labels."""
     pixels: NotRequired[tuple[str, list[str]]]
@@ -169,10 +170,11 @@ def _cuts(field: Field) -> list[int]:
 
 def _method_entry(scores: MethodScores, fields: list[Field]) -> MethodEntry:
     if scores.values.ndim == 1:
-        return MethodEntry(scores=_packed_by_field(scores, fields))
+        return MethodEntry(scores=_packed_by_field(scores, fields), signed=scores.signed)
     heat_map = HeatMap.of_regions(scores.values, scores.signed)
     bar_start, _ = heat_map.bar_ends
-    return MethodEntry(scores=[_packed(heat_map.scores, heat_map.scale)], bar=(bar_start, heat_map.bar_labels))
+    packed = _packed(heat_map.scores, heat_map.scale)
+    return MethodEntry(scores=[packed], signed=scores.signed, bar=(bar_start, heat_map.bar_labels))
 
 
 def _packed_by_field(scores: MethodScores, fields: list[Field]) -> list[PackedScores]:

@@ -134,7 +134,7 @@ def _sentences(content: Content, dataset: str, model: str, metric: str, rows: pd
         seeds = len(ranked["seed_ranks"].iloc[0].split())
         others, concordance = ranked[["seeds_with_another_winner", "concordance"]].iloc[0]
         winner = listed(list(best["name"]))
-        sentences.append(f"{others:.0f} of the {seeds} seeds alone would have named another winner than {winner}.")
+        sentences.append(f"{others:.0f} of the {seeds} seeds alone would have put another method than {winner} first.")
         if pd.notna(concordance):
             sentences.append(f"The seeds' rankings have a concordance (Kendall's W) of {concordance:.2f}.")
     between_seeds = content.rows("stability", dataset=dataset, model=model, between="seeds")

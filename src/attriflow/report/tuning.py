@@ -20,7 +20,11 @@ def panels(content: Content, dataset: str) -> Iterator[Panel]:
         body = [
             [
                 *(content.shown(row.model), str(row.seed), row.options, number(row.value)),
-                *(str(row.n_examples), str(row.n_as_random), "chosen" if row.chosen else ""),
+                *(
+                    str(row.n_examples),
+                    str(row.n_as_random),
+                    "chosen" if row.chosen else "could not be scored" * pd.isna(row.value),
+                ),
             ]
             for row in rows.itertuples()
         ]
@@ -37,11 +41,15 @@ def sentences(content: Content, dataset: str) -> Iterator[str]:
             is_for_every_seed = len(runs) == (winners["model"] == model).sum()
             under = "" if is_for_every_seed else f" under the {plural('seed', len(seeds))} {listed(seeds)}"
             choices.append(f"({options}) on {content.shown(model)}{under}")
-        tried = listed([f"({options})" for options in rows["options"].unique()])
+        has_value = rows["value"].notna()
+        tried = listed([f"({options})" for options in rows[has_value]["options"].unique()])
+        failures = rows[~has_value & rows["options"].isin(rows[has_value]["options"])]
+        failed = [f"({row.options}) on {content.shown(row.model)}" for row in failures.itertuples()]
         counts = " to ".join(map(str, sorted({winners["n_examples"].min(), winners["n_examples"].max()})))
         yield (
             f"For {method} we try {tried}, and choose by {metric} on {counts} validation examples. "
             f"That gives {listed(choices)}."
+            + (f" We could not score {listed(list(dict.fromkeys(failed)))}." if failed else "")
         )
 
 

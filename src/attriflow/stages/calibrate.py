@@ -14,6 +14,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from attriflow.analysis.ranks import with_ties
 from attriflow.analysis.tables import SIGNS, Table, split_tables
 from attriflow.analysis.value_table import UNPLACED_SCHEMA
 from attriflow.cache.finished import FinishedJob
@@ -32,6 +33,7 @@ from attriflow.metrics.values import ValueRow, as_judged, split_failures
 from attriflow.models.running.text_classifier import TextClassifier
 from attriflow.plugins import load_plugin
 from attriflow.registry import Options
+from attriflow.secret_names import listed_options
 from attriflow.stages.common.examples import class_names, scored_units
 from attriflow.stages.common.model import ModelInputs, load_model
 from attriflow.stages.common.running_job import RunningJob
@@ -104,7 +106,11 @@ class _Tuner:
         table = self._table(list(self._values(predicted, labels)))
         means = {key: table.mean(key) for key in self.candidates if key in table.cells}
         merits = {key: SIGNS[table.direction] * mean.mean for key, mean in means.items() if mean.n_examples}
-        best = max(merits, key=merits.__getitem__)
+        tied = with_ties({variant: merit for (_, variant), merit in merits.items()})  # Rounding must not decide.
+        best = max(merits, key=lambda key: tied[key[1]])
+        for key in [key for key in self.candidates if key not in merits]:
+            reason = self.refusals.get(key, "It has no value on any validation example.")
+            self.job.warn(f"Tuning leaves out ({listed_options(self.candidates[key])}). {reason}")
         trials = [
             Trial(
                 options=candidate,

@@ -3,6 +3,7 @@
 const BATCH = 25; // How many examples are added to the list at a time.
 const EXCERPT = 220;
 const [ALL, DISAGREEMENT, METRIC] = ["", "disagreement", "metric:"];
+const UNJUDGED = " An example that it does not judge has no value, and comes last. By default, a reference judges only right predictions.";
 
 const form = document.getElementById("choices");
 const menus = form.elements;
@@ -17,7 +18,7 @@ let matches = [];
 
 const distinct = (values) => [...new Set(values)];
 const folded = (text) => text.normalize("NFC").toLowerCase();
-const searchTerms = () => folded(menus.search.value).split(/\s+/).filter(Boolean);
+const searchTerms = () => folded(menus.search.value).split(/[\s"\u201c\u201d]+/).filter(Boolean);
 const sortedMetric = (run) => run.metrics.findIndex(({ name }) => METRIC + name === menus.sort.value);
 const isChosen = (key, value) => menus[key].value === ALL || menus[key].value === String(value);
 
@@ -64,7 +65,7 @@ function fillMenus(wanted) {
 function searchedText({ entry, run }) {
   const classes = run.has_classes ? [entry.label, entry.predicted] : [];
   const texts = entry.fields.map(({ text }) => text);
-  return [...texts, entry.response ?? "", ...entry.answers, ...classes, entry.id].join("\n");
+  return [...texts, entry.response ?? "", ...entry.answers, ...classes, entry.id, run.model].join("\n");
 }
 
 function passesFilters(example, terms) {
@@ -194,7 +195,7 @@ function show(wanted) {
   matches = findMatches();
   const metric = runs.map((run) => run.metrics[sortedMetric(run)]).find(Boolean);
   const direction = { higher: " Higher is better.", lower: " Lower is better." }[metric?.direction] ?? "";
-  document.getElementById("metric").textContent = metric ? metric.description + direction : "";
+  document.getElementById("metric").textContent = metric ? metric.description + direction + UNJUDGED : "";
   document.getElementById("disagreement").hidden = menus.sort.value !== DISAGREEMENT;
   listElement.replaceChildren();
   const [first] = showMore();

@@ -84,10 +84,12 @@ function unitsOf({ text, cuts }) {
   return units;
 }
 
+const signNote = ({ method }) => method?.signed === false && element("small.note", " no sign");
+
 function panel(scorer, ...content) {
   return element(
     scorer.isCompared ? "div.panel.compared" : "div.panel",
-    element("div.name", element("bdi", scorer.name), element("span.score")),
+    element("div.name", element("bdi", scorer.name), signNote(scorer), element("span.score")),
     scorer.count ? content : element("div.note", "This method has no explanation of this example."),
   );
 }

@@ -115,7 +115,7 @@ def links_to_studies(uri: str, ui_address: str) -> list[str]:
 def where_to_look(uri: str, results: Path, is_synced: bool) -> str:
     """The last hint that `attriflow run` prints: how to see the study in MLflow, or that it is not there yet."""
     if not is_synced:
-        return f"MLflow: {without_password(uri)} does not have this study yet. The next run syncs it."
+        return f"MLflow: {without_password(uri)} does not have these results yet. The next run syncs it."
     if uri.startswith("http"):
         return f"MLflow: {without_password(uri)}"
     program = Path(sys.executable).with_name("attriflow")

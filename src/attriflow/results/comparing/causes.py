@@ -10,6 +10,7 @@ from attriflow.cache.differences import ABSENT, changed_values, differences
 from attriflow.cache.hardware import describe_hardware, hardware_as_cause
 from attriflow.cache.provenance import Provenance, Spec
 from attriflow.cache.reads.plugin_files import WITHHELD
+from attriflow.methods.stored.config import STORED
 from attriflow.results.comparing.matching import ComparedStudy, Matches, NameMap
 
 _LONGEST_VALUE = 70
@@ -108,9 +109,13 @@ def _code_name(record: Provenance, methods: NameMap) -> tuple[str, str]:
 
 
 def data_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> Iterator[str]:
-    """Lines that say how two studies differ in their examples, splits, reference rationales and model weights."""
+    """Lines that say how two studies differ in their examples, splits, rationales, stored scores and weights."""
     for old_name, new_name in matches.datasets.items():
         yield from _dataset_differences(a, b, old_name, new_name)
+    old_scores, new_scores = _stored_scores(a, matches), _stored_scores(b, None)
+    for method, dataset, model, seed in sorted(old_scores.keys() & new_scores.keys()):
+        if old_scores[method, dataset, model, seed] != new_scores[method, dataset, model, seed]:
+            yield f"{method}: its stored scores for {dataset}, {model} and seed {seed} have other content."
     for old_name, new_name in matches.models.items():
         old_files, new_files = _base_weights(a, old_name), _base_weights(b, new_name)
         if any(old != new for old, new in zip(old_files, new_files, strict=False)):  # One study may have more seeds.
@@ -121,6 +126,24 @@ def data_differences(a: ComparedStudy, b: ComparedStudy, matches: Matches) -> It
         if differing:
             yield f"{new_name}: the trained weights differ in {len(differing)} of {len(pairs)} runs."
             yield from (f"{new_name}: {sentence}" for sentence in hardware_as_cause(differing))
+
+
+def _stored_scores(study: ComparedStudy, matches: Matches | None) -> dict[tuple[str, str, str, int], object]:
+    """The hash of each file of scores that were made elsewhere, by (method, data set, model, seed).
+
+    With `matches`, those have the other study's names.
+    """
+    methods, datasets, models = (matches.methods, matches.datasets, matches.models) if matches else ({}, {}, {})
+    return {
+        (
+            methods.get(record.method, record.method),
+            datasets.get(record.dataset, record.dataset),
+            models.get(record.model, record.model),
+            record.seed or 0,
+        ): record.spec["options"].get("path")
+        for record in study.records("explain")
+        if record.spec["method"] == STORED
+    }
 
 
 def _dataset_differences(a: ComparedStudy, b: ComparedStudy, old_name: str, new_name: str) -> Iterator[str]:

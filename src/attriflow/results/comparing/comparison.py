@@ -119,9 +119,9 @@ class Comparison:
             phrases = [f"{counts[change]:,} {words}" for change, words in _CHANGE_PHRASES.items() if change in counts]
             yield f"Of the {len(rows):,} means that both have, {listed(phrases)}."
             if MOVED not in counts:
-                yield "None moved beyond noise."
+                yield "None moved beyond noise. That allows for testing so many means, which their intervals do not."
             if (rows["interval_over"] == "examples").any():
-                yield "With fewer than three seeds, the noise of training is not allowed for."
+                yield "Where a mean has fewer than three seeds, the noise of training is not allowed for."
         for study in (self._a, self._b):
             if len(study.means) > len(rows):
                 yield f"{len(study.means) - len(rows):,} are only in {study.name}."

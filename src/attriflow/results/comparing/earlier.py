@@ -2,10 +2,11 @@
 
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 from attriflow.cache.provenance import find_provenance
-from attriflow.errors import AttriflowError
+from attriflow.errors import AttriflowError, AttriflowWarning
 from attriflow.results.comparing.comparison import Comparison
 from attriflow.results.origins import Origins
 from attriflow.results.study import earlier_folder, load_study
@@ -41,7 +42,9 @@ def keep_earlier_results(root: Path) -> Path | None:
 def compare_with_earlier(earlier: Path, root: Path) -> str:
     """Say how the results in `root` differ from their copy in `earlier`, and delete that copy if nothing differs."""
     try:
-        comparison = Comparison(load_study(earlier), load_study(root), ("the earlier run", "this run"))
+        # A run that was asked only for the tables leaves the study marked as unfinished, though these are new.
+        with warnings.catch_warnings(action="ignore", category=AttriflowWarning):
+            comparison = Comparison(load_study(earlier), load_study(root), ("the earlier run", "this run"))
     except AttriflowError as error:
         return f"Warning: the earlier results cannot be compared. {error}"
     if comparison.is_same:
