@@ -51,7 +51,8 @@ def test_a_large_lead_is_beyond_noise_in_either_direction(direction, sign):
     conclusion = concluded(values({"b": 2 * sign, "a": 3 * sign, "c": sign, "random": 0}), direction)
     assert conclusion.result is Result.CLEAR
     assert conclusion.text(str.upper).replace("\u2212", "") == (
-        "A is best (3.000), and its lead over the next, B (2.000), is beyond noise. A beats the controls."
+        "A is best (3.000), and its lead over the next, B (2.000), is beyond noise. A beats the controls. "
+        "B and C also beat the controls."
     )
 
 
@@ -84,7 +85,10 @@ def test_methods_that_tie_are_named_together():
     cells = values({"a": 2, "c": 1, "random": 0})
     conclusion = concluded(cells | {"b": cells["a"] + 1e-9})
     assert conclusion.result is Result.CLOSE
-    assert conclusion.text() == "b and a tie for the best mean (2.000). Each beats the controls."
+    assert (
+        conclusion.text()
+        == "b and a tie for the best mean (2.000). Each beats the controls. c also beats the controls."
+    )
 
 
 def test_a_flagged_method_is_not_named_best_but_is_not_hidden():
@@ -102,7 +106,10 @@ def test_too_few_examples_or_no_value_name_no_method():
     assert "none has a value" in concluded(values({"a": np.nan, "random": 0})).text()
 
 
-@pytest.mark.parametrize(("paired_lead", "said"), [(-1, "over the next, costly, is beyond"), (1, "worse than costly")])
+@pytest.mark.parametrize(
+    ("paired_lead", "said"),
+    [(-1, "over the next, costly (run under fewer seeds), is beyond"), (1, "worse than costly")],
+)
 def test_a_method_on_fewer_seeds_counts_by_its_paired_test_and_not_by_its_mean(paired_lead, said):
     shifts = np.array([[10], [0], [0]])
     cells = {name: rows + shifts for name, rows in values({"a": 2, "costly": 2, "random": 0}, seeds=3).items()}

@@ -183,7 +183,8 @@ def test_baselines_by_name():
 def test_a_study_records_and_uses_the_baseline_that_quantus_has_by_default(metric):
     theirs = inspect.signature(getattr(quantus, metric)).parameters["perturb_baseline"].default
     options = METRICS.get("quantus").resolve_options({"metric": metric}, "")
-    assert options.pop("metric") == metric and options == {"perturb_baseline": theirs.replace("black", "minimum")}
+    assert options.pop("metric") == metric and options.pop("draws") == 1
+    assert options == {"perturb_baseline": theirs.replace("black", "minimum")}
     assert quantus_metrics.build_metric(metric, options).perturb_func.keywords["perturb_baseline"] == theirs
 
 

@@ -43,4 +43,5 @@ def test_a_metric_keeps_its_steps_and_its_baseline(tmp_path, family, given, reco
     write_json(tmp_path / "evaluation.json", {"job": read_json(tmp_path / PROVENANCE_FILE)})
     choice = MetricChoice(metric=family, name="mine", options=given)
     options = as_it_was_scored(choice, FetchedRun(None, {}, {"omenn": tmp_path})).options
-    assert METRICS.get(family).resolve_options(options, "") == recorded | added
+    resolved = METRICS.get(family).resolve_options(options, "")
+    assert resolved.pop("draws", 1) == 1 and resolved == recorded | added

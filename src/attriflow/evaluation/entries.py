@@ -122,7 +122,7 @@ def _unregistered_method(function: str | Callable[..., object], name: str | None
     """A bare function as a method with signed scores. It is not added to the registry."""
     assert callable(function)
     function_name = _function_name(function)
-    if getattr(function, "__module__", "").startswith("captum."):
+    if str(getattr(function, "__module__", "")).startswith("captum."):
         raise AttriflowError(f"Give Captum's classes by name. {captum_entry(function_name)}")
     if not (name or function_name.isidentifier()):
         raise AttriflowError('A lambda has no name for the results. Write {"method": lambda ..., "name": "mine"}.')

@@ -65,7 +65,7 @@ function fillMenus(wanted) {
 function searchedText({ entry, run }) {
   const classes = run.has_classes ? [entry.label, entry.predicted] : [];
   const texts = entry.fields.map(({ text }) => text);
-  return [...texts, entry.response ?? "", ...entry.answers, ...classes, entry.id, run.model].join("\n");
+  return [...texts, entry.response ?? "", ...entry.answers, ...classes, entry.id].join("\n");
 }
 
 function passesFilters(example, terms) {
