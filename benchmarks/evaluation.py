@@ -66,8 +66,8 @@ class _PlainLoop:
         words, prompt = text.split(), self.prompt(text)
         encoded = self.tokenizer(prompt, return_offsets_mapping=True, return_tensors="pt")
         starts, ends = (encoded["offset_mapping"][0].numpy() - prompt.index(text)).T
-        # (words, tokens). A token that is only a space belongs to the next word.
-        in_word = np.array([(starts < end) & (ends >= start) for start, end in word_spans(text)])
+        # (words, tokens). A token that is only a space belongs to the next word, and a special token to none.
+        in_word = np.array([(starts < end) & (ends >= start) for start, end in word_spans(text)]) & (starts < ends)
         embeddings = self.model.get_input_embeddings()(encoded["input_ids"]).requires_grad_()
         logits, attentions = self.forward(inputs_embeds=embeddings, output_attentions=True)
         assert attentions is not None
