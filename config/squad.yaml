@@ -14,3 +14,4 @@ methods: [omenn, context_cite, occlusion, gradient_x_input, attention]
 metrics: [top_k_drop, {metric: datamodeling, options: {masks: 16}}, evidence]
 evaluation: {alternatives: standard}
 shard_size: 50
+display_names: {smollm2: SmolLM2-135M, squad: SQuAD}

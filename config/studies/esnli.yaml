@@ -8,3 +8,4 @@ models:
 methods: [omenn, occlusion, gradient_x_input, attention, chefer]
 evaluation: {alternatives: standard}
 shard_size: 150
+display_names: {minilm: MiniLM, esnli: e-SNLI}

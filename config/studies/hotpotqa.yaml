@@ -13,3 +13,4 @@ methods: [omenn, gradient_x_input, occlusion]
 metrics: [evidence, agreement]
 evaluation: {alternatives: standard}
 shard_size: 10
+display_names: {smollm2: SmolLM2-135M, hotpotqa: HotpotQA}

@@ -20,6 +20,7 @@ methods:
   - {method: kernel_shap, options: *budget}
   - {method: integrated_gradients, options: {steps: 30}}
   - gradient_x_input
+  - attnlrp  # For the layer-wise relevance propagation (LRP) that is the authors' closest rival.
   - omenn
 metrics: [agreement, {metric: curves, options: {step: 5}}, removal_error]
 evaluation: {alternatives: standard}
