@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from attriflow.tasks.explain import explain
     from attriflow.tasks.loaders import load_language_model, load_model, load_text_classifier
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AttriflowError",
     "Explanation",
