@@ -3,8 +3,8 @@
 import hashlib
 import json
 import math
-import os
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,7 +47,8 @@ def sha256_json(value: object) -> str:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block succeeds."""
-    scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    # The name is random because a process id is shared by its threads, and may recur on another node of a cluster.
+    scratch = path.with_name(f".{secrets.token_hex(4)}.partial.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
