@@ -1,53 +1,62 @@
-"""The results page's figure. It is an SVG, so that a test can compare its text with the committed file."""
+"""The results page's figures. They are SVG, so that a test can compare their text with the committed files."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from attriflow.methods.registry import CONTROLS
-from attriflow.report.figures import BLUE, GREY, STYLE
-from findings.kept import Kept, mark
+from attriflow.methods.registry import CONTROLS, METHODS
+from attriflow.report.figures import BLUE, GREY, ORANGE, STYLE
+from findings.kept import Panel, mark
 
-_MODELS = {"smollm2": "SmolLM2-135M", "pythia": "Pythia-70M", "distilgpt2": "DistilGPT-2"}
-_METRICS = {
-    "HateXplain: AUPRC": ("hatexplain", "auprc/human"),
-    "HateXplain: comprehensiveness": ("hatexplain", "comprehensiveness"),
-    "Planted trigger ranked first": ("trigger", "recall_at_1/planted"),
+_WIDTH, _ROW_HEIGHT, _LEFT, _TOP, _BOTTOM = 9, 0.2, 1.9, 0.3, 0.5
+"""The width of a figure, the height that one method takes, and the margins, all in inches."""
+_LABELS = {method.name: method.label for method in METHODS.all()} | {
+    "shap_from_mean": "GradientSHAP from mean",
+    "gradient_x_input": "Gradient × input",
 }
 
 
-def small_llms(kept: Kept) -> str:
-    """Draw the study of small LLMs as SVG text, with a row of panels for each metric and a column for each model."""
-    rows_by_title = {title: kept.rows(dataset=dataset, metric=metric) for title, (dataset, metric) in _METRICS.items()}
-    order = next(iter(rows_by_title.values())).groupby("method")["mean"].mean().sort_values().index
-    heights = {method: height for height, method in enumerate(order)}
+def draw(panels: Sequence[Panel]) -> str:
+    """Draw the panels side by side, and return the SVG text. The method with the best mean rank is at the top."""
+    ranks = pd.concat(
+        panel.rows.set_index("method")["mean"].rank(ascending=not panel.lower_is_better, pct=True) for panel in panels
+    )
+    order = ranks.groupby("method").mean().sort_values(kind="stable").index
+    positions = {method: position for position, method in enumerate(order)}
+    height = _TOP + _ROW_HEIGHT * len(order) + _BOTTOM
+    margins = {"left": _LEFT / _WIDTH, "right": 0.98, "top": 1 - _TOP / height, "bottom": _BOTTOM / height}
+    is_one_metric = len({panel.axis_label for panel in panels}) == 1
     # Fixed ids and margins, and text that stays text, keep the file the same from run to run.
-    with mpl.rc_context(mpl.rcParamsDefault | STYLE | {"svg.fonttype": "none", "svg.hashsalt": "findings"}):
-        figure = Figure((9, 7.5))
-        margins = {"left": 0.18, "right": 0.98, "top": 0.96, "bottom": 0.07, "hspace": 0.5, "wspace": 0.1}
-        panels = figure.subplots(len(rows_by_title), len(_MODELS), sharex="row", sharey=True, gridspec_kw=margins)
-        for panel_row, (title, rows) in zip(panels, rows_by_title.items(), strict=True):
-            for axes, (model, name) in zip(panel_row, _MODELS.items(), strict=True):
-                _draw_panel(axes, rows[rows["model"] == model], heights)
-                axes.set(title=name, xlabel=title)
+    stable_svg = {"svg.fonttype": "none", "svg.hashsalt": "findings", "font.sans-serif": ["DejaVu Sans", "Arial"]}
+    with mpl.rc_context(mpl.rcParamsDefault | STYLE | stable_svg):
+        figure = Figure((_WIDTH, height))
+        (all_axes,) = figure.subplots(
+            1, len(panels), sharex=is_one_metric, sharey=True, squeeze=False, gridspec_kw=margins | {"wspace": 0.1}
+        )
+        for axes, panel in zip(all_axes, panels, strict=True):
+            _draw_panel(axes, panel, positions)
         svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return svg.getvalue()
 
 
-def _draw_panel(axes: Axes, rows: pd.DataFrame, heights: Mapping[str, int]) -> None:
-    """Draw each method's mean, interval and verdict mark, at the height that `heights` gives for that method."""
-    for _, row in rows.iterrows():
-        height = heights[row["method"]]
+def _draw_panel(axes: Axes, panel: Panel, positions: Mapping[str, int]) -> None:
+    """Draw each method's mean, interval and verdict mark, at the height that `positions` gives for that method."""
+    for _, row in panel.rows.iterrows():
+        position = positions[row["method"]]
         colour = GREY if row["method"] in CONTROLS else BLUE
-        axes.plot([row["ci_low"], row["ci_high"]], [height, height], color=colour)
-        axes.plot(row["mean"], height, "o", color=colour, markersize=4)
-        end = max(row["mean"], row["ci_high"])
-        axes.annotate(mark(row), (end, height), (5, 0), textcoords="offset points", verticalalignment="center")
-    axes.set_yticks(list(heights.values()), list(heights))
-    axes.margins(x=0.1)
+        axes.plot([row["ci_low"], row["ci_high"]], [position, position], color=colour)
+        axes.plot(row["mean"], position, "o", color=colour, markersize=4)
+        if "published" in row:
+            axes.plot(row["published"], position, "x", color=ORANGE, markersize=8)
+        if "verdict" in row:
+            end = max(row["mean"], row["ci_high"])
+            axes.annotate(mark(row), (end, position), (5, 0), textcoords="offset points", verticalalignment="center")
+    axes.set_yticks(list(positions.values()), [_LABELS.get(method, method) for method in positions])
+    axes.set(title=panel.title, xlabel=panel.axis_label, ylim=(-0.6, len(positions) - 0.4))
+    axes.margins(x=0.12)
     axes.grid(axis="y", visible=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,8 @@ from attriflow.report.csv_files import read_csv
 from attriflow.results.comparing.table import PLACE, read_table
 
 FOLDER = Path(__file__).parent
+MODELS = {"distilgpt2": "DistilGPT-2", "smollm2": "SmolLM2-135M", "gpt_neo": "GPT-Neo-125M", "pythia": "Pythia-70M"}
+"""The names on the pages of the models in those studies that have several."""
 _MARKS = {"beats": "*", "worse": "▽", NO_VERDICT: "†"}
 _FEW_SEEDS = "◇"
 
@@ -33,6 +36,17 @@ def mark(row: pd.Series) -> str:
     """Return the symbol for a row's verdict against the controls, in parentheses if an alternative changes it."""
     sign = _FEW_SEEDS if row["verdict"] == "beats" and row["has_few_seeds"] else _MARKS.get(row["verdict"], "")
     return sign if _no_alternative_changes(row) or not sign else f"({sign})"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One plot of a figure: the mean and interval of each method, by one metric."""
+
+    title: str
+    axis_label: str
+    rows: pd.DataFrame
+    """Kept means, one for each method. If there is a column `published`, its values are drawn as crosses."""
+    lower_is_better: bool = False
 
 
 class Kept:
@@ -80,6 +94,15 @@ class Kept:
         """Format a column's range as "0.42 to 0.48", or as one number if both ends round to the same."""
         values = self.rows(table, **filters)[column]
         return " to ".join(dict.fromkeys(f"{end:z.{digits}f}" for end in (values.min(), values.max())))
+
+    def percent(self, **filters: str) -> str:
+        """Format the range of the means as "12% to 17%", or as one number if both ends round to the same."""
+        means = self.rows(**filters)["mean"]
+        return " to ".join(dict.fromkeys(f"{end:.0%}" for end in (means.min(), means.max())))
+
+    def panels(self, axis_label: str, **filters: str) -> list[Panel]:
+        """Return a figure's panel for each model, with the means that pass the filters."""
+        return [Panel(MODELS[str(model)], axis_label, rows) for model, rows in self.rows(**filters).groupby("model")]
 
     def verdicts(self, table: str = "means", **filters: str | list[str]) -> list[str]:
         """List the distinct verdicts of the rows that pass the filters, such as `["beats", "beats, weakens"]`.

@@ -5,29 +5,34 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from findings import figure
-from findings.kept import FOLDER, Kept, markdown, with_interval
+from findings.figure import draw
+from findings.kept import FOLDER, MODELS, Kept, Panel, with_interval
 
+_DOCS = FOLDER.parent / "docs"
 _IN_README = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- /findings -->)", re.DOTALL)
 
 
 def pages() -> dict[Path, str]:
-    """Return the text that each generated file should hold: the results page, its figure and the whole README."""
+    """Return the text that each generated file should hold: the results page, its figures and the whole README."""
+    figures: dict[Path, str] = {}
+
+    def figure(name: str, description: str, *panels: Panel) -> str:
+        """Draw a figure of the results page, and return the Markdown that shows it."""
+        figures[_DOCS / "figures" / f"{name}.svg"] = draw(panels)
+        return f"![{description}](figures/{name}.svg)"
+
     templates = Environment(
         loader=FileSystemLoader(FOLDER), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    templates.globals |= {"Kept": Kept, "markdown": markdown, "with_interval": with_interval, "since": _since}
-    results, headlines = (templates.get_template(f"{name}.md.jinja").render() for name in ("results", "headlines"))
+    templates.globals |= {"Kept": Kept, "Panel": Panel, "figure": figure}
+    templates.globals |= {"MODELS": MODELS, "with_interval": with_interval, "since": _since}
+    results = templates.get_template("results.md.jinja").render(is_readme=False)
+    headlines = templates.get_template("findings.md.jinja").render(is_readme=True).strip() + "\n"
     readme = FOLDER.parent / "README.md"
     with_headlines, replacements = _IN_README.subn(lambda _: headlines, readme.read_text(encoding="utf-8"))
     if replacements != 1:
         raise ValueError("The README has lost the marks around its findings.")
-    docs = FOLDER.parent / "docs"
-    return {
-        docs / "results.md": results,
-        docs / "small-llms.svg": figure.small_llms(Kept("small_llms")),
-        readme: with_headlines,
-    }
+    return {_DOCS / "results.md": results, readme: with_headlines} | figures
 
 
 def _since(*conditions: object) -> str:

@@ -27,11 +27,12 @@ def means(findings, tmp_path, monkeypatch):
     return tmp_path / "findings/default/means.csv"
 
 
-def test_other_results_change_both_pages_and_the_picture(findings, means):
+def test_other_results_change_both_pages_and_their_figures(findings, means):
     means.write_text(means.read_text().replace("beats,holds", "beats,weakens"))
     drawn = means.parent.parent / "small_llms/means.csv"
     drawn.write_text(drawn.read_text().replace("auprc/human,pca,0.4", "auprc/human,pca,0.44"))
-    assert all(path.read_text(encoding="utf-8") != text for path, text in findings.pages.pages().items())
+    changed = {path.name for path, text in findings.pages.pages().items() if path.read_text(encoding="utf-8") != text}
+    assert changed == {"README.md", "results.md", "settings.svg", "hate-speech.svg"}
 
 
 def test_a_sentence_that_the_results_contradict_stops_the_page(findings, means):
