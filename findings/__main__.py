@@ -23,7 +23,8 @@ _CLAIM_COLUMNS = [
     *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
-_IMAGE_METRICS = ["faithfulness_correlation", "patch_deletion"]
+_METRICS_WITH_PAIRS = ["faithfulness_correlation", "patch_deletion", "removal_error"]
+"""The metrics for which the page compares methods with each other, and not only with the controls."""
 _DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected", "discarded_share"]
 
 
@@ -45,7 +46,7 @@ def keep_tables(config: Path) -> None:
         "about == 'winner' or (about == 'verdict' and robustness == 'depends')"
     )
     tables["robustness"] = robustness[[*PLACE, "about", "finding", "robustness", "depends_on", "instead"]]
-    pairs = study.table("robustness").query("about == 'pair' and metric in @_IMAGE_METRICS")
+    pairs = study.table("robustness").query("about == 'pair' and metric in @_METRICS_WITH_PAIRS")
     tables["pairs"] = pairs[[*PLACE, "against", "finding", "robustness", "depends_on", "weakened_by", "instead"]]
     alternatives = study.table("alternatives")
     tables["baselines"] = alternatives[alternatives["alternative"].astype(str).str.startswith("perturb_baseline")]
