@@ -33,7 +33,8 @@ models:
   smollm2:
     id: HuggingFaceTB/SmolLM2-135M-Instruct
     finetune: &lora {batch_size: 8, learning_rate: 1e-3}
-  pythia: {id: EleutherAI/pythia-70m, finetune: *lora}
+  # Not GPT-Neo, as in the default study: on that model, integrated gradients from zero embeddings does not converge.
+  gpt2: {id: openai-community/gpt2, finetune: *lora}
   distilgpt2: {id: distilbert/distilgpt2, finetune: *lora}
 methods:
   - dmdintel
@@ -49,4 +50,4 @@ evaluation: {replacement: " ", fractions: [0.2], alternatives: standard}
 calibration_texts: 16
 shard_size: 25
 synthetic: {experiments: [additive, recovery]} # SLALOM's, here because they need the three seeds.
-display_names: {smollm2: SmolLM2-135M, pythia: Pythia-70M, distilgpt2: DistilGPT-2, hatexplain: HateXplain, trigger: Planted trigger}
+display_names: {smollm2: SmolLM2-135M, gpt2: GPT-2, distilgpt2: DistilGPT-2, hatexplain: HateXplain, trigger: Planted trigger}
