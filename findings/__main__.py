@@ -25,6 +25,9 @@ _CLAIM_COLUMNS = [
 ]
 _METRICS_WITH_PAIRS = ["faithfulness_correlation", "patch_deletion", "removal_error"]
 """The metrics for which the page compares methods with each other, and not only with the controls."""
+_METRICS_WITH_VARIANTS = ["auprc/human", "recall_at_10/human", "recall_at_10/open", "comprehensiveness"]
+"""The metrics for which the page shows each variant of a method, and not only the one chosen on validation texts."""
+_ESTIMATE = ["mean", "ci_low", "ci_high"]
 _DIAGNOSTICS = ["path_gradients", "path_residual", "reconstruction_error/noise_projected", "discarded_share"]
 
 
@@ -38,7 +41,7 @@ def keep_tables(config: Path) -> None:
         sys.exit(1)
     results = Path("results", name)
     study = load_study(results)
-    tables = {table: study.table(table) for table in ("models", "published", "flags")}
+    tables = {table: study.table(table) for table in ("models", "published", "flags", "tuning")}
     if tables["published"]["ours"].isna().all():  # The paper's models were not run.
         tables["published"] = pd.DataFrame()
     tables["claims"] = study.table("claims").query("verdict != 'not tested'")[_CLAIM_COLUMNS]
@@ -50,8 +53,11 @@ def keep_tables(config: Path) -> None:
     tables["pairs"] = pairs[[*PLACE, "against", "finding", "robustness", "depends_on", "weakened_by", "instead"]]
     alternatives = study.table("alternatives")
     tables["baselines"] = alternatives[alternatives["alternative"].astype(str).str.startswith("perturb_baseline")]
-    overall = study.summary[(study.summary["variant"] == "main") & (study.summary["class"] == "all")]
-    tables["diagnostics"] = overall[overall["metric"].isin(_DIAGNOSTICS)][[*PLACE, "mean", "ci_low", "ci_high"]]
+    overall = study.summary[study.summary["class"] == "all"]
+    tables["diagnostics"] = overall.query("variant == 'main' and metric in @_DIAGNOSTICS")[[*PLACE, *_ESTIMATE]]
+    variants = overall.query("variant != 'main' and metric in @_METRICS_WITH_VARIANTS")
+    tables["variants"] = variants[[*PLACE, "variant", *_ESTIMATE]]
+    tables["references"] = study.table("references").dropna(subset="against")
     synthetic = [read_csv(path) for path in sorted(results.glob("synthetic/*/summary.csv"))]
     tables["synthetic"] = pd.concat(synthetic or [pd.DataFrame()])
     for table, rows in tables.items():
