@@ -152,6 +152,18 @@ def test_a_claim_of_a_bound(mean, verdict):
     assert found["verdict"] == verdict and pd.notna(found["examples_needed"]) == (verdict == "inconclusive")
 
 
+def test_the_claimed_fit_is_judged_on_plain_dmd_whichever_variant_was_chosen():
+    errors = {"dmdintel": around(0.33), ("dmdintel", "dmd_amplitude"): around(0.07)}
+    row = claim("dmdintel-fit", errors, "reconstruction_error/projected", options={"dmdintel": {"delay": 1}})
+    assert row["verdict"] == "supported" and row["ours"] == pytest.approx(0.07)
+
+
+def test_our_rule_for_the_delay_cannot_plainly_contradict_the_claimed_fit():
+    options = {"dmdintel": {"delay": "auto"}}
+    row = claim("dmdintel-fit", {"dmdintel": around(0.33)}, "reconstruction_error/projected", options=options)
+    assert row["verdict"] == "contradicted under other settings" and "delay: 1" in row["caveat"]
+
+
 @pytest.mark.parametrize(("worst", "verdict"), [(1e-4, "supported"), (2e-3, "contradicted")])
 def test_a_claim_about_every_example(worst, verdict):
     assert claim("omenn-complete", {"omenn": [[0, 0, worst]]}, "relative_completeness_error")["verdict"] == verdict

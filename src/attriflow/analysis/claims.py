@@ -112,12 +112,13 @@ def _study_rows(claim: Claim, tables: list[Table], subjects: Subjects) -> Iterat
             continue
         classes = subjects.scored_classes.get(table.dataset, []) if claim.by_class else []
         tables_by_class = {label: table.of_class(label) for label in classes} or {"all": table}
-        for key in table.mains:
-            if not re.fullmatch(claim.method, subjects.methods[key[0]]):
+        for method, _ in table.mains:
+            if not re.fullmatch(claim.method, subjects.methods[method]):
                 continue
-            others = [(key[0], variant) for variant in claim.variants if (key[0], variant) in table.cells]
+            key = (method, claim.judged_variant if (method, claim.judged_variant) in table.cells else "main")
+            others = [(method, variant) for variant in claim.variants if (method, variant) in table.cells]
             others += _rivals(claim, table, subjects)
-            place = {"dataset": table.dataset, "model": table.model, "method": key[0], "metric": table.metric}
+            place = {"dataset": table.dataset, "model": table.model, "method": method, "metric": table.metric}
             for label, class_table in tables_by_class.items():
                 if row := _row_under_papers_settings(claim, class_table, key, others, subjects):
                     yield place | row | {"tested_on": model_id, "class": label}

@@ -5,6 +5,7 @@
 #   at_most  its mean, or with `each` every single value, is at most `bound`
 #   within   each of its `variants` differs from it by at most `bound`
 #   between  a synthetic experiment's mean lies between `low` and `high`
+# A claim with a `judged_variant` is judged on that variant of `method`, if the study has it.
 # A claim `by_class` is judged for each of a data set's `scored_classes`.
 # A verdict says so if the study does not meet the claim's `conditions`.
 # `settings` are the source's evaluation, or its library's defaults where that is unknown. A claim is judged under them
@@ -72,8 +73,10 @@ claims:
     settings: {k: 10, replacement: " "}
     behind: 1
   - id: dmdintel-fit
-    conditions: *dmdintel
-    claim: DMDIntel's linear fit is accurate
+    # The error grows with the delay of higher-order DMD, whose rule is ours. Plain DMD has no such setting.
+    conditions: {<<: *dmdintel, options: {dmdintel: {<<: *states, delay: 1}}}
+    judged_variant: dmd_amplitude
+    claim: DMDIntel's linear fit is accurate (judged for plain DMD)
     published: relative reconstruction error 0.06 to 0.13
     test: at_most
     method: dmdintel

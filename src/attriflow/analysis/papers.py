@@ -111,6 +111,7 @@ class Claim(Settings):
     settings: Options = {}
     settings_by_source: dict[str, Options] = {}
     method: str = ""
+    judged_variant: str = "main"
     models: str = ""
     sources: str = ""
     rivals: list[str] = []
