@@ -30,7 +30,13 @@ models:
     dtype: bfloat16
     finetune: {batch_size: 8}
 methods:
-  - dmdintel
+  - method: dmdintel
+    variants: # The paper's ablations.
+      layer_minus_1: {layer_offset: -1}
+      layer_plus_1: {layer_offset: 1}
+      no_debias: {debias: false}
+      threshold_0.5: {threshold: 0.5}
+      modes_7: {modes: 7}
   - pca
   - {method: gradient_shap, options: {samples: 5}}
   - omenn # This rival is ours to add. The paper's claims are judged without it.
