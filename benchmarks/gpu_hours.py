@@ -52,7 +52,7 @@ PADDING = 1.1
 YELP_TRAINING_TEXTS = 1000
 """Assumed: what is left for training of Yelp-HAT's 1,364 reviews."""
 ADAPTIVE_GRADIENTS = 100
-"""Assumed for integrated gradients with a `tolerance`. `findings/small_llms` has means of 18 to 180."""
+"""Assumed for integrated gradients with a `tolerance`. `findings/small_llms` has means of 18 to 83."""
 ONE_PASS_OVERHEAD = 1.5
 """Assumed: the arithmetic of OMENN and the other one-pass methods, over that of a plain float32 gradient."""
 DEPTH_READ = 0.9

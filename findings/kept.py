@@ -8,14 +8,21 @@ from pathlib import Path
 import pandas as pd
 
 from attriflow.analysis.intervals import MIN_SEEDS
+from attriflow.analysis.power import MOST_GROWTH
 from attriflow.analysis.standing import HOLDS
 from attriflow.analysis.verdicts import NO_VERDICT
 from attriflow.report.csv_files import read_csv
 from attriflow.results.comparing.table import PLACE, read_table
 
 FOLDER = Path(__file__).parent
-MODELS = {"distilgpt2": "DistilGPT-2", "smollm2": "SmolLM2-135M", "gpt_neo": "GPT-Neo-125M", "pythia": "Pythia-70M"}
-"""The names on the pages of the models in those studies that have several."""
+MODELS = {
+    "distilgpt2": "DistilGPT-2",
+    "gpt2": "GPT-2",
+    "gpt_neo": "GPT-Neo-125M",
+    "smollm2": "SmolLM2-135M",
+    "smollm2_large": "SmolLM2-1.7B",
+}
+"""The names on the pages of the models that are shown side by side."""
 _MARKS = {"beats": "*", "worse": "▽", NO_VERDICT: "†"}
 _FEW_SEEDS = "◇"
 
@@ -30,6 +37,15 @@ def with_interval(mean: float, low: float, high: float, digits: int = 2) -> str:
     if pd.isna(mean):
         return ""
     return f"{mean:z.{digits}f}" + ("" if pd.isna(low) else f" [{low:z.{digits}f}, {high:z.{digits}f}]")
+
+
+def size_needed(claim: pd.Series) -> str:
+    """Format the size of study that would settle a claim, given its kept row. A settled claim gets an empty string."""
+    if claim["verdict"] != "inconclusive":
+        return ""
+    if pd.isna(claim["examples_needed"]):
+        return f"Over {MOST_GROWTH} times ours"
+    return f"{claim['examples_needed']:,.0f} examples, {claim['seeds_needed']:.0f} seeds"
 
 
 def mark(row: pd.Series) -> str:

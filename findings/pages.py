@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from findings.figure import draw
-from findings.kept import FOLDER, MODELS, Kept, Panel, with_interval
+from findings.kept import FOLDER, MODELS, Kept, Panel, size_needed, with_interval
 
 _DOCS = FOLDER.parent / "docs"
 _IN_README = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- /findings -->)", re.DOTALL)
@@ -25,7 +25,7 @@ def pages() -> dict[Path, str]:
         loader=FileSystemLoader(FOLDER), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     templates.globals |= {"Kept": Kept, "Panel": Panel, "figure": figure}
-    templates.globals |= {"MODELS": MODELS, "with_interval": with_interval, "since": _since}
+    templates.globals |= {"MODELS": MODELS, "size_needed": size_needed, "with_interval": with_interval, "since": _since}
     results = templates.get_template("results.md.jinja").render(is_readme=False)
     headlines = templates.get_template("findings.md.jinja").render(is_readme=True).strip() + "\n"
     readme = FOLDER.parent / "README.md"
