@@ -23,15 +23,18 @@ _CLAIM_COLUMNS = [
     *("verdict", "flag", "examples_needed", "seeds_needed", "judged_under"),
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
-_METRICS_WITH_PAIRS = ["faithfulness_correlation", "patch_deletion", "removal_error", "auprc/human", "comprehensiveness"]
+_METRICS_WITH_PAIRS = [
+    *("faithfulness_correlation", "patch_deletion", "removal_error"),
+    *("auprc/human", "comprehensiveness", "recall_cut_first_at_10/open"),
+]
 """The metrics for which the page compares methods with each other, and not only with the controls."""
 _METRICS_WITH_VARIANTS = [
-    *("auprc/human", "recall_at_10/human", "recall_at_10/open", "comprehensiveness"),
-    *("reconstruction_error/projected", "reconstruction_error/exact", "reconstruction_error/noise_projected"),
+    *("auprc/human", "recall_at_10/human", "recall_at_10/open", "recall_at_1/planted", "accuracy_drop_at_10"),
+    *(f"reconstruction_error/{kind}" for kind in ("projected", "exact", "noise_projected", "noise_exact")),
 ]
 """The metrics for which the page shows each variant of a method, and not only the one chosen on validation texts."""
 _ESTIMATE = ["mean", "ci_low", "ci_high"]
-_DIAGNOSTICS = ["path_gradients", "path_residual", "seconds", "discarded_share"]
+_DIAGNOSTICS = ["path_gradients", "path_residual", "discarded_share"]
 
 
 def keep_tables(config: Path) -> None:

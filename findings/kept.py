@@ -111,9 +111,9 @@ class Kept:
         values = self.rows(table, **filters)[column]
         return " to ".join(dict.fromkeys(f"{end:z.{digits}f}" for end in (values.min(), values.max())))
 
-    def percent(self, **filters: str) -> str:
+    def percent(self, table: str = "means", **filters: str) -> str:
         """Format the range of the means as "12% to 17%", or as one number if both ends round to the same."""
-        means = self.rows(**filters)["mean"]
+        means = self.rows(table, **filters)["mean"]
         return " to ".join(dict.fromkeys(f"{end:.0%}" for end in (means.min(), means.max())))
 
     def panels(self, axis_label: str, **filters: str) -> list[Panel]:
