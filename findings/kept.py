@@ -44,7 +44,7 @@ def size_needed(claim: pd.Series) -> str:
     if claim["verdict"] != "inconclusive":
         return ""
     if pd.isna(claim["examples_needed"]):
-        return f"Over {MOST_GROWTH} times ours"
+        return f"Over {MOST_GROWTH} times our examples"
     return f"{claim['examples_needed']:,.0f} examples, {claim['seeds_needed']:.0f} seeds"
 
 

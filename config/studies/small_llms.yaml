@@ -33,7 +33,7 @@ models:
   smollm2:
     id: HuggingFaceTB/SmolLM2-135M-Instruct
     finetune: &lora {batch_size: 8, learning_rate: 1e-3}
-  # Not GPT-Neo, as in the default study: on that model, integrated gradients from zero embeddings does not converge.
+  # The default study has GPT-Neo here, but on that model integrated gradients from zero embeddings does not converge.
   gpt2: {id: openai-community/gpt2, finetune: *lora}
   distilgpt2: {id: distilbert/distilgpt2, finetune: *lora}
 methods:
