@@ -39,6 +39,7 @@ methods:
       modes_7: {modes: 7}
   - pca
   - {method: gradient_shap, options: {samples: 5}}
+  - {method: integrated_gradients, options: {tolerance: 0.05}, max_seeds: 1} # It costs more than all the rest.
   - omenn # This rival is ours to add. The paper's claims are judged without it.
 metrics: [agreement, faithfulness]
 evaluation:
