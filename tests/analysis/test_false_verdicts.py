@@ -28,6 +28,8 @@ class Case:
     """With this, the control's values are log-normal, with this sigma."""
     has_range: bool = False
     """Whether the values are shares: the methods' near 0.1, and the control's mostly near 0 and sometimes near 1."""
+    hits_below: float | None = None
+    """With this, a value is 1 if it would have been below this number, and otherwise 0."""
     lead: float = 0.0
     """Of the first method, in standard deviations of the paired differences."""
     trials: int = 600
@@ -46,7 +48,9 @@ class Case:
         if self.has_range:
             values = {method: rng.beta(5, 45, cells.shape) for method, cells in values.items()}
             values["random"] = rng.beta(0.2, 1.8, values["a"].shape)
-        ends = (0, 1) if self.has_range else (None, None)
+        if self.hits_below is not None:
+            values = {method: cells < self.hits_below for method, cells in values.items()}
+        ends = (0, 1) if self.has_range or self.hits_below is not None else (None, None)
         # Each data set has another main metric, so that only the main table ties them together.
         simulated = table(values, f"score{number % 3}", f"m{number}", clusters=clusters, range=ends)
         simulated.dataset = f"d{number % 3}"
@@ -83,6 +87,7 @@ EQUAL_METHODS = {
     "three seeds that also change single examples": Case(seeds=3, training_noise=0.3, retrained_share=0.5),
     "three seeds and groups": Case((5,) * 20, correlation=0.5, seeds=3, training_noise=0.3, retrained_share=0.2),
     "five seeds": Case(seeds=5, training_noise=0.3),
+    "three seeds and mostly hits": Case(seeds=3, training_noise=0.3, retrained_share=0.5, hits_below=1.3),
     "6 tables": Case(tables=6, trials=300),
     "18 tables": Case(tables=18, trials=200),
     "20 examples and a skewed control": Case((1,) * 20, control_tail=1),

@@ -1,5 +1,7 @@
 """Intervals where a plain t interval fails: proportions near their ends, few examples, and heavy tails."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from planted import declared
@@ -112,3 +114,31 @@ def test_three_seeds_that_agree_by_luck_do_not_make_a_small_p_value():
 def test_two_seeds_that_always_disagree_get_an_interval_with_a_width():
     interval = estimate(np.array([[0.0] * 24, [1.0] * 24]), ends=(-1, 1))
     assert interval.low < 0.45 and interval.high > 0.55
+
+
+def test_three_seeds_with_the_same_values_give_the_interval_of_one_seed():
+    for hits in (0, 1, 17, 20):
+        values = (np.arange(20) < hits).astype(float)
+        once, thrice = (estimate(np.tile(values, (seeds, 1)), (0, 1)) for seeds in (1, 3))
+        assert (thrice.low, thrice.high, thrice.p_value) == pytest.approx((once.low, once.high, once.p_value))
+
+
+@pytest.mark.parametrize("misses", range(8))
+def test_a_method_that_almost_never_misses_beats_a_control_that_never_hits(misses):
+    """The seeds then hardly vary, and their two degrees of freedom must not decide the test."""
+    hits = (np.arange(60) >= misses).reshape(20, 3).T.astype(float)
+    assert paired(hits, 0 * hits, SHARE).p_value < 0.05 / 18
+
+
+def test_tied_values_of_three_seeds_are_never_judged_more_boldly_than_by_the_plain_test():
+    rng, n_tied = np.random.default_rng(0), 0
+    for _ in range(300):
+        hit_rates = rng.beta(4, 1, (3, 1))
+        values = (rng.random((3, rng.integers(5, 60))) < hit_rates) - rng.random()
+        padded = estimate(values, (-1, 1))
+        if padded.padding and padded.error:
+            n_tied += 1
+            plain = replace(padded, padding=None)
+            assert padded.p_value >= plain.p_value and padded.low <= plain.low and padded.high >= plain.high
+            assert not (padded.p_value < 0.05 and covers(padded, 0))
+    assert n_tied > 200

@@ -8,7 +8,8 @@ widened, never narrowed, and the p-value follows it.
 - Where over half of the values are the same, one more cluster is added at each end (Agresti and Coull 1998). The ends
   are those of the metric's range, or for a difference plus and minus the largest one seen. Without ends, equal values
   get no interval. Coverage is then at least 92% for every proportion from 0.005 to 0.995, with 4 to 100 examples, where
-  the plain interval's falls to 2%.
+  the plain interval's falls to 2%. The added variance has the clusters' degrees of freedom. With the seeds' two, a
+  method that is right every time would get a larger p-value than one that is right nine times in ten.
 - Where the skewness is two standard errors from zero, Hall's (1992) transformation extends the tail's side, by no more
   than a cluster at each end would. Coverage rises from 91% to 96% for 30 squared normal errors, from 87% to 92% for 30
   log-normal values, and from 85% to 93% for 100 with sigma 1.5. No interval can allow for a tail that the sample has
@@ -116,6 +117,19 @@ class Estimate:
     def _critical(self) -> float:
         return float(stdtrit(self.df, 1 - LEVEL / 2))
 
+    @cached_property
+    def _measured_share(self) -> float:
+        """The share of the squared standard error that comes from the values, and not from `padding`."""
+        if not (self.padding and self.padding[1]):
+            return 1.0
+        return (self.n_clusters * self.error / ((self.n_clusters + 2) * self.padding[1])) ** 2
+
+    def _padded(self, critical: float, level: float, measured_share: float) -> float:
+        """A critical value at this level, averaged with the clusters' own for the variance that `padding` adds."""
+        if measured_share == 1:
+            return critical
+        return measured_share * critical - (1 - measured_share) * float(stdtrit(self.cluster_df, level / 2))
+
     def _margin(self, side: int) -> float:
         """How far the interval reaches above the mean (`side` 1) or below it (`side` -1)."""
         widened = [-side * self.error * _skewed(-side * self._critical, self.skew)] if self.skew else []
@@ -124,7 +138,7 @@ class Estimate:
             shift, error = padding
             if not error:
                 return np.nan  # Values that are all the same, on a scale without ends, say nothing about their spread.
-            widened.append(side * shift + self._critical * error)
+            widened.append(side * shift + error * self._padded(self._critical, LEVEL, self._measured_share))
         return max(self._critical * self.error, min(widened, default=0))
 
     @cached_property
@@ -156,17 +170,28 @@ class Estimate:
     @cached_property
     def p_value(self) -> float:
         """The two-sided p-value against a mean of zero. It is below 5% only where the interval leaves out zero."""
-        by_satterthwaite = float(2 * stdtr(self.df, -self.tested_statistic))
-        if not self.seed_share or not by_satterthwaite < 1:
-            return by_satterthwaite
+        if self._measured_share == 1 or self.n_seeds < MIN_SEEDS:
+            return self._p_value_of(self.tested_statistic)
+        # The made-up clusters bring degrees of freedom, which must not make the test bolder than it is without them.
+        plain = self._p_value_of(abs(self.mean) / self.error) if self.error else 0.0
+        return max(self._p_value_of(self.tested_statistic, self._measured_share), plain)
+
+    def _p_value_of(self, statistic: float, measured_share: float = 1.0) -> float:
+        """The p-value of a t statistic, by the stricter of Satterthwaite's test and Cochran and Cox's."""
+        is_padded = measured_share < 1
+        boldest = float(2 * stdtr(max(self.df, self.cluster_df) if is_padded else self.df, -statistic))
+        if not (self.seed_share or is_padded) or not boldest < 1:
+            return boldest
 
         def shortfall(log_level: float) -> float:
-            needed = critical_value(np.exp(log_level), self.seed_share, self.n_seeds - 1, self.cluster_df)
-            return float(needed) - self.tested_statistic
+            level = math.exp(log_level)
+            by_cochran_and_cox = float(critical_value(level, self.seed_share, self.n_seeds - 1, self.cluster_df))
+            needed = max(by_cochran_and_cox, -float(stdtrit(self.df, level / 2)))
+            return self._padded(needed, level, measured_share) - statistic
 
-        least = np.log(max(by_satterthwaite, _LEAST_P_VALUE))
+        least = np.log(max(boldest, _LEAST_P_VALUE))
         if shortfall(least) <= 0:
-            return by_satterthwaite
+            return boldest
         return float(np.exp(brentq(shortfall, least, 0, xtol=1e-9))) if shortfall(0) < 0 else 1.0
 
 
