@@ -1,4 +1,4 @@
-# SLALOM near its paper's conditions: a model of two layers, reviews of 100 words, and 1,000 queries.
+# SLALOM near its paper's conditions: a model of two layers, reviews of 100 words, and 5,000 queries.
 name: surrogates
 datasets:
   yelp_hat:
@@ -14,7 +14,7 @@ models:
     layers: 2
     finetune: {method: whole, epochs: 5, batch_size: 5, learning_rate: 5e-5}
 methods:
-  - {method: slalom_eff, options: &budget {budget: 1000}}
+  - {method: slalom_eff, options: &budget {budget: 5000}}
   - {method: slalom_fidel, options: *budget}
   - {method: lime, options: *budget}
   - {method: kernel_shap, options: *budget}
