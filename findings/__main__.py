@@ -24,7 +24,7 @@ _CLAIM_COLUMNS = [
     *("robustness", "depends_on", "weakened_by", "instead"),
 ]
 _METRICS_WITH_PAIRS = [
-    *("faithfulness_correlation", "patch_deletion", "removal_error"),
+    *("faithfulness_correlation", "patch_deletion", "removal_error", "deletion_aopc", "spearman/naive_bayes"),
     *("auprc/human", "comprehensiveness", "recall_cut_first_at_10/open"),
 ]
 """The metrics for which the page compares methods with each other, and not only with the controls."""
