@@ -121,6 +121,8 @@ def test_three_seeds_with_the_same_values_give_the_interval_of_one_seed():
         values = (np.arange(20) < hits).astype(float)
         once, thrice = (estimate(np.tile(values, (seeds, 1)), (0, 1)) for seeds in (1, 3))
         assert (thrice.low, thrice.high, thrice.p_value) == pytest.approx((once.low, once.high, once.p_value))
+        # `attriflow compare` tests two studies on different examples with these.
+        assert (thrice.effective_error, thrice.effective_df) == pytest.approx((once.effective_error, 19))
 
 
 @pytest.mark.parametrize("misses", range(8))

@@ -65,6 +65,25 @@ def test_the_advised_size_has_about_the_promised_power(seeds, seed_sd, lead):
     assert not seed_sd or np.mean(more_seeds) > 0.8
 
 
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("pilot_number", range(4))
+def test_the_size_advised_for_rare_hits_has_the_promised_power(seeds, pilot_number):
+    """Such values are mostly tied, and more seeds alone would never settle them."""
+    rng, level = np.random.default_rng(pilot_number), 0.05 / 18
+
+    def lead(seeds, examples, rate):
+        return estimate(1.0 * (rng.random((seeds, examples)) < rate), (-1, 1), (-1, 1))
+
+    pilot = lead(seeds, 30, 0.12)
+    advice = advise([pilot], level)
+    larger = [lead(advice.seeds, round(30 * advice.growth), pilot.mean) for _ in range(100)]
+    assert np.mean([study.p_value < level for study in larger]) >= 0.75
+
+
+def test_a_method_that_never_misses_on_too_few_examples_gets_advice():
+    assert 1 < advise([estimate(np.ones((3, 10)), (-1, 1), (-1, 1))], 0.05 / 180).growth < 2
+
+
 def test_an_unclear_verdicts_row_shows_the_advised_size():
     values = noisy(np.random.default_rng(0), {"a": 0.3, "random": 0}, seeds=3, seed_sd=0.3)
     values["a"] += 0.2 - (values["a"] - values["random"]).mean()

@@ -34,7 +34,7 @@ from functools import cached_property, partial
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr, stdtridf, stdtrit
 
 from attriflow.analysis.clusters import ByCluster
 
@@ -110,8 +110,17 @@ class Estimate:
 
     @property
     def effective_error(self) -> float:
-        """The standard error for which a plain t interval would reach as far as this interval's longer side."""
-        return float(np.maximum(self._margin(-1), self._margin(1)) / self._critical)
+        """The standard error for which a t interval with `effective_df` reaches as far as this one's longer side."""
+        return float(np.maximum(self._margin(-1), self._margin(1)) / self._padded_critical)
+
+    @property
+    def effective_df(self) -> float:
+        """The degrees of freedom of `effective_error`. They differ from `df` only if `padding` brings the clusters'."""
+        return self.df if self._measured_share == 1 else float(stdtridf(1 - LEVEL / 2, self._padded_critical))
+
+    @cached_property
+    def _padded_critical(self) -> float:
+        return self._padded(self._critical, LEVEL, self._measured_share)
 
     @cached_property
     def _critical(self) -> float:
@@ -138,7 +147,7 @@ class Estimate:
             shift, error = padding
             if not error:
                 return np.nan  # Values that are all the same, on a scale without ends, say nothing about their spread.
-            widened.append(side * shift + error * self._padded(self._critical, LEVEL, self._measured_share))
+            widened.append(side * shift + error * self._padded_critical)
         return max(self._critical * self.error, min(widened, default=0))
 
     @cached_property

@@ -38,7 +38,7 @@ def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
 
     The cost is the number of explanations, and the chance of significance must reach `POWER`.
     """
-    if not differences or not all(difference.statistic > 0 and difference.error > 0 for difference in differences):
+    if not differences or not all(0 < difference.statistic < np.inf for difference in differences):
         return None
     current_seeds = min(difference.n_seeds for difference in differences)
     # With fewer seeds, an interval holds for those trained models only, and more seeds would change the question.
@@ -56,12 +56,17 @@ def _power(difference: Estimate, growth: np.ndarray, seeds: np.ndarray, level: f
     cluster_df = growth * (difference.cluster_df + 1) - 1
     by_seeds, by_clusters, remainder = difference.variances
     seed_variance = (by_seeds + remainder / growth) / seed_factor
-    cluster_variance = by_clusters / growth
     # Where the test allows for skewness or ties, only the lead that it bears out counts.
     statistic = np.where(
         growth * difference.n_clusters < SMALL_SAMPLE, difference.tested_statistic, difference.statistic
     )
-    lead = statistic * difference.error
+    lead, for_ties = statistic * difference.error, np.zeros_like(growth)
+    if difference.padding:
+        # More seeds do not dilute the two clusters that are made up where values are tied. More examples do.
+        shift, padded_error = difference.padding
+        lead = np.minimum(np.abs(difference.mean + shift / growth), abs(difference.mean))
+        for_ties = max(padded_error**2 - difference.error**2, 0) / growth**2
+    cluster_variance = by_clusters / growth + for_ties
     error = np.sqrt(seed_variance + cluster_variance)
     if difference.n_seeds < MIN_SEEDS:
         return stdtr(cluster_df, lead / error + stdtrit(cluster_df, level / 2))

@@ -132,5 +132,6 @@ def _unpaired_test(a: Estimate, b: Estimate) -> Estimate:
     """
     variances = np.array([estimate.effective_error**2 for estimate in (a, b)])
     sizes = min(a.n_seeds, b.n_seeds), min(a.n_examples, b.n_examples), min(a.n_clusters, b.n_clusters)
-    df = variances.sum() ** 2 / (variances**2 / [a.df, b.df]).sum() if variances.sum() > 0 else np.nan
+    dfs = [a.effective_df, b.effective_df]
+    df = variances.sum() ** 2 / (variances**2 / dfs).sum() if variances.sum() > 0 else np.nan
     return Estimate(b.mean - a.mean, float(np.sqrt(variances.sum())), df, *sizes)
