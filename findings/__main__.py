@@ -25,7 +25,7 @@ _CLAIM_COLUMNS = [
 ]
 _METRICS_WITH_PAIRS = [
     *("faithfulness_correlation", "patch_deletion", "removal_error", "deletion_aopc", "spearman/naive_bayes"),
-    *("auprc/human", "comprehensiveness", "recall_cut_first_at_10/open"),
+    *("auprc/human", "comprehensiveness", "recall_at_10/open", "recall_cut_first_at_10/open"),
 ]
 """The metrics for which the page compares methods with each other, and not only with the controls."""
 _METRICS_WITH_VARIANTS = [
@@ -34,7 +34,7 @@ _METRICS_WITH_VARIANTS = [
 ]
 """The metrics for which the page shows each variant of a method, and not only the one chosen on validation texts."""
 _ESTIMATE = ["mean", "ci_low", "ci_high"]
-_DIAGNOSTICS = ["path_gradients", "path_residual", "discarded_share"]
+_DIAGNOSTICS = ["path_gradients", "path_residual", "discarded_share", "seconds"]
 
 
 def keep_tables(config: Path) -> None:

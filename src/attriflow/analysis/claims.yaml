@@ -69,6 +69,7 @@ claims:
     id: dmdintel-accuracy-drop
     claim: DMDIntel is first or second in accuracy drop
     published: "IG / PCA / DMDIntel in points. Negative reviews: Llama 12.18 / 13.68 / 12.57, Qwen 15.77 / 12.68 / 10.78, Mistral 26.75 / 19.76 / 17.76. Hateful posts: Llama 50.66 / 56.88 / 45.50, Qwen 57.01 / 47.75 / 44.31"
+    rivals: [pca, integrated_gradients]  # The paper's table of accuracy drops has no GradientSHAP.
     metric: accuracy_drop_at_\d+
     settings: {k: 10, replacement: " "}
     behind: 1
