@@ -111,6 +111,22 @@ def test_verdicts_follow_the_intervals_and_name_the_model(metric, rivals, claim,
     assert row["verdict"] == verdict and (row["tested_on"] == "org/model") == (verdict != "not tested")
 
 
+@pytest.mark.parametrize(
+    ("claim", "metric", "means", "verdict"),
+    [
+        ("dmdintel-accuracy-drop", "accuracy_drop_at_3", {"integrated_gradients": 1, "gradient_shap": 1}, "supported"),
+        ("omenn-vit", "faithfulness_correlation", {"chefer_lrp": -1, "chefer": 1}, "supported"),
+        ("omenn-vit", "faithfulness_correlation", {"chefer_lrp": 1, "chefer": -1}, "contradicted"),
+    ],
+)
+def test_a_claim_is_judged_against_its_papers_rivals_alone(claim, metric, means, verdict):
+    method = claim.partition("-")[0]
+    means = means | {method: 0, "pca": -1}
+    subjects = claims.Subjects({"m": "google/vit-base-patch16-224"}, {"d": "table"}, {name: name for name in means})
+    judged = claims.judge(tables(means, metric), {}, subjects).set_index(["claim_id", "method"])
+    assert judged.loc[(claim, method), "verdict"] == verdict
+
+
 def test_a_claim_is_judged_for_each_scored_class():
     rng = np.random.default_rng(0)
     rows = [

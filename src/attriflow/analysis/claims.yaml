@@ -134,7 +134,7 @@ claims:
     published: about twice the runner-up
     test: ahead
     method: omenn|omenn_smoothed
-    rivals: [gradient_x_input, integrated_gradients, gradcam, lrp, fullgrad, rollout, chefer, chefer_lrp, random]
+    rivals: [gradient_x_input, integrated_gradients, gradcam, lrp, fullgrad, rollout, chefer_lrp, random]
     metric: faithfulness_correlation
     settings: {perturb_baseline: minimum, subset_size: 224, nr_runs: 100, abs: false, normalise: true}  # Quantus's
     models: vit.(base.patch|b.)16
