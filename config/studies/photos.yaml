@@ -12,13 +12,15 @@ methods:
   - {method: integrated_gradients, options: {steps: 50}}  # Captum's default
   - gradcam
   - {method: rollout, options: {start_layer: 1}}  # as in Chefer et al.'s evaluation
+  - {method: chefer_lrp, options: {start_layer: 1}}
+  # The claim is judged without these four.
   - {method: chefer, options: {start_layer: 1}}
-  # The claim is judged without these three.
   - omenn_layers
   - attnlrp
   - reslrp
 metrics:
-  - {metric: quantus, options: {perturb_baseline: minimum, nr_runs: 100, subset_size: 224}}
+  # Four draws should decide whether OMENN has twice the runner-up's correlation, if that is about 0.03.
+  - {metric: quantus, options: {perturb_baseline: minimum, nr_runs: 100, subset_size: 224, draws: 4}}
   - {metric: patch_deletion, options: {fractions: [0.25]}}
 evaluation: {alternatives: standard}
 shard_size: 10
