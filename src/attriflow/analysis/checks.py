@@ -24,6 +24,9 @@ IGNORES_INPUT = "ignores the picture"
 MAX_RELATIVE_RESIDUAL = 0.05
 """A method has not converged if its scores miss the output that they should sum to by more than this, on average and
 relative to max(1, |output|). Sundararajan et al. (2017) then advise more steps for integrated gradients."""
+RESIDUALS = (RELATIVE_RESIDUAL.name, "path_residual")
+"""The diagnostics that bound the error of a method's integral. The first also holds a half-precision model's rounding.
+The second, which only an adaptive integral has, is free of that rounding, but lets no errors cancel along the path."""
 _SAME_OUTPUT = 1e-4
 """A model's outputs count as all the same if their range is at most this, relative to max(1, their largest size)."""
 MAPS_COMPARED = 10
@@ -161,14 +164,15 @@ def flag_tables(
 
 
 def unconverged_methods(tables: Sequence[Table], must_converge: Collection[str]) -> dict[Key, float]:
-    """Those of the methods in `must_converge` whose scores miss one model's output, each with its mean residual."""
-    residuals = {
-        key: table.mean(key).mean
-        for table in tables
-        if table.metric == RELATIVE_RESIDUAL.name
-        for key in table.cells
-        if key[0] in must_converge
-    }
+    """Those of the methods in `must_converge` whose scores miss one model's output, each with its mean residual.
+
+    Where a method has several of the `RESIDUALS`, the smallest counts.
+    """
+    residuals: dict[Key, float] = {}
+    for table in tables:
+        for key in table.cells:
+            if table.metric in RESIDUALS and key[0] in must_converge:
+                residuals[key] = np.fmin(table.mean(key).mean, residuals.get(key, np.nan))
     return {key: mean for key, mean in residuals.items() if mean > MAX_RELATIVE_RESIDUAL}
 
 

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from attriflow.analysis.checks import NOT_CONVERGED, unconverged_methods
+from attriflow.analysis.checks import NOT_CONVERGED, RESIDUALS, unconverged_methods
 from attriflow.analysis.intervals import Estimate
 from attriflow.analysis.pairs import PairTest, pair_tests
 from attriflow.analysis.slicing import Slicing, by_value
 from attriflow.analysis.tables import SIGNS, Key, Table
 from attriflow.analysis.verdicts import NO_VERDICT, ControlTest, CorrectedTests, RivalTest, paired_verdict
-from attriflow.declarations.metric import RELATIVE_RESIDUAL
 
 COLUMNS = [
     *("dataset", "model", "metric", "by", "slice", "about", "method", "mean", "ci_low", "ci_high", "against", "lead"),
@@ -110,7 +109,7 @@ def _sliced_tables(
     """Each slice with its part of each metric's table. Diagnostics and the many points of curves are left out."""
     for place, model_slices in slices.items():
         of_model = [table for table in tables if (table.dataset, table.model) == place]
-        residuals = [table for table in of_model if table.metric == RELATIVE_RESIDUAL.name]
+        residuals = [table for table in of_model if table.metric in RESIDUALS]
         # A method may converge on the whole, and yet fail to on the long texts.
         unconverged = [unconverged_methods(list(map(part.of, residuals)), must_converge) for part in model_slices]
         for table in of_model:
