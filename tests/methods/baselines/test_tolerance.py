@@ -110,3 +110,28 @@ def test_a_half_precision_image_model_meets_the_tolerance_too(models):
     clf = attriflow.load_image_classifier(tiny.image_folder(models, "vit"), device="cpu", dtype="bfloat16")
     (found,) = attriflow.explain(clf, [tiny.picture(0)], method="integrated_gradients", options={"tolerance": 0.02})
     assert found.details["path_residual"] <= 0.02 and abs(found.residual) < 0.05
+
+
+class LargeActivation(nn.Module):
+    """Class 1 sums high powers of the pixels, each beside a constant so large that bfloat16 rounds the power away."""
+
+    def __init__(self):
+        super().__init__()
+        self.constant = nn.Parameter(torch.tensor(256, dtype=torch.bfloat16))
+
+    def forward(self, pixels):
+        total = ((pixels.flatten(1) ** 16 + self.constant) - self.constant).sum(1)
+        return torch.stack([0 * total, total + 1], 1)
+
+
+@pytest.mark.filterwarnings("ignore:Integrated gradients has spent its budget")
+@pytest.mark.parametrize(("options", "flags"), [({}, []), ({"budget": 3}, ["not converged"])])
+def test_a_half_precision_models_rounding_is_no_failure_to_converge(options, flags):
+    def pixels(picture):
+        return 0.88 + torch.tensor(np.asarray(picture.resize((4, 4)))).permute(2, 0, 1) / 2550
+
+    clf = attriflow.load_image_classifier(LargeActivation(), preprocess=pixels, labels=["a", "b"])
+    methods = [{"method": "integrated_gradients", "options": options}]
+    evaluation = attriflow.evaluate(clf, [tiny.picture(seed) for seed in range(12)], methods=methods, metrics=["srg"])
+    assert evaluation.metrics.query("metric == 'relative_completeness_error'")["value"].mean() > 0.05
+    assert evaluation.table("flags").query("flag == 'not converged'")["flag"].tolist() == flags

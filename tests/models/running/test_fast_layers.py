@@ -261,6 +261,24 @@ def test_a_mode_that_an_interrupt_puts_back_on_torchs_stack_does_nothing():
         assert isinstance(torch.overrides._pop_mode(), ComputeIn)
 
 
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda values, weight: values.to(weight.dtype) * weight,
+        lambda values, weight: values.softmax(0, dtype=weight.dtype),
+        lambda values, weight: values * (1.001 - weight),
+        lambda values, weight: values * (1 / weight),
+        lambda values, weight: values * 3**weight,
+    ],
+    ids=["cast", "dtype argument", "number minus weight", "number over weight", "number to the weight"],
+)
+def test_a_wider_pass_equals_a_pass_with_wide_weights(compute):
+    values, weight = torch.tensor([1.001, 2.003]), torch.tensor([0.3, 7], dtype=torch.bfloat16)
+    with ComputeIn(torch.float32, torch.bfloat16):
+        result = compute(values, weight)
+    assert torch.equal(result, compute(values, weight.float()))
+
+
 def test_a_wider_pass_widens_each_weight_once_and_the_embedding_table_never(load):
     clf = adapted(load, "llama", "bfloat16")
     batch = [clf.encode(tiny.TEXTS[0])]

@@ -167,6 +167,11 @@ def unwrapped(func: FunctionType) -> FunctionType:
     return FunctionType(func.__code__, namespace, func.__name__, func.__defaults__, func.__closure__)
 
 
+_NEEDING_NO_VALUES = ("size", "dim", "numel", "is_floating_point")
+_REFLECTED = ("__rsub__", "__rdiv__", "__rpow__")
+"""Arithmetic with a number on the left, such as `1 - weight`. Like operations in place, the names end in "_"."""
+
+
 class ComputeIn(FunctionMode):
     """A torch function mode in which a model whose weights have the dtype `narrow`, such as bfloat16, computes in the
     more precise dtype `wide`.
@@ -181,7 +186,8 @@ class ComputeIn(FunctionMode):
 
     def intercept(self, func: Operation, args: Arguments, kwargs: Keywords) -> object:
         name = func.__name__
-        if self.wide == self.narrow or name.endswith("_"):
+        is_in_place_or_special = name.endswith("_") and name not in _REFLECTED
+        if self.wide == self.narrow or is_in_place_or_special or name in _NEEDING_NO_VALUES:
             return func(*args, **kwargs)
         if name == "embedding":  # Only the rows that are looked up, and not the whole table.
             return self._widen(func(*args, **kwargs))
@@ -189,13 +195,12 @@ class ComputeIn(FunctionMode):
             x = cast(Tensor, args[0])
             x = x.to(self.for_linear_layers) if x.itemsize <= self.wide.itemsize else x
             return self._widen(func(x, *args[1:], **kwargs))
-        if name in ("__get__", "size", "dim", "numel", "is_floating_point"):  # A weight's shape needs no wide copy.
-            result = func(*args, **kwargs)
-            return self.wide if result is self.narrow else self._widen(result)
         wide_args, wide_kwargs = torch.utils._pytree.tree_map(self._widen, (args, kwargs))
         return self._widen(func(*wide_args, **wide_kwargs))
 
     def _widen(self, value: object) -> object:
+        if value is self.narrow:  # Many models cast their values to a weight's dtype, which would round them.
+            return self.wide
         if isinstance(value, Tensor) and value.is_floating_point() and value.itemsize < self.wide.itemsize:
             return value.to(self.wide)
         return value
