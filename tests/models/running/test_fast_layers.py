@@ -279,6 +279,14 @@ def test_a_wider_pass_equals_a_pass_with_wide_weights(compute):
     assert torch.equal(result, compute(values, weight.float()))
 
 
+def test_a_wider_pass_reads_a_packed_weights_bits_in_their_own_dtype():
+    weight = torch.tensor([0.3, 7], dtype=torch.bfloat16)
+    bits = weight.view(torch.int16)
+    with ComputeIn(torch.float32, torch.bfloat16):
+        unpacked = bits.view(torch.bfloat16)
+    assert torch.equal(unpacked, weight.float())
+
+
 def test_a_wider_pass_widens_each_weight_once_and_the_embedding_table_never(load):
     clf = adapted(load, "llama", "bfloat16")
     batch = [clf.encode(tiny.TEXTS[0])]

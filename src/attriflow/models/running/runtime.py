@@ -189,7 +189,8 @@ class ComputeIn(FunctionMode):
         is_in_place_or_special = name.endswith("_") and name not in _REFLECTED
         if self.wide == self.narrow or is_in_place_or_special or name in _NEEDING_NO_VALUES:
             return func(*args, **kwargs)
-        if name == "embedding":  # Only the rows that are looked up, and not the whole table.
+        # Of an embedding table, only the rows that are looked up are widened. `view(dtype)` needs the narrow bits.
+        if name in ("embedding", "view"):
             return self._widen(func(*args, **kwargs))
         if func is linear:  # It widens its weights by itself, a tile at a time.
             x = cast(Tensor, args[0])
