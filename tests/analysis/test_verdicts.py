@@ -80,6 +80,21 @@ def test_the_size_advised_for_rare_hits_has_the_promised_power(seeds, pilot_numb
     assert np.mean([study.p_value < level for study in larger]) >= 0.75
 
 
+@pytest.mark.parametrize("fewer_seeds", [1, 3])
+def test_the_size_advised_beside_a_method_on_fewer_seeds_has_the_promised_power(fewer_seeds):
+    rng = np.random.default_rng(0)
+
+    def lead(seeds, examples, mean):
+        return estimate(mean + rng.normal(size=examples) + rng.normal(0, 0.3, (seeds, examples)))
+
+    pilots = [lead(seeds, 60, 0.2) for seeds in (fewer_seeds, 5)]
+    advice = advise(pilots, 0.05)
+    examples = round(60 * advice.growth)
+    larger = list(zip((fewer_seeds, advice.seeds), pilots, strict=True))
+    settled = [all(lead(seeds, examples, pilot.mean).p_value < 0.05 for seeds, pilot in larger) for _ in range(100)]
+    assert advice.seeds >= 5 and 0.65 <= np.mean(settled) <= 0.95
+
+
 def test_a_method_that_never_misses_on_too_few_examples_gets_advice():
     assert 1 < advise([estimate(np.ones((3, 10)), (-1, 1), (-1, 1))], 0.05 / 180).growth < 2
 

@@ -36,15 +36,19 @@ class Advice:
 def advise(differences: Sequence[Estimate], level: float) -> Advice | None:
     """The cheapest study in which all these differences would be significant at this level, or None if out of reach.
 
-    The cost is the number of explanations, and the chance of significance must reach `POWER`.
+    The cost is the number of explanations, and the chance of significance must reach `POWER`. A difference with fewer
+    seeds than the others involves a method with `max_seeds`, and so gains none.
     """
     if not differences or not all(0 < difference.statistic < np.inf for difference in differences):
         return None
-    current_seeds = min(difference.n_seeds for difference in differences)
+    current_seeds = max(difference.n_seeds for difference in differences)
     # With fewer seeds, an interval holds for those trained models only, and more seeds would change the question.
     more_seeds = _MORE_SEEDS if current_seeds >= MIN_SEEDS else np.array([0])
     seeds = (current_seeds + more_seeds)[:, None]
-    power = np.prod([_power(difference, _GROWTHS, seeds, level) for difference in differences], axis=0)
+    power = np.ones((len(seeds), len(_GROWTHS)))
+    for difference in differences:
+        tested_seeds = seeds if difference.n_seeds == current_seeds else np.array([[difference.n_seeds]])
+        power *= _power(difference, _GROWTHS, tested_seeds, level)
     costs = np.where(power >= POWER, seeds * _GROWTHS, np.inf)
     row, column = np.unravel_index(costs.argmin(), costs.shape)
     return Advice(float(_GROWTHS[column]), int(seeds[row, 0])) if np.isfinite(costs.min()) else None
