@@ -45,7 +45,8 @@ def size_needed(claim: pd.Series) -> str:
         return ""
     if pd.isna(claim["examples_needed"]):
         return f"Over {MOST_GROWTH} times our examples"
-    return f"{claim['examples_needed']:,.0f} examples, {claim['seeds_needed']:.0f} seeds"
+    seeds = claim["seeds_needed"]
+    return f"{claim['examples_needed']:,.0f} examples, {seeds:.0f} seed{'s' if seeds > 1 else ''}"
 
 
 def mark(row: pd.Series) -> str:
