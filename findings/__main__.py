@@ -26,6 +26,7 @@ _CLAIM_COLUMNS = [
 _METRICS_WITH_PAIRS = [
     *("faithfulness_correlation", "patch_deletion", "removal_error", "deletion_aopc", "spearman/naive_bayes"),
     *("auprc/human", "comprehensiveness", "recall_at_10/open", "recall_cut_first_at_10/open"),
+    *("matched_at_10/human", "recall_at_10/human", "recall_cut_first_at_10/human"),
 ]
 """The metrics for which the page compares methods with each other, and not only with the controls."""
 _METRICS_WITH_VARIANTS = [
