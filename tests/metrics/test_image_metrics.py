@@ -83,7 +83,7 @@ def test_other_quantus_metrics_can_be_named(grey, name, options, direction):
 
 
 @pytest.mark.parametrize("baseline", ["black", "uniform"])
-def test_faithfulness_correlation_draws_its_subsets_once_a_picture_and_keeps_every_digit(baseline, monkeypatch):
+def test_faithfulness_correlation_draws_its_subsets_once_a_picture_and_equals_quantus(baseline, monkeypatch):
     import quantus
 
     rng, draws, choice = np.random.default_rng(0), [], np.random.choice
@@ -95,13 +95,16 @@ def test_faithfulness_correlation_draws_its_subsets_once_a_picture_and_keeps_eve
         cases.append(Case(Record(name, 0), 0, maps, example=ImageExample(clf, pixels, 0)))
     context, options = Context(clf, Evaluation(), 0), {"nr_runs": 8, "perturb_baseline": baseline}
     monkeypatch.setattr(np.random, "choice", lambda *args, **kwargs: draws.append(1) or choice(*args, **kwargs))
-    results = list(quantus_metrics.evaluate(cases, context, metric="FaithfulnessCorrelation", **options))
-    assert len(draws) == 2 * 8 and len(results) == 6
+    monkeypatch.setattr("attriflow.metrics.quantus_repairs._VALUES_PER_BATCH", 3 * pixels.numel())
+    batch_sizes = []
+    with clf.model.register_forward_hook(lambda _, inputs, output: batch_sizes.append(len(output))):
+        results = list(quantus_metrics.evaluate(cases, context, metric="FaithfulnessCorrelation", **options))
+    assert len(draws) == 2 * 8 and len(results) == 6 and batch_sizes == [1, 3, 3, 2] * 2
     for case, key, values in results:
         plain = quantus.FaithfulnessCorrelation(**options, disable_warnings=True)
         pixels, scores = case.example.pixels[None].numpy(), case.explanations[key].scores[None, None]
         with seeded_globals(int(context.rng("quantus", case).integers(2**32))):
-            assert list(values.values()) == plain(clf.model, pixels, np.array([0]), scores)
+            assert list(values.values()) == pytest.approx(plain(clf.model, pixels, np.array([0]), scores), abs=1e-6)
 
 
 def test_patch_deletion_removes_the_best_patch(grey):

@@ -100,7 +100,7 @@ def evaluate(cases: Iterable[Case], context: Context, *, metric: str, draws: int
             # ROAD remembers the size of its first image, so each gets a scorer of its own.
             scorer = build_metric(metric, fitted | arguments)
             if perturbs_once:
-                perturb_only_once(scorer)
+                perturb_only_once(scorer, context.clf)
             seed = int(rng.integers(2**32))
             for key, explanation in case.explanations.items():
                 explain_again = partial(_explain_again, context, key)

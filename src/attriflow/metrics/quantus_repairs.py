@@ -10,6 +10,7 @@ Where we differ from Quantus 0.6:
 - `RelativeRepresentationStability`: By default it watches the layers that give a tensor.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
@@ -19,11 +20,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from attriflow.models.running.image_classifier import ImageClassifier
+
 if TYPE_CHECKING:
     from quantus import FaithfulnessCorrelation
 
 Explain = Callable[..., np.ndarray]
 """A function from a model, images and their classes to the images' maps: (images, 1, height, width)."""
+_VALUES_PER_BATCH = 20 * 3 * 224 * 224
+"""The size of a batch of perturbed images. A model with large weights, such as VGG-16, is slow on smaller batches."""
 
 
 @contextmanager
@@ -49,33 +54,36 @@ def repaired(explain: Explain | None) -> Iterator[None]:
         yield
 
 
-def perturb_only_once(scorer: "FaithfulnessCorrelation") -> None:
+def perturb_only_once(scorer: "FaithfulnessCorrelation", clf: ImageClassifier) -> None:
     """Make a scorer reuse its first call's perturbations. It must then get the same image, class and seed each time.
 
     `FaithfulnessCorrelation` correlates the fall in the logit, when a random subset of the image's values is replaced,
-    with the map's sum over that subset. Only those sums depend on the map, and drawing the subsets is what takes time.
-    So Quantus's own loop runs for the first map, and the subsets and falls that it has used serve for the others.
+    with the map's sum over that subset. Only those sums depend on the map, so the first map's subsets and falls serve
+    for the others. The random draws are those of Quantus's own loop, but the model gets the images in batches.
     """
-    evaluate_batch, perturb, correlate = scorer.evaluate_batch, scorer.perturb_func, scorer.similarity_func
     subsets: list[np.ndarray] = []
-    falls: np.ndarray | None = None
+    falls: list[float] = []
 
-    def noting_subset(arr: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        subsets.append(indices[0])
-        return np.asarray(perturb(arr=arr, indices=indices))
+    def perturbed(image: np.ndarray) -> np.ndarray:
+        # Quantus draws from NumPy's global generator, which the caller has seeded.
+        subsets.append(np.random.choice(image.size, scorer.subset_size, replace=False))
+        return np.reshape(scorer.perturb_func(arr=image.reshape(1, -1), indices=subsets[-1][None]), image.shape)
 
-    def noting_falls(a: np.ndarray, b: np.ndarray, batched: bool) -> np.ndarray:
-        nonlocal falls
-        falls = b
-        return np.asarray(correlate(a=a, b=b, batched=batched))
+    def logits(images: list[np.ndarray], target: int) -> np.ndarray:
+        pixels = [torch.as_tensor(image).to(clf.device, clf.dtype) for image in images]
+        return clf.query(pixels, len(pixels))[:, target]
 
-    def evaluate(x_batch: np.ndarray, a_batch: np.ndarray, **others: object) -> list[float]:
-        if falls is None:
-            return list(evaluate_batch(x_batch=x_batch, a_batch=a_batch, **others))
+    def evaluate(x_batch: np.ndarray, y_batch: np.ndarray, a_batch: np.ndarray, **_: object) -> list[float]:
+        (image,), (target,) = x_batch, y_batch
+        if not falls:
+            (original,) = logits([image], target)
+            n_batches = min(scorer.nr_runs, math.ceil(scorer.nr_runs * image.size / _VALUES_PER_BATCH))
+            for runs in np.array_split(range(scorer.nr_runs), n_batches):
+                falls.extend(original - logits([perturbed(image) for _ in runs], target))
         sums = np.broadcast_to(a_batch, x_batch.shape).ravel()[np.stack(subsets)].sum(axis=-1)
-        return list(correlate(a=sums[None], b=falls, batched=True))
+        return list(scorer.similarity_func(a=sums[None], b=np.array([falls]), batched=True))
 
-    scorer.evaluate_batch, scorer.perturb_func, scorer.similarity_func = evaluate, noting_subset, noting_falls
+    scorer.evaluate_batch = evaluate
 
 
 def fitted_arguments(
