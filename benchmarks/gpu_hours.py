@@ -28,8 +28,8 @@ LAUNCH_SECONDS = 1e-3
 """Assumed: the time to launch one layer's kernels in one direction, which no batch is too small to take."""
 LOAD_SECONDS = 30
 """Assumed: starting an allocation's process, importing the libraries and loading the model."""
-CPU_SECONDS = {"token": 4e-6, "dmd_fit": 5e-3, "surrogate_fit": 2.0, "quantus_run": 3.5e-4}
-"""Measured: to build and tokenize one token of a perturbed text, and for one of Quantus's runs on one map. Assumed: the
+CPU_SECONDS = {"token": 4e-6, "dmd_fit": 5e-3, "surrogate_fit": 2.0, "quantus_run": 4e-3}
+"""Measured: to build and tokenize one token of a perturbed text, and for Quantus to perturb one picture. Assumed: the
 two fits."""
 MODELS = {
     # Billions of weights outside the embeddings, and layers.
@@ -123,9 +123,9 @@ def evaluating(job: Job, settings: EvaluateSettings, tokens: float) -> Iterator[
         yield queries(evaluations * maps * 2 * tokens / 1.3 / options["step"], tokens / 2)
     elif settings.metric == "removal_error":
         yield queries(options["samples"] * options["max_words"], tokens)
-    elif settings.metric == "quantus":  # The model runs once on each perturbed picture, and Quantus once for each map.
+    elif settings.metric == "quantus":  # All the maps share the perturbed pictures, which run in batches of 20.
         runs = evaluations * 100
-        yield Passes(runs, 1, calls=runs, cpu_seconds=maps * runs * CPU_SECONDS["quantus_run"])
+        yield Passes(runs, 1, calls=runs / 20, cpu_seconds=runs * CPU_SECONDS["quantus_run"])
     elif settings.metric == "patch_deletion":
         yield Passes(evaluations * maps * len(options["fractions"]), 1, calls=evaluations * maps)
     else:  # FunnyBirds: each subset of five parts, and about eight background objects, one picture at a time.
