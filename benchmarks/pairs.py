@@ -173,8 +173,8 @@ def quantus(runs: int = 10) -> Iterator[Pair]:
         return scores
 
     def agree(first: list[float], second: list[float]) -> str:
-        np.testing.assert_allclose(first, second, atol=1e-6)
-        return "equal scores"
+        np.testing.assert_allclose(first, second, atol=1e-4)  # Our batches round differently from single images.
+        return f"scores equal to {np.abs(np.subtract(first, second)).max():.0e}"
 
     yield Pair(f"Quantus, 8 maps, {runs} runs, ResNet-50", "8 Quantus calls", ours, separate, agree, 1 / 5)
 
