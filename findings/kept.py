@@ -107,6 +107,10 @@ class Kept:
         """Format the mean and interval of the single row that passes the filters."""
         return with_interval(*self.rows(table, **filters)[["mean", "ci_low", "ci_high"]].squeeze(), digits)
 
+    def cell(self, digits: int = 2, **filters: str) -> str:
+        """Format the mean, interval and verdict mark of the single row of means that passes the filters."""
+        return _cell(self.rows(**filters).squeeze(), digits)
+
     def span(self, column: str, table: str = "means", digits: int = 2, **filters: str | list[str]) -> str:
         """Format a column's range as "0.42 to 0.48", or as one number if both ends round to the same."""
         values = self.rows(table, **filters)[column]
