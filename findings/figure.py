@@ -16,6 +16,8 @@ _WIDTH, _ROW_HEIGHT, _LEFT, _TOP, _BOTTOM = 9, 0.2, 1.9, 0.3, 0.5
 """The width of a figure, the height that one method takes, and the margins, all in inches."""
 _LABELS = {method.name: method.label for method in METHODS.all()} | {
     "shap_from_mean": "GradientSHAP from mean",
+    "centre_control": "Centre blob",
+    "edge_control": "Edge detector",
     "gradient_x_input": "Gradient \N{MULTIPLICATION SIGN} input",
 }
 
