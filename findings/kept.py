@@ -111,6 +111,11 @@ class Kept:
         """Format the mean, interval and verdict mark of the single row of means that passes the filters."""
         return _cell(self.rows(**filters).squeeze(), digits)
 
+    def alternative_cell(self, digits: int = 2, **filters: str) -> str:
+        """Format a method's mean, interval and verdict mark under another baseline, from the table `baselines`."""
+        mark_alone = _MARKS.get(str(self.value("verdict", "baselines", **filters)), "")
+        return f"{self.mean(digits, 'baselines', **filters)} {mark_alone}".strip()
+
     def span(self, column: str, table: str = "means", digits: int = 2, **filters: str | list[str]) -> str:
         """Format a column's range as "0.42 to 0.48", or as one number if both ends round to the same."""
         values = self.rows(table, **filters)[column]
